@@ -1,0 +1,10 @@
+from .classifier import Classifier as Classifier
+from .classifier import Decisions as Decisions
+from .classifier import fit as fit
+from .classifier import fit_seeds as fit_seeds
+from .models import MODELS as MODELS
+from .models import SINN as SINN
+from .models import CausalRocket as CausalRocket
+from .models import EAConvNet as EAConvNet
+from .models import Ensemble as Ensemble
+from .version import __version__ as __version__
