@@ -1,0 +1,99 @@
+"""Class labels: users' own values outside, codes 0 .. K-1 inside."""
+
+import re
+from collections.abc import Iterable
+from decimal import Decimal, InvalidOperation
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+# 7, -1, 7.0 and the archive's 7.0000000e+00, but not codes such as 007 or 1E3.
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+([eE][+-]?0*[0-9])?)?")
+
+
+def encode_labels(y: Any, cases: int) -> tuple[np.ndarray, np.ndarray]:
+    """Check training labels; return the sorted classes (K,) and each case's code (cases,)."""
+    classes, codes = np.unique(_as_labels(y, cases), return_inverse=True)
+    if len(classes) < 2:
+        raise ValueError(
+            f"every series has the label {classes[0].item()!r}: training needs at least 2 classes"
+        )
+    return classes, codes
+
+
+def label_codes(classes: np.ndarray, y: Any, cases: int) -> np.ndarray:
+    """Each label's position in `classes`, or -1 if it has none: (cases,).
+
+    Files do not record types, so a number matches the text that spells it: 1, 1.0 and "1".
+    Text matches other text only exactly.
+    """
+    found, inverse = np.unique(_as_labels(y, cases), return_inverse=True)
+    known = np.asarray(classes).tolist()
+    by_text = {str(label): code for code, label in enumerate(known)}
+    by_number: dict[Decimal | None, int] = {}
+    if not (found.dtype.kind == "U" and isinstance(known[0], str)):
+        for code, number in enumerate(map(_number, known)):
+            by_number[number] = -1 if number is None or number in by_number else code
+    codes = np.array(
+        [by_text.get(str(label), by_number.get(_number(label), -1)) for label in found.tolist()]
+    )
+    if (codes < 0).all():
+        raise ValueError(
+            f"none of the labels ({_preview(found.tolist())}) is one of the model's classes "
+            f"({_preview(known)})"
+        )
+    return codes[inverse]
+
+
+def parse_labels(texts: Iterable[str]) -> np.ndarray:
+    """Labels as a file spells them: integers if all are plainly whole numbers, else the text."""
+    spellings, inverse = np.unique(np.array(list(texts), dtype=object), return_inverse=True)
+    numbers = [Decimal(text) for text in spellings if _PLAIN_NUMBER.fullmatch(text)]
+    if len(numbers) == len(spellings) and all(abs(n) < 2**63 and n == int(n) for n in numbers):
+        return np.array([int(number) for number in numbers], dtype=np.int64)[inverse]
+    return spellings.astype(str)[inverse]
+
+
+def _as_labels(y: Any, cases: int) -> np.ndarray:
+    """One label a case, as an array of numbers, booleans or text."""
+    if y is None:
+        raise ValueError("the series have no labels")
+    labels = np.asarray(y) if hasattr(y, "dtype") else np.array(y, dtype=object)
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.ndim != 1:
+        raise ValueError(f"y has shape {labels.shape}: expected one label a series, ({cases},)")
+    if len(labels) != cases:
+        raise ValueError(f"there are {cases} series but {len(labels)} labels")
+    if labels.dtype.kind in "OT":
+        labels = _unboxed(labels.tolist())
+    if labels.dtype.kind == "S":
+        labels = np.char.decode(labels, "utf-8")
+    if labels.dtype.kind not in "biufU":
+        raise ValueError(f"labels must be numbers or text, not {labels.dtype}")
+    missing = labels == "" if labels.dtype.kind == "U" else ~np.isfinite(labels)
+    if missing.any():
+        raise ValueError(f"the label of series {missing.argmax()} is missing")
+    return labels
+
+
+def _unboxed(labels: list[Any]) -> np.ndarray:
+    for case, label in enumerate(labels):
+        if not isinstance(label, str | bytes | Real | np.bool_) or label != label:
+            raise ValueError(f"the label of series {case} is missing or not usable: {label!r}")
+        if isinstance(label, str | bytes) != isinstance(labels[0], str | bytes):
+            raise ValueError(f"labels mix numbers and text, such as {labels[0]!r} and {label!r}")
+    return np.array(labels)
+
+
+def _number(label: Any) -> Decimal | None:
+    try:
+        number = Decimal(int(label) if isinstance(label, bool) else str(label))
+    except InvalidOperation:
+        return None
+    return number if number.is_finite() else None
+
+
+def _preview(labels: list[Any]) -> str:
+    return ", ".join(map(repr, labels[:5])) + (", ..." if len(labels) > 5 else "")

@@ -1,0 +1,145 @@
+"""The in-memory form of a set of series, and the checks that arrays pass to get there."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+MAX_VALUES = 250_000_000  # in one batch, padding included: 2 GB of float64
+
+_LAYOUTS = "(cases, time), (cases, channels, time) or a list of series"
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Series, with what their source says about them.
+
+    Attributes:
+        x: float64 (cases, time) for one channel, else (cases, channels, time); NaN-padded.
+        y: (cases,) labels, or None if the source has none.
+        ids: (cases,) the series' names as text, or None if the source has none.
+        channels: the channels' names, or None if the source has none.
+        name: the name of the set or file.
+        synthetic: whether jetsc generated the series.
+    """
+
+    x: np.ndarray
+    y: np.ndarray | None = None
+    ids: np.ndarray | None = None
+    channels: tuple[str, ...] | None = None
+    name: str = ""
+    synthetic: bool = False
+
+
+def as_batch(x: Any, channels: int | None = None) -> np.ndarray:
+    """Check series and return them as float64 (cases, channels, time), NaN-padded.
+
+    Args:
+        x: (cases, time), (cases, channels, time), or a list of series of any lengths, each
+            (time,) or (channels, time). The result may share memory with it.
+        channels: the number of channels required, if one is.
+    """
+    if isinstance(x, Dataset):
+        raise ValueError("expected series, not a Dataset: pass its .x")
+    batch = pad_series(x) if _is_list_of_series(x) else _as_floats(x, "x")
+    if batch.ndim >= 1 and len(batch) == 0:
+        raise ValueError("x has no series")
+    if batch.ndim not in (2, 3):
+        hint = "; for one series, pass [x]" if batch.ndim == 1 else ""
+        raise ValueError(f"x has shape {batch.shape}: expected {_LAYOUTS}{hint}")
+    if batch.size == 0:
+        raise ValueError(f"x has shape {batch.shape}, so its series have no samples")
+    if batch.ndim == 2:
+        batch = batch[:, None, :]
+    _check_channels(batch.shape, channels)
+    check_finite(batch)
+    return batch
+
+
+def series_lengths(batch: np.ndarray) -> np.ndarray:
+    """Each series' last observed sample + 1, or 0 if none: (cases, channels, time) -> (cases,)."""
+    observed = ~np.isnan(batch).all(axis=1)
+    return np.where(observed.any(axis=1), observed.shape[1] - observed[:, ::-1].argmax(axis=1), 0)
+
+
+def pad_series(series: Sequence[Any]) -> np.ndarray:
+    """Stack series, each (time,) or (channels, time), as NaN-padded (cases, channels, time)."""
+    if len(series) == 0:
+        raise ValueError("x has no series")
+    arrays = [np.atleast_2d(_as_floats(one, f"series {i}")) for i, one in enumerate(series)]
+    for i, array in enumerate(arrays):
+        if array.ndim != 2:
+            raise ValueError(
+                f"series {i} has shape {array.shape}: expected (time,) or (channels, time)"
+            )
+        if len(array) != len(arrays[0]):
+            raise ValueError(
+                f"series {i} has {len(array)} channels and series 0 has {len(arrays[0])}: "
+                "each must be (time,) or (channels, time)"
+            )
+    batch = blank_batch(len(arrays), len(arrays[0]), max(array.shape[1] for array in arrays))
+    for row, array in zip(batch, arrays, strict=True):
+        row[:, : array.shape[1]] = array
+    return batch
+
+
+def blank_batch(cases: int, channels: int, time: int) -> np.ndarray:
+    """An all-NaN (cases, channels, time) batch, if it is within the size limit."""
+    check_size((cases, channels, time))
+    return np.full((cases, channels, time), np.nan)
+
+
+def check_size(shape: Sequence[int]) -> None:
+    """Refuse an array of more than MAX_VALUES values, before it is allocated."""
+    if np.prod(shape, dtype=float) > MAX_VALUES:
+        raise ValueError(
+            f"{' x '.join(f'{n:,}' for n in shape)} values, padding included, is past the limit of "
+            f"{MAX_VALUES:,}: use fewer or shorter series at a time"
+        )
+
+
+def check_finite(batch: np.ndarray) -> None:
+    """Refuse infinity in (cases, channels, time), naming where the first one is."""
+    infinite = np.isinf(batch)
+    if infinite.any():
+        case, _, sample = np.unravel_index(infinite.argmax(), batch.shape)
+        raise ValueError(
+            f"series {case} is infinite at sample {sample} (counting from 0): "
+            "use NaN for a missing sample"
+        )
+
+
+def _is_list_of_series(x: Any) -> bool:
+    holds_objects = np.ndim(x) == 1 if getattr(x, "dtype", None) == np.dtype(object) else False
+    return (isinstance(x, list | tuple) or holds_objects) and any(
+        hasattr(one, "__len__") and not isinstance(one, str) for one in x
+    )
+
+
+def _as_floats(x: Any, what: str) -> np.ndarray:
+    check_size(getattr(x, "shape", ()))
+    try:
+        if isinstance(x, np.ma.MaskedArray):
+            x = np.ma.where(x.mask, np.nan, x.data).data
+        array = np.asarray(x)
+        if array.dtype.kind in "biufO":
+            return array.astype(np.float64, copy=False)
+        found = "text" if array.dtype.kind in "SUT" else f"{array.dtype} values"
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"{what} must hold numbers, as {_LAYOUTS}: {error}") from None
+    raise ValueError(f"{what} must hold real numbers, not {found}")
+
+
+def _check_channels(shape: tuple[int, ...], channels: int | None) -> None:
+    _, found, time = shape
+    if found != channels and found > 1 and time == (channels or 1):
+        raise ValueError(
+            f"x has shape {shape}, which looks like (cases, time, channels): "
+            "expected (cases, channels, time), so pass x.transpose(0, 2, 1)"
+        )
+    if channels is not None and found != channels:
+        raise ValueError(
+            f"the series have {found} channel(s) and the model takes {channels}: "
+            f"expected (cases, {channels}, time)"
+        )
