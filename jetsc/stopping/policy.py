@@ -1,0 +1,128 @@
+"""A fitted stopping rule, how it is applied to series, and its stored form."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .rules import RULES, Rule
+from .scores import period
+
+
+@dataclass(frozen=True, eq=False)
+class Policy:
+    """Stop once a signal reaches the threshold for the current period and the current answer.
+
+    The signal is the answer's `confidence`, or its `margin` over the runner-up. It has no memory,
+    so streams and batches stop at the same time.
+    """
+
+    rule: Rule  # what was asked for
+    summary: str
+    times: np.ndarray = field(repr=False)  # (P,) the start of each period, from 1
+    thresholds: np.ndarray = field(repr=False)  # (P, K), or (P, 1) if shared; inf: do not stop
+    uses_margin: bool = field(default=False, repr=False)
+    costs: np.ndarray | None = field(default=None, repr=False)  # (K, K) [true class, answer]
+
+    def choose(self, proba: ArrayLike) -> np.ndarray:
+        """The class to answer: probabilities (..., K) -> codes (...)."""
+        return merits(proba, self.costs).argmax(axis=-1)
+
+    def stops(self, proba: ArrayLike, time: ArrayLike) -> np.ndarray:
+        """Whether to stop on probabilities (..., K) after `time` (...) samples -> bool (...)."""
+        merit = merits(proba, self.costs)
+        signal = margin(merit) if self.uses_margin else merit.max(axis=-1)
+        return signal >= self.threshold_at(time, merit.argmax(axis=-1))
+
+    def threshold_at(self, time: ArrayLike, answer: np.ndarray) -> np.ndarray:
+        """The threshold after `time` samples for each `answer`; broadcastable to both."""
+        column = answer if self.thresholds.shape[1] > 1 else 0
+        return self.thresholds[period(self.times, time), column]
+
+    def describe(self) -> str:
+        """One line saying what the policy does."""
+        return self.summary
+
+    def __str__(self) -> str:
+        return self.summary
+
+
+def constant_policy(rule: Rule, summary: str, threshold: float) -> Policy:
+    """One confidence threshold for all times and classes."""
+    return Policy(rule, summary, np.array([1]), np.array([[threshold]], float))
+
+
+def merits(proba: ArrayLike, costs: np.ndarray | None) -> np.ndarray:
+    """1 - the expected cost of each answer (..., K). With no `costs`, that is its probability."""
+    proba = np.asarray(proba)
+    return proba if costs is None else proba @ (1 - costs).astype(proba.dtype)
+
+
+def margin(merit: np.ndarray) -> np.ndarray:
+    """The best value less the second best: (..., K) -> (...)."""
+    ranked = np.sort(merit, axis=-1)
+    return ranked[..., -1] - ranked[..., -2]
+
+
+def first_stop(
+    policy: Policy, proba: np.ndarray, observed: np.ndarray, lengths: np.ndarray, horizon: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Samples seen at each series' decision (n,), and whether it was forced (n,).
+
+    `proba` is (n, T, K) and `observed` (n, T). A policy fires only at an observed sample; if it
+    never does, the decision is forced at the series' end or the horizon.
+    """
+    fires = policy.stops(proba, np.arange(1, proba.shape[1] + 1)) & observed
+    forced = ~fires.any(axis=1)
+    return np.where(forced, np.minimum(lengths, horizon), fires.argmax(axis=1) + 1), forced
+
+
+def threshold_stops(
+    levels: np.ndarray, proba: np.ndarray, observed: np.ndarray, lengths: np.ndarray, horizon: int
+) -> np.ndarray:
+    """`first_stop`'s times (n, G) for each of the increasing constant thresholds `levels` (G,)."""
+    confidence = np.where(observed, proba.max(axis=-1), -np.inf)
+    return np.minimum(first_reaching(confidence, levels) + 1, np.minimum(lengths, horizon)[:, None])
+
+
+def first_reaching(signal: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """Where each row of `signal` (n, T) first reaches each increasing level (G,); T if never.
+
+    That index is the number of running maxima below the level, so one histogram serves all levels.
+    """
+    count, bins = len(signal), len(levels) + 1
+    reached = np.searchsorted(levels, np.maximum.accumulate(signal, axis=1), side="right")
+    cells = reached + bins * np.arange(count)[:, None]
+    histogram = np.bincount(cells.ravel(), minlength=count * bins).reshape(count, bins)
+    return histogram.cumsum(axis=1)[:, :-1]
+
+
+def policy_to_tree(policy: Policy) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """A policy as JSON-able settings and named arrays."""
+    meta = {
+        "rule": next(name for name, kind in RULES.items() if isinstance(policy.rule, kind)),
+        "settings": asdict(policy.rule),
+        "summary": policy.summary,
+        "uses_margin": policy.uses_margin,
+    }
+    arrays = {"times": policy.times, "thresholds": policy.thresholds}
+    return meta, arrays if policy.costs is None else {**arrays, "costs": policy.costs}
+
+
+def policy_from_tree(meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> Policy:
+    """The inverse of `policy_to_tree`. Raises ValueError if the parts do not make a policy."""
+    try:
+        policy = Policy(
+            RULES[meta["rule"]](**meta["settings"]),
+            str(meta["summary"]),
+            np.asarray(arrays["times"], np.int64),
+            np.asarray(arrays["thresholds"], np.float64),
+            bool(meta["uses_margin"]),
+            np.asarray(arrays["costs"], np.float64) if "costs" in arrays else None,
+        )
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"the stored stopping rule is damaged: {error!r}") from error
+    if policy.thresholds.ndim != 2 or policy.thresholds.shape[:1] != policy.times.shape:
+        raise ValueError("the stored stopping rule is damaged: its thresholds and times differ")
+    return policy
