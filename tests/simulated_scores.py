@@ -1,0 +1,45 @@
+"""Simulated model outputs whose true posterior is known, for the tests of stopping."""
+
+import numpy as np
+from scipy.special import softmax
+
+from jetsc.stopping import HeldOut, first_stop
+
+HORIZON = 40
+
+
+def logits(cases, classes=3, seed=0, rate=0.3):
+    """Exact log posteriors as evidence arrives at `rate`: a number, or (cases, time)."""
+    rng = np.random.default_rng(seed)
+    codes = rng.integers(classes, size=cases)
+    rate = np.broadcast_to(rate, (cases, HORIZON))[..., None]
+    noise = rng.standard_normal((cases, HORIZON, classes))
+    scores = np.cumsum(rate * np.eye(classes)[codes, None] + np.sqrt(rate) * noise, axis=1)
+    lengths = np.full(cases, HORIZON)
+    return HeldOut(np.arange(1, HORIZON + 1), scores.astype(np.float32), codes, lengths)
+
+
+def probabilities(*args, **kwargs):
+    held = logits(*args, **kwargs)
+    return held._replace(scores=softmax(held.scores, axis=-1))
+
+
+def ragged(held, seed=0):
+    """The same series cut to random lengths, each repeating its last row."""
+    lengths = np.random.default_rng(seed).integers(1, HORIZON + 1, len(held.codes))
+    rows = np.minimum(held.times, lengths[:, None]) - 1
+    scores = np.take_along_axis(held.scores, rows[..., None], axis=1)
+    return held._replace(scores=scores, lengths=lengths)
+
+
+def decide(policy, held):
+    """The answers and stopping times of series that are scored at every sample."""
+    observed = held.times <= held.lengths[:, None]
+    times, _ = first_stop(policy, held.scores, observed, held.lengths, HORIZON)
+    return policy.choose(held.scores[np.arange(len(times)), times - 1]), times
+
+
+def measure(policy, held):
+    """Accuracy and earliness."""
+    answers, times = decide(policy, held)
+    return np.mean(answers == held.codes), np.mean(times / held.lengths)
