@@ -1,0 +1,179 @@
+"""The sweep's command line. Heavy imports wait until it runs, so that `--help` is quick."""
+
+import argparse
+import dataclasses
+import difflib
+import os
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jetsc.models import Model
+    from jetsc.sweep.results import Sweep
+
+DESCRIPTION = (
+    "Fit and score models on many data sets, and write results.csv and report.html. "
+    "Running it again resumes."
+)
+DEFAULT_TUNE_BUDGET = 20
+INCOMPLETE, MISTAKE, INTERRUPTED = 1, 2, 130  # exit statuses
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    _add_what_to_run(parser.add_argument_group("what to run"))
+    _add_where_to_run(parser.add_argument_group("where to run it"))
+    add = parser.add_argument_group("files").add_argument
+    add(
+        "--data-dir",
+        type=Path,
+        metavar="DIR",
+        help="where data sets are, or are downloaded to (default: $JETSC_DATA, else the cache)",
+    )
+    add("--out", type=Path, default="runs/sweep", metavar="DIR", help="(default: %(default)s)")
+    add("--tsml", action="store_true", help="also write result files in tsml's format")
+
+
+def _add_what_to_run(group: "argparse._ArgumentGroup") -> None:
+    add = group.add_argument
+    add(
+        "--datasets",
+        default="demo",
+        metavar="SETS",
+        help="all (the UCR archive's 128), paper (the EA-ConvNets paper's 12), demo (synthetic; "
+        "the default), local (those in --data-dir), or Name,Name",
+    )
+    add(
+        "--models",
+        default="convnet,sinn",
+        metavar="NAMES",
+        help="any of convnet, sinn, rocket, ensemble and the presets (default: %(default)s)",
+    )
+    add("--seeds", type=_positive, default=1, metavar="N", help="seeds 0 to N-1 (default: 1)")
+    add(
+        "--protocol",
+        choices=("archive", "leak-free", "both"),
+        default="archive",
+        help="leak-free normalises each series from its past samples only (default: archive)",
+    )
+    add("--steps", type=_positive, metavar="N", help="cap gradient training at N steps")
+    add("--tune", action="store_true", help="tune each EA-ConvNet by cross-validation first")
+    add(
+        "--tune-budget",
+        type=_positive,
+        metavar="N",
+        help=f"the budget of --tune, which it implies (default: {DEFAULT_TUNE_BUDGET})",
+    )
+
+
+def _add_where_to_run(group: "argparse._ArgumentGroup") -> None:
+    add = group.add_argument
+    add(
+        "--jobs-per-device",
+        type=_positive,
+        default=2,
+        metavar="N",
+        help="with 2, the default, one job compiles while another runs; use 1 for clean timings",
+    )
+    add("--ray", metavar="ADDRESS", help="run on a Ray cluster: auto, HOST:PORT or ray://HOST:PORT")
+    add(
+        "--shard",
+        type=_shard,
+        metavar="I/N",
+        help="run the I-th of N shares, counting from 0 or 1; shards can write to one --out",
+    )
+    add(
+        "--merge",
+        type=Path,
+        nargs="*",
+        metavar="DIR",
+        help="run nothing: gather the sweeps in these folders into --out, and report on them",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    """Run the command, and return its exit status."""
+    try:
+        sweep = _run(args)
+    except (ValueError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return MISTAKE
+    except KeyboardInterrupt:
+        print("\nInterrupted. The same command resumes.", file=sys.stderr, flush=True)
+        os._exit(INTERRUPTED)  # an orderly exit crashes if other threads are inside XLA
+    _print(sweep)
+    # A shard does not answer for the shards that are still running.
+    excused = {"unfinished"} if args.shard else set()
+    return INCOMPLETE if {problem.kind for problem in sweep.problems} - excused else 0
+
+
+def _run(args: argparse.Namespace) -> "Sweep":
+    from jetsc.compilation import enable_cache
+    from jetsc.sweep.runner import merge_sweeps, run_sweep
+
+    if args.merge is not None:
+        return merge_sweeps(args.merge or [args.out], args.out, tsml=args.tsml)
+    models = _models(args.models, args.steps)
+    enable_cache()
+    return run_sweep(
+        args.datasets,
+        models,
+        args.seeds,
+        args.out,
+        args.data_dir,
+        args.protocol,
+        tune_budget=args.tune_budget or (DEFAULT_TUNE_BUDGET if args.tune else None),
+        shard=args.shard or (1, 1),
+        ray=args.ray,
+        jobs_per_device=args.jobs_per_device,
+        tsml=args.tsml,
+        progress=True,
+    )
+
+
+def _print(sweep: "Sweep") -> None:
+    from jetsc.sweep.store import REPORT, TABLE
+    from jetsc.sweep.tables import describe_problems, summary
+
+    notes = describe_problems(sweep.problems)
+    if sweep.results:
+        print(summary(sweep), flush=True)
+        totals = sweep.table()[["compilations", "compile_s"]].sum()
+        notes.insert(0, "\nCompilations: {:.0f} ({:.0f} s, tracing included).".format(*totals))
+    notes.append(f"Wrote {sweep.out / TABLE} and {sweep.out / REPORT}")
+    print("\n".join(notes), file=sys.stderr)
+
+
+def _models(text: str, steps: int | None) -> dict[str, "Model"]:
+    from jetsc.models import MODELS
+
+    names = re.findall(r"[^,\s]+", text.lower())
+    for name in names or [text]:
+        if name not in MODELS:
+            near = difflib.get_close_matches(name, MODELS, n=1)
+            hint = f"did you mean {near[0]}? " if near else ""
+            raise ValueError(f"no model is named {name!r}; {hint}choose from {', '.join(MODELS)}")
+    return {name: cap_steps(MODELS[name], steps) if steps else MODELS[name] for name in names}
+
+
+def cap_steps(model: "Model", steps: int) -> "Model":
+    """`model` with at most `steps` steps of gradient training, in it or in each of its members."""
+    changes: dict[str, Any] = {}
+    if hasattr(model, "members"):
+        changes["members"] = tuple(cap_steps(member, steps) for member in model.members)
+    if hasattr(model, "steps"):
+        changes["steps"] = min(steps, model.steps or steps)
+    return dataclasses.replace(model, **changes)
+
+
+def _positive(text: str) -> int:
+    if not text.strip().isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"needs a whole number from 1, not {text!r}")
+    return int(text)
+
+
+def _shard(text: str) -> tuple[int, int]:
+    if not (parts := re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", text)):
+        raise argparse.ArgumentTypeError(f"needs I/N, such as 3/8, not {text!r}")
+    return int(parts[1]), int(parts[2])

@@ -1,0 +1,170 @@
+"""The output folder: a file for each result, and a manifest of what each run asked for.
+
+Every file appears whole or not at all, so a killed sweep leaves nothing half written.
+"""
+
+import contextlib
+import dataclasses
+import hashlib
+import io
+import json
+import os
+import re
+import uuid
+import zipfile
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jetsc.sweep.results import Cell, Curve, Predictions, Problem, Result
+
+FORMAT_VERSION = 1
+TABLE, REPORT, TSML = "results.csv", "report.html", "tsml"
+
+_CURVES = ("prefix_curve", "threshold_curve")
+
+
+class Entry(NamedTuple):
+    """A result that a run asked for. `key` covers its data, settings, seed and version."""
+
+    dataset: str
+    model: str
+    protocol: str
+    seed: int
+    key: str
+
+    @property
+    def cell(self) -> Cell:
+        return Cell(self.dataset, self.model, self.protocol)
+
+
+@dataclass
+class Manifest:
+    """One run's share of a sweep. Shards of one sweep have the same `sweep` and `grid`."""
+
+    sweep: str  # a digest of the whole request
+    shard: int
+    grid: list[Cell]  # of the whole sweep, in the order of the report
+    entries: list[Entry]
+    problems: list[Problem]
+    started: float  # seconds since the epoch
+
+
+def digest(value: Any) -> str:
+    """A short name for a JSON-able value."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:20]
+
+
+def file_name(text: str) -> str:
+    """`text` as one harmless component of a path."""
+    return re.sub(r"[^\w.+=-]|^[.=+-]", "_", text)[:60]
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@dataclass(frozen=True)
+class Store:
+    """Reads and writes one output folder."""
+
+    folder: Path
+
+    def claim(self) -> None:
+        """Make the folder ready for writing, unless that would replace someone else's files."""
+        if self.folder.exists() and not self.folder.is_dir():
+            raise NotADirectoryError(f"{self.folder} is a file; the sweep writes a folder")
+        if not self._manifests.is_dir():
+            for name in (TABLE, REPORT, TSML):
+                if (self.folder / name).exists():
+                    raise FileExistsError(
+                        f"{self.folder / name} was not written by a sweep; choose another folder"
+                    )
+        self.manifests()  # refuses a newer format
+        self._manifests.mkdir(parents=True, exist_ok=True)
+
+    @property
+    def _manifests(self) -> Path:
+        return self.folder / "manifests"
+
+    def path(self, entry: Entry) -> Path:
+        name = f"{entry.model}-{entry.protocol}-seed{entry.seed}"
+        stem = f"{file_name(name)}-{file_name(entry.key)}"
+        return self.folder / "jobs" / file_name(entry.dataset) / f"{stem}.npz"
+
+    def save(self, entry: Entry, result: Result, predictions: Predictions) -> None:
+        record = dataclasses.asdict(result)
+        arrays = {name: np.stack(record.pop(name)) for name in _CURVES} | predictions._asdict()
+        text = json.dumps({"format": FORMAT_VERSION, "result": record})
+        content = io.BytesIO()
+        np.savez_compressed(content, record=np.array(text), **arrays)
+        write_atomically(self.path(entry), content.getvalue())
+
+    def result(self, entry: Entry) -> Result | None:
+        """The stored result; None if it is absent or damaged, and so must be run."""
+        path = self.path(entry)
+        try:
+            with _open_arrays(path) as arrays:
+                record = json.loads(arrays["record"].item())
+                curves = {name: Curve(*arrays[name]) for name in _CURVES}
+        except (FileNotFoundError, EOFError, KeyError, ValueError, zipfile.BadZipFile, zlib.error):
+            return None
+        _check_format(record["format"], path)
+        return Result(**record["result"], **curves)
+
+    def predictions(self, entry: Entry) -> Predictions:
+        with _open_arrays(self.path(entry)) as arrays:
+            return Predictions(*(arrays[name] for name in Predictions._fields))
+
+    def save_manifest(self, manifest: Manifest) -> None:
+        text = json.dumps({"format": FORMAT_VERSION, "manifest": dataclasses.asdict(manifest)})
+        write_atomically(self._manifests / f"{manifest.sweep}-{manifest.shard}.json", text.encode())
+
+    def manifests(self, sweep: str | None = None) -> list[Manifest]:
+        """The shards' manifests of one sweep; by default, of the sweep that started last."""
+        found = [_read_manifest(path) for path in sorted(self._manifests.glob("*.json"))]
+        if found and sweep is None:
+            sweep = max(found, key=lambda manifest: manifest.started).sweep
+        return [manifest for manifest in found if manifest.sweep == sweep]
+
+
+@contextlib.contextmanager
+def _open_arrays(path: Path) -> Iterator[Any]:
+    with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+        yield arrays
+
+
+def _read_manifest(path: Path) -> Manifest:
+    try:
+        record = json.loads(path.read_bytes())
+        version = int(record["format"])
+        if version <= FORMAT_VERSION:
+            manifest = Manifest(**record["manifest"])
+            manifest.grid = [Cell(*cell) for cell in manifest.grid]
+            manifest.entries = [Entry(*entry) for entry in manifest.entries]
+            manifest.problems = [Problem(*problem) for problem in manifest.problems]
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is damaged; delete it and run the sweep again") from error
+    _check_format(version, path)
+    return manifest
+
+
+def _check_format(version: int, path: Path) -> None:
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format {version}, and this jetsc reads up to {FORMAT_VERSION}; "
+            "upgrade jetsc or choose another folder"
+        )
