@@ -2,6 +2,9 @@ from .classifier import Classifier as Classifier
 from .classifier import Decisions as Decisions
 from .classifier import fit as fit
 from .classifier import fit_seeds as fit_seeds
+from .data.archive import load_ucr as load_ucr
+from .data.files import read_series as read_series
+from .data.series import Dataset as Dataset
 from .evaluation import Evaluation as Evaluation
 from .evaluation import evaluate as evaluate
 from .evaluation import evaluate_rules as evaluate_rules

@@ -1,0 +1,161 @@
+"""Tables with a sample a row."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from .columns import Roles, listed, name_key, only_one
+from .options import ReadOptions
+from .series import Dataset, blank_batch
+from .table import Table
+from .times import time_ranks
+from .wide import series_names
+
+
+def read_long(
+    table: Table,
+    roles: Roles,
+    options: ReadOptions,
+    use_labels: bool,
+    channel_names: Sequence[str],
+) -> Dataset:
+    """The series of a long table, in order of first appearance: (cases, channels, time)."""
+    if not roles.values:
+        raise ValueError("there are no columns of samples: name them with --values")
+    series, ids = _series(table, roles, options)
+    label = only_one(roles.label, table.names, "label")
+    y = _labels(table, label, series, ids) if label is not None and use_labels else None
+    samples = table.numbers(roles.values)
+    if options.values is None:
+        known = set(map(name_key, channel_names))
+        doubtful = [column for column in roles.values if name_key(table.names[column]) not in known]
+        _refuse_hidden_roles(table, roles, options, doubtful, series, samples)
+    channel, names = _channels(table, roles)
+    time = _positions(table, roles, options, series, channel)
+    cells = pd.DataFrame({"series": series, "channel": channel, "time": time})
+    if (repeated := cells.duplicated().to_numpy()).any():
+        row = int(repeated.argmax())
+        earlier = int((cells == cells.iloc[row]).all(axis=1).to_numpy().argmax())
+        raise ValueError(
+            f"{table.place(earlier)} and {table.place(row)} have the same id and time: "
+            "remove one, or name what tells them apart with --id, --time or --channel"
+        )
+    x = blank_batch(int(series.max()) + 1, len(names), int(time.max()) + 1)
+    x[series[:, None], channel[:, None] + np.arange(samples.shape[1]), time[:, None]] = samples
+    return Dataset(x, y, ids, names)
+
+
+def _series(
+    table: Table, roles: Roles, options: ReadOptions
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Each row's series (rows,), and the series' ids (cases,)."""
+    columns = roles.id
+    if not columns:
+        return np.zeros(len(table.frame), dtype=np.int64), None
+    if options.id is None:
+        only_one(columns, table.names, "id")
+    for column in columns:
+        if (blank := table.text(column) == "").any():
+            raise ValueError(f"{table.place(int(blank.argmax()), column)}: the id is missing")
+    series, ids = pd.factorize(series_names(table, columns))
+    if len(ids) == len(series) > 1 and options.layout is None:
+        raise ValueError(
+            f"every row has its own {listed(columns, table.names)}: name the series' column with "
+            "--id, or give --layout wide (a series a row) or --layout long (a sample a row)"
+        )
+    return series, ids.astype(str)
+
+
+def _labels(
+    table: Table, column: int, series: np.ndarray, ids: np.ndarray | None
+) -> np.ndarray | None:
+    """One label a series, which may be written on any or all of its rows."""
+    text = table.label_text(column)
+    rows = np.unique(series, return_index=True)[1]
+    filled = np.flatnonzero(text != "")
+    labelled, first = np.unique(series[filled], return_index=True)
+    rows[labelled] = filled[first]
+    if (differs := text[filled] != text[rows][series[filled]]).any():
+        row = filled[differs.argmax()]
+        owner = "the one series" if ids is None else f"series {str(ids[series[row]])!r}"
+        raise ValueError(
+            f"{table.place(row, column)}: {owner} has the labels {text[rows[series[row]]]!r} and "
+            f"{text[row]!r}; --id names the column(s) that tell series apart"
+        )
+    return table.labels(column, rows)
+
+
+def _refuse_hidden_roles(
+    table: Table,
+    roles: Roles,
+    options: ReadOptions,
+    doubtful: list[int],
+    series: np.ndarray,
+    samples: np.ndarray,
+) -> None:
+    """Refuse to take for a channel what may be a label, an id or the time under another name."""
+    if len(roles.values) == 1 or not doubtful:
+        return
+    if not roles.time and options.time is None:
+        raise ValueError(
+            f"none of the columns {listed(roles.values, table.names)} is named like the time: "
+            "give --time COLUMN, or --time none to keep the file's order"
+        )
+    by_series = pd.DataFrame(samples, columns=roles.values)[doubtful].groupby(series)
+    low, high = by_series.min(), by_series.max()
+    for column in doubtful if len(low) < len(series) else ():
+        if not (high[column] > low[column]).any() and low[column].nunique() > 1:
+            raise ValueError(
+                f"column {table.names[column]!r} is constant within each series: name it with "
+                "--label or --id, leave it out with --ignore, or list the channels with --values"
+            )
+
+
+def _channels(table: Table, roles: Roles) -> tuple[np.ndarray, tuple[str, ...]]:
+    """The first channel that each row fills (rows,), and the channels' names."""
+    column = only_one(roles.channel, table.names, "channel")
+    if column is None:
+        names = [table.names[value] for value in roles.values]
+        if len(set(names)) < len(names):
+            raise ValueError(
+                f"some of the columns {listed(roles.values, table.names)} share a name"
+            )
+        return np.zeros(len(table.frame), dtype=np.int64), tuple(names)
+    if len(roles.values) > 1:
+        raise ValueError(
+            f"column {table.names[column]!r} names the channel, so one column must hold the "
+            f"samples: choose among {listed(roles.values, table.names)} with --values"
+        )
+    text = table.text(column)
+    if (text == "").any():
+        raise ValueError(f"{table.place(int((text == '').argmax()), column)}: no channel is named")
+    channel, distinct = pd.factorize(text, sort=True)
+    return channel, tuple(distinct)
+
+
+def _positions(
+    table: Table, roles: Roles, options: ReadOptions, series: np.ndarray, channel: np.ndarray
+) -> np.ndarray:
+    """Each row's position in its series: (rows,)."""
+    columns = roles.time
+    if not columns:
+        return pd.Series(series).groupby([series, channel]).cumcount().to_numpy()
+    if options.time is None:
+        by_name = {name_key(table.names[column]): column for column in columns}
+        if len(columns) == 2 and by_name.keys() == {"date", "time"}:
+            columns = [by_name["date"], by_name["time"]]
+        else:
+            only_one(columns, table.names, "time")
+    stamps = table.frame.iloc[:, columns[0]]
+    if len(columns) > 1 or stamps.dtype.kind not in "iufmM":
+        # A spreadsheet's dates come with a time of midnight.
+        stamps = pd.Series(series_names(table, columns, " "))
+        stamps = stamps.str.replace(" 00:00:00 ", " ") if len(columns) > 1 else stamps
+    return time_ranks(
+        stamps,
+        series,
+        lambda row: table.place(row, columns[0]),
+        options.time_format,
+        table.decimal,
+    )

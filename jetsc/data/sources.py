@@ -1,0 +1,85 @@
+"""Getting a file's bytes and lines, within the size limits."""
+
+import bz2
+import gzip
+import io
+import lzma
+import re
+import zipfile
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+MAX_BYTES = 2**30  # of one file, once decompressed
+MAX_ROWS = 50_000_000
+MAX_COLUMNS = 200_000
+MAX_NAME_LENGTH = 1_000  # of a label or an id
+
+DECOMPRESSORS: dict[str, Callable[..., Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+}
+
+# Where one set comes in several formats, the first of these is read.
+_SPLIT_SUFFIXES = (".tsv", ".ts", ".txt", "", ".csv", ".arff", ".npz", ".parquet", ".xlsx")
+_SPLIT_FILE = re.compile(r"([^.].*)_(train|test)(\.[a-z]+)??(\.gz|\.bz2|\.xz)?", re.IGNORECASE)
+
+
+def check_limit(found: int, limit: int, unit: str) -> None:
+    """Refuse a file that is past one of the limits."""
+    if found > limit:
+        raise ValueError(f"past the limit of {limit:,} {unit}")
+
+
+def read_bytes(path: Path) -> bytes:
+    """A file's contents, decompressed if its suffix says so."""
+    check_limit(path.stat().st_size, MAX_BYTES, "bytes in a file")
+    decompress = DECOMPRESSORS.get(path.suffix.lower())
+    if decompress:
+        # Only decompressing reveals the size, so do it once without keeping anything.
+        with decompress(path) as stream:
+            check_limit(stream.seek(MAX_BYTES + 1), MAX_BYTES, "bytes once decompressed")
+    contents = io.BytesIO()
+    with (decompress or open)(path, "rb") as stream:
+        while chunk := stream.read(2**20):  # A pipe has no size to check beforehand.
+            contents.write(chunk)
+            check_limit(contents.tell(), MAX_BYTES, "bytes in a file")
+    return contents.getvalue()
+
+
+def open_text(data: bytes, encoding: str | None) -> IO[str]:
+    """The lines of a text file, whichever line ends it has."""
+    check_limit(max(data.count(b"\n"), data.count(b"\r")), MAX_ROWS, "rows")
+    return io.TextIOWrapper(io.BytesIO(data), encoding=encoding or "utf-8-sig")
+
+
+def read_member(archive: zipfile.ZipFile, member: str) -> bytes:
+    """One file of a zip."""
+    size = archive.getinfo(member).file_size
+    check_limit(size, MAX_BYTES, "bytes once decompressed")
+    with archive.open(member) as stream:
+        return stream.read(size + 1)  # Bounded even if the zip understates the size.
+
+
+def find_splits(paths: list[str]) -> dict[str, tuple[str, str]]:
+    """Pair NAME_TRAIN and NAME_TEST among relative paths: set name -> (train, test).
+
+    The archive's "adjusted" folder holds imputed and padded copies under the same file names as
+    the originals, so it is passed over.
+    """
+    found: dict[tuple[int, int, str, str], dict[str, str]] = {}
+    for text in sorted(paths):
+        path = PurePosixPath(text)
+        match = _SPLIT_FILE.fullmatch(path.name)
+        folders = path.parts[:-1]
+        if match and not any(f.startswith(".") or f.endswith("_adjusted") for f in folders):
+            name, split, suffix = match[1], match[2].lower(), (match[3] or "").lower()
+            if suffix in _SPLIT_SUFFIXES:
+                key = (len(folders), _SPLIT_SUFFIXES.index(suffix), str(path.parent), name)
+                found.setdefault(key, {}).setdefault(split, text)
+    pairs: dict[str, tuple[str, str]] = {}
+    for (*_, name), splits in sorted(found.items()):
+        if len(splits) == 2:
+            pairs.setdefault(name, (splits["train"], splits["test"]))
+    return pairs

@@ -1,0 +1,135 @@
+"""The .ts format of sktime and aeon."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from .labels import parse_labels
+from .series import Dataset, blank_batch, check_size
+from .sources import MAX_NAME_LENGTH, check_limit
+from .times import time_ranks
+
+_STAMPED_SAMPLE = re.compile(r"\(([^(),]*),([^(),]*)\)")
+
+
+class _Header(NamedTuple):
+    labelled: bool
+    stamped: bool
+    channels: int | None
+    classes: frozenset[str]
+
+
+class _Case(NamedTuple):
+    line: int
+    channels: list[np.ndarray]
+    stamps: list[str]
+    label: str
+
+
+def read_ts(lines: Iterable[str], time_format: str | None = None) -> Dataset:
+    """Parse a .ts file into (cases, channels, time). The rows decide lengths, not the header."""
+    stripped = enumerate(map(str.strip, lines), start=1)
+    content = ((number, line) for number, line in stripped if line and line[0] not in "#%")
+    header = _read_header(content)
+    cases: list[_Case] = []
+    channels, length = header.channels, 0
+    for number, line in content:
+        try:
+            check_size((len(cases) + 1, line.count(",") // (2 if header.stamped else 1)))
+            case = _read_case(number, line, header)
+            channels = channels or len(case.channels)
+            if len(case.channels) != channels:
+                raise ValueError(f"found {len(case.channels)} channel(s), expected {channels}")
+            length = max(length, *map(len, case.channels))
+            check_size((len(cases) + 1, channels, length))
+        except ValueError as error:
+            raise ValueError(f"line {number}: {error}") from None
+        cases.append(case)
+    if not cases or not channels:
+        raise ValueError("there are no series after @data")
+    if not header.labelled and length > 1 and all(len(c.channels[-1]) == 1 for c in cases):
+        raise ValueError(f"line {cases[0].line}: ends in a label, but @classLabel is false")
+    batch = blank_batch(len(cases), channels, length)
+    for row, case, ranks in zip(batch, cases, _positions(cases, time_format), strict=True):
+        for target, samples in zip(row, case.channels, strict=True):
+            target[ranks if header.stamped else slice(len(samples))] = samples
+    return Dataset(batch, parse_labels(case.label for case in cases) if header.labelled else None)
+
+
+def _read_header(content: Iterator[tuple[int, str]]) -> _Header:
+    flags: dict[str, bool] = {}
+    channels, classes = None, frozenset[str]()
+    for number, line in content:
+        key, *words = line.split()
+        key, first = key.lower(), words[0].lower() if words else ""
+        if not key.startswith("@"):
+            raise ValueError(f"line {number}: expected a header line such as @classLabel or @data")
+        if key in ("@classlabel", "@targetlabel", "@timestamps", "@univariate"):
+            if first not in ("true", "false"):
+                raise ValueError(f"line {number}: {key} must be true or false")
+            flags[key] = first == "true"
+        if key == "@classlabel":
+            classes = frozenset(words[1:])
+        elif key in ("@dimensions", "@dimension"):
+            if not re.fullmatch(r"[1-9][0-9]{0,8}", first):
+                raise ValueError(f"line {number}: {key} must be a positive whole number")
+            channels = int(first)
+        elif key == "@data":
+            if flags.get("@targetlabel"):
+                raise ValueError(f"line {number}: the series have regression targets, not classes")
+            if words or not flags.keys() & {"@classlabel", "@targetlabel"}:
+                raise ValueError(f"line {number}: @data must stand alone, after @classLabel")
+            channels = channels or (1 if flags.get("@univariate") else None)
+            labelled, stamped = flags.get("@classlabel", False), flags.get("@timestamps", False)
+            return _Header(labelled, stamped, channels, classes)
+    raise ValueError("there is no @data line")
+
+
+def _read_case(number: int, line: str, header: _Header) -> _Case:
+    label = ""
+    if header.labelled:
+        line, colon, label = line.rpartition(":")
+        label = label.strip()
+        if not colon or label in ("", "?") or ("," in label and label not in header.classes):
+            raise ValueError("the series has no label after its last ':', but @classLabel is true")
+        check_limit(len(label), MAX_NAME_LENGTH, "characters in a label")
+    if not header.stamped:
+        return _Case(number, [_samples(part.split(",")) for part in line.split(":")], [], label)
+    channels, stamps = [], []
+    for part in re.split(r"(?<=\))\s*:", line):
+        pairs = _STAMPED_SAMPLE.findall(part)
+        if not pairs or _STAMPED_SAMPLE.sub("", part).strip(", \t"):
+            raise ValueError("expected samples as (time,value), as @timeStamps is true")
+        stamps.append([stamp.strip() for stamp, _ in pairs])
+        channels.append(_samples([value for _, value in pairs]))
+    if any(other != stamps[0] for other in stamps):
+        raise ValueError("the channels have different time stamps")
+    return _Case(number, channels, stamps[0], label)
+
+
+def _samples(cells: list[str]) -> np.ndarray:
+    try:
+        samples = np.array([np.nan if cell.strip() in ("?", "") else float(cell) for cell in cells])
+    except ValueError as error:
+        raise ValueError(f"{error!s:.80}") from None
+    if np.isinf(samples).any():
+        raise ValueError("a sample is infinite; write ? for a missing one")
+    return samples
+
+
+def _positions(cases: list[_Case], time_format: str | None) -> list[np.ndarray]:
+    """For each case, where its samples go once in time order; empty without time stamps."""
+    counts = [len(case.stamps) for case in cases]
+    series = np.repeat(np.arange(len(cases)), counts)
+    if len(series) == 0:
+        return [series] * len(cases)
+    stamps = pd.Series([stamp for case in cases for stamp in case.stamps])
+    ranks = time_ranks(stamps, series, lambda i: f"line {cases[series[i]].line}", time_format)
+    positions = np.split(ranks, np.cumsum(counts)[:-1])
+    for case, own in zip(cases, positions, strict=True):
+        if own.max() + 1 < len(own):
+            raise ValueError(f"line {case.line}: two samples have the same time stamp")
+    return positions
