@@ -1,5 +1,6 @@
 """Weka's ARFF format, flat or with a relational attribute for the channels."""
 
+from dataclasses import replace
 from typing import IO
 
 import numpy as np
@@ -22,7 +23,7 @@ def read_arff(lines: IO[str]) -> Dataset | Table:
     if kinds[-1] == "nominal" and "label" not in columns:
         columns["label"] = columns.pop(names[-1])
     if "relational" not in kinds:
-        return frame_table(pd.DataFrame(columns))
+        return replace(frame_table(pd.DataFrame(columns)), typed=False)
     if kinds not in (["relational"], ["relational", "nominal"]):
         raise ValueError("expected one relational attribute, then at most a nominal class")
     x = pad_series([np.array(channels.tolist()) for channels in records[names[0]]])

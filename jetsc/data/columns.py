@@ -7,7 +7,7 @@ from typing import NamedTuple
 from .options import Columns, ReadOptions
 
 _USUAL_NAMES = {
-    "id": "id series case instance run trial sequence recording name",
+    "id": "id series case instance instances run trial sequence recording name",
     "index": "index idx row no nr level0",
     "time": "time times timestamp datetime date step timestep timepoint timepoints timeindex "
     "timeidx tick cycle frame elapsed seconds ds ts t",

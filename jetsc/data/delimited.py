@@ -35,8 +35,8 @@ def read_delimited(data: bytes, options: ReadOptions, from_archive: bool = False
     a series even if it is evenly spaced.
     """
     sep = _separator(data, options)
-    filled = (row for row in enumerate(_rows(data, sep, options)) if _extent(row[1]))
-    numbered = [(i, [cell.strip() for cell in row]) for i, row in islice(filled, _SAMPLE_ROWS)]
+    rows = (row for row in enumerate(_rows(data, sep, options)) if _extent(row[1]))
+    numbered = [(i, [cell.strip() for cell in row]) for i, row in islice(rows, _SAMPLE_ROWS)]
     if not numbered:
         raise ValueError("there are no rows of data")
     sample = [row for _, row in numbered]
@@ -45,18 +45,17 @@ def read_delimited(data: bytes, options: ReadOptions, from_archive: bool = False
         raise ValueError("there are no rows of data")
     skip = numbered[start + headed][0]
     header = sample[start][: _extent(sample[start])] if headed else None
-    rows, columns, width = _measure(islice(_rows(data, sep, options), skip, None), skip, header)
+    filled, columns, width = _measure(islice(_rows(data, sep, options), skip, None), skip, header)
     names = header[columns.start :] if header else [str(i) for i in range(len(columns))]
     decimal = options.decimal or _decimal(sample[start + headed :], sep)
     lines = open_text(data, options.encoding)
     for _ in islice(_split(lines, sep), skip):
         pass
     frame = pd.read_csv(
-        # A first line of the full width makes pandas accept rows of any length up to it.
-        io.StringIO(sep.join(map(str, range(width))) + "\n" + lines.read()),
+        lines,
         sep=r"\s+" if sep == " " else sep,
-        usecols=columns,
-        nrows=rows,
+        names=range(width),
+        nrows=len(filled),
         index_col=False,
         converters={columns[i]: str.strip for i in text_columns(names, headed, options)},
         decimal=decimal,
@@ -68,8 +67,7 @@ def read_delimited(data: bytes, options: ReadOptions, from_archive: bool = False
         low_memory=False,
     )
     frame.index += skip + 1
-    blank = [not _extent(row) for row in islice(_rows(data, sep, options), skip, skip + rows)]
-    return Table(frame[~np.array(blank)], names, headed, decimal)
+    return Table(frame.iloc[filled, columns.start : columns.stop], names, headed, decimal)
 
 
 def read_excel(data: bytes, options: ReadOptions) -> Table:
@@ -147,25 +145,27 @@ def _extent(row: Row) -> int:
     return extent
 
 
-def _measure(rows: Iterable[Row], skip: int, header: Row | None) -> tuple[int, range, int]:
-    """The number of rows, the columns in use, and the most cells in a row, empty ones included."""
-    count, width, last = 0, len(header or ()), len(header or ())
+def _measure(rows: Iterable[Row], skip: int, header: Row | None) -> tuple[np.ndarray, range, int]:
+    """Which rows are not empty, the columns in use, and the most cells that a row has."""
+    filled = bytearray()
+    width = last = len(header or ())
     first = next((i for i, cell in enumerate(header or ()) if cell), MAX_COLUMNS)
-    for number, row in enumerate(rows, start=1):
-        width = max(width, len(row))
-        if extent := _extent(row):
-            if header and extent > len(header):
-                raise ValueError(
-                    f"row {skip + number} has {extent} cells, but the header has {len(header)}"
-                )
-            count, last = number, max(last, extent)
-            first = first and min(first, next(i for i, cell in enumerate(row) if cell.strip()))
-            check_size((count, width))
-    return count, range(first, last), width
+    for number, row in enumerate(rows, start=skip + 1):
+        extent = _extent(row)
+        if header and extent > len(header):
+            raise ValueError(f"row {number} has {extent} cells, but the header has {len(header)}")
+        filled.append(extent > 0)
+        width, last = max(width, len(row)), max(last, extent)
+        if extent and first:
+            first = min(first, next(i for i, cell in enumerate(row) if cell.strip()))
+    filled = filled.rstrip(b"\0")
+    check_size((len(filled), width))
+    return np.frombuffer(filled, dtype=bool), range(first, last), width
 
 
 def _decimal(rows: list[Row], sep: str) -> str:
-    fractions = [match for row in rows for cell in row if (match := _FRACTION.fullmatch(cell))]
+    matches = filter(None, (_FRACTION.fullmatch(cell) for row in rows for cell in row))
+    fractions = list(islice(matches, 10_000))
     commas = sum(match[1] == "," for match in fractions)
     mark = "," if 2 * commas > len(fractions) else "."
     marked = [match[0] for match in fractions if match[1] == mark]
@@ -202,8 +202,11 @@ def _find_start(sample: list[Row], options: ReadOptions, from_archive: bool) -> 
 def _is_header(row: Row, below: list[Row], from_archive: bool) -> bool:
     words = [i for i, cell in enumerate(row) if _number(cell) is None]
     numbers = np.array([_number(cell) for cell in row if _is_number(cell)], dtype=float)
-    under = {i: [other[i] for other in below if i < len(other) and other[i]] for i in words}
-    over_numbers = any(2 * sum(map(_is_number, cells)) > len(cells) for cells in under.values())
+
+    def under(column: int) -> Row:
+        return [other[column] for other in below if column < len(other) and other[column]]
+
+    over_numbers = any(2 * sum(map(_is_number, cells)) > len(cells) for cells in map(under, words))
     if len(words) > len(numbers):
         return over_numbers or len(numbers) == 0
     if len(numbers) < 2 or not np.isfinite(numbers).all():
@@ -212,7 +215,7 @@ def _is_header(row: Row, below: list[Row], from_archive: bool) -> bool:
     steps = np.diff(numbers)
     counts = bool(numbers[0] in (0, 1) and (steps == 1).all())
     if (steps > 0).all() or (steps < 0).all():
-        named = any(role_of(row[i]) and row[i] not in under[i] for i in words)
+        named = any(role_of(row[i]) and row[i] not in under(i) for i in words)
         indexed = not row[0] and any(other[0] for other in below)
         if (named and (bool(below) or counts)) or (counts and indexed) or over_numbers:
             return True

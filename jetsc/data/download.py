@@ -100,7 +100,9 @@ def _fetch(url: str) -> bytes:
     try:
         get(url, contents, None)
     except requests.HTTPError as error:
-        raise ValueError(f"HTTP status {getattr(error.response, 'status_code', '')}") from None
+        assert error.response is not None
+        error.response.close()
+        raise ValueError(f"HTTP status {error.response.status_code}") from None
     except requests.RequestException as error:
         if isinstance(error, requests.ConnectionError | requests.Timeout) and not contents.tell():
             raise _Unreachable("no answer") from None

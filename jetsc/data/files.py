@@ -132,7 +132,12 @@ def _dataset(
 ) -> Dataset:
     if isinstance(parsed, Table):
         roles = find_roles(parsed.names, options, channel_names)
-        if (options.layout or _layout(parsed, roles, options, channel_names)) == "long":
+        layout = options.layout or _layout(parsed, roles, options, channel_names)
+        # With the label and the series' identity accounted for, a column of words is a remark.
+        label_is_settled = roles.label or options.label is not None or not use_labels
+        if label_is_settled and (layout == "wide" or (roles.id and roles.time)):
+            roles = _without_remarks(parsed, roles, options, channel_names)
+        if layout == "long":
             parsed = read_long(parsed, roles, options, use_labels, channel_names)
         else:
             from_archive = bool(_ARCHIVE_FILE.fullmatch(name))
@@ -144,6 +149,25 @@ def _dataset(
         x=data.x[:, 0] if data.x.shape[1] == 1 else data.x,
         y=data.y if use_labels else None,
         name=PurePath(name).stem,
+    )
+
+
+def _without_remarks(
+    table: Table, roles: Roles, options: ReadOptions, channel_names: tuple[str, ...]
+) -> Roles:
+    if options.values is not None or not table.headed:
+        return roles
+    groups = sample_groups(table.names, roles.values).values()
+    numbered = {sample.column for samples in groups for sample in samples}
+    channels = set(map(name_key, channel_names))
+    return roles._replace(
+        values=[
+            column
+            for column in roles.values
+            if column in numbered
+            or name_key(table.names[column]) in channels
+            or not table.holds_remarks(column)
+        ]
     )
 
 

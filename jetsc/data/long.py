@@ -10,7 +10,6 @@ from .options import ReadOptions
 from .series import Dataset, blank_batch
 from .table import Table
 from .times import time_ranks
-from .wide import series_names
 
 
 def read_long(
@@ -58,7 +57,7 @@ def _series(
     for column in columns:
         if (blank := table.text(column) == "").any():
             raise ValueError(f"{table.place(int(blank.argmax()), column)}: the id is missing")
-    series, ids = pd.factorize(series_names(table, columns))
+    series, ids = pd.factorize(table.joined(columns, "/"))
     if len(ids) == len(series) > 1 and options.layout is None:
         raise ValueError(
             f"every row has its own {listed(columns, table.names)}: name the series' column with "
@@ -140,6 +139,13 @@ def _positions(
     """Each row's position in its series: (rows,)."""
     columns = roles.time
     if not columns:
+        for column in roles.index if options.time is None else ():
+            counter = pd.to_numeric(pd.Series(table.text(column)), errors="coerce")
+            if (counter.groupby([series, channel]).diff() < 0).any():
+                raise ValueError(
+                    f"no column is named like the time, and column {table.names[column]!r} is out "
+                    "of order: give --time COLUMN, or --time none to keep the file's order"
+                )
         return pd.Series(series).groupby([series, channel]).cumcount().to_numpy()
     if options.time is None:
         by_name = {name_key(table.names[column]): column for column in columns}
@@ -150,7 +156,7 @@ def _positions(
     stamps = table.frame.iloc[:, columns[0]]
     if len(columns) > 1 or stamps.dtype.kind not in "iufmM":
         # A spreadsheet's dates come with a time of midnight.
-        stamps = pd.Series(series_names(table, columns, " "))
+        stamps = pd.Series(table.joined(columns, " "))
         stamps = stamps.str.replace(" 00:00:00 ", " ") if len(columns) > 1 else stamps
     return time_ranks(
         stamps,

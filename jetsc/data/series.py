@@ -1,5 +1,6 @@
 """The in-memory form of a set of series, and the checks that arrays pass to get there."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -92,7 +93,7 @@ def blank_batch(cases: int, channels: int, time: int) -> np.ndarray:
 
 def check_size(shape: Sequence[int]) -> None:
     """Refuse an array of more than MAX_VALUES values, before it is allocated."""
-    if np.prod(shape, dtype=float) > MAX_VALUES:
+    if math.prod(shape) > MAX_VALUES:
         raise ValueError(
             f"{' x '.join(f'{n:,}' for n in shape)} values, padding included, is past the limit of "
             f"{MAX_VALUES:,}: use fewer or shorter series at a time"

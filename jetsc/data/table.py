@@ -1,5 +1,7 @@
 """A user's table, whatever file it came from, before its columns have roles."""
 
+import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,6 +15,7 @@ from .sources import MAX_COLUMNS, MAX_NAME_LENGTH, check_limit
 # What stands for a missing sample, in any letter case. As a label, "NA" or "None" can be a class.
 MISSING = ("", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "?")
 _MISSING_LABEL = ("", "?", "nan", "NaN", "#N/A", "<NA>")
+_SAMPLE_LIKE = re.compile(r"\W*\d|(true|false|[+-]?inf(inity)?)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,12 +27,14 @@ class Table:
         names: the columns' names; "0", "1", ... if `headed` is false.
         headed: whether the source names its columns.
         decimal: the decimal mark of numbers that are still text.
+        typed: whether the source records types, so that the text "1" is not the number 1.
     """
 
     frame: pd.DataFrame
     names: list[str]
     headed: bool = True
     decimal: str = "."
+    typed: bool = False
 
     def __post_init__(self) -> None:
         if self.frame.empty:
@@ -46,9 +51,24 @@ class Table:
             codes, distinct = pd.factorize(self.frame.iloc[:, column])
         except (TypeError, NotImplementedError):
             raise ValueError(f"column {self.names[column]!r} has lists in its cells") from None
-        spellings = [str(value).strip() for value in distinct] + [""]  # Empty cells have code -1.
-        check_limit(max(map(len, spellings)), MAX_NAME_LENGTH, "characters in a cell")
+        spellings = [""] * (len(distinct) + 1)  # Empty cells have the code -1.
+        for code, value in enumerate(distinct.tolist()):
+            check_limit(len(text := str(value).strip()), MAX_NAME_LENGTH, "characters in a cell")
+            spellings[code] = unicodedata.normalize("NFC", text)
         return np.array(spellings, dtype=object)[codes]
+
+    def joined(self, columns: Sequence[int], joint: str) -> np.ndarray:
+        """The text of several columns as one: (rows,)."""
+        text = self.text(columns[0])
+        for column in columns[1:]:
+            text = text + joint + self.text(column)
+        return text
+
+    def holds_remarks(self, column: int) -> bool:
+        """Whether a column has only words, none of which could be a sample written wrongly."""
+        if self.frame.dtypes.iloc[column].kind in "biuf":
+            return bool(self.frame.iloc[:, column].isna().all())
+        return not any(map(_SAMPLE_LIKE.match, set(self.text(column))))
 
     def holds_text(self, column: int) -> bool:
         """Whether most of a column's filled cells are not numbers."""
@@ -76,9 +96,9 @@ class Table:
         text = pd.Series(distinct, dtype=object)
         if self.decimal == ",":
             text = text.str.replace(r"^(-?\d+),(\d+([eE][+-]?\d+)?)$", r"\1.\2", regex=True)
-        marked = text.str.lower().isin(MISSING)
-        others_are_numbers = pd.to_numeric(text[~marked], errors="coerce").notna()
-        if not (len(others_are_numbers) and others_are_numbers.all()):
+        marked = text.str.lower().isin(set(MISSING) - {"none"})
+        # Among plain numbers, NA is how R writes a gap; among words and codes it is a class.
+        if self.typed or marked.all() or parse_labels(text[~marked]).dtype.kind != "i":
             marked = text.isin(_MISSING_LABEL)
         return text.mask(marked, "").to_numpy(dtype=object)[codes]
 
@@ -91,10 +111,10 @@ class Table:
             raise ValueError(
                 f"{self.place(rows[(text == '').argmax()], column)}: the label is missing"
             )
-        typed = np.array(self.frame.iloc[rows, column].tolist()[:1])
-        if self.frame.dtypes.iloc[column].kind != "f" and typed.dtype.kind in "biu":
-            return np.array(self.frame.iloc[rows, column].tolist())
-        return parse_labels(text)
+        if not self.typed:
+            return parse_labels(text)
+        labels = np.array(self.frame.iloc[rows, column].tolist())
+        return labels if labels.dtype.kind in "biuf" else text.astype(str)
 
     def _parse(self, column: int) -> tuple[np.ndarray, np.ndarray]:
         """A column's numbers, and which of its cells are neither a number nor missing."""
@@ -111,6 +131,8 @@ class Table:
         hint = ""
         if parse_number(cell, "." if self.decimal == "," else ",") is not None:
             hint = f" with {self.decimal!r} as the decimal mark (see --decimal)"
+        elif re.fullmatch(r"[+-]?\d{1,3}([.,'\s]\d{3})+([.,]\d+)?", cell):
+            hint = ": save the file without thousands separators"
         elif self.holds_text(column):
             hint = ": name the column with --label, --id or --time, or leave it out with --ignore"
         return ValueError(f"{self.place(row, column)}: {cell!r:.60} is not a number{hint}")
@@ -151,4 +173,4 @@ def frame_table(frame: pd.DataFrame, decimal: str | None = None) -> Table:
         cells = pd.concat([kept, cells], axis=1)
         names = [name for _, name in levels] + names
     headed = not numbered or any(name for name in names[: len(names) - frame.shape[1]])
-    return Table(cells.dropna(how="all"), names, headed, decimal or ".")
+    return Table(cells.dropna(how="all"), names, headed, decimal or ".", typed=True)
