@@ -80,6 +80,13 @@ def test_a_workbook_with_several_sheets_needs_a_choice(tmp_path):
         read_series(path)
 
 
+def test_a_sheet_of_notes_is_passed_over(tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "book.xlsx") as book:
+        book.book.create_sheet("Read me")["A1"] = "Runs from March"
+        WIDE.to_excel(book, index=False)
+    assert_clean(read_series(path))
+
+
 def test_numpy_files(tmp_path):
     np.save(tmp_path / "x.npy", X)
     data = read_series(tmp_path / "x.npy")

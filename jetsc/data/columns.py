@@ -8,7 +8,7 @@ from .options import Columns, ReadOptions
 
 _USUAL_NAMES = {
     "id": "id series case instance instances run trial sequence recording name",
-    "index": "index idx row no nr level0",
+    "counter": "index idx row no nr level0",
     "time": "time times timestamp datetime date step timestep timepoint timepoints timeindex "
     "timeidx tick cycle frame elapsed seconds ds ts t",
     "label": "label labels class classes classname classval target category activity outcome",
@@ -23,7 +23,7 @@ class Roles(NamedTuple):
 
     Attributes:
         id, time, label, channel: those that the options name, or else all with a usual name.
-        index: row counters, such as the unnamed column that pandas writes.
+        counter: row counters, such as the unnamed column that pandas writes.
         values: those that the options name, or else all that are left.
     """
 
@@ -31,7 +31,7 @@ class Roles(NamedTuple):
     time: list[int]
     label: list[int]
     channel: list[int]
-    index: list[int]
+    counter: list[int]
     values: list[int]
 
 
@@ -43,7 +43,7 @@ def name_key(name: str) -> str:
 def role_of(name: str) -> str | None:
     """The role that a column of this name usually has."""
     if not name or re.fullmatch(r"Unnamed: \d+(\.\d+)?", name):
-        return "index"
+        return "counter"
     name = re.sub(r"\s*[(\[][^()\[\]]*[)\]]$", "", name)  # a unit, as in "Time (s)"
     words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
     key = "".join(words)
@@ -77,7 +77,7 @@ def find_roles(names: list[str], options: ReadOptions, channel_names: Sequence[s
     clocks = [column for column, role in usual.items() if role == "time"]
     if len(clocks) > 1 or options.time is not None:
         usual |= {column: None for column in clocks if name_key(names[column]) in ("t", "ts")}
-    for role in ("id", "time", "label", "channel", "index", None):
+    for role in ("id", "time", "label", "channel", "counter", None):
         option = role or "values"
         if getattr(options, option, None) is None:
             chosen[option] = [column for column, found in usual.items() if found == role]
@@ -87,7 +87,7 @@ def find_roles(names: list[str], options: ReadOptions, channel_names: Sequence[s
 def text_columns(names: list[str], headed: bool, options: ReadOptions) -> set[int]:
     """The columns that may hold labels, ids or times, and so must be read as they are spelled."""
     roles = find_roles(names, options)
-    columns = {*roles.id, *roles.time, *roles.label, *roles.channel, *roles.index}
+    columns = {*roles.id, *roles.time, *roles.label, *roles.channel, *roles.counter}
     if headed:
         return columns | {i for i, name in enumerate(names) if name in ("y", "Y")}
     return columns | {*range(len(names))[:2], *range(len(names))[-2:]}

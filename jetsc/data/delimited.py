@@ -93,14 +93,18 @@ def _sheet_rows(book: Any, name: str | None) -> Iterator[tuple[Any, ...]]:
     sheets = {sheet.title: sheet for sheet in book.worksheets}
     for sheet in sheets.values():
         sheet.reset_dimensions()  # Some programs record wrong ones.
-    chosen = [
-        title
-        for title, sheet in sheets.items()
-        if (title.casefold() == name.casefold() if name else any(map(any, sheet.values)))
-    ]
-    if len(chosen) > 1 or (name and not chosen):
+    if name:
+        chosen = [title for title in sheets if title.casefold() == name.casefold()]
+    else:  # A sheet without numbers is notes.
+        chosen = [title for title in sheets if len(sheets) == 1 or _has_numbers(sheets[title])]
+    if len(chosen) != 1:
         raise ValueError(f"choose a sheet with --sheet: {', '.join(map(repr, sheets))}")
-    return sheets[chosen[0]].values if chosen else iter(())
+    return sheets[chosen[0]].values
+
+
+def _has_numbers(sheet: Any) -> bool:
+    rows = islice(sheet.values, _SAMPLE_ROWS)
+    return any(cell is not None and _is_number(str(cell)) for row in rows for cell in row)
 
 
 def _separator(data: bytes, options: ReadOptions) -> str:

@@ -6,7 +6,7 @@ import tempfile
 import zipfile
 import zlib
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -100,9 +100,8 @@ def _fetch(url: str) -> bytes:
     try:
         get(url, contents, None)
     except requests.HTTPError as error:
-        assert error.response is not None
-        error.response.close()
-        raise ValueError(f"HTTP status {error.response.status_code}") from None
+        with cast(requests.Response, error.response) as response:
+            raise ValueError(f"HTTP status {response.status_code}") from None
     except requests.RequestException as error:
         if isinstance(error, requests.ConnectionError | requests.Timeout) and not contents.tell():
             raise _Unreachable("no answer") from None

@@ -139,7 +139,7 @@ def _positions(
     """Each row's position in its series: (rows,)."""
     columns = roles.time
     if not columns:
-        for column in roles.index if options.time is None else ():
+        for column in roles.counter if options.time is None else ():
             counter = pd.to_numeric(pd.Series(table.text(column)), errors="coerce")
             if (counter.groupby([series, channel]).diff() < 0).any():
                 raise ValueError(

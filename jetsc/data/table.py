@@ -164,13 +164,8 @@ def frame_table(frame: pd.DataFrame, decimal: str | None = None) -> Table:
         unnamed = ["time" if index.dtype.kind in "mM" else ""]
         if index.nlevels > 1:
             unnamed = ["id", "time"] if index.nlevels == 2 else [""] * index.nlevels
-        levels = [
-            (position, str(name) if name is not None else unnamed[position])
-            for position, name in enumerate(index.names)
-            if name is None or name not in frame.columns
-        ]
-        kept = index.to_frame(index=False, allow_duplicates=True).iloc[:, [p for p, _ in levels]]
-        cells = pd.concat([kept, cells], axis=1)
-        names = [name for _, name in levels] + names
+        levels = [i for i, name in enumerate(index.names) if name is None or name not in frame]
+        cells = pd.concat([*(pd.Series(index.get_level_values(i)) for i in levels), cells], axis=1)
+        names = [str(index.names[i] or unnamed[i]) for i in levels] + names
     headed = not numbered or any(name for name in names[: len(names) - frame.shape[1]])
     return Table(cells.dropna(how="all"), names, headed, decimal or ".", typed=True)

@@ -43,7 +43,7 @@ def read_wide(
 ) -> Dataset:
     """The series of a wide table: (cases, channels, time)."""
     label = only_one(roles.label, table.names, "label")
-    index = [column for column in roles.index[:1] if table.text(column).all()]
+    index = [column for column in roles.counter[:1] if table.text(column).all()]
     ids, values = roles.id or index, roles.values
     if options.label is None and label is None and options.values is None:
         label = next((column for column in values if table.names[column] in ("y", "Y")), None)
