@@ -3,22 +3,23 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from jetsc.models import Model
+from jetsc.models.base import GradientModel, Model
 from jetsc.sweep.jobs import DataSummary, Job
 
 # Rough seconds on two CPU cores. Only their proportions matter once a job has finished.
 _COMPILING = 5.0
 _PER_STEP_AND_SAMPLE = 1e-4  # of gradient training: one step, for each sample of a series' length
 _PER_SAMPLE = 2e-5  # of the data set, training and test
-_TYPICAL_STEPS = 1000
 
 
 def guess_seconds(model: Model, data: DataSummary, fits: int = 1) -> float:
     """A first guess, from sizes alone."""
     if members := getattr(model, "members", None):
         return sum(guess_seconds(member, data, fits) for member in members)
-    steps = getattr(model, "steps", 0)
-    training = _PER_STEP_AND_SAMPLE * (_TYPICAL_STEPS if steps is None else steps)
+    steps = (
+        model.steps or model.default_steps(data.train) if isinstance(model, GradientModel) else 0
+    )
+    training = _PER_STEP_AND_SAMPLE * steps
     passes = _PER_SAMPLE * (data.train + data.test) * data.channels
     return _COMPILING + fits * data.length * (training + passes)
 

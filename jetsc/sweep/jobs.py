@@ -1,6 +1,5 @@
 """The unit of work: fit and score some seeds of one model on one data set."""
 
-import dataclasses
 import hashlib
 import math
 import time
@@ -18,7 +17,7 @@ from jetsc.data.series import Dataset
 from jetsc.evaluation import Evaluation, evaluate_rules
 from jetsc.models import EAConvNet, Model, model_to_dict
 from jetsc.stopping import MinCost, Rule
-from jetsc.sweep.results import COST_ALPHAS, Cell, Curve, Predictions, Result
+from jetsc.sweep.results import COST_ALPHAS, Cell, Predictions, Result
 from jetsc.sweep.store import Entry, digest
 from jetsc.version import __version__
 
@@ -45,7 +44,7 @@ class Recipe:
             "model": model_to_dict(self.model),
             "train_fraction": float(self.train_fraction),
             "tune_budget": self.tune_budget if self.tunes else None,
-            "rules": {name: digest(_plain(rule)) for name, rule in self.rules.items()},
+            "rules": {name: repr(rule) for name, rule in self.rules.items()},
         }
 
 
@@ -84,8 +83,6 @@ Outcome = list[tuple[Result, Predictions]]  # one pair for each seed of a job
 def summarise(train: Dataset, test: Dataset) -> DataSummary:
     content = hashlib.sha256()
     for part in (train, test):
-        if part.y is None:
-            raise ValueError("its files have no labels")
         content.update(repr((part.x.shape, np.asarray(part.y).tolist())).encode())
         content.update(np.ascontiguousarray(part.x).data)
     channels = train.x.shape[1] if train.x.ndim == 3 else 1
@@ -159,8 +156,8 @@ def _score(
         seed=seed,
         synthetic=test.synthetic,
         measures=_measures(scored, others, list(job.recipe.rules)) | timings,
-        prefix_curve=Curve(*scored.prefix_curve),
-        threshold_curve=Curve(*scored.threshold_curve),
+        prefix_curve=scored.prefix_curve,
+        threshold_curve=scored.threshold_curve,
         settings=job.recipe.settings(),
         fitted_model=model_to_dict(clf.model),
         rule=clf.policy.describe(),
@@ -193,15 +190,6 @@ def _predictions(clf: Classifier, scored: Evaluation) -> Predictions:
         classes=np.array([str(label) for label in clf.classes]),
         true_codes=scored.true_codes,
         final_proba=scored.final_proba,
-        decision_codes=scored.codes,
-        decision_times=scored.times,
+        decision_codes=scored.decision_codes,
+        decision_times=scored.decision_times,
     )
-
-
-def _plain(value: Any) -> Any:
-    """A rule as JSON-able values. `repr` would not do: it abridges large arrays."""
-    if dataclasses.is_dataclass(value):
-        return [type(value).__name__, [_plain(item) for item in vars(value).values()]]
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value

@@ -57,7 +57,7 @@ def _add_what_to_run(group: "argparse._ArgumentGroup") -> None:
         default="archive",
         help="leak-free normalises each series from its past samples only (default: archive)",
     )
-    add("--steps", type=_positive, metavar="N", help="cap gradient training at N steps")
+    add("--steps", type=_positive, metavar="N", help="a short budget: at most N gradient steps")
     add("--tune", action="store_true", help="tune each EA-ConvNet by cross-validation first")
     add(
         "--tune-budget",

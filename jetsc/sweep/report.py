@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import jinja2
-import numpy as np
 import pandas as pd
 
+from jetsc.metrics import Curve
 from jetsc.sweep.comparison import Comparison, compare
-from jetsc.sweep.results import COST_ALPHAS, Curve, Result, Sweep
+from jetsc.sweep.results import COST_ALPHAS, Result, Sweep
 from jetsc.sweep.tables import results_table, seed_means, shared_sets
 
 HEADINGS = {
@@ -27,20 +27,20 @@ HIGHER_IS_BETTER = {"harmonic_mean": True, "prefix_auc": True, "full_error": Fal
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#222222")
 DASHES = ("none", "6 3", "2 2")
 CHART_WIDTH, CHART_HEIGHT = 400, 200
-CURVE_POINTS = 100
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("jetsc.sweep", "templates"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
 
 
 def render_report(sweep: Sweep) -> str:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("jetsc.sweep", "templates"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
     results = sweep.results
     models = _group(results, "model")
-    return templates.get_template("report.html").render(
+    return _TEMPLATES.get_template("report.html").render(
         results=results,
         problems=sweep.problems,
         protocols={name: _protocol(group) for name, group in _group(results, "protocol").items()},
@@ -103,7 +103,6 @@ def _dataset(results: Sequence[Result]) -> dict[str, Any]:
 
 
 def _points(curve: Curve) -> str:
-    """The curve as the points of an SVG polyline, thinned to what the chart can show."""
-    kept = np.linspace(0, len(curve.earliness) - 1, CURVE_POINTS).round().astype(int)
-    x, y = curve.earliness[kept] * CHART_WIDTH, (1 - curve.accuracy[kept]) * CHART_HEIGHT
+    """The curve as the points of an SVG polyline, without repeats."""
+    x, y = curve.earliness * CHART_WIDTH, (1 - curve.accuracy) * CHART_HEIGHT
     return " ".join(dict.fromkeys(f"{a:.1f},{b:.1f}" for a, b in zip(x, y, strict=True)))

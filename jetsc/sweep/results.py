@@ -6,17 +6,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from jetsc.metrics import Curve
+
 if TYPE_CHECKING:
     import pandas as pd
 
 COST_ALPHAS = (0.5, 0.8, 0.95)
-
-
-class Curve(NamedTuple):
-    """Accuracy against earliness, as two arrays of one length."""
-
-    earliness: np.ndarray
-    accuracy: np.ndarray
 
 
 class Predictions(NamedTuple):

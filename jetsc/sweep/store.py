@@ -20,7 +20,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jetsc.sweep.results import Cell, Curve, Predictions, Problem, Result
+from jetsc.metrics import Curve
+from jetsc.sweep.results import Cell, Predictions, Problem, Result
 
 FORMAT_VERSION = 1
 TABLE, REPORT, TSML = "results.csv", "report.html", "tsml"

@@ -1,0 +1,360 @@
+"""The sweep in one process. Most tests replace training with an already fitted classifier."""
+
+import argparse
+import csv
+import dataclasses
+import http.server
+import io
+import json
+import socket
+import threading
+import zipfile
+from html.parser import HTMLParser
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import jetsc
+from jetsc import SINN, CausalRocket, EAConvNet, Ensemble
+from jetsc.data.archive import ARCHIVE
+from jetsc.sweep import jobs, merge_sweeps, options, run_sweep, store
+
+MODELS = {"one": SINN(nodes=1), "two": SINN(nodes=2)}
+TIMINGS = ["fit_s", "compile_s", "score_s", "compilations"]
+
+
+def as_tsv(x, y):
+    return pd.DataFrame(x, index=y).to_csv(sep="\t", header=False)
+
+
+def write_set(folder, name, train, test):
+    (folder / name).mkdir(parents=True, exist_ok=True)
+    for split, data in (("TRAIN", train), ("TEST", test)):
+        (folder / name / f"{name}_{split}.tsv").write_text(as_tsv(data.x, data.y))
+
+
+@pytest.fixture(autouse=True)
+def offline(monkeypatch, tmp_path):
+    """Downloads go to a loopback port that refuses them; commands leave JAX's settings alone."""
+    monkeypatch.setattr("jetsc.compilation.enable_cache", lambda: None)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.chdir(tmp_path)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        monkeypatch.setenv("JETSC_MIRRORS", f"http://{address}/{{name}}.zip")
+        yield address
+
+
+@pytest.fixture
+def data(tmp_path, toy, monkeypatch):
+    """The default data folder, with the sets A and B."""
+    train, test = toy
+    write_set(tmp_path / "data", "A", train, test)
+    write_set(tmp_path / "data", "B", train, dataclasses.replace(test, x=test.x[:, ::-1]))
+    monkeypatch.setenv("JETSC_DATA", str(tmp_path / "data"))
+    return tmp_path / "data"
+
+
+@pytest.fixture
+def fits(monkeypatch, fitted):
+    """What the sweep asked to have fitted. A model with 13 nodes fails."""
+    clf, calls = fitted("sinn"), []
+
+    def fit_seeds(model, x, y, seeds, **options):
+        calls.append(SimpleNamespace(model=model, x=x, y=y, seeds=seeds, **options))
+        if getattr(model, "nodes", None) == 13:
+            raise MemoryError("<b>too big</b>")
+        return [clf] * len(seeds)
+
+    monkeypatch.setattr(jobs, "fit_seeds", fit_seeds)
+    return calls
+
+
+def command(line):
+    parser = argparse.ArgumentParser()
+    options.add_arguments(parser)
+    return options.run(parser.parse_args(line.split()))
+
+
+def rows(folder="runs/sweep"):
+    return pd.read_csv(f"{folder}/results.csv")
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, text):
+        self.text += text
+
+    def count(self, css_class):
+        return sum(attributes.get("class") == css_class for _, attributes in self.tags)
+
+
+def test_results_are_those_of_fit_and_evaluate_under_each_protocol(data, small):
+    rules = {"ecdire": jetsc.ECDIRE()}
+    sweep = run_sweep("A", {"sinn": small["sinn"]}, [3], protocol="both", rules=rules).complete()
+    train, test = jetsc.load_ucr("A")
+    assert rows().protocol.tolist() == ["archive", "leak-free"]
+    for index, normalise in enumerate(["global", "running"]):
+        result, row = sweep.results[index], rows().iloc[index]
+        clf = jetsc.fit(small["sinn"], train.x, train.y, seed=3, normalise=normalise)
+        direct = jetsc.evaluate(clf, test.x, test.y)
+        names = "full_error prefix_auc threshold_auc accuracy earliness harmonic_mean"
+        wanted = {name: getattr(direct, name) for name in names.split()}
+        wanted["expected_accuracy"], wanted["expected_earliness"] = clf.expected()[:2]
+        wanted["ecdire_earliness"] = jetsc.evaluate(clf, test.x, test.y, jetsc.ECDIRE()).earliness
+        for alpha in (0.5, 0.8, 0.95):
+            rule = jetsc.MinCost(alpha=alpha)
+            wanted[f"cost_{alpha}"] = jetsc.evaluate(clf, test.x, test.y, rule).cost(alpha)
+        assert row[list(wanted)].to_dict() == pytest.approx(wanted, abs=1e-5)
+        assert (row[TIMINGS] >= 0).all()
+        np.testing.assert_allclose(result.prefix_curve, direct.prefix_curve)
+        np.testing.assert_allclose(result.threshold_curve, direct.threshold_curve)
+
+
+def test_a_rerun_fits_only_the_new_seeds(data, fits):
+    first = run_sweep("A", MODELS, 2).table()
+    assert run_sweep("A", MODELS, 2).table().equals(first)
+    assert run_sweep("A", MODELS, 3).table().seed.tolist() == [0, 1, 2] * 2
+    assert [call.seeds for call in fits] == [(0, 1), (0, 1), (2,), (2,)]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"models": {"one": SINN(nodes=1, steps=7)}},
+        {"seeds": [1]},
+        {"protocol": "leak-free"},
+        {"train_fraction": 0.5},
+        {"rules": {"sure": jetsc.Threshold(0.9)}},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_other_settings_are_run_afresh_and_the_old_result_is_kept(data, fits, change):
+    usual = {"datasets": "A", "models": {"one": SINN(nodes=1)}}
+    for settings, total in ((usual, 1), (usual | change, 2), (usual, 2)):
+        assert len(run_sweep(**settings).results) == 1
+        assert len(fits) == total
+
+
+def test_other_data_or_another_version_is_run_afresh(data, fits, toy, monkeypatch):
+    train, test = toy
+    x = train.x.copy()
+    x[-1, -1] += 1e-6
+    versions = [
+        (train, test),
+        (dataclasses.replace(train, x=x), test),
+        (train, dataclasses.replace(test, y=np.roll(test.y, 1))),
+    ]
+    for count, version in enumerate(versions, 1):
+        write_set(data, "A", *version)
+        run_sweep("A", {"one": SINN()})
+        assert len(fits) == count
+    monkeypatch.setattr(jobs, "__version__", "99")
+    assert run_sweep("A", {"one": SINN()}).results[0].version == "99"
+
+
+@pytest.mark.parametrize("kept", [0, 0.5])
+def test_a_damaged_result_is_run_again(data, fits, kept):
+    out = run_sweep("A", MODELS).out
+    (path,) = out.glob("jobs/A/two-*")
+    path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
+    assert len(run_sweep("A", MODELS).complete().results) == 2
+    assert [call.model for call in fits[2:]] == [MODELS["two"]]
+
+
+def test_a_failed_write_leaves_the_old_file_and_no_other(tmp_path, monkeypatch):
+    def disk_full(_):
+        raise OSError("disk full")
+
+    store.write_atomically(tmp_path / "file", b"old")
+    monkeypatch.setattr(store.os, "fsync", disk_full)
+    with pytest.raises(OSError, match="disk full"):
+        store.write_atomically(tmp_path / "file", b"new")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+def test_a_newer_format_is_refused(data, fits):
+    (path,) = run_sweep("A", MODELS).out.glob("manifests/*")
+    path.write_text(json.dumps({"format": store.FORMAT_VERSION + 1}))
+    with pytest.raises(ValueError, match="upgrade jetsc"):
+        run_sweep("A", MODELS)
+
+
+def test_someone_elses_results_are_not_overwritten(data, tmp_path):
+    (tmp_path / "results.csv").write_text("mine")
+    with pytest.raises(FileExistsError, match="not written by a sweep"):
+        run_sweep("A", MODELS, out=tmp_path)
+    assert (tmp_path / "results.csv").read_text() == "mine"
+
+
+def test_each_seed_trains_on_its_own_cut(data, fits, toy):
+    run_sweep("A", {"one": SINN()}, 2, train_fraction=0.5)
+    whole = np.unique(toy[0].y, return_counts=True)[1]
+    assert sorted(call.seeds for call in fits) == [(0,), (1,)]
+    assert not np.array_equal(fits[0].x, fits[1].x)
+    for call in fits:
+        assert np.unique(call.y, return_counts=True)[1].tolist() == np.ceil(whole / 2).tolist()
+
+
+def test_failures_are_reported_and_the_rest_go_on(data, fits, monkeypatch, capsys):
+    (data / "B" / "B_TEST.tsv").write_text("")
+    monkeypatch.setitem(jetsc.MODELS, "big", SINN(nodes=13))
+    assert command("--datasets B,A --models big,sinn") == 1
+    printed = capsys.readouterr()
+    assert "Failed: B: " in printed.err
+    assert "Failed: A, big, archive: MemoryError: <b>too big</b>" in printed.err
+    assert rows()[["dataset", "model"]].to_numpy().tolist() == [["A", "sinn"]]
+    assert f"{rows().harmonic_mean[0]:.3f}" in printed.out
+    assert "<b>too big</b>" in Page(data.parent / "runs/sweep/report.html").text
+    with pytest.raises(ValueError, match="too big"):
+        run_sweep("A", {"big": SINN(nodes=13)}).complete()
+
+
+def test_offline_is_said_once_and_the_sets_on_disk_run(data, fits, capsys):
+    assert command("--datasets Adiac,A,Fish,Trace --models sinn") == 1
+    printed = capsys.readouterr().err
+    assert printed.count("cannot download") == 1
+    assert "Not downloaded (3): Adiac, Fish, Trace" in printed
+    assert rows().dataset.tolist() == ["A"]
+
+
+def test_all_attempts_the_128_sets(data, fits, toy, monkeypatch):
+    entry, archive, asked = ARCHIVE["SmoothSubspace"], io.BytesIO(), []
+    with zipfile.ZipFile(archive, "w") as members:
+        for split, cases in (("TRAIN", entry.train), ("TEST", entry.test)):
+            kept = np.arange(cases) % len(toy[0].y)
+            text = as_tsv(toy[0].x[kept, : entry.length], toy[0].y[kept])
+            members.writestr(f"SmoothSubspace_{split}.tsv", text)
+
+    class Mirror(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            self.send_response(200 if self.path == "/SmoothSubspace.zip" else 404)
+            self.end_headers()
+            self.wfile.write(archive.getvalue() if self.path == "/SmoothSubspace.zip" else b"")
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Mirror) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("JETSC_MIRRORS", f"http://127.0.0.1:{server.server_port}/{{name}}.zip")
+        sweep = run_sweep("all", {"one": SINN()})
+        server.shutdown()
+    assert len(asked) == 128
+    assert set(asked) == {f"/{name}.zip" for name in ARCHIVE}
+    assert [result.dataset for result in sweep.results] == ["SmoothSubspace"]
+    assert [problem.kind for problem in sweep.problems] == ["failed"] * 127
+
+
+def test_shards_in_one_folder_or_merged_equal_one_run(data, fits):
+    line = "--datasets A,B --models sinn,rocket --seeds 2"
+    assert command(f"{line} --out whole") == 0
+    for index in (1, 2, 3):
+        assert command(f"{line} --shard {index}/3 --out shared") == 0
+        assert command(f"{line} --shard {index - 1}/3 --out part{index}") == 0
+        assert 0 < len(rows(f"part{index}")) < 8
+    assert len(fits) == 3 * 4
+    assert command("--merge part1 part2 --out merged") == 1
+    assert "Unfinished" in Page(data.parent / "merged/report.html").text
+    assert command("--merge merged part3 --out merged") == 0
+    assert command("--merge --out shared") == 0
+    for folder in ("shared", "merged"):
+        assert rows(folder).drop(columns=TIMINGS).equals(rows("whole").drop(columns=TIMINGS))
+    assert command(f"{line} --out merged") == 0
+    assert len(fits) == 3 * 4
+
+
+def test_different_sweeps_merge_unless_they_disagree(data, fits, toy):
+    run_sweep("A", {"one": SINN(nodes=1)}, out="first")
+    run_sweep("A", {"two": SINN(nodes=2)}, out="second")
+    assert merge_sweeps(["first", "second"]).complete().table().model.tolist() == ["one", "two"]
+    run_sweep("A", {"one": SINN(nodes=2)}, out="second")
+    with pytest.raises(ValueError, match="different data, settings or versions"):
+        merge_sweeps(["first", "second"])
+    write_set(data, "A", toy[1], toy[0])
+    run_sweep("A", {"two": SINN(nodes=2)}, out="second")
+    with pytest.raises(ValueError, match="different data"):
+        merge_sweeps(["first", "second"])
+
+
+def test_the_report_is_one_file_with_both_curves_and_names_stay_text(data, fits, toy):
+    write_set(data, "=1+1", *toy)
+    name = "../<script>alert(1)</script>,\"'"
+    sweep = run_sweep(["A", "=1+1"], {name: SINN(), "two": SINN()}, protocol="both", tsml=True)
+    page = Page(sweep.out / "report.html")
+    assert name in page.text
+    assert not {tag for tag, _ in page.tags} & {"script", "link", "img"}
+    assert all(attributes.get("href", "#").startswith("#") for _, attributes in page.tags)
+    assert page.count("prefix_curve") == page.count("threshold_curve") == 2 * 2
+    assert page.count("ranks") == 2 * 3
+    with (sweep.out / "results.csv").open(newline="") as file:
+        assert {row["dataset"] for row in csv.DictReader(file)} == {"A", "'=1+1"}
+    assert len(list(sweep.out.glob("tsml/*/Predictions/*/testResample0.csv"))) == 8
+
+
+def test_tsml_files_follow_the_format(data, fits, fitted, toy):
+    train, test = toy
+    unseen = np.where(np.arange(len(test.y)) == 0, "99", test.y.astype(str))
+    write_set(data, "A", train, dataclasses.replace(test, y=unseen))
+    sweep = run_sweep("A", {"one": SINN()}, tsml=True).complete()
+    folder = sweep.out / "tsml/one-archive-seed0"
+    lines = (folder / "Predictions/A/testResample0.csv").read_text().splitlines()
+    first, _, third, *cases = (line.split(",") for line in lines)
+    assert first[:5] == ["A", "one-archive-seed0", "TEST", "0", "MILLISECONDS"]
+    assert (len(first), len(third), third[5]) == (6, 9, "4")
+    assert cases[0][0] == "3"
+    assert float(third[0]) == sum(int(case[0]) == int(case[1]) for case in cases) / len(test.y)
+    assert float(third[0]) == pytest.approx(1 - sweep.results[0].measures["full_error"])
+    proba = np.array([case[3:] for case in cases], float)
+    np.testing.assert_allclose(proba.sum(axis=1), 1, atol=1e-7)
+    np.testing.assert_allclose(proba[:, :3], fitted("sinn").predict_proba(test.x), atol=1e-5)
+    stops = pd.read_csv(folder / "Decisions/A/testResample0.csv")
+    assert stops.time.tolist() == fitted("sinn").decide(test.x).time.tolist()
+
+
+def test_tuning_is_for_convnets_and_follows_the_protocol(data, fits, monkeypatch):
+    asked = []
+
+    def tune(model, x, y, **options):
+        asked.append((options["budget"], options["normalise"], model.steps))
+        return SimpleNamespace(model=dataclasses.replace(model, pool=5))
+
+    monkeypatch.setattr(jetsc, "tune", tune)
+    assert command("--datasets A --tune-budget 4 --steps 9 --protocol leak-free") == 0
+    assert asked == [(4, "running", 9)]
+    assert {call.model for call in fits} == {EAConvNet(pool=5, steps=9), SINN(steps=9)}
+
+
+def test_a_step_cap_reaches_members_and_never_raises_a_limit():
+    ensemble = Ensemble(members=(EAConvNet(), SINN(steps=5), CausalRocket()))
+    capped = (EAConvNet(steps=9), SINN(steps=5), CausalRocket())
+    assert options.cap_steps(ensemble, 9).members == capped
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("--models sin", "did you mean sinn"),
+        ("--datasets GunPiont", "GunPoint"),
+        ("--shard 4/3", "shard I/N"),
+        ("--seeds 1000000000000", "1000 seeds"),
+        ("--models rocket --tune", "only EA-ConvNets"),
+        ("--merge nowhere", "holds no sweep"),
+        ("--out data/A/A_TEST.tsv", "is a file"),
+        ("--ray local", "HOST:PORT"),
+        ("--ray {closed}", "no Ray cluster answers"),
+    ],
+)
+def test_a_mistake_gives_one_line_and_writes_nothing(data, offline, capsys, line, cause):
+    assert command(line.format(closed=offline)) == 2
+    (message,) = capsys.readouterr().err.splitlines()
+    assert cause in message
+    assert not (data.parent / "runs").exists()
