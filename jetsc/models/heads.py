@@ -1,0 +1,62 @@
+"""Read-outs from a network's features to class logits, with weights that vary in time.
+
+Features come as a list of parts (cases, width), which spares a copy of the largest arrays. A
+`phase` in [0, 1] says where the prefix falls between the first knot and the last.
+"""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jetsc.models.base import Weighted
+from jetsc.models.shepard import ShepardLayer
+
+
+def _knot_shares(phase: Array, knots: int) -> Array:
+    """(..., knots): linear interpolation weights."""
+    positions = jnp.arange(knots, dtype=jnp.float32).reshape((1,) * phase.ndim + (knots,))
+    return jnp.maximum(0, 1 - jnp.abs(phase[..., None] * (knots - 1) - positions))
+
+
+class LinearHead(Weighted):
+    features: int
+    classes: int
+    knots: int
+
+    def setup(self) -> None:
+        self.weights = self.weight("weights", self.features, self.knots, self.classes)
+        self.bias = self.weight("bias", self.knots, self.classes)
+
+    def __call__(self, parts: list[Array], phase: Array) -> Array:
+        """Logits (cases, classes), with a phase for each case."""
+        by_knot = jnp.tensordot(jnp.concatenate(parts, axis=-1), self.weights, 1) + self.bias[None]
+        return (by_knot * _knot_shares(phase, self.knots)[..., None]).sum(axis=1)
+
+    def at_time(self, parts: list[Array], phase: Array) -> Array:
+        """Logits (cases, classes) at one phase."""
+        shares = _knot_shares(phase, self.knots)
+        blocks = jnp.split(self.weights.reshape(self.features, -1), len(parts))
+        by_knot = sum(part @ block for part, block in zip(parts, blocks, strict=True))
+        by_knot = by_knot.reshape(-1, self.knots, self.classes) + self.bias[None]
+        return (by_knot * shares[None, :, None]).sum(axis=1)
+
+
+class ShepardHead(Weighted):
+    """A SINN on the features, with one node a class: the SINN paper's proposed next step."""
+
+    features: int
+    classes: int
+    knots: int
+
+    def setup(self) -> None:
+        self.centres = self.weight("centres", self.knots, self.classes, self.features)
+        self.log_scales = self.weight("log_scales", self.classes, self.features)
+        self.shepard = ShepardLayer(self.classes, self.classes)
+
+    def __call__(self, parts: list[Array], phase: Array) -> Array:
+        """Logits (cases, classes), with a phase (cases,), or (1,) for all."""
+        centres = jnp.tensordot(_knot_shares(phase, self.knots), self.centres, 1)
+        offsets = jnp.concatenate(parts, axis=-1)[:, None] - centres
+        return self.shepard((jnp.abs(offsets) * jnp.exp(self.log_scales)[None]).sum(axis=-1))
+
+    def at_time(self, parts: list[Array], phase: Array) -> Array:
+        return self(parts, phase[None])

@@ -1,0 +1,1 @@
+"""Fitting networks to prepared series: gradient descent, ridge heads, ensembles and tuning."""

@@ -1,0 +1,28 @@
+"""Random changes to training series that leave their class alone."""
+
+import jax.numpy as jnp
+from jax import Array
+
+_SHIFT = 0.03  # Of the series' length.
+_STRETCH = 0.08
+_GAIN = 0.1
+DRAWS = 4
+
+
+def jitter(x: Array, lengths: Array, draws: Array, strength: Array) -> Array:
+    """Shift, stretch and amplify series (time, cases, channels), keeping their lengths.
+
+    `draws` (DRAWS, cases) are uniform on [0, 1). Each series has its own overall strength, most
+    often a small one, so that sets whose series are exactly aligned keep that cue.
+    """
+    size = strength * draws[0] ** 2
+    shift, stretch, gain = (2 * draws[1:, None] - 1) * size[None, None]
+    last = (lengths - 1).astype(x.dtype)[None]
+    time = jnp.arange(len(x), dtype=x.dtype)[:, None]
+    source = time + _STRETCH * stretch * (time - last / 2) + _SHIFT * shift * last
+    source = jnp.clip(source, 0, last)[..., None]
+    before, after = (
+        jnp.take_along_axis(x, whole.astype(jnp.int32), axis=0, mode="clip")
+        for whole in (jnp.floor(source), jnp.ceil(source))
+    )
+    return (before + (after - before) * (source % 1)) * (1 + _GAIN * gain[..., None])

@@ -1,0 +1,96 @@
+"""Closed-form heads on a Gram matrix, with exact leave-one-out scores. NumPy and SciPy only."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+_PENALTIES = np.logspace(-3, 1, 9)  # For features whose mean square norm is about 1.
+_PENALTY_CASES = 384
+_INTERCEPT = 10.0  # A constant feature this large in the Gram matrix is hardly penalised.
+_JITTER = 1e-4  # Covers the rounding of a float32 Gram matrix.
+
+_PRIOR_CASES = 8.0
+_SCORE_NOISE = 0.05
+
+
+class Ridge(NamedTuple):
+    """Scores of new cases are `gram_with_training @ dual + intercept`."""
+
+    dual: np.ndarray  # (cases, classes)
+    intercept: np.ndarray  # (classes,)
+    left_out: np.ndarray  # (cases, classes): each case's scores had it been left out
+
+
+def best_penalty(gram: np.ndarray, targets: np.ndarray) -> float:
+    """The penalty with the least leave-one-out error on the first few hundred cases.
+
+    The best penalty is a ratio of noise to signal, which changes little with the number of cases.
+    """
+    gram, targets = gram[:_PENALTY_CASES, :_PENALTY_CASES], targets[:_PENALTY_CASES]
+    values, vectors = linalg.eigh(gram + _INTERCEPT, driver="evd", check_finite=False)
+    projected, squares = vectors.T @ targets, vectors**2
+
+    def error(penalty: float) -> float:
+        inverse = 1 / (np.maximum(values, 0) + penalty)
+        residuals = vectors @ (inverse[:, None] * projected) / (squares @ inverse)[:, None]
+        return np.square(residuals).sum()
+
+    return float(min(_PENALTIES, key=error))
+
+
+def solve_ridge(gram: np.ndarray, targets: np.ndarray, penalty: float) -> Ridge:
+    """Ridge regression of `targets` (cases, classes), from `gram` (cases, cases)."""
+    system = gram.astype(np.float64)
+    system[np.diag_indices_from(system)] = np.diag(system) * (1 + _JITTER) + penalty
+    system += _INTERCEPT
+    factor = linalg.cholesky(system.T, lower=True, overwrite_a=True, check_finite=False)
+    inverse_factor, _ = linalg.lapack.dtrtri(factor, lower=True, overwrite_c=True)
+    dual = inverse_factor.T @ (inverse_factor @ targets)
+    inverse_diagonal = np.einsum("ij,ij->j", inverse_factor, inverse_factor)
+    return Ridge(dual, _INTERCEPT * dual.sum(axis=0), targets - dual / inverse_diagonal[:, None])
+
+
+class Discriminant(NamedTuple):
+    """Logits are `scores @ weights + intercept`; `left_out` are the fitted cases' own."""
+
+    weights: np.ndarray
+    intercept: np.ndarray
+    left_out: np.ndarray
+
+
+def fit_discriminant(scores: np.ndarray, codes: np.ndarray, priors: np.ndarray) -> Discriminant:
+    """Linear discriminant analysis of leave-one-out `scores` (cases, classes).
+
+    Ridge scores are not logits, and they let a class that lies between others be masked. The class
+    means and covariance are shrunk towards "a class raises its own score, with even noise".
+    """
+    cases, classes = scores.shape
+    if cases == 0:
+        return Discriminant(4 * np.log(4 * classes) * np.eye(classes), np.zeros(classes), scores)
+    members = np.eye(classes)[codes]
+    counts, offsets = members.sum(axis=0), members - members.mean(axis=0)
+    slope = (scores * offsets).sum() / max(np.square(offsets).sum(), 1e-9)
+    plain = scores.mean(axis=0) + max(slope, 0.02) * (np.eye(classes) - members.mean(axis=0))
+    # Where scores say nothing, leaving a case out lowers its own class: that must not be learned.
+    pull = np.clip(slope / 0.1, 0, 1) / (counts + _PRIOR_CASES)
+    means = plain + pull[:, None] * (members.T @ scores - counts[:, None] * plain)
+
+    residuals = scores - means[codes]
+    prior_cases = classes + SH[0] * cases
+    noise = prior_cases * np.square(residuals).mean() + cases * _SCORE_NOISE**2 / classes
+    inverse_scatter = linalg.inv(residuals.T @ residuals + noise * np.eye(classes))
+    weights = (cases + prior_cases) * inverse_scatter @ means.T
+    intercept = np.log(priors) - np.einsum("ck,kc->c", means, weights) / 2
+
+    # Take each case back out of its class mean and, by Sherman-Morrison, out of the scatter.
+    whitened = residuals @ inverse_scatter
+    leverage = (whitened * residuals).sum(axis=1, keepdims=True)
+    along = (whitened * scores).sum(axis=1, keepdims=True) - whitened @ means.T
+    growth = 1 / (1 - pull[codes, None]) ** 2 - 1
+    extra = (along**2 + members * growth * leverage) / (1 - leverage)
+    left_out = scores @ weights + intercept - (cases + prior_cases) * extra / 2
+    return Discriminant(weights, intercept, left_out)
+
+
+SH = [0.4]

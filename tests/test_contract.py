@@ -1,0 +1,139 @@
+"""The one rule that every model keeps: row t - 1 is the answer for the first t samples alone."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jetsc
+from jetsc.models import Shape
+
+NAMES = ["convnet", "sinn", "rocket", "ensemble"]
+TOLERANCE = 1e-4
+
+
+@pytest.fixture(params=NAMES)
+def clf(request, fitted):
+    return fitted(request.param, ragged=True)
+
+
+@pytest.fixture
+def x(ragged_toy):
+    return ragged_toy[1].x[:6]
+
+
+def assert_close(actual, expected):
+    np.testing.assert_allclose(actual, expected, atol=TOLERANCE, rtol=0, equal_nan=False)
+
+
+def test_it_learns(clf, ragged_toy):
+    _, test = ragged_toy
+    assert np.mean(clf.predict(test.x) == test.y) >= 0.9
+
+
+def test_each_row_is_the_answer_for_that_slice(clf, x):
+    proba = clf.prefix_proba(x)
+    assert_close(proba.sum(axis=-1), 1)
+    for seen in range(3, x.shape[-1] + 1):
+        assert_close(clf.predict_proba(x[..., :seen]), proba[:, seen - 1])
+    for seen in (1, 2):
+        assert_close(clf.predict_proba(list(x[..., :seen])), proba[:, seen - 1])
+
+
+@pytest.mark.parametrize("future", [np.nan, 1e6])
+def test_the_future_changes_nothing(clf, x, future):
+    proba = clf.prefix_proba(x)
+    for seen in range(1, x.shape[-1]):
+        changed = x.copy()
+        changed[..., seen:] = future
+        after = clf.prefix_proba(changed)
+        assert np.isfinite(after).all()
+        assert_close(after[:, :seen], proba[:, :seen])
+
+
+def test_other_series_change_nothing(clf, x):
+    crowd = np.concatenate([1000 * x] * 30 + [x])
+    assert_close(clf.prefix_proba(crowd)[-len(x) :], clf.prefix_proba(x))
+    assert_close(clf.prefix_proba(x[2:3]), clf.prefix_proba(x)[2:3])
+
+
+def test_rows_repeat_over_gaps_padding_and_past_the_horizon(clf, ragged_toy):
+    x = np.concatenate([np.nan_to_num(ragged_toy[1].x[:1]), np.ones((1, 2, 5))], axis=-1)
+    x[..., :2] = x[..., 10:13] = np.nan
+    (proba,) = clf.prefix_proba(x)
+    assert_close(proba[:2], [clf.priors] * 2)
+    assert (proba[10:13] == proba[9]).all()
+    assert (proba[clf.horizon :] == proba[clf.horizon - 1]).all()
+    assert_close(clf.predict_proba(np.full((1, 2, 5), np.nan)), [clf.priors])
+
+
+def three_ways(network, variables, x):
+    """Probabilities (time, cases, classes) by the fast pass, the plain vmap, and stepping."""
+    cases = x.shape[1]
+
+    def whole_model(seen):
+        future = jnp.arange(len(x))[:, None, None] >= seen
+        lengths = jnp.full(cases, seen)
+        return network.apply(variables, jnp.where(future, 1e6, x), lengths, method="truncated")
+
+    def step(state, time):
+        return network.apply(variables, state, x[time], jnp.full(cases, time), method="step")
+
+    fast = network.apply(variables, x)
+    plain = jax.vmap(whole_model)(jnp.arange(1, len(x) + 1))
+    stepped = jax.lax.scan(step, network.start(cases), jnp.arange(len(x)))[1]
+    return [jax.nn.softmax(logits) for logits in (fast, plain, stepped)]
+
+
+def assert_three_ways_agree(network, variables, x):
+    with jax.default_matmul_precision("highest"):
+        fast, plain, stepped = jax.jit(three_ways, static_argnums=0)(network, variables, x)
+    assert np.ptp(np.asarray(fast), axis=0).max() > 0.01
+    assert_close(fast, plain)
+    assert_close(stepped, plain)
+
+
+def test_one_pass_equals_the_plain_vmap_and_stepping(clf, x):
+    assert_three_ways_agree(clf.network, clf.variables, clf.scaler.transform(x).transpose(2, 0, 1))
+
+
+@pytest.mark.parametrize(
+    ("model", "length"),
+    [(jetsc.EAConvNet.paper(), 50), (jetsc.EAConvNet(pool=1, head="sinn"), 9)],
+)
+def test_other_convnets_with_random_weights_agree_too(model, length):
+    rng = np.random.default_rng(length)
+    network = model.network(Shape(1, length, 3))
+    variables = jax.tree.map(
+        lambda blank: rng.normal(0, 0.1 if blank.size > 9 else 2, blank.shape).astype(np.float32),
+        network.blank_variables(),
+    )
+    if model.head == "sinn":
+        variables["params"]["head"]["shepard"]["log_exponent"] = np.float32(3.5)
+    assert_three_ways_agree(network, variables, rng.normal(size=(length, 2, 1)).astype(np.float32))
+
+
+def test_a_real_slice_through_the_plain_network_agrees(clf, x):
+    scaled = clf.scaler.transform(x).transpose(2, 0, 1)
+    plain = jax.jit(lambda x: clf.network.apply(clf.variables, x, lengths, method="truncated"))
+    lengths = np.full(len(x), 13)
+    observed = ~np.isnan(x[..., 12]).all(axis=1)
+    with jax.default_matmul_precision("highest"):
+        proba = clf.calibration.apply(plain(scaled[:13]), 13)
+    assert_close(proba[observed], clf.prefix_proba(x)[observed, 12])
+
+
+def test_variables_have_the_declared_structure(clf):
+    def outline(variables):
+        return jax.tree.map(lambda leaf: (leaf.shape, leaf.dtype), variables)
+
+    assert outline(clf.variables) == outline(clf.network.blank_variables())
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_running_normalisation_ignores_offset_and_gain(name, fitted, x):
+    clf = fitted(name, ragged=True, normalise="running")
+    moved = x * np.array([[37.0], [0.002]]) + np.array([[-1e4], [5.0]])
+    assert_close(clf.prefix_proba(moved), clf.prefix_proba(x))
+    assert (clf.decide(moved).time == clf.decide(x).time).all()
+    assert (clf.decide(moved).label == clf.decide(x).label).all()
