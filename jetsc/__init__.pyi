@@ -1,3 +1,4 @@
+from .checkpoint import load as load
 from .classifier import Classifier as Classifier
 from .classifier import Decisions as Decisions
 from .classifier import fit as fit
@@ -22,4 +23,7 @@ from .stopping import MarginTime as MarginTime
 from .stopping import MinCost as MinCost
 from .stopping import Policy as Policy
 from .stopping import Threshold as Threshold
+from .streaming import Streams as Streams
+from .streaming import Update as Update
+from .streaming import Updates as Updates
 from .version import __version__ as __version__
