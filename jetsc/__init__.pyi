@@ -26,4 +26,5 @@ from .stopping import Threshold as Threshold
 from .streaming import Streams as Streams
 from .streaming import Update as Update
 from .streaming import Updates as Updates
+from .training.tuning import tune as tune
 from .version import __version__ as __version__
