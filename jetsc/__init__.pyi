@@ -9,6 +9,8 @@ from .data.series import Dataset as Dataset
 from .evaluation import Evaluation as Evaluation
 from .evaluation import evaluate as evaluate
 from .evaluation import evaluate_rules as evaluate_rules
+from .explanation import Explanation as Explanation
+from .explanation import explain as explain
 from .models import MODELS as MODELS
 from .models import SINN as SINN
 from .models import CausalRocket as CausalRocket

@@ -1,0 +1,87 @@
+"""Models with no learned shapes to draw, shown by what their parts do over time."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from jetsc.classifier import Classifier
+from jetsc.models.base import Network, Variables
+from jetsc.training.scoring import logit_chunks
+
+from . import style
+from .sample import Sample
+
+
+def plot_rocket(clf: Classifier, sample: Sample) -> Figure:
+    """Which kernel spans move the class scores at each time, and when classes are recognised."""
+    spans, influence = span_influence(clf, sample)
+    heights = [style.rows_height(len(spans)), style.rows_height(len(clf.classes))]
+    figure = style.new_figure(9, sum(heights), "What CausalRocket reads from its fixed kernels")
+    by_span, by_class = figure.subplots(2, 1, height_ratios=np.subtract(heights, 1))
+    shares = influence / np.maximum(influence.sum(axis=0), 1e-12)
+    style.shares_over_time(by_span, clf.held_out.times, shares, spans, top=None)
+    title = "Each kernel span's share in how the class scores vary among these series"
+    style.tidy(by_span, title, ylabel="span (samples)")
+    _draw_recall(by_class, clf)
+    return figure
+
+
+def plot_ensemble(clf: Classifier, sample: Sample) -> Figure:
+    """Each member's weight and accuracy over time, and when classes are recognised."""
+    heights = [3.6, style.rows_height(len(clf.classes))]
+    figure = style.new_figure(9, sum(heights), "The ensemble and its members")
+    by_member, by_class = figure.subplots(2, 1, height_ratios=np.subtract(heights, 1))
+
+    def draw(network: Network, variables: Variables, **line: object) -> None:
+        right = _logits(clf, network, variables, sample).argmax(axis=-1) == sample.codes[:, None]
+        by_member.plot(clf.held_out.times, right.mean(axis=0), drawstyle="steps-post", **line)
+
+    weights = clf.variables["params"]["weights"]
+    for number, (model, weight) in enumerate(zip(clf.model.members, weights, strict=True)):  # type: ignore[attr-defined]
+        name = f"members_{number}"
+        own = {kind: tree[name] for kind, tree in clf.variables.items() if name in tree}
+        draw(model.network(clf.shape), own, label=f"{type(model).__name__}, weight {weight:.2f}")
+    draw(clf.network, clf.variables, label="together", color="black", ls="--")
+    measure = "Accuracy" if sample.labelled else "Agreement with the final answer"
+    title = f"{measure} on {len(sample.codes)} of the given series"
+    style.tidy(by_member, title, ylim=(0, 1.04), xlabel="samples seen")
+    style.count_samples(by_member, clf.horizon)
+    by_member.legend(fontsize="small")
+    _draw_recall(by_class, clf)
+    return figure
+
+
+def span_influence(clf: Classifier, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+    """The kernels' spans, and the spread (spans, times) of what each adds to the class scores.
+
+    The heads are additive, so silencing kernels removes their part and leaves a constant.
+    """
+    params = clf.variables["params"]
+    spans = params["lags"].max(axis=1) + 1
+    whole = _logits(clf, clf.network, clf.variables, sample)
+    spreads = []
+    for span in np.unique(spans):
+        silenced = params | {"kernels": params["kernels"] * (spans != span)[:, None, None]}
+        part = whole - _logits(clf, clf.network, clf.variables | {"params": silenced}, sample)
+        part -= part.mean(axis=-1, keepdims=True)
+        spreads.append(np.sqrt(part.var(axis=0).mean(axis=-1)))
+    return np.unique(spans), np.array(spreads)
+
+
+def _logits(clf: Classifier, network: Network, variables: Variables, sample: Sample) -> np.ndarray:
+    """(cases, times, classes) at the held-out times; past its end, a series repeats its last."""
+    at = np.minimum(clf.held_out.times, sample.lengths[:, None])[..., None] - 1
+    chunks = logit_chunks(network, variables, sample.scaled)
+    return np.concatenate([np.take_along_axis(logits, at[rows], 1) for rows, logits in chunks])
+
+
+def _draw_recall(axes: Axes, clf: Classifier) -> None:
+    """A class with no held-out series is left blank."""
+    held = clf.held_out
+    right = held.scores.argmax(axis=-1) == held.codes[:, None]
+    recall = np.full((len(clf.classes), len(held.times)), np.nan)
+    for code in np.unique(held.codes):
+        recall[code] = right[held.codes == code].mean(axis=0)
+    style.shares_over_time(axes, held.times, recall, clf.classes, top=1)
+    title = f"Share of each class recognised, among {len(held.codes):,} held-out training series"
+    style.tidy(axes, title, ylabel="class")

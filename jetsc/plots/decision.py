@@ -1,0 +1,73 @@
+"""One decision: the series, the stretches that drove it, and the probabilities on the way."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from jetsc.explanation import Explanation
+
+from . import style
+
+_MOST_RIVALS = 4
+
+
+def plot_explanation(explanation: Explanation) -> Figure:
+    """Of many channels, the most important are drawn; of many classes, the closest rivals."""
+    count, length = explanation.series.shape
+    channels = style.largest(explanation.channel_importance, style.MOST_CHANNELS)
+    verb = "Forced to answer" if explanation.forced else "Decided"
+    title = (
+        f"{verb} {style.as_text(explanation.label)} after {explanation.time:,} of {length:,} "
+        f"samples, with confidence {explanation.confidence:.2f}"
+    )
+    heights = [max(1.1, 2.2 / len(channels))] * len(channels) + [1.2, 1.6]
+    figure = style.new_figure(10, 1.6 + sum(heights), title)
+    panels = figure.subplots(len(heights), 1, sharex=True, height_ratios=heights)
+    *by_channel, importance, proba = panels
+
+    names = style.channel_labels(explanation.channel_names, count)
+    for axes, channel in zip(by_channel, channels, strict=True):
+        _draw_channel(axes, explanation, channel)
+        effect = f": importance {explanation.channel_importance[channel]:.2g}"
+        style.tidy(axes, names[channel] + effect if count > 1 else "", ylabel="value")
+    shading = "shaded: what drove it" if explanation.stretches else "no stretch stands out"
+    by_channel[0].set_title(f"{shading}; grey: not read", loc="right", fontsize="small")
+    _draw_importance(importance, explanation.importance)
+    _draw_probabilities(proba, explanation)
+    for axes in panels:
+        axes.axvline(explanation.time + 0.5, color="black", ls=":", lw=1)
+    style.count_samples(proba, length)
+    figure.align_ylabels()
+    return figure
+
+
+def _draw_channel(axes: Axes, explanation: Explanation, channel: int) -> None:
+    values, seen = explanation.series[channel], explanation.time
+    time = np.arange(1, len(values) + 1)
+    axes.plot(time[seen - 1 :], values[seen - 1 :], color=style.GREY, lw=1)
+    axes.plot(time[:seen], values[:seen], ".-", color=style.BLUE, ms=3, lw=1.3)
+    for stretch in explanation.stretches:
+        axes.axvspan(stretch.start + 0.5, stretch.stop + 0.5, color=style.ORANGE, alpha=0.25, lw=0)
+
+
+def _draw_importance(axes: Axes, importance: np.ndarray) -> None:
+    edges = np.arange(len(importance) + 1) + 0.5
+    axes.stairs(importance.clip(min=0), edges, fill=True, color=style.ORANGE, label="for")
+    axes.stairs(importance.clip(max=0), edges, fill=True, color=style.BLUE, label="against")
+    style.tidy(axes, ylabel="importance\n(log odds a sample)")
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize="small", frameon=False)
+
+
+def _draw_probabilities(axes: Axes, explanation: Explanation) -> None:
+    proba, classes = explanation.proba, explanation.classes
+    answer = classes == explanation.label
+    shown = style.largest(np.where(answer, np.inf, proba.max(axis=0)), _MOST_RIVALS + 1)
+    time, lines = np.arange(1, len(proba) + 1), []
+    for number, code in enumerate(shown):
+        width = 2.2 if answer[code] else 1
+        lines += axes.plot(time, proba[:, code], color=style.colour(number), lw=width)
+    labels = [f"class {style.as_text(label)}" for label in classes[shown]]
+    axes.legend(
+        lines, labels, loc="upper left", bbox_to_anchor=(1, 1), fontsize="small", frameon=False
+    )
+    style.tidy(axes, ylabel="probability", xlabel="samples seen", ylim=(-0.03, 1.03))

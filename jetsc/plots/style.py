@@ -1,0 +1,81 @@
+"""The colours, labels and panels that the figures share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+BLUE, ORANGE, GREEN, GREY = "#0072b2", "#d55e00", "#009e73", "#999999"
+MOST_CHANNELS = 6
+
+_LONGEST_LABEL = 24
+_MOST_NAMED_ROWS = 60
+
+
+def new_figure(width: float, height: float, title: str) -> Figure:
+    figure = Figure(figsize=(width, height), layout="constrained")
+    figure.suptitle(title, fontweight="bold")
+    return figure
+
+
+def colour(index: int) -> Any:
+    return colormaps["tab10"](index % 10)
+
+
+def as_text(label: Any) -> str:
+    """A user's label on one short line, escaped so that Matplotlib does not read it as maths."""
+    text = " ".join(str(label).split())
+    if len(text) > _LONGEST_LABEL:
+        text = f"{text[: _LONGEST_LABEL // 2]}…{text[1 - _LONGEST_LABEL // 2 :]}"
+    return text.replace("$", r"\$")
+
+
+def channel_labels(names: Sequence[str] | None, channels: int) -> list[str]:
+    if names is not None:
+        return [as_text(name) for name in names]
+    return ["value"] if channels == 1 else [f"channel {number}" for number in range(channels)]
+
+
+def largest(values: np.ndarray, count: int) -> np.ndarray:
+    """The positions of the `count` largest `values`, in their own order."""
+    return np.sort(np.argsort(-values, kind="stable")[:count])
+
+
+def tidy(axes: Axes, title: str = "", **labels: Any) -> None:
+    axes.set_title(title, loc="left", fontsize="medium")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.set(**labels)
+
+
+def count_samples(axes: Axes, length: int) -> None:
+    """An x axis on which the first sample is at 1, so that a position is the samples seen."""
+    axes.set_xlim(0.5, length + 0.5)
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+
+
+def rows_height(rows: int) -> float:
+    """The inches for a heat map whose rows are named by `name_rows`, with its titles."""
+    return 1.2 + max(1.0, 0.15 * min(rows, _MOST_NAMED_ROWS))
+
+
+def name_rows(axes: Axes, labels: Sequence[Any] | np.ndarray) -> None:
+    """Name a heat map's rows from the top: all of them, or as many as stay legible."""
+    rows = range(0, len(labels), -(-len(labels) // _MOST_NAMED_ROWS))
+    axes.set_yticks(rows, [as_text(labels[row]) for row in rows], fontsize="small")
+    axes.set_ylim(len(labels) - 0.5, -0.5)
+
+
+def shares_over_time(
+    axes: Axes, times: np.ndarray, shares: np.ndarray, labels: Any, top: float | None
+) -> None:
+    """A heat map of `shares` (rows, times), each of which stands until the next of `times`."""
+    edges = np.append(times, times[-1] + 1) - 0.5
+    mesh = axes.pcolormesh(edges, np.arange(len(shares) + 1) - 0.5, shares, vmin=0, vmax=top)
+    axes.figure.colorbar(mesh, ax=axes, pad=0.01)
+    name_rows(axes, labels)
+    count_samples(axes, times[-1])
+    axes.set_xlabel("samples seen")

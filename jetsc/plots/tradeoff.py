@@ -1,0 +1,114 @@
+"""Accuracy against earliness: measured on a test set, or expected from training."""
+
+import textwrap
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from jetsc.classifier import Classifier
+from jetsc.evaluation import Evaluation
+from jetsc.metrics import PREFIXES, Curve, share_seen
+from jetsc.stopping import Expectation, FixedTime, Threshold
+
+from .style import BLUE, GREEN, GREY, ORANGE, new_figure, tidy
+
+_THRESHOLDS = (*(step / 20 for step in range(20)), 0.975, 0.99, 0.995, 0.999, 0.9999, 1.0)
+_NAMED_THRESHOLDS = (0.9, 0.99, 0.7, 0.5, 0.8, 0.95, 0.6, 0.3, 0.999)  # The most useful first.
+_NAME_SPACING = 0.07
+_EARLINESS = "earliness (share of the series seen)"
+
+
+def plot_evaluation(result: Evaluation) -> Figure:
+    """Both curves with the rule's own point, and when its right and wrong decisions came."""
+    figure = new_figure(
+        11,
+        4.8,
+        f"Accuracy {result.accuracy:.3f} at earliness {result.earliness:.3f} on "
+        f"{len(result.lengths):,} series ({result.protocol} normalisation)",
+    )
+    curves, timing = figure.subplots(1, 2, width_ratios=[3, 2])
+    _draw_curves(curves, result.threshold_curve, result.prefix_curve)
+    if result.expected.cases:
+        _mark_expected(curves, result.expected, "expected from training (90% interval)", GREY)
+    curves.plot(result.earliness, result.accuracy, "o", color=ORANGE, ms=9, label="this rule")
+    _finish(curves, result.policy.describe())
+    _draw_timing(timing, result)
+    return figure
+
+
+def plot_tradeoff(clf: Classifier) -> Figure:
+    """What to expect of each threshold and fixed time, with the classifier's own rule marked.
+
+    Every point is `clf.expected(rule)`, so it comes from held-out training series.
+    """
+    own = clf.expected()
+    figure = new_figure(7.5, 5, f"What to expect, from {own.cases:,} held-out training series")
+    axes = figure.subplots()
+    if not own.cases:
+        axes.set_axis_off()
+        axes.text(0.5, 0.5, "No series could be held out: each class needs more.", ha="center")
+        return figure
+
+    by_threshold = {value: clf.expected(Threshold(value)) for value in _THRESHOLDS}
+    by_time = [clf.expected(FixedTime(fraction=k / PREFIXES)) for k in range(PREFIXES + 1)]
+    _draw_curves(axes, _as_curve(list(by_threshold.values())), _as_curve(by_time))
+    _name_thresholds(axes, by_threshold)
+    label = f"this rule: accuracy {own.accuracy:.2f} (90% interval), earliness {own.earliness:.2f}"
+    _mark_expected(axes, own, label, ORANGE)
+    _finish(axes, clf.policy.describe())
+    return figure
+
+
+def _as_curve(points: list[Expectation]) -> Curve:
+    return Curve(*np.array([(point.earliness, point.accuracy) for point in points]).T)
+
+
+def _draw_curves(axes: Axes, by_threshold: Curve, by_time: Curve) -> None:
+    axes.plot(*by_threshold, ".-", color=BLUE, ms=4, label="stop at a confidence threshold")
+    axes.plot(*by_time, "--", color=GREEN, label="stop at a fixed time")
+
+
+def _mark_expected(axes: Axes, expected: Expectation, label: str, colour: str) -> None:
+    accuracy = expected.accuracy
+    reach = np.maximum([[accuracy - expected.accuracy_low], [expected.accuracy_high - accuracy]], 0)
+    axes.errorbar(
+        expected.earliness, accuracy, reach, fmt="D", color=colour, capsize=4, label=label
+    )
+
+
+def _name_thresholds(axes: Axes, by_threshold: dict[float, Expectation]) -> None:
+    """Write thresholds beside their points, leaving out those that would overlap."""
+    named: list[tuple[float, float]] = []
+    for value in _NAMED_THRESHOLDS:
+        point = by_threshold[value].earliness, by_threshold[value].accuracy
+        if all(np.hypot(*np.subtract(point, other)) > _NAME_SPACING for other in named):
+            named.append(point)
+            axes.plot(*point, "o", color=BLUE, ms=5)
+            axes.annotate(
+                f"{value:g}", point, (-3, 5), textcoords="offset points", ha="right", color=BLUE
+            )
+
+
+def _finish(axes: Axes, rule: str) -> None:
+    title = textwrap.fill(f"Rule: {rule}", 80)
+    tidy(axes, title, xlabel=_EARLINESS, ylabel="accuracy", xlim=(-0.04, 1.02), ylim=(0, 1.06))
+    axes.grid(alpha=0.25)
+    axes.legend(loc="best", fontsize="small")
+
+
+def _draw_timing(axes: Axes, result: Evaluation) -> None:
+    seen = share_seen(result.decision_times, result.lengths)
+    right = result.decision_codes == result.true_codes
+    axes.hist(
+        [seen[right], seen[~right]],
+        bins=np.linspace(0, 1, PREFIXES + 1),
+        stacked=True,
+        color=[BLUE, ORANGE],
+        label=[f"right ({right.sum():,})", f"wrong ({(~right).sum():,})"],
+    )
+    title = f"When decisions came ({result.forced.sum():,} forced)"
+    tidy(axes, title, xlabel=_EARLINESS, ylabel="series")
+    axes.yaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.legend(fontsize="small")
