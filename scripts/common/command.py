@@ -1,0 +1,73 @@
+"""The command line that every experiment has."""
+
+import argparse
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from jetsc.compilation import enable_cache
+from scripts.common.experiment import Experiment
+
+INCOMPLETE, MISTAKE, INTERRUPTED = 1, 2, 130  # The sweep's exit statuses.
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"needs a whole number from 1, not {text!r}")
+    return int(text)
+
+
+def options(
+    description: str | None, datasets: str, seeds: int | None = 3
+) -> argparse.ArgumentParser:
+    """A parser with these defaults. `seeds=None` suits a picture of one fitted model."""
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("--data-dir", type=Path, metavar="DIR", help="default: $JETSC_DATA, else the cache")
+    add(
+        "--datasets",
+        default=datasets,
+        metavar="SETS",
+        help="names and groups, joined by commas: all, paper, smaller (the paper's without its "
+        "two NonInvasive sets), larger (those two), demo, local (default: %(default)s)",
+    )
+    if seeds:
+        add("--seeds", type=positive, default=seeds, metavar="N", help="default: %(default)s")
+        add(
+            "--only",
+            nargs="+",
+            action="extend",
+            metavar="MODEL[:SETS[:SEEDS]]",
+            help="run only these models, each on its own sets and number of seeds if given, "
+            "such as convnet:smaller:3 convnet:larger:1",
+        )
+    add("--steps", type=positive, metavar="N", help="a short budget: at most N gradient steps")
+    add(
+        "--store",
+        type=Path,
+        default="runs/experiments",
+        metavar="DIR",
+        help="finished jobs, shared by the scripts and by a sweep with this --out "
+        "(default: %(default)s)",
+    )
+    add("--out", type=Path, default="docs/results", metavar="DIR", help="default: %(default)s")
+    return parser
+
+
+def main(parser: argparse.ArgumentParser, run: Callable[[Experiment], None]) -> None:
+    """Run an experiment as a command. Failed jobs are listed once the rest are reported."""
+    experiment = Experiment(parser.parse_args())
+    enable_cache()
+    try:
+        run(experiment)
+    except (OSError, ValueError) as error:
+        parser.exit(MISTAKE, f"error: {error}\n")
+    except KeyboardInterrupt:
+        print("\nInterrupted. The same command resumes.", file=sys.stderr, flush=True)
+        os._exit(INTERRUPTED)  # An orderly exit crashes if other threads are inside XLA.
+    if experiment.problems:
+        lines = [f"Left out: {problem}\n" for problem in experiment.problems]
+        parser.exit(INCOMPLETE, "".join(lines))

@@ -1,0 +1,165 @@
+"""Running an experiment's jobs in a store that all the scripts share, so that none runs twice."""
+
+import argparse
+import hashlib
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import numpy as np
+from filelock import BaseFileLock, FileLock, Timeout
+
+import jetsc
+from jetsc.data.archive import PAPER_SETS, select_datasets
+from jetsc.data.scaling import Normalisation
+from jetsc.data.series import Dataset
+from jetsc.models import Model
+from jetsc.sweep import Result, run_sweep
+from jetsc.sweep.options import cap_steps
+
+_LARGER = tuple(name for name in PAPER_SETS if name.startswith("NonInvasive"))
+_GROUPS = {"smaller": tuple(name for name in PAPER_SETS if name not in _LARGER), "larger": _LARGER}
+_EXTRA_RULES = {"ecdire": jetsc.ECDIRE()}  # In every job, so that Figure 2 needs no fit of its own.
+
+
+class Variant(NamedTuple):
+    """A model, and how the sweep trains it."""
+
+    model: Model
+    train_fraction: float = 1.0
+    tune_budget: int | None = None
+
+
+class Share(NamedTuple):
+    """One model's part of an experiment."""
+
+    label: str
+    datasets: list[str]
+    seeds: int
+
+
+def presets(*names: str) -> dict[str, Variant]:
+    return {name: Variant(jetsc.MODELS[name]) for name in names}
+
+
+@dataclass
+class Experiment:
+    """One run of a script: its options, and the jobs that failed."""
+
+    args: argparse.Namespace
+    problems: list[str] = field(default_factory=list)
+
+    def datasets(self, spec: str = "") -> list[str]:
+        """The sets that `spec` names; by default, those of --datasets."""
+        words = (spec or self.args.datasets).split(",")
+        names = [name for word in words for name in _GROUPS.get(word.strip().lower(), [word])]
+        return select_datasets(",".join(names), self.args.data_dir)
+
+    def load(self, dataset: str) -> tuple[Dataset, Dataset]:
+        return jetsc.load_ucr(dataset, self.args.data_dir)
+
+    def plan(self, labels: Sequence[str]) -> list[Share]:
+        """Each of `labels` on --datasets with --seeds, unless --only says otherwise."""
+        shares = []
+        for text in self.args.only or labels:
+            label, _, rest = text.partition(":")
+            spec, _, seeds = rest.partition(":")
+            if label not in labels:
+                raise ValueError(f"--only: no model {label!r} here; use {', '.join(labels)}")
+            if seeds and not (seeds.isdecimal() and int(seeds)):
+                raise ValueError(f"--only: {text!r} must end in a number of seeds, from 1")
+            shares.append(Share(label, self.datasets(spec), int(seeds or self.args.seeds)))
+        return shares
+
+    def run(self, variants: Mapping[str, Variant]) -> list[Result]:
+        """The results of the whole plan, each with its variant's label as its `model`."""
+        shares = self.plan(list(variants))
+        return [result for share in shares for result in self.sweep(variants[share.label], share)]
+
+    def sweep(self, variant: Variant, share: Share, data_dir: Path | None = None) -> list[Result]:
+        """The results of one share, in the order of its sets, from the store where it has them."""
+        # A result's key includes its model's name, so equal settings must have one name.
+        names = {model: name for name, model in jetsc.MODELS.items()}
+        name = names.get(variant.model, "variant")
+        variant = variant._replace(model=self._capped(variant.model))
+        results = []
+        print(f"{share.label}:", file=sys.stderr)
+        for datasets in self._claim(variant, share.datasets):
+            sweep = run_sweep(
+                datasets,
+                {name: variant.model},
+                share.seeds,
+                self.args.store,
+                data_dir or self.args.data_dir,
+                train_fraction=variant.train_fraction,
+                tune_budget=variant.tune_budget,
+                rules=_EXTRA_RULES,
+                progress=True,
+            )
+            results += [replace(result, model=share.label) for result in sweep.results]
+            self.problems += [f"{share.label} on {p.dataset}: {p.reason}" for p in sweep.problems]
+        return sorted(results, key=lambda result: share.datasets.index(result.dataset))
+
+    def sweep_derived(
+        self, variant: Variant, share: Share, sets: Mapping[str, tuple[Dataset, Dataset]]
+    ) -> list[Result]:
+        """`sweep` on `sets`, which are pairs of training and test series that a script has made."""
+        with TemporaryDirectory() as folder:  # The store knows a set by its name and content.
+            for name, pair in sets.items():
+                for split, data in zip(("TRAIN", "TEST"), pair, strict=True):
+                    np.savez(Path(folder, f"{name}_{split}.npz"), x=data.x, y=np.asarray(data.y))
+            return self.sweep(variant, share._replace(datasets=list(sets)), Path(folder))
+
+    def fit(
+        self, model: Model, train: Dataset, seed: int = 0, normalise: Normalisation = "global"
+    ) -> jetsc.Classifier:
+        """A classifier kept in the store, for experiments that need more than a sweep's scores."""
+        model = self._capped(model)
+        key = _digest(model, train, seed, normalise, jetsc.__version__)
+        path = self.args.store / "classifiers" / key
+        with self._lock(key):
+            if not path.exists():
+                clf = jetsc.fit(
+                    model, train.x, train.y, seed=seed, normalise=normalise, progress=True
+                )
+                path.parent.mkdir(exist_ok=True)
+                clf.save(path)
+        return jetsc.load(path)
+
+    def _capped(self, model: Model) -> Model:
+        return cap_steps(model, self.args.steps) if self.args.steps else model
+
+    def _claim(self, variant: Variant, datasets: Sequence[str]) -> Iterator[list[str]]:
+        """`datasets` in lots, each locked while in use. Sets that another script holds go last."""
+        waiting = {name: self._lock(variant, name) for name in datasets}
+        while waiting:
+            with ExitStack() as held:
+                lot = []
+                for name, lock in waiting.items():
+                    with suppress(Timeout):
+                        held.enter_context(lock.acquire(blocking=False))
+                        lot.append(name)
+                if not lot:
+                    lot = [next(iter(waiting))]
+                    print(f"Waiting for another script to finish {lot[0]}.", file=sys.stderr)
+                    held.enter_context(waiting[lot[0]])
+                yield lot
+            waiting = {name: lock for name, lock in waiting.items() if name not in lot}
+
+    def _lock(self, *job: object) -> BaseFileLock:
+        return FileLock(self.args.store / "locks" / _digest(*job))
+
+
+def _digest(*parts: object) -> str:
+    """A short name for settings and series."""
+    content = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, Dataset):
+            content.update(part.x.tobytes())
+            part = (part.x.shape, np.asarray(part.y).tolist())
+        content.update(repr(part).encode())
+    return content.hexdigest()[:20]

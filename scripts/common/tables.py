@@ -1,0 +1,80 @@
+"""From results to the small tables that the docs show."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from jetsc.data.spreadsheet import as_cell
+from jetsc.sweep import Result
+from scripts.common.experiment import Experiment
+
+PUBLISHED = Path(__file__).parents[1] / "published"
+MEASURES = ("full_error", "prefix_auc", "threshold_auc", "accuracy", "earliness", "harmonic_mean")
+
+
+def published(name: str) -> pd.DataFrame:
+    """A table of scripts/published, whose README gives the sources."""
+    return pd.read_csv(PUBLISHED / f"{name}.csv")
+
+
+def over_seeds(results: Sequence[Result], measures: Sequence[str] = MEASURES) -> pd.DataFrame:
+    """`summarise` for each set and model of a sweep's results."""
+    rows = [{"dataset": r.dataset, "model": r.model, "seed": r.seed} | r.measures for r in results]
+    return summarise(rows, ["dataset", "model"], measures)
+
+
+def summarise(rows: Sequence[dict], keys: list[str], measures: Sequence[str]) -> pd.DataFrame:
+    """For each value of `keys`: the number of seeds, each measure's mean, and the first's spread.
+
+    The spread is the sample standard deviation, and is blank for one seed.
+    """
+    if not rows:
+        raise ValueError("no job finished, so there is nothing to report")
+    groups = pd.DataFrame(rows).drop_duplicates([*keys, "seed"]).groupby(keys, sort=False)
+    table = groups[list(measures)].mean()
+    table.insert(0, "seeds", groups.size())
+    table.insert(2, f"{measures[0]}_std", groups[measures[0]].std())
+    return table.reset_index()
+
+
+def with_change(table: pd.DataFrame, measures: Sequence[str], **base: object) -> pd.DataFrame:
+    """Add MEASURE_change: each row's value less that of its counterpart with the `base` values."""
+    ((column, value),) = base.items()
+    keys = [name for name in table.loc[:, :"seeds"].columns[:-1] if name != column]
+    counterpart = table[keys].merge(table[table[column] == value], on=keys, how="left")
+    changes = {f"{name}_change": table[name] - counterpart[name].to_numpy() for name in measures}
+    return table.assign(**changes)
+
+
+def mean_rows(table: pd.DataFrame, by: Sequence[str] = ("model",), of: str = "sets") -> list[dict]:
+    """Means over the sets for each value of `by`, in the columns that all of those sets have."""
+    columns = [name for name in table.select_dtypes("float") if not name.endswith("_std")]
+    return [
+        rows[columns].mean(skipna=False).to_dict()
+        | {"dataset": f"mean of {len(rows)} {of}", **dict(zip(by, key, strict=True))}
+        for key, rows in table.groupby(list(by), sort=False)
+        if len(rows) > 1
+    ]
+
+
+def save_table(
+    experiment: Experiment, name: str, table: pd.DataFrame, footer: Sequence[dict] = ()
+) -> None:
+    """Write OUT/NAME.csv and print it. A short budget is recorded, in the column `step_cap`."""
+    table = pd.DataFrame([*table.to_dict("records"), *footer], columns=table.columns, dtype=object)
+    if experiment.args.steps:
+        table["step_cap"] = experiment.args.steps
+    path = experiment.args.out / f"{name}.csv"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    text = table.map(_cell)
+    text.to_csv(path, index=False, lineterminator="\n")
+    print(text.to_string(index=False))
+    print(f"Wrote {path}", file=sys.stderr)
+
+
+def _cell(value: object) -> str:
+    if pd.isna(value):
+        return ""
+    return f"{value:z.4f}" if isinstance(value, float) else as_cell(str(value))

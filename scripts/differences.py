@@ -1,0 +1,75 @@
+"""The effect of each difference between the default EA-ConvNet and the printed recipe.
+
+Each model is the default with one group of settings taken from the recipe. It trains on two
+thirds of each class of the training file and is scored on the rest; the seeds share that split.
+Test series are never scored, so the table may guide a choice of defaults.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+import jetsc
+from jetsc.data.series import Dataset
+from scripts.common.command import main, options
+from scripts.common.experiment import Experiment, Variant
+from scripts.common.tables import mean_rows, over_seeds, save_table, with_change
+
+CHANGES = {
+    "drawn-truncation": ["truncation", "rho"],
+    "no-augmentation": ["augment"],
+    "rmsprop": ["optimiser", "learning_rate", "weight_decay", "batch"],
+    "uniform-weights": ["initialisation"],
+    "no-differences": ["differences"],
+    "no-channel-norm": ["channel_norm"],
+    "long-deep-kernels": ["short_deep_kernels"],
+    "maxima-only": ["rich_features"],
+    "fixed-head": ["knots"],
+    "paper-pooling": ["pool"],
+    "paper-dropout": ["dropout"],
+    "no-label-smoothing": ["label_smoothing"],
+    "no-refit": ["refit"],
+    "paper-steps": ["steps"],
+}
+COMPARED = ("prefix_auc", "full_error", "harmonic_mean")
+
+parser = options(__doc__, "Adiac,CricketX,SyntheticControl")
+
+
+def variants() -> dict[str, Variant]:
+    default, paper = jetsc.EAConvNet(), jetsc.EAConvNet.paper()
+    changed = {
+        label: replace(default, **{name: getattr(paper, name) for name in settings})
+        for label, settings in CHANGES.items()
+    }
+    models = {"default": default, **changed, "whole-recipe": paper}
+    return {label: Variant(model) for label, model in models.items()}
+
+
+def validation_split(train: Dataset) -> tuple[Dataset, Dataset]:
+    """The series to train on, and a random third of each class, rounded down, to score."""
+    y, rng = np.asarray(train.y), np.random.default_rng(0)
+    held = np.zeros(len(y), bool)
+    for label in np.unique(y):
+        held[rng.permutation(np.flatnonzero(y == label))[2::3]] = True
+    if not held.any():
+        raise ValueError(f"{train.name} cannot be split: no class has three training series")
+    return Dataset(train.x[~held], y[~held]), Dataset(train.x[held], y[held])
+
+
+def run(experiment: Experiment) -> None:
+    models = variants()
+    shares = experiment.plan(list(models))
+    names = dict.fromkeys(name for share in shares for name in share.datasets)
+    splits = {f"{name}-validation": validation_split(experiment.load(name)[0]) for name in names}
+    results = []
+    for share in shares:
+        sets = {f"{name}-validation": splits[f"{name}-validation"] for name in share.datasets}
+        results += experiment.sweep_derived(models[share.label], share, sets)
+    table = with_change(over_seeds(results, COMPARED), COMPARED, model="default")
+    table["series_scored"] = [len(splits[name][1].x) for name in table.dataset]
+    save_table(experiment, "differences", table, mean_rows(table))
+
+
+if __name__ == "__main__":
+    main(parser, run)

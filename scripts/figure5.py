@@ -1,0 +1,98 @@
+"""Figure 5 of the EA-ConvNets paper: one EA-ConvNet against a model for each truncation length.
+
+At each length, `fixed` is an EA-ConvNet without truncation, trained and tested on prefixes of
+that length alone, and `1-NN` is Euclidean. Series must have equal lengths.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from jetsc.data.series import as_batch, series_lengths
+from jetsc.sweep import Result
+from scripts.common.command import main, options
+from scripts.common.experiment import Experiment, Share, presets
+from scripts.common.figures import add_legend, draw_curves, panels, save_figure
+from scripts.common.nearest import nearest_accuracy
+from scripts.common.tables import save_table, summarise
+
+EARLY, FIXED = presets("convnet", "convnet-full").values()
+POINTS = {"fixed": ("a network for each length", "C1"), "1-NN": ("a 1-NN for each length", "C2")}
+
+parser = options(__doc__, "Fish,CricketX,TwoPatterns,NonInvasiveFetalECGThorax1", seeds=1)
+parser.add_argument(
+    "--percent",
+    type=int,
+    nargs="+",
+    choices=range(5, 101, 5),
+    default=[10, 20, 40, 70, 100],
+    metavar="P",
+    help="the truncation lengths, in multiples of 5%% of the whole (default: %(default)s)",
+)
+
+
+def truncations(experiment: Experiment, dataset: str) -> dict[int, int]:
+    """The number of samples at each percentage: the prefixes that `prefix_curve` scores."""
+    parts = [series_lengths(as_batch(part.x)) for part in experiment.load(dataset)]
+    length, *others = np.unique(np.concatenate(parts)).tolist()
+    if others:
+        raise ValueError(f"{dataset} has series of unequal lengths, so no fixed truncation")
+    return {percent: -(-percent * length // 100) for percent in sorted(experiment.args.percent)}
+
+
+def fixed_results(
+    experiment: Experiment, share: Share, dataset: str, lengths: dict[int, int]
+) -> list[tuple[int, Result]]:
+    """Each percentage with each seed's result. The whole length is Table 2's convnet-full."""
+    train, test = experiment.load(dataset)
+    names = {p: dataset if p == 100 else f"{dataset}-first{n}" for p, n in lengths.items()}
+    sets = {
+        names[percent]: (replace(train, x=train.x[..., :n]), replace(test, x=test.x[..., :n]))
+        for percent, n in lengths.items()
+    }
+    results = experiment.sweep_derived(FIXED, share, sets)
+    return [(p, result) for p in lengths for result in results if result.dataset == names[p]]
+
+
+def run(experiment: Experiment) -> None:
+    shares = experiment.plan(["convnet", "fixed"])
+    lengths = {name: truncations(experiment, name) for share in shares for name in share.datasets}
+    early, fixed, scores = [], [], []
+    for share in shares:
+        if share.label == "convnet":
+            early += experiment.sweep(EARLY, share)
+            continue
+        for name in share.datasets:
+            for percent, r in fixed_results(experiment, share, name, lengths[name]):
+                fixed.append(replace(r, dataset=name))
+                scores.append((name, "fixed", percent, r.seed, 1 - r.measures["full_error"]))
+    for r in early:
+        accuracy = r.prefix_curve.accuracy
+        scores += [
+            (r.dataset, r.model, p, r.seed, accuracy[p // 5 - 1]) for p in lengths[r.dataset]
+        ]
+    if not scores:
+        raise ValueError("no job finished, so there is nothing to report")
+    figure, axes = panels(early + fixed)
+    for name in axes:
+        sets = experiment.load(name)
+        scores += [
+            (name, "1-NN", p, 0, nearest_accuracy(*sets, n)) for p, n in lengths[name].items()
+        ]
+
+    columns = ["dataset", "model", "percent_seen", "seed", "accuracy"]
+    rows = [dict(zip(columns, score, strict=True)) for score in scores]
+    table = summarise(rows, columns[:3], ["accuracy"]).sort_values(columns[:3])
+    for curve, how, line in (("threshold", "by threshold", "-"), ("prefix", "fixed prefixes", ":")):
+        style = {"label": f"one EA-ConvNet, {how}", "color": "C0", "linestyle": line}
+        draw_curves(axes, early, "convnet", f"{curve}_curve", **style)
+    for (name, model), own in table[table.model != "convnet"].groupby(["dataset", "model"]):
+        label, colour = POINTS[model]
+        axes[name].plot(own.percent_seen / 100, own.accuracy, "o--", label=label, color=colour)
+    add_legend(figure)
+    save_figure(experiment, "figure5", figure)
+    save_table(experiment, "figure5", table)
+
+
+if __name__ == "__main__":
+    main(parser, run)
