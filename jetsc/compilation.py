@@ -32,7 +32,7 @@ def enable_cache() -> Path | None:
     Returns None, and caches nothing, if that folder cannot be made private to this user.
     """
     own_folder = platformdirs.user_cache_path("jetsc") / "compiled"
-    folder = Path(jax.config.jax_compilation_cache_dir or own_folder)
+    folder = Path(jax.config.values["jax_compilation_cache_dir"] or own_folder)
     if folder == own_folder:
         if not _make_private(folder):
             return None

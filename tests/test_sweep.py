@@ -228,6 +228,13 @@ def test_offline_is_said_once_and_the_sets_on_disk_run(data, fits, capsys):
     assert rows().dataset.tolist() == ["A"]
 
 
+def test_a_sweep_with_no_results_still_reports(data, capsys):
+    assert command("--datasets Adiac --tsml") == 1
+    assert capsys.readouterr().out == ""
+    assert rows().empty
+    assert "Adiac" in Page(data.parent / "runs/sweep/report.html").text
+
+
 def test_all_attempts_the_128_sets(data, fits, toy, monkeypatch):
     entry, archive, asked = ARCHIVE["SmoothSubspace"], io.BytesIO(), []
     with zipfile.ZipFile(archive, "w") as members:
@@ -327,7 +334,7 @@ def test_tuning_is_for_convnets_and_follows_the_protocol(data, fits, monkeypatch
         asked.append((options["budget"], options["normalise"], model.steps))
         return SimpleNamespace(model=dataclasses.replace(model, pool=5))
 
-    monkeypatch.setattr(jetsc, "tune", tune)
+    monkeypatch.setattr(jobs, "tune", tune)
     assert command("--datasets A --tune-budget 4 --steps 9 --protocol leak-free") == 0
     assert asked == [(4, "running", 9)]
     assert {call.model for call in fits} == {EAConvNet(pool=5, steps=9), SINN(steps=9)}

@@ -14,6 +14,7 @@ from jetsc.compilation import enable_cache
 from jetsc.data.series import Dataset
 from jetsc.sweep.devices import Loader, run_and_tidy
 from jetsc.sweep.jobs import Job, Outcome
+from jetsc.sweep.progress import describe_error
 from jetsc.version import __version__
 
 RETRIES = 3  # of a job whose worker or node dies
@@ -63,7 +64,7 @@ class RayCluster:
 
 @contextlib.contextmanager
 def connect(address: str) -> Iterator[RayCluster]:
-    """Join a running cluster: `auto`, `HOST:PORT` or `ray://HOST:PORT`. None is ever started."""
+    """Join a running cluster: `auto` or `HOST:PORT`. None is ever started."""
     if address != "auto":
         _check_reachable(address)
     try:
@@ -72,7 +73,10 @@ def connect(address: str) -> Iterator[RayCluster]:
         raise ValueError("running on Ray needs jetsc's `ray` extra") from error
     if ray.is_initialized():
         raise ValueError("this process is already connected to Ray; call ray.shutdown() first")
-    ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    try:
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    except Exception as error:
+        raise ConnectionError(f"cannot join Ray at {address}: {describe_error(error)}") from error
     try:
         yield RayCluster(ray)
     finally:
@@ -83,7 +87,7 @@ def _check_reachable(address: str) -> None:
     """Fail at once where Ray would retry for minutes."""
     parts = urlsplit(address if "://" in address else f"//{address}")
     if not (parts.hostname and parts.port):
-        raise ValueError(f"a Ray address is auto, HOST:PORT or ray://HOST:PORT, not {address!r}")
+        raise ValueError(f"a Ray address is auto or HOST:PORT, not {address!r}")
     try:
         socket.create_connection((parts.hostname, parts.port), CONNECT_SECONDS).close()
     except OSError as error:

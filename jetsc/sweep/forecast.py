@@ -3,25 +3,25 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
+from jetsc.models import EAConvNet, Ensemble
 from jetsc.models.base import GradientModel, Model
 from jetsc.sweep.jobs import DataSummary, Job
 
 # Rough seconds on two CPU cores. Only their proportions matter once a job has finished.
 _COMPILING = 5.0
-_PER_STEP_AND_SAMPLE = 1e-4  # of gradient training: one step, for each sample of a series' length
-_PER_SAMPLE = 2e-5  # of the data set, training and test
+_PER_SAMPLE = 2e-5  # for each sample in the training and test files
+_PER_STEP, _PER_CONVNET_STEP = 3e-5, 2.5e-4  # for each gradient step and sample of length
 
 
 def guess_seconds(model: Model, data: DataSummary, fits: int = 1) -> float:
     """A first guess, from sizes alone."""
-    if members := getattr(model, "members", None):
-        return sum(guess_seconds(member, data, fits) for member in members)
-    steps = (
-        model.steps or model.default_steps(data.train) if isinstance(model, GradientModel) else 0
-    )
-    training = _PER_STEP_AND_SAMPLE * steps
-    passes = _PER_SAMPLE * (data.train + data.test) * data.channels
-    return _COMPILING + fits * data.length * (training + passes)
+    if isinstance(model, Ensemble):
+        return sum(guess_seconds(member, data, fits) for member in model.members)
+    per_length = _PER_SAMPLE * (data.train + data.test) * data.channels
+    if isinstance(model, GradientModel):
+        steps = model.steps or model.default_steps(data.train)
+        per_length += steps * (_PER_CONVNET_STEP if isinstance(model, EAConvNet) else _PER_STEP)
+    return _COMPILING + fits * data.length * per_length
 
 
 class Forecast:
@@ -52,6 +52,4 @@ class Forecast:
 
 
 def _guess(job: Job) -> float:
-    recipe = job.recipe
-    tuning = recipe.tune_budget if recipe.tunes and recipe.tune_budget else 0
-    return guess_seconds(recipe.model, job.data, len(job.seeds) + tuning)
+    return guess_seconds(job.recipe.model, job.data, len(job.seeds) + job.recipe.candidates)

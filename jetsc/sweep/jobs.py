@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-import jetsc
 from jetsc.classifier import Classifier, fit_seeds
 from jetsc.compilation import compile_clock
 from jetsc.data.series import Dataset
@@ -19,6 +18,7 @@ from jetsc.models import EAConvNet, Model, model_to_dict
 from jetsc.stopping import MinCost, Rule
 from jetsc.sweep.results import COST_ALPHAS, Cell, Predictions, Result
 from jetsc.sweep.store import Entry, digest
+from jetsc.training.tuning import tune
 from jetsc.version import __version__
 
 NORMALISATION = {"archive": "global", "leak-free": "running"}  # by protocol
@@ -36,14 +36,15 @@ class Recipe:
     rules: Mapping[str, Rule] = field(default_factory=dict)  # scored beside the default rule
 
     @property
-    def tunes(self) -> bool:
-        return self.tune_budget is not None and isinstance(self.model, EAConvNet)
+    def candidates(self) -> int:
+        """How many configurations tuning tries; 0 if this model is not tuned."""
+        return (self.tune_budget or 0) if isinstance(self.model, EAConvNet) else 0
 
     def settings(self) -> dict[str, Any]:
         return {
             "model": model_to_dict(self.model),
             "train_fraction": float(self.train_fraction),
-            "tune_budget": self.tune_budget if self.tunes else None,
+            "tune_budget": self.candidates or None,
             "rules": {name: repr(rule) for name, rule in self.rules.items()},
         }
 
@@ -70,7 +71,7 @@ class Job:
     @property
     def replicas(self) -> int:
         """The most devices that the job can use."""
-        return max(len(self.seeds), TUNING_FOLDS if self.recipe.tunes else 1)
+        return max(len(self.seeds), TUNING_FOLDS * self.recipe.candidates)
 
     def entry(self, seed: int) -> Entry:
         key = digest([self.cell, self.recipe.settings(), self.data.digest, seed, __version__])
@@ -125,12 +126,11 @@ def _fit(job: Job, train: Dataset, devices: Sequence[Any]) -> list[Classifier]:
         (seed,) = job.seeds  # each seed draws its own cut
         rows = cut_each_class(y, recipe.train_fraction, seed)
         x, y = x[rows], y[rows]
-    model, options = recipe.model, {"normalise": NORMALISATION[job.cell.protocol]}
-    if recipe.tunes:
-        model = jetsc.tune(
-            model, x, y, budget=recipe.tune_budget, seed=TUNING_SEED, devices=devices, **options
-        ).model
-    return fit_seeds(model, x, y, job.seeds, devices=devices, **options)
+    model = recipe.model
+    options: dict[str, Any] = {"normalise": NORMALISATION[job.cell.protocol], "devices": devices}
+    if recipe.candidates and isinstance(model, EAConvNet):
+        model = tune(model, x, y, budget=recipe.candidates, seed=TUNING_SEED, **options).model
+    return fit_seeds(model, x, y, job.seeds, **options)
 
 
 def _score(

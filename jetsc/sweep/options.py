@@ -17,7 +17,7 @@ DESCRIPTION = (
     "Fit and score models on many data sets, and write results.csv and report.html. "
     "Running it again resumes."
 )
-DEFAULT_TUNE_BUDGET = 20
+DEFAULT_TUNE_BUDGET = 12
 INCOMPLETE, MISTAKE, INTERRUPTED = 1, 2, 130  # exit statuses
 
 
@@ -63,7 +63,7 @@ def _add_what_to_run(group: "argparse._ArgumentGroup") -> None:
         "--tune-budget",
         type=_positive,
         metavar="N",
-        help=f"the budget of --tune, which it implies (default: {DEFAULT_TUNE_BUDGET})",
+        help=f"how many candidates to try; implies --tune (default: {DEFAULT_TUNE_BUDGET})",
     )
 
 
@@ -76,7 +76,7 @@ def _add_where_to_run(group: "argparse._ArgumentGroup") -> None:
         metavar="N",
         help="with 2, the default, one job compiles while another runs; use 1 for clean timings",
     )
-    add("--ray", metavar="ADDRESS", help="run on a Ray cluster: auto, HOST:PORT or ray://HOST:PORT")
+    add("--ray", metavar="ADDRESS", help="run on a Ray cluster: auto or HOST:PORT")
     add(
         "--shard",
         type=_shard,

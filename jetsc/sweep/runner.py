@@ -9,7 +9,7 @@ from pathlib import Path
 import jax
 
 from jetsc.data.archive import resolve_name, select_datasets
-from jetsc.models import Model
+from jetsc.models import EAConvNet, Model
 from jetsc.stopping import Rule
 from jetsc.sweep.cluster import connect
 from jetsc.sweep.devices import LocalDevices
@@ -53,7 +53,7 @@ def run_sweep(
         seeds: a count, meaning 0 to count - 1, or the seeds themselves.
         protocol: "archive", "leak-free" (running normalisation) or "both".
         train_fraction: the share of each class's training series to keep, drawn for each seed.
-        tune_budget: if given, each EAConvNet is first tuned by `jetsc.tune` with this budget.
+        tune_budget: if given, each EAConvNet is first tuned over this many candidates.
         rules: more stopping rules to score. NAME adds NAME_accuracy, NAME_earliness and
             NAME_harmonic_mean to each result's measures.
         shard: (I, N) runs the I-th of N shares, counting from 0 or from 1.
@@ -161,14 +161,17 @@ def _check_settings(
     shard: tuple[int, int],
     jobs_per_device: int,
 ) -> None:
-    named = isinstance(models, Mapping) and all(name and isinstance(name, str) for name in models)
+    named = isinstance(models, Mapping) and all(
+        name and isinstance(name, str) and isinstance(model, Model)
+        for name, model in models.items()
+    )
     if not (models and named):
         raise ValueError("models maps names to configurations, such as {'sinn': jetsc.SINN()}")
     if not 0 < train_fraction <= 1:
         raise ValueError(f"train_fraction is above 0 and at most 1, not {train_fraction}")
-    if tune_budget is not None and not any(
-        Recipe(m, 1, tune_budget).tunes for m in models.values()
-    ):
+    if tune_budget is not None and tune_budget < 1:
+        raise ValueError("tune_budget is the number of candidates, at least 1")
+    if tune_budget and not any(isinstance(model, EAConvNet) for model in models.values()):
         raise ValueError("only EA-ConvNets are tuned, and the sweep has none")
     if not (0 <= shard[0] <= shard[1] and 1 <= shard[1] <= MAX_SHARDS):
         raise ValueError(f"shard I/N needs I from 0 to N, and N from 1 to {MAX_SHARDS}")

@@ -108,7 +108,8 @@ class Store:
 
     def save(self, entry: Entry, result: Result, predictions: Predictions) -> None:
         record = dataclasses.asdict(result)
-        arrays = {name: np.stack(record.pop(name)) for name in _CURVES} | predictions._asdict()
+        arrays: dict[str, Any] = predictions._asdict()
+        arrays |= {name: np.stack(record.pop(name)) for name in _CURVES}
         text = json.dumps({"format": FORMAT_VERSION, "result": record})
         content = io.BytesIO()
         np.savez_compressed(content, record=np.array(text), **arrays)
@@ -124,7 +125,7 @@ class Store:
         except (FileNotFoundError, EOFError, KeyError, ValueError, zipfile.BadZipFile, zlib.error):
             return None
         _check_format(record["format"], path)
-        return Result(**record["result"], **curves)
+        return Result(**(record["result"] | curves))
 
     def predictions(self, entry: Entry) -> Predictions:
         with _open_arrays(self.path(entry)) as arrays:

@@ -21,7 +21,8 @@ def results_table(results: Sequence[Result]) -> pd.DataFrame:
     rows = [
         {label: getattr(result, label) for label in LABELS}
         | result.measures
-        | {"train_fraction": result.settings["train_fraction"]}
+        | {name: result.settings[name] for name in ("train_fraction", "tune_budget")}
+        | {"steps": result.fitted_model.get("steps")}
         for result in results
     ]
     columns = dict.fromkeys([*LABELS, *MEASURES, *(name for row in rows for name in row)])

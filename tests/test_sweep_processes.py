@@ -1,0 +1,167 @@
+"""The sweep as real processes: several devices, signals, the compilation cache, and Ray."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+
+from jetsc import SINN
+from jetsc.data.archive import DEMO_SETS
+from jetsc.sweep import merge_sweeps, run_sweep
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux signals and folders")
+
+STEPS, PATIENCE_S = 20, 240
+MODELS = {"sinn-paper": SINN.paper(steps=STEPS)}
+OPTIONS = ["--models", "sinn-paper", "--steps", str(STEPS)]
+SWEEP = [sys.executable, "-m", "jetsc.sweep", *OPTIONS]
+
+FOUR_DEVICES = f"""
+from jetsc import SINN
+from jetsc.sweep import run_sweep
+
+model = SINN.paper(steps={STEPS})
+run_sweep("{DEMO_SETS[0]}", {{"sinn-paper": model}}, 3, "replicas")
+run_sweep("{DEMO_SETS[0]}", dict.fromkeys("abcd", model), 1, "one-seed")
+"""
+
+# The command, with a second job that never ends, so that a signal is sure to land in mid-job.
+STALLING = """
+import runpy, threading
+from jetsc.sweep import jobs
+
+def fit_once(*args, fit=jobs.fit_seeds, **options):
+    jobs.fit_seeds = lambda *args, **options: threading.Event().wait()
+    return fit(*args, **options)
+
+jobs.fit_seeds = fit_once
+runpy.run_module("jetsc.sweep", run_name="__main__")
+"""
+
+CLUSTER = """
+import sys, ray
+context = ray.init("local", num_cpus=1, num_gpus=0, include_dashboard=False,
+                   object_store_memory=10**8, _node_ip_address="127.0.0.1")
+print(context.address_info["gcs_address"], flush=True)
+sys.stdin.read()
+"""
+
+
+@pytest.fixture(scope="module")
+def env(tmp_path_factory):
+    """One CPU device, and a home and compilation cache of this module's own."""
+    home = tmp_path_factory.mktemp("home")
+    # Without this file a Ray head asks cloud metadata hosts where it is, usage statistics or not.
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("JAX_", "RAY_"))}
+    return inherited | {
+        "HOME": str(home),
+        "XDG_CACHE_HOME": str(home / "cache"),
+        "JAX_PLATFORMS": "cpu",
+        "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",  # compiling is most of what these tests cost
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: loopback only
+    }
+
+
+@pytest.fixture(scope="module")
+def local(tmp_path_factory):
+    """Three seeds on each demo set, run here on one device."""
+    out = tmp_path_factory.mktemp("local")
+    return run_sweep("demo", MODELS, 3, out).complete().results
+
+
+def assert_match(results, local):
+    wanted = {(result.dataset, result.seed): result for result in local}
+    for result in results:
+        other = wanted[result.dataset, result.seed]
+        for name in ("full_error", "accuracy", "earliness", "expected_accuracy", "cost_0.8"):
+            assert result.measures[name] == pytest.approx(other.measures[name], abs=1e-3)
+        np.testing.assert_allclose(result.prefix_curve, other.prefix_curve, atol=0.006)
+
+
+def stored(folder):
+    return merge_sweeps([folder], folder).complete().results
+
+
+def test_four_devices_are_all_used_and_match_one(env, local, tmp_path):
+    four = env | {"JAX_NUM_CPU_DEVICES": "4"}
+    subprocess.run([sys.executable, "-c", FOUR_DEVICES], env=four, cwd=tmp_path, check=True)
+    replicas, one_seed = stored(tmp_path / "replicas"), stored(tmp_path / "one-seed")
+    assert [result.devices for result in replicas] == [["cpu:0", "cpu:1", "cpu:2"]] * 3
+    assert sorted(result.devices for result in one_seed) == [[f"cpu:{n}"] for n in range(4)]
+    assert_match(replicas + one_seed, local)
+
+
+def interrupt(env, folder, number):
+    """Send a signal once the first of two jobs is done, and return the status and last words."""
+    command = [sys.executable, "-c", STALLING, *OPTIONS, "--jobs-per-device", "1", "--out", folder]
+    with subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert any(line.startswith("[1/2]") and " left)" in line for line in process.stderr)
+            process.send_signal(number)
+            return process.wait(PATIENCE_S), process.stderr.read()
+        finally:
+            process.kill()
+
+
+def test_signals_lose_only_the_running_job_and_nothing_is_compiled_twice(env, local, tmp_path):
+    status, words = interrupt(env, tmp_path / "stopped", signal.SIGINT)
+    assert (status, words.strip()) == (130, "Interrupted. The same command resumes.")
+    (first,) = pd.read_csv(tmp_path / "stopped/results.csv").itertuples()
+    assert first.compilations > 0
+
+    assert interrupt(env, tmp_path / "killed", signal.SIGKILL)[0] == -signal.SIGKILL
+    resume = [*SWEEP, "--out", tmp_path / "killed"]
+    done = subprocess.run(resume, env=env, capture_output=True, text=True, check=True)
+    assert "Jobs to run: 1 " in done.stderr
+    assert done.stdout.count("(synthetic)") == 2
+    results = {result.dataset: result for result in stored(tmp_path / "killed")}
+    assert results[first.dataset].measures["compilations"] == 0
+    assert_match(results.values(), local)
+
+
+@pytest.fixture
+def cluster(env):
+    """A one-core Ray cluster on loopback, as its address and the process that owns it."""
+    pytest.importorskip("ray")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", CLUSTER], env=env, **pipes) as head:
+        address = head.stdout.readline().strip()
+        assert address.startswith("127.0.0.1:")
+        yield address, psutil.Process(head.pid)
+
+
+def busy_worker(head):
+    for process in head.children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if "".join(process.cmdline()).startswith("ray::Demo"):
+                return process
+    return None
+
+
+def test_ray_matches_the_local_run_though_a_worker_is_killed(env, local, cluster, tmp_path):
+    address, head = cluster
+    command = [*SWEEP, "--ray", address, "--out", tmp_path]
+    with subprocess.Popen(command, env=env) as driver:
+        try:
+            deadline = time.monotonic() + PATIENCE_S
+            while not (worker := busy_worker(head)):
+                assert driver.poll() is None
+                assert time.monotonic() < deadline
+                time.sleep(0.05)
+            worker.kill()
+            assert not list(tmp_path.glob("jobs/*/*"))
+            assert driver.wait(PATIENCE_S) == 0
+        finally:
+            driver.kill()
+    results = stored(tmp_path)
+    assert [result.dataset for result in results] == list(DEMO_SETS)
+    assert_match(results, local)
