@@ -15,7 +15,8 @@ import numpy as np
 
 PAGE_SLOTS = 1024
 PAGE_BYTES = 64 * 2**20  # a model with a large state gets fewer slots a page
-CPU_BLOCK = 32  # streams stepped together: few enough for their state to stay in the cache
+CPU_BLOCK = 32  # streams stepped together; half as many if their state would pass CACHE_BYTES
+CACHE_BYTES = 2**19
 
 
 class StatePool:
@@ -29,7 +30,8 @@ class StatePool:
         self.slot_bytes = sum(leaf.nbytes for leaf in self.blank)
         blocks = max(1, min(PAGE_SLOTS, PAGE_BYTES // self.slot_bytes) // CPU_BLOCK)
         self._page_slots = blocks * CPU_BLOCK
-        self._block = CPU_BLOCK if jax.default_backend() == "cpu" else self._page_slots
+        cpu_block = CPU_BLOCK // (2 if CPU_BLOCK * self.slot_bytes > CACHE_BYTES else 1)
+        self._block = cpu_block if jax.default_backend() == "cpu" else self._page_slots
         self._pages: dict[int, list[jax.Array]] = {}
         self._free: dict[int, list[int]] = {}  # a heap of unused slots for each page
         # Compile now, so that the first tick is as quick as the rest.
@@ -113,8 +115,10 @@ class StatePool:
         self, page: int, rows: np.ndarray, samples: np.ndarray, seen: np.ndarray
     ) -> jax.Array:
         size, count = self._page_slots, len(rows)
-        index = np.zeros((2, size), np.int32)
-        index[0, :count], index[0, count:], index[1, :count] = rows, size, seen
+        index = np.empty((2, size), np.int32)
+        index[:, :count] = rows, seen
+        # Padding takes a real stream's time, so that it sets off no work of its own.
+        index[:, count:] = [[size], [seen[-1] if count else 0]]
         padded = np.zeros((size, self._channels), np.float32)
         padded[:count] = samples
         self._pages[page], logits = _step_rows(

@@ -37,7 +37,7 @@ def write_snapshot(path: Path, snapshot: Snapshot) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     contents: dict[str, Any] = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
     with replacing(path.resolve()) as file:
-        np.savez(file, **contents, **snapshot.arrays)
+        np.savez(file, **contents | snapshot.arrays)
 
 
 def read_snapshot(path: Path) -> Snapshot:

@@ -295,7 +295,8 @@ class Streams:
         return fingerprint(replace(self.classifier, policy=self.policy))
 
     def _fits(self, snapshot: Snapshot) -> bool:
-        streams, running = len(snapshot.ids), np.count_nonzero(snapshot.arrays.get("running", []))
+        streams = len(snapshot.ids)
+        running = int(np.count_nonzero(snapshot.arrays.get("running", [])))
         blanks = {name: (streams, row) for name, row in self._records.blank.items()}
         blanks |= {f"network.{n}": (running, leaf) for n, leaf in enumerate(self._pool.blank)}
         blanks["running"] = (streams, np.zeros(1, bool))
