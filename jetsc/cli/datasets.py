@@ -1,0 +1,92 @@
+"""`jetsc datasets`."""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from jetsc.cli.output import note, write_csv
+
+if TYPE_CHECKING:
+    from jetsc.data.series import Dataset
+
+DESCRIPTION = "List, download or export data sets: the UCR archive's, the demo's and your own."
+
+_COLUMNS = ("name", "train", "test", "classes", "length", "source", "local")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("sets", nargs="?", metavar="SETS", help="all, paper, demo, local or Name,Name")
+    add(
+        "--data-dir",
+        type=Path,
+        metavar="DIR",
+        help="where data sets are, or are downloaded to (default: $JETSC_DATA, else the cache)",
+    )
+    add("--download", action="store_true", help="fetch those that are not on disk")
+    add("--export", type=Path, metavar="DIR", help="write NAME-train.csv and NAME-test.csv there")
+
+
+def run(args: argparse.Namespace) -> int:
+    from jetsc.data.archive import is_local, load_ucr
+
+    if args.sets is None and (args.download or args.export):
+        raise ValueError("say which sets: all, paper, demo, local or Name,Name")
+    names = _select(args.sets, args.data_dir)
+    for name in names:
+        if args.export:
+            _export(*load_ucr(name, args.data_dir), args.export)
+        elif args.download and not is_local(name, args.data_dir):
+            load_ucr(name, args.data_dir)
+            note(f"Downloaded {name}")
+    write_csv([_COLUMNS, *(_row(name, args.data_dir) for name in names)])
+    return 0
+
+
+def _select(sets: str | None, data_dir: Path | None) -> list[str]:
+    from jetsc.data.archive import select_datasets
+
+    if sets is not None:
+        return select_datasets(sets, data_dir)
+    try:
+        return select_datasets("demo,all,local", data_dir)
+    except ValueError:  # nothing is on disk
+        return select_datasets("demo,all", data_dir)
+
+
+def _row(name: str, data_dir: Path | None) -> tuple[Any, ...]:
+    from jetsc.data.archive import ARCHIVE, DEMO_SETS, is_local, load_ucr
+
+    if entry := ARCHIVE.get(name):
+        sizes = entry.train, entry.test, entry.classes, entry.length
+        return name, *sizes, "UCR", is_local(name, data_dir)
+    if name not in DEMO_SETS:
+        return name, "", "", "", "", "data-dir", True  # sizes would mean reading every file
+    train, test = load_ucr(name)
+    classes = len(set(() if train.y is None else train.y))
+    return name, len(train.x), len(test.x), classes, train.x.shape[-1], "synthetic", True
+
+
+def _export(train: "Dataset", test: "Dataset", folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for split, data in (("train", train), ("test", test)):
+        path = folder / f"{data.name}-{split}.csv"
+        with path.open("x", encoding="utf-8", newline="") as file:
+            write_csv(_long_rows(data, split), file)
+        note(f"Wrote {path}")
+
+
+def _long_rows(data: "Dataset", split: str) -> Iterator[tuple[Any, ...]]:
+    """A table with a sample a row, which `jetsc stream` reads as well as the other commands."""
+    from jetsc.data.series import as_batch, series_lengths
+
+    batch = as_batch(data.x)
+    channels = batch.shape[1]
+    unnamed = ["value"] if channels == 1 else [f"value_{n}" for n in range(channels)]
+    yield "id", "time", *(data.channels or unnamed), "label"
+    labels = [] if data.y is None else data.y.tolist()
+    for case, (length, label) in enumerate(zip(series_lengths(batch), labels, strict=True)):
+        name = f"{split}-{case}" if data.ids is None else data.ids[case]
+        for time, sample in enumerate(batch[case, :, : max(length, 1)].T.tolist()):
+            yield name, time, *sample, label

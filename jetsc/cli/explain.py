@@ -1,0 +1,59 @@
+"""`jetsc explain`."""
+
+import argparse
+from pathlib import Path
+
+from jetsc.cli.inputs import add_file_options, add_model, load_model, read_file, series_ids
+from jetsc.cli.output import DECISION_COLUMNS, decision_row, note, plot_path, save_plot, write_csv
+from jetsc.cli.rules import add_rule_options
+
+DESCRIPTION = (
+    "Show the stretches of one series that drove its decision. "
+    "It prints CSV: the decision, with a row for each stretch, strongest first."
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
+    add = parser.add_argument
+    add("file", type=Path, metavar="FILE", help="series; any labels are ignored")
+    add("--series", metavar="ID", help="its id, as `jetsc predict` prints it (default: the first)")
+    add(
+        "--background",
+        type=Path,
+        metavar="FILE",
+        help="series, such as the training set, whose samples stand in for hidden ones",
+    )
+    add("--plot", type=plot_path, metavar="IMAGE", help="draw the decision and its stretches")
+    add("--model-plot", type=plot_path, metavar="IMAGE", help="draw what the model has learned")
+    add_rule_options(parser)
+    add_file_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from jetsc.explanation import explain
+
+    clf = load_model(args)
+    data = read_file(args.file, args, clf.channel_names, labelled=False)
+    ids = series_ids(data)
+    chosen = ids[0] if args.series is None else args.series
+    if chosen not in ids:
+        raise ValueError(f"{args.file} has no series {chosen!r}: its ids start {ids[:3]}")
+    if args.series is None and len(ids) > 1:
+        note(f"Explaining the first of {len(ids)} series; --series chooses another.")
+    background = None
+    if args.background:
+        background = read_file(args.background, args, clf.channel_names, labelled=False).x
+
+    why = explain(clf, data.x[ids.index(chosen)], background=background)
+    decision = decision_row(chosen, why.label, why.time, why.confidence, why.forced)
+    stretches = [(start, stop, round(share, 3)) for start, stop, share in why.stretches]
+    rows = [(*decision, *stretch) for stretch in stretches or [("", "", "")]]
+    write_csv([(*DECISION_COLUMNS, "start", "stop", "share"), *rows])
+    if args.plot:
+        save_plot(why.plot(), args.plot)
+    if args.model_plot:
+        from jetsc.plots import plot_model
+
+        save_plot(plot_model(clf, data.x), args.model_plot)
+    return 0

@@ -1,0 +1,183 @@
+"""Lines of CSV or JSON, one sample each, as `jetsc stream` reads them."""
+
+import csv
+import json
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from jetsc.data.columns import find_roles, listed, name_key, only_one
+from jetsc.data.options import ReadOptions
+from jetsc.data.table import parse_number
+
+LONE_STREAM = "0"  # the id of input that has no ids
+
+_PLAIN_VALUE_NAMES = {"value", "values", "sample", "x"}
+_YES, _NO = {"true", "1", "yes"}, {"false", "0", "no", "none", ""}
+
+
+class Reading(NamedTuple):
+    """What one line says."""
+
+    stream: str | int
+    sample: Any  # as `Streams.push` takes it; None if the line has none
+    time: float | None  # None if the line has no time that can be compared
+    ends: bool  # whether the stream ends here
+    complaint: str | None = None  # about a value that was taken as missing
+
+
+class _Columns(NamedTuple):
+    id: list[int]
+    time: int | None
+    values: list[int]  # in the model's channel order
+    end: int | None
+
+
+class LineReader:
+    """Reads lines in the form that the first one shows."""
+
+    def __init__(
+        self, first: str, channels: int, channel_names: Sequence[str] | None, options: ReadOptions
+    ) -> None:
+        self._channels, self._channel_names = channels, tuple(channel_names or ())
+        self._options = options
+        self._columns: Callable[[tuple[str, ...]], _Columns] = lru_cache(64)(self._find_columns)
+        self.is_json = first.lstrip().startswith("{")
+        self._sep = "," if self.is_json else separator(first, options.sep)
+        if not self.is_json:
+            self._start_csv(self._cells(first))
+
+    def read(self, line: str) -> Reading | None:
+        """None for a header or an empty row; ValueError for a line that cannot be used."""
+        if self.is_json:
+            record = _json_object(line)
+            return self._reading(list(record.values()), self._columns(tuple(record)))
+        cells = self._cells(line)
+        if cells == self._header or not any(cells):
+            return None
+        if len(cells) != self._width:
+            raise ValueError(f"it has {len(cells)} cell(s), not {self._width}")
+        return self._reading(cells, self._csv_columns)
+
+    def _cells(self, line: str) -> list[str]:
+        try:
+            row = next(csv.reader([line], delimiter=self._sep, skipinitialspace=True))
+        except csv.Error as error:
+            raise ValueError(f"it is not CSV: {error}") from None
+        return [cell.strip() for cell in row]
+
+    def _start_csv(self, cells: list[str]) -> None:
+        headed = self._options.header in ("yes", True)
+        if self._options.header is None:
+            headed = cells[0].lower() == "id" or self._number(cells[-1] or cells[0]) is None
+        self._header, self._width = cells if headed else None, len(cells)
+        if headed:
+            self._csv_columns = self._find_columns(tuple(cells))
+            return
+        if self._options.id is None and self._options.values is None:
+            if len(cells) not in (self._channels, self._channels + 1):
+                raise ValueError(
+                    f"the input has {len(cells)} columns and no header: a line must hold an id and "
+                    f"{self._channels} value(s), or the first line must name the columns"
+                )
+            has_id = len(cells) > self._channels
+            self._options = replace(self._options, id="first" if has_id else "none")
+        self._channel_names = ()
+        self._csv_columns = self._find_columns(tuple(map(str, range(len(cells)))))
+
+    def _find_columns(self, header: tuple[str, ...]) -> _Columns:
+        names, options = list(header), self._options
+        roles = find_roles(names, options, self._channel_names)
+        if roles.channel:
+            raise ValueError(f"a line must hold every channel, not one {names[roles.channel[0]]!r}")
+        if options.id is None:
+            only_one(roles.id, names, "id")
+        ends = [column for column in range(len(names)) if name_key(names[column]) == "end"]
+        end = ends[0] if ends and names[ends[0]] not in self._channel_names else None
+        offered = [column for column in roles.values if column != end]
+        values = self._match(offered, names) if offered or end is None else []
+        known = _PLAIN_VALUE_NAMES | set(map(name_key, self._channel_names))
+        # Without ids, a column of unknown meaning may be what tells the streams apart.
+        if not (roles.id or options.id) and any(name_key(names[c]) not in known for c in offered):
+            raise ValueError(
+                f"none of {listed(range(len(names)), names)} is an id: name it with --id, "
+                "or give --id none for a single stream"
+            )
+        return _Columns(roles.id, only_one(roles.time, names, "time"), values, end)
+
+    def _match(self, offered: list[int], names: list[str]) -> list[int]:
+        """The columns of the model's channels, in its order."""
+        wanted = self._channel_names
+        exactly = {names[column]: column for column in offered}
+        loosely = {name_key(names[column]): column for column in offered}
+        order = [exactly.get(name, loosely.get(name_key(name), -1)) for name in wanted]
+        if wanted and -1 not in order and len(set(order)) == len(order):
+            return order
+        plain = len(offered) == 1 and not _PLAIN_VALUE_NAMES.isdisjoint([*loosely, *wanted])
+        by_position = not wanted or plain or self._options.values is not None
+        if (by_position and len(offered) == self._channels) or (plain and self.is_json):
+            return offered
+        takes = ", ".join(wanted) or f"{self._channels} channel(s)"
+        raise ValueError(
+            f"the values are {listed(offered, names) or 'missing'}, but the model takes "
+            f"{takes:.200}: list the columns for those, in order, with --values"
+        )
+
+    def _reading(self, cells: list[Any], columns: _Columns) -> Reading:
+        ids = [cells[column] for column in columns.id] or [LONE_STREAM]
+        if any(type(part) not in (str, int) or part == "" for part in ids):
+            raise ValueError("its id must be text or a whole number")
+        stream = ids[0] if len(ids) == 1 else "/".join(map(str, ids))
+        end = "" if columns.end is None else str(cells[columns.end]).lower()
+        if end not in _YES | _NO:
+            raise ValueError(f"its end must be true or false, not {end!r:.40}")
+        time = None if columns.time is None else self._time(str(cells[columns.time]))
+        values = [cells[column] for column in columns.values]
+        if any(isinstance(value, list | dict) for value in values) or len(values) < self._channels:
+            whole = values[0] if len(values) == 1 else values or None
+            return Reading(stream, whole, time, end in _YES)
+        sample, complaint = self._sample(values)
+        return Reading(stream, sample, time, end in _YES, complaint)
+
+    def _sample(self, values: list[Any]) -> tuple[Any, str | None]:
+        """An unreadable value counts as missing, which keeps later samples at their times."""
+        sample, complaint = [], None
+        for value in values:
+            number = float(value) if isinstance(value, bool) else self._number(str(value))
+            if number is None or math.isinf(number):
+                number, complaint = math.nan, f"{value!r:.40} is not a finite number"
+            sample.append(number)
+        return sample[0] if len(sample) == 1 else sample, complaint
+
+    def _number(self, cell: str) -> float | None:
+        decimal = self._options.decimal or ("," if self._sep != "," and "," in cell else ".")
+        return parse_number(cell, decimal)
+
+    def _time(self, cell: str) -> float | None:
+        if (number := self._number(cell)) is not None:
+            return number if math.isfinite(number) else None
+        try:
+            moment = datetime.fromisoformat(cell)
+        except ValueError:
+            return None
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def separator(line: str, given: str | None = None) -> str:
+    """The character between a line's cells."""
+    if given is not None:
+        return {"tab": "\t", "space": " "}.get(given, given)
+    return next((mark for mark in "\t;" if mark in line), ",")
+
+
+def _json_object(line: str) -> dict[str, Any]:
+    try:
+        record = json.loads(line)
+    except (ValueError, RecursionError):
+        record = None
+    if not isinstance(record, dict):
+        raise ValueError("it is not a JSON object")
+    return record

@@ -1,0 +1,29 @@
+"""`jetsc predict`."""
+
+import argparse
+from pathlib import Path
+
+from jetsc.cli.inputs import add_file_options, add_model, load_model, read_file, series_ids
+from jetsc.cli.output import DECISION_COLUMNS, decision_row, write_csv
+from jetsc.cli.rules import add_rule_options
+
+DESCRIPTION = (
+    "Decide each series in a file, as early as the rule allows. "
+    f"It prints CSV: {','.join(DECISION_COLUMNS)}."
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
+    parser.add_argument("file", type=Path, metavar="FILE", help="series; any labels are ignored")
+    add_rule_options(parser)
+    add_file_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    clf = load_model(args)
+    data = read_file(args.file, args, clf.channel_names, labelled=False)
+    decisions = clf.decide(data.x)
+    columns = (getattr(decisions, name).tolist() for name in DECISION_COLUMNS[1:])
+    write_csv([DECISION_COLUMNS, *map(decision_row, series_ids(data), *columns)])
+    return 0

@@ -1,0 +1,113 @@
+"""The stopping rule as options."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from jetsc.stopping import Rule
+
+RULE_NAMES = ("best-hm", "threshold", "fixed-time", "margin-time", "ecdire", "min-cost")
+
+
+def add_rule_options(parser: argparse.ArgumentParser, default: str = "the model's own") -> None:
+    group = parser.add_argument_group(f"when to stop (default: {default})")
+    group.add_argument(
+        "--rule",
+        choices=RULE_NAMES,
+        metavar="NAME",
+        help=f"one of {', '.join(RULE_NAMES)}, fitted to the held-out training series",
+    )
+    add = group.add_mutually_exclusive_group().add_argument
+    add("--threshold", type=float, metavar="P", help="once the top probability reaches P")
+    add(
+        "--fixed-time",
+        type=_fixed_time,
+        metavar="N",
+        help="after N samples, or after a share of the longest training series, such as 30%%",
+    )
+    add(
+        "--margin",
+        type=float,
+        nargs=2,
+        metavar=("START", "END"),
+        help="once the top class leads by a margin that goes from START to END over time",
+    )
+    add("--alpha", type=float, metavar="A", help="minimise A * error + (1 - A) * earliness")
+    add(
+        "--costs",
+        type=Path,
+        metavar="CSV",
+        help="minimise these costs plus --delay: a row for each true label, a column for each "
+        "answer, and the labels in the first row and column",
+    )
+    group.add_argument(
+        "--delay", type=float, metavar="COST", help="the cost of waiting for a whole series"
+    )
+
+
+def chosen_rule(args: argparse.Namespace, classes: "np.ndarray") -> "Rule | None":
+    """The rule that the options ask for, or None if they ask for none."""
+    from jetsc.stopping import RULES
+
+    if (args.costs is None) != (args.delay is None):
+        raise ValueError("--costs and --delay go together")
+    name, settings = _name_and_settings(args, classes)
+    if args.rule not in (None, name):
+        raise ValueError(f"--rule {args.rule} does not go with an option of the {name} rule")
+    if name == "min-cost" and not settings:
+        raise ValueError("--rule min-cost needs --alpha, or --costs and --delay")
+    return None if name is None else RULES[name](**settings)
+
+
+def _name_and_settings(
+    args: argparse.Namespace, classes: "np.ndarray"
+) -> tuple[str | None, dict[str, Any]]:
+    if args.threshold is not None:
+        return "threshold", {"value": args.threshold}
+    if args.fixed_time is not None:
+        return "fixed-time", args.fixed_time
+    if args.margin is not None:
+        return "margin-time", {"start": args.margin[0], "end": args.margin[1]}
+    if args.alpha is not None:
+        return "min-cost", {"alpha": args.alpha}
+    if args.costs is not None:
+        return "min-cost", {"costs": _read_costs(args.costs, classes), "delay": args.delay}
+    return args.rule, {}
+
+
+def _fixed_time(text: str) -> dict[str, float]:
+    try:
+        return {"fraction": float(text[:-1]) / 100} if text[-1:] == "%" else {"samples": int(text)}
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"needs samples, such as 20, or 30%: {text!r}") from None
+
+
+def _read_costs(path: Path, classes: "np.ndarray") -> "np.ndarray":
+    """The cost matrix (true class, answer) in the order of `classes`, whatever the file's."""
+    import csv
+
+    import numpy as np
+
+    from jetsc.cli.lines import separator
+    from jetsc.data.labels import label_codes
+    from jetsc.data.table import parse_number
+
+    try:
+        lines = path.read_text(encoding="utf-8-sig").strip("\n").splitlines()
+        table = csv.reader(lines, delimiter=separator(lines[-1]))
+        header, *rows = [[cell.strip() for cell in row] for row in table if any(row)]
+        truths = label_codes(classes, [row[0] for row in rows], len(classes))
+        answers = label_codes(classes, header[1:], len(classes))
+        numbers = [[parse_number(c, "," if "," in c else ".") for c in row[1:]] for row in rows]
+        costs = np.array(numbers, float).reshape(len(classes), len(classes))
+        if sorted(truths) == sorted(answers) == list(range(len(classes))):
+            return costs[np.ix_(truths.argsort(), answers.argsort())]
+    except (ValueError, IndexError, csv.Error):
+        pass
+    raise ValueError(
+        f"{path} must be a table of costs with each of the labels "
+        f"({', '.join(map(str, classes)):.200}) once in its first row and once in its first column"
+    )

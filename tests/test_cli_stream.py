@@ -1,0 +1,204 @@
+import dataclasses
+import json
+import os
+import signal
+import subprocess
+import sys
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import jetsc
+from jetsc.cli.relay import MAX_LINE_BYTES
+from tests.command_line import assert_one_line_error, jetsc_command
+
+CASES = 6
+
+
+@pytest.fixture(scope="module")
+def clf(fitted):
+    clf = fitted("sinn", ragged=True).with_rule(jetsc.Threshold(0.9))
+    return dataclasses.replace(clf, channel_names=("flow", "heat"))
+
+
+@pytest.fixture(scope="module")
+def model(clf, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stream") / "model"
+    clf.save(folder)
+    return folder
+
+
+@pytest.fixture
+def x(ragged_toy):
+    return ragged_toy[1].x[:CASES].copy()
+
+
+def lines(x, form="run-{case},{flow},{heat}"):
+    """The series' samples, interleaved."""
+    return [
+        form.format(case=case, time=time, flow=x[case, 0, time], heat=x[case, 1, time])
+        for time in range(x.shape[2])
+        for case in range(len(x))
+    ]
+
+
+def assert_equal_to_batch(rows, clf, x):
+    rows, batch = sorted(rows, key=lambda row: row["id"]), clf.decide(x)
+    assert [row["id"] for row in rows] == [f"run-{case}" for case in range(len(x))]
+    for column in ("label", "time", "forced"):
+        assert [str(row[column]) for row in rows] == [str(one) for one in getattr(batch, column)]
+    np.testing.assert_allclose([float(r["confidence"]) for r in rows], batch.confidence, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("header", "form", "options"),
+    [
+        ("", "run-{case},{flow},{heat}", ""),
+        ("id,flow,heat", "run-{case},{flow},{heat}", ""),
+        ("\ufeffTime, HEAT, Run ID, label, flow\r", "{time}, {heat}, run-{case}, ?, {flow}\r", ""),
+        ("id\tnote\tflow\theat\n\t\t\t\n", "run-{case}\tok\t{flow}\t{heat}", ""),
+        ("id;flow;heat", "run-{case};{flow};{heat}", ""),
+        ("unit,b,a", "run-{case},{heat},{flow}", "--id unit --values a,b"),
+        ("", "{time} run-{case} {flow} {heat}", "--sep space --time 0 --id 1"),
+    ],
+)
+def test_csv_as_people_write_it_gives_the_batch_decisions(header, form, options, clf, model, x):
+    text = "\n".join([header, *lines(x, form)])
+    text = text.replace(".", ",") if ";" in header else text
+    ran = jetsc_command("stream", model, *options.split(), stdin=text)
+    assert (ran.status, ran.err) == (0, "")
+    assert_equal_to_batch(ran.rows, clf, x)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        '{{"id": "run-{case}", "heat": {heat}, "flow": {flow}}}',
+        '{{"id": "run-{case}", "time": {time}, "value": [{flow}, {heat}]}}',
+        '{{"id": "run-{case}", "values": {{"heat": [{heat}], "flow": [{flow}]}}}}',
+    ],
+)
+def test_json_lines_give_the_batch_decisions(form, clf, model, x):
+    ran = jetsc_command("stream", model, stdin="\n".join(lines(x, form)).replace("nan", "null"))
+    assert (ran.status, ran.err) == (0, "")
+    assert_equal_to_batch(list(map(json.loads, ran.out.splitlines())), clf, x)
+
+
+def test_a_lone_stream_of_one_channel_needs_no_id(fitted, toy, tmp_path):
+    clf, series = fitted("sinn"), toy[1].x[0]
+    clf.save(tmp_path)
+    for text in ("\n".join(map(str, series)), "\n".join(map(str, ["value", *series]))):
+        (row,) = jetsc_command("stream", tmp_path, stdin=text).rows
+        assert int(row["time"]) == clf.decide([series]).time[0]
+    ran = jetsc_command("stream", tmp_path, stdin='{"pump-7": 0.3}\n{"pump-9": 0.4}')
+    assert (ran.status, ran.out, ran.err.count("is an id")) == (1, "", 2)
+
+
+def test_decisions_come_in_the_order_of_the_lines_that_made_them(clf, model, x):
+    by_series = sorted(lines(x), key=lambda line: line.split(",")[0])
+    assert len(set(clf.decide(x).time)) > 1
+    ran = jetsc_command("stream", model, stdin="\n".join(by_series))
+    assert_equal_to_batch(ran.rows, clf, x)
+    unforced = [row["id"] for row in ran.rows if row["forced"] == "False"]
+    assert unforced == sorted(unforced)
+
+
+def test_reads_may_end_anywhere_in_a_line(clf, model, x):
+    text = "\n".join(lines(x)).encode()
+    pieces = [text[start : start + 7] for start in range(0, len(text), 7)]
+    ran = jetsc_command("stream", model, stdin=mock.Mock(**{"read1.side_effect": [*pieces, b""]}))
+    assert_equal_to_batch(ran.rows, clf, x)
+
+
+def test_bad_lines_are_reported_and_harm_no_stream(clf, model, x):
+    good = [line.encode() for line in lines(x, "run-{case},{time},{flow},{heat}")]
+    good[CASES] = b"run-0,1,ERR,inf"
+    x[0, :, 1] = np.nan
+    header = b"id,time,flow,heat"
+    bad = [b"run-1,9", b"\xff\xfe,9,1,2", b",9,1,2", b"run-2,0,1,2", b"x" * 2 * MAX_LINE_BYTES]
+    text = b"\n".join([header, *good[: 2 * CASES], *bad, header, *good[2 * CASES :]])
+    ran = jetsc_command("stream", model, stdin=text)
+    assert_equal_to_batch(ran.rows, clf, x)
+    assert ran.status == 1
+    causes = ["line 8: taken as a missing", "line 14: skipped: it has 2 cell", "UTF-8", "its id"]
+    for cause, line in zip(
+        [*causes, "before the last", "limit"], ran.err.splitlines(), strict=True
+    ):
+        assert cause in line
+
+
+def test_bad_json_lines_are_reported_and_harm_no_stream(clf, model, x):
+    good = lines(x, '{{"id": "run-{case}", "value": [{flow}, {heat}]}}')
+    bad = ['{"id": "run-1", "val', "[1]", '{"id": [1], "value": [1, 2]}', '{"id": "run-1"}']
+    bad += ['{"id": "run-1", "value": 1}', '{"id": "run-1", "value": [1, Infinity]}']
+    text = "\n".join([*good[:CASES], *bad, *good[CASES:]]).replace("nan", "null")
+    ran = jetsc_command("stream", model, stdin=text)
+    assert_equal_to_batch(list(map(json.loads, ran.out.splitlines())), clf, x)
+    assert (ran.status, len(ran.err.splitlines())) == (1, len(bad))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("id,flow,cold\na,1,2", "the model takes flow, heat"),
+        ("pump,flow,heat\n7,1,2", "name it with --id"),
+        ("a,0,1,2", "4 columns and no header"),
+        ("id,channel,value\na,flow,1", "every channel"),
+    ],
+)
+def test_input_that_could_be_misread_is_refused(text, cause, model):
+    assert_one_line_error(jetsc_command("stream", model, stdin=text), cause)
+
+
+def test_an_end_forces_the_decision_and_frees_the_id(model):
+    sample, end = '{"id": 7, "flow": 1, "heat": 2}', '{"id": 7, "end": true}'
+    text = "\n".join([sample, end, sample, sample, sample, end, end])
+    ran = jetsc_command("stream", model, "--fixed-time", 2, stdin=text)
+    decisions = [json.loads(line) for line in ran.out.splitlines()]
+    assert [(d["id"], d["time"], d["forced"]) for d in decisions] == [(7, 1, True), (7, 2, False)]
+
+    text = "id,flow,heat,end\na,1,2,\nb,1,2,1\na,,,yes"
+    assert [row["id"] for row in jetsc_command("stream", model, stdin=text).rows] == ["b", "a"]
+
+
+def test_state_carries_streams_across_runs_and_no_decision_comes_twice(clf, model, x, tmp_path):
+    samples, state, rows = lines(x), ("--state", tmp_path / "state"), []
+    ends = ["id,end", *(f"run-{case},true" for case in range(CASES))]
+    for part in (samples[:9], samples[9:120], samples[120:], ends):
+        rows += jetsc_command("stream", model, *state, stdin="\n".join(part)).rows
+    assert_equal_to_batch(rows, clf, x)
+    other_rule = jetsc_command("stream", model, *state, "--threshold", 0.5)
+    assert_one_line_error(other_rule, "another model or rule")
+
+
+def test_state_is_saved_while_samples_arrive(clf, model, tmp_path):
+    saved_times = []
+
+    def arrive(_):
+        saved = clf.streams().restore(tmp_path / "state")
+        saved_times.append([saved[stream].time for stream in saved])
+        return b"a,nan,nan\n" if len(saved_times) < 3 else b""
+
+    with mock.patch("jetsc.cli.relay.time") as clock:
+        clock.monotonic.side_effect = range(0, 10**6, 100)
+        jetsc_command("stream", model, "--state", tmp_path / "state", stdin=mock.Mock(read1=arrive))
+    assert saved_times == [[], [1], [2]]
+
+
+def test_a_decision_is_written_while_the_input_is_open_and_ctrl_c_saves(clf, model, tmp_path):
+    command = [sys.executable, "-m", "jetsc", "stream", model, "--fixed-time", "2"]
+    with subprocess.Popen(
+        [*command, "--state", tmp_path / "state"],
+        **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE),
+        env=os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path), "PYTHONUNBUFFERED": ""},
+        text=True,
+    ) as child:
+        child.stdin.write("a,1,2\nb,1,2\na,2,3\n")
+        child.stdin.flush()
+        assert child.stdout.readline().startswith("id,"), child.stderr.read()
+        assert child.stdout.readline().startswith("a,")
+        child.send_signal(signal.SIGINT)
+        assert (child.wait(), child.stderr.read()) == (130, "interrupted\n")
+    live = clf.streams(jetsc.FixedTime(2)).restore(tmp_path / "state")
+    assert [(live[stream].decided, live[stream].time) for stream in "ab"] == [(True, 2), (False, 1)]
