@@ -4,6 +4,7 @@ from .classifier import Decisions as Decisions
 from .classifier import fit as fit
 from .classifier import fit_seeds as fit_seeds
 from .data.archive import load_ucr as load_ucr
+from .data.archive import select_datasets as select_datasets
 from .data.files import read_series as read_series
 from .data.series import Dataset as Dataset
 from .evaluation import Evaluation as Evaluation
@@ -24,6 +25,7 @@ from .stopping import Guarantee as Guarantee
 from .stopping import MarginTime as MarginTime
 from .stopping import MinCost as MinCost
 from .stopping import Policy as Policy
+from .stopping import Rule as Rule
 from .stopping import Threshold as Threshold
 from .streaming import Streams as Streams
 from .streaming import Update as Update

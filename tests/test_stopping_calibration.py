@@ -40,7 +40,7 @@ def test_perfectly_separated_series_do_not_make_it_certain(cases):
     held = logits(cases)
     scores = np.broadcast_to(2 * np.eye(3)[held.codes, None], held.scores.shape)
     _, calibrated = fit_calibration(held._replace(scores=scores), EVEN)
-    assert softmax([2, 0, 0])[0] < calibrated.scores.max() < 1 - 0.1 / (cases + 2)
+    assert softmax([2, 0, 0])[0] < calibrated.scores.max() < 1 - 0.05 / (cases + 2)
 
 
 def test_with_no_series_the_logits_stand():

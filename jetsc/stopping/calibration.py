@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 from .scores import HeldOut, period
 
 KNOTS = 10
-LOOKS = 4.0  # prefixes of one series are correlated: together they count as this many cases
+LOOKS = 8.0  # prefixes of one series are correlated: together they count as this many cases
 LEVEL_SPREAD = 0.5  # prior standard deviation of the mean log sharpness
 STEP_SPREAD = 0.4  # the same for its change from one knot to the next
 LOG_SHARPNESS_LIMITS = (-7.0, 3.0)

@@ -23,9 +23,11 @@ from .rules import (
     Threshold,
 )
 from .scores import HeldOut
-from .search import LOG_ODDS_FALLS, best_time, confidence_line, margin_line
+from .search import best_constant, best_time, falling_thresholds, margin_line
 
-LOOKAHEAD_SERIES = 50  # fewer cannot show that the look-ahead is better
+RIVAL_WEIGHT = 1 / 3  # between confidence and margin, each of which loses on some data
+LOOKAHEAD_SERIES = 150  # fewer cannot show that the look-ahead is better
+LOOKAHEAD_PROOF = 2.0  # the standard errors by which it must win
 
 
 class Expectation(NamedTuple):
@@ -103,7 +105,7 @@ def _given_policy(rule: Rule, horizon: int) -> Policy | None:
 def _fitted_policy(rule: Rule, replay: Replay) -> Policy:
     match rule:
         case Threshold():
-            value = confidence_line(replay, Objective(), falls=np.zeros(1))[0]
+            value = best_constant(replay)
             return constant_policy(rule, f"stop at confidence {value:.4g}", value)
         case FixedTime():
             return _fixed_time(rule, best_time(replay))
@@ -112,7 +114,7 @@ def _fitted_policy(rule: Rule, replay: Replay) -> Policy:
         case ECDIRE(accuracy=accuracy):
             summary = f"stop once a class has {accuracy:.0%} of its accuracy and a reliable margin"
             thresholds = ecdire_thresholds(replay, accuracy)
-            return Policy(rule, summary, replay.times, thresholds, uses_margin=True)
+            return Policy(rule, summary, replay.times, thresholds, rival_weight=1.0)
     return _least_cost(rule, replay)
 
 
@@ -125,17 +127,21 @@ def _fixed_time(rule: Rule, samples: int) -> Policy:
 def _margin_time(rule: Rule, start: float, end: float, times: np.ndarray) -> Policy:
     summary = f"stop at a margin that goes from {start:.3g} to {end:.3g} at the horizon"
     thresholds = start + (end - start) * times / times[-1]
-    return Policy(rule, summary, times, thresholds[:, None], uses_margin=True)
+    return Policy(rule, summary, times, thresholds[:, None], rival_weight=1.0)
 
 
 def _least_cost(rule: Rule, replay: Replay) -> Policy:
     """A falling threshold, or the look-ahead where cross-validation shows that to be better."""
     costs, objective = _costs(rule, replay.classes)
+    rival_weight = RIVAL_WEIGHT if costs is None else 0.0
+    signal = "confidence less a third of the runner-up's" if costs is None else "1 - scaled risk"
 
     def simple(part: Replay) -> Policy:
-        line = confidence_line(part, objective, LOG_ODDS_FALLS)
-        summary = f"stop at a confidence that goes from {line[0]:.3g} to {line[-1]:.3g}"
-        return Policy(rule, f"{summary} at the horizon", part.times, line[:, None], costs=costs)
+        line = falling_thresholds(part, objective, rival_weight)
+        summary = (
+            f"stop when {signal} reaches a bar that falls from {line[0]:.3g} to {line[-1]:.3g}"
+        )
+        return Policy(rule, summary, part.times, line[:, None], rival_weight, costs)
 
     def lookahead(part: Replay) -> Policy:
         summary = "stop when looking ahead predicts no gain from waiting"
@@ -146,8 +152,9 @@ def _least_cost(rule: Rule, replay: Replay) -> Policy:
     plain = cross_validate(simple, replay)
     delay = objective.delay_at(plain.loss.mean(), plain.earliness.mean())
     ahead = cross_validate(lookahead, replay)
-    saving = plain.loss - ahead.loss + delay * (plain.earliness - ahead.earliness)
-    is_better = saving.mean() > saving.std() / math.sqrt(replay.cases)
+    difference = plain.loss - ahead.loss + delay * (plain.earliness - ahead.earliness)
+    noise = difference.std() / math.sqrt(replay.cases)
+    is_better = objective.of(plain) - objective.of(ahead) > LOOKAHEAD_PROOF * noise
     return lookahead(replay) if is_better else simple(replay)
 
 
@@ -157,10 +164,12 @@ def _costs(rule: Rule, classes: int) -> tuple[np.ndarray | None, Objective]:
         return None, Objective()
     if rule.alpha is not None:
         return None, Objective((1 - rule.alpha) / max(rule.alpha, 1e-6))
+    assert rule.delay is not None
     costs = np.array(rule.costs)
     if len(costs) != classes:
         raise ValueError(f"costs has {len(costs)} rows, but the model has {classes} classes")
     # Neither step changes a decision; together they keep the least expected cost within [0, 1].
     regret = costs - costs.min(axis=1, keepdims=True)
     unit = regret.max(axis=0).min() or 1.0
-    return regret / unit, Objective(rule.delay / unit)
+    is_plain = np.array_equal(regret / unit, 1 - np.eye(classes))
+    return None if is_plain else regret / unit, Objective(rule.delay / unit)

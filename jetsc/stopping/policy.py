@@ -14,15 +14,16 @@ from .scores import period
 class Policy:
     """Stop once a signal reaches the threshold for the current period and the current answer.
 
-    The signal is the answer's `confidence`, or its `margin` over the runner-up. It has no memory,
-    so streams and batches stop at the same time.
+    The signal is the answer's probability less `rival_weight` times the runner-up's: the
+    confidence at weight 0, the margin at 1. With `costs`, 1 - expected cost stands in for each
+    probability. A policy has no memory, so streams and batches stop at the same time.
     """
 
     rule: Rule  # what was asked for
     summary: str
     times: np.ndarray = field(repr=False)  # (P,) the start of each period, from 1
     thresholds: np.ndarray = field(repr=False)  # (P, K), or (P, 1) if shared; inf: do not stop
-    uses_margin: bool = field(default=False, repr=False)
+    rival_weight: float = field(default=0.0, repr=False)
     costs: np.ndarray | None = field(default=None, repr=False)  # (K, K) [true class, answer]
 
     def choose(self, proba: ArrayLike) -> np.ndarray:
@@ -31,14 +32,15 @@ class Policy:
 
     def stops(self, proba: ArrayLike, time: ArrayLike) -> np.ndarray:
         """Whether to stop on probabilities (..., K) after `time` (...) samples -> bool (...)."""
-        merit = merits(proba, self.costs)
-        signal = margin(merit) if self.uses_margin else merit.max(axis=-1)
-        return signal >= self.threshold_at(time, merit.argmax(axis=-1))
+        return self.accepts(*top_two(proba, self.costs), time)
 
-    def threshold_at(self, time: ArrayLike, answer: np.ndarray) -> np.ndarray:
-        """The threshold after `time` samples for each `answer`; broadcastable to both."""
+    def accepts(
+        self, answer: np.ndarray, confidence: np.ndarray, rival: np.ndarray, time: ArrayLike
+    ) -> np.ndarray:
+        """`stops`, given the result of `top_two`."""
         column = answer if self.thresholds.shape[1] > 1 else 0
-        return self.thresholds[period(self.times, time), column]
+        threshold = self.thresholds[period(self.times, time), column]
+        return confidence - self.rival_weight * rival >= threshold
 
     def describe(self) -> str:
         """One line saying what the policy does."""
@@ -59,10 +61,13 @@ def merits(proba: ArrayLike, costs: np.ndarray | None) -> np.ndarray:
     return proba if costs is None else proba @ (1 - costs).astype(proba.dtype)
 
 
-def margin(merit: np.ndarray) -> np.ndarray:
-    """The best value less the second best: (..., K) -> (...)."""
-    ranked = np.sort(merit, axis=-1)
-    return ranked[..., -1] - ranked[..., -2]
+def top_two(
+    proba: ArrayLike, costs: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The best answer, its merit and the runner-up's merit: (..., K) -> three of (...)."""
+    merit = merits(proba, costs)
+    best = np.partition(merit, -2, axis=-1)[..., -2:].astype(np.float64)
+    return merit.argmax(axis=-1), best[..., 1], best[..., 0]
 
 
 def first_stop(
@@ -104,7 +109,7 @@ def policy_to_tree(policy: Policy) -> tuple[dict[str, Any], dict[str, np.ndarray
         "rule": next(name for name, kind in RULES.items() if isinstance(policy.rule, kind)),
         "settings": asdict(policy.rule),
         "summary": policy.summary,
-        "uses_margin": policy.uses_margin,
+        "rival_weight": policy.rival_weight,
     }
     arrays = {"times": policy.times, "thresholds": policy.thresholds}
     return meta, arrays if policy.costs is None else {**arrays, "costs": policy.costs}
@@ -118,7 +123,7 @@ def policy_from_tree(meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> Pol
             str(meta["summary"]),
             np.asarray(arrays["times"], np.int64),
             np.asarray(arrays["thresholds"], np.float64),
-            bool(meta["uses_margin"]),
+            float(meta["rival_weight"]),
             np.asarray(arrays["costs"], np.float64) if "costs" in arrays else None,
         )
     except (KeyError, TypeError) as error:

@@ -6,18 +6,18 @@ from typing import NamedTuple
 import numpy as np
 
 from ..metrics import harmonic_mean, share_seen
-from .policy import Policy, merits
+from .policy import Policy, top_two
 from .scores import HeldOut, period
 
 MAX_SERIES = 4000  # more hardly change a policy, and fitting must stay interactive
-TRUST_SERIES = 200  # with this many, observed and predicted losses weigh the same
+TRUST_SERIES = 100  # with this many, observed and predicted losses weigh the same
 
 
 class Replay(NamedTuple):
     """What would happen on stopping each of N series at each of P times. Arrays are (N, P)."""
 
     confidence: np.ndarray  # 1 - the expected loss of the answer
-    margin: np.ndarray
+    rival: np.ndarray  # the same for the runner-up
     answer: np.ndarray
     loss: np.ndarray  # 0 or 1, or the entry of the cost matrix
     earliness: np.ndarray
@@ -35,6 +35,10 @@ class Replay(NamedTuple):
         """Each time as a share of the horizon (P,)."""
         return self.times / self.times[-1]
 
+    @property
+    def margin(self) -> np.ndarray:
+        return self.confidence - self.rival
+
     def take(self, rows: np.ndarray) -> "Replay":
         """The same for some of the series."""
         *per_series, times, classes = self
@@ -51,8 +55,8 @@ class Replay(NamedTuple):
 
     def stop_index(self, policy: Policy) -> np.ndarray:
         """The period (N,) in which `policy` stops each series."""
-        signal = self.margin if policy.uses_margin else self.confidence
-        return ((signal >= policy.threshold_at(self.times, self.answer)) | self.ended).argmax(1)
+        fires = policy.accepts(self.answer, self.confidence, self.rival, self.times)
+        return (fires | self.ended).argmax(axis=1)
 
 
 class Outcome(NamedTuple):
@@ -74,6 +78,9 @@ class Objective(NamedTuple):
             return -2 * harmonic_mean(1 - loss, earliness)
         return loss + self.delay * earliness
 
+    def of(self, outcome: Outcome) -> float:
+        return float(self.cost(outcome.loss.mean(), outcome.earliness.mean()))
+
     def delay_at(self, loss: float, earliness: float) -> float:
         """The errors that waiting for a whole series is worth, near a mean loss and earliness."""
         if self.delay is None:
@@ -88,22 +95,16 @@ def make_replay(
     # A fixed shuffle, so that a sample or a fold is not one stretch of a sorted file.
     rows = np.random.default_rng(0).permutation(len(held.codes))[:MAX_SERIES]
     codes, lengths = held.codes[rows], held.lengths[rows, None]
-    merit = np.asarray(merits(held.scores[rows], costs))
-    answer = merit.argmax(axis=-1)
-    confidence = np.take_along_axis(merit, answer[..., None], -1)[..., 0]
-    np.put_along_axis(merit, answer[..., None], -np.inf, -1)
-    margin = confidence - merit.max(axis=-1)
-
     times = held.times if times is None else times
     ended = times >= np.minimum(lengths, held.times[-1])
     at = np.where(ended, len(held.times) - 1, period(held.times, times))
-    confidence, margin, answer = (
-        np.take_along_axis(a, at, 1) for a in (confidence, margin, answer)
+    answer, confidence, rival = (
+        np.take_along_axis(part, at, axis=1) for part in top_two(held.scores[rows], costs)
     )
     loss = answer != codes[:, None] if costs is None else costs[codes[:, None], answer]
     return Replay(
-        confidence.astype(float),
-        margin.astype(float),
+        confidence,
+        rival,
         answer,
         loss.astype(float),
         share_seen(times, lengths),
@@ -123,7 +124,7 @@ def outcome_at(replay: Replay, stop: np.ndarray) -> Outcome:
 
 def cross_validate(fit: Callable[[Replay], Policy], replay: Replay) -> Outcome:
     """The result of stopping each series by a policy that was fitted without it."""
-    folds = min(5 if replay.cases <= 1000 else 2, replay.cases)
+    folds = min(5 if replay.cases <= 300 else 3 if replay.cases <= 1000 else 2, replay.cases)
     fold = np.arange(replay.cases) % folds
     stop = np.zeros(replay.cases, int)
     for held_back in range(folds):

@@ -1,4 +1,8 @@
-"""Searches over small families of thresholds: a level, and a rate at which it falls with time."""
+"""Fitting small families of thresholds: a level, and the rate at which it falls with time.
+
+The best member on a few series is mostly luck. So each search returns the average member, weighted
+by a prior and by held-out cost: a safe guess with no data, and nearly the best member with plenty.
+"""
 
 import numpy as np
 from scipy.special import expit, logit, softmax
@@ -6,27 +10,45 @@ from scipy.special import expit, logit, softmax
 from .policy import first_reaching
 from .replay import Objective, Replay
 
-LOG_ODDS = np.arange(-4, 12.01, 0.25)
-LOG_ODDS_FALLS = np.array([0.0, 1, 2, 4, 6, 9, 13, 18])
-MARGINS = np.linspace(0, 2, 81)
-MARGIN_FALLS = np.array([0.0, 0.25, 0.5, 1, 1.5, 2, 3])
+EVIDENCE = 5.0  # the log weight that a member loses for each held-out error
 RESOLVING_SHARE = 0.25  # a prior guess at how much more of a series settles a doubt
 
+# Candidates in log odds, and the standard deviations of their priors.
+LEVELS, LEVEL_SPREAD = np.arange(-4, 14.01, 0.25), 2.5
+FALLS, USUAL_FALL, FALL_SPREAD = np.array([0.0, 1, 2, 4, 6, 9, 13, 18]), 3.0, 4.0
 
-def confidence_line(replay: Replay, objective: Objective, falls: np.ndarray) -> np.ndarray:
-    """Confidence thresholds (P,) whose log odds fall linearly, at one of the rates `falls`."""
-    log_odds = logit(np.clip(replay.confidence, 1e-9, 1 - 1e-9))
-    # With no data, stop when the risk is less than the cost of the wait that would remove it.
-    safe = -logit(np.clip(RESOLVING_SHARE * objective.delay_at(0.2, 0.2), 1e-5, 0.9))
-    log_prior = -(((LOG_ODDS - falls[:, None] * RESOLVING_SHARE - safe) / 2) ** 2) / 2
-    level, fall = _best_line(replay, objective, log_odds, LOG_ODDS, falls, log_prior)
-    return expit(level - fall * replay.progress)
+MARGINS, USUAL_MARGIN, MARGIN_SPREAD = np.linspace(0, 2, 81), 0.5, 0.3
+MARGIN_FALLS = np.array([0.0, 0.25, 0.5, 1, 1.5, 2, 3])
+
+
+def falling_thresholds(replay: Replay, objective: Objective, rival_weight: float) -> np.ndarray:
+    """Thresholds (P,) whose log odds fall with the square root of time."""
+    signal = _log_odds(replay.confidence - rival_weight * replay.rival, rival_weight)
+    pace = np.sqrt(replay.progress)
+    midway = LEVELS - FALLS[:, None] * np.sqrt(RESOLVING_SHARE)
+    log_prior = _bell(midway, _safe_level(objective), LEVEL_SPREAD)
+    log_prior += _bell(FALLS[:, None], USUAL_FALL, FALL_SPREAD)
+    evidence = [_evidence(replay, objective, signal + fall * pace, LEVELS) for fall in FALLS]
+    level, fall = _average_line(log_prior + evidence, LEVELS, FALLS)
+    return expit(level - fall * pace) * (1 + rival_weight) - rival_weight
+
+
+def best_constant(replay: Replay) -> float:
+    """One confidence threshold, for the best harmonic mean."""
+    evidence = _evidence(replay, Objective(), _log_odds(replay.confidence, 0), LEVELS)
+    weight = softmax(_bell(LEVELS, _safe_level(Objective()), LEVEL_SPREAD) + evidence)
+    return float(expit(weight @ LEVELS))
 
 
 def margin_line(replay: Replay) -> tuple[float, float]:
     """The margin to require at time 0 and at the horizon, for the best harmonic mean."""
-    log_prior = -(((MARGINS - MARGIN_FALLS[:, None] * RESOLVING_SHARE - 0.6) / 0.4) ** 2) / 2
-    level, fall = _best_line(replay, Objective(), replay.margin, MARGINS, MARGIN_FALLS, log_prior)
+    midway = MARGINS - MARGIN_FALLS[:, None] * RESOLVING_SHARE
+    evidence = [
+        _evidence(replay, Objective(), replay.margin + fall * replay.progress, MARGINS)
+        for fall in MARGIN_FALLS
+    ]
+    log_prior = _bell(midway, USUAL_MARGIN, MARGIN_SPREAD)
+    level, fall = _average_line(log_prior + evidence, MARGINS, MARGIN_FALLS)
     return level, level - fall
 
 
@@ -38,27 +60,36 @@ def best_time(replay: Replay) -> int:
     return int(replay.times[cost.argmin()])
 
 
-def _best_line(
-    replay: Replay,
-    objective: Objective,
-    signal: np.ndarray,
-    levels: np.ndarray,
-    falls: np.ndarray,
-    log_prior: np.ndarray,
-) -> tuple[float, float]:
-    """The average level and fall, each pair weighted by its prior and its held-out cost.
+def _evidence(
+    replay: Replay, objective: Objective, signal: np.ndarray, levels: np.ndarray
+) -> np.ndarray:
+    """The log weight (G,) of stopping once `signal` (N, P) reaches each of `levels` (G,)."""
+    if not replay.cases:
+        return np.zeros(len(levels))
+    stops = first_reaching(np.where(replay.ended, np.inf, signal), levels)
+    loss, earliness = (
+        np.take_along_axis(part, stops, axis=1).mean(axis=0)
+        for part in (replay.steady_loss(), replay.earliness)
+    )
+    return -EVIDENCE * replay.cases * objective.cost(loss, earliness)
 
-    The single best pair is mostly luck on few series. The average moves from the prior towards
-    it as the evidence grows.
-    """
-    evidence = np.zeros((len(falls), len(levels)))
-    if replay.cases:
-        loss = replay.steady_loss()
-        signal = np.where(replay.ended, np.inf, signal)
-        rows = np.arange(replay.cases)[:, None]
-        for index, fall in enumerate(falls):
-            at = rows, first_reaching(signal + fall * replay.progress, levels)
-            cost = objective.cost(loss[at].mean(axis=0), replay.earliness[at].mean(axis=0))
-            evidence[index] = -4 * replay.cases * cost
-    weight = softmax(log_prior + evidence)
+
+def _average_line(
+    log_weight: np.ndarray, levels: np.ndarray, falls: np.ndarray
+) -> tuple[float, float]:
+    weight = softmax(log_weight)  # (falls, levels)
     return float(weight.sum(axis=0) @ levels), float(weight.sum(axis=1) @ falls)
+
+
+def _safe_level(objective: Objective) -> float:
+    """The log odds at which the risk equals the cost of the wait that would remove it."""
+    return -logit(np.clip(RESOLVING_SHARE * objective.delay_at(0.2, 0.2), 1e-5, 0.9))
+
+
+def _log_odds(signal: np.ndarray, rival_weight: float) -> np.ndarray:
+    """A signal, whose range is -`rival_weight` to 1, on the whole real line."""
+    return logit(np.clip((signal + rival_weight) / (1 + rival_weight), 1e-9, 1 - 1e-9))
+
+
+def _bell(values: np.ndarray, centre: float, spread: float) -> np.ndarray:
+    return -(((values - centre) / spread) ** 2) / 2

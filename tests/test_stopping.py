@@ -1,0 +1,279 @@
+import json
+
+import numpy as np
+import pytest
+from simulated_scores import HORIZON, decide, measure, probabilities, ragged
+
+from jetsc.metrics import average_cost, harmonic_mean
+from jetsc.stopping import (
+    ECDIRE,
+    FixedTime,
+    Guarantee,
+    HeldOut,
+    MarginTime,
+    MinCost,
+    Policy,
+    Threshold,
+    expected_outcome,
+    first_stop,
+    fit_policy,
+    policy_from_tree,
+    policy_to_tree,
+    threshold_stops,
+)
+from jetsc.stopping.lookahead import lookahead_thresholds
+from jetsc.stopping.replay import Objective, make_replay
+from jetsc.stopping.search import falling_thresholds
+
+COSTS = np.array([[0, 1, 1], [1, 0, 1], [12, 12, 0]])
+GIVEN = [Threshold(0.8), FixedTime(7), FixedTime(fraction=0.5), MarginTime(0.9, -0.2)]
+FITTED = [None, Threshold(), FixedTime(), MarginTime(), ECDIRE(0.9), MinCost(0.8)]
+ALL = [*GIVEN, *FITTED, MinCost(costs=COSTS, delay=0.5)]
+
+TRAIN = probabilities(300)
+NEW = probabilities(4000, seed=1)
+
+
+def with_gaps(seed):
+    """`first_stop`'s arguments for ragged series with gaps; one is empty, one too long."""
+    held = ragged(probabilities(30, seed=seed), seed)
+    lengths = np.r_[0, HORIZON + 9, held.lengths[2:]]
+    present = np.random.default_rng(seed).random((30, HORIZON)) < 0.7
+    return held.scores, present & (held.times <= lengths[:, None]), lengths, HORIZON
+
+
+@pytest.mark.parametrize("rule", ALL, ids=str)
+def test_first_stop_equals_asking_after_each_sample(rule):
+    policy = fit_policy(rule, TRAIN)
+    proba, observed, lengths, _ = series = with_gaps(0)
+    for case, found in enumerate(zip(*first_stop(policy, *series), strict=True)):
+        seen = np.flatnonzero(observed[case]) + 1
+        fired = [time for time in seen if policy.stops(proba[case, time - 1], time)]
+        assert found == ((fired[0], False) if fired else (min(lengths[case], HORIZON), True))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_all_thresholds_at_once_equal_each_alone(seed):
+    series = with_gaps(seed)
+    levels = np.sort(np.r_[0, 1, np.linspace(0.3, 0.99, 9), series[0][1, :5].max(axis=-1)])
+    each = [first_stop(fit_policy(Threshold(level), TRAIN), *series)[0] for level in levels]
+    np.testing.assert_array_equal(threshold_stops(levels, *series), np.transpose(each))
+
+
+@pytest.mark.parametrize("rule", ALL, ids=str)
+def test_the_replay_used_for_fitting_equals_real_decisions(rule):
+    held = ragged(TRAIN)
+    policy = fit_policy(rule, held)
+    replay = make_replay(held, policy.costs)
+    at = np.arange(replay.cases), replay.stop_index(policy)
+    replayed = np.mean(replay.answer[at] == replay.codes), replay.earliness[at].mean()
+    assert replayed == pytest.approx(measure(policy, held))
+
+
+@pytest.mark.parametrize("rule", ALL, ids=str)
+def test_a_stored_policy_decides_the_same(rule):
+    policy = fit_policy(rule, TRAIN)
+    meta, arrays = policy_to_tree(policy)
+    loaded = policy_from_tree(json.loads(json.dumps(meta, allow_nan=False)), arrays)
+    np.testing.assert_array_equal(decide(loaded, TRAIN), decide(policy, TRAIN))
+    assert (loaded.rule, loaded.describe()) == (policy.rule, policy.describe())
+
+
+def test_a_damaged_policy_is_refused():
+    meta, arrays = policy_to_tree(fit_policy(None, TRAIN))
+    with pytest.raises(ValueError, match="damaged"):
+        policy_from_tree({**meta, "rule": "unheard-of"}, arrays)
+    with pytest.raises(ValueError, match="damaged"):
+        policy_from_tree(meta, {**arrays, "times": arrays["times"][1:]})
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("cases", [0, 1, 2, 7])
+@pytest.mark.parametrize("rule", ALL, ids=str)
+def test_every_rule_works_with_almost_no_series(rule, cases):
+    held = probabilities(cases)
+    policy = fit_policy(rule, held)
+    assert not np.isnan(policy.thresholds).any()
+    expected = expected_outcome(policy, held)
+    assert expected.cases == cases
+    assert 0 < expected.accuracy < 1 if cases else np.isnan(expected.accuracy)
+
+
+@pytest.mark.parametrize("rule", ALL, ids=str)
+def test_every_rule_works_with_series_of_one_sample(rule):
+    held = HeldOut(np.array([1]), TRAIN.scores[:, :1], TRAIN.codes, np.ones(300, int))
+    assert expected_outcome(fit_policy(rule, held), held).earliness == 1
+
+
+def test_given_settings_mean_what_they_say():
+    ranked = np.sort(NEW.scores, axis=-1)
+    wanted = {
+        Threshold(0.8): ranked[..., -1] >= 0.8,
+        FixedTime(7): NEW.times >= 7,
+        FixedTime(fraction=0.26): NEW.times >= 11,
+        FixedTime(1): NEW.times >= 1,
+        MarginTime(0.9, 0.1): ranked[..., -1] - ranked[..., -2] >= 0.9 - 0.8 * NEW.times / HORIZON,
+    }
+    for rule, fires in wanted.items():
+        assert (fit_policy(rule, TRAIN).stops(NEW.scores, NEW.times) == fires).all(), rule
+
+
+def test_ecdire_on_a_worked_example():
+    first_class = [  # the probability of class 0, for two series of each class
+        [0.9, 0.4, 0.7, 0.9],
+        [0.9, 0.8, 0.8, 0.8],
+        [0.6, 0.2, 0.1, 0.1],
+        [0.6, 0.6, 0.6, 0.6],
+    ]
+    scores = np.stack([first_class, 1 - np.array(first_class)], axis=-1)
+    held = HeldOut(np.arange(1, 5), scores, np.array([0, 0, 1, 1]), np.full(4, 4))
+    # Class 0 is right at time 1 but dips at time 2, so it is safe only from time 3.
+    wanted = [[np.inf, np.inf], [np.inf, 0.6], [0.4, 0.8], [0.6, 0.8]]
+    np.testing.assert_allclose(fit_policy(ECDIRE(), held).thresholds, wanted)
+    np.testing.assert_allclose(fit_policy(ECDIRE(0.5), held).thresholds[:2, 0], [0.8, 0.6])
+
+
+def best_in_hindsight(score, rules):
+    return max(score(*measure(fit_policy(rule, NEW), NEW)) for rule in rules)
+
+
+THRESHOLDS = [Threshold(value) for value in 1 - np.geomspace(0.002, 0.6, 16)]
+
+
+@pytest.mark.parametrize(
+    ("rule", "rivals"),
+    [
+        (None, THRESHOLDS),
+        (Threshold(), THRESHOLDS),
+        (MarginTime(), THRESHOLDS),
+        (FixedTime(), [FixedTime(time) for time in range(4, 20, 2)]),
+    ],
+)
+def test_fitted_rules_come_near_the_best_harmonic_mean(rule, rivals):
+    reached = harmonic_mean(*measure(fit_policy(rule, TRAIN), NEW))
+    assert reached > best_in_hindsight(harmonic_mean, rivals) - 0.01
+
+
+def test_a_few_series_cannot_mislead_the_default_rule():
+    policies = [fit_policy(None, probabilities(8, seed=seed)) for seed in range(2, 14)]
+    worst = min(harmonic_mean(*measure(policy, NEW)) for policy in policies)
+    assert worst > best_in_hindsight(harmonic_mean, THRESHOLDS) - 0.03
+
+
+@pytest.mark.parametrize("alpha", [0.5, 0.8, 0.95])
+def test_min_cost_comes_near_the_least_cost(alpha):
+    least = -best_in_hindsight(lambda *result: -average_cost(*result, alpha), THRESHOLDS)
+    assert average_cost(*measure(fit_policy(MinCost(alpha), TRAIN), NEW), alpha) < least + 0.01
+
+
+def test_the_extremes_of_alpha():
+    assert measure(fit_policy(MinCost(0), TRAIN), NEW)[1] == pytest.approx(1 / HORIZON)
+    full_accuracy = np.mean(NEW.scores[:, -1].argmax(axis=-1) == NEW.codes)
+    assert measure(fit_policy(MinCost(1), TRAIN), NEW)[0] > full_accuracy - 0.003
+
+
+def test_a_cost_matrix_changes_the_answer_and_lowers_its_cost():
+    policy = fit_policy(MinCost(costs=COSTS, delay=2), TRAIN)
+    np.testing.assert_array_equal(
+        policy.choose(NEW.scores[:50]), (NEW.scores[:50] @ COSTS).argmin(-1)
+    )
+    assert policy.choose([0.6, 0.25, 0.15]) == 2
+
+    def cost(policy):
+        answers, times = decide(policy, NEW)
+        return np.mean(COSTS[NEW.codes, answers] + 2 * times / HORIZON)
+
+    assert cost(policy) < 0.9 * min(cost(fit_policy(rule, TRAIN)) for rule in THRESHOLDS)
+
+
+def test_the_units_of_costs_do_not_matter():
+    in_euros = MinCost(costs=400 * (1 - np.eye(3)) + [[5], [-20], [0]], delay=100)
+    found, wanted = (decide(fit_policy(rule, TRAIN), NEW) for rule in (in_euros, MinCost(0.8)))
+    np.testing.assert_array_equal(found, wanted)
+    rules = MinCost(costs=COSTS, delay=2), MinCost(costs=COSTS * 64 + 3, delay=128)
+    np.testing.assert_array_equal(*(decide(fit_policy(rule, TRAIN), NEW) for rule in rules))
+
+
+def bursts(cases, seed):
+    """Evidence comes in two pairs of samples, so the best threshold is high, low, high, low."""
+    rate = np.zeros(HORIZON)
+    rate[[0, 1, 14, 15]] = 0.5, 1, 0.3, 4
+    return probabilities(cases, seed=seed, rate=rate)
+
+
+def test_looking_ahead_is_kept_where_it_beats_the_falling_threshold():
+    held, new = bursts(3000, 0), bursts(4000, 1)
+    policy = fit_policy(MinCost(0.6), held)
+    assert "looking ahead" in policy.describe()
+    line = falling_thresholds(make_replay(held), Objective(0.4 / 0.6), 1 / 3)
+    simple = Policy(policy.rule, "", held.times, line[:, None], 1 / 3)
+    found, other = (average_cost(*measure(each, new), 0.6) for each in (policy, simple))
+    assert found < other - 0.002
+
+
+def test_looking_ahead_is_dropped_where_it_gains_nothing():
+    assert "looking ahead" not in fit_policy(MinCost(0.6), TRAIN).describe()
+
+
+def test_backward_induction_finds_the_exact_threshold():
+    # Waiting one sample reveals the class, so stop if the risk is below the cost of that sample.
+    rng = np.random.default_rng(0)
+    first = rng.random(3000)
+    codes = (rng.random(3000) < first).astype(int)
+    second_class = np.stack([first, codes], axis=1)
+    scores = np.stack([1 - second_class, second_class], axis=-1)
+    replay = make_replay(HeldOut(np.array([1, 2]), scores, codes, np.full(3000, 2)))
+    np.testing.assert_allclose(lookahead_thresholds(replay, delay=0.4)[0], 0.8, atol=0.04)
+
+
+def test_expectations_give_no_credit_for_a_lucky_fit():
+    rng, promised, replayed = np.random.default_rng(0), [], []
+    for _ in range(60):  # the answers are coin flips, so any rule's true accuracy is a half
+        scores = np.where(np.eye(2)[rng.integers(2, size=(20, HORIZON))], 0.6, 0.4)
+        held = HeldOut(TRAIN.times, scores, rng.integers(2, size=20), np.full(20, HORIZON))
+        policy = fit_policy(FixedTime(), held)
+        promised.append(expected_outcome(policy, held).accuracy)
+        replayed.append(measure(policy, held)[0])
+    assert np.mean(replayed) > 0.57
+    assert np.mean(promised) == pytest.approx(0.5, abs=0.04)
+
+
+def test_the_accuracy_interval_has_its_coverage():
+    policy = fit_policy(Threshold(0.8), TRAIN)
+    truth, _ = measure(policy, NEW)
+    estimates = [expected_outcome(policy, probabilities(50, seed=seed)) for seed in range(2, 202)]
+    assert 0.83 < np.mean([e.accuracy_low < truth < e.accuracy_high for e in estimates]) < 0.97
+
+
+def test_a_time_between_the_held_out_ones_is_estimated_exactly():
+    sparse = TRAIN._replace(times=np.array([1, 5, 40]), scores=TRAIN.scores[:, [0, 4, 39]])
+    expected = expected_outcome(fit_policy(FixedTime(12), sparse), sparse)
+    right = np.sum(TRAIN.scores[:, 4].argmax(axis=-1) == TRAIN.codes)
+    assert expected[:2] == pytest.approx(((right + 1) / 302, 12 / 40))
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Threshold(90), "from 0 to 1"),
+        (lambda: Threshold(float("nan")), "finite"),
+        (lambda: Threshold("0.9"), "number"),
+        (lambda: FixedTime(0.5), "fraction"),
+        (lambda: FixedTime(0), "from 1"),
+        (lambda: FixedTime(3, 0.5), "not both"),
+        (lambda: ECDIRE(95), "from 0 to 1"),
+        (lambda: MarginTime(0.5), "both start and end"),
+        (lambda: MinCost(), "either alpha"),
+        (lambda: MinCost(0.5, delay=1), "either alpha"),
+        (lambda: MinCost(costs=[[0, 1], [1]], delay=1), "square"),
+        (lambda: MinCost(costs=COSTS, delay=-1), "delay"),
+        (lambda: Guarantee(gap=0), "above 0"),
+        (lambda: fit_policy(MinCost(costs=1 - np.eye(2), delay=1), TRAIN), "3 classes"),
+        (lambda: fit_policy(fit_policy(ECDIRE(), probabilities(9, 4)), TRAIN), "3 classes"),
+        (lambda: fit_policy(0.9, TRAIN), r"Threshold\(0.9\)"),
+        (lambda: fit_policy(Guarantee(), TRAIN), "certify"),
+    ],
+)
+def test_mistakes_are_named(make, message):
+    with pytest.raises(ValueError, match=message):
+        make()
