@@ -28,8 +28,8 @@ def run(experiment: Experiment) -> None:
     for (dataset, method), points in published("early").groupby(["dataset", "method"]):
         if dataset in axes:
             marker, colour = MARKERS[method]
-            style = {"color": colour, "fillstyle": "none", "label": f"{method} (published)"}
-            axes[dataset].plot(points.earliness, points.accuracy, marker, markersize=5, **style)
+            xy, label = (points.earliness, points.accuracy), f"{method} (published)"
+            axes[dataset].plot(*xy, marker, color=colour, fillstyle="none", ms=5, label=label)
     add_legend(figure)
     save_figure(experiment, "figure2", figure)
     save_table(experiment, "figure2", table)

@@ -85,10 +85,13 @@ def test_table2_flags_gaps_by_each_models_allowance(run, monkeypatch):
 def test_a_failing_set_is_named_and_the_rest_are_reported(run, folder, tmp_path, capsys):
     shutil.copy(folder / "GunPoint_TEST.npz", folder / "Broken_TEST.npz")
     (folder / "Broken_TRAIN.npz").write_text("not an archive")
+    for split in ("TRAIN", "TEST"):
+        shutil.copy(folder / f"GunPoint_{split}.npz", folder / f"Trace_{split}.npz")
     with pytest.raises(SystemExit, match="1"):
-        run("sinn_errors", "--only", "sinn-paper:Broken,GunPoint:1")
+        run("sinn_errors", "--only", "sinn-paper:Broken,GunPoint,Trace:1")
     assert "Left out: sinn-paper on Broken" in capsys.readouterr().err
-    (row,) = pd.read_csv(tmp_path / "sinn_errors.csv").itertuples()
+    row, *_, mean = pd.read_csv(tmp_path / "sinn_errors.csv").itertuples()
+    assert (mean.dataset, mean.published_DTW) == ("mean of 2 sets", 0.0465)
     assert (row.dataset, row.seeds, row.published_DTW) == ("GunPoint", 1, 0.093)
 
 
