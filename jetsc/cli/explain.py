@@ -47,8 +47,8 @@ def run(args: argparse.Namespace) -> int:
 
     why = explain(clf, data.x[ids.index(chosen)], background=background)
     decision = decision_row(chosen, why.label, why.time, why.confidence, why.forced)
-    stretches = [(start, stop, round(share, 3)) for start, stop, share in why.stretches]
-    rows = [(*decision, *stretch) for stretch in stretches or [("", "", "")]]
+    rows = [(*decision, start, stop, round(share, 3)) for start, stop, share in why.stretches]
+    rows = rows or [(*decision, "", "", "")]
     write_csv([(*DECISION_COLUMNS, "start", "stop", "share"), *rows])
     if args.plot:
         save_plot(why.plot(), args.plot)

@@ -76,7 +76,7 @@ def run(args: argparse.Namespace) -> int:
 
     enable_cache()
     common = {"seed": args.seed, "normalise": args.normalise, "progress": not args.quiet}
-    if args.tune or args.tune_budget:
+    if (args.tune or args.tune_budget) and isinstance(model, jetsc.EAConvNet):
         budget = args.tune_budget or DEFAULT_TUNE_BUDGET
         model = jetsc.tune(model, data.x, data.y, budget=budget, **common).model
     clf = jetsc.fit(model, data.x, data.y, rule=rule, **common)

@@ -36,8 +36,9 @@ def write_snapshot(path: Path, snapshot: Snapshot) -> None:
         raise FileExistsError(f"{path} exists and is not saved streams: choose another name")
     path.parent.mkdir(parents=True, exist_ok=True)
     contents: dict[str, Any] = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
+    contents |= snapshot.arrays
     with replacing(path.resolve()) as file:
-        np.savez(file, **contents | snapshot.arrays)
+        np.savez(file, **contents)
 
 
 def read_snapshot(path: Path) -> Snapshot:
