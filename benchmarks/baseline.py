@@ -18,14 +18,13 @@ import pandas as pd
 import jetsc
 from benchmarks import rules
 from benchmarks.minirocket import Scores, fit_and_score
-from benchmarks.process import ROOT, MeasurementError, measure
-from benchmarks.tables import RESULTS, Row, cores, hardware, markdown, versions
+from benchmarks.process import MeasurementError, measure
+from benchmarks.tables import RESULTS, SCORES, Row, cores, hardware, markdown, versions
 from jetsc.data.archive import select_datasets
 from jetsc.data.labels import encode_labels, label_codes
 from jetsc.data.series import as_batch
 from jetsc.metrics import harmonic_mean
 
-SCORES = ROOT / "runs" / "baseline"
 FORMAT = 1
 
 

@@ -51,7 +51,7 @@ def measure(
 
 
 def peak_mb() -> float:
-    """The most memory that this process has held on the host."""
+    """The most host memory that this process has held; on Linux, no less than its parent's."""
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
 

@@ -17,6 +17,7 @@ import psutil
 from benchmarks.process import ROOT
 
 RESULTS = ROOT / "benchmarks" / "results"
+SCORES = ROOT / "runs" / "baseline"
 
 Row = dict[str, Any]
 
@@ -25,11 +26,14 @@ _RELATIONS = {"at least": operator.ge, "at most": operator.le, "under": operator
 
 
 def target(value: float, relation: str, bound: float | None) -> Row:
-    """The `target` and `result` cells for a measured value. NaN meets no target."""
+    """The `target` and `result` cells for a value, which is NaN if it could not be measured."""
     if bound is None:
         return {}
-    met = _RELATIONS[relation](value, bound)
-    return {"target": f"{relation} {bound:.4g}", "result": "met" if met else "missed"}
+    result = "met" if _RELATIONS[relation](value, bound) else "missed"
+    return {
+        "target": f"{relation} {bound:.4g}",
+        "result": "unmeasured" if pd.isna(value) else result,
+    }
 
 
 def cores() -> int:

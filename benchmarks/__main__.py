@@ -1,0 +1,73 @@
+"""Time jetsc beside its peers, and print and save a table for each part. Use an idle machine."""
+
+import argparse
+import inspect
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+import psutil
+
+from benchmarks.parts import PARTS
+from benchmarks.process import ROOT, MeasurementError, measure
+from benchmarks.tables import RESULTS, SCORES, hardware, publish, versions
+from benchmarks.timing import SMOKE, Setting, Sizes
+
+
+def _part_names(text: str) -> list[str]:
+    names = [name.strip() for name in text.split(",")]
+    if unknown := [name for name in names if name not in PARTS]:
+        raise argparse.ArgumentTypeError(f"no part {unknown[0]!r}; choose from {', '.join(PARTS)}")
+    return names
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    add, parts = parser.add_argument, ", ".join(PARTS)
+    add("--only", type=_part_names, default=list(PARTS), metavar="PART,...", help=f"of {parts}")
+    add("--data-dir", metavar="DIR", help="where sets are read from and downloaded to")
+    add("--out", type=Path, metavar="DIR", help="default: benchmarks/results")
+    add("--scores", type=Path, default=SCORES, metavar="DIR", help="the baseline's kept scores")
+    add("--peer-seconds", type=float, metavar="S", help="PyTorch's time on each set of the race")
+    add("--smoke", action="store_true", help="tiny sizes, to check that everything runs")
+    return parser
+
+
+def _machine(sizes: Sizes) -> str:
+    found = measure("workers.networks:matrix_rate", sizes.seconds)
+    return (
+        f"- Hardware: {hardware()}\n"
+        f"- Software: {versions()}\n"
+        f"- JAX: {found['device']}, {found['precision']} precision,"
+        f" {found['gflops']:.0f} GFLOP/s on a large matrix product"
+    )
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    sizes = SMOKE if args.smoke else Sizes()
+    sizes = replace(sizes, peer_seconds=args.peer_seconds or sizes.peer_seconds)
+    out = args.out or (ROOT / "runs" / "smoke" if args.smoke else RESULTS)
+    machine, failed = _machine(sizes), False
+    for name in args.only:
+        print(f"Measuring {name} ...", file=sys.stderr, flush=True)
+        busy = f"- Processor in use just before: {psutil.cpu_percent(0.5):.0f}%"
+        try:
+            with tempfile.TemporaryDirectory() as scratch:
+                rows = list(PARTS[name](Setting(sizes, args.data_dir, args.scores, Path(scratch))))
+        except MeasurementError as error:
+            print(f"{name} failed: {error}", file=sys.stderr)
+            failed = True
+            continue
+        about = (inspect.getdoc(PARTS[name]) or "").format(sizes=sizes)
+        title = f"Benchmark: {name}" + " (a smoke test, not a timing)" * args.smoke
+        note = f"{about}\n\n{machine}\n{busy}"
+        publish(out / f"{name}.md", title, note, {"": pd.DataFrame(rows)})
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,225 @@
+"""The parts of `python -m benchmarks`: which measurements each takes, and its ratios.
+
+Each part's docstring heads its table. This process never imports JAX or PyTorch.
+"""
+
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from benchmarks.process import MeasurementError, measure
+from benchmarks.tables import Row, target
+from benchmarks.timing import Setting
+from jetsc.data.archive import PAPER_SETS, select_datasets
+
+STEP_TARGETS = {150: 1.5, 300: 2.5, 750: 4.0}
+PREFIX_TARGETS = {"plain vmap": {300: 50.0}, "PyTorch": {300: 100.0, 750: 200.0}}
+STREAMS = 100
+
+
+def step(setting: Setting) -> Iterator[Row]:
+    """One training step of the paper's network and recipe, on a batch of 50.
+
+    The speed-up is over the fastest PyTorch row.
+    """
+    sizes, bundle = setting.sizes, setting.scratch / "bundle.npz"
+    pace = (sizes.round_steps, sizes.seconds)
+    cold = {"TORCHINDUCTOR_CACHE_DIR": str(setting.scratch / "inductor")}
+    for length in sizes.lengths:
+        ours = measure("workers.networks:training_step", length, *pace, bundle)
+        function = "workers.pytorch:training_step"
+        plain, last = (_peer(function, bundle, layout, False, *pace) for layout in (False, True))
+        peers = {"PyTorch eager": plain, "PyTorch eager, channels last": last}
+        if sizes.torch_compile:
+            layout = last["seconds"] < plain["seconds"]
+            peers["torch.compile"] = _peer(function, bundle, layout, True, *pace, env=cold)
+        ratio = np.fmin.reduce([peer["seconds"] for peer in peers.values()]) / ours["seconds"]
+        verdict = {"speed-up": ratio, **target(ratio, "at least", STEP_TARGETS.get(length))}
+        yield {"length": length, "system": "jetsc", **_costs(ours), **verdict}
+        for name, peer in peers.items():
+            yield {"length": length, "system": name, **_costs(peer | {"flops": ours["flops"]})}
+
+
+def prefixes(setting: Setting) -> Iterator[Row]:
+    """The logits of every prefix of a batch of {sizes.prefix_cases} series.
+
+    The ratio is how many times faster our one pass is than the plain vmap or than PyTorch with a
+    pass for each prefix, and how many single full-length passes it costs.
+    """
+    sizes, bundle = setting.sizes, setting.scratch / "bundle.npz"
+    for name in ("convnet-paper", "convnet"):
+        for length in sizes.lengths:
+            size = (length, sizes.prefix_cases, sizes.seconds, bundle)
+            ours, single, plain = (
+                measure("workers.networks:scoring", name, how, *size)
+                for how in ("every prefix", "single pass", "plain vmap")
+            )
+            torch = _peer("workers.pytorch:scoring", bundle, sizes.seconds)
+            torch["flops"] = single["flops"] * (length + 1) / 2
+            where = {"model": name, "length": length}
+            yield where | {"method": "every prefix", **_costs(ours)}
+            ratio = ours["seconds"] / single["seconds"]
+            verdict = {"ratio": ratio, **target(ratio, "at most", 3)}
+            yield where | {"method": "single pass", **_costs(single), **verdict}
+            for method, slow in (("plain vmap", plain), ("PyTorch", torch)):
+                ratio = slow["seconds"] / ours["seconds"]
+                verdict = target(ratio, "at least", PREFIX_TARGETS[method].get(length))
+                yield where | {"method": method, **_costs(slow), "ratio": ratio, **verdict}
+
+
+def streams(setting: Setting) -> Iterator[Row]:
+    """One tick of 100 GunPoint streams, and the samples a second of {sizes.fleet:,} streams.
+
+    The speed-up is of the median, over rerunning MiniRocket and ridge on the prefixes.
+    """
+    job = (setting.data_dir, STREAMS, setting.sizes.stream_passes, setting.sizes.fleet)
+
+    def row(system: str, found: Row) -> Row:
+        middle, tail = 1000 * np.percentile(found["ticks"], [50, 99])
+        speeds = {"median ms": middle, "p99 ms": tail, "samples/s": found["per_second"]}
+        return {"system": system, **speeds, **_overheads(found)}
+
+    yield (peer := row("MiniRocket and ridge", measure("workers.minirocket:ticks", *job)))
+    for name in setting.sizes.models:
+        ours = row(name, measure("workers.classifiers:ticks", name, *job))
+        ratio = peer["median ms"] / ours["median ms"]
+        yield ours | {"speed-up": ratio, **target(ratio, "at least", 10)}
+
+
+def scaling(setting: Setting) -> Iterator[Row]:
+    """`clf.decide` on ten times the cases, or ten times the length, against the usual size."""
+    cases, length = setting.sizes.usual_cases, setting.sizes.lengths[0]
+    grid = [
+        (name, *size)
+        for name in setting.sizes.models
+        for size in [(cases, length), (10 * cases, length), (cases, 10 * length)]
+        if name != "ensemble" and (name != "convnet" or size[1] == length)
+    ]
+    paths = {(name, size): setting.scratch / f"{name}-{size}" for name, _, size in grid}
+    measure("workers.classifiers:save_models", [(*key, path) for key, path in paths.items()])
+    usual: dict[str, Row] = {}
+    for name, count, size in grid:
+        path = paths[name, size]
+        found = measure("workers.classifiers:decide", path, count, setting.sizes.seconds)
+        row = {"model": name, "cases": count, "length": size, **_costs(found)}
+        row["input MB"] = found["input_mb"]
+        if usual.setdefault(name, found) is not found:
+            ratio = found["seconds"] / usual[name]["seconds"]
+            row |= {"ratio": ratio, **target(ratio, "at most", 12)}
+        yield row
+
+
+def cache(setting: Setting) -> Iterator[Row]:
+    """Two runs of each command, the first with an empty compilation cache.
+
+    Seconds are the whole process's. The second sweep has a new output folder, so it trains again.
+    """
+    sizes, model = setting.sizes, setting.scratch / "model"
+    name = "rocket" if "rocket" in sizes.models else sizes.models[0]
+    measure("workers.classifiers:save_models", [(name, sizes.lengths[0], model)])
+    for verb, title in (("sweep", " ".join(sizes.demo)), ("predict", f"({name})")):
+        folder = str(setting.scratch / f"cache-{verb}")
+        env = {"JAX_ENABLE_COMPILATION_CACHE": "true", "JAX_COMPILATION_CACHE_DIR": folder}
+        for state in ("cold", "warm"):
+            sweep = [*sizes.demo, "--out", setting.scratch / state]
+            arguments = [verb, *(sweep if verb == "sweep" else [model, f"{model}.npy"])]
+            started = time.perf_counter()
+            found = measure("workers.classifiers:command", arguments, env=env)
+            row = {"command": f"jetsc {verb} {title}", "cache": state}
+            row |= {"seconds": time.perf_counter() - started, "peak MB": round(found["peak_mb"])}
+            row |= {"programs": found["programs"], "compiled": found["compiled"]}
+            compiled = found["compiled"] if found["programs"] else math.nan
+            yield row | target(compiled, "at most", 0 if state == "warm" else None)
+
+
+def race(setting: Setting) -> Iterator[Row]:
+    """The default ConvNet against the paper's recipe in PyTorch, to equal validation prefix AUC.
+
+    Our seconds include compilation and our own validation; PyTorch's are training alone, and stop
+    at {sizes.peer_seconds:g}. Short budgets are tried until one matches PyTorch's best score.
+    """
+    sizes, bundle = setting.sizes, setting.scratch / "bundle.npz"
+    for name in select_datasets(sizes.race_sets, setting.data_dir):
+        fits = (
+            (steps, measure("workers.classifiers:race", name, setting.data_dir, steps, bundle))
+            for steps in sizes.race_steps
+        )
+        steps, ours = next(fits)
+        peer = measure("workers.pytorch:recipe", bundle, sizes.peer_seconds)
+        best = max(peer["prefix_auc"])
+        system = "PyTorch, " + ("cut short" if peer["capped"] else "whole recipe")
+        whole = {"prefix AUC": best, "seconds": peer["seconds"][-1]}
+        yield {"set": name, "system": system, **whole, **_overheads(peer)}
+        yield {"set": name, **race_row(steps, ours, peer)}
+        for steps, short in fits:
+            yield {"set": name, **race_row(steps, short, peer)}
+            if short["prefix_auc"] >= best:
+                break
+
+
+def race_row(steps: int | None, ours: Row, peer: Row) -> Row:
+    """One of our fits against the time PyTorch took to score as well: if never, its whole time."""
+    checks = zip(peer["seconds"], peer["prefix_auc"], strict=True)
+    reached = [seconds for seconds, score in checks if score >= ours["prefix_auc"]]
+    needed = reached[0] if reached else peer["seconds"][-1]
+    ratio, bound = needed / ours["seconds"], "" if reached else "over "
+    verdict = target(ratio, "at least", 3)
+    if not reached and verdict["result"] == "missed":
+        verdict["result"] = "not shown"
+    return {
+        "system": "jetsc, " + (f"{steps} steps" if steps else "default"),
+        "prefix AUC": ours["prefix_auc"],
+        "seconds": ours["seconds"],
+        **_overheads(ours),
+        "PyTorch s to equal": f"{bound}{needed:.1f}",
+        "speed-up": f"{bound}{ratio:.2f}",
+        **verdict,
+    }
+
+
+def fit(setting: Setting) -> Iterator[Row]:
+    """Seconds to fit CausalRocket and the MiniRocket baseline, each with calibration and a rule.
+
+    Ours include compilation from an empty cache. The baseline's leave out Numba's, shown apart.
+    """
+    names = select_datasets(setting.sizes.fit_sets, setting.data_dir)
+    ours = measure("workers.classifiers:fit_rockets", names, setting.data_dir)
+    theirs = measure("workers.minirocket:fit_records", names, setting.data_dir, setting.scores)
+    for group in [*([name] for name in names), names]:
+        row = {
+            "set": group[0] if group is not names else "total",
+            "CausalRocket": sum(ours[name]["seconds"] for name in group),
+            "of which compiling": sum(ours[name]["compile_s"] for name in group),
+            "baseline": sum(theirs[name]["fit_s"] for name in group),
+            "Numba, apart": sum(theirs[name]["compile_s"] for name in group),
+        }
+        ratio = row["baseline"] / row["CausalRocket"]
+        bound = 3 if set(group) == set(PAPER_SETS) else None
+        yield row | {"speed-up": ratio, **target(ratio, "at least", bound)}
+
+
+PARTS: dict[str, Callable[[Setting], Iterator[Row]]] = {
+    part.__name__: part for part in (step, prefixes, streams, scaling, cache, race, fit)
+}
+
+
+def _peer(function: str, *arguments: Any, env: dict[str, str] | None = None) -> Row:
+    """A measurement of PyTorch. If it is absent or lacks a compiler, the cells stay empty."""
+    try:
+        return measure(function, *arguments, env=env)
+    except MeasurementError as error:
+        print(error, file=sys.stderr)
+        return {"seconds": math.nan, "peak_mb": math.nan}
+
+
+def _costs(found: Row) -> Row:
+    rate = {"GFLOP/s": found["flops"] / found["seconds"] / 1e9} if "flops" in found else {}
+    return {"ms": 1000 * found["seconds"], **rate, **_overheads(found)}
+
+
+def _overheads(found: Row) -> Row:
+    return {"compile s": found.get("compile_s"), "peak MB": np.round(found["peak_mb"])}

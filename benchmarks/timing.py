@@ -1,0 +1,72 @@
+"""The clock, and the size of each measurement."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+CLASSES = 10  # of the random series that are timed
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """What `python -m benchmarks` measures. The targets are stated for these defaults."""
+
+    seconds: float = 1.5  # of repeats behind each median
+    lengths: tuple[int, ...] = (150, 300, 750)
+    round_steps: int = 20
+    torch_compile: bool = True
+    prefix_cases: int = 8
+    models: tuple[str, ...] = ("convnet", "sinn", "rocket", "ensemble")
+    fleet: int = 10_000
+    stream_passes: int = 5
+    usual_cases: int = 300
+    demo: tuple[str, ...] = ("--steps", "50")
+    race_sets: str = "Adiac,CricketX,Fish"
+    race_steps: tuple[int | None, ...] = (None, 50, 100, 200, 400)  # None: the default
+    peer_seconds: float = 240.0
+    fit_sets: str = "paper"
+
+
+SMOKE = Sizes(
+    seconds=0.0,
+    lengths=(20,),
+    round_steps=2,
+    torch_compile=False,
+    prefix_cases=2,
+    models=("sinn",),
+    fleet=200,
+    stream_passes=1,
+    usual_cases=10,
+    demo=("--steps", "2", "--models", "sinn-paper"),
+    race_sets="ItalyPowerDemand",
+    race_steps=(2,),
+    peer_seconds=1.0,
+    fit_sets="ItalyPowerDemand",
+)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What every part is given. `scratch` is an empty folder for its processes to share."""
+
+    sizes: Sizes
+    data_dir: str | None
+    scores: Path
+    scratch: Path
+
+
+def once(call: Callable[[], object]) -> float:
+    """The seconds that `call` takes. It must wait for its own result."""
+    started = time.perf_counter()
+    call()
+    return time.perf_counter() - started
+
+
+def median(call: Callable[[], object], seconds: float) -> float:
+    """The median time of a warm `call`, repeated for `seconds`, and three times unless slow."""
+    times = [once(call)]
+    while sum(times) < seconds * (3 if len(times) < 3 else 1):
+        times.append(once(call))
+    return statistics.median(times)

@@ -1,0 +1,109 @@
+"""jetsc as a user calls it: fitting, deciding, streaming and the command line."""
+
+import time
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+import jetsc
+from benchmarks.timing import median, once
+from benchmarks.workers.networks import export, random_examples
+from jetsc import cli
+from jetsc.compilation import compile_clock
+from jetsc.data.series import as_batch
+from jetsc.models import Model
+from jetsc.models.base import GradientModel
+from jetsc.training.preparation import prepare
+from jetsc.training.splits import validation_split
+
+_FLEET_TICKS = 30
+
+
+def barely_trained(model: Model) -> Model:
+    """`model` with two training steps: the cost of scoring does not depend on the weights."""
+    if isinstance(model, jetsc.Ensemble):
+        return replace(model, members=tuple(map(barely_trained, model.members)))
+    if isinstance(model, jetsc.SINN):
+        model = replace(model, nodes=model.nodes or 4)
+    return replace(model, steps=2) if isinstance(model, GradientModel) else model
+
+
+def save_models(jobs: list[tuple[str, int, str]]) -> dict:
+    """For each model name, length and path, fit random series and save the model and the series."""
+    for name, length, path in jobs:
+        x, _, codes = random_examples(50, length)
+        jetsc.fit(barely_trained(jetsc.MODELS[name]), x, codes).save(path)
+        np.save(f"{path}.npy", x)
+    return {}
+
+
+def decide(path: str, cases: int, seconds: float) -> dict[str, float]:
+    clf = jetsc.load(path)
+    x = np.random.default_rng(0).normal(size=(cases, 1, clf.horizon))
+    with compile_clock() as clock:
+        clf.decide(x[:1])
+    taken = median(partial(clf.decide, x), seconds)
+    return {"seconds": taken, "compile_s": clock.seconds, "input_mb": x.nbytes / 1e6}
+
+
+def ticks(name: str, data_dir: str | None, streams: int, passes: int, fleet: int) -> dict:
+    """The seconds of each `push` over whole GunPoint series, and a large fleet's throughput."""
+    train, test = jetsc.load_ucr("GunPoint", data_dir)
+    clf = jetsc.fit(barely_trained(jetsc.MODELS[name]), train.x, train.y)
+    with compile_clock() as clock:
+        live = clf.streams()
+    messages = [dict(enumerate(samples)) for samples in test.x[:streams].T.tolist()]
+    times = []
+    for _ in range(passes):
+        times += [once(partial(live.push, message)) for message in messages]
+        live.close_all()
+
+    opening, *rest = np.resize(test.x, (fleet, clf.horizon)).T[: 1 + _FLEET_TICKS].copy()
+    live.push_array(range(fleet), opening)
+    taken = sum(once(partial(live.push_array, range(fleet), samples)) for samples in rest)
+    return {"ticks": times, "per_second": fleet * len(rest) / taken, "compile_s": clock.seconds}
+
+
+def command(arguments: list[str]) -> dict[str, int]:
+    """Run `jetsc`, counting the programs that any thread compiles or loads from the cache."""
+    events: list[str] = []
+
+    def note(event: str, *_: Any, **__: Any) -> None:
+        events.append(event)
+
+    jax.monitoring.register_event_listener(note)
+    jax.monitoring.register_event_duration_secs_listener(note)
+    if status := cli.main(arguments):
+        raise SystemExit(status)
+    programs = events.count("/jax/core/compile/backend_compile_duration")
+    loaded = events.count("/jax/compilation_cache/cache_hits")
+    return {"programs": programs, "compiled": programs - loaded}
+
+
+def race(name: str, data_dir: str | None, steps: int | None, bundle: str) -> dict[str, float]:
+    """Fit the default ConvNet to most of a training file, and score it on the rest."""
+    train, _ = jetsc.load_ucr(name, data_dir)
+    data, shape, _, _ = prepare(as_batch(train.x), train.y, "global")
+    own, held = map(data.take, validation_split(data.codes, seed=0))
+    clf, timing = _timed_fit(jetsc.EAConvNet(steps=steps), own.x, own.codes)
+
+    paper = jetsc.EAConvNet.paper()
+    weights = export(paper, shape, paper.initial_variables(shape, own, np.random.default_rng(0)))
+    np.savez(bundle, x=own.x, codes=own.codes, held_x=held.x, held_codes=held.codes, **weights)
+    return timing | {"prefix_auc": jetsc.evaluate(clf, held.x, held.codes).prefix_auc}
+
+
+def fit_rockets(names: list[str], data_dir: str | None) -> dict[str, dict[str, float]]:
+    """Fit CausalRocket to each set in turn, as one user's session would."""
+    sets = (jetsc.load_ucr(name, data_dir)[0] for name in names)
+    return {train.name: _timed_fit(jetsc.CausalRocket(), train.x, train.y)[1] for train in sets}
+
+
+def _timed_fit(model: Model, x: Any, y: Any) -> tuple[jetsc.Classifier, dict[str, float]]:
+    fit, started = jetsc.fit, time.perf_counter()
+    with compile_clock() as clock:
+        clf = fit(model, x, y)
+    return clf, {"seconds": time.perf_counter() - started, "compile_s": clock.seconds}

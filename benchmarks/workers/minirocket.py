@@ -1,0 +1,37 @@
+"""The MiniRocket baseline's speed: rerun on the prefixes of live streams, and fitted."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.baseline import load_task, stored_scores
+from benchmarks.minirocket import fit_head, warm_up
+from benchmarks.tables import Row, hardware, versions
+from benchmarks.timing import once
+from jetsc.metrics import prefix_times
+
+
+def ticks(data_dir: str | None, streams: int, passes: int, fleet: int) -> dict:
+    """The seconds to classify every stream's prefix at each of the 20 lengths that has a head."""
+    task, compile_s = load_task("GunPoint", data_dir), warm_up(channels=1)
+    lengths, times = prefix_times(task.train.shape[-1]), []
+    for length in lengths:
+        head, _ = fit_head(np.ascontiguousarray(task.train[..., :length]), task.train_codes)
+        prefixes = np.ascontiguousarray(task.test[:streams, :, :length])
+        times += [once(partial(head.logits, prefixes)) for _ in range(passes)]
+        if length == lengths[len(lengths) // 2 - 1]:
+            fleet_tick = once(partial(head.logits, np.resize(prefixes, (fleet, 1, length))))
+    return {"ticks": times, "per_second": fleet / fleet_tick, "compile_s": compile_s}
+
+
+def fit_records(names: list[str], data_dir: str | None, scores: str) -> dict[str, Row]:
+    """Each set's record of fitting. A kept one serves if its machine and versions are these."""
+    records = {}
+    for name in names:
+        stored = partial(stored_scores, name, load_task(name, data_dir), Path(scores))
+        _, record = stored()
+        if (record["hardware"], record["versions"]) != (hardware(), versions()):
+            _, record = stored(refit=True)
+        records[name] = record
+    return records

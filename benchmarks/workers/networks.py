@@ -1,0 +1,123 @@
+"""Our EA-ConvNet's training step and every-prefix scoring, and its export to the PyTorch peer."""
+
+import os
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from benchmarks.timing import CLASSES, median
+from jetsc.compilation import compile_clock
+from jetsc.models import MODELS, EAConvNet, Shape
+from jetsc.models.base import Examples, Variables
+from jetsc.models.trunk import FILTERS
+from jetsc.training.descent import Run
+from jetsc.training.replicas import Replicas
+from jetsc.training.splits import validation_split
+
+_RECIPE = ("rho", "dropout", "weight_decay", "learning_rate", "batch", "steps")
+_VMAP_CHUNK = 10
+
+
+def random_examples(cases: int, length: int) -> Examples:
+    """Standardised random walks of one channel."""
+    x = np.random.default_rng(0).normal(size=(cases, 1, length)).cumsum(axis=-1)
+    x = (x - x.mean(axis=-1, keepdims=True)) / x.std(axis=-1, keepdims=True)
+    codes = np.arange(cases, dtype=np.int32) % CLASSES
+    return Examples(x.astype(np.float32), np.full(cases, length, np.int32), codes)
+
+
+def export(model: EAConvNet, shape: Shape, variables: Variables) -> dict[str, Any]:
+    """A network's weights and recipe as flat arrays, so that the peer never imports JAX."""
+    network, params = model.network(shape), variables["params"]
+    return {
+        **params["trunk"],
+        **{f"head_{name}": value for name, value in params["head"].items()},
+        **variables.get("constants", {}),
+        **{name: getattr(model, name) or 0 for name in _RECIPE},
+        **{name: getattr(network, name) for name in ("pool", "channel_norm", "rich_features")},
+        "horizon": shape.horizon,
+        "device": "cuda" if jax.default_backend() == "gpu" else "cpu",
+    }
+
+
+def matrix_rate(seconds: float) -> dict[str, Any]:
+    """GFLOP/s of a large float32 matrix product in JAX, and what it ran on."""
+    size = 1024 if jax.default_backend() == "cpu" else 8192
+    matrix = jax.device_put(np.random.default_rng(0).normal(size=(size, size)).astype(np.float32))
+    product = jax.jit(lambda a: a @ a)
+    product(matrix).block_until_ready()
+    taken = median(lambda: product(matrix).block_until_ready(), seconds)
+    return {
+        "gflops": 2 * size**3 / taken / 1e9,
+        "device": jax.devices()[0].device_kind,
+        "precision": os.environ.get("JAX_DEFAULT_MATMUL_PRECISION", "default"),
+    }
+
+
+def training_step(length: int, steps: int, seconds: float, bundle: str) -> dict[str, float]:
+    """One step of the paper's recipe, as `fit` takes it: `steps` to a dispatch."""
+    model, shape, data = EAConvNet.paper(), Shape(1, length, CLASSES), random_examples(500, length)
+    run = Run(model, shape, data, validation_split(data.codes, 0), seed=0)
+    np.savez(bundle, x=data.x, codes=data.codes, **export(model, shape, run.state.variables))
+    replicas = Replicas(run.program, data, 1, jax.local_devices())
+
+    def advance(count: int = steps) -> None:
+        plan = run.plan(run.split.train, np.full(count, model.learning_rate))
+        (run.state,) = replicas.advance([run.state], [plan])
+
+    with compile_clock() as clock:
+        advance(2)
+    first, *deep = _layer_flops(model.network(shape))
+    flops = model.batch * (2 * first + 3 * sum(deep))  # The input needs no gradient.
+    return {"seconds": median(advance, seconds) / steps, "compile_s": clock.seconds, "flops": flops}
+
+
+def scoring(name: str, how: str, length: int, cases: int, seconds: float, bundle: str) -> dict:
+    """Score a batch: "every prefix" in one pass, by the "plain vmap", or in a "single pass"."""
+    model, shape, data = MODELS[name], Shape(1, length, CLASSES), random_examples(cases, length)
+    assert isinstance(model, EAConvNet)
+    network: Any = model.network(shape)
+    variables = model.initial_variables(shape, data, np.random.default_rng(0))
+    np.savez(bundle, x=data.x, **export(model, shape, variables))
+    inputs = jax.device_put((variables, data.x.transpose(2, 0, 1)))
+
+    truncated, single = partial(network.apply, method="truncated"), sum(_layer_flops(network))
+    if how == "every prefix":
+        function, flops = network.apply, single + _provisional_flops(network)
+        calls: list[tuple[np.ndarray, ...]] = [()]
+    elif how == "single pass":
+        function, flops, calls = truncated, single, [(data.lengths,)]
+    else:
+        function, flops = jax.vmap(truncated, in_axes=(None, None, 0)), single * length
+        cuts = np.resize(np.arange(1, length + 1), (-(-length // _VMAP_CHUNK), _VMAP_CHUNK))
+        calls = [(np.repeat(chunk[:, None], cases, axis=1),) for chunk in cuts]
+
+    compiled, calls = jax.jit(function), jax.device_put(calls)
+    with jax.default_matmul_precision("highest"):  # as a classifier scores
+        with compile_clock() as clock:
+            compiled(*inputs, *calls[0]).block_until_ready()
+        taken = median(lambda: [np.asarray(compiled(*inputs, *call)) for call in calls], seconds)
+    return {"seconds": taken, "compile_s": clock.seconds, "flops": cases * flops}
+
+
+def _tap_flops(network: Any) -> list[int]:
+    """For each layer, the operations of one tap of one branch at one position."""
+    return [2 * a * b for a, b in zip((network.inputs, *FILTERS), FILTERS, strict=False)]
+
+
+def _layer_flops(network: Any) -> list[float]:
+    """Each layer's operations on one whole series, were its convolutions computed directly."""
+    return [
+        flops * sum(taps) * network.shape.horizon / network.pool**layer
+        for layer, (flops, taps) in enumerate(zip(_tap_flops(network), network.taps, strict=True))
+    ]
+
+
+def _provisional_flops(network: Any) -> float:
+    """What every prefix adds: each deep kernel's newest tap, and the head, at every sample."""
+    deep = enumerate(_tap_flops(network)[1:], 1)
+    newest = sum(flops * len(network.taps[k]) * (1 - 1 / network.pool**k) for k, flops in deep)
+    head = 2 * network.blank_variables()["params"]["head"]["weights"].size
+    return (newest + head) * network.shape.horizon

@@ -1,0 +1,132 @@
+"""The PyTorch peer: a training step, a pass for each prefix, and the paper's whole recipe."""
+
+import itertools
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from benchmarks.timing import median, once
+from benchmarks.workers.torch_network import TorchConvNet
+from jetsc.metrics import prefix_times
+
+Arrays = Mapping[str, np.ndarray]
+
+_PRECISIONS = {"highest": "highest", "float32": "highest", "BF16_BF16_F32": "medium"}
+_WARM_UP = 0.05
+_VALIDATIONS = 18
+_PATIENCE = 5
+_PACE_STEPS = 10  # between looks at the clock
+
+
+class Trainer:
+    """The paper's recipe: one geometric truncation a series, RMSprop and an L2 penalty."""
+
+    def __init__(self, arrays: Arrays, channels_last: bool, compiled: bool = False) -> None:
+        self.network = network = TorchConvNet(arrays, channels_last)
+        self.x = torch.tensor(arrays["x"], device=network.device)
+        self.codes = torch.tensor(arrays["codes"], device=network.device).long()
+        self.rate, self.steps = float(arrays["learning_rate"]), 0
+        self._warm_up = _WARM_UP * int(arrays["steps"])
+        self._ending = 1 / (float(arrays["rho"]) * network.horizon)
+        self._batches = self._draw_batches(int(arrays["batch"]))
+        weights = [value for value in network.parameters() if value.ndim > 1]
+        biases = [value for value in network.parameters() if value.ndim == 1]
+        decay = float(arrays["weight_decay"])
+        groups = [{"params": weights, "weight_decay": decay}, {"params": biases}]
+        self._optimiser = torch.optim.RMSprop(groups, self.rate, alpha=0.99, foreach=True)
+        self._loss = torch.compile(self.loss, dynamic=False) if compiled else self.loss
+
+    def loss(self, x: Tensor, lengths: Tensor, codes: Tensor) -> Tensor:
+        return torch.nn.functional.cross_entropy(self.network(x, lengths), codes)
+
+    def advance(self, steps: int) -> float:
+        """Take `steps` steps, and wait for the last one's loss."""
+        for rows in itertools.islice(self._batches, steps):
+            self.steps += 1
+            for group in self._optimiser.param_groups:
+                group["lr"] = self.rate * min(1, self.steps / self._warm_up)
+            drawn = torch.empty(len(rows), device=rows.device).geometric_(self._ending)
+            lengths = drawn.clamp(max=self.network.horizon).long()
+            self._optimiser.zero_grad()
+            loss = self._loss(self.x[rows], lengths, self.codes[rows])
+            loss.backward()
+            self._optimiser.step()
+        return loss.item()
+
+    def _draw_batches(self, batch: int) -> Iterator[Tensor]:
+        while True:
+            passes = [torch.randperm(len(self.x)) for _ in range(batch)]
+            yield from torch.cat(passes).to(self.x.device).split(batch)
+
+
+def training_step(
+    bundle: str, channels_last: bool, compiled: bool, steps: int, seconds: float
+) -> dict[str, float]:
+    trainer = Trainer(_load(bundle), channels_last, compiled)
+    first_steps = once(partial(trainer.advance, 2))
+    steps = steps if trainer.network.device == "cuda" else 1  # Only a GPU queues work.
+    step = median(partial(trainer.advance, steps), seconds) / steps
+    return {"seconds": step, "compile_s": first_steps - 2 * step if compiled else math.nan}
+
+
+@torch.inference_mode()
+def scoring(bundle: str, seconds: float) -> dict[str, float]:
+    """Every prefix, by a real pass over each slice."""
+    arrays = _load(bundle, precision="highest")
+    x = torch.tensor(arrays["x"], device=str(arrays["device"]))
+    layouts = [TorchConvNet(arrays, channels_last).eval() for channels_last in (False, True)]
+    times = np.arange(1, x.shape[-1] + 1)
+    probe = times[len(times) // 10 :: len(times) // 5]
+    network = layouts[_fastest([partial(prefix_logits, net, x, probe) for net in layouts])]
+    every_prefix = partial(prefix_logits, network, x, times)
+    first = once(every_prefix)  # PyTorch prepares each shape's kernels on first sight.
+    return {"seconds": min(first, median(every_prefix, seconds))}
+
+
+def recipe(bundle: str, limit_s: float) -> dict[str, Any]:
+    """Train to early stopping or `limit_s`: the seconds trained and prefix AUC at each check."""
+    arrays = _load(bundle)
+    probes = [partial(Trainer(arrays, layout).advance, 1) for layout in (False, True)]
+    trainer = Trainer(arrays, channels_last=bool(_fastest(probes)))
+    network, stretch = trainer.network, -(-int(arrays["steps"]) // _VALIDATIONS)
+    held = torch.tensor(arrays["held_x"], device=network.device)
+    elapsed, seconds, scores = 0.0, [], []
+    for check in range(1, _VALIDATIONS + 1):
+        network.train()
+        while (left := check * stretch - trainer.steps) and elapsed < limit_s:
+            elapsed += once(partial(trainer.advance, min(left, _PACE_STEPS)))
+        with torch.no_grad():
+            logits = prefix_logits(network.eval(), held, prefix_times(network.horizon))
+        seconds.append(elapsed)
+        scores.append(np.mean(logits.argmax(axis=-1) == arrays["held_codes"]))
+        if elapsed >= limit_s or check - 1 - np.argmax(scores) >= _PATIENCE:
+            break
+    return {"seconds": seconds, "prefix_auc": scores, "capped": elapsed >= limit_s}
+
+
+def prefix_logits(network: TorchConvNet, x: Tensor, times: np.ndarray) -> np.ndarray:
+    """(times, cases, classes)."""
+    return torch.stack([network(x[..., :time]) for time in times]).cpu().numpy()
+
+
+def _fastest(calls: list[Callable[[], Any]] | list[partial]) -> int:
+    return int(np.argmin([min(once(call) for _ in range(4)) for call in calls]))
+
+
+def _load(bundle: str, precision: str | None = None) -> Arrays:
+    """Read a bundle, and give PyTorch the arithmetic that JAX has."""
+    named = precision or os.environ.get("JAX_DEFAULT_MATMUL_PRECISION", "default")
+    arrays = dict(np.load(bundle))
+    if arrays["device"] == "cuda":
+        torch.set_float32_matmul_precision(_PRECISIONS.get(named, "high"))
+        torch.backends.cudnn.allow_tf32 = _PRECISIONS.get(named) != "highest"
+        torch.backends.cudnn.benchmark = "codes" in arrays  # Training repeats its shapes.
+    torch.set_flush_denormal(True)  # As XLA does; a saturated softmax is very slow without it.
+    torch.manual_seed(0)
+    return arrays

@@ -1,0 +1,162 @@
+"""The benchmarks run, their peers compute what we do, and their verdicts follow the figures."""
+
+import math
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import softmax
+from sklearn.linear_model import RidgeClassifier
+
+from benchmarks import baseline, compare, minirocket, parts, rules
+from benchmarks.__main__ import main
+from benchmarks.process import MeasurementError, measure
+from benchmarks.tables import target
+from benchmarks.workers.networks import export, random_examples
+from jetsc.data.archive import DEMO_SETS, PAPER_SETS
+from jetsc.metrics import harmonic_mean
+from jetsc.models import MODELS, Shape
+
+
+@pytest.mark.parametrize("name", ["convnet-paper", "convnet"])
+def test_the_pytorch_network_gives_our_outputs_from_our_weights(name):
+    torch = pytest.importorskip("torch")
+    from benchmarks.workers.pytorch import prefix_logits
+    from benchmarks.workers.torch_network import TorchConvNet
+
+    model, shape, rng = MODELS[name], Shape(1, 77, 4), np.random.default_rng(0)
+    network, x = model.network(shape), random_examples(3, shape.horizon).x
+    variables = jax.tree.map(
+        lambda blank: rng.normal(0, 0.2, blank.shape).astype(np.float32), network.blank_variables()
+    )
+    with jax.default_matmul_precision("highest"):
+        ours = np.asarray(jax.jit(network.apply)(variables, x.transpose(2, 0, 1)))
+    close = {"rtol": 0, "atol": 1e-4 * np.abs(ours).max()}
+    times, lengths = np.array([1, 2, 3, 4, 9, 10, 38, 77]), np.array([1, 41, 77])
+    for channels_last in (False, True):
+        arrays = export(model, shape, variables) | {"device": "cpu"}
+        peer = TorchConvNet(arrays, channels_last).eval()
+        with torch.no_grad():
+            sliced = prefix_logits(peer, torch.tensor(x), times)
+            masked = peer(torch.tensor(x), torch.tensor(lengths)).numpy()
+        np.testing.assert_allclose(sliced, ours[times - 1], **close)
+        np.testing.assert_allclose(masked, ours[lengths - 1, np.arange(3)], **close)
+
+
+def test_a_part_prints_and_saves_its_table(tmp_path, capsys, monkeypatch):
+    peers = iter([3.0, 2.0])
+    monkeypatch.setattr(parts, "_peer", lambda *_: {"seconds": next(peers), "peak_mb": 1})
+    assert main(["--smoke", "--only", "step", "--out", str(tmp_path)]) == 0
+    page = (tmp_path / "step.md").read_text()
+    assert page in capsys.readouterr().out
+    assert "Hardware" in page
+    assert f"jax {jax.__version__}" in page
+    assert str(tmp_path) not in page
+    header, _, ours, *_ = (line.split("|") for line in page.splitlines() if line.startswith("|"))
+    cells = {name.strip(): cell.strip() for name, cell in zip(header, ours, strict=True)}
+    assert cells["system"] == "jetsc"
+    columns = ("ms", "speed-up", "GFLOP/s", "compile s", "peak MB")
+    ms, speed_up, *others = (float(cells[column].replace(",", "")) for column in columns)
+    assert speed_up == pytest.approx(2000 / ms, rel=0.01)
+    assert min(others) > 0
+
+
+def test_a_failed_measurement_names_its_cause():
+    with pytest.raises(MeasurementError, match="no attribute 'absent'"):
+        measure("timing:absent")
+
+
+def test_targets_are_met_missed_or_unmeasured():
+    results = [target(value, "at least", 2)["result"] for value in (2, 1.99, math.nan)]
+    assert results == ["met", "missed", "unmeasured"]
+
+
+@pytest.mark.parametrize(
+    ("score", "seconds", "speed_up", "result"),
+    [
+        (0.6, 10, "2.00", "missed"),
+        (0.7, 10, "4.00", "met"),
+        (0.9, 10, "over 6.00", "met"),
+        (0.9, 30, "over 2.00", "not shown"),
+    ],
+)
+def test_the_race_times_the_peer_to_our_score(score, seconds, speed_up, result):
+    peer = {"seconds": [20, 40, 60], "prefix_auc": [0.6, 0.8, 0.7]}
+    row = parts.race_row(None, {"prefix_auc": score, "seconds": seconds, "peak_mb": 1}, peer)
+    assert (row["speed-up"], row["result"]) == (speed_up, result)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_baselines_leave_one_out_scores_equal_real_refits(classes):
+    codes = np.arange(15) % classes
+    x = np.random.default_rng(0).normal(size=(15, 1, 6)) + codes[:, None, None]
+    head, logits = minirocket.fit_head(x, codes)
+    features = head.scaler.transform(x[:, 0].copy())
+    for case in range(len(x)):
+        rest = np.arange(len(x)) != case
+        ridge = RidgeClassifier(head.ridge.alpha_).fit(features[rest], codes[rest])
+        refit = ridge.decision_function(features[[case]]).ravel()
+        np.testing.assert_allclose(logits[case, -len(refit) :] / head.sharpness, refit, atol=1e-4)
+
+
+def simulated_scores():
+    rng, times, codes = np.random.default_rng(0), np.arange(2, 41, 2), np.arange(60) % 3
+    evidence = np.eye(3)[codes][:, None] * times[None, :, None] / 8
+    train, test = evidence[None] + rng.normal(size=(2, *evidence.shape))
+    return minirocket.Scores(times, train, codes, test, codes)
+
+
+def test_the_baselines_threshold_is_chosen_on_training_scores_alone():
+    scores = simulated_scores()
+
+    def replay(logits, level):
+        proba = softmax(logits, axis=-1)
+        stops = [next((p for p in range(20) if row[p].max() >= level), 19) for row in proba]
+        answers = proba[np.arange(60), stops].argmax(axis=-1)
+        return np.mean(answers == scores.train_codes), scores.times[stops].mean() / 40
+
+    level = max(rules.THRESHOLDS, key=lambda at: harmonic_mean(*replay(scores.train_logits, at)))
+    own, ours = rules.with_threshold(scores), rules.with_our_rule(scores)
+    assert (own["accuracy"], own["earliness"]) == pytest.approx(replay(scores.test_logits, level))
+    assert ours["harmonic_mean"] > 0.7
+    assert ours["prefix_auc"] == pytest.approx(own["prefix_auc"], abs=0.02)
+
+
+def test_the_baseline_resumes_and_records_its_cap(tmp_path, monkeypatch):
+    fitted = []
+
+    def fit_and_score(train, codes, *_):
+        fitted.append(np.bincount(codes).tolist())
+        return simulated_scores(), {"fit_s": 1.0}
+
+    monkeypatch.setattr(baseline, "fit_and_score", fit_and_score)
+    command = ["--datasets", DEMO_SETS[0], "--out", str(tmp_path), "--scores", str(tmp_path)]
+    for cap in ([], [], ["--most-train", "12"]):
+        assert baseline.main(command + cap) == 0
+    whole, capped = fitted
+    assert capped == [12 // len(whole)] * len(whole)
+    table = pd.read_csv(tmp_path / "baseline.csv")
+    assert table[["train_used", "train_total"]].to_numpy().tolist() == [[12, sum(whole)]] * 2
+
+
+def test_targets_are_judged_on_whole_groups_of_uncapped_sets(tmp_path):
+    def rows(sets, value, **labels):
+        return pd.DataFrame({"dataset": sets, **dict.fromkeys(compare.MEASURES, value), **labels})
+
+    sets = [*PAPER_SETS, "Other", "Huge"]
+    sweep = [
+        rows(sets, 0.81, model="whole", protocol="archive"),
+        rows(sets, 0.1, model="whole", protocol="leak-free"),
+        rows(sets[1:], 0.9, model="partial", protocol="archive"),
+    ]
+    pd.concat(sweep).assign(seed=0, train_fraction=1).to_csv(tmp_path / "results.csv")
+    peer = rows(sets, [0.85] * 12 + [0.805, 0.0], method="minirocket", train_used=9)
+    peer.assign(train_total=[9] * 13 + [99]).to_csv(tmp_path / "baseline.csv")
+
+    tables = compare.comparison(compare.read_results([tmp_path], tmp_path / "baseline.csv"))
+    twelve = tables["The paper's twelve: targets"].groupby("method").result.agg(list)
+    assert twelve["whole"] == ["met", "missed", "missed", "met", "met", "met"]
+    assert set(twelve["partial"]) == {"only 11 of 12 sets"}
+    others = tables["Other equal-length sets: targets"].set_index("method").result
+    assert others.to_dict() == {"whole": "missed", "partial": "met"}
