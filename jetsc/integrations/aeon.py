@@ -1,0 +1,96 @@
+"""An aeon early classifier."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from aeon.classification.early_classification import BaseEarlyClassifier
+
+from jetsc.classifier import Decisions
+from jetsc.data.scaling import Normalisation
+from jetsc.evaluation import evaluate
+from jetsc.models import CausalRocket, Model
+from jetsc.stopping import Rule, first_stop
+
+from .settings import as_distributions, fit_estimator
+
+
+class AeonEarlyClassifier(BaseEarlyClassifier):
+    """Any jetsc model behind aeon's early classification interface.
+
+    `predict` takes prefixes of any length and returns labels with a flag for each. The flag is
+    set once the rule has stopped, or the prefix has reached the longest training length; the
+    label is then the one given at that moment. Until then the label is the best guess so far.
+
+    A decision depends on its prefix alone, so `update_predict` equals `predict`, cases may come
+    in any order, and `state_info` stays empty. `decide` gives the times of the decisions.
+
+    Args:
+        model: Such as `jetsc.SINN()`, or a name in `jetsc.MODELS`; None is the default model.
+        rule: The stopping rule; None aims for the best harmonic mean.
+        normalise: "global" or "running", as in `jetsc.fit`.
+        random_state: A whole number is the `seed` of `jetsc.fit`.
+
+    Attributes:
+        classifier_: The fitted `jetsc.Classifier`, for streams, plots and saving.
+    """
+
+    _tags: ClassVar[dict[str, Any]] = {
+        "capability:multivariate": True,
+        "capability:unequal_length": True,
+        "capability:missing_values": True,
+        "X_inner_type": ["numpy3D", "np-list"],
+    }
+
+    def __init__(
+        self,
+        model: Model | str | None = None,
+        rule: Rule | None = None,
+        normalise: Normalisation = "global",
+        random_state: Any = 0,
+    ) -> None:
+        self.model = model
+        self.rule = rule
+        self.normalise = normalise
+        self.random_state = random_state
+        super().__init__()
+
+    def decide(self, X: Any) -> Decisions:
+        """`jetsc.Classifier.decide` on whole series: labels, samples seen and confidences."""
+        self._check_is_fitted()
+        return self.classifier_.decide(self._preprocess_collection(X))
+
+    def _fit(self, X: Any, y: np.ndarray) -> Self:
+        self.classifier_ = fit_estimator(self, X, y)
+        _ = self.classifier_.network  # Built on first use, and aeon lets no prediction add state.
+        self.state_info = np.empty((0, 0))
+        return self
+
+    def _predict(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        proba, decided = self._at_decisions(X)
+        return self.classes_[self.classifier_.policy.choose(proba)], decided
+
+    def _predict_proba(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        proba, decided = self._at_decisions(X)
+        return as_distributions(proba), decided
+
+    _update_predict = _predict
+    _update_predict_proba = _predict_proba
+
+    def _score(self, X: Any, y: np.ndarray) -> tuple[float, float, float]:
+        result = evaluate(self.classifier_, X, y)
+        return result.harmonic_mean, result.accuracy, result.earliness
+
+    def _at_decisions(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Probabilities (cases, classes) where each case stopped or stands, and which stopped."""
+        clf, parts, decided = self.classifier_, [], []
+        for rows, proba, observed, lengths in clf.score_chunks(X):
+            time, forced = first_stop(clf.policy, proba, observed, lengths, clf.horizon)
+            given = np.array([series.shape[-1] for series in X[rows]])
+            parts.append(proba[np.arange(len(time)), np.maximum(time, 1) - 1])
+            decided.append(~forced | (given >= clf.horizon))
+        return np.concatenate(parts), np.concatenate(decided)
+
+    @classmethod
+    def _get_test_params(cls, parameter_set: str = "default") -> dict[str, Any]:
+        """The small model that aeon's estimator checks fit."""
+        return {"model": CausalRocket(features=1000)}

@@ -1,0 +1,36 @@
+"""From an estimator's parameters to a fitted classifier, for both adapters."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from jetsc.classifier import Classifier, fit
+from jetsc.models import DEFAULT_MODEL, MODELS, Model
+
+
+def resolve_model(model: Model | str | None) -> Model:
+    """A model from its settings or its name; None is the default one."""
+    if model is None:
+        return MODELS[DEFAULT_MODEL]
+    if isinstance(model, str):
+        if model not in MODELS:
+            raise ValueError(f"no model is named {model!r}: choose from {', '.join(MODELS)}")
+        return MODELS[model]
+    return model
+
+
+def fit_estimator(estimator: Any, x: Any, y: Any) -> Classifier:
+    """Fit as the estimator's `model`, `rule`, `normalise` and `random_state` say."""
+    seed = estimator.random_state
+    if not isinstance(seed, Integral):
+        seed = check_random_state(seed).randint(2**31 - 1)
+    model = resolve_model(estimator.model)
+    return fit(model, x, y, seed=int(seed), normalise=estimator.normalise, rule=estimator.rule)
+
+
+def as_distributions(proba: np.ndarray) -> np.ndarray:
+    """float64 rows that sum to one at that precision, as both libraries' measures require."""
+    proba = proba.astype(np.float64)
+    return proba / proba.sum(axis=-1, keepdims=True)
