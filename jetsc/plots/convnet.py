@@ -131,7 +131,7 @@ def _draw_maps(section: SubFigure, clf: Classifier, sample: Sample, examples: li
         extent = (0.5, layer.shape[1] * stride + 0.5, len(_BRANCHES), 0)
         top = max(np.nanquantile(layer, 0.995), 1e-6)
         for axes, activations in zip(grid[number], layer, strict=True):
-            _heat_map(axes, activations.T, extent=extent, vmin=0, vmax=top, cmap="magma")
+            axes.imshow(activations.T, "magma", aspect="auto", extent=extent, vmin=0, vmax=top)
             axes.hlines(range(1, len(_BRANCHES)), *extent[:2], color="white", lw=1)
         grid[number, 0].set_yticks(np.arange(len(_BRANCHES)) + 0.5, _BRANCHES, fontsize="small")
         grid[number, 0].set_ylabel(f"layer {number}")
@@ -145,13 +145,11 @@ def _draw_features(axes: Axes, means: np.ndarray, labels: np.ndarray, grouping: 
     branch = np.arange(means.shape[1]) * len(_BRANCHES) // means.shape[1]
     order = np.lexsort((-np.ptp(means, axis=0), means.argmax(axis=0), branch))
     extent = (0, len(_BRANCHES), len(means) - 0.5, -0.5)
-    image = _heat_map(axes, means[:, order], extent=extent, vmin=0, cmap="magma")
+    image = axes.imshow(
+        means[:, order], "magma", aspect="auto", interpolation="nearest", extent=extent, vmin=0
+    )
     axes.figure.colorbar(image, ax=axes, pad=0.01)
     axes.vlines(range(1, len(_BRANCHES)), *extent[2:], color="white", lw=2)
     axes.set_xticks(np.arange(len(_BRANCHES)) + 0.5, [f"{name} branch" for name in _BRANCHES])
     style.name_rows(axes, labels)
     axes.set_title(f"The {means.shape[1]} features after max-over-time: mean by {grouping}")
-
-
-def _heat_map(axes: Axes, values: np.ndarray, **options: Any) -> Any:
-    return axes.imshow(values, aspect="auto", interpolation="nearest", **options)

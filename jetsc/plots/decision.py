@@ -15,9 +15,9 @@ def plot_explanation(explanation: Explanation) -> Figure:
     """Of many channels, the most important are drawn; of many classes, the closest rivals."""
     count, length = explanation.series.shape
     channels = style.largest(explanation.channel_importance, style.MOST_CHANNELS)
-    verb = "Forced to answer" if explanation.forced else "Decided"
+    verb = "Forced to choose" if explanation.forced else "Chose"
     title = (
-        f"{verb} {style.as_text(explanation.label)} after {explanation.time:,} of {length:,} "
+        f"{verb} class {style.as_text(explanation.label)} after {explanation.time:,} of {length:,} "
         f"samples, with confidence {explanation.confidence:.2f}"
     )
     heights = [max(1.1, 2.2 / len(channels))] * len(channels) + [1.2, 1.6]

@@ -34,7 +34,7 @@ def plot_sinn(clf: Classifier, sample: Sample, classes: np.ndarray) -> Figure:
         for number, node in enumerate(np.flatnonzero(owners == code)):
             upper.plot(time, prototypes[node, channel], color=style.colour(number), lw=1.3)
             lower.plot(time, weights[node, channel], color=style.colour(number), lw=1)
-        title = style.as_text(clf.classes[code])
+        title = f"class {style.as_text(clf.classes[code])}"
         style.tidy(upper, title if len(names) == 1 else f"{title}: {names[channel]}")
         style.tidy(lower, ylim=(0, 1.05 * weights[:, channels].max()))
         for axes in (upper, lower):
@@ -65,7 +65,7 @@ def _title(clf: Classifier, classes: int, channels: int) -> str:
 
 def _layout(panels: int, channels: int, title: str) -> tuple[Figure, list[tuple[Axes, Axes]]]:
     """A pair of axes for each panel, in rows that keep a class's channels together."""
-    wanted = np.clip(np.ceil(np.sqrt(panels)), 3, _MOST_COLUMNS)
+    wanted = np.clip(np.ceil(np.sqrt(panels)), 4, _MOST_COLUMNS)
     columns = min(panels, channels * max(1, int(wanted) // channels))
     rows = -(-panels // columns)
     figure = style.new_figure(max(9, 2.8 * columns), 1.2 + 2.2 * rows, title)

@@ -53,7 +53,7 @@ def plot_tradeoff(clf: Classifier) -> Figure:
 
     by_threshold = {value: clf.expected(Threshold(value)) for value in _THRESHOLDS}
     by_time = [clf.expected(FixedTime(fraction=k / PREFIXES)) for k in range(PREFIXES + 1)]
-    _draw_curves(axes, _as_curve(list(by_threshold.values())), _as_curve(by_time))
+    _draw_curves(axes, _as_curve([*by_threshold.values(), by_time[-1]]), _as_curve(by_time))
     _name_thresholds(axes, by_threshold)
     label = f"this rule: accuracy {own.accuracy:.2f} (90% interval), earliness {own.earliness:.2f}"
     _mark_expected(axes, own, label, ORANGE)
@@ -86,14 +86,13 @@ def _name_thresholds(axes: Axes, by_threshold: dict[float, Expectation]) -> None
         if all(np.hypot(*np.subtract(point, other)) > _NAME_SPACING for other in named):
             named.append(point)
             axes.plot(*point, "o", color=BLUE, ms=5)
-            axes.annotate(
-                f"{value:g}", point, (-3, 5), textcoords="offset points", ha="right", color=BLUE
-            )
+            axes.annotate(f"{value:g}", point, (2, -13), textcoords="offset points", color=BLUE)
 
 
 def _finish(axes: Axes, rule: str) -> None:
     title = textwrap.fill(f"Rule: {rule}", 80)
-    tidy(axes, title, xlabel=_EARLINESS, ylabel="accuracy", xlim=(-0.04, 1.02), ylim=(0, 1.06))
+    limits = max(0, axes.dataLim.ymin - 0.2), 1.04
+    tidy(axes, title, xlabel=_EARLINESS, ylabel="accuracy", xlim=(-0.04, 1.02), ylim=limits)
     axes.grid(alpha=0.25)
     axes.legend(loc="best", fontsize="small")
 
@@ -110,5 +109,5 @@ def _draw_timing(axes: Axes, result: Evaluation) -> None:
     )
     title = f"When decisions came ({result.forced.sum():,} forced)"
     tidy(axes, title, xlabel=_EARLINESS, ylabel="series")
-    axes.yaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.yaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     axes.legend(fontsize="small")
