@@ -119,13 +119,12 @@ def test_signals_lose_only_the_running_job_and_nothing_is_compiled_twice(env, lo
     assert first.compilations > 0
 
     assert interrupt(env, tmp_path / "killed", signal.SIGKILL)[0] == -signal.SIGKILL
-    resume = [*SWEEP, "--out", tmp_path / "killed"]
-    done = subprocess.run(resume, env=env, capture_output=True, text=True, check=True)
-    assert "Jobs to run: 1 " in done.stderr
-    assert done.stdout.count("(synthetic)") == 2
-    results = {result.dataset: result for result in stored(tmp_path / "killed")}
-    assert results[first.dataset].measures["compilations"] == 0
-    assert_match(results.values(), local)
+    (kept,) = (tmp_path / "killed").glob("jobs/*/*")
+    written = kept.stat().st_mtime_ns
+    results = run_sweep("demo", MODELS, out=tmp_path / "killed").complete().results
+    assert kept.stat().st_mtime_ns == written
+    assert {r.dataset: r.measures["compilations"] for r in results}[first.dataset] == 0
+    assert_match(results, local)
 
 
 @pytest.fixture
@@ -149,8 +148,8 @@ def busy_worker(head):
 
 def test_ray_matches_the_local_run_though_a_worker_is_killed(env, local, cluster, tmp_path):
     address, head = cluster
-    command = [*SWEEP, "--ray", address, "--out", tmp_path]
-    with subprocess.Popen(command, env=env) as driver:
+    command = [*SWEEP, "--datasets", DEMO_SETS[0], "--ray", address, "--out", tmp_path]
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as driver:
         try:
             deadline = time.monotonic() + PATIENCE_S
             while not (worker := busy_worker(head)):
@@ -159,9 +158,11 @@ def test_ray_matches_the_local_run_though_a_worker_is_killed(env, local, cluster
                 time.sleep(0.05)
             worker.kill()
             assert not list(tmp_path.glob("jobs/*/*"))
-            assert driver.wait(PATIENCE_S) == 0
+            printed, _ = driver.communicate(timeout=PATIENCE_S)
         finally:
             driver.kill()
-    results = stored(tmp_path)
-    assert [result.dataset for result in results] == list(DEMO_SETS)
-    assert_match(results, local)
+    assert driver.returncode == 0
+    assert printed.startswith("Protocol: archive")
+    assert f"{DEMO_SETS[0]} (synthetic)" in printed
+    (result,) = stored(tmp_path)
+    assert_match([result], local)

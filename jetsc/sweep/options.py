@@ -1,6 +1,7 @@
 """The sweep's command line. Heavy imports wait until it runs, so that `--help` is quick."""
 
 import argparse
+import contextlib
 import dataclasses
 import difflib
 import os
@@ -95,7 +96,8 @@ def _add_where_to_run(group: "argparse._ArgumentGroup") -> None:
 def run(args: argparse.Namespace) -> int:
     """Run the command, and return its exit status."""
     try:
-        sweep = _run(args)
+        with contextlib.redirect_stdout(sys.stderr):  # Ray prints its notices on standard output
+            sweep = _run(args)
     except (ValueError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return MISTAKE
