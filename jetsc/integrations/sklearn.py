@@ -55,7 +55,7 @@ class EarlyClassifier(ClassifierMixin, BaseEstimator):
         if _is_list_of_series(X):
             y = column_or_1d(y, warn=True)
             for name in ("n_features_in_", "feature_names_in_"):
-                vars(self).pop(name, None)
+                self.__dict__.pop(name, None)
         else:
             X, y = validate_data(self, X, y, ensure_min_samples=2, **_ARRAY_CHECKS)
         check_classification_targets(y)

@@ -17,7 +17,7 @@ def plot_rocket(clf: Classifier, sample: Sample) -> Figure:
     spans, influence = span_influence(clf, sample)
     heights = [style.rows_height(len(spans)), style.rows_height(len(clf.classes))]
     figure = style.new_figure(9, sum(heights), "What CausalRocket reads from its fixed kernels")
-    by_span, by_class = figure.subplots(2, 1, height_ratios=np.subtract(heights, 1))
+    by_span, by_class = figure.subplots(2, 1, height_ratios=[height - 1 for height in heights])
     shares = influence / np.maximum(influence.sum(axis=0), 1e-12)
     style.shares_over_time(by_span, clf.held_out.times, shares, spans, top=None)
     title = "Each kernel span's share in how the class scores vary among these series"
@@ -30,7 +30,7 @@ def plot_ensemble(clf: Classifier, sample: Sample) -> Figure:
     """Each member's weight and accuracy over time, and when classes are recognised."""
     heights = [3.6, style.rows_height(len(clf.classes))]
     figure = style.new_figure(9, sum(heights), "The ensemble and its members")
-    by_member, by_class = figure.subplots(2, 1, height_ratios=np.subtract(heights, 1))
+    by_member, by_class = figure.subplots(2, 1, height_ratios=[height - 1 for height in heights])
 
     def draw(network: Network, variables: Variables, **line: object) -> None:
         right = _logits(clf, network, variables, sample).argmax(axis=-1) == sample.codes[:, None]

@@ -33,7 +33,7 @@ def plot_convnet(clf: Classifier, sample: Sample, classes: np.ndarray) -> Figure
 
     heights = [3.4, 6.4, style.rows_height(len(present))]
     figure = style.new_figure(12, sum(heights), "What the EA-ConvNet has learned")
-    filters, maps, by_class = figure.subfigures(3, 1, height_ratios=heights)
+    filters, maps, by_class = figure.subfigures(3, 1, squeeze=False, height_ratios=heights)[:, 0]
     _draw_filters(filters, clf)
     _draw_maps(maps, clf, sample, examples)
     means = np.stack([features[sample.codes == code].mean(axis=0) for code in present])

@@ -102,7 +102,8 @@ def _draw_timing(axes: Axes, result: Evaluation) -> None:
     right = result.decision_codes == result.true_codes
     axes.hist(
         [seen[right], seen[~right]],
-        bins=np.linspace(0, 1, PREFIXES + 1),
+        bins=PREFIXES,
+        range=(0, 1),
         stacked=True,
         color=[BLUE, ORANGE],
         label=[f"right ({right.sum():,})", f"wrong ({(~right).sum():,})"],
