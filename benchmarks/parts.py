@@ -129,8 +129,8 @@ def cache(setting: Setting) -> Iterator[Row]:
             arguments = [verb, *(sweep if verb == "sweep" else [model, f"{model}.npy"])]
             started = time.perf_counter()
             found = measure("workers.classifiers:command", arguments, env=env)
-            row = {"command": f"jetsc {verb} {title}", "cache": state}
-            row |= {"seconds": time.perf_counter() - started, "peak MB": round(found["peak_mb"])}
+            row: Row = {"command": f"jetsc {verb} {title}", "cache": state}
+            row |= {"seconds": time.perf_counter() - started, "peak MB": np.round(found["peak_mb"])}
             row |= {"programs": found["programs"], "compiled": found["compiled"]}
             compiled = found["compiled"] if found["programs"] else math.nan
             yield row | target(compiled, "at most", 0 if state == "warm" else None)
@@ -167,8 +167,9 @@ def race_row(steps: int | None, ours: Row, peer: Row) -> Row:
     reached = [seconds for seconds, score in checks if score >= ours["prefix_auc"]]
     needed = reached[0] if reached else peer["seconds"][-1]
     ratio, bound = needed / ours["seconds"], "" if reached else "over "
-    verdict = target(ratio, "at least", 3)
-    if not reached and verdict["result"] == "missed":
+    counts = steps is None or ours["prefix_auc"] >= max(peer["prefix_auc"])
+    verdict = target(ratio, "at least", 3 if counts else None)
+    if not reached and verdict.get("result") == "missed":
         verdict["result"] = "not shown"
     return {
         "system": "jetsc, " + (f"{steps} steps" if steps else "default"),
@@ -190,16 +191,19 @@ def fit(setting: Setting) -> Iterator[Row]:
     ours = measure("workers.classifiers:fit_rockets", names, setting.data_dir)
     theirs = measure("workers.minirocket:fit_records", names, setting.data_dir, setting.scores)
     for group in [*([name] for name in names), names]:
-        row = {
+        row: Row = {
             "set": group[0] if group is not names else "total",
             "CausalRocket": sum(ours[name]["seconds"] for name in group),
             "of which compiling": sum(ours[name]["compile_s"] for name in group),
             "baseline": sum(theirs[name]["fit_s"] for name in group),
+            "its processor time": sum(theirs[name]["fit_cpu_s"] for name in group),
             "Numba, apart": sum(theirs[name]["compile_s"] for name in group),
         }
         ratio = row["baseline"] / row["CausalRocket"]
-        bound = 3 if set(group) == set(PAPER_SETS) else None
-        yield row | {"speed-up": ratio, **target(ratio, "at least", bound)}
+        verdict = target(ratio, "at least", 3 if set(group) == set(PAPER_SETS) else None)
+        if verdict and row["baseline"] > 1.1 * row["its processor time"]:
+            verdict["result"] = "not shown: the baseline ran on a busy machine"
+        yield row | {"speed-up": ratio, **verdict}
 
 
 PARTS: dict[str, Callable[[Setting], Iterator[Row]]] = {

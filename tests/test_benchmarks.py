@@ -85,6 +85,8 @@ def test_the_race_times_the_peer_to_our_score(score, seconds, speed_up, result):
     peer = {"seconds": [20, 40, 60], "prefix_auc": [0.6, 0.8, 0.7]}
     row = parts.race_row(None, {"prefix_auc": score, "seconds": seconds, "peak_mb": 1}, peer)
     assert (row["speed-up"], row["result"]) == (speed_up, result)
+    short = parts.race_row(50, {"prefix_auc": score, "seconds": seconds, "peak_mb": 1}, peer)
+    assert ("result" in short) == (score >= 0.8)
 
 
 @pytest.mark.parametrize("classes", [2, 3])

@@ -3,7 +3,7 @@
 import itertools
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -37,8 +37,8 @@ class Trainer:
         self._batches = self._draw_batches(int(arrays["batch"]))
         weights = [value for value in network.parameters() if value.ndim > 1]
         biases = [value for value in network.parameters() if value.ndim == 1]
-        decay = float(arrays["weight_decay"])
-        groups = [{"params": weights, "weight_decay": decay}, {"params": biases}]
+        decayed = {"params": weights, "weight_decay": float(arrays["weight_decay"])}
+        groups: list[dict[str, Any]] = [decayed, {"params": biases}]
         self._optimiser = torch.optim.RMSprop(groups, self.rate, alpha=0.99, foreach=True)
         self._loss = torch.compile(self.loss, dynamic=False) if compiled else self.loss
 
@@ -115,7 +115,7 @@ def prefix_logits(network: TorchConvNet, x: Tensor, times: np.ndarray) -> np.nda
     return torch.stack([network(x[..., :time]) for time in times]).cpu().numpy()
 
 
-def _fastest(calls: list[Callable[[], Any]] | list[partial]) -> int:
+def _fastest(calls: Sequence[Callable[[], Any]]) -> int:
     return int(np.argmin([min(once(call) for _ in range(4)) for call in calls]))
 
 

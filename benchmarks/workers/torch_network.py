@@ -62,7 +62,7 @@ class TorchConvNet(nn.Module):
         outputs = []
         for branch, part in enumerate(parts):
             convolution = self.convolutions[layer * _BRANCHES + branch]
-            z = convolution(functional.pad(part, (convolution.kernel_size[1] - 1, 0)))  # type: ignore[index]
+            z = convolution(functional.pad(part, (convolution.kernel_size[1] - 1, 0)))  # type: ignore[index, arg-type]
             z = z.contiguous(memory_format=self.layout)
             if lengths is not None:
                 z = z.masked_fill_(past_end, _NOTHING)
