@@ -48,11 +48,11 @@ class EAConvNet(GradientModel):
     knots: int = 4
     head: Literal["linear", "sinn"] = "linear"
     initialisation: Literal["scaled", "uniform"] = "scaled"
-    dropout: float = 0.2
+    dropout: float = 0.1
     weight_decay: float = 0.05
     learning_rate: float = 0.003
     label_smoothing: float = 0.05
-    augment: float = 1.0
+    augment: float = 2.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -86,7 +86,7 @@ class EAConvNet(GradientModel):
         return replace(printed, **changes)
 
     def default_steps(self, cases: int) -> int:
-        return int(np.clip(50 * round(math.sqrt(cases)), 400, 3000))
+        return int(np.clip(60 * round(math.sqrt(cases)), 400, 3000))
 
     def network(self, shape: Shape) -> "ConvNetwork":
         taps = [int(np.clip(round(s * shape.horizon), 2, _MOST_TAPS)) for s in _KERNEL_SHARES]

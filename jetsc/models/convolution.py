@@ -11,20 +11,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-_MOST_UNFOLDED_INPUTS = 4
+_MOST_DIRECT_INPUTS = 4
 _MOST_DIRECT_TAPS = 11
 _BLOCK_IN_KERNELS = 4
 
 
 def exact(x: Array, kernel: Array) -> Array:
     """The form to decide with: no output is touched, even by rounding, by a later sample."""
-    on_cpu = unfolded if x.shape[-1] <= _MOST_UNFOLDED_INPUTS else direct
-    return lax.platform_dependent(x, kernel, cpu=on_cpu, default=native)
+    return lax.platform_dependent(x, kernel, cpu=direct, default=native)
 
 
 def trainable(x: Array, kernel: Array) -> Array:
     """The form with the fastest gradient."""
-    if x.shape[-1] <= _MOST_UNFOLDED_INPUTS or len(kernel) <= _MOST_DIRECT_TAPS:
+    if x.shape[-1] <= _MOST_DIRECT_INPUTS or len(kernel) <= _MOST_DIRECT_TAPS:
         return exact(x, kernel)
     return lax.platform_dependent(x, kernel, cpu=spectral, default=native)
 
@@ -34,18 +33,6 @@ def native(x: Array, kernel: Array) -> Array:
     return lax.conv_general_dilated(
         x, kernel, (1,), [(len(kernel) - 1, 0)], dimension_numbers=("WNC", "WIO", "WNC")
     )
-
-
-def unfolded(x: Array, kernel: Array) -> Array:
-    """One matrix product over copied windows: best with few inputs."""
-    time, cases, _ = x.shape
-    taps, _, outputs = kernel.shape
-    padded = jnp.pad(x.swapaxes(0, 1), ((0, 0), (taps - 1, 0), (0, 0)))
-    windows = jax.vmap(lambda start: lax.dynamic_slice_in_dim(padded, start, taps, axis=1))(
-        jnp.arange(time)
-    )
-    y = windows.reshape(time * cases, -1) @ kernel.reshape(-1, outputs)
-    return y.reshape(time, cases, outputs)
 
 
 def _as_image(x: Array, kernel: Array, padding: tuple[int, int]) -> Array:

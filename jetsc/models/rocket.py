@@ -217,9 +217,12 @@ class RocketNetwork(Network, Weighted):
         return jax.vmap(_read_out, (None, 0, 0))(self.heads, head, one_by_one)[:, 0]
 
     def step(self, state: RocketState, sample: Array, time: Array) -> tuple[RocketState, Array]:
-        heads, cases = self.heads, len(time)
+        bank, heads, cases = self.bank, self.heads, len(time)
         samples = state.samples.at[jnp.arange(cases), time].set(sample)
-        ramps = _ramps(self.bank, responses(self.bank, samples, time[None])[:, 0])
+        outputs = responses(bank, samples, time[None])[:, 0]
+        # Always true. The branch stops XLA from recomputing the ramps in each of their four uses.
+        nothing = jnp.zeros((cases, *bank.biases.shape), outputs.dtype)
+        ramps = lax.cond(time[0] >= 0, lambda: _ramps(bank, outputs), lambda: nothing)
         weight = self._recency_of(time)[:, None]
         totals = state.totals.add(ramps.reshape(cases, -1), jnp.ones((cases, 1)), weight)
         head = self._latest_head(time + 1)

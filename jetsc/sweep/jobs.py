@@ -15,7 +15,7 @@ from jetsc.compilation import compile_clock
 from jetsc.data.series import Dataset
 from jetsc.evaluation import Evaluation, evaluate_rules
 from jetsc.models import EAConvNet, Model, model_to_dict
-from jetsc.stopping import MinCost, Rule
+from jetsc.stopping import ECDIRE, MinCost, Rule
 from jetsc.sweep.results import COST_ALPHAS, Cell, Predictions, Result
 from jetsc.sweep.store import Entry, digest
 from jetsc.training.tuning import tune
@@ -141,7 +141,8 @@ def _score(
     fitting: Mapping[str, float],
     devices: Sequence[Any],
 ) -> tuple[Result, Predictions]:
-    rules = [None, *(MinCost(alpha=alpha) for alpha in COST_ALPHAS), *job.recipe.rules.values()]
+    named = {"ecdire": ECDIRE(), **job.recipe.rules}
+    rules = [None, *(MinCost(alpha=alpha) for alpha in COST_ALPHAS), *named.values()]
     started = time.perf_counter()
     with compile_clock() as clock:
         scored, *others = evaluate_rules(clf, test.x, test.y, rules)
@@ -155,7 +156,7 @@ def _score(
         *job.cell,
         seed=seed,
         synthetic=test.synthetic,
-        measures=_measures(scored, others, list(job.recipe.rules)) | timings,
+        measures=_measures(scored, others, list(named)) | timings,
         prefix_curve=scored.prefix_curve,
         threshold_curve=scored.threshold_curve,
         settings=job.recipe.settings(),

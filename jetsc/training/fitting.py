@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import Any
 
 import jax
@@ -43,4 +44,5 @@ def train(
     if len(seeds) == 1 or len(devices) == 1:
         return [fit_one(number) for number in range(len(seeds))]
     with ThreadPoolExecutor(len(devices)) as pool:
-        return list(pool.map(fit_one, range(len(seeds))))
+        fits = [pool.submit(copy_context().run, fit_one, n) for n in range(len(seeds))]
+        return [fit.result() for fit in fits]

@@ -1,7 +1,12 @@
-"""Fitting CausalRocket: one pass through time, with a ridge head solved at each checkpoint."""
+"""Fitting CausalRocket: one pass through time, with a ridge head solved at each checkpoint.
 
+Series go through the device in chunks of one size, so most data sets share every compilation.
+"""
+
+import functools
+import itertools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +19,18 @@ from jetsc.stopping import HeldOut
 from jetsc.training.ridge import best_penalty, fit_discriminant, solve_ridge
 from jetsc.training.scoring import Trained
 
-_CHUNK = 64
-_ROW_STEP = 128
-_MOST_SOLVED_TOGETHER = 2560
+_CHUNK = 128
+_SHARED_HORIZON = 1024  # Shorter series are padded to this, if that takes little memory.
+_MOST_PADDED_VALUES = 2**24
+_MOST_CHUNKS_SOLVED_TOGETHER = 20
 _VARIANCE_FLOOR = 0.2  # Of the mean variance, so that nearly constant features stay small.
 _VIEW_WEIGHTS = (1.0, 1.0, 0.5)
+
+
+class _Scaling(NamedTuple):
+    centre: Array
+    mean: Array
+    gain: Array
 
 
 def fit_rocket(
@@ -38,18 +50,19 @@ def fit_rocket(
     targets = np.eye(shape.classes, dtype=np.float32)[data.codes]
 
     heads, left_out = [], []
-    for shares in _checkpoint_shares(network, bank, data):
-        centre, weights, intercept, scores = _fit_head(shares, targets, data.codes)
+    for totals in _checkpoint_totals(network, bank, data):
+        scaling = _fit_scaling(totals[0])  # The series are shuffled, so one chunk is a sample.
+        weights, intercept, scores = _fit_head([_scaled(t, scaling) for t in totals], targets)
         logits = fit_discriminant(scores[scored], data.codes[scored], priors)
-        head = (centre, weights @ logits.weights, intercept @ logits.weights + logits.intercept)
-        heads.append([np.asarray(part, np.float32) for part in head])
+        centre, mean, gain = jax.device_get(scaling)
+        weights = gain[:, None] * (weights @ logits.weights.astype(np.float32))
+        intercept = intercept @ logits.weights + logits.intercept - mean @ weights
+        heads.append((centre, weights, intercept.astype(np.float32)))
         left_out.append(logits.left_out.astype(np.float32))
-        if RAW is not None:
-            RAW.append((weights, intercept))
         progress(1 / len(network.times))
 
-    names = ("centres", "weights", "intercepts")
-    params = bank._asdict() | dict(zip(names, map(np.stack, zip(*heads, strict=True)), strict=True))
+    stacked = map(np.stack, zip(*heads, strict=True))
+    params = bank._asdict() | dict(zip(("centres", "weights", "intercepts"), stacked, strict=True))
     times, lengths = network.times.astype(np.int64), data.lengths[scored]
     latest = np.searchsorted(times, np.minimum(times, lengths[:, None]), side="right") - 1
     scores = np.take_along_axis(np.stack(left_out, axis=1), latest[..., None], axis=1)
@@ -57,89 +70,97 @@ def fit_rocket(
     return Trained(model, {"params": params}, held_out, order[scored])
 
 
-RAW = None
-
-
-def _checkpoint_shares(
+def _checkpoint_totals(
     network: rocket.RocketNetwork, bank: rocket.Bank, data: Examples
-) -> Iterator[np.ndarray]:
-    """Every series' shares at each checkpoint in turn; a series that has ended keeps its last.
-
-    Series go in chunks, padded in time to a power of four, so most sets share one compilation.
-    """
-    cases, _, horizon = data.x.shape
-    room = 4 ** int(np.ceil(np.log2(max(horizon, 1024)) / 2))
-    room = room if cases * room * data.x.shape[1] < 2**24 else horizon
+) -> Iterator[list[rocket.Totals]]:
+    """Each chunk's totals at each checkpoint in turn; a series that has ended keeps its last."""
+    cases, channels, horizon = data.x.shape
     rows = np.arange(-(-cases // _CHUNK) * _CHUNK).reshape(-1, _CHUNK) % cases
-    x = np.pad(data.x.swapaxes(1, 2), ((0, 0), (0, room - horizon), (0, 0)))
+    x = data.x.swapaxes(1, 2)
+    if rows.size * channels * _SHARED_HORIZON <= _MOST_PADDED_VALUES:
+        x = np.pad(x, ((0, 0), (0, max(0, _SHARED_HORIZON - horizon)), (0, 0)))
     bank, chunks = jax.device_put((bank, [(x[part], data.lengths[part]) for part in rows]))
-    widths = (network.shares, network.shares, 1, 1)
-    totals = [rocket.Totals(*(np.zeros((_CHUNK, n), np.float32) for n in widths))] * len(chunks)  # type: ignore[arg-type]
-    for start, stop in zip(np.r_[0, network.times[:-1]], network.times, strict=True):
-        results = [
-            _advance(bank, total, *chunk, int(start), int(stop), horizon)
+    totals = [rocket.Totals.blank(_CHUNK, network.shares) for _ in chunks]
+    for start, stop in itertools.pairwise([0, *network.times.tolist()]):
+        totals = [
+            _advance(bank, total, *chunk, start, stop, horizon)
             for total, chunk in zip(totals, chunks, strict=True)
         ]
-        totals = [total for total, _ in results]
-        yield np.concatenate([shares for _, shares in results])[:cases]
+        yield totals
 
 
-@jax.jit
-def _advance(
-    bank: rocket.Bank, totals: rocket.Totals, x: Array, lengths: Array, *leg: Any
-) -> tuple[rocket.Totals, Array]:
-    start, stop, horizon = leg
-    with jax.default_matmul_precision("highest"):
-        weight = rocket.recency(stop, horizon)
-        totals = rocket.advance(bank, totals, x, lengths, start, stop, weight)
-    return totals, totals.shares()
+def _fit_head(chunks: list[Array], targets: np.ndarray) -> tuple[np.ndarray, ...]:
+    """A head's weights and intercept, and its leave-one-out scores (cases, classes).
 
-
-def _fit_head(shares: np.ndarray, targets: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, ...]:
-    """A head's centre, weights and intercept, and its leave-one-out scores (cases, classes).
-
-    A large set is dealt into stratified parts whose heads are averaged, so cost stays linear in
-    the number of series. Only a series' own part ever saw it, so its score is still exact.
+    A large set is solved in parts whose heads are averaged, so cost stays linear in the number of
+    series. Only a series' own part ever saw it, so its score is still exact.
     """
-    count = -(-len(shares) // _MOST_SOLVED_TOGETHER)
-    by_class = np.argsort(codes, kind="stable")
-    parts = [np.sort(by_class[part::count]) for part in range(count)]
-    centre = shares.mean(axis=0)
-    room = -(-len(parts[0]) // _ROW_STEP) * _ROW_STEP
-    weights, intercept, scores, penalty = 0.0, 0.0, np.zeros(targets.shape), None
-    for rows in parts:
-        features, gram, scale = _standardise(shares[np.resize(rows, room)], centre, len(rows))
-        features, gram = np.asarray(features), np.asarray(gram)[: len(rows), : len(rows)]
+    count = -(-len(chunks) // _MOST_CHUNKS_SOLVED_TOGETHER)
+    parts, penalty = [], None
+    for numbers in np.array_split(np.arange(len(chunks)), count):
+        rows = np.arange(numbers[0] * _CHUNK, min((numbers[-1] + 1) * _CHUNK, len(targets)))
+        own = [chunks[number] for number in numbers]
+        gram = _gram(own)[: len(rows), : len(rows)]
         penalty = penalty or best_penalty(gram, targets[rows])
         ridge = solve_ridge(gram, targets[rows], penalty)
-        own = features[: len(rows)].T @ ridge.dual.astype(np.float32)
-        mean, gain = np.asarray(scale)
-        own *= gain[:, None]
-        offset = ridge.intercept - mean @ own
-        predicted = (
-            np.zeros(targets.shape) if count == 1 else _predict(shares, centre, own) + offset
+        dual = np.zeros((len(own) * _CHUNK, targets.shape[1]), np.float32)
+        dual[: len(rows)] = ridge.dual
+        weights = sum(
+            d.T @ np.asarray(f) for f, d in zip(own, np.split(dual, len(own)), strict=True)
         )
-        predicted = np.array(predicted)
-        predicted[rows] = ridge.left_out
-        weights, intercept, scores = weights + own, intercept + offset, scores + predicted
-    return centre, np.divide(weights, count), np.divide(intercept, count), scores / count
+        parts.append((rows, own, ridge, np.transpose(weights)))
+
+    weights = np.mean([weights for *_, weights in parts], axis=0)
+    intercept = np.mean([ridge.intercept for _, _, ridge, _ in parts], axis=0)
+    scores = np.empty(targets.shape)
+    for rows, own, ridge, own_weights in parts:
+        scores[rows] = intercept + (ridge.left_out - ridge.intercept) / count
+        if count > 1:
+            others = weights - own_weights / count
+            scores[rows] += np.concatenate([np.asarray(f) @ others for f in own])[: len(rows)]
+    return weights, intercept, scores
+
+
+def _gram(chunks: list[Array]) -> np.ndarray:
+    """All rows' inner products. Symmetry halves the work."""
+    pairs = itertools.combinations_with_replacement(range(len(chunks)), 2)
+    tiles = jax.device_get({(i, j): _products(chunks[i], chunks[j]) for i, j in pairs})
+    numbers = range(len(chunks))
+    return np.block([[tiles[i, j] if i <= j else tiles[j, i].T for j in numbers] for i in numbers])
 
 
 @jax.jit
-def _standardise(shares: Array, centre: Array, cases: Array) -> tuple[Array, Array, Array]:
-    """Scaled features, their Gram matrix, and the means and gains. Rows past `cases` are padding."""
+def _products(left: Array, right: Array) -> Array:
+    return jnp.matmul(left, right.T, precision="highest")
+
+
+@functools.partial(jax.jit, donate_argnames="totals")
+def _advance(
+    bank: rocket.Bank,
+    totals: rocket.Totals,
+    x: Array,
+    lengths: Array,
+    start: Array,
+    stop: Array,
+    horizon: Array,
+) -> rocket.Totals:
     with jax.default_matmul_precision("highest"):
-        features = rocket.views(shares, centre)
-        average = (jnp.arange(len(features)) < cases) / cases.astype(jnp.float32)
-        mean = average @ features
-        features = features - mean[None]
-        variance = (average @ jnp.square(features)).reshape(len(_VIEW_WEIGHTS), -1)
-        variance += _VARIANCE_FLOOR * variance.mean(axis=1, keepdims=True) + 1e-6
-        gain = jnp.sqrt(jnp.array(_VIEW_WEIGHTS)[:, None] / (variance * variance.size)).ravel()
-        features = features * gain[None]
-        return features, features @ features.T, jnp.stack([mean, gain])
+        return rocket.advance(bank, totals, x, lengths, start, stop, rocket.recency(stop, horizon))
 
 
 @jax.jit
-def _predict(shares: Array, centre: Array, weights: Array) -> Array:
-    return jnp.matmul(rocket.views(shares, centre), weights, precision="highest")
+def _fit_scaling(totals: rocket.Totals) -> _Scaling:
+    """Scaling that gives feature vectors a mean square norm near 1."""
+    shares = totals.shares()
+    centre = shares.mean(axis=0)
+    features = rocket.views(shares, centre)
+    variance = features.var(axis=0).reshape(len(_VIEW_WEIGHTS), -1)
+    variance += _VARIANCE_FLOOR * variance.mean(axis=1, keepdims=True) + 1e-4
+    gain = jnp.sqrt(jnp.array(_VIEW_WEIGHTS)[:, None] / (variance * variance.size))
+    return _Scaling(centre, features.mean(axis=0), gain.ravel())
+
+
+@jax.jit
+def _scaled(totals: rocket.Totals, scaling: _Scaling) -> Array:
+    features = rocket.views(totals.shares(), scaling.centre)
+    return (features - scaling.mean[None]) * scaling.gain[None]

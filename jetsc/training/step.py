@@ -105,8 +105,7 @@ def loss(
     draws = jax.random.uniform(key, (1 + augment.DRAWS + network.droppable, len(lengths)))
     for_length, for_jitter, for_dropout = jnp.split(draws, [1, 1 + augment.DRAWS])
     if program.augments:
-        # Without the barrier, XLA repeats the resampling for every tap of the first kernel.
-        x = lax.optimization_barrier(augment.jitter(x, lengths, for_jitter, knobs.augment))
+        x = augment.jitter(x, lengths, for_jitter, knobs.augment)
     keep = jnp.where(for_dropout.T >= knobs.dropout, 1 / (1 - knobs.dropout), 0)
 
     mean_length = knobs.rho * network.shape.horizon
@@ -125,7 +124,7 @@ def loss(
 def draw_truncation(uniform: Array, mean: Array, lengths: Array) -> Array:
     """Geometric lengths (cases,) with the given mean, cut at each series' end."""
     drawn = 1 + jnp.floor(jnp.log1p(-uniform) / _log_survival(mean))
-    return jnp.minimum(drawn, lengths.astype(drawn.dtype)).astype(lengths.dtype)
+    return jnp.minimum(drawn, lengths.astype(drawn.dtype)).astype(jnp.int32)
 
 
 def window_shares(windows: int, stride: int, mean: Array, lengths: Array) -> Array:

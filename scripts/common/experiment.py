@@ -23,7 +23,6 @@ from jetsc.sweep.options import cap_steps
 
 _LARGER = tuple(name for name in PAPER_SETS if name.startswith("NonInvasive"))
 _GROUPS = {"smaller": tuple(name for name in PAPER_SETS if name not in _LARGER), "larger": _LARGER}
-_EXTRA_RULES = {"ecdire": jetsc.ECDIRE()}  # In every job, so that Figure 2 needs no fit of its own.
 
 
 class Variant(NamedTuple):
@@ -97,7 +96,6 @@ class Experiment:
                 data_dir or self.args.data_dir,
                 train_fraction=variant.train_fraction,
                 tune_budget=variant.tune_budget,
-                rules=_EXTRA_RULES,
                 progress=True,
             )
             results += [replace(result, model=share.label) for result in sweep.results]

@@ -1,0 +1,138 @@
+"""`fit` and `Classifier` on awkward input, and on real data."""
+
+import importlib.util
+import tracemalloc
+from dataclasses import replace
+from pathlib import Path
+
+import jax.extend
+import numpy as np
+import pytest
+
+import jetsc
+from jetsc.data.scaling import Scaler
+from jetsc.models import Shape, model_from_dict, model_to_dict
+
+NAMES = ["convnet", "sinn", "rocket", "ensemble"]
+
+
+@pytest.mark.parametrize("labels", [["07A", "07B", "banana"], ["A", "a", "b"], [-1, 1, 8]])
+def test_labels_come_back_as_given(labels, toy, small):
+    train, _ = toy
+    y = np.array(labels)[np.arange(len(train.y)) % 3]
+    clf = jetsc.fit(small["rocket"], train.x, list(y))
+    assert clf.classes.tolist() == sorted(labels)
+    assert clf.predict(train.x).tolist() == y.tolist()
+    assert set(clf.decide(train.x).label.tolist()) == set(labels)
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("rows", [[0, 1, 2], [0, 1, 2, 3, 4, 6, 7]], ids=["all", "one"])
+def test_classes_with_one_series_keep_their_columns(name, rows, ragged_toy, small):
+    train, test = ragged_toy
+    clf = jetsc.fit(small[name], train.x[rows], train.y[rows])
+    proba = clf.prefix_proba(test.x)
+    assert proba.shape[-1] == 3
+    assert np.isfinite(proba).all()
+    assert jetsc.evaluate(clf, test.x, test.y, jetsc.MinCost(alpha=0.8)).full_error < 0.4
+
+
+@pytest.mark.parametrize("name", ["convnet", "sinn", "rocket"])
+def test_very_short_ragged_series(name, small):
+    x = [[1, 2, 3, 4], [3, 2, 1], [5, 5, 5, 5, 5, 5], [7]]
+    clf = jetsc.fit(small[name], x, [0, 1, 0, 1])
+    together = clf.predict_proba(x)
+    assert np.isfinite(together).all()
+    np.testing.assert_allclose(clf.predict_proba(x[1:2]), together[1:2], atol=1e-4)
+    decided = clf.decide(x, jetsc.FixedTime(5))
+    assert decided.time.tolist() == [4, 3, 5, 1]
+    assert decided.forced.tolist() == [True, True, False, True]
+
+
+@pytest.mark.parametrize("name", ["convnet", "sinn", "rocket"])
+@pytest.mark.parametrize(("gain", "offset"), [(1e9, 0), (1e-9, 0), (1, 1e9)])
+def test_scale_does_not_matter(name, gain, offset, ragged_toy, small, fitted):
+    train, test = ragged_toy
+    clf = jetsc.fit(small[name], gain * train.x + offset, train.y)
+    usual = fitted(name, ragged=True).predict(test.x)
+    assert (clf.predict(gain * test.x + offset) == usual).all()
+    assert np.isfinite(clf.prefix_proba(np.full((1, 2, 40), 1e300))).all()
+
+
+def test_long_series_need_nothing_of_size_time_by_time(small):
+    x = np.random.default_rng(0).normal(size=(12, 20_000)) + np.arange(12)[:, None] % 2
+    tracemalloc.start()
+    clf = jetsc.fit(replace(small["sinn"], steps=2, nodes=1, batch=2), x, np.arange(12) % 2)
+    answers = clf.predict(x)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert (answers == np.arange(12) % 2).all()
+    assert peak < 200e6
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_compiled_memory_grows_with_length_and_no_faster(name):
+    def largest_array(horizon):
+        network = jetsc.MODELS[name].network(Shape(1, horizon, 2))
+        x = np.zeros((horizon, 1, 1), np.float32)
+        pending, largest = [jax.make_jaxpr(network.apply)(network.blank_variables(), x).jaxpr], 0
+        while pending:
+            for equation in pending.pop().eqns:
+                largest = max(largest, *(out.aval.size for out in equation.outvars), 0)
+                pending += jax.extend.core.jaxprs_in_params(equation.params)
+        return largest
+
+    assert largest_array(20_000) <= 11 * largest_array(2_000)
+
+
+def test_bad_arguments_name_their_cause(toy, small, fitted):
+    (train, _), model = toy, small["rocket"]
+    with pytest.raises(TypeError, match="CausalRocket"):
+        jetsc.fit(jetsc.SINN, train.x, train.y)
+    with pytest.raises(ValueError, match="series 1 has no samples"):
+        jetsc.fit(model, [[1.0], [np.nan]], [0, 1])
+    with pytest.raises(ValueError, match="'global' or 'running'"):
+        jetsc.fit(model, train.x, train.y, normalise="z")
+    with pytest.raises(ValueError, match="are they ids"):
+        jetsc.fit(model, np.zeros((2000, 2)), np.arange(2000))
+    with pytest.raises(ValueError, match="dropout must be"):
+        jetsc.EAConvNet(dropout=1)
+    with pytest.raises(ValueError, match="given to fit"):
+        fitted("rocket").certify(jetsc.Guarantee(0.1, 0.1), train.x.astype(np.float32), train.y)
+
+
+@pytest.mark.parametrize("name", jetsc.MODELS)
+def test_settings_survive_json(name):
+    assert model_from_dict(model_to_dict(jetsc.MODELS[name])) == jetsc.MODELS[name]
+
+
+@pytest.mark.parametrize("kind", ["global", "running"])
+def test_the_scaler_against_a_sample_by_sample_oracle(kind):
+    rng = np.random.default_rng(0)
+    batch = rng.normal(50, 3, (4, 2, 15))
+    batch[rng.random(batch.shape) < 0.3] = np.nan
+    scaler = Scaler.fit(batch, kind)
+    expected = np.zeros(batch.shape)
+    for case, channel, time in np.ndindex(batch.shape):
+        past = batch[case, channel, : time + 1]
+        past = past[~np.isnan(past)]
+        source = past if kind == "running" else batch[:, channel]
+        if len(past) and np.nanstd(source):
+            expected[case, channel, time] = (past[-1] - np.nanmean(source)) / np.nanstd(source)
+    np.testing.assert_allclose(scaler.transform(batch), expected, atol=1e-5)
+    state = scaler.start(4)
+    for time in range(15):
+        state, scaled = scaler.step(state, batch[..., time])
+        np.testing.assert_allclose(scaled, expected[..., time], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "model"),
+    [("ItalyPowerDemand", jetsc.SINN(nodes=2)), ("JapaneseVowels", jetsc.CausalRocket())],
+)
+def test_real_data_from_aeons_wheel(name, model):
+    folder = Path(importlib.util.find_spec("aeon").origin).parent / "datasets" / "data"
+    train, test = (jetsc.read_series(folder / name / f"{name}_{s}.ts") for s in ("TRAIN", "TEST"))
+    result = jetsc.evaluate(jetsc.fit(model, train.x, train.y), test.x, test.y)
+    assert result.full_error < 0.1
+    assert result.harmonic_mean > 0.6

@@ -1,0 +1,137 @@
+"""Each fast operator against a slow, obvious one, on this platform and as lowered for a GPU."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import jetsc
+from jetsc.models import Shape, convolution, pooling, running
+from jetsc.models.base import Examples
+from jetsc.training import step
+
+
+@pytest.fixture(autouse=True)
+def full_precision():
+    with jax.default_matmul_precision("highest"):
+        yield
+
+
+def by_loops(x, kernel, dy):
+    """A causal convolution and its two gradients, a tap at a time."""
+    y, dx, dkernel = np.zeros_like(dy), np.zeros_like(x), np.zeros_like(kernel)
+    for time in range(len(x)):
+        for lag in range(min(len(kernel), time + 1)):
+            y[time] += x[time - lag] @ kernel[-1 - lag]
+            dx[time - lag] += dy[time] @ kernel[-1 - lag].T
+            dkernel[-1 - lag] += x[time - lag].T @ dy[time]
+    return y, dx, dkernel
+
+
+@pytest.mark.parametrize("form", ["native", "direct", "spectral"])
+@pytest.mark.parametrize(("time", "taps"), [(5, 8), (301, 14)])
+def test_every_convolution_and_its_gradients(form, time, taps):
+    rng = np.random.default_rng(time)
+    shapes = [(time, 2, 3), (taps, 3, 4), (time, 2, 4)]
+    x, kernel, dy = (rng.normal(size=shape).astype(np.float32) for shape in shapes)
+
+    @jax.jit
+    def both_ways(x, kernel):
+        y, pull_back = jax.vjp(getattr(convolution, form), x, kernel)
+        return y, *pull_back(dy)
+
+    for actual, expected in zip(both_ways(x, kernel), by_loops(x, kernel, dy), strict=True):
+        np.testing.assert_allclose(actual, expected, atol=2e-4)
+
+
+@pytest.mark.parametrize("platform", ["cpu", "default"])
+def test_both_forms_of_a_running_reduction(platform, monkeypatch):
+    monkeypatch.setattr(lax, "platform_dependent", lambda x, **forms: forms[platform](x))
+    x = np.random.default_rng(0).normal(size=(11, 3)).astype(np.float32)
+    both = jax.jit(lambda x: [running.accumulate(op, x) for op in (jnp.add, jnp.maximum)])
+    total, maximum = both(x)
+    np.testing.assert_allclose(total, x.cumsum(axis=0), atol=1e-5)
+    np.testing.assert_array_equal(maximum, np.maximum.accumulate(x.clip(0)))
+
+
+def test_max_pool_and_its_gradient_ignore_what_is_past_the_end():
+    z = np.random.default_rng(0).normal(size=(8, 3, 2)).astype(np.float32)
+    lengths = np.array([8, 4, 1])
+    expected, gradient = np.zeros((3, 3, 2)), np.zeros_like(z)
+    for case, length in enumerate(lengths):
+        for start in range(0, length, 3):
+            window = z[start : min(start + 3, length), case]
+            expected[start // 3, case] = window.max(axis=0)
+            gradient[start + window.argmax(axis=0), case, [0, 1]] = 1
+    pool = jax.jit(lambda z: pooling.max_pool(z, lengths, 3))
+    np.testing.assert_array_equal(pool(z), expected)
+    np.testing.assert_array_equal(jax.grad(lambda z: pool(z).sum())(z), gradient)
+
+
+def random_variables(network, spread):
+    rng = np.random.default_rng(0)
+    blank = network.blank_variables()
+    return jax.tree.map(lambda a: np.float32(rng.normal(0, spread, a.shape)), blank)
+
+
+def test_sinn_is_equations_3_to_5():
+    network = jetsc.SINN(nodes=2).network(Shape(2, 6, 3))
+    variables = random_variables(network, 0.7)
+    params = variables["params"]
+    x = np.random.default_rng(1).normal(size=(6, 2, 2)).astype(np.float32)
+    x[:, 1] = params["centres"][..., 4]
+    proba = np.exp(jax.jit(network.apply)(variables, x))
+
+    alpha, w, b = np.exp(params["log_scales"]), 1, -params["centres"]
+    p = np.exp(params["shepard"]["log_exponent"])
+    u = np.exp(params["shepard"]["outputs"])
+    u /= u.sum(axis=1, keepdims=True)
+    for seen in range(1, 7):
+        inverse = []
+        for i in range(6):
+            phi = np.abs(alpha[:seen, :, i] * (w * x[:seen, 0] + b[:seen, :, i]))
+            inverse.append(phi.sum() ** -p)
+        expected = sum(u[i] * inverse[i] for i in range(6)) / sum(inverse)
+        np.testing.assert_allclose(proba[seen - 1, 0], expected, atol=1e-5)
+        np.testing.assert_allclose(proba[seen - 1, 1], u[4], atol=1e-3)  # Equation 2, at a node.
+
+
+@pytest.mark.parametrize("model", [jetsc.EAConvNet(pool=2), jetsc.SINN(nodes=1)])
+def test_training_sees_the_logits_that_scoring_gives(model):
+    network = model.network(Shape(1, 30, 3))
+    x = np.random.default_rng(0).normal(size=(30, 2, 1)).astype(np.float32)
+    lengths, keep = np.array([30, 21]), np.ones((2, network.droppable), np.float32)
+
+    @jax.jit
+    def all_three(variables):
+        trained = (
+            network.apply(variables, x, lengths, keep, method=m) for m in ("windows", "ends")
+        )
+        return network.apply(variables, x), *trained
+
+    scored, windows, ends = map(np.asarray, all_three(random_variables(network, 0.1)))
+    finished = scored[network.stride - 1 :: network.stride]
+    np.testing.assert_allclose(windows[: len(finished), 0], finished[:, 0], atol=1e-4)
+    np.testing.assert_allclose(windows[-1, 0], scored[-1, 0], atol=1e-4)
+    np.testing.assert_allclose(ends, scored[lengths - 1, [0, 1]], atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["convnet", "convnet-paper", "sinn", "rocket"])
+def test_scoring_and_training_lower_for_cuda(name):
+    def lowered(function, *arguments):
+        traced = jax.jit(function).trace(*arguments)
+        return traced.lower(lowering_platforms=("cuda",)).as_text()
+
+    model, shape = jetsc.MODELS[name], Shape(1, 200, 3)
+    network = model.network(shape)
+    variables = network.blank_variables()
+    text = lowered(network.apply, variables, np.zeros((200, 2, 1), np.float32))
+    if name != "rocket":
+        batch = Examples(np.zeros((2, 1, 200), np.float32), np.full(2, 200), np.zeros(2, int))
+        program, knobs = step.Program.of(model, shape), step.Knobs.of(model)
+        gradient = jax.grad(lambda v: step.loss(program, v, batch, knobs, jax.random.key(0)))
+        text += lowered(gradient, variables)
+        assert ("stablehlo.convolution" in text) == name.startswith("convnet")
+    assert "stablehlo.dot_general" in text
+    assert "callback" not in text
