@@ -6,7 +6,8 @@ bias is a steep ramp, not a step, so that rounding cannot make a stream and a ba
 
 import itertools
 from dataclasses import dataclass
-from typing import NamedTuple
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -29,6 +30,7 @@ _MOST_MIXED_CHANNELS = 4
 _BIAS_SAMPLES = 512
 _RAMP_WIDTH = 0.02  # Of the kernel's interquartile range.
 _BLOCK = 4
+_SOFT_LEAD = 6.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,6 +84,11 @@ def views(shares: Array, centre: Array) -> Array:
     """A head's features (cases, 3 * shares). The absolute values let it bend."""
     centred = shares - centre[None]
     return jnp.concatenate([centred, jnp.abs(centred[:, : len(centre) // 2])], axis=-1)
+
+
+def soften(logits: Any, xp: ModuleType = jnp) -> Any:
+    """Shrink large leads, in the same order: a linear head is surest of the oddest series."""
+    return -1.3 * _SOFT_LEAD * xp.log1p((logits.max(axis=-1, keepdims=True) - logits) / _SOFT_LEAD)
 
 
 def recency(checkpoint: Array, horizon: Array | int) -> Array:
@@ -258,4 +265,4 @@ class RocketNetwork(Network, Weighted):
 
 def _read_out(heads: tuple[Array, ...], head: Array, totals: Totals) -> Array:
     centre, weights, intercept = (jnp.asarray(part)[head] for part in heads)
-    return views(totals.shares(), centre) @ weights + intercept[None]
+    return soften(views(totals.shares(), centre) @ weights + intercept[None])

@@ -58,7 +58,7 @@ def fit_rocket(
         weights = gain[:, None] * (weights @ logits.weights.astype(np.float32))
         intercept = intercept @ logits.weights + logits.intercept - mean @ weights
         heads.append((centre, weights, intercept.astype(np.float32)))
-        left_out.append(logits.left_out.astype(np.float32))
+        left_out.append(rocket.soften(logits.left_out, np).astype(np.float32))
         progress(1 / len(network.times))
 
     stacked = map(np.stack, zip(*heads, strict=True))
