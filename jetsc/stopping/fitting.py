@@ -138,9 +138,7 @@ def _least_cost(rule: Rule, replay: Replay) -> Policy:
 
     def simple(part: Replay) -> Policy:
         line = falling_thresholds(part, objective, rival_weight)
-        summary = (
-            f"stop when {signal} reaches a bar that falls from {line[0]:.3g} to {line[-1]:.3g}"
-        )
+        summary = f"stop when {signal} reaches a bar that goes from {line[0]:.3g} to {line[-1]:.3g}"
         return Policy(rule, summary, part.times, line[:, None], rival_weight, costs)
 
     def lookahead(part: Replay) -> Policy:
