@@ -1,6 +1,5 @@
 """The fitted classifier that a user holds, and `fit`, which makes one."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,14 +10,16 @@ import jax
 import numpy as np
 
 from jetsc import stopping
+from jetsc.data.fingerprints import check_unseen, fingerprints
 from jetsc.data.labels import label_codes
 from jetsc.data.scaling import Normalisation, Scaler, latest_present
 from jetsc.data.series import as_batch, series_lengths
 from jetsc.models import Model, Network, Shape
 from jetsc.models.base import Variables
 from jetsc.stopping import Calibration, Expectation, Guarantee, HeldOut, Policy, Rule, Scored
+from jetsc.training.blas import one_blas_thread
 from jetsc.training.fitting import train
-from jetsc.training.preparation import check_model, check_seeds, prepare, progress_bar
+from jetsc.training.preparation import check_model, check_rule, check_seeds, prepare, progress_bar
 from jetsc.training.scoring import chunk_size, logit_chunks
 
 if TYPE_CHECKING:
@@ -130,12 +131,7 @@ class Classifier:
         """The earliest threshold that keeps `guarantee`, from series that `fit` has not seen."""
         batch = as_batch(x, self.shape.channels)
         codes = label_codes(self.classes, y, len(batch))
-        reused = np.isin(_fingerprints(batch), self.seen)
-        if reused.any():
-            raise ValueError(
-                f"{reused.sum()} of these series (the first is series {reused.argmax()}) were "
-                "given to fit: a guarantee needs series that no fitting step has seen"
-            )
+        check_unseen(batch, self.seen)
         return stopping.certify(guarantee, self.score_chunks(batch), codes, self.horizon)
 
     def streams(self, rule: Rule | Policy | None = None) -> "Streams":
@@ -180,6 +176,7 @@ def fit(
     return classifier
 
 
+@one_blas_thread()
 def fit_seeds(
     model: Model,
     x: Any,
@@ -196,23 +193,15 @@ def fit_seeds(
     seeds, devices = check_seeds(seeds), devices or jax.local_devices()
     batch = as_batch(x)
     data, shape, classes, scaler = prepare(batch, y, normalise)
+    check_rule(rule, shape)
     priors = (np.bincount(data.codes) / len(data.codes)).astype(np.float32)
     with progress_bar(type(model).__name__, progress) as advance, jax.default_device(devices[0]):
         fits = train(model, shape, data, seeds, devices, advance)
 
-    classifiers, seen = [], _fingerprints(batch)
+    classifiers, seen = [], fingerprints(batch)
     for settled, variables, logits, _ in fits:
         calibration, held_out = stopping.fit_calibration(logits, priors)
         policy = stopping.fit_policy(rule, held_out)
         parts = (priors, scaler, variables, calibration, held_out, policy, seen)
         classifiers.append(Classifier(settled, shape, classes, *parts))
     return classifiers
-
-
-def _fingerprints(batch: np.ndarray) -> np.ndarray:
-    """(cases,) uint64, the same for a series however it is padded and in either float width."""
-    digests = []
-    for series, length in zip(batch, series_lengths(batch), strict=True):
-        values = np.nan_to_num(series[:, :length].clip(-1e38, 1e38), nan=np.inf) + 0.0
-        digests.append(hashlib.blake2b(values.astype("<f4").tobytes(), digest_size=8).digest())
-    return np.frombuffer(b"".join(digests), "<u8").copy()

@@ -1,6 +1,7 @@
 """`fit` and `Classifier` on awkward input, and on real data."""
 
 import importlib.util
+import json
 import tracemalloc
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 
 import jetsc
+from jetsc.data.fingerprints import check_unseen, fingerprints
 from jetsc.data.scaling import Scaler
 from jetsc.models import Shape, model_from_dict, model_to_dict
 
@@ -136,3 +138,51 @@ def test_real_data_from_aeons_wheel(name, model):
     result = jetsc.evaluate(jetsc.fit(model, train.x, train.y), test.x, test.y)
     assert result.full_error < 0.1
     assert result.harmonic_mean > 0.6
+
+
+def test_short_series_are_read_whole_beside_a_very_long_one(small):
+    x, y = np.random.default_rng(0).normal(size=(40, 22)), np.arange(40) % 2
+    x[:, 15:] += 4 * y[:, None]
+    clf = jetsc.fit(small["rocket"], [*x[:-1], np.zeros(1000)], y)
+    assert (clf.predict(x[:-1]) == y[:-1]).all()
+
+
+@pytest.mark.parametrize("name", ["convnet", "sinn", "rocket"])
+def test_one_wild_training_sample_does_no_harm(name, ragged_toy, small):
+    train, test = ragged_toy
+    x = train.x.copy()
+    x[0, 0, 20] = 9.97e36
+    assert np.mean(jetsc.fit(small[name], x, train.y).predict(test.x) == test.y) >= 0.9
+
+
+def test_fresh_series_are_not_mistaken_for_training_ones():
+    rng = np.random.default_rng(0)
+    for draw in (
+        lambda n: 1e9 + rng.normal(size=(n, 1, 9)),
+        lambda n: rng.integers(2, size=(n, 1, 9)),
+    ):
+        train = draw(200).astype(float)
+        check_unseen(draw(200).astype(float), fingerprints(train))
+        with pytest.raises(ValueError, match="given to fit"):
+            check_unseen(train, fingerprints(train))
+
+
+def test_numpy_settings_become_plain_ones():
+    model = jetsc.SINN(nodes=np.int64(4), dropout=np.float32(0.5), refit=np.True_)
+    assert json.dumps(model_to_dict(model)) == json.dumps(
+        model_to_dict(jetsc.SINN(nodes=4, dropout=0.5))
+    )
+
+
+def test_a_bad_rule_is_refused_before_training(toy, monkeypatch):
+    monkeypatch.setattr("jetsc.classifier.train", lambda *_: pytest.fail("it trained"))
+    with pytest.raises(ValueError, match="certify"):
+        jetsc.fit(jetsc.SINN(), toy[0].x, toy[0].y, rule=jetsc.Guarantee(0.1, 0.1))
+
+
+def test_a_program_that_enables_float64_still_works(toy, small):
+    train, test = toy
+    with jax.enable_x64():
+        clf = jetsc.fit(jetsc.Ensemble((small["rocket"], small["convnet"])), train.x, train.y)
+        update = clf.streams().push({"a": test.x[0, :20]})["a"]
+        np.testing.assert_allclose(update.proba, clf.prefix_proba(test.x)[0, 19], atol=1e-4)

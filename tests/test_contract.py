@@ -4,11 +4,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from conftest import SMALL
 
 import jetsc
 from jetsc.models import Shape
 
-NAMES = ["convnet", "sinn", "rocket", "ensemble"]
+NAMES = list(SMALL)
 TOLERANCE = 1e-4
 
 

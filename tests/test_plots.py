@@ -13,7 +13,6 @@ from jetsc.plots.convnet import first_filters, max_over_time
 from jetsc.plots.sample import draw_sample
 from jetsc.plots.sinn import nodes
 from jetsc.stopping import HeldOut
-from jetsc.training.scoring import prefix_logits
 
 ODD_LABELS = np.array([r"$\bad{$", "$5 to $9", "_<b>&"])
 
@@ -107,16 +106,15 @@ def test_prototypes_are_in_the_datas_units_and_belong_to_their_class(fitted, rag
     assert weights.shape == prototypes.shape
 
 
-def test_a_spans_influence_is_what_its_kernels_add_alone(fitted, toy):
+def test_only_spans_whose_kernels_are_alive_have_influence(fitted, toy):
     clf = fitted("rocket")
-    sample, params = draw_sample(clf, toy[1].x, toy[1].y), clf.variables["params"]
-    for span, influence in zip(*span_influence(clf, sample), strict=True):
-        alone = params["kernels"] * (params["lags"].max(axis=1) + 1 == span)[:, None, None]
-        logits = prefix_logits(clf.network, {"params": params | {"kernels": alone}}, sample.scaled)
-        logits = (logits - logits.mean(axis=-1, keepdims=True))[:, clf.held_out.times - 1]
-        expected = np.sqrt(logits.var(axis=0).mean(axis=-1))
-        assert expected.max() > 0.1
-        np.testing.assert_allclose(influence, expected, rtol=1e-2, atol=1e-2)
+    params = clf.variables["params"]
+    longest = params["lags"].max(axis=1) == params["lags"].max()
+    alone = params | {"kernels": params["kernels"] * longest[:, None, None]}
+    clf = replace(clf, variables={"params": alone})
+    _, influence = span_influence(clf, draw_sample(clf, toy[1].x, toy[1].y))
+    assert influence[-1].max() > 0.1
+    np.testing.assert_allclose(influence[:-1], 0, atol=1e-4)
 
 
 def test_forty_classes_are_each_named_without_overlap(small):

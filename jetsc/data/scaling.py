@@ -7,7 +7,8 @@ import numpy as np
 Normalisation = Literal["global", "running"]
 ScalerState = dict[str, np.ndarray]
 
-_LARGEST = 1e6  # In standard deviations: keeps float32 squares finite.
+_LARGEST = 100.0  # In standard deviations, so that one wild sample cannot swamp a model.
+_FENCE = 20.0  # In widths of the central 99.8% of the values.
 _LARGEST_RAW = 1e150  # Keeps float64 squares finite.
 
 
@@ -32,6 +33,7 @@ class Scaler(NamedTuple):
         for channel, values in enumerate(batch.swapaxes(0, 1)):
             values = _bounded(values[~np.isnan(values)])
             if values.size:
+                values = _without_wild(values)
                 centre[channel] = values.mean()
                 spread = values.std() if np.ptp(values) else abs(centre[channel])
                 scale[channel] = spread or 1.0
@@ -78,6 +80,16 @@ class Scaler(NamedTuple):
 def latest_present(present: np.ndarray) -> np.ndarray:
     """Along the last axis, the index of the latest True so far; 0 before the first."""
     return np.maximum.accumulate(np.where(present, np.arange(present.shape[-1]), 0), axis=-1)
+
+
+def _without_wild(values: np.ndarray) -> np.ndarray:
+    """Clip glitches and fill values, which would otherwise scale the signal to nothing."""
+    low, high = (
+        np.quantile(values, 0.001, method="higher"),
+        np.quantile(values, 0.999, method="lower"),
+    )
+    reach = _FENCE * (high - low)
+    return np.clip(values, low - reach, high + reach) if reach > 0 else values
 
 
 def _bounded(values: np.ndarray) -> np.ndarray:

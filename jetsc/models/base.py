@@ -81,6 +81,12 @@ class Weighted(nn.Module):
 class Model:
     """A model's settings. Those left as None are chosen from the training data by `fit`."""
 
+    def __post_init__(self) -> None:
+        """Keep settings as plain, hashable values, so that they compare and save."""
+        for name, value in vars(self).items():
+            plain = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+            object.__setattr__(self, name, tuple(plain) if isinstance(plain, list) else plain)
+
     def network(self, shape: Shape) -> Network:
         raise NotImplementedError
 
@@ -135,6 +141,7 @@ class GradientModel(Model):
     refit: bool = True
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._require("rho", lambda rho: rho is None or 0 < rho < np.inf, "positive, or None")
         self._require("learning_rate", lambda rate: 0 < rate < np.inf, "positive")
         self._require("augment", lambda strength: 0 <= strength <= 5, "between 0 and 5")

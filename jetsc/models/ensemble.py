@@ -20,12 +20,12 @@ class Ensemble(Model):
     members: tuple[Model, ...] = (CausalRocket(), EAConvNet())
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._require(
             "members",
             lambda members: len(members) > 0 and all(isinstance(m, Model) for m in members),
             "one or more models, such as (CausalRocket(), SINN())",
         )
-        object.__setattr__(self, "members", tuple(self.members))
 
     def network(self, shape: Shape) -> "EnsembleNetwork":
         return EnsembleNetwork(shape, tuple(member.network(shape) for member in self.members))
@@ -58,4 +58,4 @@ class EnsembleNetwork(Network, Weighted):
 
     def _combine(self, logits: list[Array]) -> Array:
         terms = (w * jax.nn.log_softmax(own) for w, own in zip(self.weights, logits, strict=True))
-        return sum(terms, jnp.zeros(()))
+        return sum(terms, jnp.zeros((), jnp.float32))

@@ -39,15 +39,27 @@ class CausalRocket(Model):
 
     Attributes:
         features: Roughly how many features each head reads.
+        times: The prefix lengths that get a head, besides the first sample and the horizon. By
+            default, `fit` spreads them over the training series' lengths.
     """
 
     features: int = 9000
+    times: tuple[int, ...] | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._require_count("features")
+        self._require(
+            "times",
+            lambda times: times is None or all(isinstance(t, int) and t > 0 for t in times),
+            "whole numbers of samples, from 1",
+        )
 
     def network(self, shape: Shape) -> "RocketNetwork":
-        return RocketNetwork(shape, max(1, round(self.features / (_VIEWS * _BIASES * _KERNELS))))
+        groups = max(1, round(self.features / (_VIEWS * _BIASES * _KERNELS)))
+        asked = checkpoints(shape.horizon).tolist() if self.times is None else self.times
+        times = {1, shape.horizon} | {time for time in asked if time < shape.horizon}
+        return RocketNetwork(shape, groups, tuple(sorted(times)))
 
 
 class Bank(NamedTuple):
@@ -174,10 +186,11 @@ class RocketNetwork(Network, Weighted):
     """Between checkpoints, the last checkpoint's logits stand."""
 
     groups: int
+    checkpoints: tuple[int, ...]
 
     @property
     def times(self) -> np.ndarray:
-        return checkpoints(self.shape.horizon).astype(np.int32)
+        return np.array(self.checkpoints, np.int32)
 
     @property
     def shares(self) -> int:
@@ -231,7 +244,7 @@ class RocketNetwork(Network, Weighted):
         nothing = jnp.zeros((cases, *bank.biases.shape), outputs.dtype)
         ramps = lax.cond(time[0] >= 0, lambda: _ramps(bank, outputs), lambda: nothing)
         weight = self._recency_of(time)[:, None]
-        totals = state.totals.add(ramps.reshape(cases, -1), jnp.ones((cases, 1)), weight)
+        totals = state.totals.add(ramps.reshape(cases, -1), jnp.ones_like(weight), weight)
         head = self._latest_head(time + 1)
 
         def read_one_head(work: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -253,7 +266,8 @@ class RocketNetwork(Network, Weighted):
 
     @nn.nowrap
     def floats_per_sample(self) -> int:
-        return self.shape.channels + self.shape.classes
+        # Memory hardly grows with length, but a padding row costs a whole pass, so count 64 more.
+        return self.shape.channels + self.shape.classes + 64
 
     def _latest_head(self, seen: Array) -> Array:
         return jnp.searchsorted(self.times, seen, side="right", method="compare_all") - 1

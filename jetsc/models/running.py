@@ -24,9 +24,9 @@ def accumulate(operator: Operator, x: Array) -> Array:
     return lax.platform_dependent(x, cpu=in_order, default=in_parallel)
 
 
-def delayed(x: Array, fill: float = 0.0) -> Array:
+def delayed(x: Array) -> Array:
     """`x` one position later, so that each row sees only those before it."""
-    return jnp.concatenate([jnp.full_like(x[:1], fill), x[:-1]])
+    return jnp.concatenate([jnp.zeros_like(x[:1]), x[:-1]])
 
 
 def in_windows(x: Array, size: int) -> Array:

@@ -4,14 +4,27 @@ import numpy as np
 
 from jetsc.metrics import prefix_times
 
-
-def checkpoints(horizon: int) -> np.ndarray:
-    """Every twentieth of the horizon, and more near the start, where answers change fastest."""
-    early = np.ceil(horizon * np.array([0.005, 0.0125, 0.025, 0.0375, 0.075, 0.125, 0.175, 0.225]))
-    return np.unique(np.concatenate([[1], early, prefix_times(horizon)])).astype(np.int64)
+_EARLY_SHARES = np.array([0.005, 0.0125, 0.025, 0.0375, 0.075, 0.125, 0.175, 0.225])
+_SHORT_SHARES = np.array([0.1, 0.2, 0.35, 0.5, 0.65, 0.8])
 
 
-def held_out_times(horizon: int) -> np.ndarray:
+def checkpoints(lengths: np.ndarray | int) -> np.ndarray:
+    """Every twentieth of the longest length, and more near the start, where answers change fastest.
+
+    Where training `lengths` differ, their deciles are added, with points inside the short series.
+    """
+    horizon = np.max(lengths)
+    times = [np.array([1]), np.ceil(horizon * _EARLY_SHARES), prefix_times(horizon)]
+    deciles = np.quantile(lengths, np.arange(10) / 10, method="lower")
+    if deciles[0] < horizon:
+        times.append(deciles)
+        times += [
+            np.ceil(short * _SHORT_SHARES) for short in deciles[[1, 5]] if short < horizon / 2
+        ]
+    return np.unique(np.concatenate(times)).astype(np.int64)
+
+
+def held_out_times(lengths: np.ndarray) -> np.ndarray:
     """The checkpoints and the points midway between them."""
-    times = checkpoints(horizon)
+    times = checkpoints(lengths)
     return np.union1d(times, (times[1:] + times[:-1]) // 2)

@@ -52,10 +52,7 @@ def plot_ensemble(clf: Classifier, sample: Sample) -> Figure:
 
 
 def span_influence(clf: Classifier, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
-    """The kernels' spans, and the spread (spans, times) of what each adds to the class scores.
-
-    The heads are additive, so silencing kernels removes their part and leaves a constant.
-    """
+    """The kernels' spans, and the spread (spans, times) of what silencing each does to logits."""
     params = clf.variables["params"]
     spans = params["lags"].max(axis=1) + 1
     whole = _logits(clf, clf.network, clf.variables, sample)

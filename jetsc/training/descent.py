@@ -35,6 +35,7 @@ class Run:
         variables = model.initial_variables(shape, data.take(split.train), self._rng)
         self.state = initial_state(self.program, variables)
         self._validation = data.take(split.held_out)
+        self._times = held_out_times(data.lengths)
         self._warm_up = _WARM_UP * model.steps
         self.most_steps = max(1, round(model.steps * (1 - _REFIT_SHARE * model.refit)))
         self.steps, self.best_score, self._stale = 0, -np.inf, 0
@@ -72,9 +73,7 @@ class Run:
         variables: Variables = self.state.variables
         if self.model.refit:
             variables = {**variables, "params": self.state.average}
-        network = self.program.network
-        times = held_out_times(network.shape.horizon)
-        held = held_out_logits(network, variables, self._validation, times)
+        held = held_out_logits(self.program.network, variables, self._validation, self._times)
         score = prefix_auc(held) if len(held.codes) else self.steps
         if self.model.refit or score >= self.best_score:
             self.result = Trained(self.model, variables, held, self.split.held_out)

@@ -12,8 +12,11 @@ from jetsc.data.labels import encode_labels
 from jetsc.data.scaling import Normalisation, Scaler
 from jetsc.data.series import series_lengths
 from jetsc.models.base import Examples, Model, Shape
+from jetsc.models.times import checkpoints
+from jetsc.stopping import HeldOut, Rule, fit_policy
 
 MOST_CLASSES = 1000
+MOST_TRAINING_SERIES = 300_000
 
 
 class Prepared(NamedTuple):
@@ -25,6 +28,11 @@ class Prepared(NamedTuple):
 
 def prepare(batch: np.ndarray, y: Any, normalise: Normalisation) -> Prepared:
     """Check and scale training series (cases, channels, time), cut to the longest."""
+    if len(batch) > MOST_TRAINING_SERIES:
+        raise ValueError(
+            f"{len(batch):,} training series is past the limit of {MOST_TRAINING_SERIES:,}: "
+            "fit on a sample of them"
+        )
     classes, codes = encode_labels(y, len(batch))
     if len(classes) > MOST_CLASSES:
         raise ValueError(
@@ -43,6 +51,13 @@ def prepare(batch: np.ndarray, y: Any, normalise: Normalisation) -> Prepared:
 def check_model(model: Any) -> None:
     if not isinstance(model, Model):
         raise TypeError(f"model must be a model such as jetsc.CausalRocket(), not {model!r:.60}")
+
+
+def check_rule(rule: Rule | None, shape: Shape) -> None:
+    """Fit `rule` to no series, so that a bad one is found before training and not after."""
+    times, nobody = checkpoints(shape.horizon), np.zeros(0, np.int64)
+    scores = np.zeros((0, len(times), shape.classes), np.float32)
+    fit_policy(rule, HeldOut(times, scores, nobody, nobody))
 
 
 def check_seeds(seeds: Sequence[int]) -> list[int]:

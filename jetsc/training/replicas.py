@@ -11,6 +11,7 @@ from jetsc.models.base import Examples
 from jetsc.training.step import Program, Round, TrainState, run_round
 
 _MOST_VECTORISED = 8
+_MOST_PADDED_VALUES = 2**22
 
 
 class Replicas:
@@ -34,10 +35,12 @@ class Replicas:
             width = 1 if on_cpu else min(-(-count // len(devices)), _MOST_VECTORISED)
         self._grid = (len(devices), width)
         self._run = _sharded(program, devices, width)
-        # Rows are padded to a power of two, so that sets of similar size share a compilation.
-        padded = data.take(np.arange(max(512, 1 << (len(data.x) - 1).bit_length())) % len(data.x))
+        # Small sets are padded to a power of two, so that those of one length share a compilation.
+        rows = max(512, 1 << (len(data.x) - 1).bit_length())
+        if rows * data.x[0].size <= _MOST_PADDED_VALUES:
+            data = data.take(np.arange(rows) % len(data.x))
         mesh = jax.sharding.Mesh(np.array(devices), "replicas")
-        self._data = jax.device_put(padded, jax.NamedSharding(mesh, jax.P()))
+        self._data = jax.device_put(data, jax.NamedSharding(mesh, jax.P()))
 
     def advance(self, states: Sequence[TrainState], plans: Sequence[Round]) -> list[TrainState]:
         """Each state after its round. States go in and come back as host arrays."""

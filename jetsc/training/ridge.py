@@ -67,8 +67,9 @@ def fit_discriminant(scores: np.ndarray, codes: np.ndarray, priors: np.ndarray) 
     means and covariance are shrunk towards "a class raises its own score, with even noise".
     """
     cases, classes = scores.shape
-    if cases == 0:
-        return Discriminant(4 * np.log(4 * classes) * np.eye(classes), np.zeros(classes), scores)
+    if len(np.unique(codes)) < 2:  # Nothing to learn from: trust the scores as they are.
+        weights = 2 * np.log(4 * classes) * np.eye(classes)
+        return Discriminant(weights, np.zeros(classes), scores @ weights)
     members = np.eye(classes)[codes]
     counts, offsets = members.sum(axis=0), members - members.mean(axis=0)
     slope = (scores * offsets).sum() / max(np.square(offsets).sum(), 1e-9)

@@ -6,6 +6,7 @@ Series go through the device in chunks of one size, so most data sets share ever
 import functools
 import itertools
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -15,6 +16,7 @@ from jax import Array
 
 from jetsc.models import rocket
 from jetsc.models.base import Examples, Shape
+from jetsc.models.times import checkpoints
 from jetsc.stopping import HeldOut
 from jetsc.training.ridge import best_penalty, fit_discriminant, solve_ridge
 from jetsc.training.scoring import Trained
@@ -41,6 +43,8 @@ def fit_rocket(
     progress: Callable[[float], object],
 ) -> Trained:
     """The held-out scores are leave-one-out, for every series whose class has another."""
+    if model.times is None:
+        model = replace(model, times=tuple(checkpoints(data.lengths).tolist()))
     network, rng = model.network(shape), np.random.default_rng(seed)
     bank = rocket.draw_bank(network.groups, data, rng)
     order = rng.permutation(len(data.x))
@@ -52,7 +56,7 @@ def fit_rocket(
     heads, left_out = [], []
     for totals in _checkpoint_totals(network, bank, data):
         scaling = _fit_scaling(totals[0])  # The series are shuffled, so one chunk is a sample.
-        weights, intercept, scores = _fit_head([_scaled(t, scaling) for t in totals], targets)
+        weights, intercept, scores = _fit_head(totals, scaling, targets)
         logits = fit_discriminant(scores[scored], data.codes[scored], priors)
         centre, mean, gain = jax.device_get(scaling)
         weights = gain[:, None] * (weights @ logits.weights.astype(np.float32))
@@ -89,7 +93,9 @@ def _checkpoint_totals(
         yield totals
 
 
-def _fit_head(chunks: list[Array], targets: np.ndarray) -> tuple[np.ndarray, ...]:
+def _fit_head(
+    chunks: list[rocket.Totals], scaling: _Scaling, targets: np.ndarray
+) -> tuple[np.ndarray, ...]:
     """A head's weights and intercept, and its leave-one-out scores (cases, classes).
 
     A large set is solved in parts whose heads are averaged, so cost stays linear in the number of
@@ -99,7 +105,7 @@ def _fit_head(chunks: list[Array], targets: np.ndarray) -> tuple[np.ndarray, ...
     parts, penalty = [], None
     for numbers in np.array_split(np.arange(len(chunks)), count):
         rows = np.arange(numbers[0] * _CHUNK, min((numbers[-1] + 1) * _CHUNK, len(targets)))
-        own = [chunks[number] for number in numbers]
+        own = [_scaled(chunks[number], scaling) for number in numbers]
         gram = _gram(own)[: len(rows), : len(rows)]
         penalty = penalty or best_penalty(gram, targets[rows])
         ridge = solve_ridge(gram, targets[rows], penalty)
@@ -108,16 +114,17 @@ def _fit_head(chunks: list[Array], targets: np.ndarray) -> tuple[np.ndarray, ...
         weights = sum(
             d.T @ np.asarray(f) for f, d in zip(own, np.split(dual, len(own)), strict=True)
         )
-        parts.append((rows, own, ridge, np.transpose(weights)))
+        parts.append((rows, numbers, ridge, np.transpose(weights)))
 
     weights = np.mean([weights for *_, weights in parts], axis=0)
     intercept = np.mean([ridge.intercept for _, _, ridge, _ in parts], axis=0)
     scores = np.empty(targets.shape)
-    for rows, own, ridge, own_weights in parts:
+    for rows, numbers, ridge, own_weights in parts:
         scores[rows] = intercept + (ridge.left_out - ridge.intercept) / count
         if count > 1:
             others = weights - own_weights / count
-            scores[rows] += np.concatenate([np.asarray(f) @ others for f in own])[: len(rows)]
+            features = (np.asarray(_scaled(chunks[number], scaling)) for number in numbers)
+            scores[rows] += np.concatenate([f @ others for f in features])[: len(rows)]
     return weights, intercept, scores
 
 
@@ -156,7 +163,7 @@ def _fit_scaling(totals: rocket.Totals) -> _Scaling:
     features = rocket.views(shares, centre)
     variance = features.var(axis=0).reshape(len(_VIEW_WEIGHTS), -1)
     variance += _VARIANCE_FLOOR * variance.mean(axis=1, keepdims=True) + 1e-4
-    gain = jnp.sqrt(jnp.array(_VIEW_WEIGHTS)[:, None] / (variance * variance.size))
+    gain = jnp.sqrt(jnp.array(_VIEW_WEIGHTS, jnp.float32)[:, None] / (variance * variance.size))
     return _Scaling(centre, features.mean(axis=0), gain.ravel())
 
 

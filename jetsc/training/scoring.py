@@ -39,15 +39,13 @@ def chunk_size(network: Network) -> int:
     return int(np.clip(_CHUNK_FLOATS // floats, 1, _LARGEST_CHUNK))
 
 
-def prefix_logits(network: Network, variables: Variables, x: np.ndarray) -> np.ndarray:
-    """Logits (cases, time, classes) of scaled series (cases, channels, time <= horizon)."""
-    return np.concatenate([logits for _, logits in logit_chunks(network, variables, x)])
-
-
 def logit_chunks(
     network: Network, variables: Variables, x: np.ndarray
 ) -> Iterator[tuple[slice, np.ndarray]]:
-    """`prefix_logits`, a few rows at a time. Short chunks and series are padded to one shape."""
+    """Logits (rows, time, classes) of scaled series (cases, channels, time), a few rows at a time.
+
+    Short chunks and series are padded to one shape.
+    """
     size, time = chunk_size(network), x.shape[-1]
     variables = jax.device_put(variables)
     for start in range(0, len(x), size):

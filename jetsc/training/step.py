@@ -102,21 +102,22 @@ def loss(
     """Mean cross-entropy under the truncation prior: at one draw, or in expectation."""
     network: Any = program.network
     x, lengths = jnp.transpose(batch.x, (2, 0, 1)), jnp.asarray(batch.lengths)
-    draws = jax.random.uniform(key, (1 + augment.DRAWS + network.droppable, len(lengths)))
+    size = (1 + augment.DRAWS + network.droppable, len(lengths))
+    draws = jax.random.uniform(key, size, jnp.float32)
     for_length, for_jitter, for_dropout = jnp.split(draws, [1, 1 + augment.DRAWS])
     if program.augments:
         x = augment.jitter(x, lengths, for_jitter, knobs.augment)
-    keep = jnp.where(for_dropout.T >= knobs.dropout, 1 / (1 - knobs.dropout), 0)
+    keep = jnp.where(knobs.dropout <= for_dropout.T, 1 / (1 - knobs.dropout), 0)
 
     mean_length = knobs.rho * network.shape.horizon
     if program.draws_truncation:
         cut = draw_truncation(for_length[0], mean_length, lengths)
         logits = network.apply(variables, x, cut, keep, method="ends")[None]
-        shares = jnp.ones(logits.shape[:2])
+        shares = jnp.ones(logits.shape[:2], jnp.float32)
     else:
         logits = network.apply(variables, x, lengths, keep, method="windows")
         shares = window_shares(len(logits), network.stride, mean_length, lengths)
-    targets = jax.nn.one_hot(batch.codes, network.shape.classes)[None]
+    targets = jax.nn.one_hot(batch.codes, network.shape.classes, dtype=jnp.float32)[None]
     targets = optax.smooth_labels(targets, knobs.label_smoothing)
     return (shares * optax.softmax_cross_entropy(logits, targets)).sum(axis=0).mean()
 

@@ -22,6 +22,7 @@ GRID: dict[str, tuple[Any, ...]] = {
     "dropout": (0.4, 0.5, 0.6),
     "weight_decay": (0.0, 1e-6, 1e-5, 1e-4),
 }
+_DIRECT_DECAYS = (0.0, 0.005, 0.05, 0.5)  # Adam decays weights directly, on another scale.
 _RUNGS = (1 / 3, 2 / 3, 1)  # Shares of training after which all but the best third are dropped.
 
 
@@ -83,7 +84,11 @@ def tune(
 
 
 def _draw_candidates(model: EAConvNet, budget: int, seed: int) -> list[EAConvNet]:
-    grid = GRID | {"rho": (None,)} if model.rho is None else GRID
+    grid = dict(GRID)
+    if model.rho is None:
+        grid["rho"] = (None,)
+    if model.optimiser == "adam":
+        grid["weight_decay"] = _DIRECT_DECAYS
     points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
     drawn = (
         replace(model, **points[i]) for i in np.random.default_rng(seed).permutation(len(points))

@@ -1,0 +1,35 @@
+"""Recognising training series again, so that a guarantee is never certified on them."""
+
+import hashlib
+
+import numpy as np
+
+from jetsc.data.series import series_lengths
+
+
+def fingerprints(batch: np.ndarray) -> np.ndarray:
+    """(cases,) uint64, the same for a series however it is padded and in either float width."""
+    digests = []
+    for series, length in zip(batch, series_lengths(batch), strict=True):
+        values = series[:, :length] + 0.0
+        present = np.abs(values[~np.isnan(values)])
+        float32_resolves = length and 1e-4 * present.max() < np.ptp(present) < 1e30
+        values = np.where(np.isnan(values), np.inf, values)
+        content = values.astype("<f4" if float32_resolves else "<f8").tobytes()
+        digests.append(hashlib.blake2b(content, digest_size=8).digest())
+    return np.frombuffer(b"".join(digests), "<u8").copy()
+
+
+def check_unseen(batch: np.ndarray, seen: np.ndarray) -> None:
+    """Refuse series that were given to `fit`.
+
+    Discrete series repeat by chance, as often as the training series repeat each other.
+    """
+    reused = np.isin(fingerprints(batch), seen)
+    _, counts = np.unique(seen, return_counts=True)
+    by_chance = len(batch) * counts[counts > 1].sum() / len(seen)
+    if reused.sum() > by_chance + 4 * np.sqrt(by_chance):
+        raise ValueError(
+            f"{reused.sum()} of these series (the first is series {reused.argmax()}) were "
+            "given to fit: a guarantee needs series that no fitting step has seen"
+        )
