@@ -100,7 +100,7 @@ class Page(HTMLParser):
 
 
 def test_results_are_those_of_fit_and_evaluate_under_each_protocol(data, small):
-    rules = {"ecdire": jetsc.ECDIRE()}
+    rules = {"half": jetsc.FixedTime(fraction=0.5)}
     sweep = run_sweep("A", {"sinn": small["sinn"]}, [3], protocol="both", rules=rules).complete()
     train, test = jetsc.load_ucr("A")
     assert rows().protocol.tolist() == ["archive", "leak-free"]
@@ -112,6 +112,7 @@ def test_results_are_those_of_fit_and_evaluate_under_each_protocol(data, small):
         wanted = {name: getattr(direct, name) for name in names.split()}
         wanted["expected_accuracy"], wanted["expected_earliness"] = clf.expected()[:2]
         wanted["ecdire_earliness"] = jetsc.evaluate(clf, test.x, test.y, jetsc.ECDIRE()).earliness
+        wanted["half_earliness"] = 0.5
         for alpha in (0.5, 0.8, 0.95):
             rule = jetsc.MinCost(alpha=alpha)
             wanted[f"cost_{alpha}"] = jetsc.evaluate(clf, test.x, test.y, rule).cost(alpha)
@@ -119,6 +120,12 @@ def test_results_are_those_of_fit_and_evaluate_under_each_protocol(data, small):
         assert (row[TIMINGS] >= 0).all()
         np.testing.assert_allclose(result.prefix_curve, direct.prefix_curve)
         np.testing.assert_allclose(result.threshold_curve, direct.threshold_curve)
+
+
+@pytest.mark.parametrize("name", ["ecdire", "expected"])
+def test_a_rule_cannot_take_over_the_standard_columns(data, name):
+    with pytest.raises(ValueError, match=f"{name}_accuracy"):
+        run_sweep("A", MODELS, rules={name: jetsc.Threshold(0.9)})
 
 
 def test_a_rerun_fits_only_the_new_seeds(data, fits):

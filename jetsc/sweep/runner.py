@@ -23,6 +23,7 @@ from jetsc.sweep.store import Entry, Manifest, Store, digest, write_atomically
 
 MAX_SEEDS = 1000
 MAX_SHARDS = 10_000
+TAKEN_RULE_NAMES = {"ecdire", "expected"}  # every result has NAME_accuracy and NAME_earliness
 
 
 def run_sweep(
@@ -63,6 +64,8 @@ def run_sweep(
     """
     _check_settings(models, train_fraction, tune_budget, shard, jobs_per_device)
     rules = dict(rules or {})
+    if taken := TAKEN_RULE_NAMES & rules.keys():
+        raise ValueError(f"every result has {min(taken)}_accuracy; give that rule another name")
     recipes = {name: Recipe(m, train_fraction, tune_budget, rules) for name, m in models.items()}
     names = _dataset_names(datasets, data_dir)
     request = Request(names, recipes, _protocols(protocol), _seeds(seeds), data_dir)
