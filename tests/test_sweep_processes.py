@@ -34,8 +34,10 @@ run_sweep("{DEMO_SETS[0]}", dict.fromkeys("abcd", model), 1, "one-seed")
 
 # The command, with a second job that never ends, so that a signal is sure to land in mid-job.
 STALLING = """
-import runpy, threading
+import runpy, signal, threading
 from jetsc.sweep import jobs
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
 
 def fit_once(*args, fit=jobs.fit_seeds, **options):
     jobs.fit_seeds = lambda *args, **options: threading.Event().wait()
@@ -60,13 +62,15 @@ def env(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     # Without this file a Ray head asks cloud metadata hosts where it is, usage statistics or not.
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("JAX_", "RAY_"))}
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("JAX_", "RAY_", "TPU_"))}
     return inherited | {
         "HOME": str(home),
         "XDG_CACHE_HOME": str(home / "cache"),
         "JAX_PLATFORMS": "cpu",
         "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",  # compiling is most of what these tests cost
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "",  # some heads still report that statistics are off
+        "TPU_VISIBLE_CHIPS": "",  # a head that finds a TPU asks a metadata host about it
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: loopback only
     }
 
