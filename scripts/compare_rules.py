@@ -1,6 +1,6 @@
 """Compare the stopping rules on validation series split from training files.
 
-    python scripts/compare_rules.py --datasets paper --data-dir DIR --model rocket > rules.csv
+    python -m scripts.compare_rules --datasets paper --data-dir DIR --model rocket > rules.csv
 
 One CSV row for each data set and rule goes to standard output, and the means to standard error.
 Test series are never scored, so the output may guide a choice of defaults.
@@ -9,52 +9,44 @@ Test series are never scored, so the output may guide a choice of defaults.
 import argparse
 import sys
 
-import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
 import jetsc
+from jetsc.data.spreadsheet import as_cell
+from jetsc.sweep.results import COST_ALPHAS
+from scripts.common.validation import validation_split
 
-ALPHAS = (0.5, 0.8, 0.95)
 RULES: dict[str, jetsc.Rule] = {
     "best-hm": jetsc.BestHarmonicMean(),
     "threshold": jetsc.Threshold(),
     "margin-time": jetsc.MarginTime(),
     "fixed-time": jetsc.FixedTime(),
     "ecdire": jetsc.ECDIRE(),
-    **{f"min-cost {alpha}": jetsc.MinCost(alpha) for alpha in ALPHAS},
+    **{f"min-cost {alpha}": jetsc.MinCost(alpha) for alpha in COST_ALPHAS},
 }
-
-
-def validation_mask(y: np.ndarray, seed: int) -> np.ndarray:
-    """A random third of each class, rounded down: bool (cases,)."""
-    rng = np.random.default_rng(seed)
-    mask = np.zeros(len(y), bool)
-    for label in np.unique(y):
-        mask[rng.permutation(np.flatnonzero(y == label))[2::3]] = True
-    return mask
 
 
 def compare(name: str, args: argparse.Namespace) -> list[dict[str, str | float]]:
     """One row for each rule; none if the set is too small to split."""
     train, _ = jetsc.load_ucr(name, args.data_dir)
-    y = np.asarray(train.y)
-    mask = validation_mask(y, args.seed)
-    if not mask.any():
-        tqdm.write(f"{name} is left out: no class has three series", file=sys.stderr)
+    try:
+        kept, held = validation_split(train, args.seed)
+    except ValueError as error:
+        tqdm.write(f"Left out: {error}", file=sys.stderr)
         return []
-    clf = jetsc.fit(jetsc.MODELS[args.model], train.x[~mask], y[~mask], seed=args.seed)
-    results = jetsc.evaluate_rules(clf, train.x[mask], y[mask], RULES.values())
+    clf = jetsc.fit(jetsc.MODELS[args.model], kept.x, kept.y, seed=args.seed)
+    results = jetsc.evaluate_rules(clf, held.x, held.y, RULES.values())
     return [
         {
-            "dataset": name,
+            "dataset": as_cell(name),
             "rule": rule,
             "accuracy": result.accuracy,
             "expected_accuracy": result.expected.accuracy,
             "earliness": result.earliness,
             "expected_earliness": result.expected.earliness,
             "harmonic_mean": result.harmonic_mean,
-            **{f"cost_{alpha}": result.cost(alpha) for alpha in ALPHAS},
+            **{f"cost_{alpha}": result.cost(alpha) for alpha in COST_ALPHAS},
         }
         for rule, result in zip(RULES, results, strict=True)
     ]

@@ -7,13 +7,11 @@ Test series are never scored, so the table may guide a choice of defaults.
 
 from dataclasses import replace
 
-import numpy as np
-
 import jetsc
-from jetsc.data.series import Dataset
 from scripts.common.command import main, options
 from scripts.common.experiment import Experiment, Variant
 from scripts.common.tables import mean_rows, over_seeds, save_table, with_change
+from scripts.common.validation import validation_split
 
 CHANGES = {
     "drawn-truncation": ["truncation", "rho"],
@@ -44,17 +42,6 @@ def variants() -> dict[str, Variant]:
     }
     models = {"default": default, **changed, "whole-recipe": paper}
     return {label: Variant(model) for label, model in models.items()}
-
-
-def validation_split(train: Dataset) -> tuple[Dataset, Dataset]:
-    """The series to train on, and a random third of each class, rounded down, to score."""
-    y, rng = np.asarray(train.y), np.random.default_rng(0)
-    held = np.zeros(len(y), bool)
-    for label in np.unique(y):
-        held[rng.permutation(np.flatnonzero(y == label))[2::3]] = True
-    if not held.any():
-        raise ValueError(f"{train.name} cannot be split: no class has three training series")
-    return Dataset(train.x[~held], y[~held]), Dataset(train.x[held], y[held])
 
 
 def run(experiment: Experiment) -> None:

@@ -7,7 +7,8 @@ the settings that were fitted, and `fit_s` includes the tuning.
 import pandas as pd
 
 import jetsc
-from scripts.common.command import main, options, positive
+from jetsc.sweep.options import positive
+from scripts.common.command import main, options
 from scripts.common.experiment import Experiment, Variant
 from scripts.common.tables import mean_rows, over_seeds, save_table, with_change
 

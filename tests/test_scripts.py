@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+import io
 import shutil
 import threading
 
@@ -12,7 +13,7 @@ import pytest
 import jetsc
 from jetsc.data.archive import PAPER_SETS
 from jetsc.data.series import Dataset
-from scripts import differences, normalisation, table2
+from scripts import compare_rules, differences, normalisation, table2
 from scripts.common import command, experiment, tables
 from scripts.common.nearest import nearest_accuracy
 
@@ -153,6 +154,19 @@ def test_differences_cover_the_whole_recipe_and_hold_out_each_class(toy):
     kept, held = differences.validation_split(toy[0])
     assert np.unique(held.y, return_counts=True)[1].tolist() == [5, 5, 5]
     assert sorted([*kept.x[:, 0], *held.x[:, 0]]) == sorted(toy[0].x[:, 0])
+
+
+def test_rules_are_compared_on_training_series_alone(folder, toy, fitted, monkeypatch, capsys):
+    clf, fitted_to = fitted("sinn"), []
+    monkeypatch.setattr(jetsc, "fit", lambda model, x, y, seed: fitted_to.append(x) or clf)
+    monkeypatch.setattr("sys.argv", ["", "--datasets", "GunPoint", "--data-dir", str(folder)])
+    compare_rules.main()
+    table = pd.read_csv(io.StringIO(capsys.readouterr().out), index_col="rule")
+    kept, held = differences.validation_split(toy[0])
+    np.testing.assert_array_equal(fitted_to, [kept.x])
+    for name, rule in compare_rules.RULES.items():
+        wanted = jetsc.evaluate(clf, held.x, held.y, rule).harmonic_mean
+        assert table.harmonic_mean[name] == pytest.approx(wanted, abs=1e-4)
 
 
 def test_nearest_neighbour_matches_a_plain_search():

@@ -97,7 +97,7 @@ def race(name: str, data_dir: str | None, steps: int | None, bundle: str) -> dic
 
 
 def fit_rockets(names: list[str], data_dir: str | None) -> dict[str, dict[str, float]]:
-    """Fit CausalRocket to each set in turn, as one user's session would."""
+    """Fit CausalRocket to each set in turn, in one process."""
     sets = (jetsc.load_ucr(name, data_dir)[0] for name in names)
     return {train.name: _timed_fit(jetsc.CausalRocket(), train.x, train.y)[1] for train in sets}
 

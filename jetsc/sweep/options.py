@@ -51,18 +51,18 @@ def _add_what_to_run(group: "argparse._ArgumentGroup") -> None:
         metavar="NAMES",
         help="any of convnet, sinn, rocket, ensemble and the presets (default: %(default)s)",
     )
-    add("--seeds", type=_positive, default=1, metavar="N", help="seeds 0 to N-1 (default: 1)")
+    add("--seeds", type=positive, default=1, metavar="N", help="seeds 0 to N-1 (default: 1)")
     add(
         "--protocol",
         choices=("archive", "leak-free", "both"),
         default="archive",
         help="leak-free normalises each series from its past samples only (default: archive)",
     )
-    add("--steps", type=_positive, metavar="N", help="a short budget: at most N gradient steps")
+    add("--steps", type=positive, metavar="N", help="a short budget: at most N gradient steps")
     add("--tune", action="store_true", help="tune each EA-ConvNet by cross-validation first")
     add(
         "--tune-budget",
-        type=_positive,
+        type=positive,
         metavar="N",
         help=f"how many candidates to try; implies --tune (default: {DEFAULT_TUNE_BUDGET})",
     )
@@ -72,7 +72,7 @@ def _add_where_to_run(group: "argparse._ArgumentGroup") -> None:
     add = group.add_argument
     add(
         "--jobs-per-device",
-        type=_positive,
+        type=positive,
         default=2,
         metavar="N",
         help="with 2, the default, one job compiles while another runs; use 1 for clean timings",
@@ -169,7 +169,7 @@ def cap_steps(model: "Model", steps: int) -> "Model":
     return dataclasses.replace(model, **changes)
 
 
-def _positive(text: str) -> int:
+def positive(text: str) -> int:
     if not text.strip().isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"needs a whole number from 1, not {text!r}")
     return int(text)

@@ -7,15 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from jetsc.compilation import enable_cache
+from jetsc.sweep.options import INCOMPLETE, INTERRUPTED, MISTAKE, positive
 from scripts.common.experiment import Experiment
-
-INCOMPLETE, MISTAKE, INTERRUPTED = 1, 2, 130  # The sweep's exit statuses.
-
-
-def positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"needs a whole number from 1, not {text!r}")
-    return int(text)
 
 
 def options(
