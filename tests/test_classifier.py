@@ -186,3 +186,10 @@ def test_a_program_that_enables_float64_still_works(toy, small):
         clf = jetsc.fit(jetsc.Ensemble((small["rocket"], small["convnet"])), train.x, train.y)
         update = clf.streams().push({"a": test.x[0, :20]})["a"]
         np.testing.assert_allclose(update.proba, clf.prefix_proba(test.x)[0, 19], atol=1e-4)
+
+
+def test_rocket_still_answers_early_from_one_series_a_class(toy, small):
+    train, test = toy
+    result = jetsc.evaluate(jetsc.fit(small["rocket"], train.x[:3], train.y[:3]), test.x, test.y)
+    assert result.accuracy > 0.8
+    assert result.earliness < 0.6

@@ -10,6 +10,9 @@ _PENALTY_CASES = 384
 _INTERCEPT = 10.0  # A constant feature this large in the Gram matrix is hardly penalised.
 _JITTER = 1e-4  # Covers the rounding of a float32 Gram matrix.
 
+GUESSED_PENALTY = 0.1  # For when leaving a series out leaves its class out.
+_GUESSED_SHARPNESS = 3.0
+
 _PRIOR_CASES = 8.0
 _SCORE_NOISE = 0.05
 _HEAVY_TAILS = 0.5  # Scores are not Gaussian: unscaled, the logits are about twice too sharp.
@@ -60,6 +63,13 @@ class Discriminant(NamedTuple):
     left_out: np.ndarray
 
 
+def guess_discriminant(scores: np.ndarray, share_seen: float) -> Discriminant:
+    """With under two classes to leave series out of: trust scores more as more is seen."""
+    classes = scores.shape[1]
+    weights = _GUESSED_SHARPNESS * np.sqrt(share_seen) * np.log(4 * classes) * np.eye(classes)
+    return Discriminant(weights, np.zeros(classes), scores @ weights)
+
+
 def fit_discriminant(scores: np.ndarray, codes: np.ndarray, priors: np.ndarray) -> Discriminant:
     """Linear discriminant analysis of leave-one-out `scores` (cases, classes).
 
@@ -67,9 +77,6 @@ def fit_discriminant(scores: np.ndarray, codes: np.ndarray, priors: np.ndarray) 
     means and covariance are shrunk towards "a class raises its own score, with even noise".
     """
     cases, classes = scores.shape
-    if len(np.unique(codes)) < 2:  # Nothing to learn from: trust the scores as they are.
-        weights = 2 * np.log(4 * classes) * np.eye(classes)
-        return Discriminant(weights, np.zeros(classes), scores @ weights)
     members = np.eye(classes)[codes]
     counts, offsets = members.sum(axis=0), members - members.mean(axis=0)
     slope = (scores * offsets).sum() / max(np.square(offsets).sum(), 1e-9)

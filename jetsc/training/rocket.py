@@ -18,7 +18,7 @@ from jetsc.models import rocket
 from jetsc.models.base import Examples, Shape
 from jetsc.models.times import checkpoints
 from jetsc.stopping import HeldOut
-from jetsc.training.ridge import best_penalty, fit_discriminant, solve_ridge
+from jetsc.training import ridge
 from jetsc.training.scoring import Trained
 
 _CHUNK = 128
@@ -53,11 +53,17 @@ def fit_rocket(
     priors = np.bincount(data.codes) / len(data.codes)
     targets = np.eye(shape.classes, dtype=np.float32)[data.codes]
 
+    can_validate = len(np.unique(data.codes[scored])) > 1
+    penalty = None if can_validate else ridge.GUESSED_PENALTY
+
     heads, left_out = [], []
-    for totals in _checkpoint_totals(network, bank, data):
+    for time, totals in zip(network.times, _checkpoint_totals(network, bank, data), strict=True):
         scaling = _fit_scaling(totals[0])  # The series are shuffled, so one chunk is a sample.
-        weights, intercept, scores = _fit_head(totals, scaling, targets)
-        logits = fit_discriminant(scores[scored], data.codes[scored], priors)
+        weights, intercept, scores = _fit_head(totals, scaling, targets, penalty)
+        if can_validate:
+            logits = ridge.fit_discriminant(scores[scored], data.codes[scored], priors)
+        else:
+            logits = ridge.guess_discriminant(scores[scored], time / shape.horizon)
         centre, mean, gain = jax.device_get(scaling)
         weights = gain[:, None] * (weights @ logits.weights.astype(np.float32))
         intercept = intercept @ logits.weights + logits.intercept - mean @ weights
@@ -94,7 +100,7 @@ def _checkpoint_totals(
 
 
 def _fit_head(
-    chunks: list[rocket.Totals], scaling: _Scaling, targets: np.ndarray
+    chunks: list[rocket.Totals], scaling: _Scaling, targets: np.ndarray, penalty: float | None
 ) -> tuple[np.ndarray, ...]:
     """A head's weights and intercept, and its leave-one-out scores (cases, classes).
 
@@ -102,25 +108,25 @@ def _fit_head(
     series. Only a series' own part ever saw it, so its score is still exact.
     """
     count = -(-len(chunks) // _MOST_CHUNKS_SOLVED_TOGETHER)
-    parts, penalty = [], None
+    parts = []
     for numbers in np.array_split(np.arange(len(chunks)), count):
         rows = np.arange(numbers[0] * _CHUNK, min((numbers[-1] + 1) * _CHUNK, len(targets)))
         own = [_scaled(chunks[number], scaling) for number in numbers]
         gram = _gram(own)[: len(rows), : len(rows)]
-        penalty = penalty or best_penalty(gram, targets[rows])
-        ridge = solve_ridge(gram, targets[rows], penalty)
+        penalty = penalty or ridge.best_penalty(gram, targets[rows])
+        fit = ridge.solve_ridge(gram, targets[rows], penalty)
         dual = np.zeros((len(own) * _CHUNK, targets.shape[1]), np.float32)
-        dual[: len(rows)] = ridge.dual
+        dual[: len(rows)] = fit.dual
         weights = sum(
             d.T @ np.asarray(f) for f, d in zip(own, np.split(dual, len(own)), strict=True)
         )
-        parts.append((rows, numbers, ridge, np.transpose(weights)))
+        parts.append((rows, numbers, fit, np.transpose(weights)))
 
     weights = np.mean([weights for *_, weights in parts], axis=0)
-    intercept = np.mean([ridge.intercept for _, _, ridge, _ in parts], axis=0)
+    intercept = np.mean([fit.intercept for _, _, fit, _ in parts], axis=0)
     scores = np.empty(targets.shape)
-    for rows, numbers, ridge, own_weights in parts:
-        scores[rows] = intercept + (ridge.left_out - ridge.intercept) / count
+    for rows, numbers, fit, own_weights in parts:
+        scores[rows] = intercept + (fit.left_out - fit.intercept) / count
         if count > 1:
             others = weights - own_weights / count
             features = (np.asarray(_scaled(chunks[number], scaling)) for number in numbers)
