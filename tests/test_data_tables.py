@@ -275,3 +275,25 @@ def test_damaged_tables_load_or_give_a_value_error(read):
             messages.append(str(error))
     assert 30 < len(messages) < 290
     assert not [message for message in messages if "cannot be read" in message]
+
+
+@pytest.mark.parametrize("readings", [("0.5", "0.25", "0.75"), ("4", "7", "4")])
+def test_a_measurement_named_like_a_counter_is_not_dropped(read, readings):
+    text = "id,time,CO,NO\n" + "".join(f"a,{t},0.{t},{no}\n" for t, no in enumerate(readings))
+    with pytest.raises(ValueError, match="'NO' is named like a row counter"):
+        read(text)
+    assert read(text, values="CO,NO").channels == ("CO", "NO")
+    assert read(text, channel_names=["NO", "CO"]).channels == ("NO", "CO")
+    assert read(text, ignore="NO").channels == ("CO",)
+    assert read("No,id,time,CO\n2,a,1,0.5\n1,a,0,0.25\n").channels == ("CO",)
+
+
+@pytest.mark.parametrize("name", ["T", "T (K)"])
+def test_a_temperature_is_not_taken_for_the_time(read, name):
+    text = f"id,{name},p\na,290.5,1.5\na,280.5,2.5\n"
+    with pytest.raises(ValueError, match="may be the time or a measurement"):
+        read(text)
+    assert_array_equal(read(text, time="none").x, [[[290.5, 280.5], [1.5, 2.5]]])
+    assert_array_equal(read(text, time=name).x, [[2.5, 1.5]])
+    timed = f"id,time,{name},p\na,0,290.5,1.5\na,1,280.5,2.5\n"
+    assert read(timed).channels == read(timed, time="time").channels == (name, "p")

@@ -16,6 +16,7 @@ _USUAL_NAMES = {
 }
 _ROLES = {name: role for role, names in _USUAL_NAMES.items() for name in names.split()}
 _UNITS = ("s", "sec", "seconds", "ms", "us", "ns", "min", "h", "utc")
+_BRACKETED_UNIT = re.compile(r"\s*[(\[][^()\[\]]*[)\]]$")  # as in "Time (s)"
 
 
 class Roles(NamedTuple):
@@ -44,7 +45,7 @@ def role_of(name: str) -> str | None:
     """The role that a column of this name usually has."""
     if not name or re.fullmatch(r"Unnamed: \d+(\.\d+)?", name):
         return "counter"
-    name = re.sub(r"\s*[(\[][^()\[\]]*[)\]]$", "", name)  # a unit, as in "Time (s)"
+    name = _BRACKETED_UNIT.sub("", name)
     words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
     key = "".join(words)
     if key in _ROLES or not words:
@@ -54,6 +55,11 @@ def role_of(name: str) -> str | None:
     if key.endswith("id") and _ROLES.get(key[:-2]) == "id":
         return "id"
     return "time" if words[-1] in _UNITS and _ROLES.get("".join(words[:-1])) == "time" else None
+
+
+def may_be_temperature(name: str) -> bool:
+    """Whether a name for the time is also a common one for a temperature, as "T (K)" is."""
+    return name_key(_BRACKETED_UNIT.sub("", name)) in ("t", "ts")
 
 
 def find_roles(names: list[str], options: ReadOptions, channel_names: Sequence[str] = ()) -> Roles:
@@ -76,7 +82,7 @@ def find_roles(names: list[str], options: ReadOptions, channel_names: Sequence[s
     # Beside a column that is plainly the time, T is a measurement.
     clocks = [column for column, role in usual.items() if role == "time"]
     if len(clocks) > 1 or options.time is not None:
-        usual |= {column: None for column in clocks if name_key(names[column]) in ("t", "ts")}
+        usual |= {column: None for column in clocks if may_be_temperature(names[column])}
     for role in ("id", "time", "label", "channel", "counter", None):
         option = role or "values"
         if getattr(options, option, None) is None:
@@ -91,6 +97,24 @@ def text_columns(names: list[str], headed: bool, options: ReadOptions) -> set[in
     if headed:
         return columns | {i for i, name in enumerate(names) if name in ("y", "Y")}
     return columns | {*range(len(names))[:2], *range(len(names))[-2:]}
+
+
+def time_columns(roles: Roles, names: list[str], options: ReadOptions) -> list[int]:
+    """The columns whose cells, joined by spaces, spell a row's time."""
+    if options.time is None:
+        by_name = {name_key(names[column]): column for column in roles.time}
+        if len(roles.time) == 2 and by_name.keys() == {"date", "time"}:
+            return [by_name["date"], by_name["time"]]
+        only_one(roles.time, names, "time")
+    return roles.time
+
+
+def find_named(wanted: Sequence[str], offered: Sequence[str]) -> list[int] | None:
+    """Where each wanted name is, spelled exactly or else loosely; None unless all are there."""
+    exactly = {name: i for i, name in enumerate(offered)}
+    loosely = {name_key(name): i for i, name in enumerate(offered)}
+    order = [exactly.get(name, loosely.get(name_key(name), -1)) for name in wanted]
+    return order if -1 not in order and len(set(order)) == len(order) else None
 
 
 def only_one(columns: list[int], names: list[str], option: str) -> int | None:

@@ -108,8 +108,8 @@ def _has_numbers(sheet: Any) -> bool:
 
 
 def _separator(data: bytes, options: ReadOptions) -> str:
-    if options.sep:
-        return {"tab": "\t", "space": " "}.get(options.sep, options.sep)
+    if options.separator:
+        return options.separator
     lines = filter(None, (line.strip(" \n") for line in open_text(data, options.encoding)))
     starts = [re.sub(r'"[^"]*"', "", line[:10_000]) for line in islice(lines, _SAMPLE_ROWS)]
     counts = {sep: sum(sep in line for line in starts) for sep in "\t;|,"}

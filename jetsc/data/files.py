@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from .binary import read_npy, read_npz, read_parquet
-from .columns import Roles, find_roles, listed, name_key
+from .columns import Roles, find_named, find_roles, listed, name_key
 from .delimited import read_delimited, read_excel
 from .long import read_long
 from .options import ReadOptions
@@ -204,12 +204,10 @@ def _match_channels(data: Dataset, wanted: tuple[str, ...], by_position: bool) -
     """Pick a model's channels by name, in its order. Unnamed channels go by position."""
     if not wanted or not data.channels:
         return data
-    loosely = {name_key(name): i for i, name in enumerate(data.channels)}
-    exactly = {name: i for i, name in enumerate(data.channels)}
-    order = [exactly.get(name, loosely.get(name_key(name), -1)) for name in wanted]
+    order = find_named(wanted, data.channels)
     # Without ids, a column left over may be what tells the series apart.
     spare_is_safe = data.ids is not None or len(data.channels) == len(wanted)
-    if -1 not in order and len(set(order)) == len(order) and spare_is_safe:
+    if order and spare_is_safe:
         return replace(data, x=data.x[:, order], channels=wanted)
     generic = len(wanted) == 1 and "value" in map(name_key, (*wanted, *data.channels))
     if len(data.channels) == len(wanted) and (by_position or generic):

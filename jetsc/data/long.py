@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from .columns import Roles, listed, name_key, only_one
+from .columns import Roles, listed, may_be_temperature, name_key, only_one, time_columns
 from .options import ReadOptions
 from .series import Dataset, blank_batch
 from .table import Table
@@ -33,6 +33,10 @@ def read_long(
     channel, names = _channels(table, roles)
     time = _positions(table, roles, options, series, channel)
     cells = pd.DataFrame({"series": series, "channel": channel, "time": time})
+    if options.time is None:
+        _refuse_temperature_as_time(table, roles, cells)
+    if options.values is None and not channel_names:
+        _refuse_samples_as_counters(table, roles, cells)
     if (repeated := cells.duplicated().to_numpy()).any():
         row = int(repeated.argmax())
         earlier = int((cells == cells.iloc[row]).all(axis=1).to_numpy().argmax())
@@ -111,6 +115,36 @@ def _refuse_hidden_roles(
             )
 
 
+def _refuse_temperature_as_time(table: Table, roles: Roles, cells: pd.DataFrame) -> None:
+    """A capital T is the time only if the rows are in its order already."""
+    name = table.names[roles.time[0]] if roles.time else ""
+    if not (name.startswith("T") and may_be_temperature(name)) or table.holds_text(roles.time[0]):
+        return
+    if (cells.groupby(["series", "channel"])["time"].diff() < 0).any():
+        raise ValueError(
+            f"column {name!r} may be the time or a measurement: give --time {name!r} to sort by "
+            "it, or --time none to keep the file's order and read it as a channel"
+        )
+
+
+def _refuse_samples_as_counters(table: Table, roles: Roles, cells: pd.DataFrame) -> None:
+    """Refuse to leave out a measurement that is named like a row counter, as the gas NO is."""
+    for column in roles.counter:
+        if not table.names[column]:
+            continue
+        numbers = pd.to_numeric(
+            pd.Series(table.text(column)).str.replace(table.decimal, "."), errors="coerce"
+        )
+        groups = numbers.groupby([cells["series"], cells["channel"]])
+        distinct = groups.nunique()
+        counts_rows = (distinct == groups.count()).all() and (numbers.dropna() % 1 == 0).all()
+        if not counts_rows and (distinct > 1).any():
+            raise ValueError(
+                f"column {table.names[column]!r} is named like a row counter but does not count "
+                "rows: list the channels with --values, or leave it out with --ignore"
+            )
+
+
 def _channels(table: Table, roles: Roles) -> tuple[np.ndarray, tuple[str, ...]]:
     """The first channel that each row fills (rows,), and the channels' names."""
     column = only_one(roles.channel, table.names, "channel")
@@ -137,7 +171,7 @@ def _positions(
     table: Table, roles: Roles, options: ReadOptions, series: np.ndarray, channel: np.ndarray
 ) -> np.ndarray:
     """Each row's position in its series: (rows,)."""
-    columns = roles.time
+    columns = time_columns(roles, table.names, options)
     if not columns:
         for column in roles.counter if options.time is None else ():
             counter = pd.to_numeric(pd.Series(table.text(column)), errors="coerce")
@@ -147,12 +181,6 @@ def _positions(
                     "of order: give --time COLUMN, or --time none to keep the file's order"
                 )
         return pd.Series(series).groupby([series, channel]).cumcount().to_numpy()
-    if options.time is None:
-        by_name = {name_key(table.names[column]): column for column in columns}
-        if len(columns) == 2 and by_name.keys() == {"date", "time"}:
-            columns = [by_name["date"], by_name["time"]]
-        else:
-            only_one(columns, table.names, "time")
     stamps = table.frame.iloc[:, columns[0]]
     if len(columns) > 1 or stamps.dtype.kind not in "iufmM":
         # A spreadsheet's dates come with a time of midnight.

@@ -57,3 +57,8 @@ class ReadOptions:
                 raise ValueError(f"--{name} must be {allowed[0]!r} or {allowed[1]!r}: {value!r}")
         if self.sep not in (None, "tab", "space") and not re.fullmatch(r'[^"\r\n]', self.sep or ""):
             raise ValueError(f"--sep must be one character, tab or space: {self.sep!r}")
+
+    @property
+    def separator(self) -> str | None:
+        """The character that `sep` stands for."""
+        return self.sep and {"tab": "\t", "space": " "}.get(self.sep, self.sep)
