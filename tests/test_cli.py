@@ -222,7 +222,7 @@ def test_datasets_lists_sets_and_exports_files_that_read_back(tmp_path):
         ("fit train.csv --out new --threshold 90", "from 0 to 1"),
         ("fit train.csv --out new --plot curve.txt", "must end in"),
         ("fit train.csv --out new --plot absent/curve.png", "no folder"),
-        ("fit train.csv --out model --plot model/curve.png", "outside --out"),
+        ("fit train.csv --out model --plot model/curve.png", "--plot outside model"),
         ("fit train.csv --out train.csv/new", "not a folder"),
         ("fit train.csv --out new --gap 0.1", "need --guarantee"),
         ("fit train.csv --out new --guarantee train.csv", "not trained on"),
@@ -267,3 +267,9 @@ def test_a_closed_pipe_ends_the_command_quietly():
     with subprocess.Popen(command, **pipes, env=buffered) as child:
         child.stdout.close()
         assert (child.stderr.read(), child.wait()) == (b"", 141)
+
+
+def test_evaluate_warns_of_series_that_were_trained_on(ragged_toy):
+    ran = jetsc_command("evaluate", "model", "train.csv")
+    assert f"{len(ragged_toy[0].x)} series are in the training set" in ran.err
+    assert jetsc_command("evaluate", "model", "test.csv").err == ""

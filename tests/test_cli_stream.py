@@ -59,6 +59,8 @@ def assert_equal_to_batch(rows, clf, x):
         ("\ufeffTime, HEAT, Run ID, label, flow\r", "{time}, {heat}, run-{case}, ?, {flow}\r", ""),
         ("id\tnote\tflow\theat\n\t\t\t\n", "run-{case}\tok\t{flow}\t{heat}", ""),
         ("id;flow;heat", "run-{case};{flow};{heat}", ""),
+        ("\ufeff;;\r\nid;flow;heat", "run-{case};{flow};{heat}", ""),
+        ("id|flow|heat", "run-{case}|{flow}|{heat}", ""),
         ("unit,b,a", "run-{case},{heat},{flow}", "--id unit --values a,b"),
         ("", "{time} run-{case} {flow} {heat}", "--sep space --time 0 --id 1"),
     ],
@@ -202,3 +204,40 @@ def test_a_decision_is_written_while_the_input_is_open_and_ctrl_c_saves(clf, mod
         assert (child.wait(), child.stderr.read()) == (130, "interrupted\n")
     live = clf.streams(jetsc.FixedTime(2)).restore(tmp_path / "state")
     assert [(live[stream].decided, live[stream].time) for stream in "ab"] == [(True, 2), (False, 1)]
+
+
+@pytest.mark.parametrize("options", [[], ["--time", "Date,Time"]])
+def test_a_date_and_a_time_column_together_give_the_order(options, model):
+    stamps = ["23:59:00,2025-03-01", "00:01:00,2025-03-02", "23:59:30,2025-03-01"]
+    text = "\n".join(["id,Time,Date,flow,heat", *(f"a,{stamp},1,2" for stamp in stamps)])
+    ran = jetsc_command("stream", model, "--fixed-time", 9, *options, stdin=text)
+    assert ran.err.startswith("warning: line 4: skipped: its time is before")
+    assert [row["time"] for row in ran.rows] == ["2"]
+
+
+def test_an_end_record_needs_only_its_id_whatever_the_options(model):
+    sample = '{"unit": "a", "at": 0, "f": 1, "h": 2}'
+    text = "\n".join([sample, '{"unit": "a", "end": true}', sample])
+    options = ["--id", "unit", "--time", "at", "--values", "f,h", "--fixed-time", "9"]
+    ran = jetsc_command("stream", model, *options, stdin=text)
+    assert (ran.status, ran.err) == (0, "")
+    assert [json.loads(line)["time"] for line in ran.out.splitlines()] == [1, 1]
+
+
+def test_a_fraction_is_not_taken_for_an_id(model):
+    text = "0.5,1.2,40\n0.6,1.3,41"
+    assert_one_line_error(jetsc_command("stream", model, stdin=text), "not an id")
+    assert len(jetsc_command("stream", model, "--id", "first", stdin=text).rows) == 2
+    assert len(jetsc_command("stream", model, "--id", "none", "--time", 0, stdin=text).rows) == 1
+
+
+def test_a_stated_decimal_comma_does_not_split_a_lone_value(fitted, tmp_path):
+    fitted("sinn").save(tmp_path)
+    commas = jetsc_command("stream", tmp_path, "--decimal", ",", stdin="0,31\n1,5")
+    assert commas == jetsc_command("stream", tmp_path, stdin="0.31\n1.5")
+    assert len(commas.rows) == 1
+
+
+def test_state_is_not_kept_in_the_models_folder(model):
+    assert_one_line_error(jetsc_command("stream", model, "--state", model / "s.npz"), "outside")
+    assert not (model / "s.npz").exists()

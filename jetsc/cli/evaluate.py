@@ -24,11 +24,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from jetsc.data.fingerprints import fingerprints
+    from jetsc.data.series import as_batch
+
     clf = load_model(args)
     data = read_file(args.file, args, clf.channel_names, labelled=True)
     result = jetsc.evaluate(clf, data.x, data.y)
     if unknown := int((result.true_codes < 0).sum()):
         note(f"warning: {unknown} series have labels that the model lacks, and count as errors")
+    trained_on = set(clf.seen.tolist())
+    if reused := sum(one in trained_on for one in fingerprints(as_batch(data.x)).tolist()):
+        note(f"warning: {reused} series are in the training set, which flatters the results")
     measures = {"series": len(data.x), "protocol": result.protocol, "rule": clf.policy.describe()}
     measures |= {name: float(getattr(result, name)) for name in _MEASURES}
     if (alpha := getattr(clf.policy.rule, "alpha", None)) is not None:

@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING
 
 import jetsc
 from jetsc.cli.inputs import add_file_options, count, read_file
-from jetsc.cli.output import expected_measures, note, plot_path, save_plot, write_measures
+from jetsc.cli.output import (
+    check_outside,
+    expected_measures,
+    note,
+    plot_path,
+    save_plot,
+    write_measures,
+)
 from jetsc.cli.rules import add_rule_options, chosen_rule
 from jetsc.sweep.options import DEFAULT_TUNE_BUDGET, cap_steps
 
@@ -63,8 +70,7 @@ def run(args: argparse.Namespace) -> int:
 
     # Whatever can be refused is refused before the training.
     check_destination(args.out)
-    if args.plot and args.out.resolve() in args.plot.resolve().parents:
-        raise ValueError("a model's folder holds nothing else: put --plot outside --out")
+    check_outside(args.out, args.plot, "--plot")
     name, model = _chosen_model(args)
     data = read_file(args.file, args, None, labelled=True)
     classes, _ = encode_labels(data.y, len(data.x))

@@ -9,7 +9,15 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from jetsc.data.columns import find_roles, listed, name_key, only_one
+from jetsc.data.columns import (
+    Roles,
+    find_named,
+    find_roles,
+    listed,
+    name_key,
+    only_one,
+    time_columns,
+)
 from jetsc.data.options import ReadOptions
 from jetsc.data.table import parse_number
 
@@ -31,7 +39,7 @@ class Reading(NamedTuple):
 
 class _Columns(NamedTuple):
     id: list[int]
-    time: int | None
+    time: list[int]
     values: list[int]  # in the model's channel order
     end: int | None
 
@@ -46,7 +54,9 @@ class LineReader:
         self._options = options
         self._columns: Callable[[tuple[str, ...]], _Columns] = lru_cache(64)(self._find_columns)
         self.is_json = first.lstrip().startswith("{")
-        self._sep = "," if self.is_json else separator(first, options.sep)
+        self._sep = "," if self.is_json else options.separator or separator(first)
+        if options.decimal == "," and options.sep is None and parse_number(first, ",") is not None:
+            self._sep = ";"  # 0,31 is one value, not an id and a value
         if not self.is_json:
             self._start_csv(self._cells(first))
 
@@ -84,13 +94,18 @@ class LineReader:
                     f"{self._channels} value(s), or the first line must name the columns"
                 )
             has_id = len(cells) > self._channels
+            if has_id and (self._number(cells[0]) or 0) % 1 > 0:
+                raise ValueError(
+                    f"the input has no header, and {cells[0]!r:.40} looks like a time or a value, "
+                    "not an id: give --id first, or --id none with --time or --values"
+                )
             self._options = replace(self._options, id="first" if has_id else "none")
         self._channel_names = ()
         self._csv_columns = self._find_columns(tuple(map(str, range(len(cells)))))
 
     def _find_columns(self, header: tuple[str, ...]) -> _Columns:
         names, options = list(header), self._options
-        roles = find_roles(names, options, self._channel_names)
+        roles = self._roles(names)
         if roles.channel:
             raise ValueError(f"a line must hold every channel, not one {names[roles.channel[0]]!r}")
         if options.id is None:
@@ -106,17 +121,25 @@ class LineReader:
                 f"none of {listed(range(len(names)), names)} is an id: name it with --id, "
                 "or give --id none for a single stream"
             )
-        return _Columns(roles.id, only_one(roles.time, names, "time"), values, end)
+        return _Columns(roles.id, time_columns(roles, names, options), values, end)
+
+    def _roles(self, names: list[str]) -> Roles:
+        try:
+            return find_roles(names, self._options, self._channel_names)
+        except ValueError:
+            # A record that only ends its stream lacks the other keys that the options name.
+            bare = find_roles(names, ReadOptions(id=self._options.id), self._channel_names)
+            if self.is_json and [name_key(names[column]) for column in bare.values] == ["end"]:
+                return bare._replace(time=[])
+            raise
 
     def _match(self, offered: list[int], names: list[str]) -> list[int]:
         """The columns of the model's channels, in its order."""
         wanted = self._channel_names
-        exactly = {names[column]: column for column in offered}
-        loosely = {name_key(names[column]): column for column in offered}
-        order = [exactly.get(name, loosely.get(name_key(name), -1)) for name in wanted]
-        if wanted and -1 not in order and len(set(order)) == len(order):
-            return order
-        plain = len(offered) == 1 and not _PLAIN_VALUE_NAMES.isdisjoint([*loosely, *wanted])
+        if order := find_named(wanted, [names[column] for column in offered]):
+            return [offered[position] for position in order]
+        keys = map(name_key, [*wanted, *(names[column] for column in offered)])
+        plain = len(offered) == 1 and not _PLAIN_VALUE_NAMES.isdisjoint(keys)
         by_position = not wanted or plain or self._options.values is not None
         if (by_position and len(offered) == self._channels) or (plain and self.is_json):
             return offered
@@ -134,7 +157,7 @@ class LineReader:
         end = "" if columns.end is None else str(cells[columns.end]).lower()
         if end not in _YES | _NO:
             raise ValueError(f"its end must be true or false, not {end!r:.40}")
-        time = None if columns.time is None else self._time(str(cells[columns.time]))
+        time = self._time(" ".join(str(cells[column]) for column in columns.time))
         values = [cells[column] for column in columns.values]
         if any(isinstance(value, list | dict) for value in values) or len(values) < self._channels:
             whole = values[0] if len(values) == 1 else values or None
@@ -166,11 +189,9 @@ class LineReader:
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
-def separator(line: str, given: str | None = None) -> str:
-    """The character between a line's cells."""
-    if given is not None:
-        return {"tab": "\t", "space": " "}.get(given, given)
-    return next((mark for mark in "\t;" if mark in line), ",")
+def separator(line: str) -> str:
+    """The character between a line's cells. A bar may be part of an id, so it comes last."""
+    return next((mark for mark in "\t;,|" if mark in line), ",")
 
 
 def _json_object(line: str) -> dict[str, Any]:

@@ -69,6 +69,12 @@ def plot_path(text: str) -> Path:
     return path
 
 
+def check_outside(model: Path, path: Path | None, option: str) -> None:
+    """Refuse to write into a model's folder, which could then not be saved over."""
+    if path and model.resolve() in path.resolve().parents:
+        raise ValueError(f"a model's folder holds nothing else: put {option} outside {model}")
+
+
 def save_plot(figure: "Figure", path: Path) -> None:
     figure.savefig(path, dpi=150)
     note(f"Wrote {path}")

@@ -1,5 +1,6 @@
 """The loop of `jetsc stream`: lines from standard input, through streams, to standard output."""
 
+import codecs
 import json
 import logging
 import signal
@@ -55,7 +56,8 @@ class Relay:
 
     def _take(self, raw: bytes) -> None:
         self._line += 1
-        if not raw.strip():
+        # Before the first line, a row of empty cells would be taken for the form of the input.
+        if not raw.removeprefix(codecs.BOM_UTF8).strip(None if self._reader else b",; \t\r"):
             return
         reader = self._reader or self._start(raw)
         try:

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from jetsc.cli.inputs import add_file_options, add_model, count, file_options, load_model
+from jetsc.cli.output import check_outside
 from jetsc.cli.rules import add_rule_options
 from jetsc.data.options import ReadOptions
 
@@ -41,6 +42,7 @@ def run(args: argparse.Namespace) -> int:
     from jetsc.cli.relay import Relay
     from jetsc.streaming import Streams
 
+    check_outside(args.model, args.state, "--state")
     options = ReadOptions(**file_options(args))
     live = Streams(load_model(args), follow=False)
     if args.state and args.state.exists() and args.state.stat().st_size:
