@@ -134,11 +134,15 @@ def _least_cost(rule: Rule, replay: Replay) -> Policy:
     """A falling threshold, or the look-ahead where cross-validation shows that to be better."""
     costs, objective = _costs(rule, replay.classes)
     rival_weight = RIVAL_WEIGHT if costs is None else 0.0
-    signal = "confidence less a third of the runner-up's" if costs is None else "1 - scaled risk"
 
     def simple(part: Replay) -> Policy:
         line = falling_thresholds(part, objective, rival_weight)
-        summary = f"stop when {signal} reaches a bar that goes from {line[0]:.3g} to {line[-1]:.3g}"
+        summary = (
+            f"stop once the answer's score reaches {line[0]:.3g}, easing with time to "
+            f"{max(line[-1], 0):.3g} (1 is certainty)"
+            if line[0] > 0
+            else "stop at the first sample: on held-out series, waiting did not pay"
+        )
         return Policy(rule, summary, part.times, line[:, None], rival_weight, costs)
 
     def lookahead(part: Replay) -> Policy:
