@@ -83,7 +83,7 @@ def spectral(x: Array, kernel: Array) -> Array:
     spectrum = (of_input @ pieces.reshape(size, -1)).reshape(size // 2, -1, inputs)
     response = (of_kernel @ kernel.reshape(taps, -1)).reshape(2, size // 2, inputs, outputs)
     by_real, by_imaginary = ((spectrum @ part).reshape(size // 2, 2, -1) for part in response)
-    product = by_real + by_imaginary[:, ::-1] * np.float32([-1, 1])[None, :, None]
+    product = by_real + by_imaginary[:, ::-1] * np.array([-1, 1], np.float32)[None, :, None]
     y = (inverse @ product.reshape(size, -1)).reshape(hop, blocks, cases, outputs)
     return y.swapaxes(0, 1).reshape(-1, cases, outputs)[:time]
 

@@ -4,6 +4,8 @@ Features come as a list of parts (cases, width), which spares a copy of the larg
 `phase` in [0, 1] says where the prefix falls between the first knot and the last.
 """
 
+import functools
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -35,7 +37,7 @@ class LinearHead(Weighted):
         """Logits (cases, classes) at one phase."""
         shares = _knot_shares(phase, self.knots)
         blocks = jnp.split(self.weights.reshape(self.features, -1), len(parts))
-        by_knot = sum(part @ block for part, block in zip(parts, blocks, strict=True))
+        by_knot = functools.reduce(jnp.add, map(jnp.matmul, parts, blocks))
         by_knot = by_knot.reshape(-1, self.knots, self.classes) + self.bias[None]
         return (by_knot * shares[None, :, None]).sum(axis=1)
 

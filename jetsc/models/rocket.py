@@ -76,8 +76,8 @@ class Totals(NamedTuple):
 
     plain: Array
     recent: Array
-    count: Array
-    recent_count: Array
+    plain_weight: Array
+    recent_weight: Array
 
     @classmethod
     def blank(cls, cases: int, shares: int) -> "Totals":
@@ -89,7 +89,9 @@ class Totals(NamedTuple):
 
     def shares(self) -> Array:
         """(cases, 2 * shares): the mean ramp over the prefix, then over its last part."""
-        return jnp.concatenate([self.plain / self.count, self.recent / self.recent_count], axis=-1)
+        return jnp.concatenate(
+            [self.plain / self.plain_weight, self.recent / self.recent_weight], axis=-1
+        )
 
 
 def views(shares: Array, centre: Array) -> Array:
@@ -215,7 +217,7 @@ class RocketNetwork(Network, Weighted):
         time, cases, _ = x.shape
         x, lengths = x.swapaxes(0, 1), jnp.full(cases, time)
 
-        def to_checkpoint(totals: Totals, leg: tuple[Array, ...]) -> tuple[Totals, Array]:
+        def to_checkpoint(totals: Totals, leg: Any) -> tuple[Totals, Array]:
             head, start, stop = leg
             totals = advance(bank, totals, x, lengths, start, stop, recency(stop, horizon))
             return totals, _read_out(heads, head, totals)

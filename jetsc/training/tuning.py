@@ -61,7 +61,7 @@ def tune(
         raise ValueError("tuning needs a class with at least two series, to hold one out")
     alive = {
         candidate: [
-            Run(*candidate.candidates(shape, data.codes), shape, data, s, seed) for s in splits
+            Run(candidate.candidates(shape, data.codes)[0], shape, data, s, seed) for s in splits
         ]
         for candidate in _draw_candidates(model, budget, seed)
     }

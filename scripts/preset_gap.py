@@ -1,0 +1,28 @@
+"""Why the printed recipe falls short of Table 2 on some sets: its uniform first weights?
+
+Each model is the preset with one change. This is a diagnosis on test splits, and chose no default.
+"""
+
+import jetsc
+from scripts.common.command import main, options
+from scripts.common.experiment import Experiment, Variant
+from scripts.common.tables import mean_rows, over_seeds, save_table
+
+CHANGES: dict[str, dict[str, object]] = {
+    "as-printed": {},
+    "scaled-weights": {"initialisation": "scaled"},
+    "lower-rate": {"learning_rate": 0.001},
+    "more-steps": {"steps": 12_000},
+}
+
+parser = options(__doc__, "Adiac,CricketX,CricketY,CricketZ,Fish", seeds=1)
+
+
+def run(experiment: Experiment) -> None:
+    variants = {name: Variant(jetsc.EAConvNet.paper(**change)) for name, change in CHANGES.items()}
+    table = over_seeds(experiment.run(variants), ["full_error", "prefix_auc"])
+    save_table(experiment, "preset_gap", table, mean_rows(table))
+
+
+if __name__ == "__main__":
+    main(parser, run)
