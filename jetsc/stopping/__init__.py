@@ -19,7 +19,7 @@ from .rules import (
     Rule,
     Threshold,
 )
-from .scores import HeldOut, Scored
+from .scores import HeldOut, Scored, period
 
 __all__ = [
     "ECDIRE",
@@ -41,6 +41,7 @@ __all__ = [
     "first_stop",
     "fit_calibration",
     "fit_policy",
+    "period",
     "policy_from_tree",
     "policy_to_tree",
     "series_needed",

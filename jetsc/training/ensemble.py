@@ -10,7 +10,7 @@ from scipy.special import log_softmax
 from jetsc.metrics import prefix_times
 from jetsc.models.base import Variables
 from jetsc.models.ensemble import Ensemble
-from jetsc.stopping import HeldOut
+from jetsc.stopping import HeldOut, period
 from jetsc.training.scoring import Trained
 
 _LOOKS = 2.0  # A series' prefixes are correlated: together they count as this many cases.
@@ -35,13 +35,13 @@ def combine(members: Sequence[Trained]) -> Trained:
 def _restrict(member: Trained, rows: np.ndarray, times: np.ndarray) -> HeldOut:
     held = member.held_out
     _, _, own = np.intersect1d(rows, member.rows, return_indices=True)
-    periods = np.searchsorted(held.times, times, side="right") - 1
+    periods = period(held.times, times)
     return HeldOut(times, held.scores[own][:, periods], held.codes[own], held.lengths[own])
 
 
 def _fit_weights(held: HeldOut) -> np.ndarray:
     """(members,) from log probabilities (cases, times, classes, members), shrunk to equal."""
-    periods = np.searchsorted(held.times, prefix_times(held.lengths), side="right") - 1
+    periods = period(held.times, prefix_times(held.lengths))
     evidence = np.take_along_axis(held.scores, periods[..., None, None], axis=1)
     _, looks, classes, members = evidence.shape
     truth = np.eye(classes)[held.codes][:, None]

@@ -17,7 +17,7 @@ from jax import Array
 from jetsc.models import rocket
 from jetsc.models.base import Examples, Shape
 from jetsc.models.times import checkpoints
-from jetsc.stopping import HeldOut
+from jetsc.stopping import HeldOut, period
 from jetsc.training import ridge
 from jetsc.training.scoring import Trained
 
@@ -74,7 +74,7 @@ def fit_rocket(
     stacked = map(np.stack, zip(*heads, strict=True))
     params = bank._asdict() | dict(zip(("centres", "weights", "intercepts"), stacked, strict=True))
     times, lengths = network.times.astype(np.int64), data.lengths[scored]
-    latest = np.searchsorted(times, np.minimum(times, lengths[:, None]), side="right") - 1
+    latest = period(times, np.minimum(times, lengths[:, None]))
     scores = np.take_along_axis(np.stack(left_out, axis=1), latest[..., None], axis=1)
     held_out = HeldOut(times, scores, data.codes[scored], lengths)
     return Trained(model, {"params": params}, held_out, order[scored])

@@ -9,7 +9,7 @@ import numpy as np
 
 from jetsc.metrics import prefix_times
 from jetsc.models.base import Examples, Model, Network, Variables
-from jetsc.stopping import HeldOut
+from jetsc.stopping import HeldOut, period
 
 _CHUNK_FLOATS = 6_000_000
 _LARGEST_CHUNK = 64
@@ -68,6 +68,6 @@ def held_out_logits(
 
 def prefix_auc(held: HeldOut) -> float:
     """Mean accuracy over each series' twenty standard prefixes, to the nearest stored time."""
-    periods = np.searchsorted(held.times, prefix_times(held.lengths), side="right") - 1
+    periods = period(held.times, prefix_times(held.lengths))
     answers = np.take_along_axis(held.scores.argmax(axis=-1), periods, axis=1)
     return float(np.mean(answers == held.codes[:, None]))
