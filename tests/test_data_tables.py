@@ -213,6 +213,23 @@ def test_long_rows_are_ordered_by_time(read, stamps):
     assert read(text).x.tolist() == [[0, 1, 2]]
 
 
+def test_a_two_digit_year_that_may_come_first_does_not_reorder_rows(read):
+    text = "id,time,v\na,24-03-30,0\na,24-03-31,1\na,24-04-01,2"
+    with pytest.raises(ValueError, match="year first or last"):
+        read(text)
+    assert read(text, time_format="%y-%m-%d").x.tolist() == [[0, 1, 2]]
+    for rows in (
+        "a,30-03-24,0\na,31-03-24,1\na,01-04-24,2",
+        "a,01-04-24,2\na,31-03-24,1\na,30-03-24,0",
+    ):
+        assert read(f"id,time,v\n{rows}").x.tolist() == [[0, 1, 2]]
+
+
+def test_a_channel_of_true_and_false_may_have_gaps(read):
+    data = read("id,time,v,open\na,0,1,True\na,1,2,\na,2,3,False")
+    assert_array_equal(data.x, [[[1, 2, 3], [1, nan, 0]]])
+
+
 def test_a_date_and_a_time_column_go_together(read):
     text = "id,time,date,v\na,08:00,2024-01-02,2\na,09:00,2024-01-01,1"
     assert read(text).x.tolist() == [[1, 2]]

@@ -119,7 +119,8 @@ class Table:
     def _parse(self, column: int) -> tuple[np.ndarray, np.ndarray]:
         """A column's numbers, and which of its cells are neither a number nor missing."""
         cells = self.frame.iloc[:, column]
-        if cells.dtype.kind in "biuf":
+        # True and False with gaps between them are held as objects.
+        if cells.dtype.kind in "biuf" or pd.api.types.infer_dtype(cells) == "boolean":
             return cells.to_numpy(dtype=np.float64, na_value=np.nan), np.zeros(len(cells), bool)
         codes, distinct = pd.factorize(self.text(column))
         parsed = [parse_number(cell, self.decimal) for cell in distinct]

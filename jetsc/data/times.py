@@ -7,6 +7,7 @@ import pandas as pd
 
 _NUMERIC_DATE = r"(?<![\d:])(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4}|\d{2})(?!\d)[,T ]*(.*)"
 _YEAR_FIRST = r"\d{4}[./-]"
+_MAYBE_YEAR_FIRST = r"\d\d[./-]\d\d?[./-]\d\d(?!\d)"
 _TIME_OF_DAY = r"\d{1,2}:\d\d(:\d\d)?([.,]\d+)?( ?[AaPp][Mm])?"
 
 
@@ -47,6 +48,7 @@ def time_ranks(
         )
     if complete[0].dtype.kind == "M" and values.dtype.kind == "O" and not time_format:
         _check_midnight(values, complete[0], codes, series)
+        _check_year_last(values, ranks[0], codes, series)
     return ranks[0]
 
 
@@ -76,9 +78,14 @@ def _readings(text: pd.Series, time_format: str | None, decimal: str) -> list[pd
 
 def _day_or_month_first(parts: pd.DataFrame) -> list[pd.Series]:
     year = "%Y" if parts[2].str.len().max() == 4 else "%y"
+    return _numeric_dates(parts, [f"%d/%m/{year}", f"%m/%d/{year}"])
+
+
+def _numeric_dates(parts: pd.DataFrame, formats: list[str]) -> list[pd.Series]:
+    """The groups of _NUMERIC_DATE, with the day read in each format."""
     day = parts[0] + "/" + parts[1] + "/" + parts[2]
     clock = _dates("2000-01-01 " + parts[3], "mixed") - pd.Timestamp("2000-01-01", tz="UTC")
-    return [_dates(day, f"{order}/{year}") + clock for order in ("%d/%m", "%m/%d")]
+    return [_dates(day, day_format) + clock for day_format in formats]
 
 
 def _dates(text: pd.Series, time_format: str) -> pd.Series:
@@ -97,4 +104,22 @@ def _check_midnight(
         raise ValueError(
             "the times have no date and seem to cross midnight: "
             "add the date, or give --time none to keep the file's order"
+        )
+
+
+def _check_year_last(
+    text: pd.Series, ranks: np.ndarray, codes: np.ndarray, series: np.ndarray
+) -> None:
+    """Refuse to reorder rows that are in order if 24-03-31 has its year first."""
+
+    def in_order(positions: np.ndarray) -> bool:
+        return not (pd.Series(positions).groupby(series).diff() < 0).any()
+
+    if not text.str.match(_MAYBE_YEAR_FIRST).all() or in_order(ranks):
+        return
+    (dates,) = _numeric_dates(text.str.extract(_NUMERIC_DATE), ["%y/%m/%d"])
+    if dates.notna().all() and in_order(_ranks(dates, codes, series)):
+        raise ValueError(
+            f"the date {text[0]!r} may have the year first or last, and the order of the samples "
+            "depends on which: give --time-format, such as '%y-%m-%d' or '%d-%m-%y'"
         )
