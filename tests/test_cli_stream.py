@@ -241,3 +241,49 @@ def test_a_stated_decimal_comma_does_not_split_a_lone_value(fitted, tmp_path):
 def test_state_is_not_kept_in_the_models_folder(model):
     assert_one_line_error(jetsc_command("stream", model, "--state", model / "s.npz"), "outside")
     assert not (model / "s.npz").exists()
+
+
+@pytest.mark.parametrize("stamp", ["{time}", "17000000000000000{time:02}", "1/3/25 9:{time:02}"])
+def test_a_sample_sent_twice_counts_once(stamp, clf, model, x):
+    once = lines(x, f"run-{{case}},{stamp},{{flow}},{{heat}}")
+    text = "\n".join(["id,time,flow,heat", *once[:CASES], *once])
+    ran = jetsc_command("stream", model, stdin=text)
+    assert_equal_to_batch(ran.rows, clf, x)
+    assert ran.status == 1
+    assert ran.err.count("already has one at this time") == len(ran.err.splitlines()) == CASES
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "times", "warnings"),
+    [
+        ("a,5,1,2,\na,5,1,2,", "--time none", [2], 0),
+        ("a,,1,2,\na,,1,2,", "", [2], 0),
+        ("a,5,1,2,\na,5,,,true\na,5,1,2,", "", [1, 1], 0),
+        ("a,5,1,2,\na,5,1,2,true\na,5,1,2,", "", [1, 1], 1),
+    ],
+    ids=["coarse clock", "no stamp", "bare end", "end with a sample"],
+)
+def test_a_repeated_time_loses_no_end_and_can_be_allowed(rows, options, times, warnings, model):
+    text = f"id,time,flow,heat,end\n{rows}"
+    ran = jetsc_command("stream", model, "--fixed-time", 9, *options.split(), stdin=text)
+    assert [int(row["time"]) for row in ran.rows] == times
+    assert len(ran.err.splitlines()) == warnings
+
+
+@pytest.mark.parametrize(
+    ("first", "meaning"),
+    [("a,1.5,", "a,1.5,nan"), ("a,,", "a,nan,nan"), ("a,False,true", "a,0,1")],
+)
+def test_a_first_line_with_gaps_or_switch_values_is_a_sample(first, meaning, model):
+    ran, plain = (jetsc_command("stream", model, stdin=f"{row}\na,,2") for row in (first, meaning))
+    assert ran == plain
+    assert (ran.status, ran.rows[0]["time"]) == (0, "2")
+
+
+def test_state_under_an_unexpanded_tilde_is_resumed(model, tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    command = ("stream", model, "--fixed-time", 2, "--state=~/streams.npz")
+    first, second = (jetsc_command(*command, stdin="a,1,2") for _ in range(2))
+    assert (first.rows, [row["time"] for row in second.rows]) == ([], ["2"])
+    assert (tmp_path / "streams.npz").exists()

@@ -9,6 +9,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
 from jetsc.cli import datasets, evaluate, explain, fit, predict, stream
@@ -51,6 +52,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        # A shell leaves the ~ in --state=~/file. The library expands it, so every check must too.
+        self.register("type", Path, lambda text: Path(os.path.expanduser(text)))
+
     def error(self, message: str) -> NoReturn:
         self.exit(MISTAKE, f"error: {message} (see {self.prog} --help)\n")
 

@@ -19,11 +19,12 @@ from jetsc.data.columns import (
     time_columns,
 )
 from jetsc.data.options import ReadOptions
-from jetsc.data.table import parse_number
+from jetsc.data.table import MISSING, parse_number
 
 LONE_STREAM = "0"  # the id of input that has no ids
 
 _PLAIN_VALUE_NAMES = {"value", "values", "sample", "x"}
+_SWITCH_VALUES = {"true": 1.0, "false": 0.0}
 _YES, _NO = {"true", "1", "yes"}, {"false", "0", "no", "none", ""}
 
 
@@ -32,9 +33,16 @@ class Reading(NamedTuple):
 
     stream: str | int
     sample: Any  # as `Streams.push` takes it; None if the line has none
-    time: float | None  # None if the line has no time that can be compared
+    stamp: str  # the time as written; empty if the line has none
+    time: float | None  # the same as a number; None if it is neither a number nor an ISO date
     ends: bool  # whether the stream ends here
     complaint: str | None = None  # about a value that was taken as missing
+
+    @property
+    def only_ends(self) -> bool:
+        """Whether the line ends its stream and has no value."""
+        values = self.sample if isinstance(self.sample, list) else [self.sample]
+        return self.ends and all(value is None or value != value for value in values)
 
 
 class _Columns(NamedTuple):
@@ -80,9 +88,8 @@ class LineReader:
         return [cell.strip() for cell in row]
 
     def _start_csv(self, cells: list[str]) -> None:
-        headed = self._options.header in ("yes", True)
-        if self._options.header is None:
-            headed = cells[0].lower() == "id" or self._number(cells[-1] or cells[0]) is None
+        stated = self._options.header
+        headed = self._is_header(cells) if stated is None else stated in ("yes", True)
         self._header, self._width = cells if headed else None, len(cells)
         if headed:
             self._csv_columns = self._find_columns(tuple(cells))
@@ -103,6 +110,17 @@ class LineReader:
         self._channel_names = ()
         self._csv_columns = self._find_columns(tuple(map(str, range(len(cells)))))
 
+    def _is_header(self, cells: list[str]) -> bool:
+        """A line of samples ends in a number, or in the empty cells of missing ones."""
+        if cells[0].lower() == "id":
+            return True
+        if len(cells) > 1 and not any(cells[1:]):  # "value," is a header, and "pump-7," is not
+            return self._names_values(cells[0])
+        return self._number(next(filter(None, reversed(cells)), "")) is None
+
+    def _names_values(self, name: str) -> bool:
+        return name_key(name) in {*_PLAIN_VALUE_NAMES, *map(name_key, self._channel_names)}
+
     def _find_columns(self, header: tuple[str, ...]) -> _Columns:
         names, options = list(header), self._options
         roles = self._roles(names)
@@ -114,9 +132,8 @@ class LineReader:
         end = ends[0] if ends and names[ends[0]] not in self._channel_names else None
         offered = [column for column in roles.values if column != end]
         values = self._match(offered, names) if offered or end is None else []
-        known = _PLAIN_VALUE_NAMES | set(map(name_key, self._channel_names))
         # Without ids, a column of unknown meaning may be what tells the streams apart.
-        if not (roles.id or options.id) and any(name_key(names[c]) not in known for c in offered):
+        if not (roles.id or options.id) and not all(self._names_values(names[c]) for c in offered):
             raise ValueError(
                 f"none of {listed(range(len(names)), names)} is an id: name it with --id, "
                 "or give --id none for a single stream"
@@ -157,19 +174,21 @@ class LineReader:
         end = "" if columns.end is None else str(cells[columns.end]).lower()
         if end not in _YES | _NO:
             raise ValueError(f"its end must be true or false, not {end!r:.40}")
-        time = self._time(" ".join(str(cells[column]) for column in columns.time))
+        parts = [str(cells[column]) for column in columns.time]
+        stamp = "" if any(part.lower() in MISSING for part in parts) else " ".join(parts)
+        time = self._time(stamp)
         values = [cells[column] for column in columns.values]
         if any(isinstance(value, list | dict) for value in values) or len(values) < self._channels:
             whole = values[0] if len(values) == 1 else values or None
-            return Reading(stream, whole, time, end in _YES)
+            return Reading(stream, whole, stamp, time, end in _YES)
         sample, complaint = self._sample(values)
-        return Reading(stream, sample, time, end in _YES, complaint)
+        return Reading(stream, sample, stamp, time, end in _YES, complaint)
 
     def _sample(self, values: list[Any]) -> tuple[Any, str | None]:
         """An unreadable value counts as missing, which keeps later samples at their times."""
         sample, complaint = [], None
         for value in values:
-            number = float(value) if isinstance(value, bool) else self._number(str(value))
+            number = self._number(str(value))
             if number is None or math.isinf(number):
                 number, complaint = math.nan, f"{value!r:.40} is not a finite number"
             sample.append(number)
@@ -177,7 +196,7 @@ class LineReader:
 
     def _number(self, cell: str) -> float | None:
         decimal = self._options.decimal or ("," if self._sep != "," and "," in cell else ".")
-        return parse_number(cell, decimal)
+        return _SWITCH_VALUES.get(cell.lower(), parse_number(cell, decimal))
 
     def _time(self, cell: str) -> float | None:
         if (number := self._number(cell)) is not None:

@@ -32,6 +32,7 @@ class Relay:
         self._line = 0
         self._queues: dict[Any, deque[tuple[int, Any]]] = {}  # by id: lines and their samples
         self._latest_time: dict[Any, float] = {}
+        self._latest_stamp: dict[Any, str] = {}
         self._announced = {stream for stream in live if live[stream].decided}
 
     def run(self, state: Path | None, save_every: float) -> None:
@@ -68,12 +69,25 @@ class Relay:
         except ValueError as error:
             self._complain(self._line, f"skipped: {error}")
             return
-        if reading.complaint:
-            self._complain(self._line, f"taken as a missing sample: {reading.complaint}")
-        if reading.sample is not None and reading.stream not in self._announced:
-            self._queues.setdefault(reading.stream, deque()).append((self._line, reading.sample))
+        if not reading.stamp or reading.stamp != self._latest_stamp.get(reading.stream):
+            self._queue(reading)
+        elif not reading.only_ends:
+            self._complain(
+                self._line,
+                f"sample skipped: stream {reading.stream!r} already has one at this time "
+                "(--time none counts every line)",
+            )
         if reading.ends:
             self._end(reading.stream)
+
+    def _queue(self, reading: Reading) -> None:
+        if reading.complaint:
+            self._complain(self._line, f"taken as a missing sample: {reading.complaint}")
+        if reading.sample is None:
+            return
+        self._latest_stamp[reading.stream] = reading.stamp
+        if reading.stream not in self._announced:
+            self._queues.setdefault(reading.stream, deque()).append((self._line, reading.sample))
 
     def _start(self, raw: bytes) -> LineReader:
         clf = self._live.classifier
@@ -119,6 +133,7 @@ class Relay:
             self._announce({stream: self._live.close(stream)})
         self._announced.discard(stream)
         self._latest_time.pop(stream, None)
+        self._latest_stamp.pop(stream, None)
 
     def _announce(self, updates: dict[Any, Update]) -> None:
         """Write the decisions that have not been written."""
