@@ -37,6 +37,7 @@ def folder(clf, ragged_toy, tmp_path_factory):
     clf.save(folder / "model")
     for name, data in zip(("train", "test"), ragged_toy, strict=True):
         long_table(data).to_csv(folder / f"{name}.csv", index=False)
+    long_table(ragged_toy[0]).to_csv(folder / "copy.csv", index=False)
     long_table(ragged_toy[1]).drop(columns="label").to_csv(folder / "new.csv", index=False)
     long_table(ragged_toy[1], ("a", "b")).to_csv(folder / "renamed.csv", index=False)
     first, second, third = clf.classes.tolist()
@@ -226,6 +227,7 @@ def test_datasets_lists_sets_and_exports_files_that_read_back(tmp_path):
         ("fit train.csv --out train.csv/new", "not a folder"),
         ("fit train.csv --out new --gap 0.1", "need --guarantee"),
         ("fit train.csv --out new --guarantee train.csv", "not trained on"),
+        ("fit train.csv --out new --guarantee copy.csv", "no fitting step has seen"),
         ("fit train.csv --out new --guarantee new.csv", "has no labels"),
         ("fit train.csv --out new --guarantee test.csv --alpha 0.8", "leave out the other"),
         ("predict absent new.csv", "no model at"),

@@ -118,6 +118,7 @@ def _guarantee(
     args: argparse.Namespace, training: "Dataset", classes: "np.ndarray"
 ) -> "tuple[Guarantee, Dataset] | None":
     """The guarantee asked for, and the series to certify it on."""
+    from jetsc.data.fingerprints import check_unseen, fingerprints
     from jetsc.data.labels import label_codes
     from jetsc.data.series import as_batch
 
@@ -129,7 +130,9 @@ def _guarantee(
     if args.guarantee.samefile(args.file):
         raise ValueError("--guarantee needs series that are not trained on: give another file")
     fresh = read_file(args.guarantee, args, training.channels, labelled=True)
-    as_batch(fresh.x, as_batch(training.x).shape[1])
+    # `certify` makes these checks too, but only once the training is done.
+    trained_on = as_batch(training.x)
+    check_unseen(as_batch(fresh.x, trained_on.shape[1]), fingerprints(trained_on))
     label_codes(classes, fresh.y, len(fresh.x))
     return jetsc.Guarantee(**settings), fresh
 
