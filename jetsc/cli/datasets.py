@@ -56,6 +56,8 @@ def _select(sets: str | None, data_dir: Path | None) -> list[str]:
 
 
 def _row(name: str, data_dir: Path | None) -> tuple[Any, ...]:
+    import numpy as np
+
     from jetsc.data.archive import ARCHIVE, DEMO_SETS, is_local, load_ucr
 
     if entry := ARCHIVE.get(name):
@@ -64,7 +66,7 @@ def _row(name: str, data_dir: Path | None) -> tuple[Any, ...]:
     if name not in DEMO_SETS:
         return name, "", "", "", "", "data-dir", True  # sizes would mean reading every file
     train, test = load_ucr(name)
-    classes = len(set(() if train.y is None else train.y))
+    classes = len(np.unique(np.asarray(train.y)))
     return name, len(train.x), len(test.x), classes, train.x.shape[-1], "synthetic", True
 
 
@@ -79,13 +81,15 @@ def _export(train: "Dataset", test: "Dataset", folder: Path) -> None:
 
 def _long_rows(data: "Dataset", split: str) -> Iterator[tuple[Any, ...]]:
     """A table with a sample a row, which `jetsc stream` reads as well as the other commands."""
+    import numpy as np
+
     from jetsc.data.series import as_batch, series_lengths
 
     batch = as_batch(data.x)
     channels = batch.shape[1]
     unnamed = ["value"] if channels == 1 else [f"value_{n}" for n in range(channels)]
     yield "id", "time", *(data.channels or unnamed), "label"
-    labels = [] if data.y is None else data.y.tolist()
+    labels = np.asarray(data.y).tolist()
     for case, (length, label) in enumerate(zip(series_lengths(batch), labels, strict=True)):
         name = f"{split}-{case}" if data.ids is None else data.ids[case]
         for time, sample in enumerate(batch[case, :, : max(length, 1)].T.tolist()):

@@ -2,7 +2,6 @@
 
 import difflib
 import os
-import re
 import zipfile
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 import platformdirs
 
 from .catalogue import ARCHIVE, OLD_NAMES, PAPER_SETS, ArchiveEntry
+from .columns import name_key
 from .demo import DEMO_SETS, make_demo
 from .download import OfflineError, download
 from .series import Dataset
@@ -73,8 +73,8 @@ def resolve_name(name: str, data_dir: DataDir = None) -> str:
     known = list(dict.fromkeys([*DEMO_SETS, *_local_sets(data_dir), *ARCHIVE]))
     if match := _match(name, known):
         return match
-    by_key = {_key(other): other for other in known}
-    nearest = difflib.get_close_matches(_key(name), by_key, n=1)
+    by_key = {name_key(other): other for other in known}
+    nearest = difflib.get_close_matches(name_key(name), by_key, n=1)
     raise ValueError(
         f"no data set named {name!r} in the UCR archive or in {_folder(data_dir)}: "
         + (f"did you mean {by_key[nearest[0]]}?" if nearest else "`jetsc datasets` lists them")
@@ -104,15 +104,12 @@ def _folder(data_dir: DataDir) -> Path:
     return default_data_dir() if data_dir is None else Path(data_dir).expanduser()
 
 
-def _key(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold())
-
-
 def _match(name: str, known: list[str]) -> str | None:
     if name in known:
         return name
     spellings = [*zip(known, known, strict=True), *OLD_NAMES.items()]
-    loose = next((current for other, current in spellings if _key(other) == _key(name)), None)
+    key = name_key(name)
+    loose = next((current for other, current in spellings if name_key(other) == key), None)
     return OLD_NAMES.get(name, loose)
 
 

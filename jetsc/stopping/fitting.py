@@ -145,14 +145,15 @@ def _least_cost(rule: Rule, replay: Replay) -> Policy:
         )
         return Policy(rule, summary, part.times, line[:, None], rival_weight, costs)
 
-    def lookahead(part: Replay) -> Policy:
-        summary = "stop when looking ahead predicts no gain from waiting"
-        return Policy(rule, summary, part.times, lookahead_thresholds(part, delay), costs=costs)
-
     if replay.cases < LOOKAHEAD_SERIES:
         return simple(replay)
     plain = cross_validate(simple, replay)
     delay = objective.delay_at(plain.loss.mean(), plain.earliness.mean())
+
+    def lookahead(part: Replay) -> Policy:
+        summary = "stop when looking ahead predicts no gain from waiting"
+        return Policy(rule, summary, part.times, lookahead_thresholds(part, delay), costs=costs)
+
     ahead = cross_validate(lookahead, replay)
     difference = plain.loss - ahead.loss + delay * (plain.earliness - ahead.earliness)
     noise = difference.std() / math.sqrt(replay.cases)
