@@ -7,8 +7,9 @@ import pytest
 from jax import lax
 
 import jetsc
-from jetsc.models import Shape, convolution, pooling, running
+from jetsc.models import Shape, convolution, pooling, running, spectral
 from jetsc.models.base import Examples
+from jetsc.models.fusion import stored
 from jetsc.training import step
 
 
@@ -29,16 +30,24 @@ def by_loops(x, kernel, dy):
     return y, dx, dkernel
 
 
-@pytest.mark.parametrize("form", ["native", "direct", "spectral"])
-@pytest.mark.parametrize(("time", "taps"), [(5, 8), (301, 14)])
-def test_every_convolution_and_its_gradients(form, time, taps):
+def in_windows_of_3(x, kernel):
+    windows = convolution.by_window(convolution.trainable, x, kernel, 3)
+    return windows.reshape(-1, *windows.shape[2:])[: len(x)]
+
+
+FORMS = [convolution.native, convolution.direct, spectral.spectral, in_windows_of_3]
+
+
+@pytest.mark.parametrize("form", FORMS, ids=lambda form: form.__name__)
+@pytest.mark.parametrize(("time", "taps", "inputs"), [(5, 8, 3), (301, 14, 2), (64, 9, 5)])
+def test_every_convolution_and_its_gradients(form, time, taps, inputs):
     rng = np.random.default_rng(time)
-    shapes = [(time, 2, 3), (taps, 3, 4), (time, 2, 4)]
+    shapes = [(time, 2, inputs), (taps, inputs, 4), (time, 2, 4)]
     x, kernel, dy = (rng.normal(size=shape).astype(np.float32) for shape in shapes)
 
     @jax.jit
     def both_ways(x, kernel):
-        y, pull_back = jax.vjp(getattr(convolution, form), x, kernel)
+        y, pull_back = jax.vjp(form, x, kernel)
         return y, *pull_back(dy)
 
     for actual, expected in zip(both_ways(x, kernel), by_loops(x, kernel, dy), strict=True):
@@ -64,9 +73,31 @@ def test_max_pool_and_its_gradient_ignore_what_is_past_the_end():
             window = z[start : min(start + 3, length), case]
             expected[start // 3, case] = window.max(axis=0)
             gradient[start + window.argmax(axis=0), case, [0, 1]] = 1
-    pool = jax.jit(lambda z: pooling.max_pool(z, lengths, 3))
+    within = np.arange(0, 8, 3)[:, None, None] < lengths[None, :, None]
+    pool = jax.jit(lambda z: pooling.max_pool(running.in_windows(z, 3), lengths) * within)
     np.testing.assert_array_equal(pool(z), expected)
     np.testing.assert_array_equal(jax.grad(lambda z: pool(z).sum())(z), gradient)
+
+
+def test_a_tie_in_a_pool_credits_one_sample():
+    def pooled(windows):
+        return pooling.max_pool(windows, np.array([300])).sum()
+
+    windows = np.zeros((1, 300, 1, 1), np.float32)
+    windows[:, -2:] = 1
+    assert np.flatnonzero(jax.jit(jax.grad(pooled))(windows)).tolist() == [298]
+
+
+def test_storing_changes_no_value_and_stops_fusion_on_a_cpu_only():
+    def function(x):
+        return jnp.square(stored(jnp.sin(x))).sum()
+
+    x = np.linspace(0, 1, 6, dtype=np.float32).reshape(2, 3)
+    gradient = jax.jit(jax.vmap(jax.grad(function)))
+    np.testing.assert_allclose(gradient(x), np.sin(2 * x), atol=1e-6)
+    assert "inlineable" not in gradient.trace(x).lower(lowering_platforms=("cuda",)).as_text()
+    on_cpu = jax.device_put(x, jax.devices("cpu")[0])
+    assert " call(" in gradient.lower(on_cpu).compile().as_text()
 
 
 def random_variables(network, spread):
@@ -115,6 +146,34 @@ def test_training_sees_the_logits_that_scoring_gives(model):
     np.testing.assert_allclose(windows[: len(finished), 0], finished[:, 0], atol=1e-4)
     np.testing.assert_allclose(windows[-1, 0], scored[-1, 0], atol=1e-4)
     np.testing.assert_allclose(ends, scored[lengths - 1, [0, 1]], atol=1e-4)
+
+
+def test_the_training_gradient_is_that_of_the_plain_layers():
+    model, lengths = jetsc.EAConvNet.paper(pool=2), np.array([130, 47, 1])
+    network = model.network(Shape(1, 130, 3))
+    x = np.random.default_rng(0).normal(size=(130, 3, 1)).astype(np.float32)
+
+    def plain(variables):
+        trunk, head = variables["params"]["trunk"], variables["params"]["head"]
+        maxima = []
+        for branch in range(3):
+            z = x
+            for layer in range(3):
+                z = convolution.native(z, trunk[f"kernel_{layer}_{branch}"])
+                z = jax.nn.relu(z + jnp.split(trunk[f"bias_{layer}"], 3)[branch][None, None])
+                z *= np.arange(len(z))[:, None, None] * 2**layer < lengths[None, :, None]
+                z = running.in_windows(z, 2).max(axis=1) if layer < 2 else z.max(axis=0)
+            maxima.append(z)
+        return jnp.sin(jnp.hstack(maxima) @ head["weights"][:, 0] + head["bias"]).sum()
+
+    def fast(variables):
+        keep = np.ones((3, network.droppable), np.float32)
+        return jnp.sin(network.apply(variables, x, lengths, keep, method="ends")).sum()
+
+    variables = random_variables(network, 0.05)
+    gradients = [jax.tree.leaves(jax.jit(jax.grad(f))(variables)) for f in (fast, plain)]
+    for actual, expected in zip(*gradients, strict=True):
+        np.testing.assert_allclose(actual, expected, atol=1e-4 * np.abs(expected).max())
 
 
 @pytest.mark.parametrize("name", ["convnet", "convnet-paper", "sinn", "rocket"])

@@ -190,7 +190,8 @@ class ConvNetwork(Network):
     def feature_maps(self, x: Array) -> list[Array]:
         """Each layer's activations (positions, cases, branches * filters) on whole series."""
         lengths = jnp.full(x.shape[1], len(x))
-        return self.trunk.layers(self._series_inputs(x), lengths, convolution.exact)
+        layers = self.trunk.layers(self._series_inputs(x), lengths, convolution.exact)
+        return [jnp.concatenate(branches, axis=-1) for branches in layers]
 
     def step(self, state: ConvState, sample: Array, time: Array) -> tuple[ConvState, Array]:
         inputs = self._inputs(sample, state.previous, (time > 0)[:, None])

@@ -4,16 +4,21 @@ Every form computes `y[t] = sum_j x[t - taps + 1 + j] @ kernel[j]`, with zeros b
 `x` is (time, cases, inputs), `kernel` is (taps, inputs, outputs), and its last tap is the newest.
 """
 
-import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
-_MOST_DIRECT_INPUTS = 4
-_MOST_DIRECT_TAPS = 11
-_BLOCK_IN_KERNELS = 4
+from jetsc.models.fusion import stored
+from jetsc.models.running import in_windows
+from jetsc.models.spectral import spectral
+
+Convolve = Callable[[Array, Array], Array]
+
+_FEW_INPUTS = 4
+_MOST_DIRECT_TAPS = 8
+_MOST_DIRECT_WORK = 400  # Taps times positions: under it, a transform saves less than it compiles.
 
 
 def exact(x: Array, kernel: Array) -> Array:
@@ -23,7 +28,7 @@ def exact(x: Array, kernel: Array) -> Array:
 
 def trainable(x: Array, kernel: Array) -> Array:
     """The form with the fastest gradient."""
-    if x.shape[-1] <= _MOST_DIRECT_INPUTS or len(kernel) <= _MOST_DIRECT_TAPS:
+    if len(kernel) <= _MOST_DIRECT_TAPS or len(kernel) * len(x) <= _MOST_DIRECT_WORK:
         return exact(x, kernel)
     return lax.platform_dependent(x, kernel, cpu=spectral, default=native)
 
@@ -65,38 +70,21 @@ def _direct_gradients(saved: tuple[Array, Array], dy: Array) -> tuple[Array, Arr
 direct.defvjp(lambda x, kernel: (direct(x, kernel), (x, kernel)), _direct_gradients)
 
 
-def spectral(x: Array, kernel: Array) -> Array:
-    """Overlap-save, with the Fourier transforms as real matrix products: best with many taps.
+def by_window(convolve: Convolve, x: Array, kernel: Array, size: int) -> Array:
+    """A convolution, as (windows, size, cases, outputs) for pooling.
 
-    A transform spreads rounding error from later samples to earlier ones, so this only trains.
+    With few inputs, `exact` is used: a window's samples count as more inputs and its outputs as
+    more filters, which gives the matrix products a better shape.
     """
-    time, cases, inputs = x.shape
-    taps, _, outputs = kernel.shape
-    blocks = -(-time // max(128, _BLOCK_IN_KERNELS * taps))
-    hop = -(-time // blocks)
-    hop += (hop + taps - 1) % 2
-    size = hop + taps - 1
-    of_input, of_kernel, inverse = _fourier_matrices(size, taps)
-
-    padded = jnp.pad(x, ((taps - 1, blocks * hop - time), (0, 0), (0, 0)))
-    pieces = jnp.concatenate([padded[b * hop : b * hop + size] for b in range(blocks)], axis=1)
-    spectrum = (of_input @ pieces.reshape(size, -1)).reshape(size // 2, -1, inputs)
-    response = (of_kernel @ kernel.reshape(taps, -1)).reshape(2, size // 2, inputs, outputs)
-    by_real, by_imaginary = ((spectrum @ part).reshape(size // 2, 2, -1) for part in response)
-    product = by_real + by_imaginary[:, ::-1] * np.array([-1, 1], np.float32)[None, :, None]
-    y = (inverse @ product.reshape(size, -1)).reshape(hop, blocks, cases, outputs)
-    return y.swapaxes(0, 1).reshape(-1, cases, outputs)[:time]
-
-
-@functools.cache
-def _fourier_matrices(size: int, taps: int) -> tuple[np.ndarray, ...]:
-    """The transform of a block, of a kernel, and back to the block's unwrapped outputs.
-
-    Half-integer frequencies pair up exactly, so `size` real numbers hold a block's spectrum.
-    """
-    angle = 2 * np.pi * np.outer(np.arange(size // 2) + 0.5, np.arange(size)) / size
-    basis = np.stack([np.cos(angle), -np.sin(angle)], axis=1)
-    of_input = basis.reshape(size, size)
-    of_kernel = basis.swapaxes(0, 1).reshape(size, size)[:, taps - 1 :: -1]
-    inverse = of_input[:, taps - 1 :].T * 2 / size
-    return tuple(matrix.astype(np.float32) for matrix in (of_input, of_kernel, inverse))
+    taps, inputs, outputs = kernel.shape
+    if inputs > _FEW_INPUTS:
+        return stored(in_windows(convolve(stored(x), kernel), size))
+    history = -(-(taps - 1) // size) * size
+    shifted = [
+        jnp.pad(kernel, ((history + 1 - taps + place, size - 1 - place), (0, 0), (0, 0)))
+        for place in range(size)
+    ]
+    wide = jnp.concatenate(shifted, axis=-1).reshape(-1, size * inputs, size * outputs)
+    windows = in_windows(x, size).swapaxes(1, 2)
+    y = exact(windows.reshape(*windows.shape[:2], -1), wide)
+    return stored(y.reshape(*y.shape[:2], size, outputs)).swapaxes(1, 2)

@@ -1,26 +1,25 @@
 """Non-overlapping max pooling along time, the first axis."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
-from jetsc.models.running import in_windows, reached
+from jetsc.models.fusion import stored
+from jetsc.models.running import reached
 
 _NOTHING = -1e30  # Loses every maximum.
 
 
-def max_pool(z: Array, lengths: Array, size: int) -> Array:
-    """The maximum of each window of (time, cases, filters), over the positions in each series.
+def max_pool(windows: Array, lengths: Array) -> Array:
+    """The maximum of each of (windows, size, cases, filters), over the positions in each series.
 
-    A window wholly past a series' end gives zero.
+    A window wholly past a series' end gives its first value.
     """
+    count, size = windows.shape[:2]
     if size == 1:
-        return z
-    windows = in_windows(z, size)
-    within = reached(len(windows) * size, lengths).reshape(len(windows), size, -1, 1)
-    return _window_maximum(jnp.where(within, windows, jnp.where(within[:, :1], _NOTHING, 0)))
+        return windows[:, 0]
+    return _window_maximum(windows, reached(count * size, lengths).reshape(count, size, -1, 1))
 
 
 def provisional_pool(z: Array, size: int) -> Array:
@@ -38,22 +37,26 @@ def provisional_pool(z: Array, size: int) -> Array:
 
 
 @jax.custom_vjp
-def _window_maximum(windows: Array) -> Array:
-    """`windows.max(axis=1)`, whose gradient goes to the first winner without counting ties."""
-    return functools.reduce(jnp.maximum, jnp.unstack(windows, axis=1))
+def _window_maximum(windows: Array, within: Array) -> Array:
+    """The maximum over axis 1, whose gradient goes to the first winner without counting ties."""
+    return _remember_winners(windows, within)[0]
 
 
-def _remember_winners(windows: Array) -> tuple[Array, tuple[Array, Array]]:
-    maximum = _window_maximum(windows)
-    winner = jnp.zeros(maximum.shape, jnp.int32)
-    for position in reversed(range(windows.shape[1])):
-        winner = jnp.where(windows[:, position] == maximum, position, winner)
-    return maximum, (winner, jnp.arange(windows.shape[1], dtype=jnp.int32))
+def _remember_winners(windows: Array, within: Array) -> tuple[Array, tuple[Array, Array]]:
+    positions = np.arange(windows.shape[1], dtype=np.min_scalar_type(windows.shape[1]))
+    maximum = windows[:, 0]
+    winner = jnp.zeros(maximum.shape, positions.dtype)
+    for position in positions[1:]:
+        wins = within[:, position] & (windows[:, position] > maximum)
+        maximum = lax.select(wins, windows[:, position], maximum)
+        winner = lax.select(wins, jnp.full_like(winner, position), winner)
+    return maximum, (stored(winner), positions)
 
 
-def _credit_winners(saved: tuple[Array, Array], gradient: Array) -> tuple[Array]:
+def _credit_winners(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, None]:
     winner, positions = saved
-    return (jnp.where(winner[:, None] == positions[None, :, None, None], gradient[:, None], 0),)
+    is_winner = winner[:, None] == positions[None, :, None, None]
+    return jnp.where(is_winner, stored(gradient)[:, None], 0), None
 
 
 _window_maximum.defvjp(_remember_winners, _credit_winners)

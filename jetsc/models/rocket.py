@@ -16,6 +16,7 @@ import numpy as np
 from jax import Array, lax
 
 from jetsc.models.base import Examples, Model, Network, Shape, Weighted
+from jetsc.models.fusion import stored
 from jetsc.models.times import checkpoints
 
 _TAPS = 9
@@ -242,9 +243,7 @@ class RocketNetwork(Network, Weighted):
         bank, heads, cases = self.bank, self.heads, len(time)
         samples = state.samples.at[jnp.arange(cases), time].set(sample)
         outputs = responses(bank, samples, time[None])[:, 0]
-        # Always true. The branch stops XLA from recomputing the ramps in each of their four uses.
-        nothing = jnp.zeros((cases, *bank.biases.shape), outputs.dtype)
-        ramps = lax.cond(time[0] >= 0, lambda: _ramps(bank, outputs), lambda: nothing)
+        ramps = stored(_ramps(bank, outputs))
         weight = self._recency_of(time)[:, None]
         totals = state.totals.add(ramps.reshape(cases, -1), jnp.ones_like(weight), weight)
         head = self._latest_head(time + 1)

@@ -5,11 +5,10 @@ provisional last position, so answers change with every sample; only finished wi
 layer's history, the next pool or the running summary. `truncated` says this plainly, and
 `every_prefix`, `windows` and `step` are its fast forms.
 
-The branches' filters lie side by side on the last axis, so that all but the deep convolutions
-compile and launch once, not once a branch.
+Whole series go through `layers` a branch at a time, which spares copies of the largest arrays.
+`every_prefix` and `step` put the branches' filters side by side, so that they launch less.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -19,13 +18,13 @@ from jax import Array, lax
 
 from jetsc.models import convolution
 from jetsc.models.base import Weighted
+from jetsc.models.convolution import Convolve
 from jetsc.models.pooling import max_pool, provisional_pool
-from jetsc.models.running import accumulate, delayed, in_windows, reached
+from jetsc.models.running import accumulate, delayed, in_windows
 
 FILTERS = (48, 48, 96)
 _NORM_FLOOR = 0.1
 
-Convolve = Callable[[Array, Array], Array]
 Taps = tuple[tuple[int, ...], ...]  # For each layer, each branch's kernel size.
 
 
@@ -65,39 +64,46 @@ class Trunk(Weighted):
 
     def setup(self) -> None:
         widths, branches = (self.inputs, *FILTERS), range(len(self.taps[0]))
-        first, *deep = (
+        self.kernels = first, *deep = [
             [self.weight(f"kernel_{k}_{b}", taps[b], widths[k], widths[k + 1]) for b in branches]
             for k, taps in enumerate(self.taps)
-        )
-        # The first layers share their input, so they run as one kernel.
+        ]
+        # Side by side, the first layers share their input, so they run as one kernel.
         padded = [jnp.pad(k, ((max(self.taps[0]) - len(k), 0), (0, 0), (0, 0))) for k in first]
-        self.kernels = [[jnp.concatenate(padded, axis=-1)], *deep]
+        self.joined_kernels = [[jnp.concatenate(padded, axis=-1)], *deep]
         self.biases = [self.weight(f"bias_{k}", len(branches) * n) for k, n in enumerate(FILTERS)]
 
-    def layers(self, x: Array, lengths: Array, convolve: Convolve) -> list[Array]:
-        """Each layer's activations (positions, cases, filters); the last is zero past the end."""
-        maps = []
-        for layer in range(len(FILTERS)):
-            x = self._by_branch(convolve, x, layer)
-            if layer < 2:
-                x = max_pool(x, lengths, self.pool)
-                lengths = -(-lengths // self.pool)
-            x = self._activate(x, layer)
-            maps.append(x)
-        return [*maps[:-1], jnp.where(reached(len(x), lengths), x, 0)]
+    def layers(self, x: Array, lengths: Array, convolve: Convolve) -> list[list[Array]]:
+        """Each layer's and branch's activations (positions, cases, filters), past the end too."""
+        maps = [[x] * len(self.taps[0])]
+        for layer, kernels in enumerate(self.kernels):
+            size = self.pool if layer < 2 else 1
+            pooled = [
+                max_pool(convolution.by_window(convolve, part, kernel, size), lengths)
+                for part, kernel in zip(maps[-1], kernels, strict=True)
+            ]
+            maps.append(self._activate_branches(pooled, layer))
+            lengths = -(-lengths // size)
+        return maps[1:]
 
     def truncated(self, x: Array, lengths: Array, convolve: Convolve) -> Summary:
         """The summary (cases, filters) of each series' first `lengths` samples."""
-        last = self.layers(x, lengths, convolve)[-1]
-        covered = self._covered(len(last), lengths)
-        is_newest = jnp.arange(len(last))[:, None] == ((lengths - 1) // self.pool**2)[None]
-        mean = (last * covered).sum(axis=0) / covered.sum(axis=0)
-        return Summary(last.max(axis=0), mean, (last * is_newest[..., None]).sum(axis=0))
+
+        def summarise(last: Array) -> Summary:
+            covered = self._covered(len(last), lengths)
+            is_newest = jnp.arange(len(last))[:, None] == ((lengths - 1) // self.pool**2)[None]
+            maximum = jnp.where(covered > 0, last, 0).max(axis=0)
+            mean = (last * covered).sum(axis=0) / covered.sum(axis=0)
+            return Summary(maximum, mean, (last * is_newest[..., None]).sum(axis=0))
+
+        branches = map(summarise, self.layers(x, lengths, convolve)[-1])
+        return jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=-1), *branches)
 
     def windows(self, x: Array, lengths: Array) -> Summary:
         """The summary (windows, cases, filters) at the end of each of the last layer's windows."""
-        last = self.layers(x, lengths, convolution.trainable)[-1]
+        last = jnp.concatenate(self.layers(x, lengths, convolution.trainable)[-1], axis=-1)
         covered = self._covered(len(last), lengths)
+        last = jnp.where(covered > 0, last, 0)
         mean = accumulate(jnp.add, last * covered) / covered.cumsum(axis=0)
         return Summary(accumulate(jnp.maximum, last), mean, last)
 
@@ -130,7 +136,7 @@ class Trunk(Weighted):
         """Advance streams that have seen `time` (cases,) samples by `x` (cases, inputs)."""
         time = time[:, None]
         histories, open_maxima = [], []
-        for layer, kernels in enumerate(self.kernels):
+        for layer, kernels in enumerate(self.joined_kernels):
             stride = self.pool**layer
             finishes = (time + 1) % stride == 0
             parts = zip(state.histories[layer], jnp.split(x, len(kernels), -1), strict=True)
@@ -158,15 +164,20 @@ class Trunk(Weighted):
         return state, Summary(maximum, total / (time + 1).astype(x.dtype), x)
 
     def _by_branch(self, convolve: Convolve, x: Array, layer: int) -> Array:
-        kernels = self.kernels[layer]
+        kernels = self.joined_kernels[layer]
         return jnp.concatenate(list(map(convolve, jnp.split(x, len(kernels), -1), kernels)), -1)
 
     def _activate(self, z: Array, layer: int) -> Array:
+        return self._activate_branches([z], layer)[0]
+
+    def _activate_branches(self, parts: list[Array], layer: int) -> list[Array]:
         """Bias and ReLU commute with a maximum, so they run after the pool, on fewer values."""
-        z = z + jnp.broadcast_to(self.biases[layer], z.shape)
+        biases = jnp.split(self.biases[layer], len(parts))
+        parts = [z + jnp.broadcast_to(b, z.shape) for z, b in zip(parts, biases, strict=True)]
         if self.channel_norm:
-            z = z * lax.rsqrt(jnp.square(z).mean(axis=-1, keepdims=True) + _NORM_FLOOR)
-        return jax.nn.relu(z)
+            squares = sum(jnp.square(z).mean(axis=-1, keepdims=True) for z in parts) / len(parts)
+            parts = [z * lax.rsqrt(squares + _NORM_FLOOR) for z in parts]
+        return [jax.nn.relu(z) for z in parts]
 
     def _covered(self, positions: int, lengths: Array) -> Array:
         """(positions, cases, 1): how many of a series' samples each last-layer position holds."""

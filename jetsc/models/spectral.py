@@ -1,0 +1,75 @@
+"""Causal convolution by overlap-save, with the Fourier transforms as real matrix products.
+
+Time is measured from the middle of each block. Its even part then holds only cosines and its odd
+part only sines, which halves the transforms. Half-integer frequencies need no special first or
+last one.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jetsc.models.fusion import stored
+
+_MOST_BLOCKS = 16
+_PRODUCT_COST = 6  # Measured: a frequency's small products against the transforms' large ones.
+
+
+def spectral(x: Array, kernel: Array) -> Array:
+    """`x` (time, cases, inputs) through `kernel` (taps, inputs, outputs): best with many taps.
+
+    A transform spreads rounding error from later samples to earlier ones, so this only trains.
+    """
+    time, cases, inputs = x.shape
+    taps, _, outputs = kernel.shape
+    history = taps // 2 * 2
+    blocks, hop = _cheapest_blocks(time, history, inputs, outputs)
+    half = (history + hop) // 2
+    cosines, sines = _waves(half, np.arange(half) + 0.5)
+    tap_cosines, tap_sines = _waves(half, np.arange(1 - taps, 1) + history // 2)
+
+    def transform(waves: np.ndarray, values: Array, width: int) -> Array:
+        return (waves @ values.reshape(len(values), -1)).reshape(half, -1, width)
+
+    def invert(waves: np.ndarray, spectrum: Array) -> Array:
+        halves = waves[:, : hop // 2].T / np.float32(half) @ spectrum.reshape(half, -1)
+        return stored(halves.reshape(hop // 2, blocks, -1))
+
+    even, odd = _fold(x.reshape(time, -1), history, blocks, hop)
+    by_cosine, by_sine = transform(cosines, even, inputs), transform(sines, odd, inputs)
+    # Gauss's complex product: three real ones, not four.
+    shared = (by_cosine + by_sine) @ transform(tap_cosines, kernel, outputs)
+    even = invert(cosines, shared + by_sine @ transform(tap_sines - tap_cosines, kernel, outputs))
+    odd = invert(sines, shared - by_cosine @ transform(tap_sines + tap_cosines, kernel, outputs))
+    y = jnp.concatenate([(even - odd)[::-1], even + odd]).swapaxes(0, 1)
+    return stored(y).reshape(-1, cases, outputs)[:time]
+
+
+def _fold(x: Array, history: int, blocks: int, hop: int) -> tuple[Array, Array]:
+    """The even and odd parts (half a block, blocks, columns) of `x` (time, columns).
+
+    Each block is `hop` new samples after the `history` before them.
+    """
+    padded = stored(jnp.pad(x, ((history, blocks * hop - len(x)), (0, 0))))
+    half = (history + hop) // 2
+    middles = range(half, half + blocks * hop, hop)
+    after = jnp.stack([padded[middle : middle + half] for middle in middles], axis=1)
+    before = jnp.stack([padded[middle - half : middle][::-1] for middle in middles], axis=1)
+    return stored(after + before), stored(after - before)
+
+
+def _cheapest_blocks(time: int, history: int, inputs: int, outputs: int) -> tuple[int, int]:
+    """How many blocks, and their even hop. Short ones transform cheaply, but repeat more."""
+
+    def cost(choice: tuple[int, int]) -> float:
+        blocks, hop = choice
+        size = history + hop
+        return blocks * size * (size * inputs + hop * outputs + _PRODUCT_COST * inputs * outputs)
+
+    return min(((n, -(-time // (2 * n)) * 2) for n in range(1, _MOST_BLOCKS + 1)), key=cost)
+
+
+def _waves(frequencies: int, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Cosines and sines (frequencies, times), for blocks of `2 * frequencies` samples."""
+    angles = np.pi * np.outer(np.arange(frequencies) + 0.5, times) / frequencies
+    return np.cos(angles).astype(np.float32), np.sin(angles).astype(np.float32)
