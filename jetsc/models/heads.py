@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jetsc.models.base import Weighted
+from jetsc.models.fusion import stored
 from jetsc.models.shepard import ShepardLayer
 
 
@@ -37,7 +38,8 @@ class LinearHead(Weighted):
         """Logits (cases, classes) at one phase."""
         shares = _knot_shares(phase, self.knots)
         blocks = jnp.split(self.weights.reshape(self.features, -1), len(parts))
-        by_knot = functools.reduce(jnp.add, map(jnp.matmul, parts, blocks))
+        products = map(jnp.matmul, map(stored, parts), blocks)
+        by_knot = functools.reduce(jnp.add, map(stored, products))
         by_knot = by_knot.reshape(-1, self.knots, self.classes) + self.bias[None]
         return (by_knot * shares[None, :, None]).sum(axis=1)
 

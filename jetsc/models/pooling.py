@@ -8,8 +8,6 @@ from jax import Array, lax
 from jetsc.models.fusion import stored
 from jetsc.models.running import reached
 
-_NOTHING = -1e30  # Loses every maximum.
-
 
 def max_pool(windows: Array, lengths: Array) -> Array:
     """The maximum of each of (windows, size, cases, filters), over the positions in each series.
@@ -22,18 +20,15 @@ def max_pool(windows: Array, lengths: Array) -> Array:
     return _window_maximum(windows, reached(count * size, lengths).reshape(count, size, -1, 1))
 
 
-def provisional_pool(z: Array, size: int) -> Array:
-    """Pool (positions, samples, ...) to (positions / size, size * samples, ...).
+def provisional_pool(windows: Array) -> Array:
+    """Pool (windows, size, samples, ...) to (windows, size * samples, ...).
 
     Each sample gets the larger of its own value and those that finished earlier in its window.
     """
-    grouped = z.reshape(-1, size, *z.shape[1:])
-    place = jnp.arange(size).reshape(1, size, 1, 1, 1)
-    pooled = grouped
-    for earlier in range(size - 1):
-        finished = grouped[:, earlier, None, -1:]
-        pooled = jnp.maximum(pooled, jnp.where(place > earlier, finished, _NOTHING))
-    return pooled.reshape(len(grouped), -1, *z.shape[2:])
+    pooled = [windows[:, 0]]
+    for place in range(1, windows.shape[1]):
+        pooled.append(jnp.maximum(windows[:, place], pooled[-1][:, -1:]))
+    return stored(jnp.concatenate(pooled, axis=1))
 
 
 @jax.custom_vjp

@@ -5,8 +5,8 @@ provisional last position, so answers change with every sample; only finished wi
 layer's history, the next pool or the running summary. `truncated` says this plainly, and
 `every_prefix`, `windows` and `step` are its fast forms.
 
-Whole series go through `layers` a branch at a time, which spares copies of the largest arrays.
-`every_prefix` and `step` put the branches' filters side by side, so that they launch less.
+Series go through a branch at a time, which spares copies of the largest arrays. A stream's arrays
+are small, so `step` puts the branches' filters side by side, and launches less.
 """
 
 from typing import NamedTuple
@@ -19,6 +19,7 @@ from jax import Array, lax
 from jetsc.models import convolution
 from jetsc.models.base import Weighted
 from jetsc.models.convolution import Convolve
+from jetsc.models.fusion import stored
 from jetsc.models.pooling import max_pool, provisional_pool
 from jetsc.models.running import accumulate, delayed, in_windows
 
@@ -64,13 +65,10 @@ class Trunk(Weighted):
 
     def setup(self) -> None:
         widths, branches = (self.inputs, *FILTERS), range(len(self.taps[0]))
-        self.kernels = first, *deep = [
+        self.kernels = [
             [self.weight(f"kernel_{k}_{b}", taps[b], widths[k], widths[k + 1]) for b in branches]
             for k, taps in enumerate(self.taps)
         ]
-        # Side by side, the first layers share their input, so they run as one kernel.
-        padded = [jnp.pad(k, ((max(self.taps[0]) - len(k), 0), (0, 0), (0, 0))) for k in first]
-        self.joined_kernels = [[jnp.concatenate(padded, axis=-1)], *deep]
         self.biases = [self.weight(f"bias_{k}", len(branches) * n) for k, n in enumerate(FILTERS)]
 
     def layers(self, x: Array, lengths: Array, convolve: Convolve) -> list[list[Array]]:
@@ -82,7 +80,7 @@ class Trunk(Weighted):
                 max_pool(convolution.by_window(convolve, part, kernel, size), lengths)
                 for part, kernel in zip(maps[-1], kernels, strict=True)
             ]
-            maps.append(self._activate_branches(pooled, layer))
+            maps.append(self._activate(pooled, layer))
             lengths = -(-lengths // size)
         return maps[1:]
 
@@ -116,27 +114,33 @@ class Trunk(Weighted):
 
         def convolve(pooled: Array, kernel: Array) -> Array:
             history = convolution.exact(delayed(pooled[:, -1]), kernel[:-1])
-            return history[:, None] + pooled @ kernel[-1]
+            return history[:, None] + stored(stored(pooled) @ kernel[-1])
 
         stride = self.pool**2
         x = in_windows(x, stride).reshape(-1, *x.shape[1:])
-        z = self._by_branch(convolution.exact, x, 0)[:, None]
+        first = (convolution.by_window(convolution.exact, x, k, self.pool) for k in self.kernels[0])
+        parts = [z.reshape(-1, 1, *z.shape[2:]) for z in first]
         for layer in (0, 1):
-            pooled = self._activate(provisional_pool(z, self.pool), layer)
-            z = self._by_branch(convolve, pooled, layer + 1)
-        newest = self._activate(z, 2)
+            pooled = [provisional_pool(in_windows(z, self.pool)) for z in parts]
+            pooled = self._activate(pooled, layer)
+            parts = list(map(convolve, pooled, self.kernels[layer + 1]))
+        (newest,) = self._activate([jnp.concatenate(parts, axis=-1)], 2)
 
         finished = delayed(newest[:, -1])[:, None]
         maximum = jnp.maximum(accumulate(jnp.maximum, finished), newest)
         seen = np.arange(1, len(x) + 1, dtype=np.float32).reshape(-1, stride, 1, 1)
         mean = accumulate(jnp.add, finished) * (stride / seen) + newest * (seen[:1] / seen)
-        return Summary(*(part.reshape(-1, *part.shape[2:]) for part in (maximum, mean, newest)))
+        summary = map(stored, (maximum, mean, newest))
+        return Summary(*(part.reshape(-1, *part.shape[2:]) for part in summary))
 
     def step(self, state: TrunkState, x: Array, time: Array) -> tuple[TrunkState, Summary]:
         """Advance streams that have seen `time` (cases,) samples by `x` (cases, inputs)."""
+        # The first layers share their input, so they run as one kernel.
+        first, *deep = self.kernels
+        padded = [jnp.pad(k, ((max(self.taps[0]) - len(k), 0), (0, 0), (0, 0))) for k in first]
         time = time[:, None]
         histories, open_maxima = [], []
-        for layer, kernels in enumerate(self.joined_kernels):
+        for layer, kernels in enumerate([[jnp.concatenate(padded, axis=-1)], *deep]):
             stride = self.pool**layer
             finishes = (time + 1) % stride == 0
             parts = zip(state.histories[layer], jnp.split(x, len(kernels), -1), strict=True)
@@ -151,7 +155,7 @@ class Trunk(Weighted):
                 opens = (time // stride) % self.pool == 0
                 x = jnp.where(opens, x, jnp.maximum(state.open_maxima[layer], x))
                 open_maxima.append(jnp.where(finishes, x, state.open_maxima[layer]))
-            x = self._activate(x, layer)
+            (x,) = self._activate([x], layer)
 
         maximum = jnp.maximum(state.maximum, x)
         total = state.total + x * (time % stride + 1).astype(x.dtype)
@@ -163,15 +167,11 @@ class Trunk(Weighted):
         )
         return state, Summary(maximum, total / (time + 1).astype(x.dtype), x)
 
-    def _by_branch(self, convolve: Convolve, x: Array, layer: int) -> Array:
-        kernels = self.joined_kernels[layer]
-        return jnp.concatenate(list(map(convolve, jnp.split(x, len(kernels), -1), kernels)), -1)
+    def _activate(self, parts: list[Array], layer: int) -> list[Array]:
+        """Bias, norm and ReLU, on a layer's filters in any number of equal `parts`.
 
-    def _activate(self, z: Array, layer: int) -> Array:
-        return self._activate_branches([z], layer)[0]
-
-    def _activate_branches(self, parts: list[Array], layer: int) -> list[Array]:
-        """Bias and ReLU commute with a maximum, so they run after the pool, on fewer values."""
+        Bias and ReLU commute with a maximum, so they run after the pool, on fewer values.
+        """
         biases = jnp.split(self.biases[layer], len(parts))
         parts = [z + jnp.broadcast_to(b, z.shape) for z, b in zip(parts, biases, strict=True)]
         if self.channel_norm:
