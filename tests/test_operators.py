@@ -31,7 +31,7 @@ def by_loops(x, kernel, dy):
 
 
 def in_windows_of_3(x, kernel):
-    windows = convolution.by_window(convolution.trainable, x, kernel, 3)
+    windows = convolution.by_window(spectral.spectral, x, kernel, 3)
     return windows.reshape(-1, *windows.shape[2:])[: len(x)]
 
 
@@ -55,13 +55,15 @@ def test_every_convolution_and_its_gradients(form, time, taps, inputs):
 
 
 @pytest.mark.parametrize("platform", ["cpu", "default"])
-def test_both_forms_of_a_running_reduction(platform, monkeypatch):
-    monkeypatch.setattr(lax, "platform_dependent", lambda x, **forms: forms[platform](x))
+def test_both_forms_of_the_reductions(platform, monkeypatch):
+    monkeypatch.setattr(lax, "platform_dependent", lambda *x, **forms: forms[platform](*x))
     x = np.random.default_rng(0).normal(size=(11, 3)).astype(np.float32)
     both = jax.jit(lambda x: [running.accumulate(op, x) for op in (jnp.add, jnp.maximum)])
     total, maximum = both(x)
     np.testing.assert_allclose(total, x.cumsum(axis=0), atol=1e-5)
     np.testing.assert_array_equal(maximum, np.maximum.accumulate(x.clip(0)))
+    sums = running.sum_of(lambda a, b: (a, a * b), x, x[:, :1])
+    np.testing.assert_allclose(sums, [x.sum(axis=0), x[:, 0] @ x], atol=1e-5)
 
 
 def test_max_pool_and_its_gradient_ignore_what_is_past_the_end():
@@ -128,6 +130,23 @@ def test_sinn_is_equations_3_to_5():
         np.testing.assert_allclose(proba[seen - 1, 1], u[4], atol=1e-3)  # Equation 2, at a node.
 
 
+def test_sinns_training_gradient_is_that_of_its_plain_distances():
+    network = jetsc.SINN(nodes=2).network(Shape(2, 53, 3))
+    x = np.random.default_rng(1).normal(size=(53, 3, 2)).astype(np.float32)
+    lengths, variables = np.array([53, 20, 1]), random_variables(network, 0.7)
+
+    def gradient(*arguments, method):
+        def loss(variables):
+            return jnp.sin(network.apply(variables, x, lengths, *arguments, method=method)).sum()
+
+        return jax.tree.leaves(jax.jit(jax.grad(loss))(variables))
+
+    for fast, plain in zip(
+        gradient(None, method="ends"), gradient(method="truncated"), strict=True
+    ):
+        np.testing.assert_allclose(fast, plain, atol=1e-4 * np.abs(plain).max())
+
+
 @pytest.mark.parametrize("model", [jetsc.EAConvNet(pool=2), jetsc.SINN(nodes=1)])
 def test_training_sees_the_logits_that_scoring_gives(model):
     network = model.network(Shape(1, 30, 3))
@@ -148,7 +167,8 @@ def test_training_sees_the_logits_that_scoring_gives(model):
     np.testing.assert_allclose(ends, scored[lengths - 1, [0, 1]], atol=1e-4)
 
 
-def test_the_training_gradient_is_that_of_the_plain_layers():
+def test_the_training_gradient_is_that_of_the_plain_layers(monkeypatch):
+    monkeypatch.setattr(convolution, "_MOST_DIRECT_WORK", 0)
     model, lengths = jetsc.EAConvNet.paper(pool=2), np.array([130, 47, 1])
     network = model.network(Shape(1, 130, 3))
     x = np.random.default_rng(0).normal(size=(130, 3, 1)).astype(np.float32)

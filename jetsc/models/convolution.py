@@ -18,7 +18,7 @@ Convolve = Callable[[Array, Array], Array]
 
 _FEW_INPUTS = 4
 _MOST_DIRECT_TAPS = 8
-_MOST_DIRECT_WORK = 400  # Taps times positions: under it, a transform saves less than it compiles.
+_MOST_DIRECT_WORK = 12_000  # Taps times rows. Under it, a transform saves less than it compiles.
 
 
 def exact(x: Array, kernel: Array) -> Array:
@@ -28,7 +28,8 @@ def exact(x: Array, kernel: Array) -> Array:
 
 def trainable(x: Array, kernel: Array) -> Array:
     """The form with the fastest gradient."""
-    if len(kernel) <= _MOST_DIRECT_TAPS or len(kernel) * len(x) <= _MOST_DIRECT_WORK:
+    time, cases, _ = x.shape
+    if len(kernel) <= _MOST_DIRECT_TAPS or len(kernel) * time * cases <= _MOST_DIRECT_WORK:
         return exact(x, kernel)
     return lax.platform_dependent(x, kernel, cpu=spectral, default=native)
 

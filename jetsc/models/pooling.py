@@ -45,7 +45,7 @@ def _remember_winners(windows: Array, within: Array) -> tuple[Array, tuple[Array
         wins = within[:, position] & (windows[:, position] > maximum)
         maximum = lax.select(wins, windows[:, position], maximum)
         winner = lax.select(wins, jnp.full_like(winner, position), winner)
-    return maximum, (stored(winner), positions)
+    return stored(maximum), (stored(winner), jnp.asarray(positions))
 
 
 def _credit_winners(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, None]:

@@ -1,7 +1,9 @@
-"""Running reductions along time, the first axis."""
+"""Reductions and windows along the first axis, which is usually time."""
 
 from collections.abc import Callable
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -22,6 +24,23 @@ def accumulate(operator: Operator, x: Array) -> Array:
 
     # A loop is ten times faster than `cummax` on a CPU, and one launch a row on a GPU.
     return lax.platform_dependent(x, cpu=in_order, default=in_parallel)
+
+
+def sum_of(term: Callable[..., Any], *arrays: Array) -> Any:
+    """The sum of `term`, an array or a tuple of them, over the rows of `arrays`."""
+
+    def in_order(*arrays: Array) -> Any:
+        def add(total: Any, rows: tuple[Array, ...]) -> tuple[Any, None]:
+            return jax.tree.map(jnp.add, total, term(*rows)), None
+
+        zero = jax.tree.map(jnp.zeros_like, term(*(array[0] for array in arrays)))
+        return lax.scan(add, zero, arrays)[0]
+
+    def in_parallel(*arrays: Array) -> Any:
+        return jax.tree.map(lambda terms: terms.sum(axis=0), jax.vmap(term)(*arrays))
+
+    # On a CPU, XLA would write out every term first; a loop's total stays in the cache.
+    return lax.platform_dependent(*arrays, cpu=in_order, default=in_parallel)
 
 
 def delayed(x: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jetsc.models.base import Examples, GradientModel, Network, Shape, Variables, Weighted
-from jetsc.models.running import accumulate, in_windows, reached
+from jetsc.models.running import accumulate, in_windows, reached, sum_of
 from jetsc.models.shepard import ShepardLayer, class_centres, initial_shepard
 
 _NODE_CHOICES = (1, 4, 16)
@@ -89,11 +89,10 @@ class SINNNetwork(Network, Weighted):
         return self.shepard(jnp.where(reached(len(x), lengths), self._metrics(x), 0).sum(axis=0))
 
     def windows(self, x: Array, lengths: Array, keep: Array) -> Array:
-        metrics = jnp.where(reached(len(x), lengths), self._metrics(x), 0)
-        return self.shepard(accumulate(jnp.add, in_windows(metrics, self.stride).sum(axis=1)))
+        return self.shepard(accumulate(jnp.add, self._by_window(x, lengths)))
 
     def ends(self, x: Array, lengths: Array, keep: Array) -> Array:
-        return self.truncated(x, lengths)
+        return self.shepard(self._by_window(x, lengths).sum(axis=0))
 
     def step(self, state: Array, sample: Array, time: Array) -> tuple[Array, Array]:
         now = (jnp.asarray(values)[time] for values in (self.centres, self.log_scales))
@@ -111,6 +110,48 @@ class SINNNetwork(Network, Weighted):
     def _metrics(self, x: Array) -> Array:
         """(time, cases, nodes): what each sample adds to its distance from each node."""
         return _metric(x, self.centres[: len(x), None], self.log_scales[: len(x), None])
+
+    def _by_window(self, x: Array, lengths: Array) -> Array:
+        """(windows, cases, nodes): `_metrics` summed over each window, up to each series' end."""
+
+        def grouped(values: Array) -> Array:
+            windows = in_windows(values, self.stride)
+            return windows.reshape(len(windows), -1, values.shape[-1])
+
+        within = jnp.broadcast_to(reached(len(x), lengths), x.shape).astype(x.dtype)
+        series = (grouped(values.swapaxes(1, 2)) for values in (x, within))
+        nodes = (grouped(values[: len(x)]) for values in (self.centres, jnp.exp(self.log_scales)))
+        return _distances(*series, *nodes)
+
+
+@jax.custom_vjp
+def _distances(x: Array, within: Array, centres: Array, scales: Array) -> Array:
+    """Weighted L1 distances (windows, cases, nodes), with a gradient for the nodes alone.
+
+    Series are (windows, values, cases) and nodes (windows, values, nodes). Neither direction holds
+    an array of every value, case and node.
+    """
+
+    def of_one_value(x: Array, within: Array, centres: Array, scales: Array) -> Array:
+        return within[..., None] * scales[:, None] * jnp.abs(x[..., None] - centres[:, None])
+
+    return sum_of(of_one_value, *(part.swapaxes(0, 1) for part in (x, within, centres, scales)))
+
+
+def _node_gradients(saved: tuple[Array, ...], gradient: Array) -> tuple[Array | None, ...]:
+    x, within, centres, scales = saved
+
+    def of_one_case(x: Array, within: Array, gradient: Array) -> tuple[Array, Array]:
+        offsets = x[..., None] - centres
+        signed = within[..., None] * jnp.where(offsets >= 0, gradient[:, None], -gradient[:, None])
+        return signed, signed * offsets
+
+    by_case = (x.transpose(2, 0, 1), within.transpose(2, 0, 1), gradient.swapaxes(0, 1))
+    by_offset, by_scale = sum_of(of_one_case, *by_case)
+    return None, None, -scales * by_offset, by_scale
+
+
+_distances.defvjp(lambda *arguments: (_distances(*arguments), arguments), _node_gradients)
 
 
 def _metric(sample: Array, centres: Array, log_scales: Array) -> Array:

@@ -11,7 +11,6 @@ from jax import Array
 
 from jetsc.models.fusion import stored
 
-_MOST_BLOCKS = 16
 _PRODUCT_COST = 6  # Measured: a frequency's small products against the transforms' large ones.
 
 
@@ -25,8 +24,9 @@ def spectral(x: Array, kernel: Array) -> Array:
     history = taps // 2 * 2
     blocks, hop = _cheapest_blocks(time, history, inputs, outputs)
     half = (history + hop) // 2
-    cosines, sines = _waves(half, np.arange(half) + 0.5)
-    tap_cosines, tap_sines = _waves(half, np.arange(1 - taps, 1) + history // 2)
+    overlap = history if blocks > 1 else 0  # A lone block's history is zeros, and need not be read.
+    cosines, sines = _waves(half, np.arange((overlap + hop) // 2) + 0.5)
+    tap_cosines, tap_sines = _waves(half, np.arange(1 - taps, 1) + overlap // 2)
 
     def transform(waves: np.ndarray, values: Array, width: int) -> Array:
         return (waves @ values.reshape(len(values), -1)).reshape(half, -1, width)
@@ -35,27 +35,25 @@ def spectral(x: Array, kernel: Array) -> Array:
         halves = waves[:, : hop // 2].T / np.float32(half) @ spectrum.reshape(half, -1)
         return stored(halves.reshape(hop // 2, blocks, -1))
 
-    even, odd = _fold(x.reshape(time, -1), history, blocks, hop)
+    even, odd = _fold(x.reshape(time, -1), overlap, blocks, hop)
     by_cosine, by_sine = transform(cosines, even, inputs), transform(sines, odd, inputs)
     # Gauss's complex product: three real ones, not four.
     shared = (by_cosine + by_sine) @ transform(tap_cosines, kernel, outputs)
     even = invert(cosines, shared + by_sine @ transform(tap_sines - tap_cosines, kernel, outputs))
-    odd = invert(sines, shared - by_cosine @ transform(tap_sines + tap_cosines, kernel, outputs))
+    odd = invert(sines, shared + by_cosine @ transform(-tap_sines - tap_cosines, kernel, outputs))
     y = jnp.concatenate([(even - odd)[::-1], even + odd]).swapaxes(0, 1)
     return stored(y).reshape(-1, cases, outputs)[:time]
 
 
-def _fold(x: Array, history: int, blocks: int, hop: int) -> tuple[Array, Array]:
+def _fold(x: Array, overlap: int, blocks: int, hop: int) -> tuple[Array, Array]:
     """The even and odd parts (half a block, blocks, columns) of `x` (time, columns).
 
-    Each block is `hop` new samples after the `history` before them.
+    Each block is `hop` new samples after the `overlap` before them.
     """
-    padded = stored(jnp.pad(x, ((history, blocks * hop - len(x)), (0, 0))))
-    half = (history + hop) // 2
-    middles = range(half, half + blocks * hop, hop)
-    after = jnp.stack([padded[middle : middle + half] for middle in middles], axis=1)
-    before = jnp.stack([padded[middle - half : middle][::-1] for middle in middles], axis=1)
-    return stored(after + before), stored(after - before)
+    padded = stored(jnp.pad(x, ((hop, blocks * hop - len(x)), (0, 0))).reshape(blocks + 1, hop, -1))
+    pieces = jnp.concatenate([padded[:-1, hop - overlap :], padded[1:]], axis=1).swapaxes(0, 1)
+    before, after = jnp.split(pieces, 2)
+    return stored(after + before[::-1]), stored(after - before[::-1])
 
 
 def _cheapest_blocks(time: int, history: int, inputs: int, outputs: int) -> tuple[int, int]:
@@ -63,10 +61,12 @@ def _cheapest_blocks(time: int, history: int, inputs: int, outputs: int) -> tupl
 
     def cost(choice: tuple[int, int]) -> float:
         blocks, hop = choice
-        size = history + hop
-        return blocks * size * (size * inputs + hop * outputs + _PRODUCT_COST * inputs * outputs)
+        read = hop + (history if blocks > 1 else 0)
+        each_frequency = read * inputs + hop * outputs + _PRODUCT_COST * inputs * outputs
+        return blocks * (history + hop) * each_frequency
 
-    return min(((n, -(-time // (2 * n)) * 2) for n in range(1, _MOST_BLOCKS + 1)), key=cost)
+    most = max(1, time // max(history, 1))  # A block's history lies within the one before.
+    return min(((n, -(-time // (2 * n)) * 2) for n in range(1, most + 1)), key=cost)
 
 
 def _waves(frequencies: int, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

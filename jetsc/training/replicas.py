@@ -35,9 +35,7 @@ class Replicas:
             width = 1 if on_cpu else min(-(-count // len(devices)), _MOST_VECTORISED)
         self._grid = (len(devices), width)
         self._run = _sharded(program, devices, width)
-        # Small sets are padded to a power of two, so that those of one length share a compilation.
-        rows = max(512, 1 << (len(data.x) - 1).bit_length())
-        if rows * data.x[0].size <= _MOST_PADDED_VALUES:
+        if (rows := padded_cases(len(data.x), data.x[0].size)) > len(data.x):
             data = data.take(np.arange(rows) % len(data.x))
         mesh = jax.sharding.Mesh(np.array(devices), "replicas")
         self._data = jax.device_put(data, jax.NamedSharding(mesh, jax.P()))
@@ -56,6 +54,12 @@ class Replicas:
 
     def _stack(self, *leaves: np.ndarray) -> np.ndarray:
         return np.stack(leaves).reshape(*self._grid, *np.shape(leaves[0]))
+
+
+def padded_cases(cases: int, values_each: int) -> int:
+    """Small sets are padded to a power of two, so that those of one shape share a compilation."""
+    rows = max(512, 1 << (cases - 1).bit_length())
+    return rows if rows * values_each <= _MOST_PADDED_VALUES else cases
 
 
 def _pick(tree: Any, index: Any) -> Any:

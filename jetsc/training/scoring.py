@@ -48,10 +48,12 @@ def logit_chunks(
     """
     size, time = chunk_size(network), x.shape[-1]
     variables = jax.device_put(variables)
+    (device,) = jax.tree.leaves(variables)[0].devices()
     for start in range(0, len(x), size):
         part = x[start : start + size]
         padded = np.pad(part, ((0, size - len(part)), (0, 0), (0, network.shape.horizon - time)))
-        logits = np.asarray(_every_prefix(network, variables, padded))
+        with jax.default_device(device):  # As in `fit`, or the same program would compile again.
+            logits = np.asarray(_every_prefix(network, variables, padded))
         yield slice(start, start + len(part)), logits[: len(part), :time]
 
 

@@ -10,6 +10,7 @@ import optax
 from jax import Array, lax
 
 from jetsc.models.base import Examples, GradientModel, Network, Shape, Variables
+from jetsc.models.fusion import stored
 from jetsc.training import augment
 
 _AVERAGE_DECAY = 0.96
@@ -106,8 +107,8 @@ def loss(
     draws = jax.random.uniform(key, size, jnp.float32)
     for_length, for_jitter, for_dropout = jnp.split(draws, [1, 1 + augment.DRAWS])
     if program.augments:
-        x = augment.jitter(x, lengths, for_jitter, knobs.augment)
-    keep = jnp.where(knobs.dropout <= for_dropout.T, 1 / (1 - knobs.dropout), 0)
+        x = stored(augment.jitter(x, lengths, for_jitter, knobs.augment))
+    keep = stored(jnp.where(knobs.dropout <= for_dropout.T, 1 / (1 - knobs.dropout), 0))
 
     mean_length = knobs.rho * network.shape.horizon
     if program.draws_truncation:
