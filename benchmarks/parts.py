@@ -4,17 +4,15 @@ Each part's docstring heads its table. This process never imports JAX or PyTorch
 """
 
 import math
-import sys
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
-from benchmarks.process import MeasurementError, measure
+from benchmarks.process import Task, in_turns, measure
 from benchmarks.tables import Row, target
 from benchmarks.timing import Setting
-from jetsc.data.archive import PAPER_SETS, select_datasets
+from jetsc.data.archive import ARCHIVE, PAPER_SETS, select_datasets
 
 STEP_TARGETS = {150: 1.5, 300: 2.5, 750: 4.0}
 PREFIX_TARGETS = {"plain vmap": {300: 50.0}, "PyTorch": {300: 100.0, 750: 200.0}}
@@ -27,20 +25,26 @@ def step(setting: Setting) -> Iterator[Row]:
     The speed-up is over the fastest PyTorch row.
     """
     sizes, bundle = setting.sizes, setting.scratch / "bundle.npz"
-    pace = (sizes.round_steps, sizes.seconds)
     cold = {"TORCHINDUCTOR_CACHE_DIR": str(setting.scratch / "inductor")}
+    function = "workers.pytorch:training_step"
+    peers = {
+        system + layout: Task(
+            function, (bundle, bool(layout), compiled, sizes.round_steps), cold, True
+        )
+        for system, compiled in (("PyTorch eager", False), ("torch.compile", True))
+        for layout in ("", ", channels last")
+        if sizes.torch_compile or not compiled
+    }
     for length in sizes.lengths:
-        ours = measure("workers.networks:training_step", length, *pace, bundle)
-        function = "workers.pytorch:training_step"
-        plain, last = (_peer(function, bundle, layout, False, *pace) for layout in (False, True))
-        peers = {"PyTorch eager": plain, "PyTorch eager, channels last": last}
-        if sizes.torch_compile:
-            layout = last["seconds"] < plain["seconds"]
-            peers["torch.compile"] = _peer(function, bundle, layout, True, *pace, env=cold)
-        ratio = np.fmin.reduce([peer["seconds"] for peer in peers.values()]) / ours["seconds"]
+        task = Task("workers.networks:training_step", (length, sizes.round_steps, bundle))
+        ours, *theirs = (
+            found | {"seconds": found["seconds"] / found.get("steps", 1)}
+            for found in in_turns([task, *peers.values()], sizes.seconds)
+        )
+        ratio = np.fmin.reduce([peer["seconds"] for peer in theirs]) / ours["seconds"]
         verdict = {"speed-up": ratio, **target(ratio, "at least", STEP_TARGETS.get(length))}
         yield {"length": length, "system": "jetsc", **_costs(ours), **verdict}
-        for name, peer in peers.items():
+        for name, peer in zip(peers, theirs, strict=True):
             yield {"length": length, "system": name, **_costs(peer | {"flops": ours["flops"]})}
 
 
@@ -53,12 +57,12 @@ def prefixes(setting: Setting) -> Iterator[Row]:
     sizes, bundle = setting.sizes, setting.scratch / "bundle.npz"
     for name in ("convnet-paper", "convnet"):
         for length in sizes.lengths:
-            size = (length, sizes.prefix_cases, sizes.seconds, bundle)
-            ours, single, plain = (
-                measure("workers.networks:scoring", name, how, *size)
+            tasks = [
+                Task("workers.networks:scoring", (name, how, length, sizes.prefix_cases, bundle))
                 for how in ("every prefix", "single pass", "plain vmap")
-            )
-            torch = _peer("workers.pytorch:scoring", bundle, sizes.seconds)
+            ]
+            peer = Task("workers.pytorch:scoring", (bundle,), optional=True)
+            ours, single, plain, torch = in_turns([*tasks, peer], sizes.seconds)
             torch["flops"] = single["flops"] * (length + 1) / 2
             where = {"model": name, "length": length}
             yield where | {"method": "every prefix", **_costs(ours)}
@@ -76,16 +80,20 @@ def streams(setting: Setting) -> Iterator[Row]:
 
     The speed-up is of the median, over rerunning MiniRocket and ridge on the prefixes.
     """
-    job = (setting.data_dir, STREAMS, setting.sizes.stream_passes, setting.sizes.fleet)
+    job, names = (setting.data_dir, STREAMS, setting.sizes.fleet), setting.sizes.models
+    tasks = [Task("workers.classifiers:ticks", (name, *job)) for name in names]
+    theirs, *models = in_turns(
+        [Task("workers.minirocket:ticks", job), *tasks], setting.sizes.seconds
+    )
 
     def row(system: str, found: Row) -> Row:
         middle, tail = 1000 * np.percentile(found["ticks"], [50, 99])
         speeds = {"median ms": middle, "p99 ms": tail, "samples/s": found["per_second"]}
         return {"system": system, **speeds, **_overheads(found)}
 
-    yield (peer := row("MiniRocket and ridge", measure("workers.minirocket:ticks", *job)))
-    for name in setting.sizes.models:
-        ours = row(name, measure("workers.classifiers:ticks", name, *job))
+    yield (peer := row("MiniRocket and ridge", theirs))
+    for name, found in zip(names, models, strict=True):
+        ours = row(name, found)
         ratio = peer["median ms"] / ours["median ms"]
         yield ours | {"speed-up": ratio, **target(ratio, "at least", 10)}
 
@@ -102,9 +110,10 @@ def scaling(setting: Setting) -> Iterator[Row]:
     paths = {(name, size): setting.scratch / f"{name}-{size}" for name, _, size in grid}
     measure("workers.classifiers:save_models", [(*key, path) for key, path in paths.items()])
     usual: dict[str, Row] = {}
-    for name, count, size in grid:
-        path = paths[name, size]
-        found = measure("workers.classifiers:decide", path, count, setting.sizes.seconds)
+    tasks = [Task("workers.classifiers:decide", (paths[name, size], n)) for name, n, size in grid]
+    for (name, count, size), found in zip(
+        grid, in_turns(tasks, setting.sizes.seconds), strict=True
+    ):
         row = {"model": name, "cases": count, "length": size, **_costs(found)}
         row["input MB"] = found["input_mb"]
         if usual.setdefault(name, found) is not found:
@@ -134,6 +143,19 @@ def cache(setting: Setting) -> Iterator[Row]:
             row |= {"programs": found["programs"], "compiled": found["compiled"]}
             compiled = found["compiled"] if found["programs"] else math.nan
             yield row | target(compiled, "at most", 0 if state == "warm" else None)
+
+
+def programs(setting: Setting) -> Iterator[Row]:
+    """The programs that `jetsc sweep --datasets all` compiles on one device, from an empty cache.
+
+    They are counted from the archive's sizes, with nothing run. Sets of one shape share theirs.
+    """
+    sets = [(entry.train, entry.length, entry.classes) for entry in ARCHIVE.values()]
+    for name in ("convnet", "sinn"):
+        found = measure("workers.programs:count", name, sets)
+        kinds = {kind: found[kind] for kind in ("training", "scoring")}
+        totals = {"in all": sum(kinds.values()), "if none were shared": found["unshared"]}
+        yield {"model": name, "sets": len(sets), **kinds, **totals}
 
 
 def race(setting: Setting) -> Iterator[Row]:
@@ -207,17 +229,8 @@ def fit(setting: Setting) -> Iterator[Row]:
 
 
 PARTS: dict[str, Callable[[Setting], Iterator[Row]]] = {
-    part.__name__: part for part in (step, prefixes, streams, scaling, cache, race, fit)
+    part.__name__: part for part in (step, prefixes, streams, scaling, cache, programs, race, fit)
 }
-
-
-def _peer(function: str, *arguments: Any, env: dict[str, str] | None = None) -> Row:
-    """A measurement of PyTorch. If it is absent or lacks a compiler, the cells stay empty."""
-    try:
-        return measure(function, *arguments, env=env)
-    except MeasurementError as error:
-        print(error, file=sys.stderr)
-        return {"seconds": math.nan, "peak_mb": math.nan}
 
 
 def _costs(found: Row) -> Row:

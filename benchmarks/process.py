@@ -1,53 +1,121 @@
-"""One measurement in a fresh process, so that its compilation and peak memory are its own."""
+"""Measurements in fresh processes, so that each one's compilation and peak memory are its own."""
 
+import contextlib
 import json
+import multiprocessing
 import os
 import pkgutil
 import resource
+import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from benchmarks.timing import repeat
 
 ROOT = Path(__file__).resolve().parent.parent
+TURNS = 9
 
 
 class MeasurementError(RuntimeError):
     """A measuring process failed or ran out of time."""
 
 
-def measure(
-    function: str,
-    *arguments: Any,
-    env: Mapping[str, str] | None = None,
-    limit_s: float | None = None,
-) -> dict[str, Any]:
-    """The dict that `function` ("module:name", in this package) returns, with `peak_mb` added.
+class Task(NamedTuple):
+    """A `function` ("module:name", in this package) that returns a dict. Values travel as JSON.
 
-    Arguments and results travel as JSON. JAX's compilation cache is off unless `env` turns it on.
+    JAX's compilation cache is off unless `env` turns it on. An `optional` task may fail.
     """
-    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-    settings = {"PYTHONPATH": path, "JAX_ENABLE_COMPILATION_CACHE": "false", **(env or {})}
-    with tempfile.TemporaryDirectory() as folder:
-        result = Path(folder, "result.json")
-        request = json.dumps([f"{__package__}.{function}", arguments, str(result)], default=str)
+
+    function: str
+    arguments: Sequence[Any] = ()
+    env: Mapping[str, str] = {}
+    optional: bool = False
+
+
+def measure(
+    function: str, *arguments: Any, env: Mapping[str, str] = {}, limit_s: float | None = None
+) -> dict[str, Any]:
+    """The dict that `function` returns, with `peak_mb` added."""
+    with _started(Task(function, arguments, env), limit_s) as process:
+        return process.ask(None)
+
+
+def in_turns(tasks: Sequence[Task], seconds: float) -> list[dict[str, Any]]:
+    """Each task's dict, with the median `seconds` of the warm `call` that it holds.
+
+    A shared machine's speed drifts, so the tasks set up one by one and then take short turns,
+    for `seconds` each in all. A slow call gets fewer turns. A failed optional task has NaN.
+    """
+    with contextlib.ExitStack() as stack:
+        turns: dict[int, tuple[_Process, list[list[float]]]] = {}
+        for number, task in enumerate(tasks):
+            try:
+                turns[number] = stack.enter_context(_started(task, None)), []
+            except MeasurementError as error:
+                if not task.optional:
+                    raise
+                print(error, file=sys.stderr)
+        for _ in range(TURNS):
+            for process, taken in turns.values():
+                if sum(map(sum, taken)) <= 4 * seconds:
+                    taken.append(process.ask(seconds / TURNS))
+        found = [{"seconds": float("nan"), "peak_mb": float("nan")} for _ in tasks]
+        for number, (process, taken) in turns.items():
+            found[number] = process.ask(None)
+            found[number]["seconds"] = statistics.median(map(statistics.median, taken))
+        return found
+
+
+class _Process(NamedTuple):
+    name: str
+    child: subprocess.Popen[bytes]
+    pipe: Connection
+    log: Path
+
+    def ask(self, seconds: float | None) -> Any:
+        """The times of a turn of `seconds`, or for None the task's result."""
+        with contextlib.suppress(BrokenPipeError):  # `reply` says why it died
+            self.pipe.send(seconds)
+        return self.reply()
+
+    def reply(self, limit_s: float | None = None) -> Any:
+        if not self.pipe.poll(limit_s):
+            raise MeasurementError(f"not finished after {limit_s:g} s")
         try:
-            done = subprocess.run(
-                [sys.executable, "-m", __name__, request],
-                env=os.environ | settings,
-                timeout=limit_s,
-                capture_output=True,
-                text=True,
+            return json.loads(self.pipe.recv())
+        except (EOFError, ConnectionResetError):
+            heading = f"{self.name} ended with status {self.child.wait()}"
+            last_words = self.log.read_text(errors="replace").strip().splitlines()[-12:]
+            raise MeasurementError("\n".join([heading, *last_words])) from None
+
+
+@contextlib.contextmanager
+def _started(task: Task, limit_s: float | None) -> Iterator[_Process]:
+    """A process whose task has returned, and which now waits to be asked."""
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    env = {**os.environ, "PYTHONPATH": path, "JAX_ENABLE_COMPILATION_CACHE": "false", **task.env}
+    ours, theirs = multiprocessing.Pipe()
+    request = [f"{__package__}.{task.function}", task.arguments, theirs.fileno()]
+    command = [sys.executable, "-m", __name__, json.dumps(request, default=str)]
+    with ours, tempfile.NamedTemporaryFile() as log:
+        with theirs:
+            child = subprocess.Popen(
+                command, env=env, stdout=log, stderr=log, pass_fds=[theirs.fileno()]
             )
-        except subprocess.TimeoutExpired:
-            raise MeasurementError(f"not finished after {limit_s:g} s") from None
-        if done.returncode:
-            last_words = done.stderr.strip().splitlines()[-12:]
-            heading = f"{function} ended with status {done.returncode}"
-            raise MeasurementError("\n".join([heading, *last_words]))
-        return json.loads(result.read_text())
+        try:
+            process = _Process(task.function, child, ours, Path(log.name))
+            process.reply(limit_s)
+            yield process
+        except BaseException:
+            child.kill()
+            raise
+        finally:
+            child.wait()
 
 
 def peak_mb() -> float:
@@ -56,11 +124,16 @@ def peak_mb() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
 
 
-def _serve(request: str) -> None:
-    function, arguments, destination = json.loads(request)
+def _serve(function: str, arguments: list[Any], pipe: Connection) -> None:
     result = pkgutil.resolve_name(function)(*arguments)
-    Path(destination).write_text(json.dumps({"peak_mb": peak_mb(), **result}, default=float))
+    call = result.pop("call", None)
+    pipe.send("null")
+    while (seconds := pipe.recv()) is not None:
+        pipe.send(json.dumps(repeat(call, seconds)))
+    pipe.send(json.dumps({"peak_mb": peak_mb(), **result}, default=float))
 
 
 if __name__ == "__main__":
-    _serve(sys.argv[1])
+    name, values, handle = json.loads(sys.argv[1])
+    os.set_inheritable(handle, False)  # or a compiler's helpers would hide this process's death
+    _serve(name, values, Connection(handle))

@@ -1,6 +1,5 @@
 """The clock, and the size of each measurement."""
 
-import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,14 +12,13 @@ CLASSES = 10  # of the random series that are timed
 class Sizes:
     """What `python -m benchmarks` measures. The targets are stated for these defaults."""
 
-    seconds: float = 1.5  # of repeats behind each median
+    seconds: float = 3.0  # of repeats behind each median
     lengths: tuple[int, ...] = (150, 300, 750)
-    round_steps: int = 20
+    round_steps: int = 50
     torch_compile: bool = True
     prefix_cases: int = 8
     models: tuple[str, ...] = ("convnet", "sinn", "rocket", "ensemble")
     fleet: int = 10_000
-    stream_passes: int = 5
     usual_cases: int = 300
     demo: tuple[str, ...] = ("--steps", "50")
     race_sets: str = "Adiac,CricketX,Fish"
@@ -37,7 +35,6 @@ SMOKE = Sizes(
     prefix_cases=2,
     models=("sinn",),
     fleet=200,
-    stream_passes=1,
     usual_cases=10,
     demo=("--steps", "2", "--models", "sinn-paper"),
     race_sets="ItalyPowerDemand",
@@ -64,9 +61,9 @@ def once(call: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def median(call: Callable[[], object], seconds: float) -> float:
-    """The median time of a warm `call`, repeated for `seconds`, and three times unless slow."""
+def repeat(call: Callable[[], object], seconds: float) -> list[float]:
+    """The times of `call`, repeated for `seconds`, and at least once."""
     times = [once(call)]
-    while sum(times) < seconds * (3 if len(times) < 3 else 1):
+    while sum(times) < seconds:
         times.append(once(call))
-    return statistics.median(times)
+    return times

@@ -9,11 +9,14 @@ import pytest
 from scipy.special import softmax
 from sklearn.linear_model import RidgeClassifier
 
+import jetsc
 from benchmarks import baseline, compare, minirocket, parts, rules
 from benchmarks.__main__ import main
-from benchmarks.process import MeasurementError, measure
+from benchmarks.process import MeasurementError, Task, in_turns, measure
 from benchmarks.tables import target
+from benchmarks.workers import programs
 from benchmarks.workers.networks import export, random_examples
+from jetsc.compilation import compile_clock
 from jetsc.data.archive import DEMO_SETS, PAPER_SETS
 from jetsc.metrics import harmonic_mean
 from jetsc.models import MODELS, Shape
@@ -45,8 +48,10 @@ def test_the_pytorch_network_gives_our_outputs_from_our_weights(name):
 
 
 def test_a_part_prints_and_saves_its_table(tmp_path, capsys, monkeypatch):
-    peers = iter([3.0, 2.0])
-    monkeypatch.setattr(parts, "_peer", lambda *_: {"seconds": next(peers), "peak_mb": 1})
+    def with_slow_peers(tasks, seconds):
+        return [*in_turns(tasks[:1], seconds), *({"seconds": s, "peak_mb": 1} for s in (3.0, 2.0))]
+
+    monkeypatch.setattr(parts, "in_turns", with_slow_peers)
     assert main(["--smoke", "--only", "step", "--out", str(tmp_path)]) == 0
     page = (tmp_path / "step.md").read_text()
     assert page in capsys.readouterr().out
@@ -65,6 +70,30 @@ def test_a_part_prints_and_saves_its_table(tmp_path, capsys, monkeypatch):
 def test_a_failed_measurement_names_its_cause():
     with pytest.raises(MeasurementError, match="no attribute 'absent'"):
         measure("timing:absent")
+
+
+def test_a_measurement_past_its_limit_is_stopped():
+    with pytest.raises(MeasurementError, match="not finished"):
+        measure("tables:hardware", limit_s=0.001)
+
+
+def test_an_optional_task_may_fail_and_another_may_not(capsys):
+    (found,) = in_turns([Task("timing:absent", optional=True)], 0.0)
+    assert np.isnan(found["seconds"])
+    assert "no attribute 'absent'" in capsys.readouterr().err
+    with pytest.raises(MeasurementError, match="absent"):
+        in_turns([Task("timing:absent")], 0.0)
+
+
+def test_the_counted_programs_are_those_that_fitting_compiles():
+    sets = [(4, 7, 2), (5, 7, 2)]
+    with compile_clock() as clock:
+        for cases, length, classes in sets:
+            x, _, _ = random_examples(cases, length)
+            clf = jetsc.fit(jetsc.SINN(steps=2), x, np.arange(cases) % classes)
+            clf.predict(x)
+    counted = programs.count("sinn", sets)
+    assert clock.programs == counted["training"] + counted["scoring"] == counted["unshared"] / 2
 
 
 def test_targets_are_met_missed_or_unmeasured():

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 import jetsc
-from benchmarks.timing import median, once
+from benchmarks.timing import once
 from benchmarks.workers.networks import export, random_examples
 from jetsc import cli
 from jetsc.compilation import compile_clock
@@ -40,31 +40,35 @@ def save_models(jobs: list[tuple[str, int, str]]) -> dict:
     return {}
 
 
-def decide(path: str, cases: int, seconds: float) -> dict[str, float]:
+def decide(path: str, cases: int) -> dict[str, Any]:
     clf = jetsc.load(path)
     x = np.random.default_rng(0).normal(size=(cases, 1, clf.horizon))
     with compile_clock() as clock:
         clf.decide(x[:1])
-    taken = median(partial(clf.decide, x), seconds)
-    return {"seconds": taken, "compile_s": clock.seconds, "input_mb": x.nbytes / 1e6}
+    call = partial(clf.decide, x)
+    return {"call": call, "compile_s": clock.seconds, "input_mb": x.nbytes / 1e6}
 
 
-def ticks(name: str, data_dir: str | None, streams: int, passes: int, fleet: int) -> dict:
+def ticks(name: str, data_dir: str | None, streams: int, fleet: int) -> dict:
     """The seconds of each `push` over whole GunPoint series, and a large fleet's throughput."""
     train, test = jetsc.load_ucr("GunPoint", data_dir)
     clf = jetsc.fit(barely_trained(jetsc.MODELS[name]), train.x, train.y)
     with compile_clock() as clock:
         live = clf.streams()
-    messages = [dict(enumerate(samples)) for samples in test.x[:streams].T.tolist()]
-    times = []
-    for _ in range(passes):
-        times += [once(partial(live.push, message)) for message in messages]
-        live.close_all()
-
     opening, *rest = np.resize(test.x, (fleet, clf.horizon)).T[: 1 + _FLEET_TICKS].copy()
     live.push_array(range(fleet), opening)
     taken = sum(once(partial(live.push_array, range(fleet), samples)) for samples in rest)
-    return {"ticks": times, "per_second": fleet * len(rest) / taken, "compile_s": clock.seconds}
+    live.close_all()
+
+    messages = [dict(enumerate(samples)) for samples in test.x[:streams].T.tolist()]
+    times: list[float] = []
+
+    def whole_series() -> None:
+        times.extend(once(partial(live.push, message)) for message in messages)
+        live.close_all()
+
+    rates = {"ticks": times, "per_second": fleet * len(rest) / taken}
+    return {"call": whole_series, "compile_s": clock.seconds, **rates}
 
 
 def command(arguments: list[str]) -> dict[str, int]:

@@ -12,17 +12,19 @@ from benchmarks.timing import once
 from jetsc.metrics import prefix_times
 
 
-def ticks(data_dir: str | None, streams: int, passes: int, fleet: int) -> dict:
+def ticks(data_dir: str | None, streams: int, fleet: int) -> dict:
     """The seconds to classify every stream's prefix at each of the 20 lengths that has a head."""
     task, compile_s = load_task("GunPoint", data_dir), warm_up(channels=1)
-    lengths, times = prefix_times(task.train.shape[-1]), []
+    lengths, calls = prefix_times(task.train.shape[-1]), []
     for length in lengths:
         head, _ = fit_head(np.ascontiguousarray(task.train[..., :length]), task.train_codes)
         prefixes = np.ascontiguousarray(task.test[:streams, :, :length])
-        times += [once(partial(head.logits, prefixes)) for _ in range(passes)]
+        calls.append(partial(head.logits, prefixes))
         if length == lengths[len(lengths) // 2 - 1]:
             fleet_tick = once(partial(head.logits, np.resize(prefixes, (fleet, 1, length))))
-    return {"ticks": times, "per_second": fleet / fleet_tick, "compile_s": compile_s}
+    times: list[float] = []
+    rates = {"ticks": times, "per_second": fleet / fleet_tick}
+    return {"call": lambda: times.extend(map(once, calls)), "compile_s": compile_s, **rates}
 
 
 def fit_records(names: list[str], data_dir: str | None, scores: str) -> dict[str, Row]:

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from benchmarks.timing import CLASSES, median
+from benchmarks.timing import CLASSES, repeat
 from jetsc.compilation import compile_clock
 from jetsc.models import MODELS, EAConvNet, Shape
 from jetsc.models.base import Examples, Variables
@@ -48,7 +48,7 @@ def matrix_rate(seconds: float) -> dict[str, Any]:
     matrix = jax.device_put(np.random.default_rng(0).normal(size=(size, size)).astype(np.float32))
     product = jax.jit(lambda a: a @ a)
     product(matrix).block_until_ready()
-    taken = median(lambda: product(matrix).block_until_ready(), seconds)
+    taken = np.median(repeat(lambda: product(matrix).block_until_ready(), seconds))
     return {
         "gflops": 2 * size**3 / taken / 1e9,
         "device": jax.devices()[0].device_kind,
@@ -56,8 +56,8 @@ def matrix_rate(seconds: float) -> dict[str, Any]:
     }
 
 
-def training_step(length: int, steps: int, seconds: float, bundle: str) -> dict[str, float]:
-    """One step of the paper's recipe, as `fit` takes it: `steps` to a dispatch."""
+def training_step(length: int, steps: int, bundle: str) -> dict[str, Any]:
+    """The paper's recipe as `fit` runs it, `steps` to a dispatch. `flops` is for one step."""
     model, shape, data = EAConvNet.paper(), Shape(1, length, CLASSES), random_examples(500, length)
     run = Run(model, shape, data, validation_split(data.codes, 0), seed=0)
     np.savez(bundle, x=data.x, codes=data.codes, **export(model, shape, run.state.variables))
@@ -71,10 +71,10 @@ def training_step(length: int, steps: int, seconds: float, bundle: str) -> dict[
         advance(2)
     first, *deep = _layer_flops(model.network(shape))
     flops = model.batch * (2 * first + 3 * sum(deep))  # The input needs no gradient.
-    return {"seconds": median(advance, seconds) / steps, "compile_s": clock.seconds, "flops": flops}
+    return {"call": advance, "steps": steps, "compile_s": clock.seconds, "flops": flops}
 
 
-def scoring(name: str, how: str, length: int, cases: int, seconds: float, bundle: str) -> dict:
+def scoring(name: str, how: str, length: int, cases: int, bundle: str) -> dict:
     """Score a batch: "every prefix" in one pass, by the "plain vmap", or in a "single pass"."""
     model, shape, data = MODELS[name], Shape(1, length, CLASSES), random_examples(cases, length)
     assert isinstance(model, EAConvNet)
@@ -95,11 +95,14 @@ def scoring(name: str, how: str, length: int, cases: int, seconds: float, bundle
         calls = [(np.repeat(chunk[:, None], cases, axis=1),) for chunk in cuts]
 
     compiled, calls = jax.jit(function), jax.device_put(calls)
-    with jax.default_matmul_precision("highest"):  # as a classifier scores
-        with compile_clock() as clock:
-            compiled(*inputs, *calls[0]).block_until_ready()
-        taken = median(lambda: [np.asarray(compiled(*inputs, *call)) for call in calls], seconds)
-    return {"seconds": taken, "compile_s": clock.seconds, "flops": cases * flops}
+
+    @jax.default_matmul_precision("highest")  # as a classifier scores
+    def score(calls: list[tuple[np.ndarray, ...]] = calls) -> list[np.ndarray]:
+        return [np.asarray(compiled(*inputs, *call)) for call in calls]
+
+    with compile_clock() as clock:
+        score(calls[:1])
+    return {"call": score, "compile_s": clock.seconds, "flops": cases * flops}
 
 
 def _tap_flops(network: Any) -> list[int]:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from benchmarks.timing import median, once
+from benchmarks.timing import once
 from benchmarks.workers.torch_network import TorchConvNet
 from jetsc.metrics import prefix_times
 
@@ -65,18 +65,16 @@ class Trainer:
             yield from torch.cat(passes).to(self.x.device).split(batch)
 
 
-def training_step(
-    bundle: str, channels_last: bool, compiled: bool, steps: int, seconds: float
-) -> dict[str, float]:
+def training_step(bundle: str, channels_last: bool, compiled: bool, steps: int) -> dict[str, Any]:
     trainer = Trainer(_load(bundle), channels_last, compiled)
-    first_steps = once(partial(trainer.advance, 2))
+    cold, warm = (once(partial(trainer.advance, 2)) for _ in range(2))
     steps = steps if trainer.network.device == "cuda" else 1  # Only a GPU queues work.
-    step = median(partial(trainer.advance, steps), seconds) / steps
-    return {"seconds": step, "compile_s": first_steps - 2 * step if compiled else math.nan}
+    compile_s = cold - warm if compiled else math.nan
+    return {"call": partial(trainer.advance, steps), "steps": steps, "compile_s": compile_s}
 
 
 @torch.inference_mode()
-def scoring(bundle: str, seconds: float) -> dict[str, float]:
+def scoring(bundle: str) -> dict[str, Any]:
     """Every prefix, by a real pass over each slice."""
     arrays = _load(bundle, precision="highest")
     x = torch.tensor(arrays["x"], device=str(arrays["device"]))
@@ -84,9 +82,9 @@ def scoring(bundle: str, seconds: float) -> dict[str, float]:
     times = np.arange(1, x.shape[-1] + 1)
     probe = times[len(times) // 10 :: len(times) // 5]
     network = layouts[_fastest([partial(prefix_logits, net, x, probe) for net in layouts])]
-    every_prefix = partial(prefix_logits, network, x, times)
-    first = once(every_prefix)  # PyTorch prepares each shape's kernels on first sight.
-    return {"seconds": min(first, median(every_prefix, seconds))}
+    every_prefix = torch.inference_mode()(partial(prefix_logits, network, x, times))
+    every_prefix()  # PyTorch prepares each shape's kernels on first sight.
+    return {"call": every_prefix}
 
 
 def recipe(bundle: str, limit_s: float) -> dict[str, Any]:

@@ -1,0 +1,22 @@
+"""How many programs a sweep compiles, worked out from the sizes of its sets."""
+
+import numpy as np
+
+from jetsc.models import MODELS, Shape
+from jetsc.models.base import GradientModel
+from jetsc.training.replicas import padded_cases
+from jetsc.training.step import Program
+
+
+def count(name: str, sets: list[tuple[int, int, int]]) -> dict[str, int]:
+    """The distinct programs of a model on one device, for sets of (series, length, classes)."""
+    model, training, scoring = MODELS[name], [], []
+    assert isinstance(model, GradientModel)
+    for cases, length, classes in sets:
+        shape = Shape(1, length, classes)
+        for candidate in model.candidates(shape, np.arange(cases) % classes):
+            program = Program.of(candidate, shape)
+            training.append((program, padded_cases(cases, length)))
+            scoring.append(program.network)
+    distinct = {"training": len(set(training)), "scoring": len(set(scoring))}
+    return {**distinct, "unshared": len(training) + len(scoring)}
