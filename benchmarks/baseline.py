@@ -20,9 +20,7 @@ from benchmarks import rules
 from benchmarks.minirocket import Scores, fit_and_score
 from benchmarks.process import MeasurementError, measure
 from benchmarks.tables import RESULTS, SCORES, Row, cores, hardware, markdown, versions
-from jetsc.data.archive import select_datasets
-from jetsc.data.labels import encode_labels, label_codes
-from jetsc.data.series import as_batch
+from jetsc.data import as_batch, encode_labels, label_codes, select_datasets
 from jetsc.metrics import harmonic_mean
 
 FORMAT = 1

@@ -8,8 +8,8 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.tables import RESULTS, publish, target
-from jetsc.data.archive import PAPER_SETS
-from jetsc.sweep.results import COST_ALPHAS
+from jetsc.data import PAPER_SETS
+from jetsc.sweep import COST_ALPHAS
 
 BASELINE = "minirocket"
 COSTS = [f"cost_{alpha}" for alpha in COST_ALPHAS]

@@ -12,10 +12,11 @@ import numpy as np
 from benchmarks.process import Task, in_turns, measure
 from benchmarks.tables import Row, target
 from benchmarks.timing import Setting
-from jetsc.data.archive import ARCHIVE, PAPER_SETS, select_datasets
+from jetsc.data import ARCHIVE, PAPER_SETS, select_datasets
 
 STEP_TARGETS = {150: 1.5, 300: 2.5, 750: 4.0}
 PREFIX_TARGETS = {"plain vmap": {300: 50.0}, "PyTorch": {300: 100.0, 750: 200.0}}
+RACE_TARGET = 3
 STREAMS = 100
 
 
@@ -171,7 +172,8 @@ def race(setting: Setting) -> Iterator[Row]:
             for steps in sizes.race_steps
         )
         steps, ours = next(fits)
-        peer = measure("workers.pytorch:recipe", bundle, sizes.peer_seconds)
+        least = RACE_TARGET * ours["seconds"]
+        peer = measure("workers.pytorch:recipe", bundle, least, sizes.peer_seconds)
         best = max(peer["prefix_auc"])
         system = "PyTorch, " + ("cut short" if peer["capped"] else "whole recipe")
         whole = {"prefix AUC": best, "seconds": peer["seconds"][-1]}
@@ -190,7 +192,7 @@ def race_row(steps: int | None, ours: Row, peer: Row) -> Row:
     needed = reached[0] if reached else peer["seconds"][-1]
     ratio, bound = needed / ours["seconds"], "" if reached else "over "
     counts = steps is None or ours["prefix_auc"] >= max(peer["prefix_auc"])
-    verdict = target(ratio, "at least", 3 if counts else None)
+    verdict = target(ratio, "at least", RACE_TARGET if counts else None)
     if not reached and verdict.get("result") == "missed":
         verdict["result"] = "not shown"
     return {

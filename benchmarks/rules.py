@@ -10,7 +10,7 @@ from benchmarks.minirocket import Scores
 from benchmarks.tables import Row
 from jetsc.metrics import average_cost, harmonic_mean, prefix_times
 from jetsc.stopping import HeldOut, MinCost, fit_calibration, fit_policy
-from jetsc.sweep.results import COST_ALPHAS
+from jetsc.sweep import COST_ALPHAS
 
 THRESHOLDS = np.concatenate([np.arange(100) / 100, [0.995, 0.999, 0.9999, np.inf]])
 

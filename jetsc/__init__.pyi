@@ -1,3 +1,5 @@
+from . import compilation as compilation
+from . import plots as plots
 from .checkpoint import load as load
 from .classifier import Classifier as Classifier
 from .classifier import Decisions as Decisions

@@ -13,8 +13,8 @@ import pandas as pd
 from tqdm import tqdm
 
 import jetsc
-from jetsc.data.spreadsheet import as_cell
-from jetsc.sweep.results import COST_ALPHAS
+from jetsc.data import as_cell
+from jetsc.sweep import COST_ALPHAS
 from scripts.common.validation import validation_split
 
 RULES: dict[str, jetsc.Rule] = {

@@ -11,8 +11,7 @@ import itertools
 import numpy as np
 
 import jetsc
-from jetsc.data.scaling import Normalisation
-from jetsc.data.series import Dataset, as_batch
+from jetsc.data import Dataset, Normalisation, as_batch
 from scripts.common.command import main, options
 from scripts.common.experiment import Experiment
 from scripts.common.tables import mean_rows, save_table, summarise, with_change

@@ -7,7 +7,7 @@ the settings that were fitted, and `fit_s` includes the tuning.
 import pandas as pd
 
 import jetsc
-from jetsc.sweep.options import positive
+from jetsc.sweep import positive
 from scripts.common.command import main, options
 from scripts.common.experiment import Experiment, Variant
 from scripts.common.tables import mean_rows, over_seeds, save_table, with_change

@@ -54,3 +54,10 @@ def test_the_core_keeps_to_its_libraries(part, barred):
     libraries = {name.split(".")[0] for name in imports(part)}
     assert "numpy" in libraries
     assert not libraries & barred
+
+
+@pytest.mark.parametrize("folder", ["benchmarks", "scripts"])
+def test_the_tools_use_only_the_names_that_each_part_exports(folder):
+    used = [name.split(".") for name in imports(f"../{folder}") if name.startswith("jetsc.")]
+    assert used
+    assert not [name for name in used if len(name) > 3 or name[-1].startswith("_")]

@@ -128,6 +128,19 @@ def test_a_rule_cannot_take_over_the_standard_columns(data, name):
         run_sweep("A", MODELS, rules={name: jetsc.Threshold(0.9)})
 
 
+@pytest.mark.parametrize("rule", [0.9, jetsc.Guarantee(gap=0.05, delta=0.1)])
+def test_an_unusable_rule_is_refused_before_any_fit(data, fits, rule):
+    with pytest.raises(ValueError, match=r"not a stopping rule|certify"):
+        run_sweep("A", MODELS, rules={"mine": rule})
+    assert not fits
+
+
+def test_a_tilde_in_the_output_folder_is_the_home_folder(data, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    run_sweep("A", MODELS, out="~/sweep")
+    assert (tmp_path / "home" / "sweep" / "results.csv").exists()
+
+
 def test_a_rerun_fits_only_the_new_seeds(data, fits):
     first = run_sweep("A", MODELS, 2).table()
     assert run_sweep("A", MODELS, 2).table().equals(first)

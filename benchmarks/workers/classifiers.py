@@ -13,11 +13,9 @@ from benchmarks.timing import once
 from benchmarks.workers.networks import export, random_examples
 from jetsc import cli
 from jetsc.compilation import compile_clock
-from jetsc.data.series import as_batch
-from jetsc.models import Model
-from jetsc.models.base import GradientModel
-from jetsc.training.preparation import prepare
-from jetsc.training.splits import validation_split
+from jetsc.data import as_batch
+from jetsc.models import GradientModel, Model
+from jetsc.training import prepare, validation_split
 
 _FLEET_TICKS = 30
 

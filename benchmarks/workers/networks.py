@@ -9,12 +9,8 @@ import numpy as np
 
 from benchmarks.timing import CLASSES, repeat
 from jetsc.compilation import compile_clock
-from jetsc.models import MODELS, EAConvNet, Shape
-from jetsc.models.base import Examples, Variables
-from jetsc.models.trunk import FILTERS
-from jetsc.training.descent import Run
-from jetsc.training.replicas import Replicas
-from jetsc.training.splits import validation_split
+from jetsc.models import FILTERS, MODELS, EAConvNet, Examples, Shape, Variables
+from jetsc.training import Replicas, Run, validation_split
 
 _RECIPE = ("rho", "dropout", "weight_decay", "learning_rate", "batch", "steps")
 _VMAP_CHUNK = 10

@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from jetsc.models import MODELS, Shape
-from jetsc.models.base import GradientModel
-from jetsc.training.replicas import padded_cases
-from jetsc.training.step import Program
+from jetsc.models import MODELS, GradientModel, Shape
+from jetsc.training import Program, padded_cases
 
 
 def count(name: str, sets: list[tuple[int, int, int]]) -> dict[str, int]:

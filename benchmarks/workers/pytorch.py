@@ -87,15 +87,18 @@ def scoring(bundle: str) -> dict[str, Any]:
     return {"call": every_prefix}
 
 
-def recipe(bundle: str, limit_s: float) -> dict[str, Any]:
-    """Train to early stopping or `limit_s`: the seconds trained and prefix AUC at each check."""
+def recipe(bundle: str, least_s: float, limit_s: float) -> dict[str, Any]:
+    """The seconds trained and the prefix AUC at each check.
+
+    Training ends with the recipe, by its steps or early stopping, but not before `least_s`.
+    """
     arrays = _load(bundle)
     probes = [partial(Trainer(arrays, layout).advance, 1) for layout in (False, True)]
     trainer = Trainer(arrays, channels_last=bool(_fastest(probes)))
     network, stretch = trainer.network, -(-int(arrays["steps"]) // _VALIDATIONS)
     held = torch.tensor(arrays["held_x"], device=network.device)
     elapsed, seconds, scores = 0.0, [], []
-    for check in range(1, _VALIDATIONS + 1):
+    for check in itertools.count(1):
         network.train()
         while (left := check * stretch - trainer.steps) and elapsed < limit_s:
             elapsed += once(partial(trainer.advance, min(left, _PACE_STEPS)))
@@ -103,7 +106,8 @@ def recipe(bundle: str, limit_s: float) -> dict[str, Any]:
             logits = prefix_logits(network.eval(), held, prefix_times(network.horizon))
         seconds.append(elapsed)
         scores.append(np.mean(logits.argmax(axis=-1) == arrays["held_codes"]))
-        if elapsed >= limit_s or check - 1 - np.argmax(scores) >= _PATIENCE:
+        ended = check >= _VALIDATIONS or check - 1 - np.argmax(scores) >= _PATIENCE
+        if elapsed >= limit_s or (ended and elapsed >= least_s):
             break
     return {"seconds": seconds, "prefix_auc": scores, "capped": elapsed >= limit_s}
 

@@ -103,15 +103,14 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _chosen_model(args: argparse.Namespace) -> tuple[str, "Model"]:
-    from jetsc.models import DEFAULT_MODEL, MODELS, EAConvNet
+    from jetsc.models import DEFAULT_MODEL, EAConvNet, model_named
 
     tuning = args.tune or args.tune_budget
     name = (args.model or ("convnet" if tuning else DEFAULT_MODEL)).lower()
-    if name not in MODELS:
-        raise ValueError(f"no model is named {name!r}: choose from {', '.join(MODELS)}")
-    if tuning and not isinstance(MODELS[name], EAConvNet):
+    model = model_named(name)
+    if tuning and not isinstance(model, EAConvNet):
         raise ValueError(f"--tune is for EA-ConvNets, and {name} is not one")
-    return name, cap_steps(MODELS[name], args.steps) if args.steps else MODELS[name]
+    return name, cap_steps(model, args.steps) if args.steps else model
 
 
 def _guarantee(

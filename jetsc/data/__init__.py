@@ -1,1 +1,5 @@
 """Files, the UCR archive, and the checks that input passes at the boundary. No JAX."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

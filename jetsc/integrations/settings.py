@@ -7,18 +7,13 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from jetsc.classifier import Classifier, fit
-from jetsc.models import DEFAULT_MODEL, MODELS, Model
+from jetsc.models import DEFAULT_MODEL, Model, model_named
 
 
 def resolve_model(model: Model | str | None) -> Model:
     """A model from its settings or its name; None is the default one."""
-    if model is None:
-        return MODELS[DEFAULT_MODEL]
-    if isinstance(model, str):
-        if model not in MODELS:
-            raise ValueError(f"no model is named {model!r}: choose from {', '.join(MODELS)}")
-        return MODELS[model]
-    return model
+    model = DEFAULT_MODEL if model is None else model
+    return model_named(model) if isinstance(model, str) else model
 
 
 def fit_estimator(estimator: Any, x: Any, y: Any) -> Classifier:

@@ -1,25 +1,32 @@
 """The models: frozen settings that describe pure Flax networks."""
 
+import difflib
 from dataclasses import fields
 from typing import Any
 
-from jetsc.models.base import Model, Network, Shape
+from jetsc.models.base import Examples, GradientModel, Model, Network, Shape, Variables
 from jetsc.models.convnet import EAConvNet
 from jetsc.models.ensemble import Ensemble
 from jetsc.models.rocket import CausalRocket
 from jetsc.models.sinn import SINN
+from jetsc.models.trunk import FILTERS
 
 __all__ = [
     "DEFAULT_MODEL",
+    "FILTERS",
     "MODELS",
     "SINN",
     "CausalRocket",
     "EAConvNet",
     "Ensemble",
+    "Examples",
+    "GradientModel",
     "Model",
     "Network",
     "Shape",
+    "Variables",
     "model_from_dict",
+    "model_named",
     "model_to_dict",
 ]
 
@@ -34,6 +41,15 @@ MODELS: dict[str, Model] = {
     "sinn-paper": SINN.paper(),
 }
 DEFAULT_MODEL = "rocket"
+
+
+def model_named(name: str) -> Model:
+    """The entry of `MODELS`, or an error that lists them."""
+    if name not in MODELS:
+        near = difflib.get_close_matches(name, MODELS, n=1)
+        hint = f"did you mean {near[0]}? " if near else ""
+        raise ValueError(f"no model is named {name!r}; {hint}choose from {', '.join(MODELS)}")
+    return MODELS[name]
 
 
 def model_to_dict(model: Model) -> dict[str, Any]:

@@ -54,16 +54,21 @@ def fit_policy(rule: Rule | Policy | None, held: HeldOut) -> Policy:
             raise ValueError(f"this policy was not fitted for a model of {classes} classes")
         return rule
     rule = BestHarmonicMean() if rule is None else rule
-    if not isinstance(rule, get_args(Rule)):
+    check_kind(rule)
+    return _given_policy(rule, int(held.times[-1])) or _fitted_policy(
+        rule, make_replay(held, _costs(rule, classes)[0])
+    )
+
+
+def check_kind(rule: object) -> None:
+    """Refuse what `fit_policy` could not use for any model."""
+    if rule is not None and not isinstance(rule, (*get_args(Rule), Policy)):
         raise ValueError(f"{rule!r} is not a stopping rule; pass one such as Threshold(0.9)")
     if isinstance(rule, Guarantee):
         raise ValueError(
             "a Guarantee needs series that no fitting step has seen: "
             "use the rule that clf.certify(guarantee, x_new, y_new) returns"
         )
-    return _given_policy(rule, int(held.times[-1])) or _fitted_policy(
-        rule, make_replay(held, _costs(rule, classes)[0])
-    )
 
 
 def expected_outcome(policy: Policy, held: HeldOut) -> Expectation:

@@ -18,11 +18,11 @@ from jetsc.models import EAConvNet, Model, model_to_dict
 from jetsc.stopping import ECDIRE, MinCost, Rule
 from jetsc.sweep.results import COST_ALPHAS, Cell, Predictions, Result
 from jetsc.sweep.store import Entry, digest
+from jetsc.training.splits import FOLDS
 from jetsc.training.tuning import tune
 from jetsc.version import __version__
 
 NORMALISATION = {"archive": "global", "leak-free": "running"}  # by protocol
-TUNING_FOLDS = 5
 TUNING_SEED = 0  # fixed, so that a result does not depend on which other seeds were asked for
 
 
@@ -71,7 +71,7 @@ class Job:
     @property
     def replicas(self) -> int:
         """The most devices that the job can use."""
-        return max(len(self.seeds), TUNING_FOLDS * self.recipe.candidates)
+        return max(len(self.seeds), FOLDS * self.recipe.candidates)
 
     def entry(self, seed: int) -> Entry:
         key = digest([self.cell, self.recipe.settings(), self.data.digest, seed, __version__])

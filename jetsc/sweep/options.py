@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import dataclasses
-import difflib
 import os
 import re
 import sys
@@ -148,15 +147,10 @@ def _print(sweep: "Sweep") -> None:
 
 
 def _models(text: str, steps: int | None) -> dict[str, "Model"]:
-    from jetsc.models import MODELS
+    from jetsc.models import model_named
 
-    names = re.findall(r"[^,\s]+", text.lower())
-    for name in names or [text]:
-        if name not in MODELS:
-            near = difflib.get_close_matches(name, MODELS, n=1)
-            hint = f"did you mean {near[0]}? " if near else ""
-            raise ValueError(f"no model is named {name!r}; {hint}choose from {', '.join(MODELS)}")
-    return {name: cap_steps(MODELS[name], steps) if steps else MODELS[name] for name in names}
+    models = {name: model_named(name) for name in re.findall(r"[^,\s]+", text.lower()) or [text]}
+    return {name: cap_steps(model, steps) if steps else model for name, model in models.items()}
 
 
 def cap_steps(model: "Model", steps: int) -> "Model":

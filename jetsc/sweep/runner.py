@@ -11,6 +11,7 @@ import jax
 from jetsc.data.archive import resolve_name, select_datasets
 from jetsc.models import EAConvNet, Model
 from jetsc.stopping import Rule
+from jetsc.stopping.fitting import check_kind
 from jetsc.sweep.cluster import connect
 from jetsc.sweep.devices import LocalDevices
 from jetsc.sweep.jobs import NORMALISATION, Recipe
@@ -66,10 +67,12 @@ def run_sweep(
     rules = dict(rules or {})
     if taken := TAKEN_RULE_NAMES & rules.keys():
         raise ValueError(f"every result has {min(taken)}_accuracy; give that rule another name")
+    for rule in rules.values():
+        check_kind(rule)
     recipes = {name: Recipe(m, train_fraction, tune_budget, rules) for name, m in models.items()}
     names = _dataset_names(datasets, data_dir)
     request = Request(names, recipes, _protocols(protocol), _seeds(seeds), data_dir)
-    store, reporter = Store(Path(out)), Progress(progress)
+    store, reporter = Store(Path(out).expanduser()), Progress(progress)
     with contextlib.ExitStack() as stack:
         cluster = stack.enter_context(connect(ray)) if ray else None
         workers = cluster or LocalDevices(jax.local_devices(), jobs_per_device)
@@ -96,7 +99,10 @@ def merge_sweeps(
     The folders may hold shards of one sweep, or different sweeps. Two results for one data set,
     model, protocol and seed must be the same result.
     """
-    target, sources = Store(Path(out)), [Store(Path(folder)) for folder in folders]
+    target, sources = (
+        Store(Path(out).expanduser()),
+        [Store(Path(folder).expanduser()) for folder in folders],
+    )
     manifests = [(source, manifest) for source in sources for manifest in _latest(source)]
     entries = _agreed_entries([entry for _, manifest in manifests for entry in manifest.entries])
     target.claim()

@@ -8,9 +8,7 @@ import dataclasses
 import hashlib
 import io
 import json
-import os
 import re
-import uuid
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -20,6 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jetsc.checkpoint import replacing
 from jetsc.metrics import Curve
 from jetsc.sweep.results import Cell, Predictions, Problem, Result
 
@@ -67,15 +66,8 @@ def file_name(text: str) -> str:
 
 def write_atomically(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as file:
+        file.write(content)
 
 
 @dataclass(frozen=True)

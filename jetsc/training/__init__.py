@@ -1,1 +1,5 @@
 """Fitting networks to prepared series: gradient descent, ridge heads, ensembles and tuning."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

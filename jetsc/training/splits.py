@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_FOLDS = 5
+FOLDS = 5
 _MOST_HELD_OUT = 1000
 
 
@@ -13,7 +13,7 @@ class Split(NamedTuple):
     held_out: np.ndarray
 
 
-def folds(codes: np.ndarray, seed: int, count: int = _FOLDS) -> list[Split]:
+def folds(codes: np.ndarray, seed: int, count: int = FOLDS) -> list[Split]:
     """`count` splits with disjoint held-out rows. A class with one series always trains."""
     order = np.random.default_rng(seed).permutation(len(codes))
     order = order[np.argsort(codes[order], kind="stable")]
@@ -24,4 +24,4 @@ def folds(codes: np.ndarray, seed: int, count: int = _FOLDS) -> list[Split]:
 
 def validation_split(codes: np.ndarray, seed: int) -> Split:
     """About a fifth of each class held out, up to about a thousand series."""
-    return folds(codes, seed, max(_FOLDS, len(codes) // _MOST_HELD_OUT))[0]
+    return folds(codes, seed, max(FOLDS, len(codes) // _MOST_HELD_OUT))[0]

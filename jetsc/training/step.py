@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -118,6 +119,7 @@ def loss(
     else:
         logits = network.apply(variables, x, lengths, keep, method="windows")
         shares = window_shares(len(logits), network.stride, mean_length, lengths)
+    chex.assert_shape(logits, (*shares.shape, network.shape.classes))
     targets = jax.nn.one_hot(batch.codes, network.shape.classes, dtype=jnp.float32)[None]
     targets = optax.smooth_labels(targets, knobs.label_smoothing)
     return (shares * optax.softmax_cross_entropy(logits, targets)).sum(axis=0).mean()

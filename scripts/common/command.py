@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from jetsc.compilation import enable_cache
-from jetsc.sweep.options import INCOMPLETE, INTERRUPTED, MISTAKE, positive
+from jetsc.sweep import INCOMPLETE, INTERRUPTED, MISTAKE, positive
 from scripts.common.experiment import Experiment
 
 

@@ -14,12 +14,9 @@ import numpy as np
 from filelock import BaseFileLock, FileLock, Timeout
 
 import jetsc
-from jetsc.data.archive import PAPER_SETS, select_datasets
-from jetsc.data.scaling import Normalisation
-from jetsc.data.series import Dataset
+from jetsc.data import PAPER_SETS, Dataset, Normalisation, select_datasets
 from jetsc.models import Model
-from jetsc.sweep import Result, run_sweep
-from jetsc.sweep.options import cap_steps
+from jetsc.sweep import Result, cap_steps, run_sweep
 
 _LARGER = tuple(name for name in PAPER_SETS if name.startswith("NonInvasive"))
 _GROUPS = {"smaller": tuple(name for name in PAPER_SETS if name not in _LARGER), "larger": _LARGER}

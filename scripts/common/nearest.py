@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from jetsc.data.labels import encode_labels, label_codes
-from jetsc.data.series import Dataset, as_batch
+from jetsc.data import Dataset, as_batch, encode_labels, label_codes
 
 _CHUNK = 256
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jetsc.data.series import Dataset
+from jetsc.data import Dataset
 
 
 def validation_split(train: Dataset, seed: int = 0) -> tuple[Dataset, Dataset]:

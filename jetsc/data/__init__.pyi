@@ -1,0 +1,10 @@
+from .archive import ARCHIVE as ARCHIVE
+from .archive import PAPER_SETS as PAPER_SETS
+from .archive import select_datasets as select_datasets
+from .labels import encode_labels as encode_labels
+from .labels import label_codes as label_codes
+from .scaling import Normalisation as Normalisation
+from .series import Dataset as Dataset
+from .series import as_batch as as_batch
+from .series import series_lengths as series_lengths
+from .spreadsheet import as_cell as as_cell

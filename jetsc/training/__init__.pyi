@@ -1,0 +1,6 @@
+from .descent import Run as Run
+from .preparation import prepare as prepare
+from .replicas import Replicas as Replicas
+from .replicas import padded_cases as padded_cases
+from .splits import validation_split as validation_split
+from .step import Program as Program
