@@ -13,7 +13,7 @@ import psutil
 
 from benchmarks.parts import PARTS
 from benchmarks.process import ROOT, MeasurementError, measure
-from benchmarks.tables import RESULTS, SCORES, hardware, publish, versions
+from benchmarks.tables import RESULTS, hardware, publish, versions
 from benchmarks.timing import SMOKE, Setting, Sizes
 
 
@@ -30,7 +30,6 @@ def _parser() -> argparse.ArgumentParser:
     add("--only", type=_part_names, default=list(PARTS), metavar="PART,...", help=f"of {parts}")
     add("--data-dir", metavar="DIR", help="where sets are read from and downloaded to")
     add("--out", type=Path, metavar="DIR", help="default: benchmarks/results")
-    add("--scores", type=Path, default=SCORES, metavar="DIR", help="the baseline's kept scores")
     add("--peer-seconds", type=float, metavar="S", help="PyTorch's time on each set of the race")
     add("--smoke", action="store_true", help="tiny sizes, to check that everything runs")
     return parser
@@ -57,7 +56,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         busy = f"- Processor in use just before: {psutil.cpu_percent(0.5):.0f}%"
         try:
             with tempfile.TemporaryDirectory() as scratch:
-                rows = list(PARTS[name](Setting(sizes, args.data_dir, args.scores, Path(scratch))))
+                rows = list(PARTS[name](Setting(sizes, args.data_dir, Path(scratch))))
         except MeasurementError as error:
             print(f"{name} failed: {error}", file=sys.stderr)
             failed = True

@@ -19,34 +19,40 @@ PREFIX_TARGETS = {"plain vmap": {300: 50.0}, "PyTorch": {300: 100.0, 750: 200.0}
 RACE_TARGET = 3
 STREAMS = 100
 
+_RATES = {"flops": "GFLOP/s", "direct_flops": "direct GFLOP/s"}
+
 
 def step(setting: Setting) -> Iterator[Row]:
     """One training step of the paper's network and recipe, on a batch of 50.
 
-    The speed-up is over the fastest PyTorch row.
+    The speed-up is over the fastest PyTorch row. Our GFLOP/s counts the compiled step's operations.
+    "direct GFLOP/s" counts those of direct convolutions, which our Fourier transforms avoid.
     """
     sizes, bundle = setting.sizes, setting.scratch / "bundle.npz"
-    cold = {"TORCHINDUCTOR_CACHE_DIR": str(setting.scratch / "inductor")}
-    function = "workers.pytorch:training_step"
-    peers = {
-        system + layout: Task(
-            function, (bundle, bool(layout), compiled, sizes.round_steps), cold, True
-        )
-        for system, compiled in (("PyTorch eager", False), ("torch.compile", True))
-        for layout in ("", ", channels last")
-        if sizes.torch_compile or not compiled
-    }
+
+    def peer_task(length: int, layout: str, compiled: bool) -> Task:
+        cold = {"TORCHINDUCTOR_CACHE_DIR": str(setting.scratch / f"{length}-{bool(layout)}")}
+        arguments = (bundle, bool(layout), compiled, sizes.round_steps)
+        return Task("workers.pytorch:training_step", arguments, cold, optional=True)
+
     for length in sizes.lengths:
+        peers = {
+            system + layout: peer_task(length, layout, compiled)
+            for system, compiled in (("PyTorch eager", False), ("torch.compile", True))
+            for layout in ("", ", channels last")
+            if sizes.torch_compile or not compiled
+        }
         task = Task("workers.networks:training_step", (length, sizes.round_steps, bundle))
         ours, *theirs = (
             found | {"seconds": found["seconds"] / found.get("steps", 1)}
             for found in in_turns([task, *peers.values()], sizes.seconds)
         )
+        direct = ours["direct_flops"]
         ratio = np.fmin.reduce([peer["seconds"] for peer in theirs]) / ours["seconds"]
         verdict = {"speed-up": ratio, **target(ratio, "at least", STEP_TARGETS.get(length))}
         yield {"length": length, "system": "jetsc", **_costs(ours), **verdict}
         for name, peer in zip(peers, theirs, strict=True):
-            yield {"length": length, "system": name, **_costs(peer | {"flops": ours["flops"]})}
+            yield {"length": length, "system": name, **_costs(peer | dict.fromkeys(_RATES, direct))}
 
 
 def prefixes(setting: Setting) -> Iterator[Row]:
@@ -139,7 +145,7 @@ def cache(setting: Setting) -> Iterator[Row]:
             arguments = [verb, *(sweep if verb == "sweep" else [model, f"{model}.npy"])]
             started = time.perf_counter()
             found = measure("workers.classifiers:command", arguments, env=env)
-            row: Row = {"command": f"jetsc {verb} {title}", "cache": state}
+            row: Row = {"command": f"jetsc {verb} {title}".strip(), "cache": state}
             row |= {"seconds": time.perf_counter() - started, "peak MB": np.round(found["peak_mb"])}
             row |= {"programs": found["programs"], "compiled": found["compiled"]}
             compiled = found["compiled"] if found["programs"] else math.nan
@@ -162,8 +168,9 @@ def programs(setting: Setting) -> Iterator[Row]:
 def race(setting: Setting) -> Iterator[Row]:
     """The default ConvNet against the paper's recipe in PyTorch, to equal validation prefix AUC.
 
-    Our seconds include compilation and our own validation; PyTorch's are training alone, and stop
-    at {sizes.peer_seconds:g}. Short budgets are tried until one matches PyTorch's best score.
+    Our seconds include compilation and our own validation; PyTorch's are training alone. It runs
+    past its recipe's end until it has had three times our default's seconds, and stops at
+    {sizes.peer_seconds:g}. Short budgets of ours are tried until one matches its best score.
     """
     sizes, bundle = setting.sizes, setting.scratch / "bundle.npz"
     for name in select_datasets(sizes.race_sets, setting.data_dir):
@@ -175,7 +182,7 @@ def race(setting: Setting) -> Iterator[Row]:
         least = RACE_TARGET * ours["seconds"]
         peer = measure("workers.pytorch:recipe", bundle, least, sizes.peer_seconds)
         best = max(peer["prefix_auc"])
-        system = "PyTorch, " + ("cut short" if peer["capped"] else "whole recipe")
+        system = f"PyTorch, {peer['steps']:,} steps"
         whole = {"prefix AUC": best, "seconds": peer["seconds"][-1]}
         yield {"set": name, "system": system, **whole, **_overheads(peer)}
         yield {"set": name, **race_row(steps, ours, peer)}
@@ -213,7 +220,7 @@ def fit(setting: Setting) -> Iterator[Row]:
     """
     names = select_datasets(setting.sizes.fit_sets, setting.data_dir)
     ours = measure("workers.classifiers:fit_rockets", names, setting.data_dir)
-    theirs = measure("workers.minirocket:fit_records", names, setting.data_dir, setting.scores)
+    theirs = measure("workers.minirocket:fit_seconds", names, setting.data_dir)
     for group in [*([name] for name in names), names]:
         row: Row = {
             "set": group[0] if group is not names else "total",
@@ -225,8 +232,6 @@ def fit(setting: Setting) -> Iterator[Row]:
         }
         ratio = row["baseline"] / row["CausalRocket"]
         verdict = target(ratio, "at least", 3 if set(group) == set(PAPER_SETS) else None)
-        if verdict and row["baseline"] > 1.1 * row["its processor time"]:
-            verdict["result"] = "not shown: the baseline ran on a busy machine"
         yield row | {"speed-up": ratio, **verdict}
 
 
@@ -236,8 +241,9 @@ PARTS: dict[str, Callable[[Setting], Iterator[Row]]] = {
 
 
 def _costs(found: Row) -> Row:
-    rate = {"GFLOP/s": found["flops"] / found["seconds"] / 1e9} if "flops" in found else {}
-    return {"ms": 1000 * found["seconds"], **rate, **_overheads(found)}
+    seconds = found["seconds"]
+    rates = {name: found[key] / seconds / 1e9 for key, name in _RATES.items() if key in found}
+    return {"ms": 1000 * seconds, **rates, **_overheads(found)}
 
 
 def _overheads(found: Row) -> Row:

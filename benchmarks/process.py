@@ -20,6 +20,11 @@ from benchmarks.timing import repeat
 ROOT = Path(__file__).resolve().parent.parent
 TURNS = 9
 
+_SETTINGS = {
+    "JAX_ENABLE_COMPILATION_CACHE": "false",
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # Several processes share a GPU.
+}
+
 
 class MeasurementError(RuntimeError):
     """A measuring process failed or ran out of time."""
@@ -28,7 +33,7 @@ class MeasurementError(RuntimeError):
 class Task(NamedTuple):
     """A `function` ("module:name", in this package) that returns a dict. Values travel as JSON.
 
-    JAX's compilation cache is off unless `env` turns it on. An `optional` task may fail.
+    JAX's compilation cache is off unless `env` turns it on. An `optional` task may fail to start.
     """
 
     function: str
@@ -49,7 +54,7 @@ def in_turns(tasks: Sequence[Task], seconds: float) -> list[dict[str, Any]]:
     """Each task's dict, with the median `seconds` of the warm `call` that it holds.
 
     A shared machine's speed drifts, so the tasks set up one by one and then take short turns,
-    for `seconds` each in all. A slow call gets fewer turns. A failed optional task has NaN.
+    for `seconds` each in all. A slow call gets fewer turns. One that did not start has NaN.
     """
     with contextlib.ExitStack() as stack:
         turns: dict[int, tuple[_Process, list[list[float]]]] = {}
@@ -98,7 +103,7 @@ class _Process(NamedTuple):
 def _started(task: Task, limit_s: float | None) -> Iterator[_Process]:
     """A process whose task has returned, and which now waits to be asked."""
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-    env = {**os.environ, "PYTHONPATH": path, "JAX_ENABLE_COMPILATION_CACHE": "false", **task.env}
+    env = {**os.environ, "PYTHONPATH": path, **_SETTINGS, **task.env}
     ours, theirs = multiprocessing.Pipe()
     request = [f"{__package__}.{task.function}", task.arguments, theirs.fileno()]
     command = [sys.executable, "-m", __name__, json.dumps(request, default=str)]

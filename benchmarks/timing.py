@@ -20,7 +20,7 @@ class Sizes:
     models: tuple[str, ...] = ("convnet", "sinn", "rocket", "ensemble")
     fleet: int = 10_000
     usual_cases: int = 300
-    demo: tuple[str, ...] = ("--steps", "50")
+    demo: tuple[str, ...] = ()  # options of the demo sweep
     race_sets: str = "Adiac,CricketX,Fish"
     race_steps: tuple[int | None, ...] = (None, 50, 100, 200, 400)  # None: the default
     peer_seconds: float = 240.0
@@ -50,7 +50,6 @@ class Setting:
 
     sizes: Sizes
     data_dir: str | None
-    scores: Path
     scratch: Path
 
 

@@ -1,6 +1,7 @@
 """Each part of the package imports only from its own layer and those listed before it."""
 
 import ast
+import importlib
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -58,6 +59,10 @@ def test_the_core_keeps_to_its_libraries(part, barred):
 
 @pytest.mark.parametrize("folder", ["benchmarks", "scripts"])
 def test_the_tools_use_only_the_names_that_each_part_exports(folder):
-    used = [name.split(".") for name in imports(f"../{folder}") if name.startswith("jetsc.")]
+    used = [name.rpartition(".") for name in imports(f"../{folder}") if name.startswith("jetsc.")]
     assert used
-    assert not [name for name in used if len(name) > 3 or name[-1].startswith("_")]
+    for part, _, name in used:
+        module = importlib.import_module(part)
+        assert part.count(".") <= 1
+        assert not name.startswith("_")
+        assert name in getattr(module, "__all__", vars(module)) or (part, name) == ("jetsc", "cli")

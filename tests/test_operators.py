@@ -81,6 +81,14 @@ def test_max_pool_and_its_gradient_ignore_what_is_past_the_end():
     np.testing.assert_array_equal(jax.grad(lambda z: pool(z).sum())(z), gradient)
 
 
+def test_a_provisional_pool_is_the_maximum_so_far():
+    windows = np.random.default_rng(0).normal(size=(2, 11, 3, 2)).astype(np.float32)
+    pooled = np.reshape(jax.jit(pooling.provisional_pool)(windows), windows.shape)
+    for place, sample in np.ndindex(11, 3):
+        seen = np.concatenate([windows[:, :place, -1], windows[:, place, sample, None]], axis=1)
+        np.testing.assert_array_equal(pooled[:, place, sample], seen.max(axis=1))
+
+
 def test_a_tie_in_a_pool_credits_one_sample():
     def pooled(windows):
         return pooling.max_pool(windows, np.array([300])).sum()
@@ -207,10 +215,13 @@ def test_scoring_and_training_lower_for_cuda(name):
     variables = network.blank_variables()
     text = lowered(network.apply, variables, np.zeros((200, 2, 1), np.float32))
     if name != "rocket":
-        batch = Examples(np.zeros((2, 1, 200), np.float32), np.full(2, 200), np.zeros(2, int))
+        batch = Examples(np.zeros((50, 1, 200), np.float32), np.full(50, 200), np.zeros(50, int))
         program, knobs = step.Program.of(model, shape), step.Knobs.of(model)
         gradient = jax.grad(lambda v: step.loss(program, v, batch, knobs, jax.random.key(0)))
         text += lowered(gradient, variables)
         assert ("stablehlo.convolution" in text) == name.startswith("convnet")
+        assert "stablehlo.while" not in text  # The CPU's reductions.
+        assert "[b, 0, 1, f]" not in text  # Its direct convolution.
+        assert "x2304xf32" not in text  # Its transform of a kernel of 48 by 48 filters.
     assert "stablehlo.dot_general" in text
     assert "callback" not in text

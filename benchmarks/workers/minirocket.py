@@ -1,13 +1,11 @@
 """The MiniRocket baseline's speed: rerun on the prefixes of live streams, and fitted."""
 
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
-from benchmarks.baseline import load_task, stored_scores
-from benchmarks.minirocket import fit_head, warm_up
-from benchmarks.tables import Row, hardware, versions
+from benchmarks.baseline import load_task
+from benchmarks.minirocket import fit_and_score, fit_head, warm_up
 from benchmarks.timing import once
 from jetsc.metrics import prefix_times
 
@@ -27,13 +25,10 @@ def ticks(data_dir: str | None, streams: int, fleet: int) -> dict:
     return {"call": lambda: times.extend(map(once, calls)), "compile_s": compile_s, **rates}
 
 
-def fit_records(names: list[str], data_dir: str | None, scores: str) -> dict[str, Row]:
-    """Each set's record of fitting. A kept one serves if its machine and versions are these."""
-    records = {}
-    for name in names:
-        stored = partial(stored_scores, name, load_task(name, data_dir), Path(scores))
-        _, record = stored()
-        if (record["hardware"], record["versions"]) != (hardware(), versions()):
-            _, record = stored(refit=True)
-        records[name] = record
-    return records
+def fit_seconds(names: list[str], data_dir: str | None) -> dict[str, dict[str, float]]:
+    """Fit the baseline to each set in turn, in one process. One test series is scored, apart."""
+    tasks = {name: load_task(name, data_dir) for name in names}
+    return {
+        name: fit_and_score(task.train, task.train_codes, task.test[:1], task.test_codes[:1])[1]
+        for name, task in tasks.items()
+    }

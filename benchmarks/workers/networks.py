@@ -1,5 +1,6 @@
 """Our EA-ConvNet's training step and every-prefix scoring, and its export to the PyTorch peer."""
 
+import math
 import os
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from benchmarks.timing import CLASSES, repeat
 from jetsc.compilation import compile_clock
 from jetsc.models import FILTERS, MODELS, EAConvNet, Examples, Shape, Variables
-from jetsc.training import Replicas, Run, validation_split
+from jetsc.training import Knobs, Replicas, Run, train_step, validation_split
 
 _RECIPE = ("rho", "dropout", "weight_decay", "learning_rate", "batch", "steps")
 _VMAP_CHUNK = 10
@@ -53,7 +54,7 @@ def matrix_rate(seconds: float) -> dict[str, Any]:
 
 
 def training_step(length: int, steps: int, bundle: str) -> dict[str, Any]:
-    """The paper's recipe as `fit` runs it, `steps` to a dispatch. `flops` is for one step."""
+    """The paper's recipe as `fit` runs it, `steps` to a dispatch. Operations are for one step."""
     model, shape, data = EAConvNet.paper(), Shape(1, length, CLASSES), random_examples(500, length)
     run = Run(model, shape, data, validation_split(data.codes, 0), seed=0)
     np.savez(bundle, x=data.x, codes=data.codes, **export(model, shape, run.state.variables))
@@ -66,8 +67,18 @@ def training_step(length: int, steps: int, bundle: str) -> dict[str, Any]:
     with compile_clock() as clock:
         advance(2)
     first, *deep = _layer_flops(model.network(shape))
-    flops = model.batch * (2 * first + 3 * sum(deep))  # The input needs no gradient.
-    return {"call": advance, "steps": steps, "compile_s": clock.seconds, "flops": flops}
+    counts = {
+        "flops": _compiled_flops(run, data.take(np.arange(model.batch))),
+        "direct_flops": model.batch * (2 * first + 3 * sum(deep)),  # The input has no gradient.
+    }
+    return {"call": advance, "steps": steps, "compile_s": clock.seconds, **counts}
+
+
+def _compiled_flops(run: Run, batch: Examples) -> float:
+    """XLA's count of the operations in one training step, as lowered for this platform."""
+    arguments = (run.state, batch, Knobs.of(run.model), np.float32(0), jax.random.key(0))
+    lowered = jax.jit(partial(train_step, run.program)).lower(*arguments)
+    return (lowered.cost_analysis() or {}).get("flops", math.nan)
 
 
 def scoring(name: str, how: str, length: int, cases: int, bundle: str) -> dict:

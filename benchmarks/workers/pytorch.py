@@ -109,7 +109,7 @@ def recipe(bundle: str, least_s: float, limit_s: float) -> dict[str, Any]:
         ended = check >= _VALIDATIONS or check - 1 - np.argmax(scores) >= _PATIENCE
         if elapsed >= limit_s or (ended and elapsed >= least_s):
             break
-    return {"seconds": seconds, "prefix_auc": scores, "capped": elapsed >= limit_s}
+    return {"seconds": seconds, "prefix_auc": scores, "steps": trainer.steps}
 
 
 def prefix_logits(network: TorchConvNet, x: Tensor, times: np.ndarray) -> np.ndarray:

@@ -91,10 +91,11 @@ class EAConvNet(GradientModel):
     def network(self, shape: Shape) -> "ConvNetwork":
         taps = [int(np.clip(round(s * shape.horizon), 2, _MOST_TAPS)) for s in _KERNEL_SHARES]
         deep_taps = _SHORT_DEEP_TAPS if self.short_deep_kernels else taps
+        pool = self.pool or max(1, round(math.sqrt(shape.horizon / _DEEP_POSITIONS)))
         return ConvNetwork(
             shape,
             taps=(tuple(taps), tuple(deep_taps), tuple(deep_taps)),
-            pool=self.pool or max(1, round(math.sqrt(shape.horizon / _DEEP_POSITIONS))),
+            pool=min(pool, shape.horizon),
             differences=self.differences,
             channel_norm=self.channel_norm,
             rich_features=self.rich_features,
@@ -205,7 +206,9 @@ class ConvNetwork(Network):
 
     @nn.nowrap
     def floats_per_sample(self) -> int:
-        return 4 * self.droppable + self.inputs + self.knots * self.shape.classes
+        floats = 4 * self.droppable + self.inputs + self.knots * self.shape.classes
+        padded = math.ceil(self.shape.horizon / self.stride) * self.stride
+        return floats * padded // self.shape.horizon
 
     def _series_inputs(self, x: Array) -> Array:
         return self._inputs(x, delayed(x), (jnp.arange(len(x)) > 0)[:, None, None])

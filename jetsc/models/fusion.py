@@ -5,6 +5,7 @@ resulting loops divide to find each index, and run many times slower than two si
 """
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Primitive
@@ -25,7 +26,7 @@ def _through_a_call(x: Array) -> Array:
         return jax.jit(lambda x: x)(x)
 
 
-_stored.def_impl(lambda x: x)
+_stored.def_impl(jnp.asarray)
 _stored.def_abstract_eval(lambda x: x)
 ad.deflinear2(_stored, lambda gradient, _: [stored(ad.instantiate_zeros(gradient))])
 batching.defvectorized(_stored)

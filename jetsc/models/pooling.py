@@ -8,6 +8,8 @@ from jax import Array, lax
 from jetsc.models.fusion import stored
 from jetsc.models.running import reached
 
+_LONGEST_FUSED_CHAIN = 8  # Fused maxima each start over, at a cost that grows with the square.
+
 
 def max_pool(windows: Array, lengths: Array) -> Array:
     """The maximum of each of (windows, size, cases, filters), over the positions in each series.
@@ -27,7 +29,8 @@ def provisional_pool(windows: Array) -> Array:
     """
     pooled = [windows[:, 0]]
     for place in range(1, windows.shape[1]):
-        pooled.append(jnp.maximum(windows[:, place], pooled[-1][:, -1:]))
+        latest = jnp.maximum(windows[:, place], pooled[-1][:, -1:])
+        pooled.append(latest if place % _LONGEST_FUSED_CHAIN else stored(latest))
     return stored(jnp.concatenate(pooled, axis=1))
 
 
