@@ -45,7 +45,7 @@ def step(setting: Setting) -> Iterator[Row]:
         task = Task("workers.networks:training_step", (length, sizes.round_steps, bundle))
         ours, *theirs = (
             found | {"seconds": found["seconds"] / found.get("steps", 1)}
-            for found in in_turns([task, *peers.values()], sizes.seconds)
+            for found in in_turns([task, *peers.values()], sizes.step_seconds)
         )
         direct = ours["direct_flops"]
         ratio = np.fmin.reduce([peer["seconds"] for peer in theirs]) / ours["seconds"]

@@ -14,7 +14,8 @@ class Sizes:
 
     seconds: float = 3.0  # of repeats behind each median
     lengths: tuple[int, ...] = (150, 300, 750)
-    round_steps: int = 50
+    round_steps: int = 30
+    step_seconds: float = 12.0  # so that a peer's turn lasts about as long as our round
     torch_compile: bool = True
     prefix_cases: int = 8
     models: tuple[str, ...] = ("convnet", "sinn", "rocket", "ensemble")
@@ -31,6 +32,7 @@ SMOKE = Sizes(
     seconds=0.0,
     lengths=(20,),
     round_steps=2,
+    step_seconds=0.0,
     torch_compile=False,
     prefix_cases=2,
     models=("sinn",),
