@@ -47,7 +47,8 @@ def test_the_longest_job_starts_first_and_every_failure_is_reported():
     jobs = [job(length) for length in (50, 900, 20, 300)]
     problems = list(run_jobs(jobs, workers, None, None, Progress(False)))
     assert workers.lengths == [900, 300, 50, 20]
-    assert workers.shares[0] > 0.4
+    guesses = [guess_seconds(SINN(), own.data) for own in jobs]
+    assert workers.shares[0] == pytest.approx(guesses[1] / sum(guesses))
     assert workers.shares[-1] == 1
     assert {p.reason for p in problems} == {f"RuntimeError: no Set{n}" for n in workers.lengths}
 

@@ -8,20 +8,22 @@ from jetsc.models.base import GradientModel, Model
 from jetsc.sweep.jobs import DataSummary, Job
 
 # Rough seconds on two CPU cores. Only their proportions matter once a job has finished.
-_COMPILING = 5.0
-_PER_SAMPLE = 2e-5  # for each sample in the training and test files
-_PER_STEP, _PER_CONVNET_STEP = 3e-5, 2.5e-4  # for each gradient step and sample of length
+_PER_JOB = 1.5
+_COMPILING_TRAINING = 3.5
+_PER_SAMPLE = 5e-6  # for each sample in the training and test files
+_PER_STEP, _PER_CONVNET_STEP = 5e-7, 5e-5  # for each gradient step and sample of length
 
 
 def guess_seconds(model: Model, data: DataSummary, fits: int = 1) -> float:
     """A first guess, from sizes alone."""
     if isinstance(model, Ensemble):
         return sum(guess_seconds(member, data, fits) for member in model.members)
-    per_length = _PER_SAMPLE * (data.train + data.test) * data.channels
+    fixed, per_length = _PER_JOB, _PER_SAMPLE * (data.train + data.test) * data.channels
     if isinstance(model, GradientModel):
+        fixed += _COMPILING_TRAINING
         steps = model.steps or model.default_steps(data.train)
         per_length += steps * (_PER_CONVNET_STEP if isinstance(model, EAConvNet) else _PER_STEP)
-    return _COMPILING + fits * data.length * per_length
+    return fixed + fits * data.length * per_length
 
 
 class Forecast:
