@@ -188,8 +188,9 @@ def test_a_program_that_enables_float64_still_works(toy, small):
         np.testing.assert_allclose(update.proba, clf.prefix_proba(test.x)[0, 19], atol=1e-4)
 
 
-def test_rocket_still_answers_early_from_one_series_a_class(toy, small):
+@pytest.mark.parametrize("name", ["rocket", "sinn"])
+def test_one_series_a_class_still_gives_early_and_right_answers(toy, small, name):
     train, test = toy
-    result = jetsc.evaluate(jetsc.fit(small["rocket"], train.x[:3], train.y[:3]), test.x, test.y)
+    result = jetsc.evaluate(jetsc.fit(small[name], train.x[:3], train.y[:3]), test.x, test.y)
     assert result.accuracy > 0.8
     assert result.earliness < 0.6

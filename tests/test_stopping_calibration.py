@@ -49,6 +49,13 @@ def test_with_no_series_the_logits_stand():
     assert calibrated.scores.shape == (0, HORIZON, 3)
 
 
+def test_a_guess_stands_until_series_outweigh_it():
+    guess = np.linspace(0.3, 1, HORIZON)
+    np.testing.assert_allclose(fit_calibration(logits(0), EVEN, guess)[0].sharpness, guess, 1e-6)
+    calibration, _ = fit_calibration(logits(3000, rate=0.1), EVEN, guess)
+    np.testing.assert_allclose(calibration.sharpness[4:], 1, atol=0.2)
+
+
 def test_huge_logits_stay_finite():
     held = logits(30)
     _, calibrated = fit_calibration(held._replace(scores=held.scores * 1e6), EVEN)

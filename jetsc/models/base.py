@@ -90,6 +90,10 @@ class Model:
     def network(self, shape: Shape) -> Network:
         raise NotImplementedError
 
+    def usual_sharpness(self, share_seen: np.ndarray) -> np.ndarray:
+        """The factor that usually calibrates the logits, after each share of the horizon."""
+        return np.ones_like(share_seen)
+
     def _require(self, name: str, holds: Callable[[Any], bool], wanted: str) -> None:
         value = getattr(self, name)
         try:

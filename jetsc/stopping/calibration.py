@@ -1,4 +1,4 @@
-"""Temperature scaling that varies smoothly with time and is shrunk towards no change."""
+"""Temperature scaling that varies smoothly with time and is shrunk towards a guess."""
 
 from typing import NamedTuple
 
@@ -38,12 +38,18 @@ class Calibration(NamedTuple):
         return scaled
 
 
-def fit_calibration(held: HeldOut, priors: ArrayLike) -> tuple[Calibration, HeldOut]:
-    """Fit to held-out logits and class `priors` (K,); also return `held` as probabilities."""
+def fit_calibration(
+    held: HeldOut, priors: ArrayLike, guess: np.ndarray | float = 1.0
+) -> tuple[Calibration, HeldOut]:
+    """Fit to held-out logits and class `priors` (K,); also return `held` as probabilities.
+
+    `guess` is the sharpness, for all periods or for each, that is expected before any evidence.
+    """
     if not np.isfinite(held.scores).all():
         raise ValueError("training diverged: the model's held-out scores are not finite")
     log_priors = np.log(np.maximum(np.asarray(priors), 1e-12)).astype(np.float32)
-    sharpness = _fit_sharpness(held, log_priors) if len(held.codes) else np.ones(len(held.times))
+    guess = np.full(len(held.times), guess)
+    sharpness = _fit_sharpness(held, log_priors, guess) if len(held.codes) else guess
     calibration = Calibration(np.asarray(held.times), sharpness.astype(np.float32), log_priors)
 
     seen = np.minimum(held.times, held.lengths[:, None])
@@ -55,8 +61,8 @@ def fit_calibration(held: HeldOut, priors: ArrayLike) -> tuple[Calibration, Held
     return calibration, held._replace(scores=proba)
 
 
-def _fit_sharpness(held: HeldOut, log_priors: np.ndarray) -> np.ndarray:
-    """The most probable sharpness (P,), whose logarithm is linear between a few knots."""
+def _fit_sharpness(held: HeldOut, log_priors: np.ndarray, guess: np.ndarray) -> np.ndarray:
+    """The most probable sharpness (P,): `guess` times a factor, log-linear between knots."""
     periods = len(held.times)
     knots = min(KNOTS, periods)
     position = np.linspace(0, knots - 1, periods)
@@ -70,7 +76,7 @@ def _fit_sharpness(held: HeldOut, log_priors: np.ndarray) -> np.ndarray:
     codes = held.codes[series]
 
     def objective(at_knots: np.ndarray) -> tuple[float, np.ndarray]:
-        sharpness = np.exp(basis @ at_knots)
+        sharpness = guess * np.exp(basis @ at_knots)
         loss, slope = _log_loss(sharpness[when].astype(np.float32), logits, codes, log_priors)
         gradient = basis.T @ (np.bincount(when, slope, periods) * sharpness)
         pull = precision @ at_knots
@@ -79,7 +85,7 @@ def _fit_sharpness(held: HeldOut, log_priors: np.ndarray) -> np.ndarray:
     bounds = [LOG_SHARPNESS_LIMITS] * knots
     options = {"maxfun": 40, "ftol": 1e-6}
     best = minimize(objective, np.zeros(knots), jac=True, bounds=bounds, options=options)
-    return np.exp(basis @ best.x)
+    return guess * np.exp(basis @ best.x)
 
 
 def _sample_prefixes(held: HeldOut) -> tuple[np.ndarray, np.ndarray, float]:
