@@ -200,7 +200,8 @@ def fit_seeds(
 
     classifiers, seen = [], fingerprints(batch)
     for settled, variables, logits, _ in fits:
-        guess = settled.usual_sharpness(logits.times / shape.horizon)
+        # Of the shortest series, so that no series that has ended counts as barely seen.
+        guess = settled.usual_sharpness(logits.times / data.lengths.min())
         calibration, held_out = stopping.fit_calibration(logits, priors, guess)
         policy = stopping.fit_policy(rule, held_out)
         parts = (priors, scaler, variables, calibration, held_out, policy, seen)

@@ -188,9 +188,18 @@ def test_a_program_that_enables_float64_still_works(toy, small):
         np.testing.assert_allclose(update.proba, clf.prefix_proba(test.x)[0, 19], atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["rocket", "sinn"])
+@pytest.mark.parametrize("name", ["rocket", "sinn", "ensemble"])
 def test_one_series_a_class_still_gives_early_and_right_answers(toy, small, name):
     train, test = toy
     result = jetsc.evaluate(jetsc.fit(small[name], train.x[:3], train.y[:3]), test.x, test.y)
     assert result.accuracy > 0.8
     assert result.earliness < 0.6
+
+
+def test_sinn_trusts_a_short_series_that_has_ended(small):
+    rng = np.random.default_rng(0)
+    x = [rng.normal(1, 0.1, 400), rng.normal(-1, 0.1, 10)]
+    clf = jetsc.fit(small["sinn"], x, ["long", "short"])
+    proba = clf.prefix_proba([rng.normal(-1, 0.1, 10)])[0, :, 1]
+    assert proba[0] < proba[-1]
+    assert proba[-1] > 0.95

@@ -91,7 +91,7 @@ class Model:
         raise NotImplementedError
 
     def usual_sharpness(self, share_seen: np.ndarray) -> np.ndarray:
-        """The factor that usually calibrates the logits, after each share of the horizon."""
+        """The factor that usually calibrates the logits, after each share of a series."""
         return np.ones_like(share_seen)
 
     def _require(self, name: str, holds: Callable[[Any], bool], wanted: str) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jetsc.models.base import Model, Network, Shape, Weighted
@@ -29,6 +30,10 @@ class Ensemble(Model):
 
     def network(self, shape: Shape) -> "EnsembleNetwork":
         return EnsembleNetwork(shape, tuple(member.network(shape) for member in self.members))
+
+    def usual_sharpness(self, share_seen: np.ndarray) -> np.ndarray:
+        # One overconfident member is enough to make the sum so.
+        return np.min([member.usual_sharpness(share_seen) for member in self.members], axis=0)
 
 
 class EnsembleNetwork(Network, Weighted):
