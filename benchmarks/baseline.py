@@ -20,8 +20,9 @@ from benchmarks import rules
 from benchmarks.minirocket import Scores, fit_and_score
 from benchmarks.process import MeasurementError, measure
 from benchmarks.tables import RESULTS, SCORES, Row, cores, hardware, markdown, versions
-from jetsc.data import as_batch, encode_labels, label_codes, select_datasets
+from jetsc.datasets import select_datasets
 from jetsc.metrics import harmonic_mean
+from jetsc.series import as_batch, encode_labels, label_codes
 
 FORMAT = 1
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.tables import RESULTS, publish, target
-from jetsc.data import PAPER_SETS
+from jetsc.datasets import PAPER_SETS
 from jetsc.sweep import COST_ALPHAS
 
 BASELINE = "minirocket"

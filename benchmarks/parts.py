@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.process import Task, in_turns, measure
 from benchmarks.tables import Row, target
 from benchmarks.timing import Setting
-from jetsc.data import ARCHIVE, PAPER_SETS, select_datasets
+from jetsc.datasets import ARCHIVE, PAPER_SETS, select_datasets
 
 STEP_TARGETS = {150: 1.5, 300: 2.5, 750: 4.0}
 PREFIX_TARGETS = {"plain vmap": {300: 50.0}, "PyTorch": {300: 100.0, 750: 200.0}}

@@ -10,16 +10,16 @@ import jax
 import numpy as np
 
 from jetsc import stopping
-from jetsc.data.fingerprints import check_unseen, fingerprints
-from jetsc.data.labels import label_codes
-from jetsc.data.scaling import Normalisation, Scaler, latest_present
-from jetsc.data.series import as_batch, series_lengths
 from jetsc.models import Model, Network, Shape
 from jetsc.models.base import Variables
+from jetsc.series.arrays import as_batch, series_lengths
+from jetsc.series.fingerprints import check_unseen, fingerprints
+from jetsc.series.labels import label_codes
 from jetsc.stopping import Calibration, Expectation, Guarantee, HeldOut, Policy, Rule, Scored
 from jetsc.training.blas import one_blas_thread
 from jetsc.training.fitting import train
 from jetsc.training.preparation import check_model, check_rule, check_seeds, prepare, progress_bar
+from jetsc.training.scaling import Normalisation, Scaler, latest_present
 from jetsc.training.scoring import chunk_size, logit_chunks
 
 if TYPE_CHECKING:
@@ -142,7 +142,7 @@ class Classifier:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a folder that `jetsc.load` reads. Only an earlier model is ever replaced."""
-        from jetsc.checkpoint import save
+        from jetsc.storage.models import save
 
         save(self, path)
 

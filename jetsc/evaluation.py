@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from .data.labels import label_codes
-from .data.series import as_batch
-from .metrics import (
+from jetsc.metrics import (
     PREFIXES,
     Curve,
     average_cost,
@@ -18,12 +16,14 @@ from .metrics import (
     prefix_times,
     share_seen,
 )
-from .stopping import Expectation, Policy, Rule, Scored, first_stop, threshold_stops
+from jetsc.series.arrays import as_batch
+from jetsc.series.labels import label_codes
+from jetsc.stopping import Expectation, Policy, Rule, Scored, first_stop, threshold_stops
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from .classifier import Classifier
+    from jetsc.classifier import Classifier
 
 # The thresholds of the threshold curve: from "stop at once" to "never stop".
 CURVE_THRESHOLDS = np.concatenate([np.arange(45) / 50, expit(np.arange(2.2, 14, 0.4)), [np.inf]])
@@ -58,7 +58,7 @@ class Evaluation:
 
     def plot(self) -> "Figure":
         """Both curves and the rule's own point, as a Matplotlib figure."""
-        from .plots import plot_evaluation
+        from jetsc.plots import plot_evaluation
 
         return plot_evaluation(self)
 

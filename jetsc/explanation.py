@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from jetsc.classifier import Classifier
-from jetsc.data.series import as_batch, series_lengths
+from jetsc.series.arrays import as_batch, series_lengths
 from jetsc.stopping import Policy, Rule
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ import pandas as pd
 from tqdm import tqdm
 
 import jetsc
-from jetsc.data import as_cell
+from jetsc.io import as_cell
 from jetsc.sweep import COST_ALPHAS
 from scripts.common.validation import validation_split
 

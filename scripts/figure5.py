@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from jetsc.data import as_batch, series_lengths
+from jetsc.series import as_batch, series_lengths
 from jetsc.sweep import Result
 from scripts.common.command import main, options
 from scripts.common.experiment import Experiment, Share, presets

@@ -11,7 +11,8 @@ import itertools
 import numpy as np
 
 import jetsc
-from jetsc.data import Dataset, Normalisation, as_batch
+from jetsc.series import Dataset, as_batch
+from jetsc.training import Normalisation
 from scripts.common.command import main, options
 from scripts.common.experiment import Experiment
 from scripts.common.tables import mean_rows, save_table, summarise, with_change

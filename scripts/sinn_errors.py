@@ -7,7 +7,7 @@ scripts/published/sinn_rivals.csv.
 
 import pandas as pd
 
-from jetsc.data import PAPER_SETS
+from jetsc.datasets import PAPER_SETS
 from scripts.common.command import main, options
 from scripts.common.experiment import Experiment, presets
 from scripts.common.nearest import nearest_accuracy

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jetsc
-from jetsc.data.series import Dataset
+from jetsc.series.arrays import Dataset
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 

@@ -17,7 +17,7 @@ from benchmarks.tables import target
 from benchmarks.workers import programs
 from benchmarks.workers.networks import export, random_examples
 from jetsc.compilation import compile_clock
-from jetsc.data.archive import DEMO_SETS, PAPER_SETS
+from jetsc.datasets.archive import DEMO_SETS, PAPER_SETS
 from jetsc.metrics import harmonic_mean
 from jetsc.models import MODELS, Shape
 

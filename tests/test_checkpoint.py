@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import jetsc
-from jetsc import checkpoint
 from jetsc.stopping import HeldOut
+from jetsc.storage import models as checkpoint
 
 MODELS = ["convnet", "sinn", "rocket", "ensemble"]
 

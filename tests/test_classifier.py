@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import jetsc
-from jetsc.data.fingerprints import check_unseen, fingerprints
-from jetsc.data.scaling import Scaler
 from jetsc.models import Shape, model_from_dict, model_to_dict
+from jetsc.series.fingerprints import check_unseen, fingerprints
+from jetsc.training.scaling import Scaler
 
 NAMES = ["convnet", "sinn", "rocket", "ensemble"]
 

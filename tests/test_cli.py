@@ -10,7 +10,7 @@ import pytest
 
 import jetsc
 from jetsc.cli.rules import RULE_NAMES
-from jetsc.data.series import as_batch
+from jetsc.series.arrays import as_batch
 from jetsc.training.tuning import Tuning
 from tests.command_line import assert_one_line_error, jetsc_command
 

@@ -12,8 +12,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from jetsc import load_ucr
-from jetsc.data import download
-from jetsc.data.archive import (
+from jetsc.datasets import download
+from jetsc.datasets.archive import (
     ARCHIVE,
     DEMO_SETS,
     PAPER_SETS,
@@ -23,7 +23,7 @@ from jetsc.data.archive import (
     resolve_name,
     select_datasets,
 )
-from jetsc.data.catalogue import OLD_NAMES
+from jetsc.datasets.catalogue import OLD_NAMES
 
 NAME = "SmoothSubspace"
 

@@ -15,7 +15,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jetsc import read_series
-from jetsc.data import series, sources
+from jetsc.io import sources
+from jetsc.series import arrays as series
 
 X = np.array([[0.5, 1.25, -2.5], [3.5, np.nan, 4.75], [5.5, 6.5, 0.1]])
 Y = ["NA", "007", "NA"]

@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from jetsc.data.labels import encode_labels, label_codes, parse_labels
-from jetsc.data.series import Dataset, as_batch, series_lengths
-from jetsc.data.spreadsheet import as_cell
+from jetsc.io.spreadsheet import as_cell
+from jetsc.series.arrays import Dataset, as_batch, series_lengths
+from jetsc.series.labels import encode_labels, label_codes, parse_labels
 
 nan = np.nan
 
@@ -144,6 +144,6 @@ def test_formulas_stay_text_in_a_spreadsheet():
 
 
 def test_listing_sets_and_options_imports_nothing_heavy():
-    code = "import sys, jetsc.data.archive, jetsc.data.options; print(*sys.modules)"
+    code = "import sys, jetsc.datasets.archive, jetsc.io.options; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"jax", "pandas", "scipy", "pooch"} & set(loaded)

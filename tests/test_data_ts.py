@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from jetsc.data.ts import read_ts
+from jetsc.io.ts import read_ts
 
 nan = np.nan
 LABELLED = "@classLabel true a b\n@data\n"

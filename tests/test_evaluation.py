@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import jetsc
-from jetsc.data.series import as_batch, series_lengths
 from jetsc.evaluation import CURVE_THRESHOLDS
+from jetsc.series.arrays import as_batch, series_lengths
 
 
 @pytest.fixture(params=[False, True], ids=["equal", "ragged"])

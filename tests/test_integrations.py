@@ -12,9 +12,9 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.estimator_checks import check_estimator
 
 import jetsc
-from jetsc.data.series import series_lengths
 from jetsc.integrations.aeon import AeonEarlyClassifier
 from jetsc.integrations.sklearn import EarlyClassifier, early_scores, harmonic_mean_scorer
+from jetsc.series.arrays import series_lengths
 
 
 def unpadded(x):

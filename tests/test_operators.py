@@ -7,9 +7,10 @@ import pytest
 from jax import lax
 
 import jetsc
-from jetsc.models import Shape, convolution, pooling, running, spectral
+from jetsc.models import Shape
 from jetsc.models.base import Examples
-from jetsc.models.fusion import stored
+from jetsc.ops import convolution, pooling, running, spectral
+from jetsc.ops.fusion import stored
 from jetsc.training import step
 
 

@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 
 import jetsc
-from jetsc.data.archive import PAPER_SETS
-from jetsc.data.series import Dataset
+from jetsc.datasets.archive import PAPER_SETS
+from jetsc.series.arrays import Dataset
 from scripts import compare_rules, differences, normalisation, table2
 from scripts.common import command, experiment, tables
 from scripts.common.nearest import nearest_accuracy

@@ -8,7 +8,7 @@ import pytest
 
 import jetsc
 from jetsc.compilation import compile_clock
-from jetsc.data.series import as_batch
+from jetsc.series.arrays import as_batch
 from jetsc.streaming import Streams, pool
 
 MODELS = ["convnet", "sinn", "rocket", "ensemble"]

@@ -18,7 +18,7 @@ import pytest
 
 import jetsc
 from jetsc import SINN, CausalRocket, EAConvNet, Ensemble
-from jetsc.data.archive import ARCHIVE
+from jetsc.datasets.archive import ARCHIVE
 from jetsc.sweep import jobs, merge_sweeps, options, run_sweep, store
 
 MODELS = {"one": SINN(nodes=1), "two": SINN(nodes=2)}

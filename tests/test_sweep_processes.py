@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from jetsc import SINN
-from jetsc.data.archive import DEMO_SETS
+from jetsc.datasets.archive import DEMO_SETS
 from jetsc.sweep import merge_sweeps, run_sweep
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux signals and folders")

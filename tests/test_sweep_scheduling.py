@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from jetsc import SINN, CausalRocket, EAConvNet
-from jetsc.data.archive import ARCHIVE
+from jetsc.datasets.archive import ARCHIVE
 from jetsc.sweep import devices
 from jetsc.sweep.devices import LocalDevices
 from jetsc.sweep.forecast import Forecast, guess_seconds

@@ -12,9 +12,10 @@ import pytest
 
 import jetsc
 from jetsc.compilation import compile_clock
-from jetsc.data.series import as_batch
+from jetsc.series import splits
+from jetsc.series.arrays import as_batch
 from jetsc.stopping import HeldOut
-from jetsc.training import augment, descent, ensemble, ridge, rocket, splits, step, tuning
+from jetsc.training import augment, descent, ensemble, ridge, rocket, step, tuning
 from jetsc.training.preparation import prepare
 from jetsc.training.replicas import Replicas
 from jetsc.training.scoring import Trained, held_out_logits

@@ -13,9 +13,9 @@ from benchmarks.timing import once
 from benchmarks.workers.networks import export, random_examples
 from jetsc import cli
 from jetsc.compilation import compile_clock
-from jetsc.data import as_batch
 from jetsc.models import GradientModel, Model
-from jetsc.training import prepare, validation_split
+from jetsc.series import as_batch, validation_split
+from jetsc.training import prepare
 
 _FLEET_TICKS = 30
 

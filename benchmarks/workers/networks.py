@@ -11,7 +11,8 @@ import numpy as np
 from benchmarks.timing import CLASSES, repeat
 from jetsc.compilation import compile_clock
 from jetsc.models import FILTERS, MODELS, EAConvNet, Examples, Shape, Variables
-from jetsc.training import Knobs, Replicas, Run, train_step, validation_split
+from jetsc.series import validation_split
+from jetsc.training import Knobs, Replicas, Run, train_step
 
 _RECIPE = ("rho", "dropout", "weight_decay", "learning_rate", "batch", "steps")
 _VMAP_CHUNK = 10

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from jetsc.cli.output import note, write_csv
 
 if TYPE_CHECKING:
-    from jetsc.data.series import Dataset
+    from jetsc.series.arrays import Dataset
 
 DESCRIPTION = "List, download or export data sets: the UCR archive's, the demo's and your own."
 
@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from jetsc.data.archive import is_local, load_ucr
+    from jetsc.datasets.archive import is_local, load_ucr
 
     if args.sets is None and (args.download or args.export):
         raise ValueError("say which sets: all, paper, demo, local or Name,Name")
@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _select(sets: str | None, data_dir: Path | None) -> list[str]:
-    from jetsc.data.archive import select_datasets
+    from jetsc.datasets.archive import select_datasets
 
     if sets is not None:
         return select_datasets(sets, data_dir)
@@ -58,7 +58,7 @@ def _select(sets: str | None, data_dir: Path | None) -> list[str]:
 def _row(name: str, data_dir: Path | None) -> tuple[Any, ...]:
     import numpy as np
 
-    from jetsc.data.archive import ARCHIVE, DEMO_SETS, is_local, load_ucr
+    from jetsc.datasets.archive import ARCHIVE, DEMO_SETS, is_local, load_ucr
 
     if entry := ARCHIVE.get(name):
         sizes = entry.train, entry.test, entry.classes, entry.length
@@ -83,7 +83,7 @@ def _long_rows(data: "Dataset", split: str) -> Iterator[tuple[Any, ...]]:
     """A table with a sample a row, which `jetsc stream` reads as well as the other commands."""
     import numpy as np
 
-    from jetsc.data.series import as_batch, series_lengths
+    from jetsc.series.arrays import as_batch, series_lengths
 
     batch = as_batch(data.x)
     channels = batch.shape[1]

@@ -24,8 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from jetsc.data.fingerprints import fingerprints
-    from jetsc.data.series import as_batch
+    from jetsc.series.arrays import as_batch
+    from jetsc.series.fingerprints import fingerprints
 
     clf = load_model(args)
     data = read_file(args.file, args, clf.channel_names, labelled=True)

@@ -22,8 +22,8 @@ from jetsc.sweep.options import DEFAULT_TUNE_BUDGET, cap_steps
 if TYPE_CHECKING:
     import numpy as np
 
-    from jetsc.data.series import Dataset
     from jetsc.models import Model
+    from jetsc.series.arrays import Dataset
     from jetsc.stopping import Guarantee
 
 DESCRIPTION = (
@@ -64,9 +64,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from jetsc.checkpoint import check_destination
     from jetsc.compilation import enable_cache
-    from jetsc.data.labels import encode_labels
+    from jetsc.series.labels import encode_labels
+    from jetsc.storage.models import check_destination
 
     # Whatever can be refused is refused before the training.
     check_destination(args.out)
@@ -117,9 +117,9 @@ def _guarantee(
     args: argparse.Namespace, training: "Dataset", classes: "np.ndarray"
 ) -> "tuple[Guarantee, Dataset] | None":
     """The guarantee asked for, and the series to certify it on."""
-    from jetsc.data.fingerprints import check_unseen, fingerprints
-    from jetsc.data.labels import label_codes
-    from jetsc.data.series import as_batch
+    from jetsc.series.arrays import as_batch
+    from jetsc.series.fingerprints import check_unseen, fingerprints
+    from jetsc.series.labels import label_codes
 
     settings = {name: vars(args)[name] for name in ("gap", "delta") if vars(args)[name] is not None}
     if args.guarantee is None:
@@ -138,7 +138,7 @@ def _guarantee(
 
 def _describe(data: "Dataset", classes: "np.ndarray") -> str:
     """What was read, so that a misread file shows at once."""
-    from jetsc.data.series import as_batch
+    from jetsc.series.arrays import as_batch
 
     cases, channels, time = as_batch(data.x).shape
     names = f" ({', '.join(data.channels):.100})" if data.channels else ""

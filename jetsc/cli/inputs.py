@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jetsc.cli.rules import chosen_rule
-from jetsc.data.options import OPTION_HELP
+from jetsc.io.options import OPTION_HELP
 
 if TYPE_CHECKING:
     from jetsc.classifier import Classifier
-    from jetsc.data.series import Dataset
+    from jetsc.series.arrays import Dataset
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
@@ -29,8 +29,8 @@ def file_options(args: argparse.Namespace) -> dict[str, Any]:
 
 def load_model(args: argparse.Namespace) -> "Classifier":
     """The saved classifier, with the stopping rule that the options ask for."""
-    from jetsc.checkpoint import load
     from jetsc.compilation import enable_cache
+    from jetsc.storage.models import load
 
     enable_cache()
     clf = load(args.model)
@@ -42,7 +42,7 @@ def read_file(
     path: Path, args: argparse.Namespace, channel_names: Sequence[str] | None, *, labelled: bool
 ) -> "Dataset":
     """A file's series, with the named channels in that order."""
-    from jetsc.data.files import read_series
+    from jetsc.io.files import read_series
 
     data = read_series(path, channel_names=channel_names, use_labels=labelled, **file_options(args))
     if labelled and data.y is None:

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from jetsc.data.columns import (
+from jetsc.io.columns import (
     Roles,
     find_named,
     find_roles,
@@ -18,8 +18,8 @@ from jetsc.data.columns import (
     only_one,
     time_columns,
 )
-from jetsc.data.options import ReadOptions
-from jetsc.data.table import MISSING, parse_number
+from jetsc.io.options import ReadOptions
+from jetsc.io.table import MISSING, parse_number
 
 LONE_STREAM = "0"  # the id of input that has no ids
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
-from jetsc.data.spreadsheet import as_cell
+from jetsc.io.spreadsheet import as_cell
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -14,7 +14,7 @@ from typing import Any
 
 from jetsc.cli.lines import LineReader, Reading
 from jetsc.cli.output import DECISION_COLUMNS, decision_row, note, write_csv
-from jetsc.data.options import ReadOptions
+from jetsc.io.options import ReadOptions
 from jetsc.streaming import Streams, Update
 
 MAX_LINE_BYTES = 2**20

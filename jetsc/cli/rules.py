@@ -92,8 +92,8 @@ def _read_costs(path: Path, classes: "np.ndarray") -> "np.ndarray":
     import numpy as np
 
     from jetsc.cli.lines import separator
-    from jetsc.data.labels import label_codes
-    from jetsc.data.table import parse_number
+    from jetsc.io.table import parse_number
+    from jetsc.series.labels import label_codes
 
     try:
         lines = path.read_text(encoding="utf-8-sig").strip("\n").splitlines()

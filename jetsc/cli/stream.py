@@ -6,7 +6,7 @@ from pathlib import Path
 from jetsc.cli.inputs import add_file_options, add_model, count, file_options, load_model
 from jetsc.cli.output import check_outside
 from jetsc.cli.rules import add_rule_options
-from jetsc.data.options import ReadOptions
+from jetsc.io.options import ReadOptions
 
 DESCRIPTION = (
     "Read samples on standard input, and write each decision as soon as it is made. "

@@ -6,12 +6,11 @@ import numpy as np
 from aeon.classification.early_classification import BaseEarlyClassifier
 
 from jetsc.classifier import Decisions
-from jetsc.data.scaling import Normalisation
 from jetsc.evaluation import evaluate
+from jetsc.integrations.settings import as_distributions, fit_estimator
 from jetsc.models import CausalRocket, Model
 from jetsc.stopping import Rule, first_stop
-
-from .settings import as_distributions, fit_estimator
+from jetsc.training.scaling import Normalisation
 
 
 class AeonEarlyClassifier(BaseEarlyClassifier):

@@ -11,12 +11,11 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from jetsc.classifier import Decisions
-from jetsc.data.scaling import Normalisation
 from jetsc.evaluation import evaluate
+from jetsc.integrations.settings import as_distributions, fit_estimator, resolve_model
 from jetsc.models import Model
 from jetsc.stopping import BestHarmonicMean, Rule
-
-from .settings import as_distributions, fit_estimator, resolve_model
+from jetsc.training.scaling import Normalisation
 
 _ARRAY_CHECKS = {"allow_nd": True, "ensure_all_finite": "allow-nan", "dtype": np.float64}
 

@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jetsc.models import convolution
 from jetsc.models.base import Examples, GradientModel, Network, Shape, Variables
 from jetsc.models.heads import LinearHead, ShepardHead
-from jetsc.models.running import delayed
 from jetsc.models.shepard import initial_shepard
 from jetsc.models.trunk import FILTERS, Summary, Taps, Trunk, TrunkState
+from jetsc.ops import convolution
+from jetsc.ops.running import delayed
 
 _KERNEL_SHARES = (0.03, 0.05, 0.10)
 _MOST_TAPS = 96  # Without a cap, cost grows with the square of the length.

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jetsc.models.base import Weighted
-from jetsc.models.fusion import stored
 from jetsc.models.shepard import ShepardLayer
+from jetsc.ops.fusion import stored
 
 
 def _knot_shares(phase: Array, knots: int) -> Array:

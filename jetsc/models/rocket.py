@@ -16,8 +16,8 @@ import numpy as np
 from jax import Array, lax
 
 from jetsc.models.base import Examples, Model, Network, Shape, Weighted
-from jetsc.models.fusion import stored
-from jetsc.models.times import checkpoints
+from jetsc.ops.fusion import stored
+from jetsc.series.times import checkpoints
 
 _TAPS = 9
 _PATTERNS = np.array(

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 
 from jetsc.models.base import Examples, GradientModel, Network, Shape, Variables, Weighted
-from jetsc.models.running import accumulate, in_windows, reached, sum_of
 from jetsc.models.shepard import ShepardLayer, class_centres, initial_shepard
+from jetsc.ops.running import accumulate, in_windows, reached, sum_of
 
 _NODE_CHOICES = (1, 4, 16)
 _MOST_NODES = 256

@@ -16,12 +16,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jetsc.models import convolution
 from jetsc.models.base import Weighted
-from jetsc.models.convolution import Convolve
-from jetsc.models.fusion import stored
-from jetsc.models.pooling import max_pool, provisional_pool
-from jetsc.models.running import accumulate, delayed, in_windows
+from jetsc.ops import convolution
+from jetsc.ops.convolution import Convolve
+from jetsc.ops.fusion import stored
+from jetsc.ops.pooling import max_pool, provisional_pool
+from jetsc.ops.running import accumulate, delayed, in_windows
 
 FILTERS = (48, 48, 96)
 _NORM_FLOOR = 0.1

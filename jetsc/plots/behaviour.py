@@ -6,10 +6,9 @@ from matplotlib.figure import Figure
 
 from jetsc.classifier import Classifier
 from jetsc.models.base import Network, Variables
+from jetsc.plots import style
+from jetsc.plots.sample import Sample
 from jetsc.training.scoring import logit_chunks
-
-from . import style
-from .sample import Sample
 
 
 def plot_rocket(clf: Classifier, sample: Sample) -> Figure:

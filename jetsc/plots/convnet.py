@@ -12,10 +12,9 @@ from matplotlib.lines import Line2D
 
 from jetsc.classifier import Classifier
 from jetsc.models.base import Variables
+from jetsc.plots import style
+from jetsc.plots.sample import Sample
 from jetsc.training.scoring import chunk_size
-
-from . import style
-from .sample import Sample
 
 _BRANCHES = ("short", "medium", "long")
 _MOST_EXAMPLES = 5

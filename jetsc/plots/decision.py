@@ -5,8 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jetsc.explanation import Explanation
-
-from . import style
+from jetsc.plots import style
 
 _MOST_RIVALS = 4
 

@@ -6,13 +6,12 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from jetsc.classifier import Classifier
-from jetsc.data.labels import label_codes
 from jetsc.models import SINN, CausalRocket, EAConvNet, Ensemble
-
-from .behaviour import plot_ensemble, plot_rocket
-from .convnet import plot_convnet
-from .sample import draw_sample
-from .sinn import plot_sinn
+from jetsc.plots.behaviour import plot_ensemble, plot_rocket
+from jetsc.plots.convnet import plot_convnet
+from jetsc.plots.sample import draw_sample
+from jetsc.plots.sinn import plot_sinn
+from jetsc.series.labels import label_codes
 
 
 def plot_model(clf: Classifier, x: Any, y: Any = None, *, classes: Any = None) -> Figure:

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jetsc.classifier import Classifier
-from jetsc.data.labels import label_codes
-from jetsc.data.series import as_batch, series_lengths
+from jetsc.series.arrays import as_batch, series_lengths
+from jetsc.series.labels import label_codes
 
 _SERIES = 128
 _LEAST_IN_CLASS = 4

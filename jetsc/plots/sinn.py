@@ -5,9 +5,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jetsc.classifier import Classifier
-
-from . import style
-from .sample import Sample
+from jetsc.plots import style
+from jetsc.plots.sample import Sample
 
 _MOST_PANELS = 60
 _MOST_COLUMNS = 6

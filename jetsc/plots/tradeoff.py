@@ -10,9 +10,8 @@ from matplotlib.ticker import MaxNLocator
 from jetsc.classifier import Classifier
 from jetsc.evaluation import Evaluation
 from jetsc.metrics import PREFIXES, Curve, share_seen
+from jetsc.plots.style import BLUE, GREEN, GREY, ORANGE, new_figure, tidy
 from jetsc.stopping import Expectation, FixedTime, Threshold
-
-from .style import BLUE, GREEN, GREY, ORANGE, new_figure, tidy
 
 _THRESHOLDS = (*(step / 20 for step in range(20)), 0.975, 0.99, 0.995, 0.999, 0.9999, 1.0)
 _NAMED_THRESHOLDS = (0.9, 0.99, 0.7, 0.5, 0.8, 0.95, 0.6, 0.3, 0.999)  # The most useful first.

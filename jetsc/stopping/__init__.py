@@ -4,11 +4,18 @@ A *rule* is what the user asks for. `fit_policy` turns it into a *policy*, a tab
 using only the held-out probabilities that a classifier keeps. NumPy and SciPy only.
 """
 
-from .calibration import Calibration, fit_calibration
-from .fitting import Expectation, expected_outcome, fit_policy
-from .guarantee import certify, series_needed
-from .policy import Policy, first_stop, policy_from_tree, policy_to_tree, threshold_stops
-from .rules import (
+from jetsc.series.scores import HeldOut, Scored, period
+from jetsc.stopping.calibration import Calibration, fit_calibration
+from jetsc.stopping.fitting import Expectation, expected_outcome, fit_policy
+from jetsc.stopping.guarantee import certify, series_needed
+from jetsc.stopping.policy import (
+    Policy,
+    first_stop,
+    policy_from_tree,
+    policy_to_tree,
+    threshold_stops,
+)
+from jetsc.stopping.rules import (
     ECDIRE,
     RULES,
     BestHarmonicMean,
@@ -19,7 +26,6 @@ from .rules import (
     Rule,
     Threshold,
 )
-from .scores import HeldOut, Scored, period
 
 __all__ = [
     "ECDIRE",

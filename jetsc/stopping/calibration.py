@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import minimize
 
-from .scores import HeldOut, period
+from jetsc.series.scores import HeldOut, period
 
 KNOTS = 10
 LOOKS = 8.0  # prefixes of one series are correlated: together they count as this many cases

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .replay import Replay
+from jetsc.stopping.replay import Replay
 
 
 def ecdire_thresholds(replay: Replay, accuracy: float) -> np.ndarray:

@@ -7,12 +7,13 @@ from typing import NamedTuple, get_args
 import numpy as np
 from scipy.special import betaincinv
 
-from ..metrics import harmonic_mean
-from .ecdire import ecdire_thresholds
-from .lookahead import lookahead_thresholds
-from .policy import Policy, constant_policy
-from .replay import Objective, Replay, cross_validate, make_replay, outcome_at
-from .rules import (
+from jetsc.metrics import harmonic_mean
+from jetsc.series.scores import HeldOut
+from jetsc.stopping.ecdire import ecdire_thresholds
+from jetsc.stopping.lookahead import lookahead_thresholds
+from jetsc.stopping.policy import Policy, constant_policy
+from jetsc.stopping.replay import Objective, Replay, cross_validate, make_replay, outcome_at
+from jetsc.stopping.rules import (
     ECDIRE,
     BestHarmonicMean,
     FixedTime,
@@ -22,8 +23,7 @@ from .rules import (
     Rule,
     Threshold,
 )
-from .scores import HeldOut
-from .search import best_constant, best_time, falling_thresholds, margin_line
+from jetsc.stopping.search import best_constant, best_time, falling_thresholds, margin_line
 
 RIVAL_WEIGHT = 1 / 3  # between confidence and margin, each of which loses on some data
 LOOKAHEAD_SERIES = 150  # fewer cannot show that the look-ahead is better

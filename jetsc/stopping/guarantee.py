@@ -7,9 +7,9 @@ from collections.abc import Iterable
 import numpy as np
 from scipy.special import bdtr, expit
 
-from .policy import Policy, constant_policy, threshold_stops
-from .rules import Guarantee
-from .scores import Scored
+from jetsc.series.scores import Scored
+from jetsc.stopping.policy import Policy, constant_policy, threshold_stops
+from jetsc.stopping.rules import Guarantee
 
 # Fixed before any data are seen, as the guarantee requires. Increasing; tested from the top.
 LEVELS = np.concatenate([[0.0], expit(np.arange(-40, 161) / 10)])

@@ -6,7 +6,7 @@ decisions follow the thresholds already found. A series stops where the gain is 
 
 import numpy as np
 
-from .replay import Replay
+from jetsc.stopping.replay import Replay
 
 RISKS = np.linspace(0, 1, 201) ** 2  # candidate values of 1 - threshold
 CLASS_SHRINKAGE = 20.0  # series that a class needs before its own offset counts by half

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .rules import RULES, Rule
-from .scores import period
+from jetsc.series.scores import period
+from jetsc.stopping.rules import RULES, Rule
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..metrics import harmonic_mean, share_seen
-from .policy import Policy, top_two
-from .scores import HeldOut, period
+from jetsc.metrics import harmonic_mean, share_seen
+from jetsc.series.scores import HeldOut, period
+from jetsc.stopping.policy import Policy, top_two
 
 MAX_SERIES = 4000  # more hardly change a policy, and fitting must stay interactive
 TRUST_SERIES = 100  # with this many, observed and predicted losses weigh the same

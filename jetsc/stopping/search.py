@@ -7,8 +7,8 @@ by a prior and by held-out cost: a safe guess with no data, and nearly the best 
 import numpy as np
 from scipy.special import expit, logit, softmax
 
-from .policy import first_reaching
-from .replay import Objective, Replay
+from jetsc.stopping.policy import first_reaching
+from jetsc.stopping.replay import Objective, Replay
 
 EVIDENCE = 5.0  # the log weight that a member loses for each held-out error
 RESOLVING_SHARE = 0.25  # a prior guess at how much more of a series settles a doubt

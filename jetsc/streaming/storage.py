@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jetsc.checkpoint import check_version, replacing
+from jetsc.storage.files import check_version, replacing
 from jetsc.version import __version__
 
 FORMAT = "jetsc-streams"
@@ -44,7 +44,7 @@ def write_snapshot(path: Path, snapshot: Snapshot) -> None:
 def read_snapshot(path: Path) -> Snapshot:
     """Read what `write_snapshot` wrote."""
     header = _read_header(path)
-    check_version(header, FORMAT_VERSION, f"the stream state {path}")
+    check_version(header.get("format_version"), FORMAT_VERSION, f"the stream state {path}")
     with _opened(path) as archive:
         arrays = {name: archive[name] for name in archive.files if name != "header"}
         return Snapshot(header["owner"], [_id_from_json(one) for one in header["ids"]], arrays)

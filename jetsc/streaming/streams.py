@@ -12,9 +12,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from jetsc.checkpoint import fingerprint
 from jetsc.classifier import Classifier
 from jetsc.stopping import Policy, Rule
+from jetsc.storage.models import fingerprint
 from jetsc.streaming.pool import StatePool
 from jetsc.streaming.records import Records
 from jetsc.streaming.samples import Tick, tick_from_array, tick_from_values

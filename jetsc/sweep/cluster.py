@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import jax
 
 from jetsc.compilation import enable_cache
-from jetsc.data.series import Dataset
+from jetsc.series.arrays import Dataset
 from jetsc.sweep.devices import Loader, run_and_tidy
 from jetsc.sweep.jobs import Job, Outcome
 from jetsc.sweep.progress import describe_error

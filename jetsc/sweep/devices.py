@@ -8,7 +8,7 @@ from typing import Any
 import jax
 
 from jetsc.compilation import compile_clock
-from jetsc.data.series import Dataset
+from jetsc.series.arrays import Dataset
 from jetsc.sweep.jobs import Job, Outcome, run_job
 
 Loader = Callable[[str], tuple[Dataset, Dataset]]

@@ -12,13 +12,13 @@ import numpy as np
 
 from jetsc.classifier import Classifier, fit_seeds
 from jetsc.compilation import compile_clock
-from jetsc.data.series import Dataset
 from jetsc.evaluation import Evaluation, evaluate_rules
 from jetsc.models import EAConvNet, Model, model_to_dict
+from jetsc.series.arrays import Dataset
+from jetsc.series.splits import FOLDS
 from jetsc.stopping import ECDIRE, MinCost, Rule
 from jetsc.sweep.results import COST_ALPHAS, Cell, Predictions, Result
 from jetsc.sweep.store import Entry, digest
-from jetsc.training.splits import FOLDS
 from jetsc.training.tuning import tune
 from jetsc.version import __version__
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from jetsc.data.archive import ARCHIVE, OfflineError, is_local, load_ucr
-from jetsc.data.series import Dataset
+from jetsc.datasets.archive import ARCHIVE, OfflineError, is_local, load_ucr
+from jetsc.series.arrays import Dataset
 from jetsc.sweep.forecast import guess_seconds
 from jetsc.sweep.jobs import DataSummary, Job, Recipe, summarise
 from jetsc.sweep.progress import Progress, describe_error

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import jax
 
-from jetsc.data.archive import resolve_name, select_datasets
+from jetsc.datasets.archive import resolve_name, select_datasets
 from jetsc.models import EAConvNet, Model
 from jetsc.stopping import Rule
 from jetsc.stopping.fitting import check_kind

@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jetsc.checkpoint import replacing
 from jetsc.metrics import Curve
+from jetsc.storage.files import replacing
 from jetsc.sweep.results import Cell, Predictions, Problem, Result
 
 FORMAT_VERSION = 1

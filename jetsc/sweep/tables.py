@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from jetsc.data.spreadsheet import as_cell
+from jetsc.io.spreadsheet import as_cell
 from jetsc.sweep.results import COST_ALPHAS, Problem, Result, Sweep
 
 LABELS = ("dataset", "model", "seed", "protocol", "synthetic")

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from jetsc.models.base import Examples, GradientModel, Shape, Variables
-from jetsc.models.times import held_out_times
+from jetsc.series.splits import Split, validation_split
+from jetsc.series.times import held_out_times
 from jetsc.training.replicas import Replicas
 from jetsc.training.scoring import Trained, held_out_logits, prefix_auc
-from jetsc.training.splits import Split, validation_split
 from jetsc.training.step import Knobs, Program, Round, initial_state
 
 Progress = Callable[[float], object]  # Told the share of the whole fit that was just done.

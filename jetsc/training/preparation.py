@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from jetsc.data.labels import encode_labels
-from jetsc.data.scaling import Normalisation, Scaler
-from jetsc.data.series import series_lengths
 from jetsc.models.base import Examples, Model, Shape
-from jetsc.models.times import checkpoints
+from jetsc.series.arrays import series_lengths
+from jetsc.series.labels import encode_labels
+from jetsc.series.times import checkpoints
 from jetsc.stopping import HeldOut, Rule, fit_policy
+from jetsc.training.scaling import Normalisation, Scaler
 
 MOST_CLASSES = 1000
 MOST_TRAINING_SERIES = 300_000

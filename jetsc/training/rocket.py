@@ -16,7 +16,7 @@ from jax import Array
 
 from jetsc.models import rocket
 from jetsc.models.base import Examples, Shape
-from jetsc.models.times import checkpoints
+from jetsc.series.times import checkpoints
 from jetsc.stopping import HeldOut, period
 from jetsc.training import ridge
 from jetsc.training.scoring import Trained

@@ -11,7 +11,7 @@ import optax
 from jax import Array, lax
 
 from jetsc.models.base import Examples, GradientModel, Network, Shape, Variables
-from jetsc.models.fusion import stored
+from jetsc.ops.fusion import stored
 from jetsc.training import augment
 
 _AVERAGE_DECAY = 0.96

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jetsc.data.scaling import Normalisation
-from jetsc.data.series import as_batch
 from jetsc.models import EAConvNet
+from jetsc.series.arrays import as_batch
+from jetsc.series.splits import folds
 from jetsc.training.descent import Run, search
 from jetsc.training.preparation import check_seeds, prepare, progress_bar
 from jetsc.training.replicas import Replicas
-from jetsc.training.splits import folds
+from jetsc.training.scaling import Normalisation
 
 GRID: dict[str, tuple[Any, ...]] = {
     "rho": (0.25, 0.5, 1.0, 2.0),

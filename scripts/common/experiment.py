@@ -14,9 +14,11 @@ import numpy as np
 from filelock import BaseFileLock, FileLock, Timeout
 
 import jetsc
-from jetsc.data import PAPER_SETS, Dataset, Normalisation, select_datasets
+from jetsc.datasets import PAPER_SETS, select_datasets
 from jetsc.models import Model
+from jetsc.series import Dataset
 from jetsc.sweep import Result, cap_steps, run_sweep
+from jetsc.training import Normalisation
 
 _LARGER = tuple(name for name in PAPER_SETS if name.startswith("NonInvasive"))
 _GROUPS = {"smaller": tuple(name for name in PAPER_SETS if name not in _LARGER), "larger": _LARGER}

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jetsc.data import Dataset, as_batch, encode_labels, label_codes
+from jetsc.series import Dataset, as_batch, encode_labels, label_codes
 
 _CHUNK = 256
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from jetsc.data import as_cell
+from jetsc.io import as_cell
 from jetsc.sweep import Result
 from scripts.common.experiment import Experiment
 

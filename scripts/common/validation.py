@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jetsc.data import Dataset
+from jetsc.series import Dataset
 
 
 def validation_split(train: Dataset, seed: int = 0) -> tuple[Dataset, Dataset]:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jetsc.models.fusion import stored
+from jetsc.ops.fusion import stored
 
 _PRODUCT_COST = 6  # Measured: a frequency's small products against the transforms' large ones.
 

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jetsc.models.fusion import stored
-from jetsc.models.running import reached
+from jetsc.ops.fusion import stored
+from jetsc.ops.running import reached
 
 _LONGEST_FUSED_CHAIN = 8  # Fused maxima each start over, at a cost that grows with the square.
 

@@ -10,9 +10,9 @@ from typing import Any, cast
 
 import numpy as np
 
-from ..version import __version__
-from .catalogue import ARCHIVE, EARLIER_SIZES, OLD_NAMES
-from .sources import MAX_BYTES, check_limit, find_splits, read_member
+from jetsc.datasets.catalogue import ARCHIVE, EARLIER_SIZES, OLD_NAMES
+from jetsc.io.sources import MAX_BYTES, check_limit, find_splits, read_member
+from jetsc.version import __version__
 
 # A host is the addresses to fetch from it: one zip, or the training and the test file.
 HOSTS = (
@@ -125,7 +125,7 @@ def _install(name: str, files: dict[str, bytes], target: Path) -> None:
 
 def _check_shapes(name: str, paths: list[Path]) -> None:
     """The archive publishes no checksums, so its summary table is the check."""
-    from .files import read_series
+    from jetsc.io.files import read_series
 
     try:
         train, test = map(read_series, paths)

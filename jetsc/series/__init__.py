@@ -1,4 +1,4 @@
-"""Files, the UCR archive, and the checks that input passes at the boundary. No JAX."""
+"""Arrays at the boundary: checks, labels, groups and splits. No JAX."""
 
 import lazy_loader
 

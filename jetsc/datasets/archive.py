@@ -8,12 +8,12 @@ from pathlib import Path
 
 import platformdirs
 
-from .catalogue import ARCHIVE, OLD_NAMES, PAPER_SETS, ArchiveEntry
-from .columns import name_key
-from .demo import DEMO_SETS, make_demo
-from .download import OfflineError, download
-from .series import Dataset
-from .sources import find_splits
+from jetsc.datasets.catalogue import ARCHIVE, OLD_NAMES, PAPER_SETS, ArchiveEntry
+from jetsc.datasets.demo import DEMO_SETS, make_demo
+from jetsc.datasets.download import OfflineError, download
+from jetsc.io.columns import name_key
+from jetsc.io.sources import find_splits
+from jetsc.series.arrays import Dataset
 
 __all__ = [
     "ARCHIVE",
@@ -43,7 +43,7 @@ def load_ucr(name: str, data_dir: DataDir = None) -> tuple[Dataset, Dataset]:
     name = resolve_name(name, data_dir)
     if name in DEMO_SETS:
         return make_demo(name)
-    from .files import read_series  # pandas is slow to import, and only reading needs it.
+    from jetsc.io.files import read_series  # pandas is slow to import, and only reading needs it.
 
     if not is_local(name, data_dir):
         download(name, _folder(data_dir))

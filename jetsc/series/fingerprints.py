@@ -4,7 +4,7 @@ import hashlib
 
 import numpy as np
 
-from jetsc.data.series import series_lengths
+from jetsc.series.arrays import series_lengths
 
 
 def fingerprints(batch: np.ndarray) -> np.ndarray:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from .labels import parse_labels
-from .series import Dataset, blank_batch, check_size
-from .sources import MAX_NAME_LENGTH, check_limit
-from .times import time_ranks
+from jetsc.io.sources import MAX_NAME_LENGTH, check_limit
+from jetsc.io.times import time_ranks
+from jetsc.series.arrays import Dataset, blank_batch, check_size
+from jetsc.series.labels import parse_labels
 
 _STAMPED_SAMPLE = re.compile(r"\(([^(),]*),([^(),]*)\)")
 

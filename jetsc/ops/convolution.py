@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jetsc.models.fusion import stored
-from jetsc.models.running import in_windows
-from jetsc.models.spectral import spectral
+from jetsc.ops.fusion import stored
+from jetsc.ops.running import in_windows
+from jetsc.ops.spectral import spectral
 
 Convolve = Callable[[Array, Array], Array]
 

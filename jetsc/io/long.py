@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from .columns import Roles, listed, may_be_temperature, name_key, only_one, time_columns
-from .options import ReadOptions
-from .series import Dataset, blank_batch
-from .table import Table
-from .times import time_ranks
+from jetsc.io.columns import Roles, listed, may_be_temperature, name_key, only_one, time_columns
+from jetsc.io.options import ReadOptions
+from jetsc.io.table import Table
+from jetsc.io.times import time_ranks
+from jetsc.series.arrays import Dataset, blank_batch
 
 
 def read_long(

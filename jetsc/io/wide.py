@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from .columns import Roles, listed, name_key, only_one
-from .headerless import infer_roles, refuse_hidden_labels
-from .options import ReadOptions
-from .series import Dataset
-from .table import Table
-from .times import time_ranks
+from jetsc.io.columns import Roles, listed, name_key, only_one
+from jetsc.io.headerless import infer_roles, refuse_hidden_labels
+from jetsc.io.options import ReadOptions
+from jetsc.io.table import Table
+from jetsc.io.times import time_ranks
+from jetsc.series.arrays import Dataset
 
 _NUMBERED = re.compile(r"(.*?)(\d+(?:[.,]\d+)?(?:e-\d+)?)(\D*)", re.DOTALL)
 _DATE_OR_CLOCK = re.compile(r"\d+([-/:]\d+|\.\d+\.\d+)[\d\-/:.+ TZ]*")

@@ -12,16 +12,16 @@ from typing import Any
 
 import pandas as pd
 
-from .binary import read_npy, read_npz, read_parquet
-from .columns import Roles, find_named, find_roles, listed, name_key
-from .delimited import read_delimited, read_excel
-from .long import read_long
-from .options import ReadOptions
-from .series import Dataset, check_finite
-from .sources import DECOMPRESSORS, find_splits, open_text, read_bytes, read_member
-from .table import Table, frame_table
-from .ts import read_ts
-from .wide import read_wide, sample_groups
+from jetsc.io.binary import read_npy, read_npz, read_parquet
+from jetsc.io.columns import Roles, find_named, find_roles, listed, name_key
+from jetsc.io.delimited import read_delimited, read_excel
+from jetsc.io.long import read_long
+from jetsc.io.options import ReadOptions
+from jetsc.io.sources import DECOMPRESSORS, find_splits, open_text, read_bytes, read_member
+from jetsc.io.table import Table, frame_table
+from jetsc.io.ts import read_ts
+from jetsc.io.wide import read_wide, sample_groups
+from jetsc.series.arrays import Dataset, check_finite
 
 _ARCHIVE_FILE = re.compile(r".*_(TRAIN|TEST)(\.tsv|\.txt)?")
 _UNSUPPORTED = (".xls", ".ods", ".json", ".jsonl", ".mat", ".pkl", ".pickle", ".h5", ".feather")
@@ -107,7 +107,7 @@ def _parse(name: str, data: bytes, options: ReadOptions, use_labels: bool) -> Da
         case ".ts":
             return read_ts(open_text(data, options.encoding), options.time_format)
         case ".arff":
-            from .arff import read_arff  # SciPy is slow to import.
+            from jetsc.io.arff import read_arff  # SciPy is slow to import.
 
             return read_arff(open_text(data, options.encoding))
         case ".npy":

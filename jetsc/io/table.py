@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from .labels import parse_labels
-from .series import check_size
-from .sources import MAX_COLUMNS, MAX_NAME_LENGTH, check_limit
+from jetsc.io.sources import MAX_COLUMNS, MAX_NAME_LENGTH, check_limit
+from jetsc.series.arrays import check_size
+from jetsc.series.labels import parse_labels
 
 # What stands for a missing sample, in any letter case. As a label, "NA" or "None" can be a class.
 MISSING = ("", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "?")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .options import Columns, ReadOptions
+from jetsc.io.options import Columns, ReadOptions
 
 _USUAL_NAMES = {
     "id": "id series case instance instances run trial sequence recording name",

@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .columns import role_of, text_columns
-from .options import ReadOptions
-from .series import check_size
-from .sources import MAX_BYTES, MAX_COLUMNS, MAX_ROWS, check_limit, open_text
-from .table import MISSING, Table, parse_number
+from jetsc.io.columns import role_of, text_columns
+from jetsc.io.options import ReadOptions
+from jetsc.io.sources import MAX_BYTES, MAX_COLUMNS, MAX_ROWS, check_limit, open_text
+from jetsc.io.table import MISSING, Table, parse_number
+from jetsc.series.arrays import check_size
 
 _SAMPLE_ROWS = 50
 _MISSING_SPELLINGS = [*MISSING, *map(str.upper, MISSING), "NaN", "None", "Null"]

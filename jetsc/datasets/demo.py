@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .series import Dataset
+from jetsc.series.arrays import Dataset
 
 _LENGTH = 64
 _TRAIN_CASES, _TEST_CASES = 90, 180

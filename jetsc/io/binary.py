@@ -6,11 +6,11 @@ import zipfile
 import numpy as np
 import pandas as pd
 
-from .headerless import refuse_hidden_labels
-from .options import ReadOptions
-from .series import MAX_VALUES, Dataset, as_batch, check_size
-from .sources import MAX_BYTES, MAX_ROWS, check_limit, read_member
-from .table import Table, frame_table
+from jetsc.io.headerless import refuse_hidden_labels
+from jetsc.io.options import ReadOptions
+from jetsc.io.sources import MAX_BYTES, MAX_ROWS, check_limit, read_member
+from jetsc.io.table import Table, frame_table
+from jetsc.series.arrays import MAX_VALUES, Dataset, as_batch, check_size
 
 _USUAL_ARRAYS = {
     "values": ("x", "data", "series", "values"),

@@ -15,16 +15,17 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import jax
 import numpy as np
 from filelock import FileLock
 
 from jetsc.classifier import Classifier
-from jetsc.data.scaling import Scaler
 from jetsc.models import Shape, model_from_dict, model_to_dict
 from jetsc.stopping import Calibration, HeldOut, policy_from_tree, policy_to_tree
+from jetsc.storage.files import check_version, flush_folder, replacing
+from jetsc.training.scaling import Scaler
 from jetsc.version import __version__
 
 FORMAT = "jetsc-model"
@@ -106,35 +107,6 @@ def fingerprint(clf: Classifier) -> str:
     return digest.hexdigest()
 
 
-def check_version(header: dict[str, Any], supported: int, what: str) -> None:
-    """Refuse a stored header whose `format_version` this release does not read."""
-    version = header.get("format_version")
-    if isinstance(version, int) and version > supported:
-        raise ValueError(
-            f"{what} has format version {version}, from a newer jetsc; jetsc {__version__} "
-            f"reads version {supported}: upgrade jetsc"
-        )
-    if version != supported:
-        raise ValueError(f"{what} is damaged: its format version is {version!r}")
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Open a file that takes the place of `path` only once it is whole and on disk."""
-    draft = path.with_name(f"{path.name}.{secrets.token_hex(8)}.tmp")
-    try:
-        with draft.open("xb") as file:
-            if path.exists():
-                shutil.copymode(path, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-        _flush_folder(path.parent)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
 def _describe(clf: Classifier) -> tuple[dict[str, Any], Arrays]:
     """Split a classifier into what JSON holds and host arrays by dotted name."""
     policy, policy_arrays = policy_to_tree(clf.policy)
@@ -165,7 +137,7 @@ def _write_arrays(folder: Path, arrays: Arrays) -> dict[str, Any]:
     place = folder / f"jetsc-arrays-{secrets.token_hex(8)}"
     with _checkpointer() as orbax:  # It refuses arrays with no elements.
         orbax.save(place, {name: array for name, array in arrays.items() if array.size})
-    _flush_folder(folder)
+    flush_folder(folder)
     files = filter(Path.is_file, sorted(place.rglob("*")))
     return {
         "arrays": place.name,
@@ -238,7 +210,7 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
         manifest = None
     if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
         raise ValueError(f"the model {folder} is damaged: {MANIFEST} is not a model's manifest")
-    check_version(manifest, FORMAT_VERSION, f"the model {folder}")
+    check_version(manifest.get("format_version"), FORMAT_VERSION, f"the model {folder}")
     return manifest
 
 
@@ -268,16 +240,6 @@ def _checkpointer() -> Iterator[Any]:
             yield checkpointer
     finally:
         logging.root.removeHandler(placeholder)
-
-
-def _flush_folder(folder: Path) -> None:
-    """Make the renames in a folder survive a power cut."""
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def _manifest_digest(manifest: dict[str, Any]) -> str:

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.io import arff
 
-from .series import Dataset, pad_series
-from .table import Table, frame_table
+from jetsc.io.table import Table, frame_table
+from jetsc.series.arrays import Dataset, pad_series
 
 
 def read_arff(lines: IO[str]) -> Dataset | Table:

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .options import ReadOptions
-from .table import Table
+from jetsc.io.options import ReadOptions
+from jetsc.io.table import Table
 
 _LARGEST_ARCHIVE_LABEL = 100
 

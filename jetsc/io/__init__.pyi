@@ -1,0 +1,1 @@
+from .spreadsheet import as_cell as as_cell

@@ -1,0 +1,1 @@
+"""Array operators that know no model, and the CPU compiler's workarounds."""

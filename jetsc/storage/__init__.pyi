@@ -1,0 +1,2 @@
+from .digests import digest as digest
+from .files import replacing as replacing
