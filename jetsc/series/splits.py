@@ -20,7 +20,7 @@ def folds(codes: np.ndarray, seed: int, count: int = FOLDS) -> list[Split]:
 
 
 def deal(order: np.ndarray, count: int, cases: int) -> list[Split]:
-    """Deal the rows in `order` to `count` folds in turn. Other rows, up to `cases`, always train."""
+    """Deal the rows in `order` to `count` folds in turn. The rest of `cases` always train."""
     held = (np.sort(order[fold::count]) for fold in range(count))
     return [Split(np.setdiff1d(np.arange(cases), rows), rows) for rows in held]
 
