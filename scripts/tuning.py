@@ -7,7 +7,7 @@ the settings that were fitted, and `fit_s` includes the tuning.
 import pandas as pd
 
 import jetsc
-from jetsc.sweep import positive
+from jetsc.cli import count
 from scripts.common.command import main, options
 from scripts.common.experiment import Experiment, Variant
 from scripts.common.tables import mean_rows, over_seeds, save_table, with_change
@@ -17,7 +17,7 @@ COMPARED = ("prefix_auc", "full_error", "harmonic_mean")
 
 parser = options(__doc__, "smaller")
 parser.add_argument(
-    "--budget", type=positive, default=12, metavar="N", help="candidates (default: %(default)s)"
+    "--budget", type=count, default=12, metavar="N", help="candidates (default: %(default)s)"
 )
 
 

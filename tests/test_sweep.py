@@ -1,13 +1,14 @@
 """The sweep in one process. Most tests replace training with an already fitted classifier."""
 
-import argparse
 import csv
 import dataclasses
 import http.server
 import io
 import json
+import logging
 import socket
 import threading
+import warnings
 import zipfile
 from html.parser import HTMLParser
 from types import SimpleNamespace
@@ -18,8 +19,9 @@ import pytest
 
 import jetsc
 from jetsc import SINN, CausalRocket, EAConvNet, Ensemble
+from jetsc.cli import main
 from jetsc.datasets.archive import ARCHIVE
-from jetsc.sweep import jobs, merge_sweeps, options, run_sweep, store
+from jetsc.sweep import jobs, merge_sweeps, run_sweep, store
 
 MODELS = {"one": SINN(nodes=1), "two": SINN(nodes=2)}
 TIMINGS = ["fit_s", "compile_s", "score_s", "compilations"]
@@ -74,9 +76,7 @@ def fits(monkeypatch, fitted):
 
 
 def command(line):
-    parser = argparse.ArgumentParser()
-    options.add_arguments(parser)
-    return options.run(parser.parse_args(line.split()))
+    return main(["sweep", *line.split()])
 
 
 def rows(folder="runs/sweep"):
@@ -363,7 +363,7 @@ def test_tuning_is_for_convnets_and_follows_the_protocol(data, fits, monkeypatch
 def test_a_step_cap_reaches_members_and_never_raises_a_limit():
     ensemble = Ensemble(members=(EAConvNet(), SINN(steps=5), CausalRocket()))
     capped = (EAConvNet(steps=9), SINN(steps=5), CausalRocket())
-    assert options.cap_steps(ensemble, 9).members == capped
+    assert jobs.cap_steps(ensemble, 9).members == capped
 
 
 @pytest.mark.parametrize(
@@ -385,3 +385,18 @@ def test_a_mistake_gives_one_line_and_writes_nothing(data, offline, capsys, line
     (message,) = capsys.readouterr().err.splitlines()
     assert cause in message
     assert not (data.parent / "runs").exists()
+
+
+def test_a_command_shows_each_note_as_one_line_and_leaves_warnings_alone(monkeypatch, capsys):
+    logger, show = logging.getLogger("jetsc.somewhere"), warnings.showwarning
+
+    def run(_):
+        logger.debug("not for users")
+        logger.info("two\nlines")
+        logger.warning("%d copies", 3)
+        return int(warnings.showwarning is not show)
+
+    monkeypatch.setattr("jetsc.cli.sweep.run", run)
+    assert command("") == 0
+    logger.info("after the command")
+    assert capsys.readouterr().err == "two lines\nwarning: 3 copies\n"

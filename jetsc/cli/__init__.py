@@ -6,18 +6,18 @@ nothing heavy until they run, so that `--help` and a mistyped option answer at o
 
 import argparse
 import os
-import sys
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from jetsc.cli import datasets, evaluate, explain, fit, predict, stream
-from jetsc.cli.output import note
-from jetsc.sweep import options as sweep
+from jetsc.cli import datasets, evaluate, explain, fit, predict, stream, sweep
+from jetsc.cli.budget import add_steps
+from jetsc.cli.inputs import count
+from jetsc.cli.status import INCOMPLETE, MISTAKE, resumable, run_command
 from jetsc.version import __version__
 
-MISTAKE, INTERRUPTED, BROKEN_PIPE = 2, 130, 141  # exit statuses
+# All but `main` are for the experiment scripts, which behave like these commands.
+__all__ = ["INCOMPLETE", "add_steps", "count", "main", "resumable", "run_command"]
 
 _COMMANDS = {
     "fit": fit,
@@ -33,22 +33,7 @@ _COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     args = _parser().parse_args(argv)
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = _show_warning
-            status = _COMMANDS[args.command].run(args)
-        sys.stdout.flush()
-    except BrokenPipeError:
-        # Python flushes standard output again as it exits, and would report the pipe then.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return BROKEN_PIPE
-    except KeyboardInterrupt:
-        note("interrupted")
-        return INTERRUPTED
-    except (ValueError, OSError, MemoryError) as error:
-        note(f"error: {_cause(error)}")
-        return MISTAKE
-    return status
+    return run_command(lambda: _COMMANDS[args.command].run(args))
 
 
 class _Parser(argparse.ArgumentParser):
@@ -71,13 +56,3 @@ def _parser() -> argparse.ArgumentParser:
             commands.add_parser(name, help=summary, description=command.DESCRIPTION)
         )
     return parser
-
-
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    note(f"warning: {message}")
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}"
-    return f"out of memory. {error}" if isinstance(error, MemoryError) else str(error)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import jetsc
+from jetsc.cli.budget import add_steps, add_tuning, tune_budget
 from jetsc.cli.inputs import add_file_options, count, read_file
 from jetsc.cli.output import (
     check_outside,
@@ -17,7 +18,6 @@ from jetsc.cli.output import (
     write_measures,
 )
 from jetsc.cli.rules import add_rule_options, chosen_rule
-from jetsc.sweep.options import DEFAULT_TUNE_BUDGET, cap_steps
 
 if TYPE_CHECKING:
     import numpy as np
@@ -44,14 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="running makes a series' offset and gain irrelevant (default: global)",
     )
     add("--seed", type=partial(count, least=0), default=0, metavar="N", help="(default: 0)")
-    add("--steps", type=count, metavar="N", help="a short budget: at most N gradient steps")
-    add("--tune", action="store_true", help="tune an EA-ConvNet by cross-validation first")
-    add(
-        "--tune-budget",
-        type=count,
-        metavar="N",
-        help=f"how many candidates to try; implies --tune (default: {DEFAULT_TUNE_BUDGET})",
-    )
+    add_steps(parser)
+    add_tuning(parser)
     add("--plot", type=plot_path, metavar="IMAGE", help="draw the trade-off on held-out series")
     add("--json", action="store_true", help="print the results as JSON")
     add("--quiet", action="store_true", help="show no progress bars")
@@ -82,8 +76,7 @@ def run(args: argparse.Namespace) -> int:
 
     enable_cache()
     common = {"seed": args.seed, "normalise": args.normalise, "progress": not args.quiet}
-    if (args.tune or args.tune_budget) and isinstance(model, jetsc.EAConvNet):
-        budget = args.tune_budget or DEFAULT_TUNE_BUDGET
+    if (budget := tune_budget(args)) and isinstance(model, jetsc.EAConvNet):
         model = jetsc.tune(model, data.x, data.y, budget=budget, **common).model
     clf = jetsc.fit(model, data.x, data.y, rule=rule, **common)
     clf = dataclasses.replace(clf, channel_names=data.channels)
@@ -104,6 +97,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _chosen_model(args: argparse.Namespace) -> tuple[str, "Model"]:
     from jetsc.models import DEFAULT_MODEL, EAConvNet, model_named
+    from jetsc.sweep import cap_steps
 
     tuning = args.tune or args.tune_budget
     name = (args.model or ("convnet" if tuning else DEFAULT_MODEL)).lower()

@@ -1,10 +1,6 @@
 from .comparison import Comparison as Comparison
 from .comparison import compare as compare
-from .options import INCOMPLETE as INCOMPLETE
-from .options import INTERRUPTED as INTERRUPTED
-from .options import MISTAKE as MISTAKE
-from .options import cap_steps as cap_steps
-from .options import positive as positive
+from .jobs import cap_steps as cap_steps
 from .results import COST_ALPHAS as COST_ALPHAS
 from .results import Problem as Problem
 from .results import Result as Result

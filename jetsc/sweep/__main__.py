@@ -1,11 +1,8 @@
-"""`python -m jetsc.sweep`."""
+"""`python -m jetsc.sweep`, which is `jetsc sweep`."""
 
-import argparse
 import sys
 
-from jetsc.sweep import options
+from jetsc.cli import main
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(prog="python -m jetsc.sweep", description=options.DESCRIPTION)
-    options.add_arguments(parser)
-    sys.exit(options.run(parser.parse_args()))
+    sys.exit(main(["sweep", *sys.argv[1:]]))

@@ -4,7 +4,7 @@ import hashlib
 import math
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -79,6 +79,16 @@ class Job:
 
 
 Outcome = list[tuple[Result, Predictions]]  # one pair for each seed of a job
+
+
+def cap_steps(model: Model, steps: int) -> Model:
+    """`model` with at most `steps` steps of gradient training, in it or in each of its members."""
+    changes: dict[str, Any] = {}
+    if hasattr(model, "members"):
+        changes["members"] = tuple(cap_steps(member, steps) for member in model.members)
+    if hasattr(model, "steps"):
+        changes["steps"] = min(steps, model.steps or steps)
+    return replace(model, **changes)
 
 
 def summarise(train: Dataset, test: Dataset) -> DataSummary:

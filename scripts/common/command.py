@@ -1,13 +1,12 @@
 """The command line that every experiment has."""
 
 import argparse
-import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from jetsc.cli import INCOMPLETE, add_steps, count, resumable, run_command
 from jetsc.compilation import enable_cache
-from jetsc.sweep import INCOMPLETE, INTERRUPTED, MISTAKE, positive
 from scripts.common.experiment import Experiment
 
 
@@ -28,7 +27,7 @@ def options(
         "two NonInvasive sets), larger (those two), demo, local (default: %(default)s)",
     )
     if seeds:
-        add("--seeds", type=positive, default=seeds, metavar="N", help="default: %(default)s")
+        add("--seeds", type=count, default=seeds, metavar="N", help="default: %(default)s")
         add(
             "--only",
             nargs="+",
@@ -37,7 +36,7 @@ def options(
             help="run only these models, each on its own sets and number of seeds if given, "
             "such as convnet:smaller:3 convnet:larger:1",
         )
-    add("--steps", type=positive, metavar="N", help="a short budget: at most N gradient steps")
+    add_steps(parser)
     add(
         "--store",
         type=Path,
@@ -53,14 +52,14 @@ def options(
 def main(parser: argparse.ArgumentParser, run: Callable[[Experiment], None]) -> None:
     """Run an experiment as a command. Failed jobs are listed once the rest are reported."""
     experiment = Experiment(parser.parse_args())
-    enable_cache()
-    try:
-        run(experiment)
-    except (OSError, ValueError) as error:
-        parser.exit(MISTAKE, f"error: {error}\n")
-    except KeyboardInterrupt:
-        print("\nInterrupted. The same command resumes.", file=sys.stderr, flush=True)
-        os._exit(INTERRUPTED)  # An orderly exit crashes if other threads are inside XLA.
-    if experiment.problems:
-        lines = [f"Left out: {problem}\n" for problem in experiment.problems]
-        parser.exit(INCOMPLETE, "".join(lines))
+
+    def command() -> int:
+        enable_cache()
+        with resumable():
+            run(experiment)
+        for problem in experiment.problems:
+            print(f"Left out: {problem}", file=sys.stderr)
+        return INCOMPLETE if experiment.problems else 0
+
+    if status := run_command(command):
+        sys.exit(status)

@@ -1,13 +1,15 @@
-"""The sweep's command line. Heavy imports wait until it runs, so that `--help` is quick."""
+"""`jetsc sweep`, which `python -m jetsc.sweep` runs too."""
 
 import argparse
 import contextlib
-import dataclasses
-import os
 import re
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from jetsc.cli.budget import add_steps, add_tuning, tune_budget
+from jetsc.cli.inputs import count
+from jetsc.cli.status import INCOMPLETE, resumable
 
 if TYPE_CHECKING:
     from jetsc.models import Model
@@ -17,8 +19,6 @@ DESCRIPTION = (
     "Fit and score models on many data sets, and write results.csv and report.html. "
     "Running it again resumes."
 )
-DEFAULT_TUNE_BUDGET = 12
-INCOMPLETE, MISTAKE, INTERRUPTED = 1, 2, 130  # exit statuses
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,28 +50,22 @@ def _add_what_to_run(group: "argparse._ArgumentGroup") -> None:
         metavar="NAMES",
         help="any of convnet, sinn, rocket, ensemble and the presets (default: %(default)s)",
     )
-    add("--seeds", type=positive, default=1, metavar="N", help="seeds 0 to N-1 (default: 1)")
+    add("--seeds", type=count, default=1, metavar="N", help="seeds 0 to N-1 (default: 1)")
     add(
         "--protocol",
         choices=("archive", "leak-free", "both"),
         default="archive",
         help="leak-free normalises each series from its past samples only (default: archive)",
     )
-    add("--steps", type=positive, metavar="N", help="a short budget: at most N gradient steps")
-    add("--tune", action="store_true", help="tune each EA-ConvNet by cross-validation first")
-    add(
-        "--tune-budget",
-        type=positive,
-        metavar="N",
-        help=f"how many candidates to try; implies --tune (default: {DEFAULT_TUNE_BUDGET})",
-    )
+    add_steps(group)
+    add_tuning(group)
 
 
 def _add_where_to_run(group: "argparse._ArgumentGroup") -> None:
     add = group.add_argument
     add(
         "--jobs-per-device",
-        type=positive,
+        type=count,
         default=2,
         metavar="N",
         help="with 2, the default, one job compiles while another runs; use 1 for clean timings",
@@ -93,16 +87,8 @@ def _add_where_to_run(group: "argparse._ArgumentGroup") -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    """Run the command, and return its exit status."""
-    try:
-        with contextlib.redirect_stdout(sys.stderr):  # Ray prints its notices on standard output
-            sweep = _run(args)
-    except (ValueError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return MISTAKE
-    except KeyboardInterrupt:
-        print("\nInterrupted. The same command resumes.", file=sys.stderr, flush=True)
-        os._exit(INTERRUPTED)  # an orderly exit crashes if other threads are inside XLA
+    with resumable(), contextlib.redirect_stdout(sys.stderr):  # Ray prints notices on stdout
+        sweep = _run(args)
     _print(sweep)
     # A shard does not answer for the shards that are still running.
     excused = {"unfinished"} if args.shard else set()
@@ -124,7 +110,7 @@ def _run(args: argparse.Namespace) -> "Sweep":
         args.out,
         args.data_dir,
         args.protocol,
-        tune_budget=args.tune_budget or (DEFAULT_TUNE_BUDGET if args.tune else None),
+        tune_budget=tune_budget(args),
         shard=args.shard or (1, 1),
         ray=args.ray,
         jobs_per_device=args.jobs_per_device,
@@ -148,25 +134,10 @@ def _print(sweep: "Sweep") -> None:
 
 def _models(text: str, steps: int | None) -> dict[str, "Model"]:
     from jetsc.models import model_named
+    from jetsc.sweep.jobs import cap_steps
 
     models = {name: model_named(name) for name in re.findall(r"[^,\s]+", text.lower()) or [text]}
     return {name: cap_steps(model, steps) if steps else model for name, model in models.items()}
-
-
-def cap_steps(model: "Model", steps: int) -> "Model":
-    """`model` with at most `steps` steps of gradient training, in it or in each of its members."""
-    changes: dict[str, Any] = {}
-    if hasattr(model, "members"):
-        changes["members"] = tuple(cap_steps(member, steps) for member in model.members)
-    if hasattr(model, "steps"):
-        changes["steps"] = min(steps, model.steps or steps)
-    return dataclasses.replace(model, **changes)
-
-
-def positive(text: str) -> int:
-    if not text.strip().isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"needs a whole number from 1, not {text!r}")
-    return int(text)
 
 
 def _shard(text: str) -> tuple[int, int]:

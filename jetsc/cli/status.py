@@ -1,0 +1,67 @@
+"""Exit statuses, and how errors, interruptions and the library's notes reach the terminal."""
+
+import contextlib
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterator
+
+from jetsc.cli.output import note
+
+INCOMPLETE, MISTAKE, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141
+
+
+def run_command(command: Callable[[], int]) -> int:
+    """The exit status of `command`. A mistake in its input is one line, not a traceback."""
+    try:
+        with _showing_notes():
+            status = command()
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes standard output again as it exits, and would report the pipe then.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return BROKEN_PIPE
+    except KeyboardInterrupt:
+        note("interrupted")
+        return INTERRUPTED
+    except (ValueError, OSError, MemoryError) as error:
+        note(f"error: {_cause(error)}")
+        return MISTAKE
+    return status
+
+
+@contextlib.contextmanager
+def resumable() -> Iterator[None]:
+    """Around a sweep: Ctrl-C ends the process at once, leaving the running jobs."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        print("\nInterrupted. The same command resumes.", file=sys.stderr, flush=True)
+        os._exit(INTERRUPTED)  # an orderly exit crashes if other threads are inside XLA
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        level = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
+        note(level + record.getMessage())
+
+
+@contextlib.contextmanager
+def _showing_notes() -> Iterator[None]:
+    logger, handler = logging.getLogger("jetsc"), _Notes()
+    level, propagate = logger.level, logger.propagate
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False  # or a handler that a library gave the root would repeat each note
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagate
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return f"out of memory. {error}" if isinstance(error, MemoryError) else str(error)
