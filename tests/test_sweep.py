@@ -69,7 +69,7 @@ def fits(monkeypatch, fitted):
         calls.append(SimpleNamespace(model=model, x=x, y=y, seeds=seeds, **options))
         if getattr(model, "nodes", None) == 13:
             raise MemoryError("<b>too big</b>")
-        return [clf] * len(seeds)
+        return [clf.with_rule(options["rule"])] * len(seeds)
 
     monkeypatch.setattr(jobs, "fit_seeds", fit_seeds)
     return calls
@@ -106,7 +106,14 @@ def test_results_are_those_of_fit_and_evaluate_under_each_protocol(data, small):
     assert rows().protocol.tolist() == ["archive", "leak-free"]
     for index, normalise in enumerate(["global", "running"]):
         result, row = sweep.results[index], rows().iloc[index]
-        clf = jetsc.fit(small["sinn"], train.x, train.y, seed=3, normalise=normalise)
+        clf = jetsc.fit(
+            small["sinn"],
+            train.x,
+            train.y,
+            seed=3,
+            normalise=normalise,
+            rule=jetsc.BestHarmonicMean(),
+        )
         direct = jetsc.evaluate(clf, test.x, test.y)
         names = "full_error prefix_auc threshold_auc accuracy earliness harmonic_mean"
         wanted = {name: getattr(direct, name) for name in names.split()}
@@ -166,7 +173,7 @@ def test_other_settings_are_run_afresh_and_the_old_result_is_kept(data, fits, ch
         assert len(fits) == total
 
 
-def test_other_data_or_another_version_is_run_afresh(data, fits, toy, monkeypatch):
+def test_other_data_is_run_afresh(data, fits, toy, monkeypatch):
     train, test = toy
     x = train.x.copy()
     x[-1, -1] += 1e-6
@@ -179,8 +186,6 @@ def test_other_data_or_another_version_is_run_afresh(data, fits, toy, monkeypatc
         write_set(data, "A", *version)
         run_sweep("A", {"one": SINN()})
         assert len(fits) == count
-    monkeypatch.setattr(jobs, "__version__", "99")
-    assert run_sweep("A", {"one": SINN()}).results[0].version == "99"
 
 
 @pytest.mark.parametrize("kept", [0, 0.5])
@@ -304,7 +309,7 @@ def test_different_sweeps_merge_unless_they_disagree(data, fits, toy):
     run_sweep("A", {"two": SINN(nodes=2)}, out="second")
     assert merge_sweeps(["first", "second"]).complete().table().model.tolist() == ["one", "two"]
     run_sweep("A", {"one": SINN(nodes=2)}, out="second")
-    with pytest.raises(ValueError, match="different data, settings or versions"):
+    with pytest.raises(ValueError, match="different data, settings or source code"):
         merge_sweeps(["first", "second"])
     write_set(data, "A", toy[1], toy[0])
     run_sweep("A", {"two": SINN(nodes=2)}, out="second")
@@ -344,7 +349,10 @@ def test_tsml_files_follow_the_format(data, fits, fitted, toy):
     np.testing.assert_allclose(proba.sum(axis=1), 1, atol=1e-7)
     np.testing.assert_allclose(proba[:, :3], fitted("sinn").predict_proba(test.x), atol=1e-5)
     stops = pd.read_csv(folder / "Decisions/A/testResample0.csv")
-    assert stops.time.tolist() == fitted("sinn").decide(test.x).time.tolist()
+    assert (
+        stops.time.tolist()
+        == fitted("sinn").with_rule(jetsc.BestHarmonicMean()).decide(test.x).time.tolist()
+    )
 
 
 def test_tuning_is_for_convnets_and_follows_the_protocol(data, fits, monkeypatch):
@@ -373,7 +381,7 @@ def test_a_step_cap_reaches_members_and_never_raises_a_limit():
         ("--datasets GunPiont", "GunPoint"),
         ("--shard 4/3", "shard I/N"),
         ("--seeds 1000000000000", "1000 seeds"),
-        ("--models rocket --tune", "only EA-ConvNets"),
+        ("--models rocket --tune", "can be tuned"),
         ("--merge nowhere", "holds no sweep"),
         ("--out data/A/A_TEST.tsv", "is a file"),
         ("--ray local", "HOST:PORT"),

@@ -8,19 +8,18 @@ import pytest
 
 from jetsc import SINN, CausalRocket, EAConvNet
 from jetsc.datasets.archive import ARCHIVE
-from jetsc.sweep import devices
-from jetsc.sweep.devices import LocalDevices
-from jetsc.sweep.forecast import Forecast, guess_seconds
-from jetsc.sweep.jobs import DataSummary, Job, Recipe, cut_each_class
+from jetsc.series import cut_each_class
+from jetsc.sweep import workers as devices
+from jetsc.sweep.jobs import DataSummary, Job, Recipe
 from jetsc.sweep.planning import Request, deal_shards
-from jetsc.sweep.progress import Progress
 from jetsc.sweep.results import Cell
-from jetsc.sweep.scheduler import run_jobs
+from jetsc.sweep.scheduler import Forecast, run_jobs
+from jetsc.sweep.workers import LocalDevices
 
 
 def job(length=100, seeds=1, model="sinn"):
     cell = Cell(f"Set{length}", model, "archive")
-    return Job(cell, Recipe(SINN()), tuple(range(seeds)), DataSummary(100, 100, length))
+    return Job(cell, Recipe(SINN()), tuple(range(seeds)), DataSummary(100, 100, 1, length))
 
 
 class Failing:
@@ -45,9 +44,9 @@ class Failing:
 def test_the_longest_job_starts_first_and_every_failure_is_reported():
     workers = Failing()
     jobs = [job(length) for length in (50, 900, 20, 300)]
-    problems = list(run_jobs(jobs, workers, None, None, Progress(False)))
+    problems = list(run_jobs(jobs, workers, None, None, False))
     assert workers.lengths == [900, 300, 50, 20]
-    guesses = [guess_seconds(SINN(), own.data) for own in jobs]
+    guesses = [own.guess for own in jobs]
     assert workers.shares[0] == pytest.approx(guesses[1] / sum(guesses))
     assert workers.shares[-1] == 1
     assert {p.reason for p in problems} == {f"RuntimeError: no Set{n}" for n in workers.lengths}
@@ -111,8 +110,8 @@ def test_shards_cover_the_archive_once_with_even_work(count):
     request = Request(list(ARCHIVE), recipes, ["archive"], (0,))
     shares = deal_shards(request, count)
     assert sorted(cell for share in shares for cell in share) == sorted(request.grid())
-    sizes = {name: DataSummary(e.train, e.test, e.length) for name, e in ARCHIVE.items()}
-    work = [sum(guess_seconds(models[c.model], sizes[c.dataset]) for c in s) for s in shares]
+    sizes = {name: DataSummary(e.train, e.test, 1, e.length) for name, e in ARCHIVE.items()}
+    work = [sum(Job(c, recipes[c.model], (0,), sizes[c.dataset]).guess for c in s) for s in shares]
     assert max(work) < 1.1 * min(work)
     reordered = Request(list(ARCHIVE)[::-1], recipes, ["archive"], (0,))
     assert deal_shards(reordered, count) == shares

@@ -33,6 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--out", type=Path, default="runs/sweep", metavar="DIR", help="(default: %(default)s)")
     add("--tsml", action="store_true", help="also write result files in tsml's format")
+    add("--latex", action="store_true", help="also write the report's tables as LaTeX")
+    add("--figures", action="store_true", help="also write the report's figures as SVG files")
+    add("--published", action="store_true", help="report published full-length errors beside ours")
 
 
 def _add_what_to_run(group: "argparse._ArgumentGroup") -> None:
@@ -51,6 +54,13 @@ def _add_what_to_run(group: "argparse._ArgumentGroup") -> None:
         help="any of convnet, sinn, rocket, ensemble and the presets (default: %(default)s)",
     )
     add("--seeds", type=count, default=1, metavar="N", help="seeds 0 to N-1 (default: 1)")
+    add(
+        "--resamples",
+        type=count,
+        default=1,
+        metavar="N",
+        help="each set's own split, and N-1 stratified splits of its pooled series (default: 1)",
+    )
     add(
         "--protocol",
         choices=("archive", "leak-free", "both"),
@@ -99,8 +109,9 @@ def _run(args: argparse.Namespace) -> "Sweep":
     from jetsc.compilation import enable_cache
     from jetsc.sweep.runner import merge_sweeps, run_sweep
 
+    extras = {name: vars(args)[name] for name in ("tsml", "latex", "figures", "published")}
     if args.merge is not None:
-        return merge_sweeps(args.merge or [args.out], args.out, tsml=args.tsml)
+        return merge_sweeps(args.merge or [args.out], args.out, **extras)
     models = _models(args.models, args.steps)
     enable_cache()
     return run_sweep(
@@ -110,12 +121,13 @@ def _run(args: argparse.Namespace) -> "Sweep":
         args.out,
         args.data_dir,
         args.protocol,
+        resamples=args.resamples,
         tune_budget=tune_budget(args),
         shard=args.shard or (1, 1),
         ray=args.ray,
         jobs_per_device=args.jobs_per_device,
-        tsml=args.tsml,
         progress=True,
+        **extras,
     )
 
 

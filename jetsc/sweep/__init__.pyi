@@ -1,9 +1,11 @@
 from .comparison import Comparison as Comparison
 from .comparison import compare as compare
 from .jobs import cap_steps as cap_steps
+from .jobs import fit_once as fit_once
 from .results import COST_ALPHAS as COST_ALPHAS
 from .results import Problem as Problem
 from .results import Result as Result
 from .results import Sweep as Sweep
 from .runner import merge_sweeps as merge_sweeps
 from .runner import run_sweep as run_sweep
+from .store import Store as Store

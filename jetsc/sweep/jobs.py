@@ -1,10 +1,11 @@
-"""The unit of work: fit and score some seeds of one model on one data set."""
+"""The unit of work: fit and score some seeds of one model on one split of a data set."""
 
-import hashlib
-import math
+import secrets
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -13,33 +14,47 @@ import numpy as np
 from jetsc.classifier import Classifier, fit_seeds
 from jetsc.compilation import compile_clock
 from jetsc.evaluation import Evaluation, evaluate_rules
-from jetsc.models import EAConvNet, Model, model_to_dict
+from jetsc.models import EAConvNet, Ensemble, Model, model_to_dict
+from jetsc.models.base import GradientModel
 from jetsc.series.arrays import Dataset
-from jetsc.series.splits import FOLDS
-from jetsc.stopping import ECDIRE, MinCost, Rule
-from jetsc.sweep.results import COST_ALPHAS, Cell, Predictions, Result
-from jetsc.sweep.store import Entry, digest
+from jetsc.series.splits import FOLDS, cut_each_class
+from jetsc.stopping import ECDIRE, BestHarmonicMean, MinCost, Rule
+from jetsc.storage.digests import digest
+from jetsc.storage.models import load
+from jetsc.sweep.resampling import resample
+from jetsc.sweep.results import COST_ALPHAS, RULE_MEASURES, Cell, Predictions, Result
+from jetsc.sweep.sources import Source, identify
+from jetsc.sweep.store import Entry, Store, short_digest
+from jetsc.training.scaling import Normalisation
 from jetsc.training.tuning import tune
 from jetsc.version import __version__
 
-NORMALISATION = {"archive": "global", "leak-free": "running"}  # by protocol
+NORMALISATION: dict[str, Normalisation] = {"archive": "global", "leak-free": "running"}
+STANDARD_RULE = BestHarmonicMean()  # of the unprefixed columns, which compare with the literature
+# Every result is scored under these too, in columns such as NAME_accuracy.
+EXTRA_RULES: dict[str, Rule] = {
+    "ecdire": ECDIRE(),
+}
 TUNING_SEED = 0  # fixed, so that a result does not depend on which other seeds were asked for
+
+Outcome = list[tuple[Result, Predictions]]  # one pair for each seed of a job
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """All that decides a result, besides the data, the protocol and the seed."""
+    """All that decides a result, besides the data, the protocol, the resample and the seed."""
 
     model: Model
     train_fraction: float = 1.0
     tune_budget: int | None = None
-    rules: Mapping[str, Rule] = field(default_factory=dict)  # scored beside the default rule
+    rules: Mapping[str, Rule] = field(default_factory=dict)  # scored beside EXTRA_RULES
 
     @property
     def candidates(self) -> int:
         """How many configurations tuning tries; 0 if this model is not tuned."""
         return (self.tune_budget or 0) if isinstance(self.model, EAConvNet) else 0
 
+    @cached_property
     def settings(self) -> dict[str, Any]:
         return {
             "model": model_to_dict(self.model),
@@ -48,14 +63,23 @@ class Recipe:
             "rules": {name: repr(rule) for name, rule in self.rules.items()},
         }
 
+    @cached_property
+    def source(self) -> Source:
+        return identify(self.model, *self.rules.values())
+
+    @cached_property
+    def key(self) -> str:
+        """Code that cannot be identified gets a key that no other run will have."""
+        return short_digest([self.settings, self.source.digest or secrets.token_hex()])
+
 
 class DataSummary(NamedTuple):
     """What planning keeps of a data set, so that the series themselves can be dropped."""
 
     train: int
     test: int
+    channels: int
     length: int
-    channels: int = 1
     digest: str = ""
 
 
@@ -67,18 +91,45 @@ class Job:
     recipe: Recipe
     seeds: tuple[int, ...]
     data: DataSummary
+    resample: int = 0
 
     @property
     def replicas(self) -> int:
         """The most devices that the job can use."""
         return max(len(self.seeds), FOLDS * self.recipe.candidates)
 
+    @cached_property
+    def guess(self) -> float:
+        """Roughly how many seconds it takes, from sizes alone."""
+        fits = len(self.seeds) + self.recipe.candidates
+        return guess_seconds(self.recipe.model, self.data, fits)
+
+    @property
+    def name(self) -> str:
+        return ", ".join(self.cell) + (f", resample {self.resample}" if self.resample else "")
+
     def entry(self, seed: int) -> Entry:
-        key = digest([self.cell, self.recipe.settings(), self.data.digest, seed, __version__])
-        return Entry(*self.cell, seed, key)
+        key = short_digest([self.cell, self.recipe.key, self.data.digest, self.resample, seed])
+        return Entry(*self.cell, seed, key, self.resample)
 
 
-Outcome = list[tuple[Result, Predictions]]  # one pair for each seed of a job
+# Rough seconds on two CPU cores. Only their proportions matter once a job has finished.
+_PER_JOB = 1.5
+_COMPILING_TRAINING = 3.5
+_PER_SAMPLE = 5e-6  # for each sample in the training and test files
+_PER_STEP, _PER_CONVNET_STEP = 5e-7, 5e-5  # for each gradient step and sample of length
+
+
+def guess_seconds(model: Model, data: DataSummary, fits: int = 1) -> float:
+    """A first guess, from sizes alone."""
+    if isinstance(model, Ensemble):
+        return sum(guess_seconds(member, data, fits) for member in model.members)
+    fixed, per_length = _PER_JOB, _PER_SAMPLE * (data.train + data.test) * data.channels
+    if isinstance(model, GradientModel):
+        fixed += _COMPILING_TRAINING
+        steps = model.steps or model.default_steps(data.train)
+        per_length += steps * (_PER_CONVNET_STEP if isinstance(model, EAConvNet) else _PER_STEP)
+    return fixed + fits * data.length * per_length
 
 
 def cap_steps(model: Model, steps: int) -> Model:
@@ -92,42 +143,56 @@ def cap_steps(model: Model, steps: int) -> Model:
 
 
 def summarise(train: Dataset, test: Dataset) -> DataSummary:
-    content = hashlib.sha256()
-    for part in (train, test):
-        content.update(repr((part.x.shape, np.asarray(part.y).tolist())).encode())
-        content.update(np.ascontiguousarray(part.x).data)
     channels = train.x.shape[1] if train.x.ndim == 3 else 1
-    return DataSummary(
-        len(train.x), len(test.x), train.x.shape[-1], channels, content.hexdigest()[:20]
-    )
+    content = short_digest([_data_digest(train), _data_digest(test)])
+    return DataSummary(len(train.x), len(test.x), channels, train.x.shape[-1], content)
 
 
-def cut_each_class(y: np.ndarray, fraction: float, seed: int) -> np.ndarray:
-    """Sorted rows that keep `fraction` of each class, rounded up. Smaller cuts nest in larger."""
-    order = np.random.default_rng(seed).permutation(len(y))
-    by_class = [order[y[order] == label] for label in np.unique(y)]
-    kept = [rows[: max(1, math.ceil(round(fraction * len(rows), 9)))] for rows in by_class]
-    return np.sort(np.concatenate(kept))
+def _data_digest(data: Dataset) -> str:
+    return digest(repr(np.asarray(data.y).tolist()), {"x": data.x})
+
+
+def fit_once(
+    model: Model, train: Dataset, out: Path, seed: int = 0, normalise: Normalisation = "global"
+) -> Classifier:
+    """Fit as a sweep does, and keep the classifier in its folder `out` to reuse on its terms."""
+    key = short_digest([Recipe(model).key, _data_digest(train), seed, normalise])
+    path = out / "classifiers" / key
+    with Store(out).lock(key):
+        if not path.exists():
+            options: dict[str, Any] = {"normalise": normalise, "rule": STANDARD_RULE}
+            (clf,) = fit_seeds(model, train.x, train.y, [seed], progress=True, **options)
+            path.parent.mkdir(exist_ok=True)
+            clf.save(path)
+    return load(path)
 
 
 def run_job(job: Job, train: Dataset, test: Dataset, devices: Sequence[Any]) -> Outcome:
     """Fit the job's seeds on `devices` and score each. Seeds share the fitting time equally."""
     if summarise(train, test) != job.data:
         raise ValueError("its files changed during the sweep")
+    train, test = resample(train, test, job.resample)
+    outcome = []
     with jax.default_device(devices[0]):
         started = time.perf_counter()
-        with compile_clock() as clock:
+        with compile_clock() as fitting:
             classifiers = _fit(job, train, devices)
-        fitting = {
-            "fit_s": (time.perf_counter() - started - clock.seconds) / len(job.seeds),
-            "compile_s": clock.seconds / len(job.seeds),
-            "compilations": clock.count,
-        }
-        outcome = []
+        fit_seconds = time.perf_counter() - started - fitting.seconds
         for seed, clf in zip(job.seeds, classifiers, strict=True):
-            outcome.append(_score(job, seed, clf, test, fitting, devices))
-            fitting["compilations"] = 0  # counted with the first seed, so that the column sums
-        return outcome
+            started = time.perf_counter()
+            with compile_clock() as scoring:
+                scored, measures = _score(clf, test, job.recipe.rules)
+            measures |= {
+                "fit_s": fit_seconds / len(job.seeds),
+                "compile_s": fitting.seconds / len(job.seeds) + scoring.seconds,
+                "score_s": time.perf_counter() - started - scoring.seconds,
+                # The fit's are counted with the first seed, so that the column sums.
+                "compilations": scoring.count + fitting.count * (seed == job.seeds[0]),
+            }
+            result = _result(job, seed, test.synthetic, measures, scored, clf, devices)
+            answers = (getattr(scored, name) for name in Predictions._fields[1:])
+            outcome.append((result, Predictions(np.array(list(map(str, clf.classes))), *answers)))
+    return outcome
 
 
 def _fit(job: Job, train: Dataset, devices: Sequence[Any]) -> list[Classifier]:
@@ -140,67 +205,49 @@ def _fit(job: Job, train: Dataset, devices: Sequence[Any]) -> list[Classifier]:
     options: dict[str, Any] = {"normalise": NORMALISATION[job.cell.protocol], "devices": devices}
     if recipe.candidates and isinstance(model, EAConvNet):
         model = tune(model, x, y, budget=recipe.candidates, seed=TUNING_SEED, **options).model
-    return fit_seeds(model, x, y, job.seeds, **options)
+    return fit_seeds(model, x, y, job.seeds, rule=STANDARD_RULE, **options)
 
 
 def _score(
+    clf: Classifier, test: Dataset, rules: Mapping[str, Rule]
+) -> tuple[Evaluation, dict[str, float]]:
+    """The evaluation under the classifier's own rule, and the measures under every rule."""
+    named = {**EXTRA_RULES, **rules}
+    costs = [MinCost(alpha=alpha) for alpha in COST_ALPHAS]
+    scored, *others = evaluate_rules(clf, test.x, test.y, [None, *costs, *named.values()])
+    standard = ("full_error", "prefix_auc", "threshold_auc", *RULE_MEASURES)
+    measures = {name: getattr(scored, name) for name in standard}
+    measures["expected_accuracy"] = scored.expected.accuracy
+    measures["expected_earliness"] = scored.expected.earliness
+    for alpha, evaluation in zip(COST_ALPHAS, others, strict=False):
+        measures[f"cost_{alpha}"] = evaluation.cost(alpha)
+    for rule, evaluation in zip(named, others[len(costs) :], strict=True):
+        measures |= {f"{rule}_{name}": getattr(evaluation, name) for name in RULE_MEASURES}
+    return scored, {name: float(value) for name, value in measures.items()}
+
+
+def _result(
     job: Job,
     seed: int,
+    synthetic: bool,
+    measures: dict[str, float],
+    scored: Evaluation,
     clf: Classifier,
-    test: Dataset,
-    fitting: Mapping[str, float],
     devices: Sequence[Any],
-) -> tuple[Result, Predictions]:
-    named = {"ecdire": ECDIRE(), **job.recipe.rules}
-    rules = [None, *(MinCost(alpha=alpha) for alpha in COST_ALPHAS), *named.values()]
-    started = time.perf_counter()
-    with compile_clock() as clock:
-        scored, *others = evaluate_rules(clf, test.x, test.y, rules)
-    timings = {
-        "fit_s": fitting["fit_s"],
-        "compile_s": fitting["compile_s"] + clock.seconds,
-        "score_s": time.perf_counter() - started - clock.seconds,
-        "compilations": fitting["compilations"] + clock.count,
-    }
-    result = Result(
+) -> Result:
+    return Result(
         *job.cell,
         seed=seed,
-        synthetic=test.synthetic,
-        measures=_measures(scored, others, list(named)) | timings,
+        synthetic=synthetic,
+        measures=measures,
         prefix_curve=scored.prefix_curve,
         threshold_curve=scored.threshold_curve,
-        settings=job.recipe.settings(),
+        settings=job.recipe.settings,
         fitted_model=model_to_dict(clf.model),
         rule=clf.policy.describe(),
         data=job.data.digest,
         devices=[f"{device.device_kind}:{device.id}" for device in devices],
         version=__version__,
-    )
-    return result, _predictions(clf, scored)
-
-
-def _measures(
-    scored: Evaluation, others: Sequence[Evaluation], rule_names: Sequence[str]
-) -> dict[str, float]:
-    of_rule = ("accuracy", "earliness", "harmonic_mean")
-    measures = {
-        name: getattr(scored, name)
-        for name in ("full_error", "prefix_auc", "threshold_auc", *of_rule)
-    }
-    measures["expected_accuracy"] = scored.expected.accuracy
-    measures["expected_earliness"] = scored.expected.earliness
-    for alpha, evaluation in zip(COST_ALPHAS, others, strict=False):
-        measures[f"cost_{alpha}"] = evaluation.cost(alpha)
-    for rule, evaluation in zip(rule_names, others[len(COST_ALPHAS) :], strict=True):
-        measures |= {f"{rule}_{name}": getattr(evaluation, name) for name in of_rule}
-    return {name: float(value) for name, value in measures.items()}
-
-
-def _predictions(clf: Classifier, scored: Evaluation) -> Predictions:
-    return Predictions(
-        classes=np.array([str(label) for label in clf.classes]),
-        true_codes=scored.true_codes,
-        final_proba=scored.final_proba,
-        decision_codes=scored.decision_codes,
-        decision_times=scored.decision_times,
+        resample=job.resample,
+        source=job.recipe.source.digest,
     )

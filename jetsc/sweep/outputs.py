@@ -1,38 +1,58 @@
 """From the stored results of a sweep's shards to the files that people read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from filelock import FileLock
-
-from jetsc.sweep.report import render_report
+from jetsc.io.spreadsheet import as_cell
+from jetsc.sweep.report import Report
 from jetsc.sweep.results import Problem, Result, Sweep
 from jetsc.sweep.store import REPORT, TABLE, Entry, Manifest, Store, write_atomically
-from jetsc.sweep.tables import results_csv
-from jetsc.sweep.tsml import write_tsml
+from jetsc.sweep.tsml import tsml_files
 
 
-def write_outputs(store: Store, sweep_id: str, tsml: bool) -> Sweep:
+class Extras(NamedTuple):
+    """What to write besides the table and the plain report."""
+
+    tsml: bool
+    latex: bool
+    figures: bool
+    published: bool
+
+
+def write_outputs(store: Store, sweep_id: str, extras: Extras) -> Sweep:
     """Write the table and the report from all that the sweep's shards have stored so far."""
-    with FileLock(store.folder / ".lock"):  # so the last shard to write has seen all the others
+    with store.lock("outputs"):  # so the last shard to write has seen all the others
         manifests = store.manifests(sweep_id)
         position = {cell: index for index, cell in enumerate(manifests[0].grid)}
         entries = [entry for manifest in manifests for entry in manifest.entries]
-        entries.sort(key=lambda entry: (position[entry.cell], entry.seed))
+        entries.sort(key=lambda entry: (position[entry.cell], entry.resample, entry.seed))
         stored = {entry: result for entry in entries if (result := store.result(entry))}
-        _check_same_data(list(stored.values()))
         sweep = Sweep(store.folder, list(stored.values()), _problems(manifests, stored))
-        write_atomically(store.folder / TABLE, results_csv(sweep.results).encode())
-        write_atomically(store.folder / REPORT, render_report(sweep).encode())
-        if tsml:
-            for entry, result in stored.items():
-                write_tsml(store.folder, result, store.predictions(entry))
+        _check_same_data(sweep.results)
+        for name, text in _files(sweep, extras):
+            write_atomically(store.folder / name, text.encode())
+        for entry, result in stored.items() if extras.tsml else ():
+            for name, text in tsml_files(result, store.predictions(entry)):
+                write_atomically(store.folder / name, text.encode())
     return sweep
 
 
+def _files(sweep: Sweep, extras: Extras) -> Iterator[tuple[str, str]]:
+    table = sweep.table().map(as_cell).rename(columns=as_cell)
+    yield TABLE, table.to_csv(index=False, float_format="%.6g", lineterminator="\n")
+    report = Report(sweep, extras.published)
+    yield REPORT, report.page()
+    if extras.latex:
+        yield from report.latex_files()
+    if extras.figures:
+        yield from report.figure_files()
+
+
 def _check_same_data(results: Sequence[Result]) -> None:
-    digests: dict[str, str] = {}
+    digests: dict[tuple[str, bool], str] = {}
     for result in results:
-        if digests.setdefault(result.dataset, result.data) != result.data:
+        format_1 = result.source is None  # which digested data in another way
+        if digests.setdefault((result.dataset, format_1), result.data) != result.data:
             raise ValueError(
                 f"the results for {result.dataset} come from different data, so cannot share a "
                 "report; run them again on one copy"

@@ -1,32 +1,31 @@
 """From a request to jobs: this shard's share, the data within reach, and what is already done."""
 
-import dataclasses
+import itertools
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jetsc.datasets.archive import ARCHIVE, OfflineError, is_local, load_ucr
 from jetsc.series.arrays import Dataset
-from jetsc.sweep.forecast import guess_seconds
 from jetsc.sweep.jobs import DataSummary, Job, Recipe, summarise
-from jetsc.sweep.progress import Progress, describe_error
 from jetsc.sweep.results import Cell, Problem
-from jetsc.sweep.store import Manifest, Store, digest
-from jetsc.version import __version__
+from jetsc.sweep.scheduler import progress_bar, say
+from jetsc.sweep.store import Manifest, Store, short_digest
 
-_TYPICAL_SET = DataSummary(train=200, test=400, length=300)
+_TYPICAL_SET = DataSummary(train=200, test=400, channels=1, length=300)
 
 
 @dataclass(frozen=True)
 class Request:
-    """A whole sweep: every data set with every recipe, protocol and seed."""
+    """A whole sweep: every data set with every recipe, protocol, resample and seed."""
 
     datasets: Sequence[str]
     recipes: Mapping[str, Recipe]
     protocols: Sequence[str]
     seeds: tuple[int, ...]
     data_dir: Path | str | None = None
+    resamples: int = 1
 
     def grid(self) -> list[Cell]:
         return [
@@ -49,8 +48,8 @@ def deal_shards(request: Request, count: int) -> list[list[Cell]]:
 
     def work(cell: Cell) -> float:
         entry = ARCHIVE.get(cell.dataset)
-        size = DataSummary(entry.train, entry.test, entry.length) if entry else _TYPICAL_SET
-        return guess_seconds(request.recipes[cell.model].model, size, len(request.seeds))
+        size = DataSummary(entry.train, entry.test, 1, entry.length) if entry else _TYPICAL_SET
+        return Job(cell, request.recipes[cell.model], request.seeds, size).guess
 
     shares: list[list[Cell]] = [[] for _ in range(count)]
     totals = [0.0] * count
@@ -62,47 +61,48 @@ def deal_shards(request: Request, count: int) -> list[list[Cell]]:
 
 
 def plan(
-    request: Request, shard: tuple[int, int], store: Store, progress: Progress
+    request: Request, shard: tuple[int, int], store: Store, progress: bool
 ) -> tuple[Manifest, list[Job]]:
     """What this shard should end up holding, and the jobs for whatever `store` lacks of it."""
     index, count = shard[0] % shard[1], shard[1]
     cells = deal_shards(request, count)[index]
-    settings = {name: recipe.settings() for name, recipe in request.recipes.items()}
-    sweep = digest([sorted(request.grid()), settings, sorted(request.seeds), count, __version__])
+    recipes = {name: [r.settings, r.source.digest] for name, r in request.recipes.items()}
+    runs = sorted(request.seeds), request.resamples
+    sweep = short_digest([sorted(request.grid()), recipes, runs, count])
     summaries, problems = _survey(request, {cell.dataset for cell in cells}, progress)
     manifest = Manifest(sweep, index, request.grid(), [], problems, time.time())
     jobs: list[Job] = []
-    for cell in cells:
-        if cell.dataset in summaries:
-            job = Job(cell, request.recipes[cell.model], request.seeds, summaries[cell.dataset])
-            entries = [job.entry(seed) for seed in job.seeds]
-            manifest.entries += entries
-            jobs += _jobs_for(job, [entry.seed for entry in entries if not store.result(entry)])
+    for cell, resample in itertools.product(cells, range(request.resamples)):
+        if cell.dataset not in summaries:
+            continue
+        recipe = request.recipes[cell.model]
+        whole = Job(cell, recipe, request.seeds, summaries[cell.dataset], resample)
+        entries = [whole.entry(seed) for seed in whole.seeds]
+        manifest.entries += entries
+        seeds = [entry.seed for entry in entries if not store.result(entry)]
+        # Seeds train together unless each draws its own cut of the data.
+        groups = [seeds] if recipe.train_fraction == 1 else [[seed] for seed in seeds]
+        jobs += [replace(whole, seeds=tuple(group)) for group in groups if group]
     return manifest, jobs
 
 
-def _jobs_for(whole: Job, seeds: list[int]) -> Iterator[Job]:
-    """Seeds train together unless each draws its own cut of the data."""
-    groups = [seeds] if whole.recipe.train_fraction == 1 else [[seed] for seed in seeds]
-    return (dataclasses.replace(whole, seeds=tuple(group)) for group in groups if group)
-
-
 def _survey(
-    request: Request, wanted: set[str], progress: Progress
+    request: Request, wanted: set[str], progress: bool
 ) -> tuple[dict[str, DataSummary], list[Problem]]:
     """Fetch and read each set once, keeping only its summary. One set's fault stops no other."""
     summaries, problems, offline = {}, [], False
-    for name in progress.reading([name for name in request.datasets if name in wanted]):
+    names = [name for name in request.datasets if name in wanted]
+    for name in progress_bar(progress, iterable=names, desc="Reading data", unit="set"):
         try:
             if not offline or is_local(name, request.data_dir):
                 summaries[name] = summarise(*request.load(name))
                 continue
         except OfflineError as error:
             offline = True
-            progress.say(f"{error}\nGoing on with the sets that are on disk.")
+            say(f"{error}\nGoing on with the sets that are on disk.", progress)
         except Exception as error:
-            problems.append(Problem("failed", name, reason=describe_error(error)))
-            progress.say(f"{name}: failed: {problems[-1].reason}")
+            problems.append(Problem.failure(error, name))
+            say(f"{name}: failed: {problems[-1].reason}", progress)
             continue
         problems.append(Problem("not downloaded", name, reason="no host answered"))
     return summaries, problems

@@ -1,17 +1,18 @@
-"""report.html: one file with no scripts and no links to others. The charts are inline SVG."""
+"""The report: one page with no scripts or outside links, and its tables and figures as files."""
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import jinja2
 import pandas as pd
 
 from jetsc.metrics import Curve
-from jetsc.sweep.comparison import Comparison, compare
-from jetsc.sweep.results import COST_ALPHAS, Result, Sweep
-from jetsc.sweep.tables import results_table, seed_means, shared_sets
+from jetsc.sweep.comparison import compare
+from jetsc.sweep.results import COST_ALPHAS, TIMINGS, Result, Sweep
+from jetsc.sweep.store import FIGURES, LATEX, distinct_name
+from jetsc.sweep.tables import beside_published, shared_means
 
 HEADINGS = {
     "accuracy": "Accuracy",
@@ -21,6 +22,10 @@ HEADINGS = {
     "threshold_auc": "Threshold AUC",
     "full_error": "Full-length error",
     **{f"cost_{alpha}": f"Cost {alpha}" for alpha in COST_ALPHAS},
+    "balanced_rule_accuracy": "Balanced rule: accuracy",
+    "balanced_rule_earliness": "Balanced rule: earliness",
+    "balanced_rule_harmonic_mean": "Balanced rule: harmonic mean",
+    "fit_s": "Fit, s",
 }
 HIGHER_IS_BETTER = {"harmonic_mean": True, "prefix_auc": True, "full_error": False}
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -28,6 +33,13 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#2
 DASHES = ("none", "6 3", "2 2")
 CHART_WIDTH, CHART_HEIGHT = 400, 200
 
+_LATEX_ESCAPES = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"}
+    | {"[": "{[}", "*": "{*}"}  # at the start of a row, these would belong to the \\ before it
+    | dict.fromkeys("\r\n", " ")
+)
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("jetsc.sweep", "templates"),
     autoescape=True,
@@ -37,69 +49,120 @@ _TEMPLATES = jinja2.Environment(
 )
 
 
-def render_report(sweep: Sweep) -> str:
-    results = sweep.results
-    models = _group(results, "model")
-    return _TEMPLATES.get_template("report.html").render(
-        results=results,
-        problems=sweep.problems,
-        protocols={name: _protocol(group) for name, group in _group(results, "protocol").items()},
-        styles={model: _style(index) for index, model in enumerate(models)},
-        settings={
-            model: sorted({json.dumps(result.settings) for result in group})
-            for model, group in models.items()
+class Report:
+    """What is shown of a sweep. Tables are DataFrames of text, for the page and LaTeX alike."""
+
+    def __init__(self, sweep: Sweep, published: bool) -> None:
+        self._sweep, self._table, self._published = sweep, sweep.table(), published
+        by_protocol = self._table.groupby("protocol", sort=False)
+        self._protocols = {name: _protocol(table, published) for name, table in by_protocol}
+        self._drawn: dict[tuple[str, str], list[Result]] = defaultdict(list)
+        for result in sweep.results:
+            if result.resample == 0:
+                self._drawn[result.protocol, result.dataset].append(result)
+        styles = {model: _style(index) for index, model in enumerate(self._table["model"].unique())}
+        self._figures: Any = _TEMPLATES.get_template("figures.html").make_module(
+            {"styles": styles, "points": _points, "width": CHART_WIDTH, "height": CHART_HEIGHT}
+        )
+
+    def page(self) -> str:
+        results = self._sweep.results
+        return _TEMPLATES.get_template("report.html").render(
+            results=results,
+            problems=self._sweep.problems,
+            protocols=self._protocols,
+            published=self._published,
+            drawn=self._drawn,
+            figures=self._figures,
+            settings=dict.fromkeys((r.model, json.dumps(r.settings)) for r in results),
+            devices=sorted({device for result in results for device in result.devices}),
+            totals=self._table[list(TIMINGS)].sum(),
+            headings=HEADINGS,
+        )
+
+    def latex_files(self) -> Iterator[tuple[str, str]]:
+        """The path and text of each table."""
+        for protocol, shown in self._protocols.items():
+            tables = {name: shown[name] for name in ("means", "published")}
+            for measure in shown["sets"].columns.intersection(list(HEADINGS)):
+                by_set = shown["sets"][measure].unstack("model", fill_value="", sort=False)
+                tables[measure] = by_set.rename_axis("Data set")
+            for measure, comparison in shown["comparisons"].items():
+                tables[f"pairs-{measure}"] = comparison["pairs"]
+            for name, table in tables.items():
+                if table is not None:
+                    yield f"{LATEX}/{protocol}-{name}.tex", _latex(table)
+
+    def figure_files(self) -> Iterator[tuple[str, str]]:
+        """The path and text of each figure."""
+        for (protocol, dataset), results in self._drawn.items():
+            for curve in ("prefix_curve", "threshold_curve"):
+                path = f"{FIGURES}/{protocol}-{curve}-{distinct_name(dataset)}.svg"
+                yield path, self._figures.chart(results, curve, legend=True)
+        for protocol, shown in self._protocols.items():
+            for measure, comparison in shown["comparisons"].items():
+                diagram = self._figures.critical_difference(comparison["ranks"])
+                yield f"{FIGURES}/{protocol}-ranks-{measure}.svg", diagram
+
+
+def _protocol(table: pd.DataFrame, published: bool) -> dict[str, Any]:
+    """The tables of one protocol's results. One that has nothing to show is None."""
+    # Results of format 1 lack some measures.
+    measures, shared = [name for name in HEADINGS if name in table], shared_means(table)
+    runs = table.groupby(["dataset", "model"], sort=False)
+    spread = runs[measures].std().map(" ± {:.3f}".format, na_action="ignore").fillna("")
+    sets = _as_text(runs[measures].mean()) + spread.astype(str)
+    sets.insert(0, "Runs", runs.size())
+    count, models = (len(shared.index.unique(level)) for level in ("dataset", "model"))
+    means = shared.groupby("model", sort=False)[measures].agg(lambda m: m.mean(skipna=False))
+    means = _as_text(means).rename(columns=HEADINGS).rename_axis("Model")
+    return {
+        "sets": sets,
+        "synthetic": set(table["dataset"][table["synthetic"]]),
+        "shared": count,
+        "means": means if count > 1 else None,
+        "comparisons": {
+            measure: _comparison(shared[measure].unstack("model"), higher)
+            for measure, higher in HIGHER_IS_BETTER.items()
+            if min(count, models) > 1
         },
-        devices=sorted({device for result in results for device in result.devices}),
-        totals=sweep.table()[["fit_s", "compile_s", "score_s", "compilations"]].sum(),
-        headings=HEADINGS,
-        width=CHART_WIDTH,
-        height=CHART_HEIGHT,
-    )
+        "published": _published(table) if published else None,
+    }
 
 
-def _group(results: Sequence[Result], attribute: str) -> dict[str, list[Result]]:
-    groups = defaultdict(list)
-    for result in results:
-        groups[getattr(result, attribute)].append(result)
-    return dict(groups)
+def _comparison(scores: pd.DataFrame, higher_is_better: bool) -> dict[str, Any]:
+    comparison = compare(scores, higher_is_better)
+    rows = [
+        (f"{better} against {worse}", *record, f"{p_value:.2g}")
+        for better, worse, *record, p_value in comparison.pairs
+    ]
+    pairs = pd.DataFrame(rows, columns=["Pair", "Wins", "Ties", "Losses", "p"]).set_index("Pair")
+    return {"ranks": comparison, "pairs": pairs}
+
+
+def _published(table: pd.DataFrame) -> pd.DataFrame | None:
+    errors = beside_published(table)
+    if len(whole := errors.dropna()) > 1:
+        errors.loc[f"Mean of {len(whole)} sets"] = whole.mean()
+    return _as_text(errors).rename_axis("Data set") if len(errors) else None
+
+
+def _as_text(numbers: pd.DataFrame) -> pd.DataFrame:
+    return numbers.map("{:.3f}".format, na_action="ignore").fillna("").astype(str)
+
+
+def _latex(table: pd.DataFrame) -> str:
+    def escape(cell: Any) -> str:
+        return str(cell).translate(_LATEX_ESCAPES)
+
+    cells = table.reset_index(allow_duplicates=True).map(escape).rename(columns=escape)
+    layout = "l" + "r" * len(table.columns)
+    return cells.rename_axis(columns=None).to_latex(index=False, escape=False, column_format=layout)
 
 
 def _style(index: int) -> dict[str, str]:
     lap, colour = divmod(index, len(COLOURS))
     return {"colour": COLOURS[colour], "dashes": DASHES[lap % len(DASHES)]}
-
-
-def _protocol(results: Sequence[Result]) -> dict[str, Any]:
-    shared = shared_sets(seed_means(results_table(results)))
-    return {
-        "shared": len(shared.index.unique("dataset")),
-        "means": shared.groupby("model", sort=False).mean().to_dict("index"),
-        "comparisons": _comparisons(shared),
-        "datasets": {name: _dataset(group) for name, group in _group(results, "dataset").items()},
-    }
-
-
-def _comparisons(shared: pd.DataFrame) -> dict[str, Comparison]:
-    if min(len(shared.index.unique(level)) for level in ("dataset", "model")) < 2:
-        return {}
-    return {
-        measure: compare(shared[measure].unstack("model"), higher)
-        for measure, higher in HIGHER_IS_BETTER.items()
-    }
-
-
-def _dataset(results: Sequence[Result]) -> dict[str, Any]:
-    models = {}
-    for model, seeds in _group(results, "model").items():
-        measures = pd.DataFrame([result.measures for result in seeds])
-        models[model] = {
-            "seeds": seeds,
-            "mean": measures.mean().to_dict(),
-            "spread": measures.std().to_dict() if len(seeds) > 1 else None,
-            "prefix_curve": [_points(result.prefix_curve) for result in seeds],
-            "threshold_curve": [_points(result.threshold_curve) for result in seeds],
-        }
-    return {"synthetic": results[0].synthetic, "models": models}
 
 
 def _points(curve: Curve) -> str:

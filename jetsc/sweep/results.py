@@ -2,16 +2,22 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from jetsc.metrics import Curve
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 COST_ALPHAS = (0.5, 0.8, 0.95)
+RULE_MEASURES = ("accuracy", "earliness", "harmonic_mean")
+TIMINGS = ("fit_s", "compile_s", "score_s", "compilations")
+_LONGEST_REASON = 500  # characters
+_LABELS = ("dataset", "model", "seed", "protocol", "synthetic")
+_MEASURES = (
+    *("full_error", "prefix_auc", "threshold_auc", *RULE_MEASURES),
+    *("expected_accuracy", "expected_earliness", *(f"cost_{alpha}" for alpha in COST_ALPHAS)),
+)
 
 
 class Predictions(NamedTuple):
@@ -25,7 +31,7 @@ class Predictions(NamedTuple):
 
 
 class Cell(NamedTuple):
-    """A place in the grid of a sweep. Each seed fills it with one result."""
+    """A place in the grid of a sweep. Each seed and resample adds one result to it."""
 
     dataset: str
     model: str
@@ -34,7 +40,7 @@ class Cell(NamedTuple):
 
 @dataclass(frozen=True)
 class Result:
-    """One seed of one model on one data set, under one protocol."""
+    """One seed of one model on one split of a data set, under one protocol."""
 
     dataset: str
     model: str  # its name in the sweep
@@ -46,10 +52,13 @@ class Result:
     threshold_curve: Curve  # accuracy against earliness as the threshold moves
     settings: dict[str, Any]  # what was asked for
     fitted_model: dict[str, Any]  # the configuration after tuning and data-driven choices
-    rule: str  # the default stopping rule, in words
-    data: str  # a digest of the training and test data
+    rule: str  # the fitted BestHarmonicMean rule, in words
+    data: str  # a digest of the set's training and test files
     devices: list[str]
     version: str
+    # Format 1 lacks these two.
+    resample: int = 0  # 0 is the set's own split
+    source: str | None = None  # a digest of the code that made it; "" if it was not identified
 
     @property
     def cell(self) -> Cell:
@@ -69,6 +78,14 @@ class Problem(NamedTuple):
     def subject(self) -> str:
         return f"{self.dataset}, {self.model}, {self.protocol}" if self.model else self.dataset
 
+    @classmethod
+    def failure(cls, error: BaseException, *place: str) -> "Problem":
+        """With a one-line reason. Faults in the input speak for themselves; others are named."""
+        text = " ".join(str(error).split())[:_LONGEST_REASON]
+        if not (isinstance(error, ValueError | OSError) and text):
+            text = f"{type(error).__name__}: {text}".removesuffix(": ")
+        return cls("failed", *place)._replace(reason=text)
+
 
 @dataclass(frozen=True)
 class Sweep:
@@ -78,11 +95,17 @@ class Sweep:
     results: list[Result]
     problems: list[Problem]
 
-    def table(self) -> "pd.DataFrame":
-        """The rows of results.csv: one for each data set, model, protocol and seed."""
-        from jetsc.sweep.tables import results_table
-
-        return results_table(self.results)
+    def table(self) -> pd.DataFrame:
+        """The rows of results.csv: one for each data set, model, protocol, resample and seed."""
+        rows = [
+            {label: getattr(result, label) for label in _LABELS}
+            | result.measures
+            | {name: result.settings[name] for name in ("train_fraction", "tune_budget")}
+            | {"steps": result.fitted_model.get("steps"), "resample": result.resample}
+            for result in self.results
+        ]
+        names = [*_LABELS, *_MEASURES, *TIMINGS, *(name for row in rows for name in row)]
+        return pd.DataFrame(rows, columns=list(dict.fromkeys(names)))
 
     def complete(self) -> "Sweep":
         """This sweep, or a ValueError that names the first problem, for callers that need all."""

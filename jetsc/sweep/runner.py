@@ -9,22 +9,19 @@ from pathlib import Path
 import jax
 
 from jetsc.datasets.archive import resolve_name, select_datasets
-from jetsc.models import EAConvNet, Model
+from jetsc.models import Model
 from jetsc.stopping import Rule
 from jetsc.stopping.fitting import check_kind
-from jetsc.sweep.cluster import connect
-from jetsc.sweep.devices import LocalDevices
-from jetsc.sweep.jobs import NORMALISATION, Recipe
-from jetsc.sweep.outputs import write_outputs
+from jetsc.sweep.jobs import EXTRA_RULES, NORMALISATION, Recipe
+from jetsc.sweep.outputs import Extras, write_outputs
 from jetsc.sweep.planning import Request, plan
-from jetsc.sweep.progress import Progress
 from jetsc.sweep.results import Sweep
-from jetsc.sweep.scheduler import run_jobs
-from jetsc.sweep.store import Entry, Manifest, Store, digest, write_atomically
+from jetsc.sweep.scheduler import run_jobs, say
+from jetsc.sweep.store import Entry, Manifest, Store, short_digest, write_atomically
+from jetsc.sweep.workers import LocalDevices, connect
 
-MAX_SEEDS = 1000
+MAX_SEEDS = 1000  # over all resamples
 MAX_SHARDS = 10_000
-TAKEN_RULE_NAMES = {"ecdire", "expected"}  # every result has NAME_accuracy and NAME_earliness
 
 
 def run_sweep(
@@ -35,6 +32,7 @@ def run_sweep(
     data_dir: Path | str | None = None,
     protocol: str = "archive",
     *,
+    resamples: int = 1,
     train_fraction: float = 1.0,
     tune_budget: int | None = None,
     rules: Mapping[str, Rule] | None = None,
@@ -42,81 +40,89 @@ def run_sweep(
     ray: str | None = None,
     jobs_per_device: int = 2,
     tsml: bool = False,
+    latex: bool = False,
+    figures: bool = False,
+    published: bool = False,
     progress: bool = False,
 ) -> Sweep:
     """Fit and score every model on every data set, and write `results.csv` and `report.html`.
 
-    A result already in `out` is reused if its data, settings, seed and version match. A failure
-    stops no other job: look at `.problems`, or call `.complete()` to have them raised.
+    A result already in `out` is reused if its data, settings, seed and source code match. A
+    failure stops no other job: look at `.problems`, or call `.complete()` to raise them.
 
     Args:
         datasets: names, or one string: "all", "paper", "demo", "local" or "Name,Name".
         models: configurations, under the names that the results will carry.
         seeds: a count, meaning 0 to count - 1, or the seeds themselves.
         protocol: "archive", "leak-free" (running normalisation) or "both".
+        resamples: how many splits of each set to run. The first is the set's own.
         train_fraction: the share of each class's training series to keep, drawn for each seed.
-        tune_budget: if given, each EAConvNet is first tuned over this many candidates.
+        tune_budget: if given, each model that can be is first tuned over this many candidates.
         rules: more stopping rules to score. NAME adds NAME_accuracy, NAME_earliness and
             NAME_harmonic_mean to each result's measures.
         shard: (I, N) runs the I-th of N shares, counting from 0 or from 1.
         ray: the address of a Ray cluster to run the jobs on.
         jobs_per_device: how many jobs share a local device, so that compiling overlaps running.
         tsml: also write result files in tsml's format.
+        latex, figures: also write the report's tables as LaTeX, and its figures as SVG files.
+        published: set published full-length errors beside ours in the report.
     """
     _check_settings(models, train_fraction, tune_budget, shard, jobs_per_device)
-    rules = dict(rules or {})
-    if taken := TAKEN_RULE_NAMES & rules.keys():
-        raise ValueError(f"every result has {min(taken)}_accuracy; give that rule another name")
-    for rule in rules.values():
-        check_kind(rule)
+    rules = _checked_rules(rules or {})
     recipes = {name: Recipe(m, train_fraction, tune_budget, rules) for name, m in models.items()}
-    names = _dataset_names(datasets, data_dir)
-    request = Request(names, recipes, _protocols(protocol), _seeds(seeds), data_dir)
-    store, reporter = Store(Path(out).expanduser()), Progress(progress)
+    if tune_budget and not any(recipe.candidates for recipe in recipes.values()):
+        raise ValueError("none of the sweep's models can be tuned; an EA-ConvNet can")
+    names, seeds = _dataset_names(datasets, data_dir), _seeds(seeds, resamples)
+    request = Request(names, recipes, _protocols(protocol), seeds, data_dir, resamples)
+    store, extras = Store(Path(out).expanduser()), Extras(tsml, latex, figures, published)
     with contextlib.ExitStack() as stack:
         cluster = stack.enter_context(connect(ray)) if ray else None
         workers = cluster or LocalDevices(jax.local_devices(), jobs_per_device)
         store.claim()
-        manifest, jobs = plan(request, shard, store, reporter)
+        manifest, jobs = plan(request, shard, store, progress)
         store.save_manifest(manifest)
         reused = len(manifest.entries) - sum(len(job.seeds) for job in jobs)
-        reporter.say(f"Jobs to run: {len(jobs)} ({workers.describe()}). Results reused: {reused}.")
+        say(f"Jobs to run: {len(jobs)} ({workers.describe()}). Results reused: {reused}.", progress)
         try:
-            for problem in run_jobs(jobs, workers, request.load, store, reporter):
+            for problem in run_jobs(jobs, workers, request.load, store, progress):
                 manifest.problems.append(problem)
                 store.save_manifest(manifest)
         except KeyboardInterrupt:
-            write_outputs(store, manifest.sweep, tsml)
+            write_outputs(store, manifest.sweep, extras)
             raise
-    return write_outputs(store, manifest.sweep, tsml)
+    return write_outputs(store, manifest.sweep, extras)
 
 
 def merge_sweeps(
-    folders: Sequence[Path | str], out: Path | str = "runs/sweep", *, tsml: bool = False
+    folders: Sequence[Path | str],
+    out: Path | str = "runs/sweep",
+    *,
+    tsml: bool = False,
+    latex: bool = False,
+    figures: bool = False,
+    published: bool = False,
 ) -> Sweep:
     """Gather each folder's latest sweep into `out`, and report on them as one. Nothing is trained.
 
     The folders may hold shards of one sweep, or different sweeps. Two results for one data set,
-    model, protocol and seed must be the same result.
+    model, protocol, resample and seed must be the same result. The options are `run_sweep`'s.
     """
-    target, sources = (
-        Store(Path(out).expanduser()),
-        [Store(Path(folder).expanduser()) for folder in folders],
-    )
+    target, extras = Store(Path(out).expanduser()), Extras(tsml, latex, figures, published)
+    sources = [Store(Path(folder).expanduser()) for folder in folders]
     manifests = [(source, manifest) for source in sources for manifest in _latest(source)]
     entries = _agreed_entries([entry for _, manifest in manifests for entry in manifest.entries])
     target.claim()
     if all(source.folder.samefile(target.folder) for source in sources):
-        return write_outputs(target, _latest(target)[0].sweep, tsml)
+        return write_outputs(target, _latest(target)[0].sweep, extras)
     for source, manifest in manifests:
         for entry in manifest.entries:
             if source.result(entry) and not target.result(entry):
                 write_atomically(target.path(entry), source.path(entry).read_bytes())
     grid = list(dict.fromkeys(cell for _, manifest in manifests for cell in manifest.grid))
     problems = [problem for _, manifest in manifests for problem in manifest.problems]
-    merged = Manifest(digest(entries), 0, grid, entries, problems, time.time())
+    merged = Manifest(short_digest(entries), 0, grid, entries, problems, time.time())
     target.save_manifest(merged)
-    return write_outputs(target, merged.sweep, tsml)
+    return write_outputs(target, merged.sweep, extras)
 
 
 def _latest(store: Store) -> list[Manifest]:
@@ -128,10 +134,10 @@ def _latest(store: Store) -> list[Manifest]:
 def _agreed_entries(entries: Iterable[Entry]) -> list[Entry]:
     agreed: dict[tuple, Entry] = {}
     for entry in entries:
-        if agreed.setdefault((entry.cell, entry.seed), entry) != entry:
+        if agreed.setdefault((entry.cell, entry.resample, entry.seed), entry) != entry:
             raise ValueError(
                 f"cannot merge: {', '.join(entry.cell)}, seed {entry.seed} was run with different "
-                "data, settings or versions"
+                "data, settings or source code"
             )
     return list(agreed.values())
 
@@ -154,10 +160,20 @@ def _protocols(protocol: str) -> list[str]:
     return [protocol]
 
 
-def _seeds(seeds: int | Iterable[int]) -> tuple[int, ...]:
+def _checked_rules(rules: Mapping[str, Rule]) -> dict[str, Rule]:
+    for name, rule in rules.items():
+        if name in ("expected", *EXTRA_RULES):
+            raise ValueError(f"every result has {name}_accuracy; give that rule another name")
+        check_kind(rule)
+    return dict(rules)
+
+
+def _seeds(seeds: int | Iterable[int], resamples: int) -> tuple[int, ...]:
     chosen = list(seeds) if isinstance(seeds, Iterable) else range(seeds)
-    if not 1 <= len(chosen) <= MAX_SEEDS:
-        raise ValueError(f"a sweep takes from 1 to {MAX_SEEDS} seeds")
+    if not isinstance(resamples, int) or resamples < 1:
+        raise ValueError(f"resamples is a whole number from 1, not {resamples!r}")
+    if not chosen or chosen[MAX_SEEDS // resamples :]:
+        raise ValueError(f"a sweep takes from 1 to {MAX_SEEDS} seeds, counted over all resamples")
     if not all(isinstance(seed, numbers.Integral) and seed >= 0 for seed in chosen):
         raise ValueError("seeds are whole numbers, from 0")
     return tuple(dict.fromkeys(map(int, chosen)))
@@ -180,8 +196,6 @@ def _check_settings(
         raise ValueError(f"train_fraction is above 0 and at most 1, not {train_fraction}")
     if tune_budget is not None and tune_budget < 1:
         raise ValueError("tune_budget is the number of candidates, at least 1")
-    if tune_budget and not any(isinstance(model, EAConvNet) for model in models.values()):
-        raise ValueError("only EA-ConvNets are tuned, and the sweep has none")
     if not (0 <= shard[0] <= shard[1] and 1 <= shard[1] <= MAX_SHARDS):
         raise ValueError(f"shard I/N needs I from 0 to N, and N from 1 to {MAX_SHARDS}")
     if jobs_per_device < 1:

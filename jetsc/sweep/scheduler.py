@@ -1,36 +1,63 @@
 """Keeping the workers busy, longest job first, and storing each result as it arrives."""
 
+import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from typing import Protocol
+from typing import Any
 
-from jetsc.sweep.devices import Loader
-from jetsc.sweep.forecast import Forecast
+from tqdm import tqdm
+
 from jetsc.sweep.jobs import Job, Outcome
-from jetsc.sweep.progress import Progress, describe_error, describe_time_left
 from jetsc.sweep.results import Problem
 from jetsc.sweep.store import Store
+from jetsc.sweep.workers import Loader, Workers
 
 REFRESH_SECONDS = 1.0
+_BAR = "|{bar:16}| {n_fmt}/{total_fmt} jobs, {elapsed}{postfix}"
 
 
-class Workers(Protocol):
-    """Somewhere to run jobs: this machine's devices, or a cluster."""
+class Forecast:
+    """First guesses, corrected for each model by the time that its finished jobs took."""
 
-    @property
-    def lanes(self) -> int:
-        """How many jobs run at once."""
+    def __init__(self) -> None:
+        self._guessed: defaultdict[str, float] = defaultdict(float)
+        self._taken: defaultdict[str, float] = defaultdict(float)
 
-    def describe(self) -> str: ...
+    def learn(self, job: Job, seconds: float) -> None:
+        self._guessed[job.cell.model] += job.guess
+        self._taken[job.cell.model] += seconds
 
-    def has_room(self) -> bool: ...
+    def seconds(self, job: Job) -> float:
+        model = job.cell.model
+        if model in self._taken:
+            return job.guess * self._taken[model] / self._guessed[model]
+        if self._taken:
+            return job.guess * sum(self._taken.values()) / sum(self._guessed.values())
+        return job.guess
 
-    def submit(self, job: Job, share: float, load: Loader) -> Future[Outcome]: ...
+    def time_left(self, waiting: Iterable[Job], running: Mapping[Job, float], lanes: int) -> float:
+        """Seconds to the end, given how long each running job has run and how many run at once."""
+        left = [self.seconds(job) for job in waiting]
+        # A job that is overdue is taken to be nearly done, in proportion to its age.
+        left += [max(self.seconds(job) - age, age / 4) for job, age in running.items()]
+        return max(sum(left) / lanes, *left, 0.0)
+
+
+def say(message: str, progress: bool) -> None:
+    """A line on standard error, above any progress bar."""
+    if progress:
+        tqdm.write(message, file=sys.stderr)
+
+
+def progress_bar(progress: bool, **settings: Any) -> tqdm:
+    """A bar that is drawn on a terminal only; a log file gets just the messages."""
+    return tqdm(leave=False, dynamic_ncols=True, disable=None if progress else True, **settings)
 
 
 def run_jobs(
-    jobs: Sequence[Job], workers: Workers, load: Loader, store: Store, progress: Progress
+    jobs: Sequence[Job], workers: Workers, load: Loader, store: Store, progress: bool
 ) -> Iterator[Problem]:
     """Run every job, and yield a problem for each that fails."""
     forecast, waiting = Forecast(), list(jobs)
@@ -38,9 +65,9 @@ def run_jobs(
 
     def time_left() -> str:
         ages = {job: time.monotonic() - started for job, started in running.values()}
-        return describe_time_left(forecast.time_left(waiting, ages, workers.lanes))
+        return _describe_time_left(forecast.time_left(waiting, ages, workers.lanes))
 
-    with progress.jobs(len(jobs)) as bar:
+    with progress_bar(progress, total=len(jobs), bar_format=_BAR) as bar:
         while waiting or running:
             while waiting and workers.has_room():
                 waiting.sort(key=forecast.seconds)
@@ -52,16 +79,25 @@ def run_jobs(
             for future in wait(running, REFRESH_SECONDS, FIRST_COMPLETED).done:
                 job, started = running.pop(future)
                 if error := future.exception():
-                    reason = describe_error(getattr(error, "cause", error))  # Ray wraps errors
-                    yield Problem("failed", *job.cell, reason)
-                    news = f"failed: {reason}"
+                    # Ray wraps errors.
+                    problem = Problem.failure(getattr(error, "cause", error), *job.cell)
+                    yield problem
+                    news = f"failed: {problem.reason}"
                 else:
                     forecast.learn(job, time.monotonic() - started)
                     news = _store(job, future.result(), store)
                 bar.update()
                 done = len(jobs) - len(waiting) - len(running)
                 left = f" ({time_left()})" if done < len(jobs) else ""
-                progress.say(f"[{done}/{len(jobs)}] {', '.join(job.cell)}: {news}{left}")
+                say(f"[{done}/{len(jobs)}] {job.name}: {news}{left}", progress)
+
+
+def _describe_time_left(seconds: float) -> str:
+    if seconds < 90:
+        return f"about {max(1, round(seconds / 5)) * 5} s left"
+    if seconds < 90 * 60:
+        return f"about {seconds / 60:.0f} min left"
+    return f"about {seconds / 3600:.1f} h left"
 
 
 def _store(job: Job, outcome: Outcome, store: Store) -> str:

@@ -3,39 +3,40 @@
 Every file appears whole or not at all, so a killed sweep leaves nothing half written.
 """
 
-import contextlib
 import dataclasses
-import hashlib
 import io
 import json
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from filelock import BaseFileLock, FileLock
 
 from jetsc.metrics import Curve
-from jetsc.storage.files import replacing
+from jetsc.storage.digests import digest
+from jetsc.storage.files import check_version, replacing
 from jetsc.sweep.results import Cell, Predictions, Problem, Result
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 had no resamples, and its keys did not cover the source code
 TABLE, REPORT, TSML = "results.csv", "report.html", "tsml"
+LATEX, FIGURES = "report-tables", "report-figures"
 
 _CURVES = ("prefix_curve", "threshold_curve")
 
 
 class Entry(NamedTuple):
-    """A result that a run asked for. `key` covers its data, settings, seed and version."""
+    """A result that a run asked for. `key` covers its data, settings, seed and source code."""
 
     dataset: str
     model: str
     protocol: str
     seed: int
     key: str
+    resample: int = 0
 
     @property
     def cell(self) -> Cell:
@@ -54,14 +55,19 @@ class Manifest:
     started: float  # seconds since the epoch
 
 
-def digest(value: Any) -> str:
-    """A short name for a JSON-able value."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:20]
+def short_digest(value: Any) -> str:
+    """A name for a JSON value, short enough to be part of a file's."""
+    return digest(value)[:20]
 
 
 def file_name(text: str) -> str:
     """`text` as one harmless component of a path."""
     return re.sub(r"[^\w.+=-]|^[.=+-]", "_", text)[:60]
+
+
+def distinct_name(text: str) -> str:
+    """A name fit for a path and an unquoted field, and distinct for distinct texts."""
+    return text if file_name(text) == text else f"{file_name(text)}-{digest(text)[:6]}"
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -81,7 +87,7 @@ class Store:
         if self.folder.exists() and not self.folder.is_dir():
             raise NotADirectoryError(f"{self.folder} is a file; the sweep writes a folder")
         if not self._manifests.is_dir():
-            for name in (TABLE, REPORT, TSML):
+            for name in (TABLE, REPORT, TSML, LATEX, FIGURES):
                 if (self.folder / name).exists():
                     raise FileExistsError(
                         f"{self.folder / name} was not written by a sweep; choose another folder"
@@ -92,6 +98,10 @@ class Store:
     @property
     def _manifests(self) -> Path:
         return self.folder / "manifests"
+
+    def lock(self, name: Any) -> BaseFileLock:
+        """The lock of this name, a JSON value, among all the processes that use the folder."""
+        return FileLock(self.folder / "locks" / short_digest(name))
 
     def path(self, entry: Entry) -> Path:
         name = f"{entry.model}-{entry.protocol}-seed{entry.seed}"
@@ -111,16 +121,16 @@ class Store:
         """The stored result; None if it is absent or damaged, and so must be run."""
         path = self.path(entry)
         try:
-            with _open_arrays(path) as arrays:
+            with path.open("rb") as file, np.load(file) as arrays:
                 record = json.loads(arrays["record"].item())
                 curves = {name: Curve(*arrays[name]) for name in _CURVES}
         except (FileNotFoundError, EOFError, KeyError, ValueError, zipfile.BadZipFile, zlib.error):
             return None
-        _check_format(record["format"], path)
+        check_version(record["format"], FORMAT_VERSION, str(path))
         return Result(**(record["result"] | curves))
 
     def predictions(self, entry: Entry) -> Predictions:
-        with _open_arrays(self.path(entry)) as arrays:
+        with np.load(self.path(entry)) as arrays:
             return Predictions(*(arrays[name] for name in Predictions._fields))
 
     def save_manifest(self, manifest: Manifest) -> None:
@@ -135,12 +145,6 @@ class Store:
         return [manifest for manifest in found if manifest.sweep == sweep]
 
 
-@contextlib.contextmanager
-def _open_arrays(path: Path) -> Iterator[Any]:
-    with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
-        yield arrays
-
-
 def _read_manifest(path: Path) -> Manifest:
     try:
         record = json.loads(path.read_bytes())
@@ -152,13 +156,5 @@ def _read_manifest(path: Path) -> Manifest:
             manifest.problems = [Problem(*problem) for problem in manifest.problems]
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged; delete it and run the sweep again") from error
-    _check_format(version, path)
+    check_version(version, FORMAT_VERSION, str(path))
     return manifest
-
-
-def _check_format(version: int, path: Path) -> None:
-    if version > FORMAT_VERSION:
-        raise ValueError(
-            f"{path} has format {version}, and this jetsc reads up to {FORMAT_VERSION}; "
-            "upgrade jetsc or choose another folder"
-        )

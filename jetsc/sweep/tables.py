@@ -1,56 +1,41 @@
-"""Results as tables: results.csv, means over seeds, and the summary for a terminal."""
+"""Summaries of results as tables, for a terminal and for the report."""
 
 import textwrap
 from collections.abc import Sequence
+from importlib import resources
 
 import pandas as pd
 
-from jetsc.io.spreadsheet import as_cell
-from jetsc.sweep.results import COST_ALPHAS, Problem, Result, Sweep
+from jetsc.sweep.results import RULE_MEASURES, Problem, Sweep
 
-LABELS = ("dataset", "model", "seed", "protocol", "synthetic")
-HEADLINE = ("accuracy", "earliness", "harmonic_mean", "prefix_auc", "full_error")
-MEASURES = (
-    *("full_error", "prefix_auc", "threshold_auc", "accuracy", "earliness", "harmonic_mean"),
-    *("expected_accuracy", "expected_earliness", *(f"cost_{alpha}" for alpha in COST_ALPHAS)),
-    *("fit_s", "compile_s", "score_s", "compilations"),
-)
+HEADLINE = (*RULE_MEASURES, "prefix_auc", "full_error", "fit_s", "compile_s")
 
 
-def results_table(results: Sequence[Result]) -> pd.DataFrame:
-    rows = [
-        {label: getattr(result, label) for label in LABELS}
-        | result.measures
-        | {name: result.settings[name] for name in ("train_fraction", "tune_budget")}
-        | {"steps": result.fitted_model.get("steps")}
-        for result in results
-    ]
-    columns = dict.fromkeys([*LABELS, *MEASURES, *(name for row in rows for name in row)])
-    return pd.DataFrame(rows, columns=list(columns))
+def set_means(table: pd.DataFrame) -> pd.DataFrame:
+    """Each measure's mean over seeds and resamples, indexed by data set and model."""
+    return table.groupby(["dataset", "model"], sort=False).mean(numeric_only=True)
 
 
-def results_csv(results: Sequence[Result]) -> str:
-    table = results_table(results).map(as_cell).rename(columns=as_cell)
-    return table.to_csv(index=False, float_format="%.6g", lineterminator="\n")
+def shared_means(table: pd.DataFrame) -> pd.DataFrame:
+    """`set_means` over the splits that every model finished, so that models can be compared."""
+    finished = table.groupby(["dataset", "resample"])["model"].transform("nunique")
+    return set_means(table[finished == table["model"].nunique()])
 
 
-def seed_means(table: pd.DataFrame) -> pd.DataFrame:
-    """Each measure's mean over seeds, for one protocol, indexed by data set and model."""
-    return table.groupby(["dataset", "model"], sort=False)[list(MEASURES)].mean()
-
-
-def shared_sets(means: pd.DataFrame) -> pd.DataFrame:
-    """The rows of the data sets that every model finished, so that models can be compared."""
-    finished = means.groupby("dataset")["accuracy"].transform("size")
-    return means[finished == len(means.index.unique("model"))]
+def beside_published(table: pd.DataFrame) -> pd.DataFrame:
+    """Full-length error by set: our models' and then published ones, where the two compare."""
+    with resources.files("jetsc.sweep").joinpath("published.csv").open("rb") as file:
+        published = pd.read_csv(file, index_col="dataset", comment="#")
+    alike = table.query("protocol == 'archive' and resample == 0 and train_fraction == 1")
+    ours = set_means(alike)["full_error"].unstack("model", sort=False)
+    return pd.concat([ours, published.add_suffix(" (published)")], axis=1, join="inner")
 
 
 def summary(sweep: Sweep) -> str:
-    """What the command prints: means over seeds for each set, then over the sets."""
+    """What the command prints: the means for each set, then over the sets."""
     parts = []
     for protocol, table in sweep.table().groupby("protocol", sort=False):
-        means = seed_means(table)[[*HEADLINE, "fit_s", "compile_s"]]
-        shared = shared_sets(means)
+        means, shared = set_means(table)[list(HEADLINE)], shared_means(table)[list(HEADLINE)]
         synthetic = {name: f"{name} (synthetic)" for name in table.dataset[table.synthetic]}
         means = means.rename(index=synthetic, level="dataset")
         if (count := len(shared.index.unique("dataset"))) > 1:

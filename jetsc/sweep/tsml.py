@@ -1,22 +1,21 @@
 """Result files in the format of tsml and tsml-eval."""
 
 import json
-from pathlib import Path
+from collections.abc import Iterator
 
 import numpy as np
 
 from jetsc.sweep.results import Predictions, Result
-from jetsc.sweep.store import TSML, digest, file_name, write_atomically
+from jetsc.sweep.store import TSML, distinct_name
 
 
-def write_tsml(out: Path, result: Result, predictions: Predictions) -> None:
-    """Write the full-length predictions, and beside them the early decisions.
+def tsml_files(result: Result, predictions: Predictions) -> Iterator[tuple[str, str]]:
+    """The path and text of the full-length predictions, and of the early decisions.
 
-    To tsml a resample is another split of the data. Every seed here uses the default split, so
-    each is resample 0 of its own classifier.
+    tsml has one file for each resample, so each seed is a classifier of its own.
     """
-    classifier = f"{_name(result.model)}-{result.protocol}-seed{result.seed}"
-    dataset = _name(result.dataset)
+    classifier = f"{distinct_name(result.model)}-{result.protocol}-seed{result.seed}"
+    dataset = distinct_name(result.dataset)
     classes, truth, proba = _with_every_class(predictions)
     predicted = proba.argmax(axis=1)
     accuracy = int((predicted == truth).sum()) / len(truth)
@@ -24,7 +23,7 @@ def write_tsml(out: Path, result: Result, predictions: Predictions) -> None:
     labels = " ".join(f"{code}={json.dumps(label)}" for code, label in enumerate(classes))
     comment = f"jetsc {result.version}; full length; labels {labels}".replace(",", "\\u002c")
     lines = [
-        f"{dataset},{classifier},TEST,0,MILLISECONDS,{comment}",
+        f"{dataset},{classifier},TEST,{result.resample},MILLISECONDS,{comment}",
         json.dumps(result.fitted_model),
         f"{accuracy!r},{fit_ms},{score_ms},-1,-1,{len(classes)},,-1,-1",
     ]
@@ -33,13 +32,8 @@ def write_tsml(out: Path, result: Result, predictions: Predictions) -> None:
     decisions = zip(truth, predictions.decision_codes, predictions.decision_times, strict=True)
     stops = ["true_index,decided_index,time", *(",".join(map(str, row)) for row in decisions)]
     for kind, content in (("Predictions", lines), ("Decisions", stops)):
-        path = out / TSML / classifier / kind / dataset / "testResample0.csv"
-        write_atomically(path, ("\n".join(content) + "\n").encode())
-
-
-def _name(text: str) -> str:
-    """A name fit for a folder and an unquoted field, and distinct for distinct texts."""
-    return text if file_name(text) == text else f"{file_name(text)}-{digest(text)[:6]}"
+        path = f"{TSML}/{classifier}/{kind}/{dataset}/testResample{result.resample}.csv"
+        yield path, "\n".join(content) + "\n"
 
 
 def _with_every_class(predictions: Predictions) -> tuple[list[str], np.ndarray, np.ndarray]:

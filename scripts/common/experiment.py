@@ -1,7 +1,6 @@
 """Running an experiment's jobs in a store that all the scripts share, so that none runs twice."""
 
 import argparse
-import hashlib
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -11,13 +10,13 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import Timeout
 
 import jetsc
 from jetsc.datasets import PAPER_SETS, select_datasets
 from jetsc.models import Model
 from jetsc.series import Dataset
-from jetsc.sweep import Result, cap_steps, run_sweep
+from jetsc.sweep import Result, Store, cap_steps, fit_once, run_sweep
 from jetsc.training import Normalisation
 
 _LARGER = tuple(name for name in PAPER_SETS if name.startswith("NonInvasive"))
@@ -115,24 +114,15 @@ class Experiment:
         self, model: Model, train: Dataset, seed: int = 0, normalise: Normalisation = "global"
     ) -> jetsc.Classifier:
         """A classifier kept in the store, for experiments that need more than a sweep's scores."""
-        model = self._capped(model)
-        key = _digest(model, train, seed, normalise, jetsc.__version__)
-        path = self.args.store / "classifiers" / key
-        with self._lock(key):
-            if not path.exists():
-                clf = jetsc.fit(
-                    model, train.x, train.y, seed=seed, normalise=normalise, progress=True
-                )
-                path.parent.mkdir(exist_ok=True)
-                clf.save(path)
-        return jetsc.load(path)
+        return fit_once(self._capped(model), train, self.args.store, seed, normalise)
 
     def _capped(self, model: Model) -> Model:
         return cap_steps(model, self.args.steps) if self.args.steps else model
 
     def _claim(self, variant: Variant, datasets: Sequence[str]) -> Iterator[list[str]]:
         """`datasets` in lots, each locked while in use. Sets that another script holds go last."""
-        waiting = {name: self._lock(variant, name) for name in datasets}
+        store = Store(self.args.store)
+        waiting = {name: store.lock([repr(variant), name]) for name in datasets}
         while waiting:
             with ExitStack() as held:
                 lot = []
@@ -146,17 +136,3 @@ class Experiment:
                     held.enter_context(waiting[lot[0]])
                 yield lot
             waiting = {name: lock for name, lock in waiting.items() if name not in lot}
-
-    def _lock(self, *job: object) -> BaseFileLock:
-        return FileLock(self.args.store / "locks" / _digest(*job))
-
-
-def _digest(*parts: object) -> str:
-    """A short name for settings and series."""
-    content = hashlib.sha256()
-    for part in parts:
-        if isinstance(part, Dataset):
-            content.update(part.x.tobytes())
-            part = (part.x.shape, np.asarray(part.y).tolist())
-        content.update(repr(part).encode())
-    return content.hexdigest()[:20]
