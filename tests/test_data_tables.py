@@ -314,3 +314,11 @@ def test_a_temperature_is_not_taken_for_the_time(read, name):
     assert_array_equal(read(text, time=name).x, [[2.5, 1.5]])
     timed = f"id,time,{name},p\na,0,290.5,1.5\na,1,280.5,2.5\n"
     assert read(timed).channels == read(timed, time="time").channels == (name, "p")
+
+
+def test_a_group_column_is_no_sample(read):
+    long = "id,who,time,v\na,ann,0,1\na,ann,1,2\nb,bo,0,3\nb,bo,1,4"
+    for text in (long, "id,who,t0,t1\na,ann,1,2\nb,bo,3,4"):
+        data = read(text, group="who")
+        assert (data.x.tolist(), data.groups.tolist()) == ([[1, 2], [3, 4]], ["ann", "bo"])
+    assert read(WIDE).groups is None

@@ -32,6 +32,7 @@ class Roles(NamedTuple):
     time: list[int]
     label: list[int]
     channel: list[int]
+    group: list[int]
     counter: list[int]
     values: list[int]
 
@@ -68,10 +69,11 @@ def find_roles(names: list[str], options: ReadOptions, channel_names: Sequence[s
         option: _select(names, getattr(options, option), option)
         for option in ("id", "time", "label", "channel", "values", "ignore")
     }
+    chosen["group"] = _select(names, options.group, "group")
     claimed: dict[int, str] = {}
     for option, columns in chosen.items():
         for column in columns:
-            if (other := claimed.setdefault(column, option)) != option:
+            if (other := claimed.setdefault(column, option)) != option and option != "group":
                 raise ValueError(f"--{other} and --{option} both name column {names[column]!r}")
     channel_keys = set(map(name_key, channel_names))
     usual = {
@@ -88,15 +90,6 @@ def find_roles(names: list[str], options: ReadOptions, channel_names: Sequence[s
         if getattr(options, option, None) is None:
             chosen[option] = [column for column, found in usual.items() if found == role]
     return Roles(*(chosen[field] for field in Roles._fields))
-
-
-def text_columns(names: list[str], headed: bool, options: ReadOptions) -> set[int]:
-    """The columns that may hold labels, ids or times, and so must be read as they are spelled."""
-    roles = find_roles(names, options)
-    columns = {*roles.id, *roles.time, *roles.label, *roles.channel, *roles.counter}
-    if headed:
-        return columns | {i for i, name in enumerate(names) if name in ("y", "Y")}
-    return columns | {*range(len(names))[:2], *range(len(names))[-2:]}
 
 
 def time_columns(roles: Roles, names: list[str], options: ReadOptions) -> list[int]:

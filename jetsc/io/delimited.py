@@ -14,14 +14,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jetsc.io.columns import role_of, text_columns
+from jetsc.io.columns import role_of
 from jetsc.io.options import ReadOptions
 from jetsc.io.sources import MAX_BYTES, MAX_COLUMNS, MAX_ROWS, check_limit, open_text
 from jetsc.io.table import MISSING, Table, parse_number
 from jetsc.series.arrays import check_size
 
 _SAMPLE_ROWS = 50
-_MISSING_SPELLINGS = [*MISSING, *map(str.upper, MISSING), "NaN", "None", "Null"]
 _FRACTION = re.compile(r"[+-]?\d*([.,])\d+([eE][+-]?\d+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
@@ -57,13 +56,10 @@ def read_delimited(data: bytes, options: ReadOptions, from_archive: bool = False
         names=range(width),
         nrows=len(filled),
         index_col=False,
-        converters={columns[i]: str.strip for i in text_columns(names, headed, options)},
-        decimal=decimal,
-        na_values=_MISSING_SPELLINGS,
-        keep_default_na=False,
+        dtype=object,
+        na_filter=False,
         skipinitialspace=True,
         skip_blank_lines=False,
-        float_precision="round_trip",
         low_memory=False,
     )
     frame.index += skip + 1

@@ -46,7 +46,9 @@ def read_long(
         )
     x = blank_batch(int(series.max()) + 1, len(names), int(time.max()) + 1)
     x[series[:, None], channel[:, None] + np.arange(samples.shape[1]), time[:, None]] = samples
-    return Dataset(x, y, ids, names)
+    first = np.unique(series, return_index=True)[1]
+    groups = table.joined(roles.group, "/")[first].astype(str) if roles.group else None
+    return Dataset(x, y, ids, names, groups=groups)
 
 
 def _series(

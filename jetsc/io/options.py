@@ -11,6 +11,7 @@ OPTION_HELP = {
     "id": "the column(s) that name each series, or none",
     "time": "the column(s) that order a long table, or none for the file's order",
     "label": "the column of labels: its name, first, last or none",
+    "group": "the column(s) that name each series' subject or machine",
     "values": "the columns of samples, in order: A,B,C or FIRST:LAST",
     "channel": "the column that says which channel a row of a long table holds",
     "ignore": "columns to leave out: A,B,C or FIRST:LAST",
@@ -35,6 +36,7 @@ class ReadOptions:
     id: Columns = None
     time: Columns = None
     label: Columns = None
+    group: Columns = None
     values: Columns = None
     channel: Columns = None
     ignore: Columns = None

@@ -143,6 +143,8 @@ def parse_number(cell: str, decimal: str) -> float | None:
     """The number that a cell spells; NaN for a missing sample; None for other text."""
     if cell.lower() in MISSING:
         return np.nan
+    if cell.lower() in ("true", "false"):
+        return float(cell.lower() == "true")
     if "_" in cell or (decimal == "," and "." in cell):
         return None
     try:

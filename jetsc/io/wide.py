@@ -65,6 +65,7 @@ def read_wide(
         x,
         y,
         ids=table.joined(ids, "/").astype(str) if ids else None,
+        groups=table.joined(roles.group, "/").astype(str) if roles.group else None,
         channels=tuple(channels) if len(channels) > 1 else None,
     )
 

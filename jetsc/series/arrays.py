@@ -1,8 +1,8 @@
 """The in-memory form of a set of series, and the checks that arrays pass to get there."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,10 @@ class Dataset:
         channels: the channels' names, or None if the source has none.
         name: the name of the set or file.
         synthetic: whether jetsc generated the series.
+        groups: (cases,) the subject or machine of each series, as text, or None.
+        reading: how the source was read, as plain JSON, for `read_series(..., reading=)`.
+        columns: what the source's columns became: their names by role, with "left out" for none.
+        clock: what `stamp` calls.
     """
 
     x: np.ndarray
@@ -31,6 +35,14 @@ class Dataset:
     channels: tuple[str, ...] | None = None
     name: str = ""
     synthetic: bool = False
+    groups: np.ndarray | None = None
+    reading: dict[str, Any] | None = None
+    columns: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    clock: Callable[[int, int], str | None] | None = field(default=None, repr=False)
+
+    def stamp(self, case: int, samples: int) -> str | None:
+        """The time of a series once `samples` of it are seen, or None if the source has none."""
+        return self.clock(case, samples) if self.clock and samples > 0 else None
 
 
 def as_batch(x: Any, channels: int | None = None) -> np.ndarray:
