@@ -6,12 +6,15 @@ import http.server
 import io
 import json
 import logging
+import shutil
 import socket
 import threading
 import warnings
 import zipfile
 from html.parser import HTMLParser
+from pathlib import Path
 from types import SimpleNamespace
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
@@ -21,7 +24,8 @@ import jetsc
 from jetsc import SINN, CausalRocket, EAConvNet, Ensemble
 from jetsc.cli import main
 from jetsc.datasets.archive import ARCHIVE
-from jetsc.sweep import jobs, merge_sweeps, run_sweep, store
+from jetsc.sweep import jobs, merge_sweeps, run_sweep, sources, store
+from jetsc.sweep.resampling import resample
 
 MODELS = {"one": SINN(nodes=1), "two": SINN(nodes=2)}
 TIMINGS = ["fit_s", "compile_s", "score_s", "compilations"]
@@ -186,6 +190,49 @@ def test_other_data_is_run_afresh(data, fits, toy, monkeypatch):
         write_set(data, "A", *version)
         run_sweep("A", {"one": SINN()})
         assert len(fits) == count
+
+
+def test_other_source_code_is_run_afresh_unless_it_only_shows_results(data, fits, monkeypatch):
+    package = shutil.copytree(sources.PACKAGE, data.parent / "copy")
+    monkeypatch.setattr(sources, "PACKAGE", package)
+
+    def fits_after_editing(name, restart=True):
+        before = len(fits)
+        with (package / name).open("a") as file:
+            file.write("EDITED = True\n")
+        if restart:
+            monkeypatch.setattr(sources, "_AS_IMPORTED", sources.package_digest())
+        run_sweep("A", {"one": SINN()}).complete()
+        return len(fits) - before
+
+    run_sweep("A", {"one": SINN()})
+    for name in ("cli/fit.py", "plots/style.py", "sweep/report.py"):
+        assert fits_after_editing(name) == 0
+    for name in ("metrics.py", "version.py", "ops/pooling.py", "sweep/jobs.py"):
+        assert fits_after_editing(name) == 1
+    assert [fits_after_editing("metrics.py", restart=False) for _ in range(2)] == [1, 1]
+
+
+def test_code_that_cannot_be_identified_is_never_reused(data, fits, caplog):
+    lock = threading.Lock()
+
+    class Locking(SINN):
+        def held(self):
+            return lock
+
+    for total in (1, 2):
+        assert run_sweep("A", {"mine": Locking()}).complete().results[0].source == ""
+        assert len(fits) == total
+    assert "cannot identify the code of Locking" in caplog.text
+
+
+def test_a_sweep_of_format_1_merges_with_a_new_one_of_the_same_set(tmp_path, small):
+    old = shutil.copytree(Path(__file__).parent / "released/v1/sweep", tmp_path / "old")
+    (first, *_) = before = merge_sweeps([old], old).results
+    run_sweep(first.dataset, {"new": small["rocket"]}, out="new", protocol=first.protocol)
+    merged = merge_sweeps([old, "new"], latex=True, figures=True).complete()
+    assert [result.source is None for result in merged.results] == [True] * len(before) + [False]
+    assert "nan" not in Page(merged.out / "report.html").text
 
 
 @pytest.mark.parametrize("kept", [0, 0.5])
@@ -355,6 +402,75 @@ def test_tsml_files_follow_the_format(data, fits, fitted, toy):
     )
 
 
+@pytest.mark.parametrize("number", [1, 2, 29])
+def test_a_resample_is_the_one_that_aeon_draws(number):
+    theirs = pytest.importorskip("aeon.benchmarking.resampling").stratified_resample_data_indices
+    y = np.random.default_rng(number).permutation(np.repeat([1, 2, 10], [20, 30, 40]))
+    x = np.arange(90.0)[:, None]
+    ours = resample(jetsc.Dataset(x[:50], y[:50]), jetsc.Dataset(x[50:], y[50:]), number)
+    wanted = theirs(y[:50].astype(str), y[50:].astype(str), number)
+    for side, rows in zip(ours, wanted, strict=True):
+        assert side.x.ravel().tolist() == rows.tolist()
+        assert side.y.tolist() == y[rows].tolist()
+
+
+def test_a_resample_pools_files_of_different_lengths_and_classes():
+    train = jetsc.Dataset(np.ones((4, 2)), np.array(list("aabb")))
+    test = jetsc.Dataset(np.ones((3, 5)), np.array(list("abc")))
+    sides = resample(train, test, 1)
+    assert ["".join(side.y) for side in sides] == ["aabb", "abc"]
+    assert sum(np.nansum(side.x) for side in sides) == 4 * 2 + 3 * 5
+
+
+def test_resamples_resume_and_reach_the_table_the_spread_and_tsml(data, fits):
+    assert command("--datasets A --models sinn") == 0
+    assert command("--datasets A --models sinn --resamples 3 --tsml --latex") == 0
+    train, test = jetsc.load_ucr("A")
+    np.testing.assert_array_equal(fits[0].x, train.x)
+    drawn = [resample(train, test, number)[0].x for number in (1, 2)]
+    assert sorted(call.x.tobytes() for call in fits[1:]) == sorted(x.tobytes() for x in drawn)
+    assert rows()["resample"].tolist() == [0, 1, 2]
+    out, auc = Path("runs/sweep"), rows().prefix_auc
+    assert auc.nunique() > 1
+    assert f"{auc.mean():.3f}±{auc.std():.3f}" in Page(out / "report.html").text
+    latex = (out / "report-tables/archive-prefix_auc.tex").read_text()
+    assert rf"A & {auc.mean():.3f} $\pm$ {auc.std():.3f} \\" in latex
+    for number in range(3):
+        path = out / f"tsml/sinn-archive-seed0/Predictions/A/testResample{number}.csv"
+        assert path.read_text().split(",")[3] == str(number)
+
+
+def test_published_errors_stand_beside_results_on_the_same_split_only(data, fits, toy):
+    for name in ("Adiac", "ArrowHead"):
+        write_set(data, name, toy[0], dataclasses.replace(toy[1], y=np.roll(toy[1].y, 1)))
+    options = {"resamples": 2, "protocol": "both", "latex": True}
+    sweep = run_sweep("Adiac,A,ArrowHead", {"one": SINN()}, published=True, **options)
+    (path,) = sweep.out.glob("report-tables/*published*")
+    heading, adiac, _, mean = (r.split(" & ") for r in path.read_text().splitlines() if "&" in r)
+    own, other = (result.measures["full_error"] for result in sweep.results[:2])
+    assert own != other
+    assert heading[:3] == ["Data set", "one", "HIVE-COTE 2 (published)"]
+    assert adiac[:3] == ["Adiac", f"{own:.3f}", "0.194"]
+    assert mean[:3] == ["Mean of 2 sets", f"{own:.3f}", "0.163"]
+    assert Page(sweep.out / "report.html").text.count("HIVE-COTE 2 (published)") == 1
+    for plain in ({}, {"published": True, "train_fraction": 0.5}):
+        run_sweep("Adiac", {"one": SINN()}, **plain)
+        assert "(published)" not in Page(sweep.out / "report.html").text
+
+
+def test_names_stay_text_in_latex_and_in_figure_files(data, fits):
+    name = r"[a]_\input{x}%<&"
+    sweep = run_sweep("A,B", {name: SINN(), "Data set": SINN()}, latex=True, figures=True)
+    escaped = r"{[}a]\_\textbackslash{}input\{x\}\%\textless{}\&"
+    tables = {path.stem: path.read_text() for path in sweep.out.glob("report-tables/*")}
+    assert {"archive-means", "archive-accuracy", "archive-pairs-prefix_auc"} <= tables.keys()
+    assert all(escaped in text for text in tables.values())
+    figures = [ElementTree.parse(path).getroot() for path in sweep.out.glob("report-figures/*")]
+    assert len(figures) == 2 * 2 + 3
+    for figure in figures:
+        assert any(name in label.text for label in figure.findall("{*}text"))
+
+
 def test_tuning_is_for_convnets_and_follows_the_protocol(data, fits, monkeypatch):
     asked = []
 
@@ -381,6 +497,7 @@ def test_a_step_cap_reaches_members_and_never_raises_a_limit():
         ("--datasets GunPiont", "GunPoint"),
         ("--shard 4/3", "shard I/N"),
         ("--seeds 1000000000000", "1000 seeds"),
+        ("--seeds 40 --resamples 30", "1000 seeds"),
         ("--models rocket --tune", "can be tuned"),
         ("--merge nowhere", "holds no sweep"),
         ("--out data/A/A_TEST.tsv", "is a file"),

@@ -67,10 +67,16 @@ class Recipe:
     def source(self) -> Source:
         return identify(self.model, *self.rules.values())
 
+    @property
+    def description(self) -> list[Any]:
+        """The same in every process: the source covers the settings, which may hold addresses."""
+        asked = self.source.digest or self.settings
+        return [asked, float(self.train_fraction), self.candidates, list(self.rules)]
+
     @cached_property
     def key(self) -> str:
         """Code that cannot be identified gets a key that no other run will have."""
-        return short_digest([self.settings, self.source.digest or secrets.token_hex()])
+        return short_digest(self.description if self.source.digest else secrets.token_hex())
 
 
 class DataSummary(NamedTuple):

@@ -66,7 +66,7 @@ def plan(
     """What this shard should end up holding, and the jobs for whatever `store` lacks of it."""
     index, count = shard[0] % shard[1], shard[1]
     cells = deal_shards(request, count)[index]
-    recipes = {name: [r.settings, r.source.digest] for name, r in request.recipes.items()}
+    recipes = {name: recipe.description for name, recipe in request.recipes.items()}
     runs = sorted(request.seeds), request.resamples
     sweep = short_digest([sorted(request.grid()), recipes, runs, count])
     summaries, problems = _survey(request, {cell.dataset for cell in cells}, progress)

@@ -26,6 +26,7 @@ PACKAGE = Path(__file__).parents[1]
 _NO_EFFECT = {"cli", "datasets", "integrations", "io", "plots", "sweep"}
 _SWEEP_FILES_WITH_EFFECT = {"sweep/jobs.py", "sweep/resampling.py"}
 
+_HEAP_TYPE = 1 << 9  # the flag of every class but those built into Python
 _METHODS = (FunctionType, staticmethod, classmethod)
 
 _log = logging.getLogger(__name__)
@@ -100,20 +101,18 @@ class _Reader:
         if isinstance(value, functools.cached_property):
             return self.read(value.func)
         if "__dataclass_fields__" in vars(type(value)):
-            return self.read({f.name: getattr(value, f.name) for f in dataclasses.fields(value)})
+            fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+            # A Flax module's private attributes count how many modules have been made.
+            others = {k: v for k, v in getattr(value, "__dict__", {}).items() if k[0] != "_"}
+            return self.read(fields | others)
         if hasattr(value, "__wrapped__"):  # such as by staticmethod, jax.jit or jax.custom_vjp
             held = [item for item in vars(value).values() if isinstance(item, FunctionType)]
             return self.read([value.__wrapped__, *held])
         if hasattr(value, "__array__") and (array := np.asarray(value)).dtype.kind in "biufc":
             return digest(None, {"": array})
-        reduced = self._reduce(value)
-        return self.read([list(part) if isinstance(part, Iterator) else part for part in reduced])
-
-    @staticmethod
-    def _reduce(value: Any) -> tuple[Any, ...]:
-        """What pickle would store."""
+        # Else what pickle would store.
         reduced = copyreg.dispatch_table.get(type(value), lambda _: value.__reduce_ex__(4))(value)
-        return (reduced,) if isinstance(reduced, str) else reduced
+        return self.read([list(part) if isinstance(part, Iterator) else part for part in reduced])
 
     def _definition(self, value: Any) -> str:
         """The digest of a class, function or module; its name alone where it refers to itself."""
@@ -145,15 +144,25 @@ class _Reader:
 
     def _used_by(self, code: CodeType, namespace: dict[str, Any]) -> Iterator[Any]:
         """The globals and the imports of a function, and of the functions inside it."""
-        for step in dis.get_instructions(code):
+        steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+        for index, step in enumerate(steps):
             if isinstance(step.argval, CodeType):
                 yield from self._used_by(step.argval, namespace)
             elif step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-                yield namespace.get(step.argval)
+                yield self._follow(namespace.get(step.argval), steps[index + 1 :])
             elif step.opname == "IMPORT_NAME":
                 if not (version := self._version(step.argval)):
                     raise ValueError(f"{code.co_qualname} imports {step.argval} as it runs")
                 yield version
+
+    def _follow(self, value: Any, steps: list[dis.Instruction]) -> Any:
+        """Of `helpers.scale`, only `scale` is used, not all of the module."""
+        for step in steps:
+            is_read = isinstance(value, ModuleType) and not self._version(value.__name__)
+            if not (is_read and step.opname in ("LOAD_ATTR", "LOAD_METHOD")):
+                break
+            value = getattr(value, step.argval, None)
+        return value
 
     def _version(self, module: str) -> str | None:
         """What stands for a module of jetsc, Python or an installed library; None for any other."""
@@ -180,7 +189,7 @@ def _library_version(package: str) -> str | None:
 
 def _is_importable(value: Any) -> bool:
     """Whether a class or function is found under its name, and is not made as a program runs."""
-    if isinstance(value, type) and value.__module__ == "builtins":
+    if isinstance(value, type) and not value.__flags__ & _HEAP_TYPE:
         return True
     found = sys.modules.get(value.__module__)
     for name in value.__qualname__.split("."):
