@@ -9,7 +9,8 @@ from scipy.special import softmax
 from benchmarks.minirocket import Scores
 from benchmarks.tables import Row
 from jetsc.metrics import average_cost, harmonic_mean, prefix_times
-from jetsc.stopping import HeldOut, MinCost, fit_calibration, fit_policy
+from jetsc.series import HeldOut
+from jetsc.stopping import BestHarmonicMean, MinCost, fit_calibration, fit_policy
 from jetsc.sweep import COST_ALPHAS
 
 THRESHOLDS = np.concatenate([np.arange(100) / 100, [0.995, 0.999, 0.9999, np.inf]])
@@ -38,7 +39,7 @@ def with_threshold(scores: Scores) -> Row:
 
 
 def with_our_rule(scores: Scores) -> Row:
-    """The same scores under jetsc's calibration, default rule and `MinCost`."""
+    """The same scores under jetsc's calibration, best harmonic mean and `MinCost`."""
     times, train_logits, codes, test_logits, test_codes = scores
     priors = np.bincount(codes) / len(codes)
     if times[0] > 1:  # Until its first checkpoint, the baseline knows only the priors.
@@ -47,12 +48,12 @@ def with_our_rule(scores: Scores) -> Row:
         train_logits, test_logits = blind(train_logits), blind(test_logits)
     logits = HeldOut(times, train_logits, codes, np.full(len(codes), times[-1]))
     calibration, held = fit_calibration(logits, priors)
-    test = calibration.apply(test_logits, times)
+    test, lengths = calibration.apply(test_logits, times), np.full(len(test_codes), times[-1])
 
     def outcome(alpha: float | None) -> Outcome:
-        policy = fit_policy(None if alpha is None else MinCost(alpha=alpha), held)
-        right = policy.choose(test) == test_codes[:, None]
-        return _outcome(policy.stops(test, times), right, times)
+        policy = fit_policy(BestHarmonicMean() if alpha is None else MinCost(alpha=alpha), held)
+        answers, stops = policy.replay(HeldOut(times, test, test_codes, lengths))
+        return float(np.mean(answers == test_codes)), float(stops.mean() / times[-1])
 
     return _measures(outcome, test.argmax(axis=-1) == test_codes[:, None], times)
 

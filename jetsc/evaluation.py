@@ -1,60 +1,38 @@
 """Accuracy and earliness of a classifier on labelled series."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
+from jetsc.classifier import Classifier
 from jetsc.metrics import (
     PREFIXES,
     Curve,
-    average_cost,
     curve_area,
     harmonic_mean,
     prefix_times,
     share_seen,
 )
+from jetsc.results import Measures
 from jetsc.series.arrays import as_batch
 from jetsc.series.labels import label_codes
-from jetsc.stopping import Expectation, Policy, Rule, Scored, first_stop, threshold_stops
+from jetsc.series.scores import Scored
+from jetsc.stopping.policy import Policy, Rule, decide_chunk
+from jetsc.stopping.thresholds import threshold_stops
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from jetsc.classifier import Classifier
 
 # The thresholds of the threshold curve: from "stop at once" to "never stop".
 CURVE_THRESHOLDS = np.concatenate([np.arange(45) / 50, expit(np.arange(2.2, 14, 0.4)), [np.inf]])
 
 
 @dataclass(frozen=True, eq=False)
-class Evaluation:
+class Evaluation(Measures):
     """The result of `evaluate`. The rule affects the decisions, but neither curve."""
-
-    accuracy: float  # of the early decisions
-    earliness: float  # mean of samples seen / series length
-    harmonic_mean: float
-    full_error: float  # of the most probable class after whole series
-    prefix_auc: float  # mean of the prefix curve
-    threshold_auc: float  # area under the threshold curve
-    protocol: str  # the classifier's normalisation: "global" or "running"
-    expected: Expectation = field(repr=False)  # what the training data predicted
-    policy: Policy = field(repr=False)
-    prefix_curve: Curve = field(repr=False)  # at 20 fixed shares of each series
-    threshold_curve: Curve = field(repr=False)  # at each of CURVE_THRESHOLDS
-    classes: np.ndarray = field(repr=False)  # (K,) the labels that codes index
-    true_codes: np.ndarray = field(repr=False)  # (cases,) -1 for a label not in `classes`
-    decision_codes: np.ndarray = field(repr=False)  # (cases,)
-    decision_times: np.ndarray = field(repr=False)  # (cases,) samples seen
-    forced: np.ndarray = field(repr=False)  # (cases,)
-    lengths: np.ndarray = field(repr=False)  # (cases,)
-    final_proba: np.ndarray = field(repr=False)  # (cases, K) after whole series
-
-    def cost(self, alpha: float) -> float:
-        """The average cost `alpha * error + (1 - alpha) * earliness`."""
-        return average_cost(self.accuracy, self.earliness, alpha)
 
     def plot(self) -> "Figure":
         """Both curves and the rule's own point, as a Matplotlib figure."""
@@ -76,7 +54,7 @@ class _Tally(NamedTuple):
     forced: np.ndarray  # (n, rules)
 
 
-def evaluate(clf: "Classifier", x: Any, y: Any, rule: Rule | Policy | None = None) -> Evaluation:
+def evaluate(clf: Classifier, x: Any, y: Any, rule: Rule | None = None) -> Evaluation:
     """Score series `x` with labels `y` (cases,) under `rule`; None is the classifier's own.
 
     A label that the classifier never saw counts as an error.
@@ -85,7 +63,7 @@ def evaluate(clf: "Classifier", x: Any, y: Any, rule: Rule | Policy | None = Non
 
 
 def evaluate_rules(
-    clf: "Classifier", x: Any, y: Any, rules: Iterable[Rule | Policy | None]
+    clf: Classifier, x: Any, y: Any, rules: Iterable[Rule | None]
 ) -> list[Evaluation]:
     """`evaluate` for each rule, from one scoring pass in bounded memory."""
     batch = as_batch(x, clf.shape.channels)
@@ -101,17 +79,15 @@ def evaluate_rules(
 
 
 def _tally(chunk: Scored, truth: np.ndarray, policies: list[Policy], horizon: int) -> _Tally:
-    _, proba, observed, lengths = chunk
+    proba, lengths = chunk.proba, chunk.lengths
     correct = proba.argmax(axis=-1) == truth[:, None]
 
     def after(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.arange(len(proba))[:, None], np.clip(times, 1, proba.shape[1]) - 1
 
-    stops = [first_stop(policy, proba, observed, lengths, horizon) for policy in policies]
-    times, forced = (np.stack(part, axis=1) for part in zip(*stops, strict=True))
-    at_stop = proba[after(times)]
-    codes = np.stack([policy.choose(at_stop[:, i]) for i, policy in enumerate(policies)], axis=1)
-    curve_times = threshold_stops(CURVE_THRESHOLDS, proba, observed, lengths, horizon)
+    stops = [decide_chunk(policy, chunk, horizon) for policy in policies]
+    codes, times, _, forced = (np.stack(part, axis=1) for part in zip(*stops, strict=True))
+    curve_times = threshold_stops(CURVE_THRESHOLDS, chunk, horizon)
     return _Tally(
         lengths=lengths,
         final_proba=proba[:, -1].copy(),
@@ -125,7 +101,7 @@ def _tally(chunk: Scored, truth: np.ndarray, policies: list[Policy], horizon: in
 
 
 def _evaluation(
-    clf: "Classifier", truth: np.ndarray, tally: _Tally, policy: Policy, index: int
+    clf: Classifier, truth: np.ndarray, tally: _Tally, policy: Policy, index: int
 ) -> Evaluation:
     accuracy = float(np.mean(tally.codes[:, index] == truth))
     earliness = float(share_seen(tally.times[:, index], tally.lengths).mean())
@@ -140,7 +116,7 @@ def _evaluation(
         full_error=float(np.mean(tally.final_proba.argmax(axis=-1) != truth)),
         prefix_auc=float(prefix_curve.accuracy.mean()),
         threshold_auc=curve_area(threshold_curve),
-        protocol=clf.scaler.kind,
+        normalise=clf.scaler.kind,
         expected=clf.expected(policy),
         policy=policy,
         prefix_curve=prefix_curve,

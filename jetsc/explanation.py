@@ -1,21 +1,23 @@
 """Why a classifier made one decision: hide each stretch, and see how the answer's odds fall."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jetsc.classifier import Classifier
+from jetsc.results import Attribution, Stretch
 from jetsc.series.arrays import as_batch, series_lengths
-from jetsc.stopping import Policy, Rule
+from jetsc.stopping.policy import Rule
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _WINDOWS_IN_PREFIX = (16, 8, 4)  # Narrow windows locate evidence; wide ones find it if repeated.
 _MOST_BACKGROUND = 8
+_BATCH_VALUES = 2_000_000  # Bounds memory on long series with many channels.
 _STRETCH_LEVEL = 0.3  # Of the largest importance.
 _LEAST_EFFECT = 0.01  # In log odds: a stretch that does less is rounding error or as good as.
 
@@ -23,38 +25,9 @@ _LEAST_EFFECT = 0.01  # In log odds: a stretch that does less is rounding error 
 Filler = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
-class Stretch(NamedTuple):
-    """The samples `series[..., start:stop]`, and their share of all positive importance."""
-
-    start: int
-    stop: int
-    share: float
-
-
 @dataclass(frozen=True, eq=False)
-class Explanation:
-    """One decision, as `Classifier.decide` makes it, and what drove it.
-
-    Attributes:
-        stretches: The runs of samples that did most for the answer, strongest first.
-        importance: (length,) the log odds that the answer loses for each hidden sample. It is
-            negative where a sample spoke against the answer, and zero after the decision.
-        channel_importance: (channels,) the log odds that it loses if a whole channel is hidden.
-        series: (channels, length), without padding.
-        proba: (length, classes) at every prefix.
-    """
-
-    label: Any
-    time: int
-    confidence: float
-    forced: bool
-    stretches: tuple[Stretch, ...]
-    importance: np.ndarray = field(repr=False)
-    channel_importance: np.ndarray = field(repr=False)
-    series: np.ndarray = field(repr=False)
-    proba: np.ndarray = field(repr=False)
-    classes: np.ndarray = field(repr=False)
-    channel_names: tuple[str, ...] | None = field(repr=False)
+class Explanation(Attribution):
+    """The result of `explain`."""
 
     def plot(self) -> "Figure":
         """The series with its stretches shaded, the importance and the probabilities."""
@@ -64,7 +37,7 @@ class Explanation:
 
 
 def explain(
-    clf: Classifier, series: Any, rule: Rule | Policy | None = None, *, background: Any = None
+    clf: Classifier, series: Any, rule: Rule | None = None, *, background: Any = None
 ) -> Explanation:
     """Decide on one series, (time,) or (channels, time), and find the stretches that drove it.
 
@@ -135,7 +108,7 @@ def _hiding_effects(
     """(masks,): the mean fall in the answer's log odds. Missing samples stay missing."""
     variants = [(mask, fill) for mask in masks for fill in fillers]
     falls = []
-    batch = max(1, 2_000_000 // seen.size)  # Bounds memory on long series with many channels.
+    batch = max(1, _BATCH_VALUES // seen.size)
     for start in range(0, len(variants), batch):
         series = [seen]
         for mask, fill in variants[start : start + batch]:

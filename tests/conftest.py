@@ -1,40 +1,43 @@
 """Small data, and classifiers that are fitted to it once and shared."""
 
 import functools
+from dataclasses import dataclass
 
+import flax.linen as nn
 import jax
-import numpy as np
 import pytest
 
 import jetsc
-from jetsc.series.arrays import Dataset
+from jetsc.testing import toy_series
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
+
+@dataclass(frozen=True, kw_only=True)
+class SmallLSTM(jetsc.Recurrent):
+    """A model from outside jetsc."""
+
+    def cell(self):
+        return nn.OptimizedLSTMCell(8)
+
+
+# The one list of models: a test that takes `name` runs for each.
 SMALL = {
     "convnet": jetsc.EAConvNet(steps=60, pool=2, batch=16),
     "sinn": jetsc.SINN(steps=60, nodes=2, batch=16),
     "rocket": jetsc.CausalRocket(features=1500),
+    "outside": SmallLSTM(steps=100, batch=16, learning_rate=0.03),
 }
 SMALL["ensemble"] = jetsc.Ensemble((SMALL["rocket"], SMALL["sinn"]))
-LENGTH = 40
+
+
+@pytest.fixture(params=SMALL)
+def name(request):
+    return request.param
 
 
 def make_toy(cases, seed, ragged=False):
-    """Three classes that part at the eighth sample; if ragged, two channels with gaps."""
-    rng = np.random.default_rng(seed)
-    codes = np.arange(cases) % 3
-    time = np.arange(LENGTH)
-    shapes = np.stack([np.ones(LENGTH), np.sin(time / 2), -np.ones(LENGTH)]) * (time >= 7)
-    x = 2 * shapes[codes] + rng.normal(0, 0.4, (cases, LENGTH))
-    if ragged:
-        x = np.stack([x, 100 + 5 * rng.normal(size=x.shape)], axis=1)
-        x[rng.random(x.shape) < 0.05] = np.nan
-        for series in x[1:]:
-            series[:, rng.integers(LENGTH // 2, LENGTH + 1) :] = np.nan
-            series[:, rng.integers(LENGTH)] = np.nan
-        x[0, :, -1] = 2, 100
-    return Dataset(x, np.array(["rise", "wave", "fall"])[codes])
+    return toy_series(cases, seed, ragged)
 
 
 @functools.cache

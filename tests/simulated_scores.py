@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.special import softmax
 
-from jetsc.stopping import HeldOut, first_stop
+from jetsc.series import HeldOut, Scored
+from jetsc.stopping import decide_chunk
 
 HORIZON = 40
 
@@ -32,11 +33,14 @@ def ragged(held, seed=0):
     return held._replace(scores=scores, lengths=lengths)
 
 
+def scored(held, rows=slice(None)):
+    part = held.take(rows)
+    return Scored(rows, part.scores, part.times <= part.lengths[:, None], part.lengths)
+
+
 def decide(policy, held):
     """The answers and stopping times of series that are scored at every sample."""
-    observed = held.times <= held.lengths[:, None]
-    times, _ = first_stop(policy, held.scores, observed, held.lengths, HORIZON)
-    return policy.choose(held.scores[np.arange(len(times)), times - 1]), times
+    return decide_chunk(policy, scored(held), HORIZON)[:2]
 
 
 def measure(policy, held):

@@ -19,7 +19,8 @@ from benchmarks.workers.networks import export, random_examples
 from jetsc.compilation import compile_clock
 from jetsc.datasets.archive import DEMO_SETS, PAPER_SETS
 from jetsc.metrics import harmonic_mean
-from jetsc.models import MODELS, Shape
+from jetsc.models import MODELS
+from jetsc.training import Shape
 
 
 @pytest.mark.parametrize("name", ["convnet-paper", "convnet"])

@@ -11,10 +11,8 @@ import numpy as np
 import pytest
 
 import jetsc
-from jetsc.stopping import HeldOut
-from jetsc.storage import models as checkpoint
-
-MODELS = ["convnet", "sinn", "rocket", "ensemble"]
+from jetsc.storage.folder import MANIFEST
+from jetsc.storage.models import fingerprint
 
 
 @pytest.fixture
@@ -33,9 +31,9 @@ def contents(folder):
 
 
 def edit_manifest(folder, change):
-    manifest = json.loads((folder / checkpoint.MANIFEST).read_text())
+    manifest = json.loads((folder / MANIFEST).read_text())
     change(manifest)
-    (folder / checkpoint.MANIFEST).write_text(json.dumps(manifest))
+    (folder / MANIFEST).write_text(json.dumps(manifest))
 
 
 def assert_same_decisions(one, other, x):
@@ -44,13 +42,12 @@ def assert_same_decisions(one, other, x):
         np.testing.assert_array_equal(mine, theirs)
 
 
-@pytest.mark.parametrize("name", MODELS)
 def test_every_model_comes_back_the_same(name, fitted, ragged_toy, tmp_path):
     clf = fitted(name, ragged=True)
     clf.save(tmp_path / "model")
     loaded = jetsc.load(tmp_path / "model")
     assert loaded.model == clf.model
-    assert checkpoint.fingerprint(loaded) == checkpoint.fingerprint(clf)
+    assert fingerprint(loaded) == fingerprint(clf)
     assert_same_decisions(loaded, clf, ragged_toy[1].x)
     assert loaded.expected(jetsc.MinCost(0.8)) == clf.expected(jetsc.MinCost(0.8))
 
@@ -97,8 +94,7 @@ def test_labels_come_back_as_given(classes, clf, toy, tmp_path):
 
 
 def test_a_model_with_no_held_out_series_is_saved(clf, tmp_path):
-    times, *per_series = clf.held_out
-    empty = HeldOut(times, *(part[:0] for part in per_series))
+    empty = clf.held_out.take(slice(0))
     dataclasses.replace(clf, held_out=empty).save(tmp_path / "model")
     np.testing.assert_array_equal(
         jetsc.load(tmp_path / "model").held_out.scores, empty.scores, strict=True
@@ -109,7 +105,7 @@ def test_a_relative_path_works_and_a_model_can_move(clf, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     clf.save("new folder/50% #1")
     shutil.move("new folder/50% #1", "moved")
-    assert checkpoint.fingerprint(jetsc.load("moved")) == checkpoint.fingerprint(clf)
+    assert fingerprint(jetsc.load("moved")) == fingerprint(clf)
 
 
 def test_a_save_replaces_a_model_and_leaves_one_set_of_arrays(clf, saved):
@@ -148,10 +144,10 @@ def test_saves_and_loads_at_once_always_meet_a_whole_model(clf, saved):
 
     def save_then_load(turn):
         versions[turn % 2].save(saved)
-        return checkpoint.fingerprint(jetsc.load(saved))
+        return fingerprint(jetsc.load(saved))
 
     with ThreadPoolExecutor(3) as pool:
-        assert set(pool.map(save_then_load, range(6))) <= set(map(checkpoint.fingerprint, versions))
+        assert set(pool.map(save_then_load, range(6))) <= set(map(fingerprint, versions))
 
 
 KILLED_WHILE_SAVING = """
@@ -181,7 +177,7 @@ def test_a_new_process_gets_the_same_answers_and_its_death_costs_no_model(clf, t
     np.testing.assert_array_equal(answers["time"], clf.decide(x).time)
 
     assert len(list(saved.glob("jetsc-arrays-*"))) == 2
-    assert checkpoint.fingerprint(jetsc.load(saved)) == checkpoint.fingerprint(clf)
+    assert fingerprint(jetsc.load(saved)) == fingerprint(clf)
     clf.save(saved)
     assert len(list(saved.glob("jetsc-arrays-*"))) == 1
     assert not list(saved.glob("*.tmp"))
@@ -200,15 +196,15 @@ def test_damage_to_any_file_is_reported(saved):
 
 
 def test_a_damaged_model_can_be_saved_over(clf, saved):
-    (saved / checkpoint.MANIFEST).write_text("{")
+    (saved / MANIFEST).write_text("{")
     clf.save(saved)
-    assert checkpoint.fingerprint(jetsc.load(saved)) == checkpoint.fingerprint(clf)
+    assert fingerprint(jetsc.load(saved)) == fingerprint(clf)
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda manifest: manifest.update(format_version=2), "version 2, from a newer jetsc"),
+        (lambda manifest: manifest.update(format_version=99), "version 99, from a newer jetsc"),
         (lambda manifest: manifest.pop("format_version"), "damaged: its format version"),
         (lambda manifest: manifest.pop("classifier"), "damaged: it lacks 'classifier'"),
         (lambda manifest: manifest["classifier"]["classes"].reverse(), "damaged.*checksum"),
@@ -222,9 +218,8 @@ def test_a_changed_manifest_is_refused(change, message, saved):
 
 def test_weights_of_the_wrong_shape_are_refused(clf, tmp_path):
     stacked = jax.tree.map(lambda weight: weight[None], clf.variables)
-    dataclasses.replace(clf, variables=stacked).save(tmp_path / "model")
-    with pytest.raises(ValueError, match="where the network needs"):
-        jetsc.load(tmp_path / "model")
+    with pytest.raises(ValueError, match=r"cannot save SINN.*where the network needs"):
+        dataclasses.replace(clf, variables=stacked).save(tmp_path / "model")
 
 
 def test_what_is_not_a_model_is_named(tmp_path):

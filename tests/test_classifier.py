@@ -11,11 +11,10 @@ import numpy as np
 import pytest
 
 import jetsc
-from jetsc.models import Shape, model_from_dict, model_to_dict
 from jetsc.series.fingerprints import check_unseen, fingerprints
+from jetsc.settings import describe, rebuild
+from jetsc.training import Shape
 from jetsc.training.scaling import Scaler
-
-NAMES = ["convnet", "sinn", "rocket", "ensemble"]
 
 
 @pytest.mark.parametrize("labels", [["07A", "07B", "banana"], ["A", "a", "b"], [-1, 1, 8]])
@@ -28,7 +27,6 @@ def test_labels_come_back_as_given(labels, toy, small):
     assert set(clf.decide(train.x).label.tolist()) == set(labels)
 
 
-@pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("rows", [[0, 1, 2], [0, 1, 2, 3, 4, 6, 7]], ids=["all", "one"])
 def test_classes_with_one_series_keep_their_columns(name, rows, ragged_toy, small):
     train, test = ragged_toy
@@ -39,7 +37,6 @@ def test_classes_with_one_series_keep_their_columns(name, rows, ragged_toy, smal
     assert jetsc.evaluate(clf, test.x, test.y, jetsc.MinCost(alpha=0.8)).full_error < 0.4
 
 
-@pytest.mark.parametrize("name", ["convnet", "sinn", "rocket"])
 def test_very_short_ragged_series(name, small):
     x = [[1, 2, 3, 4], [3, 2, 1], [5, 5, 5, 5, 5, 5], [7]]
     clf = jetsc.fit(small[name], x, [0, 1, 0, 1])
@@ -51,7 +48,6 @@ def test_very_short_ragged_series(name, small):
     assert decided.forced.tolist() == [True, True, False, True]
 
 
-@pytest.mark.parametrize("name", ["convnet", "sinn", "rocket"])
 @pytest.mark.parametrize(("gain", "offset"), [(1e9, 0), (1e-9, 0), (1, 1e9)])
 def test_scale_does_not_matter(name, gain, offset, ragged_toy, small, fitted):
     train, test = ragged_toy
@@ -72,10 +68,9 @@ def test_long_series_need_nothing_of_size_time_by_time(small):
     assert peak < 200e6
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_compiled_memory_grows_with_length_and_no_faster(name):
+def test_compiled_memory_grows_with_length_and_no_faster(name, small):
     def largest_array(horizon):
-        network = jetsc.MODELS[name].network(Shape(1, horizon, 2))
+        network = jetsc.MODELS.get(name, small[name]).network(Shape(1, horizon, 2))
         x = np.zeros((horizon, 1, 1), np.float32)
         pending, largest = [jax.make_jaxpr(network.apply)(network.blank_variables(), x).jaxpr], 0
         while pending:
@@ -105,7 +100,7 @@ def test_bad_arguments_name_their_cause(toy, small, fitted):
 
 @pytest.mark.parametrize("name", jetsc.MODELS)
 def test_settings_survive_json(name):
-    assert model_from_dict(model_to_dict(jetsc.MODELS[name])) == jetsc.MODELS[name]
+    assert rebuild(describe(jetsc.MODELS[name])) == jetsc.MODELS[name]
 
 
 @pytest.mark.parametrize("kind", ["global", "running"])
@@ -122,10 +117,6 @@ def test_the_scaler_against_a_sample_by_sample_oracle(kind):
         if len(past) and np.nanstd(source):
             expected[case, channel, time] = (past[-1] - np.nanmean(source)) / np.nanstd(source)
     np.testing.assert_allclose(scaler.transform(batch), expected, atol=1e-5)
-    state = scaler.start(4)
-    for time in range(15):
-        state, scaled = scaler.step(state, batch[..., time])
-        np.testing.assert_allclose(scaled, expected[..., time], atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -147,7 +138,6 @@ def test_short_series_are_read_whole_beside_a_very_long_one(small):
     assert (clf.predict(x[:-1]) == y[:-1]).all()
 
 
-@pytest.mark.parametrize("name", ["convnet", "sinn", "rocket"])
 def test_one_wild_training_sample_does_no_harm(name, ragged_toy, small):
     train, test = ragged_toy
     x = train.x.copy()
@@ -169,13 +159,11 @@ def test_fresh_series_are_not_mistaken_for_training_ones():
 
 def test_numpy_settings_become_plain_ones():
     model = jetsc.SINN(nodes=np.int64(4), dropout=np.float32(0.5), refit=np.True_)
-    assert json.dumps(model_to_dict(model)) == json.dumps(
-        model_to_dict(jetsc.SINN(nodes=4, dropout=0.5))
-    )
+    assert json.dumps(describe(model)) == json.dumps(describe(jetsc.SINN(nodes=4, dropout=0.5)))
 
 
 def test_a_bad_rule_is_refused_before_training(toy, monkeypatch):
-    monkeypatch.setattr("jetsc.classifier.train", lambda *_: pytest.fail("it trained"))
+    monkeypatch.setattr(jetsc.SINN, "fit", lambda *_: pytest.fail("it trained"))
     with pytest.raises(ValueError, match="certify"):
         jetsc.fit(jetsc.SINN(), toy[0].x, toy[0].y, rule=jetsc.Guarantee(0.1, 0.1))
 

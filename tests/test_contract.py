@@ -7,15 +7,15 @@ import pytest
 from conftest import SMALL
 
 import jetsc
-from jetsc.models import Shape
+from jetsc import Shape
+from jetsc.testing import check_classifier
 
-NAMES = list(SMALL)
 TOLERANCE = 1e-4
 
 
-@pytest.fixture(params=NAMES)
-def clf(request, fitted):
-    return fitted(request.param, ragged=True)
+@pytest.fixture
+def clf(name, fitted):
+    return fitted(name, ragged=True)
 
 
 @pytest.fixture
@@ -32,30 +32,19 @@ def test_it_learns(clf, ragged_toy):
     assert np.mean(clf.predict(test.x) == test.y) >= 0.9
 
 
-def test_each_row_is_the_answer_for_that_slice(clf, x):
+def test_every_built_in_family_is_on_the_list():
+    assert {type(model) for model in jetsc.MODELS.values()} <= set(map(type, SMALL.values()))
+
+
+def test_the_contract_suite(clf, x):
+    check_classifier(clf, x)
+
+
+def test_a_slice_and_a_lone_series_give_the_rows_of_the_batch(clf, x):
     proba = clf.prefix_proba(x)
-    assert_close(proba.sum(axis=-1), 1)
-    for seen in range(3, x.shape[-1] + 1):
-        assert_close(clf.predict_proba(x[..., :seen]), proba[:, seen - 1])
-    for seen in (1, 2):
+    for seen in (1, 2, 13):
         assert_close(clf.predict_proba(list(x[..., :seen])), proba[:, seen - 1])
-
-
-@pytest.mark.parametrize("future", [np.nan, 1e6])
-def test_the_future_changes_nothing(clf, x, future):
-    proba = clf.prefix_proba(x)
-    for seen in range(1, x.shape[-1]):
-        changed = x.copy()
-        changed[..., seen:] = future
-        after = clf.prefix_proba(changed)
-        assert np.isfinite(after).all()
-        assert_close(after[:, :seen], proba[:, :seen])
-
-
-def test_other_series_change_nothing(clf, x):
-    crowd = np.concatenate([1000 * x] * 30 + [x])
-    assert_close(clf.prefix_proba(crowd)[-len(x) :], clf.prefix_proba(x))
-    assert_close(clf.prefix_proba(x[2:3]), clf.prefix_proba(x)[2:3])
+    assert_close(clf.prefix_proba(x[2:3]), proba[2:3])
 
 
 def test_rows_repeat_over_gaps_padding_and_past_the_horizon(clf, ragged_toy):
@@ -94,10 +83,6 @@ def assert_three_ways_agree(network, variables, x):
     assert_close(stepped, plain)
 
 
-def test_one_pass_equals_the_plain_vmap_and_stepping(clf, x):
-    assert_three_ways_agree(clf.network, clf.variables, clf.scaler.transform(x).transpose(2, 0, 1))
-
-
 @pytest.mark.parametrize(
     ("model", "length"),
     [(jetsc.EAConvNet.paper(), 50), (jetsc.EAConvNet(pool=1, head="sinn"), 9)],
@@ -131,7 +116,6 @@ def test_variables_have_the_declared_structure(clf):
     assert outline(clf.variables) == outline(clf.network.blank_variables())
 
 
-@pytest.mark.parametrize("name", NAMES)
 def test_running_normalisation_ignores_offset_and_gain(name, fitted, x):
     clf = fitted(name, ragged=True, normalise="running")
     moved = x * np.array([[37.0], [0.002]]) + np.array([[-1e4], [5.0]])

@@ -77,8 +77,8 @@ def test_an_unknown_label_is_an_error_and_an_empty_series_is_late(fitted, toy):
     assert result.earliness == pytest.approx((4 / clf.horizon + 1) / 2)
 
 
-def test_results_name_their_protocol(fitted, ragged_toy):
+def test_results_name_their_normalisation(fitted, ragged_toy):
     test = ragged_toy[1]
     for kind in ("global", "running"):
         clf = fitted("sinn", ragged=True, normalise=kind)
-        assert jetsc.evaluate(clf, test.x, test.y).protocol == kind
+        assert jetsc.evaluate(clf, test.x, test.y).normalise == kind

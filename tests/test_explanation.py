@@ -3,7 +3,6 @@ import pytest
 
 import jetsc
 
-MODELS = ["convnet", "sinn", "rocket", "ensemble"]
 WHOLE = jetsc.FixedTime(fraction=1.0)
 EVENT = slice(18, 24)
 
@@ -28,7 +27,6 @@ def overlap(stretch):
     return len(found & true) / len(found | true)
 
 
-@pytest.mark.parametrize("name", ["convnet", "sinn", "rocket"])
 def test_finds_the_planted_stretch(name, small):
     (train, labels), (x, y) = planted(45, 0), planted(9, 1)
     clf = jetsc.fit(small[name], train[:, 0], labels)
@@ -76,7 +74,6 @@ def test_importance_equals_hiding_one_window_at_a_time(fitted, toy):
     np.testing.assert_allclose(why.importance, expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", MODELS)
 def test_explains_the_classifiers_own_decision_from_the_past_alone(name, fitted, toy):
     clf, x = fitted(name), toy[1].x[:3]
     for series, *decision in zip(x, *clf.decide(x), strict=True):

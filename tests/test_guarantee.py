@@ -1,28 +1,15 @@
 import numpy as np
 import pytest
 from scipy.stats import binomtest
-from simulated_scores import HORIZON, decide, measure, probabilities, ragged
+from simulated_scores import HORIZON, decide, measure, probabilities, ragged, scored
 
-from jetsc.stopping import (
-    Guarantee,
-    Scored,
-    Threshold,
-    certify,
-    expected_outcome,
-    fit_policy,
-    policy_from_tree,
-    policy_to_tree,
-    series_needed,
-    threshold_stops,
-)
-from jetsc.stopping.guarantee import LEVELS
+from jetsc.stopping import Guarantee, Threshold, expected_outcome, fit_policy, threshold_stops
+from jetsc.stopping.rules.guarantee import LEVELS
 
 
 def certified(guarantee, held, chunk=1000):
-    observed = held.times <= held.lengths[:, None]
-    parts = (slice(start, start + chunk) for start in range(0, len(held.codes), chunk))
-    chunks = (Scored(rows, held.scores[rows], observed[rows], held.lengths[rows]) for rows in parts)
-    return certify(guarantee, chunks, held.codes, HORIZON)
+    chunks = (scored(held, slice(start, start + chunk)) for start in range(0, held.cases, chunk))
+    return guarantee.certify(chunks, held.codes, held)
 
 
 def spoilt(policy, held):
@@ -51,15 +38,13 @@ def test_it_equals_testing_thresholds_one_by_one(seed):
 def test_coverage_holds_for_a_miscalibrated_model(gap, delta, cases):
     world = overconfident(probabilities(20_000))
     correct = world.scores.argmax(axis=-1) == world.codes[:, None]
-    times = threshold_stops(LEVELS, world.scores, np.ones_like(correct), world.lengths, HORIZON)
+    times = threshold_stops(LEVELS, scored(world), HORIZON)
     risk = np.mean(correct[:, -1:] & ~np.take_along_axis(correct, times - 1, axis=1), axis=0)
 
     rng, risks = np.random.default_rng(1), []
     for _ in range(400):
         rows = rng.integers(20_000, size=cases)
-        sample = world._replace(
-            scores=world.scores[rows], codes=world.codes[rows], lengths=world.lengths[rows]
-        )
+        sample = world.take(rows)
         level = certified(Guarantee(gap, delta), sample).thresholds.item()
         risks.append(risk[np.searchsorted(LEVELS, level)])
     broken = int(np.sum(np.array(risks) > gap))
@@ -77,14 +62,13 @@ def test_series_that_are_separable_early_stop_early():
 
 def test_too_few_series_wait_to_the_end_and_say_how_many_are_needed():
     guarantee = Guarantee(0.05, 0.1)
-    assert series_needed(guarantee) == 45  # 0.95**45 < 0.1 < 0.95**44
+    assert guarantee.series_needed == 45  # 0.95**45 < 0.1 < 0.95**44
     easy = probabilities(45, rate=100.0)
     assert measure(certified(guarantee, easy), easy) == pytest.approx((1, 1 / HORIZON))
     with pytest.warns(UserWarning, match="at least 45 series"):
         policy = certified(guarantee, probabilities(44, rate=100.0))
-    loaded = policy_from_tree(*policy_to_tree(policy))
-    assert "at least 45 series" in loaded.describe()
-    assert measure(loaded, easy) == (1, 1)
+    assert "at least 45 series" in policy.describe()
+    assert measure(policy, easy) == (1, 1)
 
 
 def test_a_model_that_is_certain_and_wrong_at_first_is_made_to_wait():

@@ -1,6 +1,7 @@
-"""Each part of the package imports only from its own layer and those listed before it."""
+"""Each part of the package imports only from its own layer and earlier ones, with no cycle."""
 
 import ast
+import graphlib
 import importlib
 from importlib.util import resolve_name
 from pathlib import Path
@@ -9,10 +10,14 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    {"version", "data", "metrics"},
+    {"version", "settings", "series", "metrics"},
+    {"ops", "compilation"},
+    {"training"},
     {"models"},
-    {"training", "stopping", "compilation"},
-    {"classifier", "streaming", "evaluation", "explanation", "checkpoint"},
+    {"stopping"},
+    {"pipeline", "fitted", "storage", "streaming", "classifier", "fitting"}
+    | {"results", "evaluation", "explanation", "testing"},
+    {"io", "datasets"},
     {"plots", "sweep", "cli", "integrations", "__init__", "__main__"},
 ]
 DRAW_THEMSELVES = {"evaluation", "explanation"}  # Their `plot` methods import `plots` when called.
@@ -21,16 +26,56 @@ JAX = {"jax", "flax", "optax", "orbax"}
 INPUT_OUTPUT = {"io", "logging", "orbax", "os", "pathlib", "pickle", "shutil", "sys", "tqdm"}
 
 
+def imports_of(path):
+    """The full name of everything that a file imports, inside functions and `if`s too."""
+    package = ".".join(path.parent.relative_to(ROOT).parts)
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+def files_of(part):
+    return [*ROOT.glob(f"jetsc/{part}.py"), *ROOT.glob(f"jetsc/{part}/**/*.py")]
+
+
 def imports(part):
-    """The full name of everything that a part imports, inside functions too."""
-    for path in [*ROOT.glob(f"jetsc/{part}.py"), *ROOT.glob(f"jetsc/{part}/**/*.py")]:
-        package = ".".join(path.parent.relative_to(ROOT).parts)
+    return [name for path in files_of(part) for name in imports_of(path)]
+
+
+def source_of(name):
+    """The file that an imported name of jetsc's comes from, through the lazy lists of names."""
+    place = ROOT.joinpath(*name.split("."))
+    stub = place.parent / "__init__.pyi"
+    files = [place.with_suffix(".py"), place / "__init__.py"]
+    if path := next(filter(Path.is_file, files), None):
+        return path
+    if stub.is_file():
+        return source_of(next(own for own in imports_of(stub) if own.endswith(f".{place.name}")))
+    return source_of(name.rpartition(".")[0])
+
+
+def test_no_import_leads_back_to_its_own_module():
+    graph = {
+        path: {source_of(name) for name in imports_of(path) if name.split(".")[0] == "jetsc"}
+        for path in ROOT.glob("jetsc/**/*.py")
+    }
+    assert ROOT / "jetsc/plots/__init__.py" in graph[ROOT / "jetsc/evaluation.py"]
+    graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_no_code_asks_which_model_or_rule_it_has():
+    import jetsc
+
+    kinds = {type(model).__name__ for model in jetsc.MODELS.values()}
+    kinds |= {rule.__name__ for rule in jetsc.RULES.values()} | {"GradientModel", "Thresholds"}
+    for path in ROOT.glob("jetsc/**/*.py"):
         for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                module = resolve_name("." * node.level + (node.module or ""), package)
-                yield from (f"{module}.{alias.name}" for alias in node.names)
+            is_check = isinstance(node, ast.Call) and ast.unparse(node.func) == "isinstance"
+            if is_check or isinstance(node, ast.MatchClass):
+                assert not any(kind in ast.unparse(node) for kind in kinds), path
 
 
 def test_every_part_has_a_layer():
@@ -49,7 +94,8 @@ def test_no_part_imports_from_a_later_layer(part):
 
 @pytest.mark.parametrize(
     ("part", "barred"),
-    [("data", JAX), ("metrics", JAX), ("stopping", JAX), ("models", INPUT_OUTPUT)],
+    [(part, JAX) for part in ("series", "metrics", "io", "datasets")]
+    + [(part, INPUT_OUTPUT) for part in ("ops", "models", "stopping", "pipeline")],
 )
 def test_the_core_keeps_to_its_libraries(part, barred):
     libraries = {name.split(".")[0] for name in imports(part)}

@@ -7,11 +7,9 @@ import pytest
 from jax import lax
 
 import jetsc
-from jetsc.models import Shape
-from jetsc.models.base import Examples
 from jetsc.ops import convolution, pooling, running, spectral
-from jetsc.ops.fusion import stored
-from jetsc.training import step
+from jetsc.ops.fusion import unfused
+from jetsc.training import Examples, Shape, step
 
 
 @pytest.fixture(autouse=True)
@@ -99,9 +97,9 @@ def test_a_tie_in_a_pool_credits_one_sample():
     assert np.flatnonzero(jax.jit(jax.grad(pooled))(windows)).tolist() == [298]
 
 
-def test_storing_changes_no_value_and_stops_fusion_on_a_cpu_only():
+def test_unfusing_changes_no_value_and_stops_fusion_on_a_cpu_only():
     def function(x):
-        return jnp.square(stored(jnp.sin(x))).sum()
+        return jnp.square(unfused(jnp.sin(x))).sum()
 
     x = np.linspace(0, 1, 6, dtype=np.float32).reshape(2, 3)
     gradient = jax.jit(jax.vmap(jax.grad(function)))
@@ -217,7 +215,7 @@ def test_scoring_and_training_lower_for_cuda(name):
     text = lowered(network.apply, variables, np.zeros((200, 2, 1), np.float32))
     if name != "rocket":
         batch = Examples(np.zeros((50, 1, 200), np.float32), np.full(50, 200), np.zeros(50, int))
-        program, knobs = step.Program.of(model, shape), step.Knobs.of(model)
+        program, knobs = model.program(shape), model.knobs()
         gradient = jax.grad(lambda v: step.loss(program, v, batch, knobs, jax.random.key(0)))
         text += lowered(gradient, variables)
         assert ("stablehlo.convolution" in text) == name.startswith("convnet")

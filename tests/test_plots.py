@@ -12,7 +12,7 @@ from jetsc.plots.behaviour import span_influence
 from jetsc.plots.convnet import first_filters, max_over_time
 from jetsc.plots.sample import draw_sample
 from jetsc.plots.sinn import nodes
-from jetsc.stopping import HeldOut
+from jetsc.series import HeldOut
 
 ODD_LABELS = np.array([r"$\bad{$", "$5 to $9", "_<b>&"])
 
@@ -58,7 +58,6 @@ def test_the_tradeoff_says_when_nothing_was_held_out(fitted):
     assert "No series could be held out" in texts(plot_tradeoff(clf))
 
 
-@pytest.mark.parametrize("name", ["convnet", "sinn", "rocket", "ensemble"])
 def test_each_model_is_drawn_with_its_labels_as_text(name, fitted, ragged_toy):
     clf = replace(fitted(name, ragged=True), classes=ODD_LABELS, channel_names=("$a$", "_b"))
     drawn = texts(plot_model(clf, ragged_toy[1].x))

@@ -5,20 +5,20 @@ import pytest
 from simulated_scores import HORIZON, decide, measure, probabilities, ragged
 
 from jetsc.metrics import average_cost, harmonic_mean
+from jetsc.series import HeldOut, Scored
+from jetsc.settings import describe, rebuild
 from jetsc.stopping import (
     ECDIRE,
+    BestHarmonicMean,
     FixedTime,
     Guarantee,
-    HeldOut,
     MarginTime,
     MinCost,
-    Policy,
     Threshold,
+    Thresholds,
+    decide_chunk,
     expected_outcome,
-    first_stop,
     fit_policy,
-    policy_from_tree,
-    policy_to_tree,
     threshold_stops,
 )
 from jetsc.stopping.lookahead import lookahead_thresholds
@@ -27,7 +27,7 @@ from jetsc.stopping.search import falling_thresholds
 
 COSTS = np.array([[0, 1, 1], [1, 0, 1], [12, 12, 0]])
 GIVEN = [Threshold(0.8), FixedTime(7), FixedTime(fraction=0.5), MarginTime(0.9, -0.2)]
-FITTED = [None, Threshold(), FixedTime(), MarginTime(), ECDIRE(0.9), MinCost(0.8)]
+FITTED = [BestHarmonicMean(), Threshold(), FixedTime(), MarginTime(), ECDIRE(0.9), MinCost(0.8)]
 ALL = [*GIVEN, *FITTED, MinCost(costs=COSTS, delay=0.5)]
 
 TRAIN = probabilities(300)
@@ -35,56 +35,47 @@ NEW = probabilities(4000, seed=1)
 
 
 def with_gaps(seed):
-    """`first_stop`'s arguments for ragged series with gaps; one is empty, one too long."""
+    """Ragged series with gaps; one is empty, one too long."""
     held = ragged(probabilities(30, seed=seed), seed)
     lengths = np.r_[0, HORIZON + 9, held.lengths[2:]]
     present = np.random.default_rng(seed).random((30, HORIZON)) < 0.7
-    return held.scores, present & (held.times <= lengths[:, None]), lengths, HORIZON
+    return Scored(slice(30), held.scores, present & (held.times <= lengths[:, None]), lengths)
 
 
 @pytest.mark.parametrize("rule", ALL, ids=str)
 def test_first_stop_equals_asking_after_each_sample(rule):
     policy = fit_policy(rule, TRAIN)
-    proba, observed, lengths, _ = series = with_gaps(0)
-    for case, found in enumerate(zip(*first_stop(policy, *series), strict=True)):
+    _, proba, observed, lengths = series = with_gaps(0)
+    stop = decide_chunk(policy, series, HORIZON)
+    for case, found in enumerate(zip(stop.time, stop.forced, strict=True)):
         seen = np.flatnonzero(observed[case]) + 1
-        fired = [time for time in seen if policy.stops(proba[case, time - 1], time)]
+        fired = [time for time in seen if policy.step((), proba[case, time - 1], time)[2]]
         assert found == ((fired[0], False) if fired else (min(lengths[case], HORIZON), True))
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_all_thresholds_at_once_equal_each_alone(seed):
     series = with_gaps(seed)
-    levels = np.sort(np.r_[0, 1, np.linspace(0.3, 0.99, 9), series[0][1, :5].max(axis=-1)])
-    each = [first_stop(fit_policy(Threshold(level), TRAIN), *series)[0] for level in levels]
-    np.testing.assert_array_equal(threshold_stops(levels, *series), np.transpose(each))
+    levels = np.sort(np.r_[0, 1, np.linspace(0.3, 0.99, 9), series.proba[1, :5].max(axis=-1)])
+    each = [
+        decide_chunk(fit_policy(Threshold(level), TRAIN), series, HORIZON).time for level in levels
+    ]
+    np.testing.assert_array_equal(threshold_stops(levels, series, HORIZON), np.transpose(each))
 
 
 @pytest.mark.parametrize("rule", ALL, ids=str)
 def test_the_replay_used_for_fitting_equals_real_decisions(rule):
     held = ragged(TRAIN)
     policy = fit_policy(rule, held)
-    replay = make_replay(held, policy.costs)
-    at = np.arange(replay.cases), replay.stop_index(policy)
-    replayed = np.mean(replay.answer[at] == replay.codes), replay.earliness[at].mean()
-    assert replayed == pytest.approx(measure(policy, held))
+    np.testing.assert_array_equal(policy.replay(held), decide(policy, held))
 
 
 @pytest.mark.parametrize("rule", ALL, ids=str)
 def test_a_stored_policy_decides_the_same(rule):
     policy = fit_policy(rule, TRAIN)
-    meta, arrays = policy_to_tree(policy)
-    loaded = policy_from_tree(json.loads(json.dumps(meta, allow_nan=False)), arrays)
+    loaded = rebuild(json.loads(json.dumps(describe(policy), allow_nan=False)))
     np.testing.assert_array_equal(decide(loaded, TRAIN), decide(policy, TRAIN))
     assert (loaded.rule, loaded.describe()) == (policy.rule, policy.describe())
-
-
-def test_a_damaged_policy_is_refused():
-    meta, arrays = policy_to_tree(fit_policy(None, TRAIN))
-    with pytest.raises(ValueError, match="damaged"):
-        policy_from_tree({**meta, "rule": "unheard-of"}, arrays)
-    with pytest.raises(ValueError, match="damaged"):
-        policy_from_tree(meta, {**arrays, "times": arrays["times"][1:]})
 
 
 @pytest.mark.filterwarnings("error")
@@ -115,7 +106,7 @@ def test_given_settings_mean_what_they_say():
         MarginTime(0.9, 0.1): ranked[..., -1] - ranked[..., -2] >= 0.9 - 0.8 * NEW.times / HORIZON,
     }
     for rule, fires in wanted.items():
-        assert (fit_policy(rule, TRAIN).stops(NEW.scores, NEW.times) == fires).all(), rule
+        assert (fit_policy(rule, TRAIN).step((), NEW.scores, NEW.times)[2] == fires).all(), rule
 
 
 def test_ecdire_on_a_worked_example():
@@ -143,7 +134,7 @@ THRESHOLDS = [Threshold(value) for value in 1 - np.geomspace(0.002, 0.6, 16)]
 @pytest.mark.parametrize(
     ("rule", "rivals"),
     [
-        (None, THRESHOLDS),
+        (BestHarmonicMean(), THRESHOLDS),
         (Threshold(), THRESHOLDS),
         (MarginTime(), THRESHOLDS),
         (FixedTime(), [FixedTime(time) for time in range(4, 20, 2)]),
@@ -154,8 +145,10 @@ def test_fitted_rules_come_near_the_best_harmonic_mean(rule, rivals):
     assert reached > best_in_hindsight(harmonic_mean, rivals) - 0.01
 
 
-def test_a_few_series_cannot_mislead_the_default_rule():
-    policies = [fit_policy(None, probabilities(8, seed=seed)) for seed in range(2, 14)]
+def test_a_few_series_cannot_mislead_the_best_harmonic_mean():
+    policies = [
+        fit_policy(BestHarmonicMean(), probabilities(8, seed=seed)) for seed in range(2, 14)
+    ]
     worst = min(harmonic_mean(*measure(policy, NEW)) for policy in policies)
     assert worst > best_in_hindsight(harmonic_mean, THRESHOLDS) - 0.03
 
@@ -175,9 +168,9 @@ def test_the_extremes_of_alpha():
 def test_a_cost_matrix_changes_the_answer_and_lowers_its_cost():
     policy = fit_policy(MinCost(costs=COSTS, delay=2), TRAIN)
     np.testing.assert_array_equal(
-        policy.choose(NEW.scores[:50]), (NEW.scores[:50] @ COSTS).argmin(-1)
+        policy.step((), NEW.scores[:50], 1)[1], (NEW.scores[:50] @ COSTS).argmin(-1)
     )
-    assert policy.choose([0.6, 0.25, 0.15]) == 2
+    assert policy.step((), np.array([0.6, 0.25, 0.15]), 1)[1] == 2
 
     def cost(policy):
         answers, times = decide(policy, NEW)
@@ -206,7 +199,7 @@ def test_looking_ahead_is_kept_where_it_beats_the_falling_threshold():
     policy = fit_policy(MinCost(0.6), held)
     assert "looking ahead" in policy.describe()
     line = falling_thresholds(make_replay(held), Objective(0.4 / 0.6), 1 / 3)
-    simple = Policy(policy.rule, "", held.times, line[:, None], 1 / 3)
+    simple = Thresholds(held.times, line[:, None], 1 / 3)
     found, other = (average_cost(*measure(each, new), 0.6) for each in (policy, simple))
     assert found < other - 0.002
 

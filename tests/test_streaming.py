@@ -5,13 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from conftest import SMALL
 
 import jetsc
 from jetsc.compilation import compile_clock
 from jetsc.series.arrays import as_batch
 from jetsc.streaming import Streams, pool
 
-MODELS = ["convnet", "sinn", "rocket", "ensemble"]
 NEVER = jetsc.FixedTime(10**6)
 RULES = [
     None,
@@ -77,7 +77,7 @@ def random_ticks(x, seed):
 
 
 @pytest.mark.parametrize(
-    ("name", "normalise"), [*((name, "global") for name in MODELS), ("sinn", "running")]
+    ("name", "normalise"), [*((name, "global") for name in SMALL), ("sinn", "running")]
 )
 def test_any_schedule_gives_the_batch_results(name, normalise, fitted, ragged_toy):
     clf = fitted(name, ragged=True, normalise=normalise)
@@ -270,14 +270,14 @@ def test_damaged_or_newer_stream_state_is_refused(clf, tmp_path):
     live.push({"a": 1.0})
     live.save(path)
     whole, arrays = path.read_bytes(), dict(np.load(path))
-    for damaged in (b"", whole[:-40], whole.replace(arrays["proba"].tobytes(), bytes(12))):
+    for damaged in (b"", whole[:-40], whole.replace(arrays["status.proba"].tobytes(), bytes(12))):
         path.write_bytes(damaged)
         with pytest.raises(ValueError, match="is damaged"):
             clf.streams().restore(path)
-    np.savez(path, **arrays | {"seen": np.zeros(2, np.int32)})
+    np.savez(path, **arrays | {"status.seen": np.zeros(2, np.int32)})
     with pytest.raises(ValueError, match="do not fit"):
         clf.streams().restore(path)
-    newer = json.dumps(json.loads(arrays["header"].tobytes()) | {"format_version": 2})
+    newer = json.dumps(json.loads(arrays["header"].tobytes()) | {"format_version": 99})
     np.savez(path, **arrays | {"header": np.frombuffer(newer.encode(), np.uint8)})
     with pytest.raises(ValueError, match="newer jetsc"):
         clf.streams().restore(path)

@@ -12,13 +12,12 @@ import pytest
 
 import jetsc
 from jetsc.compilation import compile_clock
-from jetsc.series import splits
-from jetsc.series.arrays import as_batch
-from jetsc.stopping import HeldOut
-from jetsc.training import augment, descent, ensemble, ridge, rocket, step, tuning
-from jetsc.training.preparation import prepare
-from jetsc.training.replicas import Replicas
-from jetsc.training.scoring import Trained, held_out_logits
+from jetsc.models.convnet.model import GRID
+from jetsc.models.rocket import fitting as rocket
+from jetsc.models.rocket import ridge
+from jetsc.series import HeldOut, as_batch, splits
+from jetsc.training import Leg, Replicas, Task, Trained, augment, descent, prepare, step
+from jetsc.training.scoring import held_out_logits
 
 
 @pytest.fixture
@@ -50,7 +49,7 @@ def test_the_expected_loss_weighs_windows_as_geometric_draws_fall():
 
 
 def test_without_a_prior_only_the_full_length_counts():
-    mean = step.Knobs.of(jetsc.EAConvNet(rho=None)).rho * 24
+    mean = jetsc.EAConvNet(rho=None).knobs().rho * 24
     shares = step.window_shares(6, 4, mean, np.array([18]))
     np.testing.assert_allclose(shares[:, 0], [0, 0, 0, 0, 1, 0], atol=1e-6)
 
@@ -107,7 +106,10 @@ def test_vectorised_replicas_equal_lone_ones(prepared, small):
     runs = [
         descent.Run(replace(small["sinn"], rho=0.3 * n), shape, data, split, n) for n in (1, 2, 3)
     ]
-    plans = [run.plan(split.train, np.full(2 + n, 0.01)) for n, run in enumerate(runs)]
+    plans = [
+        run.plan(Leg(split.train, lambda steps: 0.01 / (1 + steps), range(2 + n)))
+        for n, run in enumerate(runs)
+    ]
     alone, together = (
         Replicas(runs[0].program, data, 3, jax.devices(), width).advance(
             [run.state for run in runs], plans
@@ -138,7 +140,6 @@ def test_five_seeds_on_four_devices_equal_one_device():
     assert done.returncode == 0, done.stderr.decode()
 
 
-@pytest.mark.parametrize("name", ["convnet", "sinn", "rocket"])
 def test_nothing_recompiles_for_a_prefix_a_short_batch_or_a_new_fit(
     name, fitted, small, ragged_toy
 ):
@@ -146,8 +147,10 @@ def test_nothing_recompiles_for_a_prefix_a_short_batch_or_a_new_fit(
     clf = fitted(name, ragged=True)
     with compile_clock() as cold:
         jax.jit(lambda x: x + 1)(np.zeros(3))
-        jetsc.fit(small[name], train.x, train.y).predict(test.x)
-    changes = {} if name == "rocket" else {"rho": 0.3, "dropout": 0.1, "weight_decay": 1e-4}
+        jetsc.fit(small[name], train.x, train.y).decide(test.x)
+    changes = (
+        {"rho": 0.3, "dropout": 0.1, "weight_decay": 1e-4} if hasattr(small[name], "rho") else {}
+    )
     with compile_clock() as warm:
         for cases, seen in [(1, 3), (7, 19), (30, 40)]:
             clf.decide(np.tile(test.x, (3, 1, 1))[: 3 * cases, :, :seen])
@@ -180,8 +183,10 @@ def test_rocket_solves_a_large_set_in_parts(prepared, small, monkeypatch):
     data, shape, *_ = prepared
     data = data.take(np.arange(300) % len(data.x))
     monkeypatch.setattr(rocket, "_MOST_CHUNKS_SOLVED_TOGETHER", 2)
-    fit = rocket.fit_rocket(small["rocket"], shape, data, 0, lambda _: None)
-    scored = held_out_logits(fit.model.network(shape), fit.variables, data, fit.held_out.times)
+    fit = small["rocket"].fit_seed(Task(shape, data, jax.devices(), lambda _: None), 0)
+    scored = held_out_logits(
+        fit.model.network(shape), fit.variables, data, fit.rows, fit.held_out.times
+    )
     assert (fit.held_out.codes == data.codes[fit.rows]).all()
     for held in (fit.held_out, scored):
         assert np.mean(held.scores[:, -1].argmax(axis=-1) == held.codes) > 0.9
@@ -196,7 +201,7 @@ def test_an_ensemble_weighs_up_the_member_that_knows():
         held = HeldOut(times, scores, codes[rows], np.full(len(rows), 10))
         return Trained(jetsc.SINN(), {"params": {}}, held, rows)
 
-    fit = ensemble.combine([member(0, np.arange(20, 90)), member(4, rng.permutation(80))])
+    fit = jetsc.Ensemble().combine([member(0, np.arange(20, 90)), member(4, rng.permutation(80))])
     useless, useful = fit.variables["params"]["weights"]
     assert useful > 3 * useless
     assert (fit.rows == np.arange(20, 80)).all()
@@ -208,9 +213,9 @@ def test_tuning_drops_poor_candidates_and_shares_one_compilation(
     train, _ = ragged_toy
     model = replace(small["convnet"], steps=12)
     jetsc.fit(model, train.x, train.y)
-    monkeypatch.setitem(tuning.GRID, "pool", (model.pool,))
+    monkeypatch.setitem(GRID, "pool", (model.pool,))
     with compile_clock() as clock:
         best, table = jetsc.tune(model, train.x, train.y, budget=4)
     assert clock.count == 0
     assert [row["trained"] for row in table] == [1, 2 / 3, 1 / 3, 1 / 3]
-    assert all(getattr(best, name) == table[0][name] for name in tuning.GRID)
+    assert all(getattr(best, name) == table[0][name] for name in GRID)

@@ -13,7 +13,7 @@ from benchmarks.timing import once
 from benchmarks.workers.networks import export, random_examples
 from jetsc import cli
 from jetsc.compilation import compile_clock
-from jetsc.models import GradientModel, Model
+from jetsc.models import Model
 from jetsc.series import as_batch, validation_split
 from jetsc.training import prepare
 
@@ -22,11 +22,9 @@ _FLEET_TICKS = 30
 
 def barely_trained(model: Model) -> Model:
     """`model` with two training steps: the cost of scoring does not depend on the weights."""
-    if isinstance(model, jetsc.Ensemble):
-        return replace(model, members=tuple(map(barely_trained, model.members)))
     if isinstance(model, jetsc.SINN):
         model = replace(model, nodes=model.nodes or 4)
-    return replace(model, steps=2) if isinstance(model, GradientModel) else model
+    return model.with_most_steps(2)
 
 
 def save_models(jobs: list[tuple[str, int, str]]) -> dict:

@@ -10,9 +10,9 @@ import numpy as np
 
 from benchmarks.timing import CLASSES, repeat
 from jetsc.compilation import compile_clock
-from jetsc.models import FILTERS, MODELS, EAConvNet, Examples, Shape, Variables
+from jetsc.models import FILTERS, MODELS, EAConvNet
 from jetsc.series import validation_split
-from jetsc.training import Knobs, Replicas, Run, train_step
+from jetsc.training import Examples, Leg, Replicas, Run, Shape, Variables, train_step
 
 _RECIPE = ("rho", "dropout", "weight_decay", "learning_rate", "batch", "steps")
 _VMAP_CHUNK = 10
@@ -62,7 +62,9 @@ def training_step(length: int, steps: int, bundle: str) -> dict[str, Any]:
     replicas = Replicas(run.program, data, 1, jax.local_devices())
 
     def advance(count: int = steps) -> None:
-        plan = run.plan(run.split.train, np.full(count, model.learning_rate))
+        plan = run.plan(
+            Leg(run.split.train, lambda steps: 0 * steps + model.learning_rate, range(count))
+        )
         (run.state,) = replicas.advance([run.state], [plan])
 
     with compile_clock() as clock:
@@ -77,7 +79,7 @@ def training_step(length: int, steps: int, bundle: str) -> dict[str, Any]:
 
 def _compiled_flops(run: Run, batch: Examples) -> float:
     """XLA's count of the operations in one training step, as lowered for this platform."""
-    arguments = (run.state, batch, Knobs.of(run.model), np.float32(0), jax.random.key(0))
+    arguments = (run.state, batch, run.model.knobs(), np.float32(0), jax.random.key(0))
     lowered = jax.jit(partial(train_step, run.program)).lower(*arguments)
     return (lowered.cost_analysis() or {}).get("flops", math.nan)
 

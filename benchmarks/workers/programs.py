@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from jetsc.models import MODELS, GradientModel, Shape
-from jetsc.training import Program, padded_cases
+from jetsc.models import MODELS
+from jetsc.training import GradientModel, Shape, padded_cases
 
 
 def count(name: str, sets: list[tuple[int, int, int]]) -> dict[str, int]:
@@ -13,7 +13,7 @@ def count(name: str, sets: list[tuple[int, int, int]]) -> dict[str, int]:
     for cases, length, classes in sets:
         shape = Shape(1, length, classes)
         for candidate in model.candidates(shape, np.arange(cases) % classes):
-            program = Program.of(candidate, shape)
+            program = candidate.program(shape)
             training.append((program, padded_cases(cases, length)))
             scoring.append(program.network)
     distinct = {"training": len(set(training)), "scoring": len(set(scoring))}

@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
     trained_on = set(clf.seen.tolist())
     if reused := sum(one in trained_on for one in fingerprints(as_batch(data.x)).tolist()):
         note(f"warning: {reused} series are in the training set, which flatters the results")
-    measures = {"series": len(data.x), "protocol": result.protocol, "rule": clf.policy.describe()}
+    measures = {"series": len(data.x), "normalise": result.normalise, "rule": clf.policy.describe()}
     measures |= {name: float(getattr(result, name)) for name in _MEASURES}
     if (alpha := getattr(clf.policy.rule, "alpha", None)) is not None:
         measures["average_cost"] = float(result.cost(alpha))

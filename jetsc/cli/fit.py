@@ -60,7 +60,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from jetsc.compilation import enable_cache
     from jetsc.series.labels import encode_labels
-    from jetsc.storage.models import check_destination
+    from jetsc.storage.folder import check_destination
 
     # Whatever can be refused is refused before the training.
     check_destination(args.out)
@@ -76,7 +76,7 @@ def run(args: argparse.Namespace) -> int:
 
     enable_cache()
     common = {"seed": args.seed, "normalise": args.normalise, "progress": not args.quiet}
-    if (budget := tune_budget(args)) and isinstance(model, jetsc.EAConvNet):
+    if budget := tune_budget(args):
         model = jetsc.tune(model, data.x, data.y, budget=budget, **common).model
     clf = jetsc.fit(model, data.x, data.y, rule=rule, **common)
     clf = dataclasses.replace(clf, channel_names=data.channels)
@@ -86,7 +86,7 @@ def run(args: argparse.Namespace) -> int:
     clf.save(args.out)
     note(f"Wrote {args.out}")
 
-    measures = {"model": name, "protocol": args.normalise, "rule": clf.policy.describe()}
+    measures = {"model": name, "normalise": args.normalise, "rule": clf.policy.describe()}
     write_measures(measures | expected_measures(clf.expected()), args.json)
     if args.plot:
         from jetsc.plots import plot_tradeoff
@@ -96,15 +96,14 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _chosen_model(args: argparse.Namespace) -> tuple[str, "Model"]:
-    from jetsc.models import DEFAULT_MODEL, EAConvNet, model_named
-    from jetsc.sweep import cap_steps
+    from jetsc.models import DEFAULT_MODEL, model_named
 
     tuning = args.tune or args.tune_budget
     name = (args.model or ("convnet" if tuning else DEFAULT_MODEL)).lower()
     model = model_named(name)
-    if tuning and not isinstance(model, EAConvNet):
+    if tuning and not model.tuning_grid():
         raise ValueError(f"--tune is for EA-ConvNets, and {name} is not one")
-    return name, cap_steps(model, args.steps) if args.steps else model
+    return name, model.with_most_steps(args.steps) if args.steps else model
 
 
 def _guarantee(

@@ -8,8 +8,9 @@ from aeon.classification.early_classification import BaseEarlyClassifier
 from jetsc.classifier import Decisions
 from jetsc.evaluation import evaluate
 from jetsc.integrations.settings import as_distributions, fit_estimator
-from jetsc.models import CausalRocket, Model
-from jetsc.stopping import Rule, first_stop
+from jetsc.models import CausalRocket
+from jetsc.stopping import Rule, decide_chunk
+from jetsc.training.model import Model
 from jetsc.training.scaling import Normalisation
 
 
@@ -65,11 +66,11 @@ class AeonEarlyClassifier(BaseEarlyClassifier):
         return self
 
     def _predict(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
-        proba, decided = self._at_decisions(X)
-        return self.classes_[self.classifier_.policy.choose(proba)], decided
+        answers, _, decided = self._at_decisions(X)
+        return self.classes_[answers], decided
 
     def _predict_proba(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
-        proba, decided = self._at_decisions(X)
+        _, proba, decided = self._at_decisions(X)
         return as_distributions(proba), decided
 
     _update_predict = _predict
@@ -79,15 +80,15 @@ class AeonEarlyClassifier(BaseEarlyClassifier):
         result = evaluate(self.classifier_, X, y)
         return result.harmonic_mean, result.accuracy, result.earliness
 
-    def _at_decisions(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Probabilities (cases, classes) where each case stopped or stands, and which stopped."""
-        clf, parts, decided = self.classifier_, [], []
-        for rows, proba, observed, lengths in clf.score_chunks(X):
-            time, forced = first_stop(clf.policy, proba, observed, lengths, clf.horizon)
-            given = np.array([series.shape[-1] for series in X[rows]])
-            parts.append(proba[np.arange(len(time)), np.maximum(time, 1) - 1])
-            decided.append(~forced | (given >= clf.horizon))
-        return np.concatenate(parts), np.concatenate(decided)
+    def _at_decisions(self, X: Any) -> tuple[np.ndarray, ...]:
+        """The answers and probabilities where each case stopped or stands, and which stopped."""
+        clf, parts = self.classifier_, []
+        for chunk in clf.score_chunks(X):
+            stop = decide_chunk(clf.policy, chunk, clf.horizon)
+            given = np.array([series.shape[-1] for series in X[chunk.rows]])
+            proba = chunk.proba[np.arange(len(given)), np.maximum(stop.time, 1) - 1]
+            parts.append((stop.answer, proba, ~stop.forced | (given >= clf.horizon)))
+        return tuple(map(np.concatenate, zip(*parts, strict=True)))
 
     @classmethod
     def _get_test_params(cls, parameter_set: str = "default") -> dict[str, Any]:

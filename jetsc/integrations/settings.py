@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from jetsc.classifier import Classifier, fit
-from jetsc.models import DEFAULT_MODEL, Model, model_named
+from jetsc.classifier import Classifier
+from jetsc.fitting import fit
+from jetsc.models import DEFAULT_MODEL, model_named
+from jetsc.training.model import Model
 
 
 def resolve_model(model: Model | str | None) -> Model:

@@ -13,8 +13,8 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from jetsc.classifier import Decisions
 from jetsc.evaluation import evaluate
 from jetsc.integrations.settings import as_distributions, fit_estimator, resolve_model
-from jetsc.models import Model
-from jetsc.stopping import BestHarmonicMean, Rule
+from jetsc.stopping import DEFAULT_RULE, Rule
+from jetsc.training.model import Model
 from jetsc.training.scaling import Normalisation
 
 _ARRAY_CHECKS = {"allow_nd": True, "ensure_all_finite": "allow-nan", "dtype": np.float64}
@@ -88,7 +88,7 @@ class EarlyClassifier(ClassifierMixin, BaseEstimator):
         if nested["model"]:
             self.model = _changed(resolve_model(self.model), nested["model"])
         if nested["rule"]:
-            self.rule = _changed(self.rule or BestHarmonicMean(), nested["rule"])
+            self.rule = _changed(self.rule or DEFAULT_RULE, nested["rule"])
         return self
 
     def __sklearn_tags__(self) -> Tags:

@@ -1,15 +1,14 @@
 """The models: frozen settings that describe pure Flax networks."""
 
 import difflib
-from dataclasses import fields
-from typing import Any
 
-from jetsc.models.base import Examples, GradientModel, Model, Network, Shape, Variables
 from jetsc.models.convnet import EAConvNet
+from jetsc.models.convnet.trunk import FILTERS
 from jetsc.models.ensemble import Ensemble
+from jetsc.models.recurrent import Recurrent
 from jetsc.models.rocket import CausalRocket
 from jetsc.models.sinn import SINN
-from jetsc.models.trunk import FILTERS
+from jetsc.training.model import Model
 
 __all__ = [
     "DEFAULT_MODEL",
@@ -19,15 +18,9 @@ __all__ = [
     "CausalRocket",
     "EAConvNet",
     "Ensemble",
-    "Examples",
-    "GradientModel",
     "Model",
-    "Network",
-    "Shape",
-    "Variables",
-    "model_from_dict",
+    "Recurrent",
     "model_named",
-    "model_to_dict",
 ]
 
 MODELS: dict[str, Model] = {
@@ -50,24 +43,3 @@ def model_named(name: str) -> Model:
         hint = f"did you mean {near[0]}? " if near else ""
         raise ValueError(f"no model is named {name!r}; {hint}choose from {', '.join(MODELS)}")
     return MODELS[name]
-
-
-def model_to_dict(model: Model) -> dict[str, Any]:
-    """Every setting, as JSON values."""
-    settings = {field.name: getattr(model, field.name) for field in fields(model)}
-    if isinstance(model, Ensemble):
-        settings["members"] = [model_to_dict(member) for member in model.members]
-    return {"kind": type(model).__name__, **settings}
-
-
-def model_from_dict(stored: dict[str, Any]) -> Model:
-    """The inverse of `model_to_dict`."""
-    kinds = {type(model).__name__: type(model) for model in MODELS.values()}
-    try:
-        settings = dict(stored)
-        kind = kinds[settings.pop("kind")]
-        if kind is Ensemble:
-            settings["members"] = [model_from_dict(member) for member in settings["members"]]
-        return kind(**settings)
-    except (KeyError, TypeError) as error:
-        raise ValueError(f"the stored model's settings are not valid: {error!r}") from error

@@ -1,17 +1,30 @@
-"""Several models that answer as one."""
+"""Several models that answer as one, with weights fitted on the series that all held out."""
 
-from dataclasses import dataclass
-from typing import Any
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array
+from scipy.special import log_softmax
 
-from jetsc.models.base import Model, Network, Shape, Weighted
+from jetsc.metrics import PREFIXES, prefix_times
 from jetsc.models.convnet import EAConvNet
 from jetsc.models.rocket import CausalRocket
+from jetsc.ops.minimise import minimise, padded_rows
+from jetsc.series.scores import HeldOut
+from jetsc.series.times import period
+from jetsc.training.model import Model, Task, Trained
+from jetsc.training.network import Network, Shape, Variables, Weighted
+
+_LOOKS = 2.0  # A series' prefixes are correlated: together they count as this many cases.
+_WEIGHT_SPREAD = 0.4  # Prior standard deviation of each log weight, about an equal share.
+_LOG_WEIGHT_LIMITS = (-5.0, 2.0)
 
 
 @dataclass(frozen=True)
@@ -30,6 +43,31 @@ class Ensemble(Model):
 
     def network(self, shape: Shape) -> "EnsembleNetwork":
         return EnsembleNetwork(shape, tuple(member.network(shape) for member in self.members))
+
+    def fit(self, task: Task, seeds: Sequence[int]) -> list[Trained]:
+        fits = [member.fit(task.part(1 / len(self.members)), seeds) for member in self.members]
+        return [self.combine(for_seed) for for_seed in zip(*fits, strict=True)]
+
+    def combine(self, members: Sequence[Trained]) -> Trained:
+        """The ensemble of `members`, fitted to one task."""
+        rows = functools.reduce(np.intersect1d, (np.sort(member.rows) for member in members))
+        times = functools.reduce(np.union1d, (member.held_out.times for member in members))
+        held = [_restrict(member, rows, times) for member in members]
+        evidence = np.stack([log_softmax(own.scores, axis=-1) for own in held], axis=-1)
+        weights = _fit_weights(held[0]._replace(scores=evidence))
+
+        variables: Variables = {"params": {"weights": weights}}
+        for number, member in enumerate(members):
+            for collection, tree in member.variables.items():
+                variables.setdefault(collection, {})[f"members_{number}"] = tree
+        model = replace(self, members=tuple(member.model for member in members))
+        return Trained(model, variables, held[0]._replace(scores=evidence @ weights), rows)
+
+    def with_most_steps(self, steps: int) -> Self:
+        return replace(self, members=tuple(m.with_most_steps(steps) for m in self.members))
+
+    def guess_seconds(self, *sizes: int, **named: int) -> float:
+        return sum(member.guess_seconds(*sizes, **named) for member in self.members)
 
     def usual_sharpness(self, share_seen: np.ndarray) -> np.ndarray:
         # One overconfident member is enough to make the sum so.
@@ -64,3 +102,27 @@ class EnsembleNetwork(Network, Weighted):
     def _combine(self, logits: list[Array]) -> Array:
         terms = (w * jax.nn.log_softmax(own) for w, own in zip(self.weights, logits, strict=True))
         return sum(terms, jnp.zeros((), jnp.float32))
+
+
+def _restrict(member: Trained, rows: np.ndarray, times: np.ndarray) -> HeldOut:
+    _, _, own = np.intersect1d(rows, member.rows, return_indices=True)
+    held = member.held_out.take(own)
+    return held._replace(times=times, scores=held.scores[:, period(held.times, times)])
+
+
+def _fit_weights(held: HeldOut) -> np.ndarray:
+    """(members,) from log probabilities (cases, times, classes, members), shrunk to equal."""
+    periods = period(held.times, prefix_times(held.lengths))
+    evidence = np.take_along_axis(held.scores, periods[..., None, None], axis=1)
+    *_, classes, members = evidence.shape
+    truth = np.eye(classes, dtype=np.float32)[held.codes.repeat(PREFIXES)]
+    data = padded_rows(evidence.reshape(-1, classes, members), truth)
+    log_weights = minimise(_surprise, members, _LOG_WEIGHT_LIMITS, *data)
+    return (np.exp(log_weights) / members).astype(np.float32)
+
+
+def _surprise(log_weights: Array, evidence: Array, truth: Array) -> Array:
+    """Minus the log posterior of weights that are `exp(log_weights)` times an equal share."""
+    logits = evidence @ (jnp.exp(log_weights) / len(log_weights))
+    prior = jnp.square(log_weights / _WEIGHT_SPREAD).sum() / 2
+    return prior + _LOOKS / PREFIXES * optax.softmax_cross_entropy(logits, truth).sum()

@@ -6,9 +6,10 @@ import numpy as np
 from jax import Array
 from scipy.spatial.distance import cdist
 
-from jetsc.models.base import Weighted
+from jetsc.training.network import Weighted
 
 TOUCHING = 1e-6  # Added to distances, whose inverse is infinite at a node.
+_LEAST_PROBABILITY = 1e-12  # Keeps a logarithm finite.
 _OWN_CLASS_LOGIT = 6.0
 _FIRST_EXPONENT = 4.0
 _KMEANS_ROUNDS = 10
@@ -27,7 +28,7 @@ class ShepardLayer(Weighted):
     def __call__(self, distances: Array) -> Array:
         """Log probabilities (..., classes) from distances (..., nodes)."""
         weights = jax.nn.softmax(-jnp.exp(self.log_exponent) * jnp.log(distances + TOUCHING))
-        return jnp.log(weights @ jax.nn.softmax(self.outputs) + 1e-12)
+        return jnp.log(weights @ jax.nn.softmax(self.outputs) + _LEAST_PROBABILITY)
 
 
 def initial_shepard(classes: int, nodes_per_class: int) -> dict[str, np.ndarray]:

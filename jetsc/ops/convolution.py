@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jetsc.ops.fusion import stored
+from jetsc.ops.fusion import unfused
 from jetsc.ops.running import in_windows
 from jetsc.ops.spectral import spectral
 
@@ -79,7 +79,7 @@ def by_window(convolve: Convolve, x: Array, kernel: Array, size: int) -> Array:
     """
     taps, inputs, outputs = kernel.shape
     if inputs > _FEW_INPUTS:
-        return stored(in_windows(convolve(stored(x), kernel), size))
+        return unfused(in_windows(convolve(unfused(x), kernel), size))
     history = -(-(taps - 1) // size) * size
     shifted = [
         jnp.pad(kernel, ((history + 1 - taps + place, size - 1 - place), (0, 0), (0, 0)))
@@ -88,4 +88,4 @@ def by_window(convolve: Convolve, x: Array, kernel: Array, size: int) -> Array:
     wide = jnp.concatenate(shifted, axis=-1).reshape(-1, size * inputs, size * outputs)
     windows = in_windows(x, size).swapaxes(1, 2)
     y = exact(windows.reshape(*windows.shape[:2], -1), wide)
-    return stored(y.reshape(*y.shape[:2], size, outputs)).swapaxes(1, 2)
+    return unfused(y.reshape(*y.shape[:2], size, outputs)).swapaxes(1, 2)

@@ -12,12 +12,12 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 # A primitive traces several times faster than a custom gradient around `platform_dependent`.
-_stored = Primitive("stored")
+_unfused = Primitive("unfused")
 
 
-def stored(x: Array) -> Array:
+def unfused(x: Array) -> Array:
     """`x` unchanged. On a CPU it is computed once, in its own shape, and so is its gradient."""
-    return _stored.bind(x)
+    return _unfused.bind(x)
 
 
 def _through_a_call(x: Array) -> Array:
@@ -26,9 +26,9 @@ def _through_a_call(x: Array) -> Array:
         return jax.jit(lambda x: x)(x)
 
 
-_stored.def_impl(jnp.asarray)
-_stored.def_abstract_eval(lambda x: x)
-ad.deflinear2(_stored, lambda gradient, _: [stored(ad.instantiate_zeros(gradient))])
-batching.defvectorized(_stored)
-mlir.register_lowering(_stored, lambda _, x: [x])
-mlir.register_lowering(_stored, mlir.lower_fun(_through_a_call, False), platform="cpu")
+_unfused.def_impl(jnp.asarray)
+_unfused.def_abstract_eval(lambda x: x)
+ad.deflinear2(_unfused, lambda gradient, _: [unfused(ad.instantiate_zeros(gradient))])
+batching.defvectorized(_unfused)
+mlir.register_lowering(_unfused, lambda _, x: [x])
+mlir.register_lowering(_unfused, mlir.lower_fun(_through_a_call, False), platform="cpu")

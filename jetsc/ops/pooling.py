@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jetsc.ops.fusion import stored
+from jetsc.ops.fusion import unfused
 from jetsc.ops.running import reached
 
 _LONGEST_FUSED_CHAIN = 8  # Fused maxima each start over, at a cost that grows with the square.
@@ -30,8 +30,8 @@ def provisional_pool(windows: Array) -> Array:
     pooled = [windows[:, 0]]
     for place in range(1, windows.shape[1]):
         latest = jnp.maximum(windows[:, place], pooled[-1][:, -1:])
-        pooled.append(latest if place % _LONGEST_FUSED_CHAIN else stored(latest))
-    return stored(jnp.concatenate(pooled, axis=1))
+        pooled.append(latest if place % _LONGEST_FUSED_CHAIN else unfused(latest))
+    return unfused(jnp.concatenate(pooled, axis=1))
 
 
 @jax.custom_vjp
@@ -48,13 +48,13 @@ def _remember_winners(windows: Array, within: Array) -> tuple[Array, tuple[Array
         wins = within[:, position] & (windows[:, position] > maximum)
         maximum = lax.select(wins, windows[:, position], maximum)
         winner = lax.select(wins, jnp.full_like(winner, position), winner)
-    return stored(maximum), (stored(winner), jnp.asarray(positions))
+    return unfused(maximum), (unfused(winner), jnp.asarray(positions))
 
 
 def _credit_winners(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, None]:
     winner, positions = saved
     is_winner = winner[:, None] == positions[None, :, None, None]
-    return jnp.where(is_winner, stored(gradient)[:, None], 0), None
+    return jnp.where(is_winner, unfused(gradient)[:, None], 0), None
 
 
 _window_maximum.defvjp(_remember_winners, _credit_winners)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jetsc.ops.fusion import stored
+from jetsc.ops.fusion import unfused
 
 _PRODUCT_COST = 6  # Measured: a frequency's small products against the transforms' large ones.
 
@@ -33,7 +33,7 @@ def spectral(x: Array, kernel: Array) -> Array:
 
     def invert(waves: np.ndarray, spectrum: Array) -> Array:
         halves = waves[:, : hop // 2].T / np.float32(half) @ spectrum.reshape(half, -1)
-        return stored(halves.reshape(hop // 2, blocks, -1))
+        return unfused(halves.reshape(hop // 2, blocks, -1))
 
     even, odd = _fold(x.reshape(time, -1), overlap, blocks, hop)
     by_cosine, by_sine = transform(cosines, even, inputs), transform(sines, odd, inputs)
@@ -42,7 +42,7 @@ def spectral(x: Array, kernel: Array) -> Array:
     even = invert(cosines, shared + by_sine @ transform(tap_sines - tap_cosines, kernel, outputs))
     odd = invert(sines, shared + by_cosine @ transform(-tap_sines - tap_cosines, kernel, outputs))
     y = jnp.concatenate([(even - odd)[::-1], even + odd]).swapaxes(0, 1)
-    return stored(y).reshape(-1, cases, outputs)[:time]
+    return unfused(y).reshape(-1, cases, outputs)[:time]
 
 
 def _fold(x: Array, overlap: int, blocks: int, hop: int) -> tuple[Array, Array]:
@@ -50,10 +50,12 @@ def _fold(x: Array, overlap: int, blocks: int, hop: int) -> tuple[Array, Array]:
 
     Each block is `hop` new samples after the `overlap` before them.
     """
-    padded = stored(jnp.pad(x, ((hop, blocks * hop - len(x)), (0, 0))).reshape(blocks + 1, hop, -1))
+    padded = unfused(
+        jnp.pad(x, ((hop, blocks * hop - len(x)), (0, 0))).reshape(blocks + 1, hop, -1)
+    )
     pieces = jnp.concatenate([padded[:-1, hop - overlap :], padded[1:]], axis=1).swapaxes(0, 1)
     before, after = jnp.split(pieces, 2)
-    return stored(after + before[::-1]), stored(after - before[::-1])
+    return unfused(after + before[::-1]), unfused(after - before[::-1])
 
 
 def _cheapest_blocks(time: int, history: int, inputs: int, outputs: int) -> tuple[int, int]:

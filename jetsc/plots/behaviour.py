@@ -5,10 +5,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jetsc.classifier import Classifier
-from jetsc.models.base import Network, Variables
 from jetsc.plots import style
 from jetsc.plots.sample import Sample
+from jetsc.training.network import Network, Variables
 from jetsc.training.scoring import logit_chunks
+
+
+def plot_recall(clf: Classifier) -> Figure:
+    """When each class is recognised."""
+    figure = style.new_figure(9, style.rows_height(len(clf.classes)), type(clf.model).__name__)
+    _draw_recall(figure.subplots(), clf)
+    return figure
 
 
 def plot_rocket(clf: Classifier, sample: Sample) -> Figure:

@@ -11,9 +11,9 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
 
 from jetsc.classifier import Classifier
-from jetsc.models.base import Variables
 from jetsc.plots import style
 from jetsc.plots.sample import Sample
+from jetsc.training.network import Variables
 from jetsc.training.scoring import chunk_size
 
 _BRANCHES = ("short", "medium", "long")

@@ -4,13 +4,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jetsc.explanation import Explanation
 from jetsc.plots import style
+from jetsc.results import Attribution
 
 _MOST_RIVALS = 4
 
 
-def plot_explanation(explanation: Explanation) -> Figure:
+def plot_explanation(explanation: Attribution) -> Figure:
     """Of many channels, the most important are drawn; of many classes, the closest rivals."""
     count, length = explanation.series.shape
     channels = style.largest(explanation.channel_importance, style.MOST_CHANNELS)
@@ -40,7 +40,7 @@ def plot_explanation(explanation: Explanation) -> Figure:
     return figure
 
 
-def _draw_channel(axes: Axes, explanation: Explanation, channel: int) -> None:
+def _draw_channel(axes: Axes, explanation: Attribution, channel: int) -> None:
     values, seen = explanation.series[channel], explanation.time
     time = np.arange(1, len(values) + 1)
     axes.plot(time[seen - 1 :], values[seen - 1 :], color=style.GREY, lw=1)
@@ -57,7 +57,7 @@ def _draw_importance(axes: Axes, importance: np.ndarray) -> None:
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize="small", frameon=False)
 
 
-def _draw_probabilities(axes: Axes, explanation: Explanation) -> None:
+def _draw_probabilities(axes: Axes, explanation: Attribution) -> None:
     proba, classes = explanation.proba, explanation.classes
     answer = classes == explanation.label
     shown = style.largest(np.where(answer, np.inf, proba.max(axis=0)), _MOST_RIVALS + 1)

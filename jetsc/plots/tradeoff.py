@@ -8,9 +8,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from jetsc.classifier import Classifier
-from jetsc.evaluation import Evaluation
 from jetsc.metrics import PREFIXES, Curve, share_seen
 from jetsc.plots.style import BLUE, GREEN, GREY, ORANGE, new_figure, tidy
+from jetsc.results import Measures
 from jetsc.stopping import Expectation, FixedTime, Threshold
 
 _THRESHOLDS = (*(step / 20 for step in range(20)), 0.975, 0.99, 0.995, 0.999, 0.9999, 1.0)
@@ -19,13 +19,13 @@ _NAME_SPACING = 0.07
 _EARLINESS = "earliness (share of the series seen)"
 
 
-def plot_evaluation(result: Evaluation) -> Figure:
+def plot_evaluation(result: Measures) -> Figure:
     """Both curves with the rule's own point, and when its right and wrong decisions came."""
     figure = new_figure(
         11,
         4.8,
         f"Accuracy {result.accuracy:.3f} at earliness {result.earliness:.3f} on "
-        f"{len(result.lengths):,} series ({result.protocol} normalisation)",
+        f"{len(result.lengths):,} series ({result.normalise} normalisation)",
     )
     curves, timing = figure.subplots(1, 2, width_ratios=[3, 2])
     _draw_curves(curves, result.threshold_curve, result.prefix_curve)
@@ -96,7 +96,7 @@ def _finish(axes: Axes, rule: str) -> None:
     axes.legend(loc="best", fontsize="small")
 
 
-def _draw_timing(axes: Axes, result: Evaluation) -> None:
+def _draw_timing(axes: Axes, result: Measures) -> None:
     seen = share_seen(result.decision_times, result.lengths)
     right = result.decision_codes == result.true_codes
     axes.hist(

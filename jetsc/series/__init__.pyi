@@ -4,6 +4,7 @@ from .arrays import series_lengths as series_lengths
 from .labels import encode_labels as encode_labels
 from .labels import label_codes as label_codes
 from .scores import HeldOut as HeldOut
+from .scores import Scored as Scored
 from .splits import cut_each_class as cut_each_class
 from .splits import folds as folds
 from .splits import validation_split as validation_split

@@ -1,9 +1,9 @@
 """The two forms in which a model's outputs reach the stopping code."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 
 class HeldOut(NamedTuple):
@@ -18,6 +18,24 @@ class HeldOut(NamedTuple):
     codes: np.ndarray  # (N,) the true class
     lengths: np.ndarray  # (N,)
 
+    @property
+    def cases(self) -> int:
+        return len(self.codes)
+
+    @property
+    def horizon(self) -> int:
+        return int(self.times[-1])
+
+    @staticmethod
+    def join(parts: Sequence["HeldOut"]) -> "HeldOut":
+        """Several lots of series, scored at the same times, as one."""
+        by_field = zip(*(part[1:] for part in parts), strict=True)
+        return HeldOut(parts[0].times, *map(np.concatenate, by_field))
+
+    def take(self, rows: np.ndarray | slice) -> "HeldOut":
+        """The same for some of the series."""
+        return HeldOut(self.times, *(part[rows] for part in self[1:]))
+
 
 class Scored(NamedTuple):
     """The probabilities at every prefix of n consecutive series of a batch."""
@@ -26,8 +44,3 @@ class Scored(NamedTuple):
     proba: np.ndarray  # (n, T, K), T at most the horizon
     observed: np.ndarray  # (n, T), False where every channel is missing
     lengths: np.ndarray  # (n,), which may exceed T
-
-
-def period(times: np.ndarray, time: ArrayLike) -> np.ndarray:
-    """The index of the last of `times` (P,) at or before each `time`; 0 before the first."""
-    return np.maximum(np.searchsorted(times, np.asarray(time), side="right") - 1, 0)

@@ -1,9 +1,13 @@
-"""The prefix lengths at which held-out scores are kept and CausalRocket has its heads."""
+"""The prefix lengths at which scores are kept, and the periods between them."""
+
+from typing import Any
 
 import numpy as np
 
 from jetsc.metrics import prefix_times
+from jetsc.series.namespace import namespace
 
+# Of the horizon, and of series under half as long.
 _EARLY_SHARES = np.array([0.005, 0.0125, 0.025, 0.0375, 0.075, 0.125, 0.175, 0.225])
 _SHORT_SHARES = np.array([0.1, 0.2, 0.35, 0.5, 0.65, 0.8])
 
@@ -28,3 +32,9 @@ def held_out_times(lengths: np.ndarray) -> np.ndarray:
     """The checkpoints and the points midway between them."""
     times = checkpoints(lengths)
     return np.union1d(times, (times[1:] + times[:-1]) // 2)
+
+
+def period(times: Any, time: Any) -> Any:
+    """The index of the last of `times` (P,) at or before each `time`; 0 before the first."""
+    xp = namespace(times, time)
+    return xp.maximum(xp.searchsorted(xp.asarray(times), xp.asarray(time), side="right") - 1, 0)

@@ -1,12 +1,17 @@
 """Temperature scaling that varies smoothly with time and is shrunk towards a guess."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
+import optax
+from jax import Array
 from numpy.typing import ArrayLike
-from scipy.optimize import minimize
 
-from jetsc.series.scores import HeldOut, period
+from jetsc.ops.minimise import minimise, padded_rows
+from jetsc.series.namespace import namespace
+from jetsc.series.scores import HeldOut
+from jetsc.series.times import period
 
 KNOTS = 10
 LOOKS = 8.0  # prefixes of one series are correlated: together they count as this many cases
@@ -27,15 +32,13 @@ class Calibration(NamedTuple):
     sharpness: np.ndarray  # (P,) 1 / temperature
     log_priors: np.ndarray  # (K,)
 
-    def apply(self, logits: ArrayLike, time: ArrayLike) -> np.ndarray:
+    def apply(self, logits: Any, time: Any) -> Any:
         """Logits (..., K) after `time` (...) samples -> float32 probabilities (..., K)."""
-        sharpness = self.sharpness[period(self.times, time)][..., None]
-        scaled = sharpness * np.asarray(logits, np.float32)
-        scaled += np.maximum(1 - sharpness, 0) * self.log_priors
-        scaled -= scaled.max(axis=-1, keepdims=True)
-        np.exp(scaled, out=scaled)
-        scaled /= scaled.sum(axis=-1, keepdims=True)
-        return scaled
+        xp = namespace(logits, time)
+        sharpness = xp.asarray(self.sharpness)[period(self.times, time)]
+        scaled = _scaled(xp.asarray(logits, np.float32), sharpness, self.log_priors)
+        odds = xp.exp(scaled - scaled.max(axis=-1, keepdims=True))
+        return odds / odds.sum(axis=-1, keepdims=True)
 
 
 def fit_calibration(
@@ -47,7 +50,7 @@ def fit_calibration(
     """
     if not np.isfinite(held.scores).all():
         raise ValueError("training diverged: the model's held-out scores are not finite")
-    log_priors = np.log(np.maximum(np.asarray(priors), 1e-12)).astype(np.float32)
+    log_priors = np.log(np.asarray(priors)).astype(np.float32)
     guess = np.full(len(held.times), guess)
     sharpness = _fit_sharpness(held, log_priors, guess) if len(held.codes) else guess
     calibration = Calibration(np.asarray(held.times), sharpness.astype(np.float32), log_priors)
@@ -71,42 +74,40 @@ def _fit_sharpness(held: HeldOut, log_priors: np.ndarray, guess: np.ndarray) -> 
     precision = steps.T @ steps / STEP_SPREAD**2 + 1 / (knots * LEVEL_SPREAD) ** 2
 
     series, when, weight = _sample_prefixes(held)
-    logits = np.ascontiguousarray(held.scores[series, when].T, np.float32)  # (K, prefixes)
-    logits -= logits.max(axis=0)
-    codes = held.codes[series]
-
-    def objective(at_knots: np.ndarray) -> tuple[float, np.ndarray]:
-        sharpness = guess * np.exp(basis @ at_knots)
-        loss, slope = _log_loss(sharpness[when].astype(np.float32), logits, codes, log_priors)
-        gradient = basis.T @ (np.bincount(when, slope, periods) * sharpness)
-        pull = precision @ at_knots
-        return weight * loss + at_knots @ pull / 2, weight * gradient + pull
-
-    bounds = [LOG_SHARPNESS_LIMITS] * knots
-    options = {"maxfun": 40, "ftol": 1e-6}
-    best = minimize(objective, np.zeros(knots), jac=True, bounds=bounds, options=options)
-    return guess * np.exp(basis @ best.x)
+    logits = held.scores[series, when]
+    truth = weight * np.eye(len(log_priors))[held.codes[series]]
+    prefixes = (logits - logits.max(axis=1, keepdims=True), truth, basis[when], guess[when])
+    data = (part.astype(np.float32) for part in (*padded_rows(*prefixes), log_priors, precision))
+    return guess * np.exp(basis @ minimise(_surprise, knots, LOG_SHARPNESS_LIMITS, *data))
 
 
 def _sample_prefixes(held: HeldOut) -> tuple[np.ndarray, np.ndarray, float]:
     """The series and period of each prefix to fit to, and the weight that each carries."""
     series, when = np.nonzero(held.times <= np.maximum(held.lengths, 1)[:, None])
     total = LOOKS * len(series) / len(held.times)
-    limit = FIT_VALUES // max(held.scores.shape[2], 10)
+    limit = FIT_VALUES // max(held.scores.shape[2], KNOTS)
     if len(series) > limit:
         kept = np.random.default_rng(0).choice(len(series), limit, replace=False)
         series, when = series[kept], when[kept]
     return series, when, total / len(series)
 
 
-def _log_loss(
-    sharpness: np.ndarray, logits: np.ndarray, codes: np.ndarray, log_priors: np.ndarray
-) -> tuple[float, np.ndarray]:
-    """The summed log loss of `logits` (K, n), and its derivative in each `sharpness` (n,)."""
-    truth = codes, np.arange(len(codes))
-    direction = logits - (sharpness < 1) * log_priors[:, None]
-    scaled = sharpness * direction + (sharpness < 1) * log_priors[:, None]
-    odds = np.exp(scaled)
-    total = odds.sum(axis=0)
-    loss = np.sum(np.log(total) - scaled[truth], dtype=np.float64)
-    return float(loss), np.einsum("kn,kn->n", odds, direction) / total - direction[truth]
+def _surprise(
+    at_knots: Array,
+    logits: Array,
+    truth: Array,
+    basis: Array,
+    guess: Array,
+    log_priors: Array,
+    precision: Array,
+) -> Array:
+    """Minus the log posterior of the log factors `at_knots`, given weighted one-hot `truth`."""
+    scaled = _scaled(logits, guess * jnp.exp(basis @ at_knots), log_priors)
+    return optax.softmax_cross_entropy(scaled, truth).sum() + at_knots @ precision @ at_knots / 2
+
+
+def _scaled(logits: Any, sharpness: Any, log_priors: Any) -> Any:
+    xp = namespace(logits, sharpness)
+    sharpness = xp.broadcast_to(sharpness, logits.shape[:-1])[..., None]
+    discount = xp.where(sharpness < 1, 1 - sharpness, 0)
+    return sharpness * logits + discount * xp.broadcast_to(log_priors, logits.shape)

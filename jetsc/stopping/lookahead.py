@@ -10,6 +10,7 @@ from jetsc.stopping.replay import Replay
 
 RISKS = np.linspace(0, 1, 201) ** 2  # candidate values of 1 - threshold
 CLASS_SHRINKAGE = 20.0  # series that a class needs before its own offset counts by half
+_RIDGE = 1e-3  # only keeps the regression solvable when all risks are equal
 
 
 def lookahead_thresholds(replay: Replay, delay: float) -> np.ndarray:
@@ -32,7 +33,7 @@ def lookahead_thresholds(replay: Replay, delay: float) -> np.ndarray:
 def _break_even(risk: np.ndarray, answer: np.ndarray, gain: np.ndarray, classes: int) -> np.ndarray:
     """For each class (K,), the confidence above which the predicted gain is never positive."""
     features = _features(risk)
-    weights = np.linalg.solve(features.T @ features + 1e-3 * np.eye(3), features.T @ gain)
+    weights = np.linalg.solve(features.T @ features + _RIDGE * np.eye(3), features.T @ gain)
     residual = gain - features @ weights
     counts = np.bincount(answer, minlength=classes)
     offset = np.bincount(answer, residual, classes) / (counts + CLASS_SHRINKAGE)

@@ -1,133 +1,223 @@
-"""A fitted stopping rule, how it is applied to series, and its stored form."""
+"""What a stopping rule must do, and how one is run. docs/extending.md is the guide.
 
-from dataclasses import asdict, dataclass, field
-from typing import Any
+A *rule* is what the user asks for. Fitted to held-out probabilities it gives a *policy*: a pure
+function that hears one series' probabilities a sample at a time, and says when to stop.
+"""
 
+import copy
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+import chex
+import jax
+import jax.numpy as jnp
 import numpy as np
-from numpy.typing import ArrayLike
+from jax import Array, lax
 
-from jetsc.series.scores import period
-from jetsc.stopping.rules import RULES, Rule
+from jetsc.series.scores import HeldOut, Scored
+from jetsc.series.times import period
+from jetsc.settings import Settings
+
+_LARGEST_BLOCK = 64
+_BLOCK_VALUES = 2_000_000
+_NOTES = ("rule", "summary", "certified")  # Of a policy, and no part of its compiled program.
 
 
 @dataclass(frozen=True, eq=False)
-class Policy:
-    """Stop once a signal reaches the threshold for the current period and the current answer.
+class Rule(Settings):
+    """A way to stop, with whatever it leaves to be fitted. A subclass defines `fit`."""
 
-    The signal is the answer's probability less `rival_weight` times the runner-up's: the
-    confidence at weight 0, the margin at 1. With `costs`, 1 - expected cost stands in for each
-    probability. A policy has no memory, so streams and batches stop at the same time.
+    def fit(self, held: HeldOut) -> "Policy":
+        """The policy for these calibrated held-out probabilities, of which there may be none."""
+        raise NotImplementedError(f"{type(self).__name__} must define fit, or be a Policy")
+
+    def certify(self, chunks: Iterable[Scored], codes: np.ndarray, held: HeldOut) -> "Policy":
+        """A policy with a guarantee, from fresh series of the classes `codes` (N,)."""
+        raise ValueError(f"certify takes a Guarantee(gap, delta), not {self!r}")
+
+    def cost(self, truth: np.ndarray, answers: np.ndarray, earliness: np.ndarray) -> float | None:
+        """The mean cost of some decisions, each array (N,), if this rule states one."""
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Policy(Rule):
+    """A rule with nothing left to fit. A subclass defines `step`, and `start` if it has memory.
+
+    Attributes:
+        rule: The rule that it was fitted from, if any.
+        summary: What it does, in a line.
+        certified: Whether it was fitted on fresh series, and not on the held-out ones.
     """
 
-    rule: Rule  # what was asked for
-    summary: str
-    times: np.ndarray = field(repr=False)  # (P,) the start of each period, from 1
-    thresholds: np.ndarray = field(repr=False)  # (P, K), or (P, 1) if shared; inf: do not stop
-    rival_weight: float = field(default=0.0, repr=False)
-    costs: np.ndarray | None = field(default=None, repr=False)  # (K, K) [true class, answer]
+    rule: Rule | None = field(default=None, kw_only=True, repr=False, compare=False)
+    summary: str = field(default="", kw_only=True, repr=False, compare=False)
+    certified: bool = field(default=False, kw_only=True, repr=False, compare=False)
 
-    def choose(self, proba: ArrayLike) -> np.ndarray:
-        """The class to answer: probabilities (..., K) -> codes (...)."""
-        return merits(proba, self.costs).argmax(axis=-1)
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        jax.tree_util.register_pytree_node(cls, _arrays_and_rest, _from_arrays_and_rest)
 
-    def stops(self, proba: ArrayLike, time: ArrayLike) -> np.ndarray:
-        """Whether to stop on probabilities (..., K) after `time` (...) samples -> bool (...)."""
-        return self.accepts(*top_two(proba, self.costs), time)
+    def start(self, classes: int) -> Any:
+        """The memory of a series that has had no sample: any tree of numbers or arrays."""
+        return ()
 
-    def accepts(
-        self, answer: np.ndarray, confidence: np.ndarray, rival: np.ndarray, time: ArrayLike
-    ) -> np.ndarray:
-        """`stops`, given the result of `top_two`."""
-        column = answer if self.thresholds.shape[1] > 1 else 0
-        threshold = self.thresholds[period(self.times, time), column]
-        return confidence - self.rival_weight * rival >= threshold
+    def step(self, memory: Any, proba: Array, time: Array) -> tuple[Any, Array, Array]:
+        """Hear one series' probabilities (classes,) after `time` samples, the last one observed.
+
+        Returns the new memory, the code of the class to answer, and whether to stop. It must be a
+        pure JAX function. If the series ends first, its last answer is used.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define step")
+
+    def fit(self, held: HeldOut) -> Self:
+        return self
+
+    def replay(self, held: HeldOut) -> tuple[np.ndarray, np.ndarray]:
+        """The answers and stopping times, each (N,), that it would give held-out series."""
+        samples = np.arange(1, held.horizon + 1)
+        size = block_size(held.horizon, held.scores.shape[2])
+        answers, times = np.zeros((2, held.cases), int)
+        for rows in (slice(start, start + size) for start in range(0, held.cases, size)):
+            proba, lengths = held.scores[rows][:, period(held.times, samples)], held.lengths[rows]
+            chunk = Scored(rows, proba, samples <= lengths[:, None], lengths)
+            stop = decide_chunk(self, chunk, held.horizon)
+            answers[rows], times[rows] = stop.answer, stop.time
+        return answers, times
 
     def describe(self) -> str:
         """One line saying what the policy does."""
-        return self.summary
+        return self.summary or repr(self)
 
     def __str__(self) -> str:
-        return self.summary
+        return self.describe()
+
+    def noting(self, **notes: Any) -> Self:
+        """A copy with another `rule`, `summary` or `certified`."""
+        noted = copy.copy(self)
+        vars(noted).update(notes)
+        return noted
 
 
-def constant_policy(rule: Rule, summary: str, threshold: float) -> Policy:
-    """One confidence threshold for all times and classes."""
-    return Policy(rule, summary, np.array([1]), np.array([[threshold]], float))
+class Stop(NamedTuple):
+    """The decision on each of n series; arrays are (n,)."""
+
+    answer: Any  # the class's code
+    time: Any  # samples seen
+    confidence: Any  # the answer's probability then
+    forced: Any  # the series ended, or reached the horizon, before the policy stopped
 
 
-def merits(proba: ArrayLike, costs: np.ndarray | None) -> np.ndarray:
-    """1 - the expected cost of each answer (..., K). With no `costs`, that is its probability."""
-    proba = np.asarray(proba)
-    return proba if costs is None else proba @ (1 - costs).astype(proba.dtype)
+def check_rule_kind(rule: object) -> None:
+    if not isinstance(rule, Rule):
+        raise ValueError(f"{rule!r:.80} is not a stopping rule; pass one such as Threshold(0.9)")
 
 
-def top_two(
-    proba: ArrayLike, costs: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The best answer, its merit and the runner-up's merit: (..., K) -> three of (...)."""
-    merit = merits(proba, costs)
-    best = np.partition(merit, -2, axis=-1)[..., -2:].astype(np.float64)
-    return merit.argmax(axis=-1), best[..., 1], best[..., 0]
+def fit_policy(rule: Rule, held: HeldOut) -> Policy:
+    """`rule.fit`, checked, with the result remembering the rule."""
+    check_rule_kind(rule)
+    policy = rule.fit(held)
+    if not isinstance(policy, Policy):
+        raise ValueError(f"{type(rule).__name__}.fit must return a Policy, not {policy!r:.60}")
+    return policy if policy is rule else policy.noting(rule=rule)
 
 
-def first_stop(
-    policy: Policy, proba: np.ndarray, observed: np.ndarray, lengths: np.ndarray, horizon: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Samples seen at each series' decision (n,), and whether it was forced (n,).
+def start_memories(policy: Policy, cases: int, classes: int) -> Any:
+    """`Policy.start` for each of `cases` series."""
 
-    `proba` is (n, T, K) and `observed` (n, T). A policy fires only at an observed sample; if it
-    never does, the decision is forced at the series' end or the horizon.
-    """
-    fires = policy.stops(proba, np.arange(1, proba.shape[1] + 1)) & observed
-    forced = ~fires.any(axis=1)
-    return np.where(forced, np.minimum(lengths, horizon), fires.argmax(axis=1) + 1), forced
+    def for_each(value: Any) -> Array:
+        narrow = {"i": jnp.int32, "f": jnp.float32}.get(jnp.result_type(value).kind)
+        return jnp.broadcast_to(jnp.asarray(value, narrow), (cases, *jnp.shape(value)))
+
+    return jax.tree.map(for_each, policy.start(classes))
 
 
-def threshold_stops(
-    levels: np.ndarray, proba: np.ndarray, observed: np.ndarray, lengths: np.ndarray, horizon: int
-) -> np.ndarray:
-    """`first_stop`'s times (n, G) for each of the increasing constant thresholds `levels` (G,)."""
-    confidence = np.where(observed, proba.max(axis=-1), -np.inf)
-    return np.minimum(first_reaching(confidence, levels) + 1, np.minimum(lengths, horizon)[:, None])
+def step_memories(
+    policy: Policy, memory: Any, proba: Array, time: Array, observed: Array
+) -> tuple[Any, Array, Array]:
+    """`Policy.step` on probabilities (n, K) at `time` (n,) or (); it hears only `observed` ones."""
 
-
-def first_reaching(signal: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """Where each row of `signal` (n, T) first reaches each increasing level (G,); T if never.
-
-    That index is the number of running maxima below the level, so one histogram serves all levels.
-    """
-    count, bins = len(signal), len(levels) + 1
-    reached = np.searchsorted(levels, np.maximum.accumulate(signal, axis=1), side="right")
-    cells = reached + bins * np.arange(count)[:, None]
-    histogram = np.bincount(cells.ravel(), minlength=count * bins).reshape(count, bins)
-    return histogram.cumsum(axis=1)[:, :-1]
-
-
-def policy_to_tree(policy: Policy) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """A policy as JSON-able settings and named arrays."""
-    meta = {
-        "rule": next(name for name, kind in RULES.items() if isinstance(policy.rule, kind)),
-        "settings": asdict(policy.rule),
-        "summary": policy.summary,
-        "rival_weight": policy.rival_weight,
-    }
-    arrays = {"times": policy.times, "thresholds": policy.thresholds}
-    return meta, arrays if policy.costs is None else {**arrays, "costs": policy.costs}
-
-
-def policy_from_tree(meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> Policy:
-    """The inverse of `policy_to_tree`. Raises ValueError if the parts do not make a policy."""
-    try:
-        policy = Policy(
-            RULES[meta["rule"]](**meta["settings"]),
-            str(meta["summary"]),
-            np.asarray(arrays["times"], np.int64),
-            np.asarray(arrays["thresholds"], np.float64),
-            float(meta["rival_weight"]),
-            np.asarray(arrays["costs"], np.float64) if "costs" in arrays else None,
+    def one_series(memory: Any, proba: Array, time: Array, observed: Array) -> Any:
+        new, answer, stop = policy.step(memory, proba, time)
+        wanted = f"{type(policy).__name__}.step must give memory like start's, a class and a flag"
+        chex.assert_trees_all_equal_shapes(
+            *jax.tree.map(jnp.asarray, [(new, answer, stop), (memory, 0, 0)]), custom_message=wanted
         )
-    except (KeyError, TypeError) as error:
-        raise ValueError(f"the stored stopping rule is damaged: {error!r}") from error
-    if policy.thresholds.ndim != 2 or policy.thresholds.shape[:1] != policy.times.shape:
-        raise ValueError("the stored stopping rule is damaged: its thresholds and times differ")
+        for was, now in zip(jax.tree.leaves(memory), jax.tree.leaves(new), strict=True):
+            if not np.can_cast(jnp.result_type(now), was.dtype, "same_kind"):
+                raise ValueError(f"{wanted}: it turns {was.dtype} into {jnp.result_type(now)}")
+        kept = jax.tree.map(lambda a, b: jnp.where(observed, a, b).astype(b.dtype), new, memory)
+        return kept, jnp.asarray(answer, jnp.int32), jnp.logical_and(stop, observed)
+
+    with jax.default_matmul_precision("highest"):
+        every_series = jax.vmap(one_series, (0, 0, 0 if time.ndim else None, 0))
+        return every_series(memory, proba, time, observed)
+
+
+@jax.jit
+def first_stop(policy: Policy, proba: Array, observed: Array, ends: Array) -> Stop:
+    """Decide from probabilities (n, T, K), `observed` (n, T), and the last times `ends` (n,).
+
+    A policy stops only at an observed sample; if it never does, the decision is forced at the end.
+    """
+    cases, length, classes = proba.shape
+    times = jnp.arange(1, length + 1, dtype=jnp.int32)
+
+    def hear(memory: Any, now: Any) -> tuple[Any, Any]:
+        memory, answer, stop = step_memories(policy, memory, *now)
+        return memory, (answer, stop)
+
+    start, by_time = (
+        start_memories(policy, cases, classes),
+        (proba.swapaxes(0, 1), times, observed.T),
+    )
+    if jax.tree.leaves(start):
+        _, (answers, stops) = lax.scan(hear, start, by_time)
+    else:
+        _, (answers, stops) = jax.vmap(hear, (None, 0))(start, by_time)
+    forced = ~stops.any(axis=0)
+    last_heard = (observed * (times[None] - 1)).max(axis=1)
+    at, series = jnp.where(forced, last_heard, stops.argmax(axis=0)), jnp.arange(cases)
+    answer = answers[at, series]
+    return Stop(answer, jnp.where(forced, ends, at + 1), proba[series, at, answer], forced)
+
+
+def decide_chunk(policy: Policy, chunk: Scored, horizon: int) -> Stop:
+    """`first_stop` on the host, for any number and length of series in one compilation."""
+    cases, length, classes = chunk.proba.shape
+    size, parts = block_size(horizon, classes), []
+    ends = np.minimum(chunk.lengths, horizon).astype(np.int32)
+    for rows in (slice(start, start + size) for start in range(0, cases, size)):
+        padding = [(0, size - len(ends[rows])), (0, horizon - length), (0, 0)]
+        series = (np.asarray(chunk.proba[rows], np.float32), chunk.observed[rows], ends[rows])
+        padded = (np.pad(a, padding[: a.ndim]) if np.any(padding) else a for a in series)
+        parts.append(jax.device_get(first_stop(policy, *padded)))
+    stop = Stop(*(np.concatenate(part)[:cases] for part in zip(*parts, strict=True)))
+    if ((stop.answer < 0) | (stop.answer >= classes)).any():
+        raise ValueError(f"{type(policy).__name__}.step must answer a code from 0 to {classes - 1}")
+    return stop._replace(time=stop.time.astype(np.int64))
+
+
+def block_size(horizon: int, width: int) -> int:
+    """How many series go to a compiled call, if each has `width` values at each time."""
+    return int(np.clip(_BLOCK_VALUES // (horizon * width), 1, _LARGEST_BLOCK))
+
+
+def _arrays_and_rest(policy: Policy) -> tuple[list[Any], Any]:
+    """As a JAX tree, a policy's arrays are traced, and its other values are compiled in."""
+    own = {name: value for name, value in vars(policy).items() if name not in _NOTES}
+    leaves, structure = jax.tree.flatten(own)
+    arrays = [leaf if isinstance(leaf, np.ndarray | Array) else None for leaf in leaves]
+    rest = tuple(
+        leaf if array is None else None for leaf, array in zip(leaves, arrays, strict=True)
+    )
+    return arrays, (type(policy), structure, rest)
+
+
+def _from_arrays_and_rest(static: Any, arrays: Iterable[Any]) -> Policy:
+    kind, structure, rest = static
+    leaves = [array if leaf is None else leaf for leaf, array in zip(rest, arrays, strict=True)]
+    policy = object.__new__(kind)
+    vars(policy).update(jax.tree.unflatten(structure, leaves))
     return policy

@@ -1,16 +1,21 @@
 """Held-out series reduced to what stopping depends on, so that a policy is cheap to try."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jetsc.metrics import harmonic_mean, share_seen
-from jetsc.series.scores import HeldOut, period
-from jetsc.stopping.policy import Policy, top_two
+from jetsc.series.namespace import namespace
+from jetsc.series.scores import HeldOut
+from jetsc.series.splits import Split, deal
+from jetsc.series.times import period
 
 MAX_SERIES = 4000  # more hardly change a policy, and fitting must stay interactive
 TRUST_SERIES = 100  # with this many, observed and predicted losses weigh the same
+
+_FOLDS_UP_TO = {300: 5, 1000: 3, np.inf: 2}  # by number of series: more need fewer folds
+_LEAST_ALPHA = 1e-6  # at 0, waiting would cost infinitely many errors
+_LEAST_SHARE = 0.05  # of accuracy or of time saved, so that their ratio stays finite
 
 
 class Replay(NamedTuple):
@@ -53,16 +58,10 @@ class Replay(NamedTuple):
         trust = self.cases / (self.cases + TRUST_SERIES)
         return trust * self.loss + (1 - trust) * (1 - self.confidence)
 
-    def stop_index(self, policy: Policy) -> np.ndarray:
-        """The period (N,) in which `policy` stops each series."""
-        fires = policy.accepts(self.answer, self.confidence, self.rival, self.times)
-        return (fires | self.ended).argmax(axis=1)
-
 
 class Outcome(NamedTuple):
     """How each of N series ended; arrays are (N,)."""
 
-    correct: np.ndarray
     loss: np.ndarray  # the steady loss
     earliness: np.ndarray
 
@@ -71,6 +70,11 @@ class Objective(NamedTuple):
     """What to minimise: `loss + delay * earliness` or, with no `delay`, minus the harmonic mean."""
 
     delay: float | None = None
+
+    @classmethod
+    def of_alpha(cls, alpha: float) -> "Objective":
+        """`alpha * loss + (1 - alpha) * earliness`."""
+        return cls((1 - alpha) / max(alpha, _LEAST_ALPHA))
 
     def cost(self, loss: np.ndarray, earliness: np.ndarray) -> np.ndarray:
         """The value at a mean loss and earliness, in units of about one error per series."""
@@ -84,7 +88,7 @@ class Objective(NamedTuple):
     def delay_at(self, loss: float, earliness: float) -> float:
         """The errors that waiting for a whole series is worth, near a mean loss and earliness."""
         if self.delay is None:
-            return (max(1 - loss, 0.05) / max(1 - earliness, 0.05)) ** 2
+            return (max(1 - loss, _LEAST_SHARE) / max(1 - earliness, _LEAST_SHARE)) ** 2
         return self.delay
 
 
@@ -92,19 +96,17 @@ def make_replay(
     held: HeldOut, costs: np.ndarray | None = None, times: np.ndarray | None = None
 ) -> Replay:
     """Reduce calibrated probabilities, at their own times or at the given `times`."""
-    # A fixed shuffle, so that a sample or a fold is not one stretch of a sorted file.
-    rows = np.random.default_rng(0).permutation(len(held.codes))[:MAX_SERIES]
-    codes, lengths = held.codes[rows], held.lengths[rows, None]
+    codes, lengths = held.codes, held.lengths[:, None]
     times = held.times if times is None else times
     ended = times >= np.minimum(lengths, held.times[-1])
     at = np.where(ended, len(held.times) - 1, period(held.times, times))
     answer, confidence, rival = (
-        np.take_along_axis(part, at, axis=1) for part in top_two(held.scores[rows], costs)
+        np.take_along_axis(part, at, axis=1) for part in top_two(held.scores, costs)
     )
     loss = answer != codes[:, None] if costs is None else costs[codes[:, None], answer]
     return Replay(
-        confidence,
-        rival,
+        confidence.astype(float),
+        rival.astype(float),
         answer,
         loss.astype(float),
         share_seen(times, lengths),
@@ -115,19 +117,36 @@ def make_replay(
     )
 
 
-def outcome_at(replay: Replay, stop: np.ndarray) -> Outcome:
-    """The result of stopping each series in the period `stop` (N,)."""
-    at = np.arange(replay.cases), stop
-    correct = replay.answer[at] == replay.codes
-    return Outcome(correct, replay.steady_loss()[at], replay.earliness[at])
+def sample(held: HeldOut) -> HeldOut:
+    """A fixed shuffle of at most MAX_SERIES, so that no fold is one stretch of a sorted file."""
+    return held.take(np.random.default_rng(0).permutation(held.cases)[:MAX_SERIES])
 
 
-def cross_validate(fit: Callable[[Replay], Policy], replay: Replay) -> Outcome:
-    """The result of stopping each series by a policy that was fitted without it."""
-    folds = min(5 if replay.cases <= 300 else 3 if replay.cases <= 1000 else 2, replay.cases)
-    fold = np.arange(replay.cases) % folds
-    stop = np.zeros(replay.cases, int)
-    for held_back in range(folds):
-        policy = fit(replay.take(fold != held_back))
-        stop[fold == held_back] = replay.take(fold == held_back).stop_index(policy)
-    return outcome_at(replay, stop)
+def rule_folds(cases: int) -> list[Split]:
+    """The splits of a `sample` on which a rule is cross-validated."""
+    count = next(count for most, count in _FOLDS_UP_TO.items() if cases <= most)
+    return deal(np.arange(cases), min(count, cases), cases)
+
+
+def top_two(proba: Any, costs: Any) -> tuple[Any, Any, Any]:
+    """The best answer, its merit and the runner-up's merit: (..., K) -> three of (...).
+
+    A merit is 1 - the answer's expected cost. With no `costs` (K, K), that is its probability.
+    """
+    xp = namespace(proba)
+    merit = proba if costs is None else proba @ (1 - costs).astype(proba.dtype)
+    answer = merit.argmax(axis=-1)
+    is_answer = answer[..., None] == xp.broadcast_to(xp.arange(merit.shape[-1]), merit.shape)
+    return answer, merit.max(axis=-1), xp.where(is_answer, -xp.inf, merit).max(axis=-1)
+
+
+def first_reaching(signal: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """Where each row of `signal` (n, T) first reaches each increasing level (G,); T if never.
+
+    That index is the number of running maxima below the level, so one histogram serves all levels.
+    """
+    count, bins = len(signal), len(levels) + 1
+    reached = np.searchsorted(levels, np.maximum.accumulate(signal, axis=1), side="right")
+    cells = reached + bins * np.arange(count)[:, None]
+    histogram = np.bincount(cells.ravel(), minlength=count * bins).reshape(count, bins)
+    return histogram.cumsum(axis=1)[:, :-1]

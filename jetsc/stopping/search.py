@@ -7,11 +7,13 @@ by a prior and by held-out cost: a safe guess with no data, and nearly the best 
 import numpy as np
 from scipy.special import expit, logit, softmax
 
-from jetsc.stopping.policy import first_reaching
-from jetsc.stopping.replay import Objective, Replay
+from jetsc.stopping.replay import Objective, Replay, first_reaching
 
 EVIDENCE = 5.0  # the log weight that a member loses for each held-out error
 RESOLVING_SHARE = 0.25  # a prior guess at how much more of a series settles a doubt
+USUAL_OUTCOME = (0.2, 0.2)  # the error and earliness at which the prior prices waiting
+SAFE_RISKS = (1e-5, 0.9)  # the limits of the risk that the prior accepts
+_CERTAIN = 1e-9  # a risk below this counts as this
 
 # Candidates in log odds, and the standard deviations of their priors.
 LEVELS, LEVEL_SPREAD = np.arange(-4, 14.01, 0.25), 2.5
@@ -83,12 +85,12 @@ def _average_line(
 
 def _safe_level(objective: Objective) -> float:
     """The log odds at which the risk equals the cost of the wait that would remove it."""
-    return -logit(np.clip(RESOLVING_SHARE * objective.delay_at(0.2, 0.2), 1e-5, 0.9))
+    return -logit(np.clip(RESOLVING_SHARE * objective.delay_at(*USUAL_OUTCOME), *SAFE_RISKS))
 
 
 def _log_odds(signal: np.ndarray, rival_weight: float) -> np.ndarray:
     """A signal, whose range is -`rival_weight` to 1, on the whole real line."""
-    return logit(np.clip((signal + rival_weight) / (1 + rival_weight), 1e-9, 1 - 1e-9))
+    return logit(np.clip((signal + rival_weight) / (1 + rival_weight), _CERTAIN, 1 - _CERTAIN))
 
 
 def _bell(values: np.ndarray, centre: float, spread: float) -> np.ndarray:

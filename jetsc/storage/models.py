@@ -1,177 +1,76 @@
-"""Saving and loading classifiers. docs/saving.md describes the format.
+"""A classifier as a description in JSON and named arrays, and back."""
 
-A model is a folder: a JSON manifest, and an Orbax checkpoint of arrays that the manifest names.
-A save writes a new checkpoint beside the old one and then replaces the manifest. That one rename
-is the commit, so the folder holds a whole model at every moment.
-"""
-
-import hashlib
-import json
-import logging
 import os
-import re
-import secrets
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-from filelock import FileLock
 
-from jetsc.classifier import Classifier
-from jetsc.models import Shape, model_from_dict, model_to_dict
-from jetsc.stopping import Calibration, HeldOut, policy_from_tree, policy_to_tree
-from jetsc.storage.files import check_version, flush_folder, replacing
+from jetsc.fitted import Fitted
+from jetsc.series.scores import HeldOut
+from jetsc.settings import check_storable, describe, rebuild
+from jetsc.stopping.calibration import Calibration
+from jetsc.storage import version1
+from jetsc.storage.digests import digest
+from jetsc.storage.folder import Arrays, read_folder, write_folder
+from jetsc.training.network import Shape
 from jetsc.training.scaling import Scaler
-from jetsc.version import __version__
-
-FORMAT = "jetsc-model"
-FORMAT_VERSION = 1
-MANIFEST = "jetsc-model.json"
-
-_LOCK = "jetsc-model.lock"
-# What a save writes beside the manifest, whole or cut short.
-_SAVE_PARTS = re.compile(
-    r"jetsc-arrays-[0-9a-f]{16}(\.orbax-checkpoint-tmp.*)?|jetsc-model\.json\.[0-9a-f]{16}\.tmp"
-)
-_FILE_BROWSER_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
-
-Arrays = dict[str, np.ndarray]
 
 
-def save(clf: Classifier, path: str | os.PathLike[str]) -> None:
-    """Save a classifier as the folder `path`, which must be new, empty, or a model and no more."""
-    folder = Path(path).expanduser().resolve()
-    check_destination(folder)
-    description, arrays = _describe(clf)
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / _LOCK):
-        try:
-            manifest = {
-                "format": FORMAT,
-                "format_version": FORMAT_VERSION,
-                "jetsc_version": __version__,
-                "classifier": description,
-                **_write_arrays(folder, arrays),
-            }
-            manifest["sha256"] = _manifest_digest(manifest)
-            with replacing(folder / MANIFEST) as file:
-                file.write(json.dumps(manifest, indent=1).encode())
-        finally:
-            _remove_unused_parts(folder)
+def write_model(clf: Fitted, path: str | os.PathLike[str]) -> None:
+    """Save `clf`, unless loading it would fail or give something else."""
+    check_storable(clf.model)
+    check_storable(clf.policy)
+    description, arrays = take_apart(clf)
+    try:
+        _assemble(description, arrays)
+    except ValueError as error:
+        raise ValueError(f"cannot save {type(clf.model).__name__}: {error}") from None
+    write_folder(path, description, arrays)
 
 
-def load(path: str | os.PathLike[str]) -> Classifier:
-    """Load the classifier that `Classifier.save` wrote to the folder `path`."""
-    folder = Path(path).expanduser()
-    while True:
-        manifest = _read_manifest(folder)
-        try:
-            return _assemble(manifest["classifier"], _read_arrays(folder.resolve(), manifest))
-        except (PermissionError, ImportError, MemoryError):
-            raise
-        except Exception as error:  # Orbax and TensorStore raise many kinds, bare Exception too
-            if _read_manifest(folder) == manifest:  # else a save overtook this load: try again
-                raise ValueError(f"the model {folder} is damaged: {_cause(error)}") from error
+def read_model(path: str | os.PathLike[str]) -> Fitted:
+    """Load a folder of any released format."""
+
+    def assemble(version: int, description: dict[str, Any], arrays: Arrays) -> Fitted:
+        if version == 1:
+            description, arrays = version1.upgrade_model(description, arrays)
+        return _assemble(description, arrays)
+
+    return read_folder(path, assemble)
 
 
-def check_destination(path: str | os.PathLike[str]) -> None:
-    """Refuse a `path` that cannot be written, or holds anything but a model."""
-    folder = Path(path).expanduser()
-    nearest = next(place for place in (folder, *folder.parents) if place.exists())
-    if not nearest.is_dir():
-        raise FileExistsError(f"{nearest} is a file, not a folder: save the model elsewhere")
-    if not os.access(nearest, os.W_OK):
-        raise PermissionError(f"cannot save a model in {nearest}: it is not writable")
-    if nearest != folder:
-        return
-    known = {MANIFEST, _LOCK, *_FILE_BROWSER_LITTER}
-    for name in sorted(os.listdir(folder)):
-        if name not in known and not _SAVE_PARTS.fullmatch(name):
-            raise FileExistsError(
-                f"{folder} holds {name!r}, which is not part of a jetsc model: "
-                "save to a new or empty folder"
-            )
-
-
-def fingerprint(clf: Classifier) -> str:
+def fingerprint(clf: Fitted) -> str:
     """A digest of all that a classifier holds, which saving and loading leave unchanged."""
-    description, arrays = _describe(clf)
-    digest = hashlib.sha256(json.dumps(description, sort_keys=True).encode())
-    for name, array in sorted(arrays.items()):
-        digest.update(f"{name} {array.dtype.str} {array.shape}".encode())
-        digest.update(np.ascontiguousarray(array).data)
-    return digest.hexdigest()
+    return digest(*take_apart(clf))
 
 
-def _describe(clf: Classifier) -> tuple[dict[str, Any], Arrays]:
-    """Split a classifier into what JSON holds and host arrays by dotted name."""
-    policy, policy_arrays = policy_to_tree(clf.policy)
+def take_apart(clf: Fitted) -> tuple[dict[str, Any], Arrays]:
+    """What JSON holds, and host arrays by dotted name."""
     description = {
-        "model": model_to_dict(clf.model),
+        "model": describe(clf.model),
         "shape": {axis: int(size) for axis, size in clf.shape._asdict().items()},
         "classes": clf.classes.tolist(),
         "classes_dtype": clf.classes.dtype.str,
         "channel_names": clf.channel_names,
         "normalise": clf.scaler.kind,
-        "policy": policy,
+        "policy": describe(clf.policy),
+        "reading": clf.reading,
     }
-    tree = {
-        "variables": clf.variables,
-        "priors": clf.priors,
-        "seen": clf.seen,
-        "scaler": {"centre": clf.scaler.centre, "scale": clf.scaler.scale},
-        "calibration": clf.calibration._asdict(),
-        "held_out": clf.held_out._asdict(),
-        "policy": policy_arrays,
-    }
-    leaves = jax.tree.leaves_with_path(tree)
-    return description, {_dotted(path): np.asarray(leaf) for path, leaf in leaves}
+    parts = ("variables", "priors", "seen", "scaler", "calibration", "held_out")
+    return description, _by_name({part: getattr(clf, part) for part in parts})
 
 
-def _write_arrays(folder: Path, arrays: Arrays) -> dict[str, Any]:
-    """Write a new checkpoint in the model's folder; return the manifest's entries for it."""
-    place = folder / f"jetsc-arrays-{secrets.token_hex(8)}"
-    with _checkpointer() as orbax:  # It refuses arrays with no elements.
-        orbax.save(place, {name: array for name, array in arrays.items() if array.size})
-    flush_folder(folder)
-    files = filter(Path.is_file, sorted(place.rglob("*")))
-    return {
-        "arrays": place.name,
-        "files": {file.relative_to(place).as_posix(): _file_digest(file) for file in files},
-        "empty_arrays": {name: [a.shape, a.dtype.str] for name, a in arrays.items() if not a.size},
-    }
+def _assemble(description: dict[str, Any], arrays: Arrays) -> Fitted:
+    """The inverse of `take_apart`."""
 
-
-def _read_arrays(folder: Path, manifest: dict[str, Any]) -> Arrays:
-    """Check every file first: Orbax meets damage with tracebacks from its other threads."""
-    if _manifest_digest(manifest) != manifest["sha256"]:
-        raise ValueError(f"{MANIFEST} does not match its checksum")
-    place = folder / manifest["arrays"]
-    for name, digest in manifest["files"].items():
-        if not (place / name).is_file() or _file_digest(place / name) != digest:
-            raise ValueError(f"{place.name}/{name} is missing or does not match its checksum")
-    with _checkpointer() as orbax:
-        arrays = {name: np.asarray(array) for name, array in orbax.restore(place).items()}
-    for name, (shape, dtype) in manifest["empty_arrays"].items():
-        arrays[name] = np.empty(0, dtype).reshape(shape)
-    return arrays
-
-
-def _assemble(description: dict[str, Any], arrays: Arrays) -> Classifier:
-    """The inverse of `_describe`."""
-
-    def part(name: str) -> Arrays:
+    def part(name: str) -> dict[str, Any]:
         prefix = f"{name}."
         return {k.removeprefix(prefix): a for k, a in arrays.items() if k.startswith(prefix)}
 
-    model = model_from_dict(description["model"])
-    shape = Shape(**description["shape"])
+    model, shape = rebuild(description["model"]), Shape(**description["shape"])
     names = description["channel_names"]
-    return Classifier(
+    return Fitted(
         model=model,
         shape=shape,
         classes=np.array(description["classes"], dtype=description["classes_dtype"]),
@@ -180,15 +79,16 @@ def _assemble(description: dict[str, Any], arrays: Arrays) -> Classifier:
         variables=_fill(model.network(shape).blank_variables(), part("variables")),
         calibration=Calibration(**part("calibration")),
         held_out=HeldOut(**part("held_out")),
-        policy=policy_from_tree(description["policy"], part("policy")),
+        policy=rebuild(description["policy"]),
         seen=arrays["seen"],
         channel_names=None if names is None else tuple(names),
+        reading=description["reading"],
     )
 
 
 def _fill(blank: Any, weights: Arrays) -> Any:
     """Put stored weights in the network's tree, checking the shapes, which Orbax does not."""
-    needed = {_dotted(path): leaf.shape for path, leaf in jax.tree.leaves_with_path(blank)}
+    needed = {name: leaf.shape for name, leaf in _by_name(blank).items()}
     found = {name: array.shape for name, array in weights.items()}
     for name in sorted(needed.keys() | found.keys()):
         if needed.get(name) != found.get(name):
@@ -196,67 +96,11 @@ def _fill(blank: Any, weights: Arrays) -> Any:
                 f"its weight {name} has shape {found.get(name)} "
                 f"where the network needs {needed.get(name)}"
             )
-    return jax.tree.map_with_path(lambda path, _: weights[_dotted(path)], blank)
+    return jax.tree.unflatten(jax.tree.structure(blank), [weights[name] for name in needed])
 
 
-def _read_manifest(folder: Path) -> dict[str, Any]:
-    if not folder.exists():
-        raise FileNotFoundError(f"there is no model at {folder}")
-    if not (folder / MANIFEST).is_file():
-        raise ValueError(f"{folder} is not a jetsc model, which is a folder holding {MANIFEST}")
-    try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
-    except ValueError:
-        manifest = None
-    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
-        raise ValueError(f"the model {folder} is damaged: {MANIFEST} is not a model's manifest")
-    check_version(manifest.get("format_version"), FORMAT_VERSION, f"the model {folder}")
-    return manifest
-
-
-def _remove_unused_parts(folder: Path) -> None:
-    """Delete what the manifest on disk does not name: old arrays, or those of a failed save."""
-    try:
-        in_use = _read_manifest(folder)["arrays"] if (folder / MANIFEST).exists() else None
-    except (OSError, ValueError, KeyError):
-        return  # Nothing says which arrays matter, so keep them all.
-    for entry in folder.iterdir():
-        if entry.name != in_use and _SAVE_PARTS.fullmatch(entry.name):
-            if entry.is_dir():
-                shutil.rmtree(entry, ignore_errors=True)
-            else:
-                entry.unlink()
-
-
-@contextmanager
-def _checkpointer() -> Iterator[Any]:
-    # Orbax configures the root logger, on import and on use, unless it already has a handler.
-    placeholder = logging.NullHandler()
-    logging.root.addHandler(placeholder)
-    try:
-        import orbax.checkpoint as ocp
-
-        with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
-            yield checkpointer
-    finally:
-        logging.root.removeHandler(placeholder)
-
-
-def _manifest_digest(manifest: dict[str, Any]) -> str:
-    covered = {key: value for key, value in manifest.items() if key != "sha256"}
-    return hashlib.sha256(json.dumps(covered, sort_keys=True).encode()).hexdigest()
-
-
-def _file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _dotted(path: tuple[Any, ...]) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator=".")
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, KeyError):
-        return f"it lacks {error}"
-    return (str(error).splitlines() or [type(error).__name__])[0][:200]
+def _by_name(tree: Any) -> Arrays:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="."): np.asarray(leaf)
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }

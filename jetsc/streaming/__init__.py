@@ -1,5 +1,5 @@
 """Live decisions on many streams at once. docs/streams.md is the guide."""
 
-from jetsc.streaming.streams import Streams, Update, Updates
+import lazy_loader
 
-__all__ = ["Streams", "Update", "Updates"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

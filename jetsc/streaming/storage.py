@@ -6,21 +6,40 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
+from jetsc.fitted import Fitted
+from jetsc.settings import HOME, describe
+from jetsc.stopping.policy import Policy
+from jetsc.storage.digests import digest
 from jetsc.storage.files import check_version, replacing
+from jetsc.streaming import version1
+from jetsc.streaming.step import StreamState
 from jetsc.version import __version__
 
 FORMAT = "jetsc-streams"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Snapshot(NamedTuple):
     """Every open stream, on the host."""
 
-    owner: str  # the fingerprint of the model with the streams' rule
+    owner: str
     ids: list[Hashable]
-    arrays: dict[str, np.ndarray]
+    running: np.ndarray  # (streams,) whether each still holds a slot
+    state: StreamState  # a `status` for every stream, and the rest for the running ones
+
+
+def owner(clf: Fitted, policy: Policy) -> str:
+    """A digest of what gives stream state its meaning: the weights, the labels and the rule.
+
+    A fitted rule counts as it was asked for, since rounding may fit it a little differently.
+    """
+    rule = policy if policy.rule is None or policy.certified else policy.rule
+    weights = jax.tree.leaves((clf.variables, clf.scaler.centre, clf.calibration.sharpness))
+    arrays = {str(number): np.asarray(leaf) for number, leaf in enumerate(weights)}
+    return digest([clf.classes.tolist(), clf.scaler.kind, _without_homes(describe(rule))], arrays)
 
 
 def write_snapshot(path: Path, snapshot: Snapshot) -> None:
@@ -36,18 +55,46 @@ def write_snapshot(path: Path, snapshot: Snapshot) -> None:
         raise FileExistsError(f"{path} exists and is not saved streams: choose another name")
     path.parent.mkdir(parents=True, exist_ok=True)
     contents: dict[str, Any] = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
-    contents |= snapshot.arrays
+    contents["running"] = snapshot.running
+    contents |= {_name(at): leaf for at, leaf in jax.tree.leaves_with_path(snapshot.state)}
     with replacing(path.resolve()) as file:
         np.savez(file, **contents)
 
 
-def read_snapshot(path: Path) -> Snapshot:
-    """Read what `write_snapshot` wrote."""
+def read_snapshot(path: Path, clf: Fitted, policy: Policy, blank: StreamState) -> Snapshot:
+    """Read a file of any released format, for streams of which a new one is `blank`."""
     header = _read_header(path)
-    check_version(header.get("format_version"), FORMAT_VERSION, f"the stream state {path}")
+    version = header.get("format_version")
+    check_version(version, FORMAT_VERSION, f"the stream state {path}")
+    if header.get("owner") != (version1.owner if version == 1 else owner)(clf, policy):
+        raise ValueError(f"the streams in {path} were saved with another model or rule")
     with _opened(path) as archive:
-        arrays = {name: archive[name] for name in archive.files if name != "header"}
-        return Snapshot(header["owner"], [_id_from_json(one) for one in header["ids"]], arrays)
+        ids = [_id_from_json(one) for one in header["ids"]]
+        if version == 1:
+            running, state = version1.upgrade_streams(archive, clf, policy, blank)
+        else:
+            running = archive["running"]
+            state = jax.tree.map_with_path(lambda at, _: archive[_name(at)], blank)
+
+    def fits(at: Any, leaf: np.ndarray, new: np.ndarray) -> bool:
+        rows = len(ids) if at[0].name == "status" else running.sum()
+        return (leaf.shape, leaf.dtype) == ((rows, *new.shape[1:]), new.dtype)
+
+    is_mask = (running.shape, running.dtype) == ((len(ids),), bool)
+    if not (is_mask and jax.tree.all(jax.tree.map_with_path(fits, state, blank))):
+        raise ValueError(f"{path} is damaged: its arrays do not fit the model")
+    return Snapshot(header["owner"], ids, running, state)
+
+
+def _name(at: Any) -> str:
+    return jax.tree_util.keystr(at, simple=True, separator=".")
+
+
+def _without_homes(described: Any) -> Any:
+    """An outside rule stays the same rule when its class moves to another module."""
+    if isinstance(described, dict):
+        return {key: _without_homes(own) for key, own in described.items() if key != HOME}
+    return list(map(_without_homes, described)) if isinstance(described, list) else described
 
 
 def _is_replaceable(path: Path) -> bool:

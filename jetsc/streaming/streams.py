@@ -5,20 +5,19 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from jetsc.classifier import Classifier
-from jetsc.stopping import Policy, Rule
-from jetsc.storage.models import fingerprint
+from jetsc.fitted import Fitted
+from jetsc.stopping.policy import Rule
 from jetsc.streaming.pool import StatePool
 from jetsc.streaming.records import Records
 from jetsc.streaming.samples import Tick, tick_from_array, tick_from_values
-from jetsc.streaming.storage import Snapshot, read_snapshot, write_snapshot
+from jetsc.streaming.step import Status, Stepper
+from jetsc.streaming.storage import Snapshot, owner, read_snapshot, write_snapshot
 
 MAX_STATE_BYTES = 8 * 2**30  # sets the default limit on running streams
 
@@ -66,8 +65,8 @@ class Streams:
 
     def __init__(
         self,
-        clf: Classifier,
-        rule: Rule | Policy | None = None,
+        clf: Fitted,
+        rule: Rule | None = None,
         *,
         follow: bool = True,
         max_running: int | None = None,
@@ -75,10 +74,9 @@ class Streams:
         self.classifier = clf
         self.policy = clf.policy_for(rule)
         self._follow = follow
-        self._pool = StatePool(clf.network, clf.variables, clf.shape.channels, len(clf.classes))
+        self._pool = StatePool(Stepper(clf.pipeline, self.policy))
         self.max_running = max_running or MAX_STATE_BYTES // self._pool.slot_bytes
-        self._scaler_columns = {name: f"scaler.{name}" for name in clf.scaler.start(1)}
-        self._records = Records(self._blank_record())
+        self._records = Records({"slot": np.array([_NO_SLOT])} | self._pool.blank.status._asdict())
         self._lock = threading.RLock()
 
     def push(self, samples: Mapping[Any, Any]) -> dict[Any, Update]:
@@ -118,7 +116,8 @@ class Streams:
             listed = list(dict.fromkeys(self if ids is None else ids))
             records, rows = self._records, self._rows(listed)
             waiting = rows[~records["decided"][rows]]
-            self._decide(waiting, records["length"][waiting], forced=True)
+            records["decided"][waiting] = records["forced"][waiting] = True
+            records["time"][waiting] = records["length"][waiting]
             self._retire(rows)
             updates = self._report(rows, {})
             records.remove(listed)
@@ -129,31 +128,24 @@ class Streams:
         with self._lock:
             ids = list(self)
             rows = self._rows(ids)
-            arrays = {name: self._records[name][rows] for name in self._records.blank}
-            slots = arrays.pop("slot")
-            arrays["running"] = slots != _NO_SLOT
-            state = self._pool.read(slots[arrays["running"]])
-            arrays |= {f"network.{number}": leaf for number, leaf in enumerate(state)}
-            write_snapshot(Path(path).expanduser(), Snapshot(self._owner, ids, arrays))
+            slots = self._records["slot"][rows]
+            running = slots != _NO_SLOT
+            state = self._pool.read(slots[running])._replace(status=self._status(rows))
+            write_snapshot(Path(path).expanduser(), Snapshot(self._owner, ids, running, state))
 
     def restore(self, path: str | os.PathLike[str]) -> Self:
         """Reopen the streams that `save` wrote under the same model and rule; return self."""
-        snapshot = read_snapshot(Path(path).expanduser())
-        if snapshot.owner != self._owner:
-            raise ValueError(f"the streams in {path} were saved with another model or rule")
-        if not self._fits(snapshot):
-            raise ValueError(f"{path} is damaged: its arrays do not fit the model")
+        _, ids, running, state = read_snapshot(
+            Path(path).expanduser(), self.classifier, self.policy, self._pool.blank
+        )
         with self._lock:
-            if any(stream in self for stream in snapshot.ids):
+            if any(stream in self for stream in ids):
                 raise ValueError(f"some streams in {path} are already open: restore before pushing")
-            arrays, records = snapshot.arrays, self._records
-            self._check_room(int(arrays["running"].sum()))
-            rows = records.add(snapshot.ids)
-            for name in records.blank.keys() - {"slot"}:
-                records[name][rows] = arrays[name]
-            running = rows[arrays["running"]]
-            records["slot"][running] = slots = self._pool.take(len(running))
-            self._pool.write(slots, [arrays[f"network.{n}"] for n in range(len(self._pool.blank))])
+            self._check_room(int(running.sum()))
+            rows = self._records.add(ids)
+            self._set_status(rows, state.status)
+            self._records["slot"][rows[running]] = slots = self._pool.take(int(running.sum()))
+            self._pool.write(slots, state._replace(status=self._status(rows[running])))
         return self
 
     @property
@@ -174,20 +166,6 @@ class Streams:
 
     def __len__(self) -> int:
         return len(self._records.row_of)
-
-    def _blank_record(self) -> dict[str, np.ndarray]:
-        clf = self.classifier
-        scaler = clf.scaler.start(1)
-        return {
-            "slot": np.array([_NO_SLOT]),
-            "seen": np.zeros(1, np.int32),  # samples stepped, missing ones included
-            "length": np.zeros(1, np.int32),  # `seen` at the last observed sample
-            "proba": np.array([clf.priors], np.float32),
-            "decided": np.zeros(1, bool),
-            "forced": np.zeros(1, bool),
-            "time": np.zeros(1, np.int32),
-            "decisive_proba": np.zeros((1, len(clf.classes)), np.float32),
-        } | {column: scaler[name] for name, column in self._scaler_columns.items()}
 
     def _push(self, ids: list[Hashable], tick: Tick) -> Updates:
         errors = {ids[position]: message for position, message in tick.errors.items()}
@@ -229,45 +207,27 @@ class Streams:
             if not due.any():
                 break
             self._step(rows[due], tick.values[starts[due] + offset])
-        # A stream whose sample at the horizon was missing may have ended before it. Only a later
-        # observed sample shows that it had not, and that its decision falls at the horizon.
-        overran = (steps < tick.counts) & ~records["decided"][rows]
-        for position in np.flatnonzero(overran):
-            start = starts[position]
-            if not np.isnan(
-                tick.values[start + steps[position] : start + tick.counts[position]]
-            ).all():
-                self._decide(rows[[position]], horizon, forced=True)
+        # Past the horizon, only the first observed sample matters: it forces the decision.
+        for position in np.flatnonzero((steps < tick.counts) & ~records["decided"][rows]):
+            late = tick.values[starts[position] :][steps[position] : tick.counts[position]]
+            if len(observed := late[~np.isnan(late).all(axis=1)]):
+                self._step(rows[[position]], observed[:1])
 
     def _step(self, rows: np.ndarray, samples: np.ndarray) -> None:
         """Advance running streams (n,) by one sample (n, channels) each."""
-        clf, records = self.classifier, self._records
-        scaler = {name: records[column][rows] for name, column in self._scaler_columns.items()}
-        scaler, clean = clf.scaler.step(scaler, samples)
-        logits = self._pool.step(records["slot"][rows], clean, records["seen"][rows])
-        for name, column in self._scaler_columns.items():
-            records[column][rows] = scaler[name]
-        records["seen"][rows] = seen = records["seen"][rows] + 1
-
-        observed = ~np.isnan(samples).all(axis=1)
-        heard, time = rows[observed], seen[observed]
-        records["proba"][heard] = proba = clf.calibration.apply(logits[observed], time)
-        records["length"][heard] = time
-        stops = self.policy.stops(proba, time)
-        deciding = (stops | (time == clf.horizon)) & ~records["decided"][heard]
-        if deciding.any():
-            self._decide(heard[deciding], time[deciding], forced=~stops[deciding])
-
-        finished = (seen == clf.horizon) | (records["decided"][rows] & (not self._follow))
+        records = self._records
+        status = self._pool.step(records["slot"][rows], samples, records["seen"][rows] == 0)
+        self._set_status(rows, status)
+        finished = status.decided & ((status.seen == self.classifier.horizon) | (not self._follow))
         if finished.any():
             self._retire(rows[finished])
 
-    def _decide(self, rows: np.ndarray, time: np.ndarray | int, forced: np.ndarray | bool) -> None:
-        records = self._records
-        records["decided"][rows] = True
-        records["forced"][rows] = forced
-        records["time"][rows] = time
-        records["decisive_proba"][rows] = records["proba"][rows]
+    def _status(self, rows: np.ndarray) -> Status:
+        return Status(*(self._records[name][rows] for name in Status._fields))
+
+    def _set_status(self, rows: np.ndarray, status: Status) -> None:
+        for name, values in status._asdict().items():
+            self._records[name][rows] = values
 
     def _retire(self, rows: np.ndarray) -> None:
         """Free these streams' network state, keeping their records."""
@@ -276,33 +236,20 @@ class Streams:
         self._records["slot"][rows] = _NO_SLOT
 
     def _report(self, rows: np.ndarray, errors: dict[Hashable, str]) -> Updates:
-        records = self._records
-        decided, proba = records["decided"][rows], records["proba"][rows]
-        basis = np.where(decided[:, None], records["decisive_proba"][rows], proba)
-        codes = self.policy.choose(basis)
+        status = self._status(rows)
         return Updates(
-            label=self.classifier.classes[codes],
-            decided=decided,
-            time=np.where(decided, records["time"][rows], records["seen"][rows]),
-            proba=proba,
-            confidence=basis[np.arange(len(rows)), codes],
-            forced=records["forced"][rows],
+            label=self.classifier.classes[status.answer],
+            decided=status.decided,
+            time=status.time,
+            proba=status.proba,
+            confidence=status.confidence,
+            forced=status.forced,
             errors=errors,
         )
 
     @cached_property
     def _owner(self) -> str:
-        return fingerprint(replace(self.classifier, policy=self.policy))
-
-    def _fits(self, snapshot: Snapshot) -> bool:
-        streams = len(snapshot.ids)
-        running = int(np.count_nonzero(snapshot.arrays.get("running", [])))
-        blanks = {name: (streams, row) for name, row in self._records.blank.items()}
-        blanks |= {f"network.{n}": (running, leaf) for n, leaf in enumerate(self._pool.blank)}
-        blanks["running"] = (streams, np.zeros(1, bool))
-        del blanks["slot"]
-        needed = {name: ((n, *row.shape[1:]), row.dtype) for name, (n, row) in blanks.items()}
-        return needed == {name: (a.shape, a.dtype) for name, a in snapshot.arrays.items()}
+        return owner(self.classifier, self.policy)
 
 
 def _by_id(ids: list[Hashable], updates: Updates) -> dict[Any, Update]:

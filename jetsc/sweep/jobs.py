@@ -11,20 +11,21 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jetsc.classifier import Classifier, fit_seeds
+from jetsc.classifier import Classifier, load
 from jetsc.compilation import compile_clock
 from jetsc.evaluation import Evaluation, evaluate_rules
-from jetsc.models import EAConvNet, Ensemble, Model, model_to_dict
-from jetsc.models.base import GradientModel
+from jetsc.fitting import fit_seeds
+from jetsc.models import EAConvNet, Ensemble, Model
 from jetsc.series.arrays import Dataset
 from jetsc.series.splits import FOLDS, cut_each_class
+from jetsc.settings import describe
 from jetsc.stopping import ECDIRE, BestHarmonicMean, MinCost, Rule
 from jetsc.storage.digests import digest
-from jetsc.storage.models import load
 from jetsc.sweep.resampling import resample
 from jetsc.sweep.results import COST_ALPHAS, RULE_MEASURES, Cell, Predictions, Result
 from jetsc.sweep.sources import Source, identify
 from jetsc.sweep.store import Entry, Store, short_digest
+from jetsc.training import GradientModel
 from jetsc.training.scaling import Normalisation
 from jetsc.training.tuning import tune
 from jetsc.version import __version__
@@ -57,7 +58,7 @@ class Recipe:
     @cached_property
     def settings(self) -> dict[str, Any]:
         return {
-            "model": model_to_dict(self.model),
+            "model": describe(self.model),
             "train_fraction": float(self.train_fraction),
             "tune_budget": self.candidates or None,
             "rules": {name: repr(rule) for name, rule in self.rules.items()},
@@ -249,7 +250,7 @@ def _result(
         prefix_curve=scored.prefix_curve,
         threshold_curve=scored.threshold_curve,
         settings=job.recipe.settings,
-        fitted_model=model_to_dict(clf.model),
+        fitted_model=describe(clf.model),
         rule=clf.policy.describe(),
         data=job.data.digest,
         devices=[f"{device.device_kind}:{device.id}" for device in devices],

@@ -10,8 +10,7 @@ import jax
 
 from jetsc.datasets.archive import resolve_name, select_datasets
 from jetsc.models import Model
-from jetsc.stopping import Rule
-from jetsc.stopping.fitting import check_kind
+from jetsc.stopping import Rule, check_rule_kind
 from jetsc.sweep.jobs import EXTRA_RULES, NORMALISATION, Recipe
 from jetsc.sweep.outputs import Extras, write_outputs
 from jetsc.sweep.planning import Request, plan
@@ -164,7 +163,7 @@ def _checked_rules(rules: Mapping[str, Rule]) -> dict[str, Rule]:
     for name, rule in rules.items():
         if name in ("expected", *EXTRA_RULES):
             raise ValueError(f"every result has {name}_accuracy; give that rule another name")
-        check_kind(rule)
+        check_rule_kind(rule)
     return dict(rules)
 
 

@@ -1,4 +1,4 @@
-"""Fitting networks to prepared series: gradient descent, ridge heads, ensembles and tuning."""
+"""The contract that models keep, and fitting that knows no model by name."""
 
 import lazy_loader
 

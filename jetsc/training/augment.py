@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 _SHIFT = 0.03  # Of the series' length.
-_STRETCH = 0.08
+_STRETCH = 0.08  # All three are the most that a strength of 1 gives.
 _GAIN = 0.1
 DRAWS = 4
 

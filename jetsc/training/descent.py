@@ -1,25 +1,114 @@
 """Gradient training: search on a split with early stopping, then finish on all the data."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal, NamedTuple, Self
 
+import jax
 import numpy as np
+import optax
 
-from jetsc.models.base import Examples, GradientModel, Shape, Variables
 from jetsc.series.splits import Split, validation_split
 from jetsc.series.times import held_out_times
+from jetsc.training.model import Model, Task, Trained
+from jetsc.training.network import Examples, Shape, Variables
 from jetsc.training.replicas import Replicas
-from jetsc.training.scoring import Trained, held_out_logits, prefix_auc
+from jetsc.training.scoring import held_out_logits, prefix_auc
 from jetsc.training.step import Knobs, Program, Round, initial_state
 
-Progress = Callable[[float], object]  # Told the share of the whole fit that was just done.
-
 _LONGEST_ROUND = 100
-_VALIDATIONS = 6
-_PATIENCE = 3  # Validations without a new best prefix AUC.
-_PATIENCE_WITHOUT_REFIT = 5
-_WARM_UP = 0.05
-_REFIT_SHARE = 0.5
+_VALIDATIONS, _VALIDATIONS_WITHOUT_REFIT = 6, 18
+_PATIENCE, _PATIENCE_WITHOUT_REFIT = 3, 5  # Validations without a new best prefix AUC.
+_WARM_UP, _REFIT_SHARE = 0.05, 0.5  # Shares of the steps.
+_NEVER_TRUNCATED = 1e9  # A mean length, in horizons.
+_SECONDS_TO_COMPILE = 3.5
+
+_first_variables = jax.jit(lambda network, seed: network.first_variables(seed), static_argnums=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GradientModel(Model):
+    """A model that is trained by gradient descent on truncated series. It needs only a `network`.
+
+    Attributes:
+        rho: The mean of the geometric truncation prior, as a fraction of the horizon. Draws past
+            a series' end count as its full length. None trains on full lengths only.
+        truncation: "expected" averages the loss over the prior; "drawn" cuts each series once.
+        steps: The most training steps; by default they grow with the training set.
+        augment: The strength of random shifts, stretches and gains; 0 for none.
+        refit: After early stopping, finish on all the data while the learning rate falls to
+            zero. Otherwise keep the weights that were best on the validation series.
+    """
+
+    rho: float | None = 1.0
+    truncation: Literal["expected", "drawn"] = "expected"
+    dropout: float = 0.0
+    weight_decay: float = 0.0
+    steps: int | None = None
+    batch: int = 32
+    optimiser: Literal["adam", "rmsprop"] = "adam"
+    learning_rate: float = 0.01
+    label_smoothing: float = 0.0
+    augment: float = 0.0
+    refit: bool = True
+
+    seconds_a_step: ClassVar[float] = 5e-5  # Roughly, for each sample of length.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require("rho", lambda rho: rho is None or 0 < rho < np.inf, "positive, or None")
+        self._require("learning_rate", lambda rate: 0 < rate < np.inf, "positive")
+        self._require("augment", lambda strength: 0 <= strength <= 5, "between 0 and 5")
+        for name in ("dropout", "weight_decay", "label_smoothing"):
+            self._require(name, lambda share: 0 <= share < 1, "at least 0 and under 1")
+        self._require_count("steps", optional=True)
+        self._require_count("batch")
+        self._require_choice("truncation", ("expected", "drawn"))
+        self._require_choice("optimiser", ("adam", "rmsprop"))
+
+    def candidates(self, shape: Shape, codes: np.ndarray) -> list[Self]:
+        """Settings with nothing left open, simplest first; `fit` keeps the best on validation."""
+        return [replace(self, steps=self.steps or self.default_steps(len(codes)))]
+
+    def default_steps(self, cases: int) -> int:
+        """Thirty passes over the data, within limits."""
+        return int(np.clip(30 * cases // self.batch, 400, 2000))
+
+    def initial_variables(
+        self, shape: Shape, examples: Examples, rng: np.random.Generator
+    ) -> Variables:
+        """By default, from the network's own initialisers."""
+        return jax.device_get(_first_variables(self.network(shape), rng.integers(2**31)))
+
+    def program(self, shape: Shape) -> Program:
+        drawn = self.truncation == "drawn"
+        return Program(self.network(shape), self.optimiser, drawn, self.augment > 0)
+
+    def knobs(self) -> Knobs:
+        values = (getattr(self, name) for name in Knobs._fields)
+        return Knobs(*(np.float32(_NEVER_TRUNCATED if v is None else v) for v in values))
+
+    def fit(self, task: Task, seeds: Sequence[int]) -> list[Trained]:
+        """For each seed, the candidate that validates best, fully trained."""
+        return _fit(self, task, seeds)
+
+    def with_most_steps(self, steps: int) -> Self:
+        return replace(self, steps=min(steps, self.steps or steps))
+
+    def guess_seconds(
+        self, train_cases: int, test_cases: int, channels: int, length: int, fits: int = 1
+    ) -> float:
+        steps = fits * (self.steps or self.default_steps(train_cases))
+        training = _SECONDS_TO_COMPILE + steps * length * self.seconds_a_step
+        return training + super().guess_seconds(train_cases, test_cases, channels, length, fits)
+
+
+class Leg(NamedTuple):
+    """A stretch of training on `rows`, at the rates that `schedule` gives for `steps`."""
+
+    rows: np.ndarray
+    schedule: optax.Schedule
+    steps: range
 
 
 class Run:
@@ -30,11 +119,10 @@ class Run:
     ) -> None:
         assert model.steps is not None
         self.model, self.split = model, split
-        self.program = Program.of(model, shape)
-        self._rng = np.random.default_rng(seed)
+        self.program = model.program(shape)
+        self._data, self._rng = data, np.random.default_rng(seed)
         variables = model.initial_variables(shape, data.take(split.train), self._rng)
         self.state = initial_state(self.program, variables)
-        self._validation = data.take(split.held_out)
         self._times = held_out_times(data.lengths)
         self._warm_up = _WARM_UP * model.steps
         self.most_steps = max(1, round(model.steps * (1 - _REFIT_SHARE * model.refit)))
@@ -45,27 +133,31 @@ class Run:
         patience = _PATIENCE if self.model.refit else _PATIENCE_WITHOUT_REFIT
         return self.steps >= self.most_steps or self._stale >= patience
 
-    def search_rates(self) -> np.ndarray:
-        """The learning rates from here to the next validation."""
-        stretch = -(-self.most_steps // (_VALIDATIONS * (1 if self.model.refit else 3)))
-        steps = np.arange(self.steps, min(self.steps + stretch, self.most_steps))
-        return self.model.learning_rate * np.minimum(1, (steps + 1) / self._warm_up)
+    def search_leg(self) -> Leg:
+        """From here to the next validation, at a rate that warms up and then stays."""
+        validations = _VALIDATIONS if self.model.refit else _VALIDATIONS_WITHOUT_REFIT
+        stop = min(self.steps + -(-self.most_steps // validations), self.most_steps)
+        schedule = optax.linear_schedule(0, self.model.learning_rate, self._warm_up)
+        return Leg(self.split.train, schedule, range(self.steps + 1, stop + 1))
 
-    def refit_rates(self) -> np.ndarray:
+    def final_leg(self, rows: np.ndarray) -> Leg:
         """As many steps as the search took, at a rate that falls to zero."""
-        return np.linspace(self.model.learning_rate, 0, self.steps, endpoint=False)
+        schedule = optax.linear_schedule(self.model.learning_rate, 0, self.steps)
+        return Leg(rows, schedule, range(self.steps))
 
-    def plan(self, rows: np.ndarray, rates: np.ndarray) -> Round:
-        """A round at `rates`, on batches from whole shuffled passes over `rows`."""
+    def plan(self, leg: Leg) -> Round:
+        """The first round of `leg`, on batches from whole shuffled passes over its rows."""
         needed = _LONGEST_ROUND * self.model.batch
-        passes = np.tile(rows, (-(-needed // len(rows)), 1))
+        passes = np.tile(leg.rows, (-(-needed // len(leg.rows)), 1))
         drawn = self._rng.permuted(passes, axis=1).ravel()[:needed].astype(np.int32)
+        with jax.enable_x64():  # The small rates of a warm-up come from a difference.
+            rates = leg.schedule(leg.steps.start + np.arange(_LONGEST_ROUND, dtype=float))
         return Round(
-            steps=np.int32(len(rates)),
+            steps=np.int32(len(leg.steps[:_LONGEST_ROUND])),
             rows=drawn.reshape(_LONGEST_ROUND, -1),
-            rates=np.pad(rates, (0, _LONGEST_ROUND - len(rates))).astype(np.float32),
+            rates=np.asarray(rates).astype(np.float32),
             seed=self._rng.integers(2**31, dtype=np.int32),
-            knobs=Knobs.of(self.model),
+            knobs=self.model.knobs(),
         )
 
     def validate(self) -> None:
@@ -73,33 +165,36 @@ class Run:
         variables: Variables = self.state.variables
         if self.model.refit:
             variables = {**variables, "params": self.state.average}
-        held = held_out_logits(self.program.network, variables, self._validation, self._times)
-        score = prefix_auc(held) if len(held.codes) else self.steps
+        rows = self.split.held_out
+        held = held_out_logits(self.program.network, variables, self._data, rows, self._times)
+        score = prefix_auc(held) if held.cases else self.steps
         if self.model.refit or score >= self.best_score:
-            self.result = Trained(self.model, variables, held, self.split.held_out)
+            self.result = Trained(self.model, variables, held, rows)
         self._stale = 0 if score > self.best_score else self._stale + 1
         self.best_score = max(score, self.best_score)
 
 
-def fit_by_descent(
-    model: GradientModel,
-    shape: Shape,
-    data: Examples,
-    seeds: Sequence[int],
-    devices: Sequence[Any],
-    progress: Progress,
-) -> list[Trained]:
-    """For each seed, the candidate of `model` that validates best, fully trained."""
+def search(replicas: Replicas, runs: Sequence[Run], progress: Callable[[float], object]) -> None:
+    """Train each run that has not stopped up to its next validation, and validate it."""
+    legs = {run: run.search_leg() for run in runs if not run.stopped}
+    _descend(replicas, legs, lambda run, steps: progress(steps / run.most_steps))
+    for run, leg in legs.items():
+        run.steps += len(leg.steps)
+        run.validate()
+
+
+def _fit(model: GradientModel, task: Task, seeds: Sequence[int]) -> list[Trained]:
+    shape, data = task.shape, task.data
     candidates = model.candidates(shape, data.codes)
     splits = [validation_split(data.codes, seed) for seed in seeds]
-    share = 1 / (len(seeds) * (len(candidates) + model.refit))
+    progress = task.part(1 / (len(seeds) * (len(candidates) + model.refit))).progress
     searches = []
     for candidate in candidates:
         runs = [Run(candidate, shape, data, *pair) for pair in zip(splits, seeds, strict=True)]
-        replicas = Replicas(runs[0].program, data, len(runs), devices)
+        replicas = Replicas(runs[0].program, data, len(runs), task.devices)
         while not all(run.stopped for run in runs):
-            search(replicas, runs, lambda done: progress(share * done))
-        progress(share * sum(1 - run.steps / run.most_steps for run in runs))
+            search(replicas, runs, progress)
+        progress(sum(1 - run.steps / run.most_steps for run in runs))
         searches.append((replicas, runs))
 
     by_seed = zip(*(runs for _, runs in searches), strict=True)
@@ -107,32 +202,20 @@ def fit_by_descent(
     if not model.refit:
         return [run.result for run in winners]
     for replicas, runs in searches:
-        chosen = [run for run in runs if run in winners]
-        work = [(run, np.arange(len(data.x)), run.refit_rates()) for run in chosen]
-        _descend(replicas, work, lambda run, steps: progress(share * steps / run.steps))
+        legs = {run: run.final_leg(np.arange(len(data.x))) for run in runs if run in winners}
+        _descend(replicas, legs, lambda run, steps: progress(steps / run.steps))
     return [run.result._replace(variables=run.state.variables) for run in winners]
 
 
-def search(replicas: Replicas, runs: Sequence[Run], progress: Progress) -> None:
-    """Train each run that has not stopped up to its next validation, and validate it."""
-    work = [(run, run.split.train, run.search_rates()) for run in runs if not run.stopped]
-    _descend(replicas, work, lambda run, steps: progress(steps / run.most_steps))
-    for run, _, rates in work:
-        run.steps += len(rates)
-        run.validate()
-
-
 def _descend(
-    replicas: Replicas,
-    work: list[tuple[Run, np.ndarray, np.ndarray]],
-    report: Callable[[Run, int], object],
+    replicas: Replicas, legs: dict[Run, Leg], report: Callable[[Run, int], object]
 ) -> None:
-    """Step each run through its learning rates on its rows, a round at a time."""
-    while work:
-        plans = [run.plan(rows, rates[:_LONGEST_ROUND]) for run, rows, rates in work]
-        states = replicas.advance([run.state for run, _, _ in work], plans)
-        for (run, _, _), state, plan in zip(work, states, plans, strict=True):
+    """Take each run through its leg, a round at a time."""
+    while legs:
+        plans = [run.plan(leg) for run, leg in legs.items()]
+        states = replicas.advance([run.state for run in legs], plans)
+        for run, state, plan in zip(legs, states, plans, strict=True):
             run.state = state
             report(run, int(plan.steps))
-        work = [(run, rows, rates[_LONGEST_ROUND:]) for run, rows, rates in work]
-        work = [(run, rows, rates) for run, rows, rates in work if len(rates)]
+        rest = {run: leg._replace(steps=leg.steps[_LONGEST_ROUND:]) for run, leg in legs.items()}
+        legs = {run: leg for run, leg in rest.items() if leg.steps}

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from jetsc.models.base import Examples, Model, Shape
 from jetsc.series.arrays import series_lengths
 from jetsc.series.labels import encode_labels
-from jetsc.series.times import checkpoints
-from jetsc.stopping import HeldOut, Rule, fit_policy
+from jetsc.training.model import Model
+from jetsc.training.network import Examples, Shape
 from jetsc.training.scaling import Normalisation, Scaler
 
 MOST_CLASSES = 1000
@@ -51,13 +50,6 @@ def prepare(batch: np.ndarray, y: Any, normalise: Normalisation) -> Prepared:
 def check_model(model: Any) -> None:
     if not isinstance(model, Model):
         raise TypeError(f"model must be a model such as jetsc.CausalRocket(), not {model!r:.60}")
-
-
-def check_rule(rule: Rule | None, shape: Shape) -> None:
-    """Fit `rule` to no series, so that a bad one is found before training and not after."""
-    times, nobody = checkpoints(shape.horizon), np.zeros(0, np.int64)
-    scores = np.zeros((0, len(times), shape.classes), np.float32)
-    fit_policy(rule, HeldOut(times, scores, nobody, nobody))
 
 
 def check_seeds(seeds: Sequence[int]) -> list[int]:

@@ -7,10 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jetsc.models.base import Examples
+from jetsc.training.network import Examples
 from jetsc.training.step import Program, Round, TrainState, run_round
 
 _MOST_VECTORISED = 8
+_FEWEST_PADDED_CASES = 512
 _MOST_PADDED_VALUES = 2**22
 
 
@@ -58,7 +59,7 @@ class Replicas:
 
 def padded_cases(cases: int, values_each: int) -> int:
     """Small sets are padded to a power of two, so that those of one shape share a compilation."""
-    rows = max(512, 1 << (cases - 1).bit_length())
+    rows = max(_FEWEST_PADDED_CASES, 1 << (cases - 1).bit_length())
     return rows if rows * values_each <= _MOST_PADDED_VALUES else cases
 
 

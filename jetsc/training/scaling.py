@@ -1,18 +1,51 @@
-"""From raw series to what a network sees, in float64 and from past samples only."""
+"""From raw series to what a network sees, from past samples only.
 
-from typing import Literal, NamedTuple, get_args
+A signal may be far smaller than its offset, which float32 cannot hold. So `read` first takes raw
+values to `Readings`, in the precision that they came in; all that follows is float32.
+"""
 
+from typing import Any, Literal, NamedTuple, get_args
+
+import jax
+import jax.numpy as jnp
 import numpy as np
+from flax import struct
+from jax import Array, lax
+
+from jetsc.series.namespace import namespace
 
 Normalisation = Literal["global", "running"]
-ScalerState = dict[str, np.ndarray]
 
 _LARGEST = 100.0  # In standard deviations, so that one wild sample cannot swamp a model.
+_LARGEST_READING = 1e15  # Keeps float32 sums of squares finite.
+_LARGEST_RAW = 1e150  # The same for float64.
 _FENCE = 20.0  # In widths of the central 99.8% of the values.
-_LARGEST_RAW = 1e150  # Keeps float64 squares finite.
 
 
-class Scaler(NamedTuple):
+class Readings(NamedTuple):
+    """Values near unit size, each the sum of two float32 parts. Missing ones are zero."""
+
+    coarse: Any
+    fine: Any
+    present: Any
+
+    def less(self, other: "Readings") -> Array:
+        """The difference, in which a shared offset cancels exactly."""
+        return (self.coarse - other.coarse) + (self.fine - other.fine)
+
+
+class Running(NamedTuple):
+    """Each channel so far (cases, channels), measured from its `first` reading."""
+
+    first: Readings
+    last: Any
+    samples: Any
+    mean: Any
+    squares: Any  # The sum of squared distances from the mean.
+
+
+@struct.dataclass
+class Scaler:
     """Standardises each channel and fills its missing samples with the last one seen.
 
     "global" uses the training set's `centre` and `scale`, each (channels,). "running" uses the
@@ -20,7 +53,7 @@ class Scaler(NamedTuple):
     A channel that has had no sample yet reads zero.
     """
 
-    kind: Normalisation
+    kind: Normalisation = struct.field(pytree_node=False)
     centre: np.ndarray
     scale: np.ndarray
 
@@ -31,7 +64,7 @@ class Scaler(NamedTuple):
             raise ValueError(f"normalise must be 'global' or 'running', not {kind!r}")
         centre, scale = np.zeros(batch.shape[1]), np.ones(batch.shape[1])
         for channel, values in enumerate(batch.swapaxes(0, 1)):
-            values = _bounded(values[~np.isnan(values)])
+            values = np.clip(values[~np.isnan(values)], -_LARGEST_RAW, _LARGEST_RAW)
             if values.size:
                 values = _without_wild(values)
                 centre[channel] = values.mean()
@@ -39,47 +72,71 @@ class Scaler(NamedTuple):
                 scale[channel] = spread or 1.0
         return cls(kind, centre, scale)
 
+    @property
+    def unit(self) -> np.ndarray:
+        """(channels,): a reading of 1. Under "running" it is a power of two, which is exact."""
+        return self.scale if self.kind == "global" else np.exp2(np.round(np.log2(self.scale)))
+
+    def read(self, x: Any) -> Readings:
+        """Raw values (..., channels), NumPy's or JAX's, of any float width; NaN is missing."""
+        xp = namespace(x)
+        origin = self.centre * (self.kind == "global")
+
+        def each(values: np.ndarray) -> np.ndarray:
+            return values.astype(x.dtype).reshape(*[1] * (x.ndim - 1), -1)
+
+        present = ~xp.isnan(x)
+        # The origin goes in two parts, as `x` may be too narrow for it. The clip between them also
+        # keeps the compiler from adding them up again.
+        reach = each(self.unit * _LARGEST_READING)
+        shifted = xp.clip(xp.where(present, x - each(origin), 0), -reach, reach)
+        value = (shifted - each(origin - origin.astype(x.dtype))) / each(self.unit) * present
+        coarse = value.astype(np.float32)
+        return Readings(coarse, (value - coarse.astype(x.dtype)).astype(np.float32), present)
+
+    def start(self, cases: int) -> Any:
+        """The state of streams that have seen nothing."""
+        zeros = jnp.zeros((cases, len(self.centre)), jnp.float32)
+        if self.kind == "global":
+            return zeros
+        return Running(Readings(zeros, zeros, zeros > 0), zeros, zeros, zeros, zeros)
+
+    def step(self, state: Any, readings: Readings) -> tuple[Any, Array]:
+        """The new state and the scaled sample, after `readings` (cases, channels)."""
+        if self.kind == "global":
+            state = scaled = jnp.where(readings.present, readings.coarse, state)
+        else:
+            state, scaled = _standardise(state, readings)
+        return state, jnp.clip(scaled, -_LARGEST, _LARGEST)
+
     def transform(self, batch: np.ndarray) -> np.ndarray:
         """Finite float32 series from raw ones, both (cases, channels, time)."""
-        batch = _bounded(batch)
-        present = ~np.isnan(batch)
-        if self.kind == "global":
-            scaled = (batch - self.centre[:, None]) / self.scale[:, None]
+        readings = self.read(batch.transpose(2, 0, 1))
+        if self.kind == "global" and readings.present.all():  # Nothing to fill, or to compile.
+            scaled = np.clip(readings.coarse, -_LARGEST, _LARGEST)
         else:
-            first = np.take_along_axis(batch, present.argmax(axis=-1)[..., None], axis=-1)
-            shifted = np.where(present, batch - first, 0)
-            sums = (np.cumsum(term, axis=-1) for term in (present, shifted, shifted**2))
-            scaled = _standard_score(shifted, *sums)
-        scaled = np.where(present, np.clip(scaled, -_LARGEST, _LARGEST), 0).astype(np.float32)
-        if present.all():
-            return scaled
-        return np.take_along_axis(scaled, latest_present(present), axis=-1)
-
-    def start(self, cases: int) -> ScalerState:
-        """The state of streams that have seen nothing: zeros, each (cases, channels)."""
-        running = ("first", "count", "sum", "squares") if self.kind == "running" else ()
-        return {name: np.zeros((cases, len(self.centre))) for name in ("last", *running)}
-
-    def step(self, state: ScalerState, sample: np.ndarray) -> tuple[ScalerState, np.ndarray]:
-        """`transform` for one more `sample` (cases, channels) of each stream."""
-        sample = _bounded(sample)
-        present = ~np.isnan(sample)
-        new: ScalerState = {}
-        if self.kind == "global":
-            scaled = (sample - self.centre) / self.scale
-        else:
-            new["first"] = np.where(present & (state["count"] == 0), sample, state["first"])
-            shifted = np.where(present, sample - new["first"], 0)
-            for name, term in (("count", present), ("sum", shifted), ("squares", shifted**2)):
-                new[name] = state[name] + term
-            scaled = _standard_score(shifted, new["count"], new["sum"], new["squares"])
-        new["last"] = np.where(present, np.clip(scaled, -_LARGEST, _LARGEST), state["last"])
-        return new, new["last"].astype(np.float32)
+            scaled = np.asarray(scale_series(self, readings))
+        return np.ascontiguousarray(scaled.transpose(1, 2, 0))
 
 
-def latest_present(present: np.ndarray) -> np.ndarray:
-    """Along the last axis, the index of the latest True so far; 0 before the first."""
-    return np.maximum.accumulate(np.where(present, np.arange(present.shape[-1]), 0), axis=-1)
+@jax.jit
+def scale_series(scaler: Scaler, readings: Readings) -> Array:
+    """`Scaler.step` over whole series: (time, cases, channels) in and out."""
+    return lax.scan(scaler.step, scaler.start(readings.present.shape[1]), readings)[1]
+
+
+def _standardise(state: Running, readings: Readings) -> tuple[Running, Array]:
+    """Welford's update, and the standard score of the last reading."""
+    started, present = state.first.present, readings.present
+    first = jax.tree.map(lambda old, new: jnp.where(started, old, new), state.first, readings)
+    last = jnp.where(present, readings.less(first), state.last)
+    count = state.samples + present.astype(jnp.float32)
+    surprise = jnp.where(present, last - state.mean, 0)
+    mean = state.mean + surprise / jnp.maximum(count, 1)
+    squares = state.squares + surprise * (last - mean)
+    varies = squares > 0
+    score = (last - mean) * lax.rsqrt(jnp.where(varies, squares / jnp.maximum(count, 1), 1))
+    return Running(first, last, count, mean, squares), jnp.where(varies, score, 0)
 
 
 def _without_wild(values: np.ndarray) -> np.ndarray:
@@ -90,17 +147,3 @@ def _without_wild(values: np.ndarray) -> np.ndarray:
     )
     reach = _FENCE * (high - low)
     return np.clip(values, low - reach, high + reach) if reach > 0 else values
-
-
-def _bounded(values: np.ndarray) -> np.ndarray:
-    return np.clip(values, -_LARGEST_RAW, _LARGEST_RAW)
-
-
-def _standard_score(
-    shifted: np.ndarray, count: np.ndarray, total: np.ndarray, squares: np.ndarray
-) -> np.ndarray:
-    """The sums are of differences from the first sample, so a large offset cannot cancel them."""
-    count = np.maximum(count, 1)
-    mean = total / count
-    deviation = np.sqrt(np.maximum(squares / count - mean**2, 0))
-    return np.divide(shifted - mean, deviation, out=np.zeros_like(mean), where=deviation > 0)

@@ -10,12 +10,13 @@ import numpy as np
 import optax
 from jax import Array, lax
 
-from jetsc.models.base import Examples, GradientModel, Network, Shape, Variables
-from jetsc.ops.fusion import stored
+from jetsc.ops.fusion import unfused
 from jetsc.training import augment
+from jetsc.training.network import Examples, Network, Variables
 
 _AVERAGE_DECAY = 0.96
-_NEVER_TRUNCATED = 1e9
+_MOMENT_DECAY = 0.99  # Of the mean squared gradient, for either optimiser.
+_SHORTEST_MEAN = 1.001  # A mean length of one sample would make a logarithm infinite.
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,6 @@ class Program:
     draws_truncation: bool
     augments: bool
 
-    @classmethod
-    def of(cls, model: GradientModel, shape: Shape) -> "Program":
-        drawn = model.truncation == "drawn"
-        return cls(model.network(shape), model.optimiser, drawn, model.augment > 0)
-
 
 class Knobs(NamedTuple):
     """The settings that are traced, so that they can differ between replicas."""
@@ -41,11 +37,6 @@ class Knobs(NamedTuple):
     weight_decay: Any
     label_smoothing: Any
     augment: Any
-
-    @classmethod
-    def of(cls, model: GradientModel) -> "Knobs":
-        values = (getattr(model, name) for name in cls._fields)
-        return cls(*(np.float32(_NEVER_TRUNCATED if v is None else v) for v in values))
 
 
 class TrainState(NamedTuple):
@@ -108,8 +99,8 @@ def loss(
     draws = jax.random.uniform(key, size, jnp.float32)
     for_length, for_jitter, for_dropout = jnp.split(draws, [1, 1 + augment.DRAWS])
     if program.augments:
-        x = stored(augment.jitter(x, lengths, for_jitter, knobs.augment))
-    keep = stored(jnp.where(knobs.dropout <= for_dropout.T, 1 / (1 - knobs.dropout), 0))
+        x = unfused(augment.jitter(x, lengths, for_jitter, knobs.augment))
+    keep = unfused(jnp.where(knobs.dropout <= for_dropout.T, 1 / (1 - knobs.dropout), 0))
 
     mean_length = knobs.rho * network.shape.horizon
     if program.draws_truncation:
@@ -141,7 +132,7 @@ def window_shares(windows: int, stride: int, mean: Array, lengths: Array) -> Arr
 
 def _log_survival(mean: Array) -> Array:
     """The log of the paper's rho, the chance of seeing one more sample."""
-    return jnp.log1p(-1 / jnp.maximum(mean, 1.001))
+    return jnp.log1p(-1 / jnp.maximum(mean, _SHORTEST_MEAN))
 
 
 def _optimiser(name: str, weight_decay: Any) -> optax.GradientTransformation:
@@ -151,11 +142,11 @@ def _optimiser(name: str, weight_decay: Any) -> optax.GradientTransformation:
     """
     decay = optax.add_decayed_weights(weight_decay, _decayed)
     if name == "rmsprop":
-        return optax.chain(decay, optax.scale_by_rms(0.99, eps_in_sqrt=False))
-    return optax.chain(optax.scale_by_adam(b2=0.99), decay)
+        return optax.chain(decay, optax.scale_by_rms(_MOMENT_DECAY, eps_in_sqrt=False))
+    return optax.chain(optax.scale_by_adam(b2=_MOMENT_DECAY), decay)
 
 
 def _decayed(params: Variables) -> Variables:
     return jax.tree_util.tree_map_with_path(
-        lambda path, _: path[-1].key.startswith(("kernel", "weights")), params
+        lambda path, _: str(path[-1].key).startswith(("kernel", "weights")), params
     )

@@ -8,33 +8,25 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jetsc.models import EAConvNet
 from jetsc.series.arrays import as_batch
 from jetsc.series.splits import folds
-from jetsc.training.descent import Run, search
-from jetsc.training.preparation import check_seeds, prepare, progress_bar
+from jetsc.training.descent import GradientModel, Run, search
+from jetsc.training.preparation import check_model, check_seeds, prepare, progress_bar
 from jetsc.training.replicas import Replicas
 from jetsc.training.scaling import Normalisation
 
-GRID: dict[str, tuple[Any, ...]] = {
-    "rho": (0.25, 0.5, 1.0, 2.0),
-    "pool": (2, 3, 5),
-    "dropout": (0.4, 0.5, 0.6),
-    "weight_decay": (0.0, 1e-6, 1e-5, 1e-4),
-}
-_DIRECT_DECAYS = (0.0, 0.005, 0.05, 0.5)  # Adam decays weights directly, on another scale.
 _RUNGS = (1 / 3, 2 / 3, 1)  # Shares of training after which all but the best third are dropped.
 
 
 class Tuning(NamedTuple):
     """The best settings, to pass to `fit`, and a row for each candidate, best first."""
 
-    model: EAConvNet
+    model: GradientModel
     table: list[dict[str, Any]]
 
 
 def tune(
-    model: EAConvNet,
+    model: Any,
     x: Any,
     y: Any,
     *,
@@ -44,14 +36,15 @@ def tune(
     progress: bool = False,
     devices: Sequence[Any] | None = None,
 ) -> Tuning:
-    """Compare `budget` candidates: `model` itself, and random points of the paper's grid.
+    """Compare `budget` candidates: `model` itself, and random points of its `tuning_grid`.
 
-    Candidates with the same pooling share one compilation, and their folds shard over `devices`.
-    A model with `rho=None` stays untruncated. `table` gives each candidate's settings, its mean
-    `prefix_auc` over the folds, and the share of training it was `trained` for.
+    Candidates with the same network share one compilation, and their folds shard over `devices`.
+    `table` gives each candidate's settings, its mean `prefix_auc` over the folds, and the share of
+    training it was `trained` for.
     """
-    if not isinstance(model, EAConvNet):
-        raise ValueError(f"only an EAConvNet can be tuned, not {type(model).__name__}")
+    check_model(model)
+    if not model.tuning_grid():
+        raise ValueError(f"{type(model).__name__} has no settings to tune; an EAConvNet has")
     if budget < 1:
         raise ValueError(f"budget is the number of candidates, at least 1, not {budget}")
     (seed,), devices = check_seeds([seed]), devices or jax.local_devices()
@@ -65,7 +58,7 @@ def tune(
         ]
         for candidate in _draw_candidates(model, budget, seed)
     }
-    rows: dict[EAConvNet, dict[str, Any]] = {}
+    rows: dict[GradientModel, dict[str, Any]] = {}
     with progress_bar("Tuning", progress) as advance, jax.default_device(devices[0]):
         for rung in _RUNGS:
             runs = list(itertools.chain(*alive.values()))
@@ -74,7 +67,7 @@ def tune(
                 _train_to(rung, alike, Replicas(program, data, len(alike), devices))
                 advance(len(alike) / len(runs) / len(_RUNGS))
             for candidate, own in alive.items():
-                settings = {name: getattr(candidate, name) for name in GRID}
+                settings = {name: getattr(candidate, name) for name in model.tuning_grid()}
                 score = float(np.mean([run.best_score for run in own]))
                 rows[candidate] = {**settings, "prefix_auc": score, "trained": rung}
             ranked = sorted(alive, key=lambda candidate: -rows[candidate]["prefix_auc"])
@@ -83,12 +76,8 @@ def tune(
     return Tuning(ranked[0], table)
 
 
-def _draw_candidates(model: EAConvNet, budget: int, seed: int) -> list[EAConvNet]:
-    grid = dict(GRID)
-    if model.rho is None:
-        grid["rho"] = (None,)
-    if model.optimiser == "adam":
-        grid["weight_decay"] = _DIRECT_DECAYS
+def _draw_candidates(model: GradientModel, budget: int, seed: int) -> list[GradientModel]:
+    grid = model.tuning_grid()
     points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
     drawn = (
         replace(model, **points[i]) for i in np.random.default_rng(seed).permutation(len(points))

@@ -16,15 +16,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jetsc.models.base import Weighted
 from jetsc.ops import convolution
 from jetsc.ops.convolution import Convolve
-from jetsc.ops.fusion import stored
+from jetsc.ops.fusion import unfused
 from jetsc.ops.pooling import max_pool, provisional_pool
 from jetsc.ops.running import accumulate, delayed, in_windows
+from jetsc.training.network import Weighted
 
 FILTERS = (48, 48, 96)
-_NORM_FLOOR = 0.1
+_NORM_FLOOR = 0.1  # Added to a mean square, so that quiet positions are not amplified.
 
 Taps = tuple[tuple[int, ...], ...]  # For each layer, each branch's kernel size.
 
@@ -114,7 +114,7 @@ class Trunk(Weighted):
 
         def convolve(pooled: Array, kernel: Array) -> Array:
             history = convolution.exact(delayed(pooled[:, -1]), kernel[:-1])
-            return history[:, None] + stored(stored(pooled) @ kernel[-1])
+            return history[:, None] + unfused(unfused(pooled) @ kernel[-1])
 
         stride = self.pool**2
         x = in_windows(x, stride).reshape(-1, *x.shape[1:])
@@ -130,7 +130,7 @@ class Trunk(Weighted):
         maximum = jnp.maximum(accumulate(jnp.maximum, finished), newest)
         seen = np.arange(1, len(x) + 1, dtype=np.float32).reshape(-1, stride, 1, 1)
         mean = accumulate(jnp.add, finished) * (stride / seen) + newest * (seen[:1] / seen)
-        summary = map(stored, (maximum, mean, newest))
+        summary = map(unfused, (maximum, mean, newest))
         return Summary(*(part.reshape(-1, *part.shape[2:]) for part in summary))
 
     def step(self, state: TrunkState, x: Array, time: Array) -> tuple[TrunkState, Summary]:

@@ -9,9 +9,9 @@ import functools
 import jax.numpy as jnp
 from jax import Array
 
-from jetsc.models.base import Weighted
 from jetsc.models.shepard import ShepardLayer
-from jetsc.ops.fusion import stored
+from jetsc.ops.fusion import unfused
+from jetsc.training.network import Weighted
 
 
 def _knot_shares(phase: Array, knots: int) -> Array:
@@ -38,8 +38,8 @@ class LinearHead(Weighted):
         """Logits (cases, classes) at one phase."""
         shares = _knot_shares(phase, self.knots)
         blocks = jnp.split(self.weights.reshape(self.features, -1), len(parts))
-        products = map(jnp.matmul, map(stored, parts), blocks)
-        by_knot = functools.reduce(jnp.add, map(stored, products))
+        products = map(jnp.matmul, map(unfused, parts), blocks)
+        by_knot = functools.reduce(jnp.add, map(unfused, products))
         by_knot = by_knot.reshape(-1, self.knots, self.classes) + self.bias[None]
         return (by_knot * shares[None, :, None]).sum(axis=1)
 

@@ -5,8 +5,7 @@ Series go through the device in chunks of one size, so most data sets share ever
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
@@ -14,19 +13,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jetsc.models import rocket
-from jetsc.models.base import Examples, Shape
-from jetsc.series.times import checkpoints
-from jetsc.stopping import HeldOut, period
-from jetsc.training import ridge
-from jetsc.training.scoring import Trained
+from jetsc.models.rocket import ridge
+from jetsc.models.rocket.features import Totals, advance, recency, views
+from jetsc.models.rocket.kernels import Bank, draw_bank
+from jetsc.models.rocket.network import RocketNetwork, soften
+from jetsc.series.scores import HeldOut
+from jetsc.series.times import period
+from jetsc.training.model import Task
+from jetsc.training.network import Examples, Variables
 
 _CHUNK = 128
 _SHARED_HORIZON = 1024  # Shorter series are padded to this, if that takes little memory.
 _MOST_PADDED_VALUES = 2**24
 _MOST_CHUNKS_SOLVED_TOGETHER = 20
 _VARIANCE_FLOOR = 0.2  # Of the mean variance, so that nearly constant features stay small.
-_VIEW_WEIGHTS = (1.0, 1.0, 0.5)
+_LEAST_VARIANCE = 1e-4
+_VIEW_WEIGHTS = (1.0, 1.0, 0.5)  # How much each view counts in the Gram matrix.
 
 
 class _Scaling(NamedTuple):
@@ -35,18 +37,12 @@ class _Scaling(NamedTuple):
     gain: Array
 
 
-def fit_rocket(
-    model: rocket.CausalRocket,
-    shape: Shape,
-    data: Examples,
-    seed: int,
-    progress: Callable[[float], object],
-) -> Trained:
-    """The held-out scores are leave-one-out, for every series whose class has another."""
-    if model.times is None:
-        model = replace(model, times=tuple(checkpoints(data.lengths).tolist()))
-    network, rng = model.network(shape), np.random.default_rng(seed)
-    bank = rocket.draw_bank(network.groups, data, rng)
+def fit_heads(
+    network: RocketNetwork, task: Task, seed: int
+) -> tuple[Variables, HeldOut, np.ndarray]:
+    """The variables, and leave-one-out scores with their rows: each whose class has another."""
+    shape, data, rng = task.shape, task.data, np.random.default_rng(seed)
+    bank = draw_bank(network.groups, data, rng)
     order = rng.permutation(len(data.x))
     data = data.take(order)
     scored = np.bincount(data.codes)[data.codes] > 1
@@ -68,8 +64,8 @@ def fit_rocket(
         weights = gain[:, None] * (weights @ logits.weights.astype(np.float32))
         intercept = intercept @ logits.weights + logits.intercept - mean @ weights
         heads.append((centre, weights, intercept.astype(np.float32)))
-        left_out.append(rocket.soften(logits.left_out, np).astype(np.float32))
-        progress(1 / len(network.times))
+        left_out.append(soften(logits.left_out).astype(np.float32))
+        task.progress(1 / len(network.times))
 
     stacked = map(np.stack, zip(*heads, strict=True))
     params = bank._asdict() | dict(zip(("centres", "weights", "intercepts"), stacked, strict=True))
@@ -77,12 +73,12 @@ def fit_rocket(
     latest = period(times, np.minimum(times, lengths[:, None]))
     scores = np.take_along_axis(np.stack(left_out, axis=1), latest[..., None], axis=1)
     held_out = HeldOut(times, scores, data.codes[scored], lengths)
-    return Trained(model, {"params": params}, held_out, order[scored])
+    return {"params": params}, held_out, order[scored]
 
 
 def _checkpoint_totals(
-    network: rocket.RocketNetwork, bank: rocket.Bank, data: Examples
-) -> Iterator[list[rocket.Totals]]:
+    network: RocketNetwork, bank: Bank, data: Examples
+) -> Iterator[list[Totals]]:
     """Each chunk's totals at each checkpoint in turn; a series that has ended keeps its last."""
     cases, channels, horizon = data.x.shape
     rows = np.arange(-(-cases // _CHUNK) * _CHUNK).reshape(-1, _CHUNK) % cases
@@ -90,7 +86,7 @@ def _checkpoint_totals(
     if rows.size * channels * _SHARED_HORIZON <= _MOST_PADDED_VALUES:
         x = np.pad(x, ((0, 0), (0, max(0, _SHARED_HORIZON - horizon)), (0, 0)))
     bank, chunks = jax.device_put((bank, [(x[part], data.lengths[part]) for part in rows]))
-    totals = [rocket.Totals.blank(_CHUNK, network.shares) for _ in chunks]
+    totals = [Totals.blank(_CHUNK, network.shares) for _ in chunks]
     for start, stop in itertools.pairwise([0, *network.times.tolist()]):
         totals = [
             _advance(bank, total, *chunk, start, stop, horizon)
@@ -100,7 +96,7 @@ def _checkpoint_totals(
 
 
 def _fit_head(
-    chunks: list[rocket.Totals], scaling: _Scaling, targets: np.ndarray, penalty: float | None
+    chunks: list[Totals], scaling: _Scaling, targets: np.ndarray, penalty: float | None
 ) -> tuple[np.ndarray, ...]:
     """A head's weights and intercept, and its leave-one-out scores (cases, classes).
 
@@ -149,31 +145,31 @@ def _products(left: Array, right: Array) -> Array:
 
 @functools.partial(jax.jit, donate_argnames="totals")
 def _advance(
-    bank: rocket.Bank,
-    totals: rocket.Totals,
+    bank: Bank,
+    totals: Totals,
     x: Array,
     lengths: Array,
     start: Array,
     stop: Array,
     horizon: Array,
-) -> rocket.Totals:
+) -> Totals:
     with jax.default_matmul_precision("highest"):
-        return rocket.advance(bank, totals, x, lengths, start, stop, rocket.recency(stop, horizon))
+        return advance(bank, totals, x, lengths, start, stop, recency(stop, horizon))
 
 
 @jax.jit
-def _fit_scaling(totals: rocket.Totals) -> _Scaling:
+def _fit_scaling(totals: Totals) -> _Scaling:
     """Scaling that gives feature vectors a mean square norm near 1."""
     shares = totals.shares()
     centre = shares.mean(axis=0)
-    features = rocket.views(shares, centre)
+    features = views(shares, centre)
     variance = features.var(axis=0).reshape(len(_VIEW_WEIGHTS), -1)
-    variance += _VARIANCE_FLOOR * variance.mean(axis=1, keepdims=True) + 1e-4
+    variance += _VARIANCE_FLOOR * variance.mean(axis=1, keepdims=True) + _LEAST_VARIANCE
     gain = jnp.sqrt(jnp.array(_VIEW_WEIGHTS, jnp.float32)[:, None] / (variance * variance.size))
     return _Scaling(centre, features.mean(axis=0), gain.ravel())
 
 
 @jax.jit
-def _scaled(totals: rocket.Totals, scaling: _Scaling) -> Array:
-    features = rocket.views(totals.shares(), scaling.centre)
+def _scaled(totals: Totals, scaling: _Scaling) -> Array:
+    features = views(totals.shares(), scaling.centre)
     return (features - scaling.mean[None]) * scaling.gain[None]

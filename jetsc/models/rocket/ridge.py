@@ -11,10 +11,11 @@ _INTERCEPT = 10.0  # A constant feature this large in the Gram matrix is hardly 
 _JITTER = 1e-4  # Covers the rounding of a float32 Gram matrix.
 
 GUESSED_PENALTY = 0.1  # For when leaving a series out leaves its class out.
-_GUESSED_SHARPNESS = 3.0
+_GUESSED_SHARPNESS = 3.0  # A score of 1 is then worth this many times log(4 * classes) in logits.
 
-_PRIOR_CASES = 8.0
-_SCORE_NOISE = 0.05
+_PRIOR_CASES = 8.0  # The series that a class needs before its own mean counts by half.
+_SCORE_NOISE = 0.05  # The least spread of a score within a class.
+_LEAST_SLOPE, _CLEAR_SLOPE = 0.02, 0.1  # How much a class raises its own score.
 _HEAVY_TAILS = 0.5  # Scores are not Gaussian: unscaled, the logits are about twice too sharp.
 
 
@@ -80,9 +81,11 @@ def fit_discriminant(scores: np.ndarray, codes: np.ndarray, priors: np.ndarray) 
     members = np.eye(classes)[codes]
     counts, offsets = members.sum(axis=0), members - members.mean(axis=0)
     slope = (scores * offsets).sum() / max(np.square(offsets).sum(), 1e-9)
-    plain = scores.mean(axis=0) + max(slope, 0.02) * (np.eye(classes) - members.mean(axis=0))
+    plain = scores.mean(axis=0) + max(slope, _LEAST_SLOPE) * (
+        np.eye(classes) - members.mean(axis=0)
+    )
     # Where scores say nothing, leaving a case out lowers its own class: that must not be learned.
-    pull = np.clip(slope / 0.1, 0, 1) / (counts + _PRIOR_CASES)
+    pull = np.clip(slope / _CLEAR_SLOPE, 0, 1) / (counts + _PRIOR_CASES)
     means = plain + pull[:, None] * (members.T @ scores - counts[:, None] * plain)
 
     residuals = scores - means[codes]

@@ -1,0 +1,50 @@
+"""All that `fit` learns: what saving, streams and pictures need of a classifier."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from jetsc.pipeline import Pipeline
+from jetsc.series.scores import HeldOut
+from jetsc.stopping.calibration import Calibration
+from jetsc.stopping.policy import Policy, Rule, fit_policy
+from jetsc.training.model import Model
+from jetsc.training.network import Network, Shape, Variables
+from jetsc.training.scaling import Scaler
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """A model's weights, with its scaling, calibration and own stopping policy."""
+
+    model: Model
+    shape: Shape
+    classes: np.ndarray
+    priors: np.ndarray = field(repr=False)
+    scaler: Scaler = field(repr=False)
+    variables: Variables = field(repr=False)
+    calibration: Calibration = field(repr=False)
+    held_out: HeldOut = field(repr=False)
+    policy: Policy
+    seen: np.ndarray = field(repr=False)  # Fingerprints of the training series.
+    channel_names: tuple[str, ...] | None = None
+    reading: dict[str, Any] | None = field(default=None, repr=False)  # How its files were read.
+
+    @cached_property
+    def network(self) -> Network:
+        return self.model.network(self.shape)
+
+    @property
+    def pipeline(self) -> Pipeline:
+        return Pipeline(self.network, self.variables, self.scaler, self.calibration, self.priors)
+
+    @property
+    def horizon(self) -> int:
+        """The longest training length, at which a decision is forced."""
+        return self.shape.horizon
+
+    def policy_for(self, rule: Rule | None) -> Policy:
+        """`rule` fitted to the held-out probabilities, with no retraining; None is its own."""
+        return self.policy if rule is None else fit_policy(rule, self.held_out)

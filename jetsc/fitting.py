@@ -1,0 +1,93 @@
+"""`fit`: from labelled series to a classifier."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jetsc.classifier import Classifier
+from jetsc.ops.blas import one_blas_thread
+from jetsc.series.arrays import as_batch
+from jetsc.series.fingerprints import fingerprints
+from jetsc.series.scores import HeldOut
+from jetsc.series.times import checkpoints
+from jetsc.stopping.calibration import fit_calibration
+from jetsc.stopping.policy import Rule, fit_policy
+from jetsc.stopping.rules import DEFAULT_RULE
+from jetsc.training.causality import check_causal
+from jetsc.training.model import Model, Task
+from jetsc.training.network import Shape
+from jetsc.training.preparation import check_model, check_seeds, prepare, progress_bar
+from jetsc.training.scaling import Normalisation
+
+
+def fit(
+    model: Model,
+    x: Any,
+    y: Any,
+    *,
+    seed: int = 0,
+    normalise: Normalisation = "global",
+    rule: Rule | None = None,
+    progress: bool = False,
+    devices: Sequence[Any] | None = None,
+) -> Classifier:
+    """Train `model`, then calibrate it and fit its stopping rule on held-out training series.
+
+    Args:
+        model: Such as `CausalRocket()`, `EAConvNet()`, `SINN()` or `Ensemble()`.
+        x: (cases, time), (cases, channels, time) or a list of series of any lengths.
+        y: (cases,) labels, numbers or text.
+        normalise: "global" standardises each channel by the training set. "running" uses each
+            series' own past, so that its offset and gain change no decision.
+        rule: The default stopping rule; None aims for the best harmonic mean.
+        progress: Show a bar on standard error.
+        devices: The JAX devices to use; by default, all local ones.
+    """
+    (classifier,) = fit_seeds(
+        model, x, y, [seed], normalise=normalise, rule=rule, progress=progress, devices=devices
+    )
+    return classifier
+
+
+@one_blas_thread()
+def fit_seeds(
+    model: Model,
+    x: Any,
+    y: Any,
+    seeds: Sequence[int],
+    *,
+    normalise: Normalisation = "global",
+    rule: Rule | None = None,
+    progress: bool = False,
+    devices: Sequence[Any] | None = None,
+) -> list[Classifier]:
+    """`fit` for each of `seeds`, sharded across `devices`."""
+    check_model(model)
+    seeds, devices = check_seeds(seeds), devices or jax.local_devices()
+    batch = as_batch(x)
+    data, shape, classes, scaler = prepare(batch, y, normalise)
+    rule = DEFAULT_RULE if rule is None else rule
+    _check_rule(rule, shape)
+    priors = (np.bincount(data.codes) / len(data.codes)).astype(np.float32)
+    with progress_bar(type(model).__name__, progress) as advance, jax.default_device(devices[0]):
+        fits = model.fit(Task(shape, data, devices, advance), seeds)
+        check_causal(fits[0].model.network(shape), fits[0].variables, data)
+
+    classifiers, seen = [], fingerprints(batch)
+    for settled, variables, logits, _ in fits:
+        # Of the shortest series, so that no series that has ended counts as barely seen.
+        guess = settled.usual_sharpness(logits.times / data.lengths.min())
+        calibration, held_out = fit_calibration(logits, priors, guess)
+        policy = fit_policy(rule, held_out)
+        parts = (priors, scaler, jax.device_get(variables), calibration, held_out, policy, seen)
+        classifiers.append(Classifier(settled, shape, classes, *parts))
+    return classifiers
+
+
+def _check_rule(rule: Rule, shape: Shape) -> None:
+    """Fit `rule` to no series, so that a bad one is found before training and not after."""
+    times, nobody = checkpoints(shape.horizon), np.zeros(0, np.int64)
+    scores = np.zeros((0, len(times), shape.classes), np.float32)
+    fit_policy(rule, HeldOut(times, scores, nobody, nobody))

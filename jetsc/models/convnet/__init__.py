@@ -1,0 +1,5 @@
+"""Earliness-Aware Deep Convolutional Networks."""
+
+from jetsc.models.convnet.model import EAConvNet
+
+__all__ = ["EAConvNet"]

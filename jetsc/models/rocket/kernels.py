@@ -1,0 +1,89 @@
+"""MiniRocket's kernels (Dempster, Schmidt and Webb 2021), made causal.
+
+Each comparison with a bias is a steep ramp, not a step, so that rounding cannot make a stream and
+a batch disagree.
+"""
+
+import itertools
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jetsc.series.namespace import namespace
+from jetsc.training.network import Examples
+
+TAPS = 9
+_PATTERNS = np.array(
+    [np.isin(range(TAPS), high) * 3 - 1 for high in itertools.combinations(range(TAPS), 3)]
+).T  # (9, 84): three weights of 2 and six of -1.
+KERNELS = _PATTERNS.shape[1]
+BIASES = 2
+
+_DIFFERENCED_ONE_IN = 3
+_MOST_MIXED_CHANNELS = 4
+_BIAS_SAMPLES = 512
+_EARLY_LEAN = 1.5  # Bias samples fall at a uniform draw to this power of a series' length.
+_RAMP_WIDTH = 0.02  # Of the kernel's interquartile range.
+_LEAST_RELATIVE_WIDTH, _LEAST_WIDTH = 1e-3, 1e-4  # Both far above float32's rounding.
+
+
+class Bank(NamedTuple):
+    """Groups of 84 kernels that share a dilation, and read the series or its differences."""
+
+    lags: Any  # (groups, taps)
+    differenced: Any  # (groups,) 0 or 1
+    kernels: Any  # (groups, taps * channels, kernels), in units of the ramp's width
+    biases: Any  # (groups, biases, kernels)
+
+
+def responses(bank: Bank, x: Any, time: Any, case: Any = None) -> Any:
+    """(groups, looks, cases, kernels): each kernel's output on `x` (series, time, channels).
+
+    `time` (looks, cases) or (looks, 1) holds the positions of the kernels' newest taps, and `case`
+    (cases,) the series to read; by default, each in turn.
+    """
+    xp = namespace(x, time, *bank)
+    position = time[None, :, :, None] - bank.lags[:, None, None, :]
+    case = (xp.arange(len(x)) if case is None else case)[None, None, :, None]
+    taps, before = (x[case, xp.clip(at, 0, x.shape[1] - 1)] for at in (position, position - 1))
+    taps = taps - before * bank.differenced[:, None, None, None, None]
+    taps = xp.where(position[..., None] >= 0, taps, 0)
+    outputs = taps.reshape(len(taps), -1, bank.kernels.shape[1]) @ bank.kernels
+    return outputs.reshape(*taps.shape[:3], -1)
+
+
+def ramps(bank: Bank, outputs: Array) -> Array:
+    """(groups, cases, kernels) -> (cases, groups, biases, kernels), from -1 to 1."""
+    return jnp.clip(outputs.swapaxes(0, 1)[:, :, None] - bank.biases[None], -1, 1)
+
+
+def draw_bank(groups: int, examples: Examples, rng: np.random.Generator) -> Bank:
+    """Dilations that span the horizon, with biases at quantiles of the kernels' outputs."""
+    _, channels, horizon = examples.x.shape
+    dilations = np.geomspace(1, max(1, (horizon - 1) / (TAPS - 1)), groups).astype(np.int32)
+    lags = dilations[:, None] * np.arange(TAPS, dtype=np.int32)
+    differenced = (np.arange(groups) % _DIFFERENCED_ONE_IN == 1).astype(np.float32)
+    mixes = _channel_mixes((groups, KERNELS, channels), rng)
+    kernels = np.einsum("tk,gkc->gtck", _PATTERNS, mixes).reshape(groups, -1, KERNELS)
+    bank = Bank(lags, differenced, kernels, biases=None)
+
+    case = rng.integers(len(examples.x), size=_BIAS_SAMPLES)
+    time = (rng.random(_BIAS_SAMPLES) ** _EARLY_LEAN * examples.lengths[case]).astype(int)
+    outputs = np.sort(responses(bank, examples.x.swapaxes(1, 2), time[None], case)[:, 0], axis=1)
+
+    levels = (np.arange(BIASES)[:, None] + rng.random((groups, BIASES, KERNELS))) / BIASES
+    biases = np.take_along_axis(outputs, (levels * _BIAS_SAMPLES).astype(int), axis=1)
+    quartiles = outputs[:, [_BIAS_SAMPLES // 4, 3 * _BIAS_SAMPLES // 4]]
+    width = _RAMP_WIDTH * np.diff(quartiles, axis=1)
+    width = width + _LEAST_RELATIVE_WIDTH * np.abs(biases).max(axis=1)[:, None] + _LEAST_WIDTH
+    return bank._replace(
+        kernels=(kernels / width).astype(np.float32), biases=(biases / width).astype(np.float32)
+    )
+
+
+def _channel_mixes(shape: tuple[int, int, int], rng: np.random.Generator) -> np.ndarray:
+    """For each kernel, signs on a few channels and zeros on the rest."""
+    used = rng.integers(1, min(shape[-1], _MOST_MIXED_CHANNELS) + 1, size=(*shape[:-1], 1))
+    return (rng.random(shape).argsort(axis=-1) < used) * rng.choice([-1.0, 1.0], size=shape)

@@ -1,0 +1,46 @@
+"""CausalRocket: fixed dilated kernels, running shares above biases, and a head a checkpoint."""
+
+from dataclasses import dataclass, replace
+
+from jetsc.models.rocket.features import VIEWS
+from jetsc.models.rocket.fitting import fit_heads
+from jetsc.models.rocket.kernels import BIASES, KERNELS
+from jetsc.models.rocket.network import RocketNetwork
+from jetsc.series.times import checkpoints
+from jetsc.training.model import Model, Task, Trained
+from jetsc.training.network import Shape
+
+
+@dataclass(frozen=True, kw_only=True)
+class CausalRocket(Model):
+    """Thousands of fixed features and closed-form heads: accurate, and fitted in seconds.
+
+    Attributes:
+        features: Roughly how many features each head reads.
+        times: The prefix lengths that get a head, besides the first sample and the horizon. By
+            default, `fit` spreads them over the training series' lengths.
+    """
+
+    features: int = 9000
+    times: tuple[int, ...] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_count("features")
+        self._require(
+            "times",
+            lambda times: times is None or all(isinstance(t, int) and t > 0 for t in times),
+            "whole numbers of samples, from 1",
+        )
+
+    def network(self, shape: Shape) -> RocketNetwork:
+        groups = max(1, round(self.features / (VIEWS * BIASES * KERNELS)))
+        asked = checkpoints(shape.horizon).tolist() if self.times is None else self.times
+        times = {1, shape.horizon} | {time for time in asked if time < shape.horizon}
+        return RocketNetwork(shape, groups, tuple(sorted(times)))
+
+    def fit_seed(self, task: Task, seed: int) -> Trained:
+        model = self
+        if self.times is None:
+            model = replace(self, times=tuple(checkpoints(task.data.lengths).tolist()))
+        return Trained(model, *fit_heads(model.network(task.shape), task, seed))

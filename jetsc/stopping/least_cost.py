@@ -1,0 +1,57 @@
+"""The policy that minimises an objective: a falling threshold, or a look-ahead."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from jetsc.series.scores import HeldOut
+from jetsc.stopping.lookahead import lookahead_thresholds
+from jetsc.stopping.replay import Objective, Outcome, Replay, make_replay, rule_folds, sample
+from jetsc.stopping.search import falling_thresholds
+from jetsc.stopping.thresholds import Thresholds
+
+RIVAL_WEIGHT = 1 / 3  # between confidence and margin, each of which loses on some data
+LOOKAHEAD_SERIES = 150  # fewer cannot show that the look-ahead is better
+LOOKAHEAD_PROOF = 2.0  # the standard errors by which it must win
+
+
+def least_cost(held: HeldOut, objective: Objective, costs: np.ndarray | None = None) -> Thresholds:
+    """A falling threshold, or the look-ahead where cross-validation shows that to be better."""
+    replay = make_replay(sample(held), costs)
+    rival_weight = RIVAL_WEIGHT if costs is None else 0.0
+
+    def simple(part: Replay) -> Thresholds:
+        line = falling_thresholds(part, objective, rival_weight)
+        summary = (
+            f"stop once the answer's score reaches {line[0]:.3g}, easing with time to "
+            f"{max(line[-1], 0):.3g} (1 is certainty)"
+            if line[0] > 0
+            else "stop at the first sample: on held-out series, waiting did not pay"
+        )
+        return Thresholds(part.times, line[:, None], rival_weight, costs, summary=summary)
+
+    if replay.cases < LOOKAHEAD_SERIES:
+        return simple(replay)
+    plain = _cross_validate(simple, replay)
+    delay = objective.delay_at(plain.loss.mean(), plain.earliness.mean())
+
+    def lookahead(part: Replay) -> Thresholds:
+        summary = "stop when looking ahead predicts no gain from waiting"
+        table = lookahead_thresholds(part, delay)
+        return Thresholds(part.times, table, costs=costs, summary=summary)
+
+    ahead = _cross_validate(lookahead, replay)
+    difference = plain.loss - ahead.loss + delay * (plain.earliness - ahead.earliness)
+    noise = difference.std() / math.sqrt(replay.cases)
+    is_better = objective.of(plain) - objective.of(ahead) > LOOKAHEAD_PROOF * noise
+    return lookahead(replay) if is_better else simple(replay)
+
+
+def _cross_validate(fit: Callable[[Replay], Thresholds], replay: Replay) -> Outcome:
+    """The result of stopping each series by a policy that was fitted without it."""
+    stop = np.zeros(replay.cases, int)
+    for train, held_back in rule_folds(replay.cases):
+        stop[held_back] = fit(replay.take(train)).stop_index(replay.take(held_back))
+    at = np.arange(replay.cases), stop
+    return Outcome(replay.steady_loss()[at], replay.earliness[at])

@@ -1,0 +1,21 @@
+"""The built-in stopping rules, a file each. A setting left as None is fitted."""
+
+from jetsc.stopping.policy import Rule
+from jetsc.stopping.rules.best_harmonic_mean import BestHarmonicMean
+from jetsc.stopping.rules.ecdire import ECDIRE
+from jetsc.stopping.rules.fixed_time import FixedTime
+from jetsc.stopping.rules.guarantee import Guarantee
+from jetsc.stopping.rules.margin_time import MarginTime
+from jetsc.stopping.rules.min_cost import MinCost
+from jetsc.stopping.rules.threshold import Threshold
+
+RULES: dict[str, type[Rule]] = {
+    "best-hm": BestHarmonicMean,
+    "threshold": Threshold,
+    "fixed-time": FixedTime,
+    "ecdire": ECDIRE,
+    "margin-time": MarginTime,
+    "min-cost": MinCost,
+    "guarantee": Guarantee,
+}
+DEFAULT_RULE = BestHarmonicMean()

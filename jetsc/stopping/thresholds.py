@@ -1,0 +1,71 @@
+"""The policy that most rules fit: a table of thresholds by time and answer."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+from jax import Array
+
+from jetsc.series.namespace import namespace
+from jetsc.series.scores import HeldOut, Scored
+from jetsc.series.times import period
+from jetsc.stopping.policy import Policy
+from jetsc.stopping.replay import Replay, first_reaching, make_replay, top_two
+
+
+@dataclass(frozen=True, eq=False)
+class Thresholds(Policy):
+    """Stop once a signal reaches the threshold for the current period and the current answer.
+
+    The signal is the answer's probability less `rival_weight` times the runner-up's: the
+    confidence at weight 0, the margin at 1. With `costs`, 1 - expected cost stands in for each
+    probability.
+    """
+
+    times: np.ndarray = field(repr=False)  # (P,) the start of each period, from 1
+    thresholds: np.ndarray = field(repr=False)  # (P, K), or (P, 1) if shared; inf: do not stop
+    rival_weight: float = 0.0
+    costs: np.ndarray | None = field(default=None, repr=False)  # (K, K) [true class, answer]
+
+    @classmethod
+    def constant(cls, threshold: float, summary: str) -> Self:
+        """One confidence threshold for all times and classes."""
+        return cls(np.array([1]), np.array([[threshold]], float), summary=summary)
+
+    def fit(self, held: HeldOut) -> Self:
+        classes = held.scores.shape[2]
+        widths = [self.thresholds.shape[1], classes if self.costs is None else len(self.costs)]
+        if not set(widths) <= {1, classes}:
+            raise ValueError(f"this policy was not fitted for a model of {classes} classes")
+        return self
+
+    def step(self, memory: Any, proba: Array, time: Array) -> tuple[Any, Array, Array]:
+        answer, confidence, rival = top_two(proba, self.costs)
+        return memory, answer, self._accepts(answer, confidence, rival, time)
+
+    def replay(self, held: HeldOut) -> tuple[np.ndarray, np.ndarray]:
+        """Nothing changes between the held-out times and its own, so only those are tried."""
+        times = np.union1d(held.times, self.times[self.times <= held.horizon])
+        replay = make_replay(held, self.costs, times)
+        stop = self.stop_index(replay)
+        return replay.answer[np.arange(held.cases), stop], np.minimum(times[stop], held.lengths)
+
+    def stop_index(self, replay: Replay) -> np.ndarray:
+        """The period (N,) in which it stops each series."""
+        fires = self._accepts(replay.answer, replay.confidence, replay.rival, replay.times)
+        return (fires | replay.ended).argmax(axis=1)
+
+    def _accepts(self, answer: Any, confidence: Any, rival: Any, time: Any) -> Any:
+        xp = namespace(answer)
+        table, confidence, rival = (
+            xp.asarray(part, np.float32) for part in (self.thresholds, confidence, rival)
+        )
+        threshold = table[period(self.times, time), answer if table.shape[1] > 1 else 0]
+        return confidence - self.rival_weight * rival >= threshold
+
+
+def threshold_stops(levels: np.ndarray, chunk: Scored, horizon: int) -> np.ndarray:
+    """The stopping times (n, G) under each of the increasing constant thresholds `levels` (G,)."""
+    confidence = np.where(chunk.observed, chunk.proba.max(axis=-1), -np.inf).astype(np.float32)
+    first = first_reaching(confidence, levels.astype(np.float32))
+    return np.minimum(first + 1, np.minimum(chunk.lengths, horizon)[:, None])

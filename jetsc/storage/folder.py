@@ -1,0 +1,186 @@
+"""A model's folder on disk. docs/saving.md describes the format.
+
+A model is a folder: a JSON manifest, and an Orbax checkpoint of arrays that the manifest names.
+A save writes a new checkpoint beside the old one and then replaces the manifest. That one rename
+is the commit, so the folder holds a whole model at every moment.
+"""
+
+import hashlib
+import json
+import logging
+import os
+import re
+import secrets
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from filelock import FileLock
+
+from jetsc.settings import UnknownClassError
+from jetsc.storage.digests import digest
+from jetsc.storage.files import check_version, flush_folder, replacing
+from jetsc.version import __version__
+
+FORMAT = "jetsc-model"
+FORMAT_VERSION = 2
+MANIFEST = "jetsc-model.json"
+
+_LOCK = "jetsc-model.lock"
+# What a save writes beside the manifest, whole or cut short.
+_SAVE_PARTS = re.compile(
+    r"jetsc-arrays-[0-9a-f]{16}(\.orbax-checkpoint-tmp.*)?|jetsc-model\.json\.[0-9a-f]{16}\.tmp"
+)
+_FILE_BROWSER_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
+
+Arrays = dict[str, np.ndarray]
+Whole = TypeVar("Whole")
+
+
+def write_folder(path: str | os.PathLike[str], description: dict[str, Any], arrays: Arrays) -> None:
+    """Save a model as the folder `path`, which must be new, empty, or a model and no more."""
+    folder = Path(path).expanduser().resolve()
+    check_destination(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / _LOCK):
+        try:
+            manifest = {
+                "format": FORMAT,
+                "format_version": FORMAT_VERSION,
+                "jetsc_version": __version__,
+                "classifier": description,
+                **_write_arrays(folder, arrays),
+            }
+            manifest["sha256"] = _manifest_digest(manifest)
+            with replacing(folder / MANIFEST) as file:
+                file.write(json.dumps(manifest, indent=1).encode())
+        finally:
+            _remove_unused_parts(folder)
+
+
+def read_folder(
+    path: str | os.PathLike[str], assemble: Callable[[int, dict[str, Any], Arrays], Whole]
+) -> Whole:
+    """What `assemble` makes of a folder's format version, description and arrays."""
+    folder = Path(path).expanduser()
+    while True:
+        manifest = _read_manifest(folder)
+        try:
+            description, arrays = manifest["classifier"], _read_arrays(folder.resolve(), manifest)
+            return assemble(manifest["format_version"], description, arrays)
+        except UnknownClassError as error:
+            raise UnknownClassError(f"cannot load {folder}: {error}") from None
+        except (PermissionError, ImportError, MemoryError):
+            raise
+        except Exception as error:  # Orbax and TensorStore raise many kinds, bare Exception too
+            if _read_manifest(folder) == manifest:  # else a save overtook this load: try again
+                raise ValueError(f"the model {folder} is damaged: {_cause(error)}") from error
+
+
+def check_destination(path: str | os.PathLike[str]) -> None:
+    """Refuse a `path` that cannot be written, or holds anything but a model."""
+    folder = Path(path).expanduser()
+    nearest = next(place for place in (folder, *folder.parents) if place.exists())
+    if not nearest.is_dir():
+        raise FileExistsError(f"{nearest} is a file, not a folder: save the model elsewhere")
+    if not os.access(nearest, os.W_OK):
+        raise PermissionError(f"cannot save a model in {nearest}: it is not writable")
+    if nearest != folder:
+        return
+    known = {MANIFEST, _LOCK, *_FILE_BROWSER_LITTER}
+    for name in sorted(os.listdir(folder)):
+        if name not in known and not _SAVE_PARTS.fullmatch(name):
+            raise FileExistsError(
+                f"{folder} holds {name!r}, which is not part of a jetsc model: "
+                "save to a new or empty folder"
+            )
+
+
+def _write_arrays(folder: Path, arrays: Arrays) -> dict[str, Any]:
+    """Write a new checkpoint in the model's folder; return the manifest's entries for it."""
+    place = folder / f"jetsc-arrays-{secrets.token_hex(8)}"
+    with _checkpointer() as orbax:  # It refuses arrays with no elements.
+        orbax.save(place, {name: array for name, array in arrays.items() if array.size})
+    flush_folder(folder)
+    files = filter(Path.is_file, sorted(place.rglob("*")))
+    return {
+        "arrays": place.name,
+        "files": {file.relative_to(place).as_posix(): _file_digest(file) for file in files},
+        "empty_arrays": {name: [a.shape, a.dtype.str] for name, a in arrays.items() if not a.size},
+    }
+
+
+def _read_arrays(folder: Path, manifest: dict[str, Any]) -> Arrays:
+    """Check every file first: Orbax meets damage with tracebacks from its other threads."""
+    if _manifest_digest(manifest) != manifest["sha256"]:
+        raise ValueError(f"{MANIFEST} does not match its checksum")
+    place = folder / manifest["arrays"]
+    for name, checksum in manifest["files"].items():
+        if not (place / name).is_file() or _file_digest(place / name) != checksum:
+            raise ValueError(f"{place.name}/{name} is missing or does not match its checksum")
+    with _checkpointer() as orbax:
+        arrays = {name: np.asarray(array) for name, array in orbax.restore(place).items()}
+    for name, (shape, dtype) in manifest["empty_arrays"].items():
+        arrays[name] = np.empty(0, dtype).reshape(shape)
+    return arrays
+
+
+def _read_manifest(folder: Path) -> dict[str, Any]:
+    if not folder.exists():
+        raise FileNotFoundError(f"there is no model at {folder}")
+    if not (folder / MANIFEST).is_file():
+        raise ValueError(f"{folder} is not a jetsc model, which is a folder holding {MANIFEST}")
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+    except ValueError:
+        manifest = None
+    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+        raise ValueError(f"the model {folder} is damaged: {MANIFEST} is not a model's manifest")
+    check_version(manifest.get("format_version"), FORMAT_VERSION, f"the model {folder}")
+    return manifest
+
+
+def _remove_unused_parts(folder: Path) -> None:
+    """Delete what the manifest on disk does not name: old arrays, or those of a failed save."""
+    try:
+        in_use = _read_manifest(folder)["arrays"] if (folder / MANIFEST).exists() else None
+    except (OSError, ValueError, KeyError):
+        return  # Nothing says which arrays matter, so keep them all.
+    for entry in folder.iterdir():
+        if entry.name != in_use and _SAVE_PARTS.fullmatch(entry.name):
+            if entry.is_dir():
+                shutil.rmtree(entry, ignore_errors=True)
+            else:
+                entry.unlink()
+
+
+@contextmanager
+def _checkpointer() -> Iterator[Any]:
+    # Orbax configures the root logger, on import and on use, unless it already has a handler.
+    placeholder = logging.NullHandler()
+    logging.root.addHandler(placeholder)
+    try:
+        import orbax.checkpoint as ocp
+
+        with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
+            yield checkpointer
+    finally:
+        logging.root.removeHandler(placeholder)
+
+
+def _manifest_digest(manifest: dict[str, Any]) -> str:
+    return digest({key: value for key, value in manifest.items() if key != "sha256"})
+
+
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, KeyError):
+        return f"it lacks {error}"
+    return (str(error).splitlines() or [type(error).__name__])[0][:200]

@@ -1,0 +1,47 @@
+"""Migrating what format version 1 stored about a model."""
+
+from typing import Any
+
+from jetsc.settings import describe, rebuild
+from jetsc.storage.folder import Arrays
+
+_TABLES = ("times", "thresholds", "costs")
+_RULE_KINDS = {
+    "best-hm": "BestHarmonicMean",
+    "threshold": "Threshold",
+    "fixed-time": "FixedTime",
+    "ecdire": "ECDIRE",
+    "margin-time": "MarginTime",
+    "min-cost": "MinCost",
+    "guarantee": "Guarantee",
+}
+
+
+def upgrade_model(description: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
+    """Version 1 knew one kind of policy, and kept its tables with the weights."""
+    old = description["policy"]
+    policy = {
+        "kind": "Thresholds",
+        "rule": {"kind": _RULE_KINDS[old["rule"]], **old["settings"]},
+        "summary": old["summary"],
+        "certified": old["rule"] == "guarantee",
+        "rival_weight": old["rival_weight"],
+        **{name: describe(arrays.get(f"policy.{name}")) for name in _TABLES},
+    }
+    return description | {"policy": policy, "reading": None}, arrays
+
+
+def downgrade_model(description: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
+    """The inverse of `upgrade_model`, to recognise the stream state that such a model saved."""
+    new = description["policy"]
+    settings = dict(new["rule"] or {})
+    names = {kind: name for name, kind in _RULE_KINDS.items()}
+    policy = {
+        "rule": names.get(settings.pop("kind", "")),
+        "settings": settings,
+        "summary": new["summary"],
+        "rival_weight": new.get("rival_weight"),
+    }
+    tables = {f"policy.{name}": rebuild(new[name]) for name in _TABLES if new.get(name)}
+    kept = {key: value for key, value in description.items() if key != "reading"}
+    return kept | {"policy": policy}, arrays | tables

@@ -1,0 +1,93 @@
+"""A stream's whole step as a pure JAX function: scaling, network, calibration and rule."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array
+
+from jetsc.pipeline import Pipeline
+from jetsc.series.namespace import namespace
+from jetsc.stopping.policy import Policy, start_memories, step_memories
+from jetsc.training.network import step_logits
+from jetsc.training.scaling import Readings
+
+
+class Status(NamedTuple):
+    """Where n streams stand: arrays (n,), and `proba` (n, classes)."""
+
+    seen: Any  # samples so far, missing ones included, up to the horizon
+    length: Any  # `seen` at the last observed sample
+    proba: Any  # from all the samples so far
+    decided: Any
+    # These four stay once a stream has decided.
+    answer: Any  # the class's code
+    time: Any
+    confidence: Any
+    forced: Any
+
+
+class StreamState(NamedTuple):
+    """Every array has the streams first."""
+
+    status: Status
+    scaler: Any
+    memory: Any  # the policy's
+    network: Any
+
+
+@struct.dataclass
+class Stepper:
+    """A classifier and a policy, as `start` and `step` on any number of streams."""
+
+    pipeline: Pipeline
+    policy: Policy
+
+    def start(self, cases: int) -> StreamState:
+        """The state of `cases` streams that have seen nothing."""
+        network = self.pipeline.network
+        proba = jnp.tile(jnp.asarray(self.pipeline.priors)[None], (cases, 1))
+        none, no = jnp.zeros(cases, jnp.int32), jnp.zeros(cases, bool)
+        memory = start_memories(self.policy, cases, network.shape.classes)
+        _, answer, _ = step_memories(self.policy, memory, proba, none + 1, no)
+        status = Status(none, none, proba, no, answer, none, proba[jnp.arange(cases), answer], no)
+        return StreamState(status, self.pipeline.scaler.start(cases), memory, network.start(cases))
+
+    def step(self, state: StreamState, sample: Any) -> tuple[StreamState, Status]:
+        """Advance each stream by a raw `sample` (cases, channels), in which NaN is missing."""
+        xp = namespace(sample)
+        sample = xp.asarray(sample, xp.result_type(xp.asarray(sample), np.float32))
+        state = self.advance(state, self.pipeline.scaler.read(sample))
+        return state, state.status
+
+    def advance(self, state: StreamState, readings: Readings) -> StreamState:
+        """`step`, once the scaler has read the sample."""
+        pipeline, was = self.pipeline, state.status
+        horizon = pipeline.network.shape.horizon
+        seen = jnp.minimum(was.seen + 1, horizon)
+        scaler, scaled = pipeline.scaler.step(state.scaler, readings)
+        network, logits = step_logits(
+            pipeline.network, pipeline.variables, state.network, scaled, seen - 1
+        )
+        observed = readings.present.any(axis=-1)
+        heard = observed & (was.seen < horizon)
+        proba = jnp.where(heard[:, None], pipeline.calibration.apply(logits, seen), was.proba)
+        memory, answer, stop = step_memories(self.policy, state.memory, proba, seen, heard)
+        # If the sample at the horizon is missing, only a later one shows that the series goes on.
+        deciding = ~was.decided & (stop | (observed & (seen == horizon)))
+
+        def until_decided(new: Array, old: Array) -> Array:
+            return jnp.where(heard & ~was.decided, new, old)
+
+        status = Status(
+            seen=seen,
+            length=jnp.where(heard, seen, was.length),
+            proba=proba,
+            decided=was.decided | deciding,
+            answer=until_decided(answer, was.answer),
+            time=jnp.where(was.decided, was.time, seen),
+            confidence=until_decided(proba[jnp.arange(len(proba)), answer], was.confidence),
+            forced=was.forced | (deciding & ~stop),
+        )
+        return StreamState(status, scaler, memory, network)

@@ -1,0 +1,56 @@
+"""Migrating stream state of format version 1."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jetsc.fitted import Fitted
+from jetsc.settings import describe
+from jetsc.stopping.policy import Policy, step_memories
+from jetsc.storage.digests import digest
+from jetsc.storage.models import take_apart
+from jetsc.storage.version1 import downgrade_model
+from jetsc.streaming.step import Status, StreamState
+from jetsc.training.scaling import Running, Scaler
+
+
+def owner(clf: Fitted, policy: Policy) -> str:
+    """The digest by which version 1 knew a model with a rule."""
+    description, arrays = take_apart(clf)
+    return digest(*downgrade_model(description | {"policy": describe(policy)}, arrays))
+
+
+def upgrade_streams(
+    arrays: Mapping[str, np.ndarray], clf: Fitted, policy: Policy, blank: StreamState
+) -> tuple[np.ndarray, StreamState]:
+    """Which streams are running, and their state. Version 1's policies had no memory."""
+    decided, was_running = arrays["decided"], arrays["running"]
+    running = was_running | ~decided  # A stream now keeps its slot until it has decided.
+    state = jax.tree.map(lambda leaf: np.repeat(leaf, running.sum(), axis=0), blank)
+    for number, leaf in enumerate(jax.tree.leaves(state.network)):
+        leaf[was_running[running]] = arrays[f"network.{number}"]
+
+    basis = np.where(decided[:, None], arrays["decisive_proba"], arrays["proba"])
+    time = np.where(decided, arrays["time"], arrays["seen"])
+    answer = np.asarray(step_memories(policy, (), basis, time, decided)[1])  # type: ignore[arg-type]
+    kept = {name: arrays[name] for name in ("seen", "length", "proba", "decided", "forced")}
+    status = Status(
+        **kept, answer=answer, time=time, confidence=basis[np.arange(len(time)), answer]
+    )
+    scaler = jax.tree.map(lambda leaf: leaf[running], _scaler_state(arrays, clf.scaler))
+    return running, state._replace(status=status, scaler=scaler)
+
+
+def _scaler_state(arrays: Mapping[str, np.ndarray], scaler: Scaler) -> Any:
+    """Version 1 kept the last score, and float64 sums of raw distances from the first sample."""
+    score = arrays["scaler.last"]
+    if scaler.kind == "global":
+        return score.astype(np.float32)
+    count = arrays["scaler.count"]
+    mean = arrays["scaler.sum"] / np.maximum(count, 1) / scaler.unit
+    squares = np.maximum(arrays["scaler.squares"] / scaler.unit**2 - count * mean**2, 0)
+    last = mean + score * np.sqrt(squares / np.maximum(count, 1))
+    first = scaler.read(np.where(count > 0, arrays["scaler.first"], np.nan))
+    return Running(first, *(part.astype(np.float32) for part in (last, count, mean, squares)))

@@ -1,0 +1,114 @@
+"""What a model must do: name its network, and fit it. docs/extending.md is the guide."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+
+from jetsc.series.scores import HeldOut
+from jetsc.series.splits import folds
+from jetsc.series.times import held_out_times
+from jetsc.settings import Settings
+from jetsc.training.network import Examples, Network, Shape, Variables
+from jetsc.training.scoring import held_out_logits
+
+# Rough seconds on two CPU cores. Only their proportions matter to the sweep.
+_SECONDS_TO_START = 1.5
+_SECONDS_A_SAMPLE = 5e-6
+
+
+class Task(NamedTuple):
+    """What a model is fitted to, and where."""
+
+    shape: Shape
+    data: Examples
+    devices: Sequence[Any]
+    progress: Callable[[float], object]  # To be told each share of the task as it is done.
+
+    def part(self, share: float) -> "Task":
+        """The same task, for work that is `share` of this one."""
+        return self._replace(progress=lambda done: self.progress(share * done))
+
+
+class Trained(NamedTuple):
+    """A fitted network, with its logits on training series that it was not fitted to.
+
+    `rows` says which series those are, and `model` has no setting left open.
+    """
+
+    model: "Model"
+    variables: Variables
+    held_out: HeldOut
+    rows: np.ndarray
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model(Settings):
+    """A model's settings. Those left as None are chosen from the training data.
+
+    A subclass defines `network`, and one of `train`, `fit_seed` and `fit`: each of the later two
+    takes over more of the work.
+    """
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, np.ndarray):
+                self._set(name, value.tolist())
+        super().__post_init__()
+
+    def network(self, shape: Shape) -> Network:
+        raise NotImplementedError(f"{type(self).__name__} must define network")
+
+    def train(self, shape: Shape, data: Examples, seed: int) -> Variables:
+        """The network's variables, fitted to all of `data`."""
+        raise NotImplementedError(f"{type(self).__name__} must define train, fit_seed or fit")
+
+    def fit_seed(self, task: Task, seed: int) -> Trained:
+        """Train on everything, with held-out scores from cross-validation."""
+        shape, data = task.shape, task.data
+        splits, times = folds(data.codes, seed), held_out_times(data.lengths)
+        parts = []
+        for split in splits:
+            variables = self.train(shape, data.take(split.train), seed)
+            parts.append(
+                held_out_logits(self.network(shape), variables, data, split.held_out, times)
+            )
+            task.progress(1 / (len(splits) + 1))
+        rows = np.concatenate([split.held_out for split in splits])
+        return Trained(self, self.train(shape, data, seed), HeldOut.join(parts), rows)
+
+    def fit(self, task: Task, seeds: Sequence[int]) -> list[Trained]:
+        """One fitted network for each seed, with the seeds dealt to the task's devices."""
+
+        def fit_one(number: int) -> Trained:
+            with jax.default_device(task.devices[number % len(task.devices)]):
+                return self.fit_seed(task.part(1 / len(seeds)), seeds[number])
+
+        if len(seeds) == 1 or len(task.devices) == 1:
+            return [fit_one(number) for number in range(len(seeds))]
+        with ThreadPoolExecutor(len(task.devices)) as pool:
+            fits = [pool.submit(copy_context().run, fit_one, n) for n in range(len(seeds))]
+            return [fit.result() for fit in fits]
+
+    def usual_sharpness(self, share_seen: np.ndarray) -> np.ndarray:
+        """The factor that usually calibrates the logits, after each share of a series."""
+        return np.ones_like(share_seen)
+
+    def tuning_grid(self) -> Mapping[str, Sequence[Any]]:
+        """The values of each setting that `jetsc.tune` may try; empty if it cannot be tuned."""
+        return {}
+
+    def with_most_steps(self, steps: int) -> Self:
+        """These settings with at most `steps` steps of gradient training."""
+        return self
+
+    def guess_seconds(
+        self, train_cases: int, test_cases: int, channels: int, length: int, fits: int = 1
+    ) -> float:
+        """A first guess, from sizes alone, at the time to fit and score `fits` times."""
+        samples = (train_cases + test_cases) * channels * length
+        return _SECONDS_TO_START + fits * samples * _SECONDS_A_SAMPLE
