@@ -47,9 +47,52 @@ jobs.fit_seeds = fit_once
 runpy.run_module("jetsc.sweep", run_name="__main__")
 """
 
+OWN_RULE = """
+import dataclasses, jetsc
+
+TIMES = 3
+
+@dataclasses.dataclass(frozen=True)
+class SameAnswer(jetsc.Policy):
+    def start(self, classes):
+        return {"answer": -1, "run": 0}
+
+    def step(self, memory, proba, time):
+        answer = proba.argmax()
+        run = memory["run"] * (answer == memory["answer"]) + 1
+        return {"answer": answer, "run": run}, answer, run >= TIMES
+"""
+
+# A model from the running script and a rule from a module: on Ray, here, and with the module
+# changed in this process alone.
+OWN_MODEL = f"""
+import dataclasses, os, pathlib, sys
+import flax.linen as nn
+import jetsc, own_rule
+from jetsc.sweep import run_sweep
+
+FOLDER = os.getcwd()
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GRU(jetsc.Recurrent):
+    def cell(self):
+        pathlib.Path(FOLDER, f"{{os.getpid()}}.pid").touch()
+        return nn.GRUCell(4)
+
+def sweep(names, out, ray=None):
+    models, rules = dict.fromkeys(names, GRU(steps={STEPS})), dict(same=own_rule.SameAnswer())
+    return run_sweep("{DEMO_SETS[0]}", models, 1, out, rules=rules, ray=ray, progress=True)
+
+sweep("ab", "ray", sys.argv[1])
+sweep("a", "here")
+sweep("a", "here")
+own_rule.TIMES = 4
+sweep("a", "changed", sys.argv[1])
+"""
+
 CLUSTER = """
 import sys, ray
-context = ray.init("local", num_cpus=1, num_gpus=0, include_dashboard=False,
+context = ray.init("local", num_cpus=1, num_gpus=int(sys.argv[1]), include_dashboard=False,
                    object_store_memory=10**8, _node_ip_address="127.0.0.1")
 print(context.address_info["gcs_address"], flush=True)
 sys.stdin.read()
@@ -132,11 +175,15 @@ def test_signals_lose_only_the_running_job_and_nothing_is_compiled_twice(env, lo
 
 
 @pytest.fixture
-def cluster(env):
-    """A one-core Ray cluster on loopback, as its address and the process that owns it."""
+def cluster(env, request):
+    """A one-core Ray cluster on loopback, as its address and the process that owns it.
+
+    Its parameter is how many GPUs it claims to have.
+    """
     pytest.importorskip("ray")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", CLUSTER], env=env, **pipes) as head:
+    command = [sys.executable, "-c", CLUSTER, str(getattr(request, "param", 0))]
+    with subprocess.Popen(command, env=env, **pipes) as head:
         address = head.stdout.readline().strip()
         assert address.startswith("127.0.0.1:")
         yield address, psutil.Process(head.pid)
@@ -170,3 +217,24 @@ def test_ray_matches_the_local_run_though_a_worker_is_killed(env, local, cluster
     assert f"{DEMO_SETS[0]} (synthetic)" in printed
     (result,) = stored(tmp_path)
     assert_match([result], local)
+
+
+@pytest.mark.parametrize("cluster", [1], indirect=True)
+def test_ray_runs_outside_code_that_matches_in_a_fresh_worker_for_each_gpu_job(
+    env, cluster, tmp_path
+):
+    (tmp_path / "own_rule.py").write_text(OWN_RULE)
+    (tmp_path / "script.py").write_text(OWN_MODEL)
+    command = [sys.executable, "script.py", cluster[0]]
+    ran = subprocess.run(
+        command, env=env, cwd=tmp_path, capture_output=True, text=True, timeout=PATIENCE_S
+    )
+    assert ran.returncode == 0, ran.stderr
+    on_ray, (here,) = stored(tmp_path / "ray"), stored(tmp_path / "here")
+    assert_match(on_ray, [here])
+    for result in on_ray:
+        assert result.source == here.source != ""
+        assert result.measures["same_earliness"] == pytest.approx(here.measures["same_earliness"])
+    assert "Results reused: 1" in ran.stderr
+    assert len(list(tmp_path.glob("*.pid"))) == 3  # the script's process, and two workers
+    assert "failed: a Ray worker has other source code for own_rule.SameAnswer" in ran.stderr

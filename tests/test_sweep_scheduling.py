@@ -93,6 +93,14 @@ def test_compiled_programs_are_dropped_once_many_have_piled_up(monkeypatch):
     assert cleared == [2, 5]
 
 
+def test_a_ray_worker_refuses_a_job_from_another_jetsc(monkeypatch):
+    sent = job()
+    assert sent.recipe.key
+    monkeypatch.setattr("jetsc.sweep.sources._AS_IMPORTED", "another")
+    with pytest.raises(ValueError, match="other source code for jetsc"):
+        devices._run_on_ray(sent, None, None)
+
+
 def test_the_forecast_learns_each_models_speed():
     forecast, quick, slow = Forecast(), job(model="quick"), job(model="slow")
     forecast.learn(quick, 2.0)
