@@ -487,7 +487,7 @@ def test_tuning_is_for_convnets_and_follows_the_protocol(data, fits, monkeypatch
 def test_a_step_cap_reaches_members_and_never_raises_a_limit():
     ensemble = Ensemble(members=(EAConvNet(), SINN(steps=5), CausalRocket()))
     capped = (EAConvNet(steps=9), SINN(steps=5), CausalRocket())
-    assert jobs.cap_steps(ensemble, 9).members == capped
+    assert ensemble.with_most_steps(9).members == capped
 
 
 @pytest.mark.parametrize(
@@ -512,16 +512,17 @@ def test_a_mistake_gives_one_line_and_writes_nothing(data, offline, capsys, line
     assert not (data.parent / "runs").exists()
 
 
-def test_a_command_shows_each_note_as_one_line_and_leaves_warnings_alone(monkeypatch, capsys):
+def test_a_command_shows_each_note_as_one_line_with_no_hook(monkeypatch, capsys):
     logger, show = logging.getLogger("jetsc.somewhere"), warnings.showwarning
 
     def run(_):
         logger.debug("not for users")
         logger.info("two\nlines")
         logger.warning("%d copies", 3)
+        warnings.warn("too few", stacklevel=1)
         return int(warnings.showwarning is not show)
 
     monkeypatch.setattr("jetsc.cli.sweep.run", run)
     assert command("") == 0
     logger.info("after the command")
-    assert capsys.readouterr().err == "two lines\nwarning: 3 copies\n"
+    assert capsys.readouterr().err == "two lines\nwarning: 3 copies\nwarning: too few\n"

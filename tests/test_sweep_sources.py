@@ -7,6 +7,7 @@ import types
 
 import pytest
 
+import jetsc
 from jetsc.sweep import sources
 
 HELPERS = """
@@ -126,3 +127,14 @@ def test_a_module_imported_only_as_the_model_runs_cannot_be_identified(monkeypat
 def test_what_a_worker_would_import_is_listed_by_name(monkeypatch):
     assert identify(monkeypatch).imported.keys() == {"jetsc", "helpers.scale"}
     assert {"mine.Mine", "mine.Cell"} < identify(monkeypatch, name="mine").imported.keys()
+
+
+def test_an_installed_model_counts_by_its_code_even_inside_an_ensemble(monkeypatch):
+    monkeypatch.setattr(sources, "_library_version", lambda package: f"{package} 1.0")
+    text = "import jetsc\nclass Theirs(jetsc.SINN):\n    def width(self): return {}"
+    found = []
+    for width in (1, 2, 1):
+        monkeypatch.setitem(sys.modules, "theirs", module := types.ModuleType("theirs"))
+        exec(text.format(width), vars(module))
+        found.append(sources.identify(jetsc.Ensemble((jetsc.SINN(), module.Theirs()))).digest)
+    assert found[0] == found[2] != found[1] != ""

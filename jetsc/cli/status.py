@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 
 from jetsc.cli.output import note
@@ -48,14 +49,18 @@ class _Notes(logging.Handler):
 
 @contextlib.contextmanager
 def _showing_notes() -> Iterator[None]:
+    """Show the `jetsc` logger's records as they come, and Python's warnings at the end."""
     logger, handler = logging.getLogger("jetsc"), _Notes()
     level, propagate = logger.level, logger.propagate
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     logger.propagate = False  # or a handler that a library gave the root would repeat each note
     try:
-        yield
+        with warnings.catch_warnings(record=True) as caught:
+            yield
     finally:
+        for warning in caught:
+            logger.warning("%s", warning.message)
         logger.removeHandler(handler)
         logger.setLevel(level)
         logger.propagate = propagate

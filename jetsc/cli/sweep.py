@@ -146,10 +146,9 @@ def _print(sweep: "Sweep") -> None:
 
 def _models(text: str, steps: int | None) -> dict[str, "Model"]:
     from jetsc.models import model_named
-    from jetsc.sweep.jobs import cap_steps
 
     models = {name: model_named(name) for name in re.findall(r"[^,\s]+", text.lower()) or [text]}
-    return {name: cap_steps(model, steps) if steps else model for name, model in models.items()}
+    return {name: one.with_most_steps(steps) if steps else one for name, one in models.items()}
 
 
 def _shard(text: str) -> tuple[int, int]:

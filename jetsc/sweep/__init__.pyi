@@ -1,6 +1,5 @@
 from .comparison import Comparison as Comparison
 from .comparison import compare as compare
-from .jobs import cap_steps as cap_steps
 from .jobs import fit_once as fit_once
 from .results import COST_ALPHAS as COST_ALPHAS
 from .results import Problem as Problem

@@ -3,7 +3,7 @@
 import secrets
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +15,6 @@ from jetsc.classifier import Classifier, load
 from jetsc.compilation import compile_clock
 from jetsc.evaluation import Evaluation, evaluate_rules
 from jetsc.fitting import fit_seeds
-from jetsc.models import EAConvNet, Ensemble, Model
 from jetsc.series.arrays import Dataset
 from jetsc.series.splits import FOLDS, cut_each_class
 from jetsc.settings import describe
@@ -25,7 +24,7 @@ from jetsc.sweep.resampling import resample
 from jetsc.sweep.results import COST_ALPHAS, RULE_MEASURES, Cell, Predictions, Result
 from jetsc.sweep.sources import Source, identify
 from jetsc.sweep.store import Entry, Store, short_digest
-from jetsc.training import GradientModel
+from jetsc.training import Model
 from jetsc.training.scaling import Normalisation
 from jetsc.training.tuning import tune
 from jetsc.version import __version__
@@ -53,7 +52,7 @@ class Recipe:
     @property
     def candidates(self) -> int:
         """How many configurations tuning tries; 0 if this model is not tuned."""
-        return (self.tune_budget or 0) if isinstance(self.model, EAConvNet) else 0
+        return (self.tune_budget or 0) if self.model.tuning_grid() else 0
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -61,7 +60,7 @@ class Recipe:
             "model": describe(self.model),
             "train_fraction": float(self.train_fraction),
             "tune_budget": self.candidates or None,
-            "rules": {name: repr(rule) for name, rule in self.rules.items()},
+            "rules": {name: describe(rule) for name, rule in self.rules.items()},
         }
 
     @cached_property
@@ -109,7 +108,8 @@ class Job:
     def guess(self) -> float:
         """Roughly how many seconds it takes, from sizes alone."""
         fits = len(self.seeds) + self.recipe.candidates
-        return guess_seconds(self.recipe.model, self.data, fits)
+        train, test, channels, length, _ = self.data
+        return self.recipe.model.guess_seconds(train, test, channels, length, fits)
 
     @property
     def name(self) -> str:
@@ -118,35 +118,6 @@ class Job:
     def entry(self, seed: int) -> Entry:
         key = short_digest([self.cell, self.recipe.key, self.data.digest, self.resample, seed])
         return Entry(*self.cell, seed, key, self.resample)
-
-
-# Rough seconds on two CPU cores. Only their proportions matter once a job has finished.
-_PER_JOB = 1.5
-_COMPILING_TRAINING = 3.5
-_PER_SAMPLE = 5e-6  # for each sample in the training and test files
-_PER_STEP, _PER_CONVNET_STEP = 5e-7, 5e-5  # for each gradient step and sample of length
-
-
-def guess_seconds(model: Model, data: DataSummary, fits: int = 1) -> float:
-    """A first guess, from sizes alone."""
-    if isinstance(model, Ensemble):
-        return sum(guess_seconds(member, data, fits) for member in model.members)
-    fixed, per_length = _PER_JOB, _PER_SAMPLE * (data.train + data.test) * data.channels
-    if isinstance(model, GradientModel):
-        fixed += _COMPILING_TRAINING
-        steps = model.steps or model.default_steps(data.train)
-        per_length += steps * (_PER_CONVNET_STEP if isinstance(model, EAConvNet) else _PER_STEP)
-    return fixed + fits * data.length * per_length
-
-
-def cap_steps(model: Model, steps: int) -> Model:
-    """`model` with at most `steps` steps of gradient training, in it or in each of its members."""
-    changes: dict[str, Any] = {}
-    if hasattr(model, "members"):
-        changes["members"] = tuple(cap_steps(member, steps) for member in model.members)
-    if hasattr(model, "steps"):
-        changes["steps"] = min(steps, model.steps or steps)
-    return replace(model, **changes)
 
 
 def summarise(train: Dataset, test: Dataset) -> DataSummary:
@@ -210,7 +181,7 @@ def _fit(job: Job, train: Dataset, devices: Sequence[Any]) -> list[Classifier]:
         x, y = x[rows], y[rows]
     model = recipe.model
     options: dict[str, Any] = {"normalise": NORMALISATION[job.cell.protocol], "devices": devices}
-    if recipe.candidates and isinstance(model, EAConvNet):
+    if recipe.candidates:
         model = tune(model, x, y, budget=recipe.candidates, seed=TUNING_SEED, **options).model
     return fit_seeds(model, x, y, job.seeds, rule=STANDARD_RULE, **options)
 

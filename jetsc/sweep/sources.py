@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jetsc.settings import Settings
 from jetsc.storage.digests import digest
 
 PACKAGE = Path(__file__).parents[1]
@@ -56,7 +57,7 @@ _AS_IMPORTED = package_digest()
 
 def identify(*parts: Any) -> Source:
     """The source of jetsc, of the models and rules in `parts`, and of whatever they refer to."""
-    reader = _Reader({type(part).__module__.partition(".")[0] for part in parts} - {"jetsc"})
+    reader = _Reader()
     try:
         if package_digest() != _AS_IMPORTED:
             raise ValueError("jetsc's files have changed since it was imported")
@@ -71,12 +72,12 @@ def identify(*parts: Any) -> Source:
 class _Reader:
     """Turns objects into JSON values that change whenever their behaviour can.
 
-    Installed libraries count by name and version, except for the packages in `own`.
+    Installed libraries count by name and version, except for those that define a model or a rule.
     """
 
-    def __init__(self, own: set[str]) -> None:
+    def __init__(self) -> None:
         self.imported: dict[str, str] = {}
-        self._own = own
+        self._own: set[str] = set()
         self._definitions: dict[Any, str] = {}
 
     def read(self, value: Any) -> Any:
@@ -84,6 +85,9 @@ class _Reader:
             return repr(value)
         if isinstance(value, type | FunctionType | ModuleType):
             return self._definition(value)
+        if isinstance(value, Settings):
+            kinds = [kind for kind in type(value).__mro__ if issubclass(kind, Settings)]
+            self._own |= {kind.__module__.partition(".")[0] for kind in kinds} - {"jetsc"}
         return [self._definition(type(value)), self._content(value)]
 
     def _content(self, value: Any) -> Any:

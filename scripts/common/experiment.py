@@ -16,7 +16,7 @@ import jetsc
 from jetsc.datasets import PAPER_SETS, select_datasets
 from jetsc.models import Model
 from jetsc.series import Dataset
-from jetsc.sweep import Result, Store, cap_steps, fit_once, run_sweep
+from jetsc.sweep import Result, Store, fit_once, run_sweep
 from jetsc.training import Normalisation
 
 _LARGER = tuple(name for name in PAPER_SETS if name.startswith("NonInvasive"))
@@ -117,7 +117,7 @@ class Experiment:
         return fit_once(self._capped(model), train, self.args.store, seed, normalise)
 
     def _capped(self, model: Model) -> Model:
-        return cap_steps(model, self.args.steps) if self.args.steps else model
+        return model.with_most_steps(self.args.steps) if self.args.steps else model
 
     def _claim(self, variant: Variant, datasets: Sequence[str]) -> Iterator[list[str]]:
         """`datasets` in lots, each locked while in use. Sets that another script holds go last."""
