@@ -75,9 +75,10 @@ def _to_horizon(pipeline: Pipeline, x: Any) -> tuple[Array, Array]:
     """Probabilities (cases, horizon, classes), and which samples were observed (cases, horizon)."""
     readings = _read(pipeline, x, len(x))
     scaled = scale_series(pipeline.scaler, readings).transpose(1, 2, 0)
-    logits = prefix_logits(pipeline.network, jax.tree.map(jnp.asarray, pipeline.variables), scaled)
+    variables, calibration = jax.tree.map(jnp.array, (pipeline.variables, pipeline.calibration))
+    logits = prefix_logits(pipeline.network, variables, scaled)
     observed = readings.present.any(axis=-1).T
-    return _calibrated(pipeline.calibration, pipeline.priors, logits, observed), observed
+    return _calibrated(calibration, pipeline.priors, logits, observed), observed
 
 
 def _with_channels(pipeline: Pipeline, x: Any) -> Any:

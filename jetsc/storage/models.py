@@ -6,9 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from jetsc import models  # noqa: F401
 from jetsc.fitted import Fitted
 from jetsc.series.scores import HeldOut
 from jetsc.settings import check_storable, describe, rebuild
+from jetsc.stopping import rules  # noqa: F401 (a stored class is found among those that are defined)
 from jetsc.stopping.calibration import Calibration
 from jetsc.storage import version1
 from jetsc.storage.digests import digest
