@@ -1,6 +1,8 @@
 """The benchmarks run, their peers compute what we do, and their verdicts follow the figures."""
 
+import importlib
 import math
+import os
 
 import jax
 import numpy as np
@@ -25,7 +27,8 @@ from jetsc.training import Shape
 
 @pytest.mark.parametrize("name", ["convnet-paper", "convnet"])
 def test_the_pytorch_network_gives_our_outputs_from_our_weights(name):
-    torch = pytest.importorskip("torch")
+    # CI installs PyTorch, so there its absence is a failure.
+    torch = (importlib.import_module if os.environ.get("CI") else pytest.importorskip)("torch")
     from benchmarks.workers.pytorch import prefix_logits
     from benchmarks.workers.torch_network import TorchConvNet
 
