@@ -1,25 +1,22 @@
 """The persistent compilation cache, and a clock for the time that JAX spends compiling."""
 
 import contextlib
-import functools
 import math
 import os
-import re
 import threading
-import warnings
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import jax
 import platformdirs
 
 CACHE_LIMIT_BYTES = 2**30
+CHECK_LIMIT_BYTES = 2**24  # of new entries, at each start: a fraction of a second
 
 _ENTRY_SUFFIX = "-cache"
-_UNREADABLE_ENTRY = re.compile(r"Error reading persistent compilation cache entry for '(.+?)':")
+_LEDGER = "jetsc-checked"
 _COMPILE_STAGES = "/jax/core/compile/"
 _BACKEND_STAGE = "/jax/core/compile/backend_compile_duration"
 _CACHE_HIT = "/jax/compilation_cache/cache_hits"
@@ -39,7 +36,9 @@ def enable_cache() -> Path | None:
         _drop_oldest(folder, CACHE_LIMIT_BYTES)
         jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    _repair_damaged_entries(folder)
+    # The user's folder may be read-only, and a later JAX may move its decompressor.
+    with contextlib.suppress(OSError, ImportError):
+        _drop_damaged(folder, CHECK_LIMIT_BYTES)
     return folder
 
 
@@ -55,40 +54,53 @@ def _make_private(folder: Path) -> bool:
     return True
 
 
-def _drop_oldest(folder: Path, limit_bytes: int) -> None:
-    """Bound the cache once. JAX's own bound rereads the whole folder at every write."""
+def _entries(folder: Path) -> list[tuple[Path, os.stat_result]]:
     entries = []
     for path in folder.glob(f"*{_ENTRY_SUFFIX}"):
         with contextlib.suppress(FileNotFoundError):  # another process is pruning too
-            status = path.stat()
-            entries.append((max(status.st_atime, status.st_mtime), status.st_size, path))
+            entries.append((path, path.stat()))
+    return entries
+
+
+def _drop_oldest(folder: Path, limit_bytes: int) -> None:
+    """Bound the cache once. JAX's own bound rereads the whole folder at every write."""
     kept_bytes = 0
-    for _, size, path in sorted(entries, reverse=True):
-        kept_bytes += size
+    for path, status in sorted(_entries(folder), key=lambda e: -max(e[1].st_atime, e[1].st_mtime)):
+        kept_bytes += status.st_size
         if kept_bytes > limit_bytes:
             path.unlink(missing_ok=True)
 
 
-@functools.cache
-def _repair_damaged_entries(folder: Path) -> None:
-    """Replace entries that a killed process left half written.
+def _drop_damaged(folder: Path, limit_bytes: int) -> None:
+    """Delete entries that a killed process left half written, which JAX would warn of for ever.
 
-    JAX warns of such an entry, compiles the program, and then keeps the damaged file for ever.
-    Deleting it during the warning lets JAX store the fresh program. The warning names only the
-    function, so the function's entries for other shapes go too.
+    A list of the entries found whole saves reading any twice. The newest are read first, and past
+    `limit_bytes` the rest wait for a later call.
     """
-    show = warnings.showwarning
-
-    def repair_or_show(message: Warning | str, *details: Any, **named: Any) -> None:
-        unreadable = _UNREADABLE_ENTRY.match(str(message))
-        if not unreadable:
-            return show(message, *details, **named)
-        for path in folder.glob(f"*{_ENTRY_SUFFIX}"):
-            if path.name.startswith(f"{unreadable[1]}-"):
+    ledger, whole = folder / _LEDGER, set()
+    known = set(ledger.read_bytes().splitlines()) if ledger.exists() else set()
+    for path, status in sorted(_entries(folder), key=lambda entry: -entry[1].st_mtime):
+        line = os.fsencode(f"{path.name} {status.st_size} {status.st_mtime_ns}")
+        if line in known:
+            whole.add(line)
+        elif limit_bytes > 0:
+            limit_bytes -= status.st_size
+            if _decompresses(path):
+                whole.add(line)
+            else:
                 path.unlink(missing_ok=True)
+    if whole != known:
+        ledger.write_bytes(b"\n".join(whole))
 
-    warnings.filterwarnings("always", message=_UNREADABLE_ENTRY.pattern)
-    warnings.showwarning = repair_or_show
+
+def _decompresses(entry: Path) -> bool:
+    # Private, but only JAX knows which of its codecs it uses here.
+    from jax._src.compilation_cache import decompress_executable
+
+    try:
+        return bool(decompress_executable(entry.read_bytes()))
+    except Exception:  # each codec has its own error
+        return False
 
 
 @dataclass

@@ -6,20 +6,24 @@ import threading
 import jax
 import numpy as np
 import pytest
+from jax._src.compilation_cache import compress_executable
 
 from jetsc import compilation
 from jetsc.compilation import CompileClock, compile_clock
 
 # Clearing JAX's memory between calls stands for starting a new process.
 CACHE_STORY = """
-import jax, numpy as np
+import warnings, jax, numpy as np
 from jetsc.compilation import compile_clock, enable_cache
 
 assert not jax.config.jax_compilation_cache_dir, "importing must not turn the cache on"
+hooks = warnings.showwarning, list(warnings.filters)
 folder = enable_cache()
+assert hooks == (warnings.showwarning, warnings.filters)
 
 def call():
     jax.clear_caches()
+    enable_cache()
     with compile_clock() as clock:
         assert float(jax.jit(lambda x: 2 * x + 1)(np.float32(3))) == 7
     print(clock.count, clock.loaded)
@@ -65,6 +69,22 @@ def test_pruning_keeps_the_newest_entries_and_other_files(tmp_path):
         os.utime(tmp_path / name, (1000 - age, 1000 - age))
     compilation._drop_oldest(tmp_path, 25)
     assert {path.name for path in tmp_path.iterdir()} == {"new-cache", "middle-cache", "notes"}
+
+
+def test_entries_are_checked_once_newest_first_and_a_few_at_a_time(tmp_path, monkeypatch):
+    whole = compress_executable(np.random.default_rng(0).bytes(100))
+    files = {"cut-cache": whole[:-1], "whole-cache": whole, "empty-cache": b"", "notes": b""}
+    for age, (name, contents) in enumerate(files.items()):
+        (tmp_path / name).write_bytes(contents)
+        os.utime(tmp_path / name, (1000 - age, 1000 - age))
+    read, check = [], compilation._decompresses
+    monkeypatch.setattr(compilation, "_decompresses", lambda e: read.append(e.name) or check(e))
+    compilation._drop_damaged(tmp_path, len(whole))
+    assert read == ["cut-cache", "whole-cache"]
+    for _ in range(2):
+        compilation._drop_damaged(tmp_path, len(whole))
+    assert read[2:] == ["empty-cache"]
+    assert {path.name for path in tmp_path.iterdir()} == {"whole-cache", "notes", "jetsc-checked"}
 
 
 def test_clocks_nest_and_count_only_their_own_thread():
