@@ -1,18 +1,23 @@
 """Sets by name: the catalogue, the data folder, and downloads from a server on loopback."""
 
+import contextlib
 import io
 import socket
 import threading
+import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import numpy as np
+import pooch
 import pytest
 from numpy.testing import assert_array_equal
 
 from jetsc import load_ucr
-from jetsc.datasets import download
+from jetsc.datasets import download, hosts
 from jetsc.datasets.archive import (
     ARCHIVE,
     DEMO_SETS,
@@ -26,6 +31,8 @@ from jetsc.datasets.archive import (
 from jetsc.datasets.catalogue import OLD_NAMES
 
 NAME = "SmoothSubspace"
+SPLIT_PAGES = [f"/{ARCHIVE[NAME].record}/{NAME}_{split}.ts" for split in ("TRAIN", "TEST")]
+DROP = "close the connection with no reply"
 
 
 def ts_file(cases=150, length=15, value=0.5):
@@ -52,24 +59,46 @@ def write_set(folder, name, value=0.5):
 @pytest.fixture(autouse=True)
 def no_real_hosts(monkeypatch):
     """Every download goes to a port that this test holds and that refuses connections."""
+    hosts._named_host.cache_clear()
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{closed.getsockname()[1]}/{{name}}.zip"
-        monkeypatch.setattr(download, "HOSTS", ((url,), (url,)))
+        monkeypatch.setattr(download, "ZIP_ADDRESS", url)
+        monkeypatch.setattr(download, "SPLIT_ADDRESS", url + ".{split}")
         monkeypatch.delenv("JETSC_MIRRORS", raising=False)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         yield url
 
 
-@pytest.fixture
-def server(monkeypatch):
-    """Stands in for both hosts: `pages` maps paths to replies, and `asked` records requests."""
+@pytest.fixture(autouse=True)
+def clock(monkeypatch):
+    """Time for downloads passes only while they sleep, and at once."""
+    fake = SimpleNamespace(now=0.0)
+    fake.monotonic = lambda: fake.now
+    fake.sleep = lambda seconds: setattr(fake, "now", fake.now + seconds)
+    monkeypatch.setattr(hosts, "time", fake)
+    return fake
+
+
+@contextlib.contextmanager
+def serving(clock):
+    """`pages` maps paths to bodies; `asked` and `times` record requests.
+
+    Each of `faults` is used up by one request: DROP, None for no fault, or (status, Retry-After).
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             httpd.asked.append(self.path)
-            body = httpd.pages.get(self.path, b"")
-            self.send_response(200 if body else 404)
+            httpd.times.append(clock.now)
+            fault = httpd.faults.pop(0) if httpd.faults else None
+            if fault == DROP:
+                return
+            body = b"" if fault else httpd.pages.get(self.path, b"")
+            status, wait = fault or (200 if body else 404, None)
+            self.send_response(status)
+            if wait:
+                self.send_header("Retry-After", wait)
             self.send_header("Content-Length", str(len(body) + 99 * body.endswith(b"cut")))
             self.end_headers()
             self.wfile.write(body)
@@ -78,12 +107,38 @@ def server(monkeypatch):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as httpd:
-        httpd.pages, httpd.asked, httpd.url = {}, [], f"http://127.0.0.1:{httpd.server_port}"
-        loose = tuple(f"{httpd.url}/{{record}}/{{name}}_{split}.ts" for split in ("TRAIN", "TEST"))
-        monkeypatch.setattr(download, "HOSTS", ((httpd.url + "/{name}.zip",), loose))
+        httpd.pages, httpd.faults, httpd.asked, httpd.times = {}, [], [], []
+        httpd.url = f"http://127.0.0.1:{httpd.server_port}"
         threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield httpd
+        finally:
+            httpd.shutdown()
+
+
+@pytest.fixture
+def server(monkeypatch, clock):
+    """The first host, which has zips."""
+    with serving(clock) as httpd:
+        monkeypatch.setattr(download, "ZIP_ADDRESS", httpd.url + "/{name}.zip")
         yield httpd
-        httpd.shutdown()
+
+
+@pytest.fixture
+def second(monkeypatch, clock):
+    """The second host, which has the set as two files."""
+    with serving(clock) as httpd:
+        monkeypatch.setattr(download, "SPLIT_ADDRESS", httpd.url + "/{record}/{name}_{split}.ts")
+        httpd.pages = dict.fromkeys(SPLIT_PAGES, ts_file(value=7))
+        yield httpd
+
+
+@pytest.fixture
+def mirror(server, monkeypatch):
+    """The only host, which has the set."""
+    server.pages[f"/{NAME}.zip"] = zipped()
+    monkeypatch.setenv("JETSC_MIRRORS", server.url + "/{name}.zip")
+    return server
 
 
 def test_groups(tmp_path):
@@ -157,13 +212,16 @@ def test_demo_sets_are_marked_repeatable_and_learnable(tmp_path, name):
     assert (train.y[distances.argmin(axis=1)] == test.y).mean() > 0.8
 
 
-def test_a_download_is_cached(tmp_path, server):
+def test_a_download_is_cached_and_quiet(tmp_path, server, monkeypatch):
+    logged = []
+    monkeypatch.setattr(pooch.get_logger(), "callHandlers", logged.append)
     server.pages[f"/{NAME}.zip"] = zipped()
     for _ in range(2):
         train, test = load_ucr(NAME, tmp_path / "new")
         assert_array_equal([train.x, test.x], np.full((2, 150, 15), 0.5))
     assert server.asked == [f"/{NAME}.zip"]
     assert [path.name for path in (tmp_path / "new").iterdir()] == [NAME]
+    assert not logged
 
 
 @pytest.mark.parametrize(
@@ -178,22 +236,97 @@ def test_a_download_is_cached(tmp_path, server):
     ],
     ids=["absent", "html", "cut short", "too few", "too short", "garbled"],
 )
-def test_a_bad_reply_caches_nothing_and_the_second_host_serves(tmp_path, server, reply, cause):
+def test_a_bad_reply_caches_nothing_and_the_second_host_serves(
+    tmp_path, server, second, reply, cause
+):
     server.pages[f"/{NAME}.zip"] = reply
-    second = [f"/{ARCHIVE[NAME].record}/{NAME}_{split}.ts" for split in ("TRAIN", "TEST")]
-    server.pages[second[0]] = ts_file(value=7)
+    test_file = second.pages.pop(SPLIT_PAGES[1])
     with pytest.raises(OSError, match=f"{cause}.*--data-dir") as failure:
         load_ucr(NAME, tmp_path)
     assert not isinstance(failure.value, OfflineError)
     assert not list(tmp_path.iterdir())
-    server.pages[second[1]] = ts_file(value=7)
+    second.pages[SPLIT_PAGES[1]] = test_file
     assert (load_ucr(NAME, tmp_path)[1].x == 7).all()
 
 
-def test_with_no_host_the_error_says_how_to_use_local_files(tmp_path):
-    with pytest.raises(OfflineError, match=f"no answer.*{NAME}_TRAIN.*--data-dir"):
-        load_ucr(NAME, tmp_path)
+def test_with_no_host_the_error_comes_soon_and_says_how_to_use_local_files(tmp_path, clock):
+    for _ in range(3):
+        started = clock.now
+        with pytest.raises(OfflineError, match=f"no answer.*{NAME}_TRAIN.*--data-dir"):
+            load_ucr(NAME, tmp_path)
+        assert clock.now - started <= 3
     assert not list(tmp_path.iterdir())
+
+
+def test_dropped_connections_are_tried_again(tmp_path, mirror):
+    mirror.faults = [DROP, DROP]
+    assert len(load_ucr(NAME, tmp_path)[0].x) == 150
+    assert mirror.times == [0, 0.5, 1.5]
+
+
+def test_a_host_that_has_answered_gets_more_tries_at_growing_intervals(tmp_path, mirror):
+    mirror.faults = [(503, None), *[DROP] * 9]
+    with pytest.raises(OSError, match="cannot download") as failure:
+        load_ucr(NAME, tmp_path)
+    assert not isinstance(failure.value, OfflineError)
+    assert np.diff(mirror.times).tolist() == [0.5, 1, 2, 4, 8]
+
+
+@pytest.mark.parametrize(("header", "wait"), [("40", 40), ("date", 40), ("soon", 0.5)])
+def test_retry_after_is_honoured(tmp_path, mirror, caplog, header, wait):
+    mirror.faults = [(429, header.replace("date", formatdate(time.time() + 40, usegmt=True)))]
+    load_ucr(NAME, tmp_path)
+    assert mirror.times == [0, pytest.approx(wait, rel=0.2)]
+    assert ("Waiting" in caplog.text) == (wait == 40)
+
+
+def test_a_host_that_asks_for_a_long_wait_is_left_alone_until_then(tmp_path, mirror, clock):
+    mirror.faults = [(429, "3600")]
+    for _ in range(2):
+        with pytest.raises(OSError, match="asks for a wait of 3600 s"):
+            load_ucr(NAME, tmp_path)
+    clock.now += 3600
+    load_ucr(NAME, tmp_path)
+    assert mirror.times == [0, 3600]
+
+
+def test_a_reply_that_stalls_is_tried_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(hosts, "READ_TIMEOUT_S", 0.05)
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        url = f"http://127.0.0.1:{mute.getsockname()[1]}/{{name}}.zip"
+        monkeypatch.setenv("JETSC_MIRRORS", url)
+        with pytest.raises(OfflineError, match="no answer"):
+            load_ucr(NAME, tmp_path)
+    assert hosts.host_of(url).failures == 3
+
+
+def test_requests_are_paced_and_a_failing_host_goes_last(tmp_path, server, second):
+    server.faults = [DROP] * 9
+    for folder in "ab":
+        load_ucr(NAME, tmp_path / folder)
+    assert len(server.asked) == 1
+    assert second.times == [0, 1, 2, 3]
+
+
+def test_a_file_that_came_whole_is_not_fetched_again(tmp_path, server, second):
+    second.faults = [None, (502, None)]
+    load_ucr(NAME, tmp_path)
+    assert second.asked == [SPLIT_PAGES[0], SPLIT_PAGES[1], SPLIT_PAGES[1]]
+    assert len(server.asked) == 1
+
+
+def test_a_zips_other_spelling_and_earlier_sizes_are_accepted(tmp_path, server, monkeypatch):
+    entry = ARCHIVE[NAME]._replace(other_zip="Smooth", earlier_sizes=(149, 149))
+    monkeypatch.setitem(ARCHIVE, NAME, entry)
+    server.pages["/Smooth.zip"] = zipped(cases=149)
+    assert len(load_ucr(NAME, tmp_path)[0].x) == 149
+
+
+def test_a_mirrors_password_is_not_shown(tmp_path, no_real_hosts, monkeypatch):
+    monkeypatch.setenv("JETSC_MIRRORS", no_real_hosts.replace("//", "//me:secret@"))
+    with pytest.raises(OfflineError) as failure:
+        load_ucr(NAME, tmp_path)
+    assert "secret" not in str(failure.value)
 
 
 def test_mirrors_replace_the_hosts(tmp_path, server, no_real_hosts, monkeypatch):
@@ -205,7 +338,7 @@ def test_mirrors_replace_the_hosts(tmp_path, server, no_real_hosts, monkeypatch)
 
 def test_a_download_past_the_limit_is_stopped(tmp_path, server, monkeypatch):
     server.pages[f"/{NAME}.zip"] = zipped()
-    monkeypatch.setattr(download, "MAX_BYTES", 1000)
+    monkeypatch.setattr(hosts, "MAX_BYTES", 1000)
     with pytest.raises(OSError, match="past the limit"):
         load_ucr(NAME, tmp_path)
 

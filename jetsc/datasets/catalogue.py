@@ -1,198 +1,39 @@
-"""The 128 sets of the UCR archive (Dau et al. 2018).
+"""The 128 sets of the UCR archive (Dau et al. 2018), from catalogue.csv.
 
 Sizes are from the archive's DataSummary.csv; Zenodo record numbers are those that aeon 1.6 uses.
 """
 
+import csv
+from importlib import resources
 from typing import NamedTuple
 
 
 class ArchiveEntry(NamedTuple):
-    """A set's numbers of series and classes, its longest length, and its Zenodo record."""
+    """A row of the catalogue."""
 
-    train: int
+    train: int  # series
     test: int
     classes: int
-    length: int
-    record: int
+    length: int  # of the longest series
+    record: int  # at Zenodo
+    in_paper: bool  # one of the EA-ConvNets paper's twelve
+    old_names: tuple[str, ...]  # in the 2015 release and at timeseriesclassification.com
+    earlier_sizes: tuple[int, ...]  # (train, test) before the set was revised in place, or ()
+    other_zip: str  # another spelling that its zip may have, or ""
 
 
-# The sets of the EA-ConvNets paper.
-PAPER_SETS = (
-    "Adiac",
-    "CricketX",
-    "CricketY",
-    "CricketZ",
-    "Fish",
-    "GunPoint",
-    "ItalyPowerDemand",
-    "NonInvasiveFetalECGThorax1",
-    "NonInvasiveFetalECGThorax2",
-    "SyntheticControl",
-    "Trace",
-    "TwoPatterns",
-)
+def _entry(row: dict[str, str]) -> ArchiveEntry:
+    return ArchiveEntry(
+        **{name: int(row[name]) for name in ("train", "test", "classes", "length", "record")},
+        in_paper=bool(row["in_paper"]),
+        old_names=tuple(row["old_names"].split()),
+        earlier_sizes=tuple(map(int, row["earlier_sizes"].split())),
+        other_zip=row["other_zip"],
+    )
 
-# Spellings of the 2015 release and of timeseriesclassification.com.
-OLD_NAMES = {
-    "50words": "FiftyWords",
-    "CinC_ECG_torso": "CinCECGTorso",
-    "CinCECGtorso": "CinCECGTorso",
-    "Cricket_X": "CricketX",
-    "Cricket_Y": "CricketY",
-    "Cricket_Z": "CricketZ",
-    "FISH": "Fish",
-    "Gun_Point": "GunPoint",
-    "Lighting2": "Lightning2",
-    "Lighting7": "Lightning7",
-    "MALLAT": "Mallat",
-    "MixedShapes": "MixedShapesRegularTrain",
-    "NonInvasiveFatalECG_Thorax1": "NonInvasiveFetalECGThorax1",
-    "NonInvasiveFatalECG_Thorax2": "NonInvasiveFetalECGThorax2",
-    "NonInvasiveFatalECGThorax1": "NonInvasiveFetalECGThorax1",
-    "NonInvasiveFatalECGThorax2": "NonInvasiveFetalECGThorax2",
-    "SonyAIBORobotSurface": "SonyAIBORobotSurface1",
-    "SonyAIBORobotSurfaceII": "SonyAIBORobotSurface2",
-    "StarlightCurves": "StarLightCurves",
-    "synthetic_control": "SyntheticControl",
-    "Two_Patterns": "TwoPatterns",
-    "uWaveGestureLibrary_X": "UWaveGestureLibraryX",
-    "uWaveGestureLibrary_Y": "UWaveGestureLibraryY",
-    "uWaveGestureLibrary_Z": "UWaveGestureLibraryZ",
-    "wafer": "Wafer",
-    "WordsSynonyms": "WordSynonyms",
-    "yoga": "Yoga",
-}
 
-# (train, test) before the 2018 archive was revised in place. A host may serve either state.
-EARLIER_SIZES = {"Chinatown": (20, 345), "MelbournePedestrian": (1200, 2450)}
+_TABLE = resources.files("jetsc.datasets").joinpath("catalogue.csv").read_text("utf-8")
 
-ARCHIVE = {
-    "ACSF1": ArchiveEntry(100, 100, 10, 1460, 11184893),
-    "Adiac": ArchiveEntry(390, 391, 37, 176, 11179788),
-    "AllGestureWiimoteX": ArchiveEntry(300, 700, 10, 500, 11185036),
-    "AllGestureWiimoteY": ArchiveEntry(300, 700, 10, 500, 11185107),
-    "AllGestureWiimoteZ": ArchiveEntry(300, 700, 10, 500, 11185136),
-    "ArrowHead": ArchiveEntry(36, 175, 3, 251, 11185163),
-    "Beef": ArchiveEntry(30, 30, 5, 470, 11185190),
-    "BeetleFly": ArchiveEntry(20, 20, 2, 512, 11185218),
-    "BirdChicken": ArchiveEntry(20, 20, 2, 512, 11185259),
-    "BME": ArchiveEntry(30, 150, 3, 128, 11185291),
-    "Car": ArchiveEntry(60, 60, 4, 577, 11185322),
-    "CBF": ArchiveEntry(30, 900, 3, 128, 11186181),
-    "Chinatown": ArchiveEntry(20, 343, 2, 24, 11186207),
-    "ChlorineConcentration": ArchiveEntry(467, 3840, 3, 166, 11186229),
-    "CinCECGTorso": ArchiveEntry(40, 1380, 4, 1639, 11186247),
-    "Coffee": ArchiveEntry(28, 28, 2, 286, 11186266),
-    "Computers": ArchiveEntry(250, 250, 2, 720, 11186293),
-    "CricketX": ArchiveEntry(390, 390, 12, 300, 11186304),
-    "CricketY": ArchiveEntry(390, 390, 12, 300, 11186320),
-    "CricketZ": ArchiveEntry(390, 390, 12, 300, 11186333),
-    "Crop": ArchiveEntry(7200, 16800, 24, 46, 11186344),
-    "DiatomSizeReduction": ArchiveEntry(16, 306, 4, 345, 11186365),
-    "DistalPhalanxOutlineAgeGroup": ArchiveEntry(400, 139, 3, 80, 11186386),
-    "DistalPhalanxOutlineCorrect": ArchiveEntry(600, 276, 2, 80, 11186597),
-    "DistalPhalanxTW": ArchiveEntry(400, 139, 6, 80, 11186610),
-    "DodgerLoopDay": ArchiveEntry(78, 80, 7, 288, 11186618),
-    "DodgerLoopGame": ArchiveEntry(20, 138, 2, 288, 11186628),
-    "DodgerLoopWeekend": ArchiveEntry(20, 138, 2, 288, 11186647),
-    "Earthquakes": ArchiveEntry(322, 139, 2, 512, 11186659),
-    "ECG200": ArchiveEntry(100, 100, 2, 96, 11186675),
-    "ECG5000": ArchiveEntry(500, 4500, 5, 140, 11186692),
-    "ECGFiveDays": ArchiveEntry(23, 861, 2, 136, 11186702),
-    "ElectricDevices": ArchiveEntry(8926, 7711, 7, 96, 11190880),
-    "EOGHorizontalSignal": ArchiveEntry(362, 362, 12, 1250, 11190930),
-    "EOGVerticalSignal": ArchiveEntry(362, 362, 12, 1250, 11190951),
-    "EthanolLevel": ArchiveEntry(504, 500, 4, 1751, 11190985),
-    "FaceAll": ArchiveEntry(560, 1690, 14, 131, 11191011),
-    "FaceFour": ArchiveEntry(24, 88, 4, 350, 11191042),
-    "FacesUCR": ArchiveEntry(200, 2050, 14, 131, 11191065),
-    "FiftyWords": ArchiveEntry(450, 455, 50, 270, 11191097),
-    "Fish": ArchiveEntry(175, 175, 7, 463, 11191141),
-    "FordA": ArchiveEntry(3601, 1320, 2, 500, 11191164),
-    "FordB": ArchiveEntry(3636, 810, 2, 500, 11191172),
-    "FreezerRegularTrain": ArchiveEntry(150, 2850, 2, 301, 11191184),
-    "FreezerSmallTrain": ArchiveEntry(28, 2850, 2, 301, 11191211),
-    "Fungi": ArchiveEntry(18, 186, 18, 201, 11191230),
-    "GestureMidAirD1": ArchiveEntry(208, 130, 26, 360, 11197478),
-    "GestureMidAirD2": ArchiveEntry(208, 130, 26, 360, 11197490),
-    "GestureMidAirD3": ArchiveEntry(208, 130, 26, 360, 11197504),
-    "GesturePebbleZ1": ArchiveEntry(132, 172, 6, 455, 11197515),
-    "GesturePebbleZ2": ArchiveEntry(146, 158, 6, 455, 11197520),
-    "GunPoint": ArchiveEntry(50, 150, 2, 150, 11191244),
-    "GunPointAgeSpan": ArchiveEntry(135, 316, 2, 150, 11194425),
-    "GunPointMaleVersusFemale": ArchiveEntry(135, 316, 2, 150, 11194429),
-    "GunPointOldVersusYoung": ArchiveEntry(136, 315, 2, 150, 11194437),
-    "Ham": ArchiveEntry(109, 105, 2, 431, 11197526),
-    "HandOutlines": ArchiveEntry(1000, 370, 2, 2709, 11197528),
-    "Haptics": ArchiveEntry(155, 308, 5, 1092, 11197538),
-    "Herring": ArchiveEntry(64, 64, 2, 512, 11197540),
-    "HouseTwenty": ArchiveEntry(40, 119, 2, 2000, 11197555),
-    "InlineSkate": ArchiveEntry(100, 550, 7, 1882, 11197575),
-    "InsectEPGRegularTrain": ArchiveEntry(62, 249, 3, 601, 11197587),
-    "InsectEPGSmallTrain": ArchiveEntry(17, 249, 3, 601, 11197608),
-    "InsectWingbeatSound": ArchiveEntry(220, 1980, 11, 256, 11197635),
-    "ItalyPowerDemand": ArchiveEntry(67, 1029, 2, 24, 11197656),
-    "LargeKitchenAppliances": ArchiveEntry(375, 375, 3, 720, 11197689),
-    "Lightning2": ArchiveEntry(60, 61, 2, 637, 11197697),
-    "Lightning7": ArchiveEntry(70, 73, 7, 319, 11197706),
-    "Mallat": ArchiveEntry(55, 2345, 8, 1024, 11197731),
-    "Meat": ArchiveEntry(60, 60, 3, 448, 11197742),
-    "MedicalImages": ArchiveEntry(381, 760, 10, 99, 11197752),
-    "MelbournePedestrian": ArchiveEntry(1194, 2439, 10, 24, 11197762),
-    "MiddlePhalanxOutlineAgeGroup": ArchiveEntry(400, 154, 3, 80, 11197771),
-    "MiddlePhalanxOutlineCorrect": ArchiveEntry(600, 291, 2, 80, 11197782),
-    "MiddlePhalanxTW": ArchiveEntry(399, 154, 6, 80, 11197799),
-    "MixedShapesRegularTrain": ArchiveEntry(500, 2425, 5, 1024, 11197803),
-    "MixedShapesSmallTrain": ArchiveEntry(100, 2425, 5, 1024, 11197811),
-    "MoteStrain": ArchiveEntry(20, 1252, 2, 84, 11197817),
-    "NonInvasiveFetalECGThorax1": ArchiveEntry(1800, 1965, 42, 750, 11197821),
-    "NonInvasiveFetalECGThorax2": ArchiveEntry(1800, 1965, 42, 750, 11197831),
-    "OliveOil": ArchiveEntry(30, 30, 4, 570, 11197843),
-    "OSULeaf": ArchiveEntry(200, 242, 6, 427, 11197848),
-    "PhalangesOutlinesCorrect": ArchiveEntry(1800, 858, 2, 80, 11197875),
-    "Phoneme": ArchiveEntry(214, 1896, 39, 1024, 11197891),
-    "PickupGestureWiimoteZ": ArchiveEntry(50, 50, 10, 361, 11197898),
-    "PigAirwayPressure": ArchiveEntry(104, 208, 52, 2000, 11197911),
-    "PigArtPressure": ArchiveEntry(104, 208, 52, 2000, 11197920),
-    "PigCVP": ArchiveEntry(104, 208, 52, 2000, 11197924),
-    "PLAID": ArchiveEntry(537, 537, 11, 1344, 11197936),
-    "Plane": ArchiveEntry(105, 105, 7, 144, 11197940),
-    "PowerCons": ArchiveEntry(180, 180, 2, 144, 11197948),
-    "ProximalPhalanxOutlineAgeGroup": ArchiveEntry(400, 205, 3, 80, 11197960),
-    "ProximalPhalanxOutlineCorrect": ArchiveEntry(600, 291, 2, 80, 11197968),
-    "ProximalPhalanxTW": ArchiveEntry(400, 205, 6, 80, 11197973),
-    "RefrigerationDevices": ArchiveEntry(375, 375, 3, 720, 11197996),
-    "Rock": ArchiveEntry(20, 50, 4, 2844, 11198001),
-    "ScreenType": ArchiveEntry(375, 375, 3, 720, 11198182),
-    "SemgHandGenderCh2": ArchiveEntry(300, 600, 2, 1500, 11198193),
-    "SemgHandMovementCh2": ArchiveEntry(450, 450, 6, 1500, 11198197),
-    "SemgHandSubjectCh2": ArchiveEntry(450, 450, 5, 1500, 11198203),
-    "ShakeGestureWiimoteZ": ArchiveEntry(50, 50, 10, 385, 11198219),
-    "ShapeletSim": ArchiveEntry(20, 180, 2, 500, 11198235),
-    "ShapesAll": ArchiveEntry(600, 600, 60, 512, 11198237),
-    "SmallKitchenAppliances": ArchiveEntry(375, 375, 3, 720, 11198251),
-    "SmoothSubspace": ArchiveEntry(150, 150, 3, 15, 11198271),
-    "SonyAIBORobotSurface1": ArchiveEntry(20, 601, 2, 70, 11198277),
-    "SonyAIBORobotSurface2": ArchiveEntry(27, 953, 2, 65, 11198290),
-    "StarLightCurves": ArchiveEntry(1000, 8236, 3, 1024, 11198308),
-    "Strawberry": ArchiveEntry(613, 370, 2, 235, 11198313),
-    "SwedishLeaf": ArchiveEntry(500, 625, 15, 128, 11198315),
-    "Symbols": ArchiveEntry(25, 995, 6, 398, 11198322),
-    "SyntheticControl": ArchiveEntry(300, 300, 6, 60, 11198330),
-    "ToeSegmentation1": ArchiveEntry(40, 228, 2, 277, 11198338),
-    "ToeSegmentation2": ArchiveEntry(36, 130, 2, 343, 11198342),
-    "Trace": ArchiveEntry(100, 100, 4, 275, 11198344),
-    "TwoLeadECG": ArchiveEntry(23, 1139, 2, 82, 11198352),
-    "TwoPatterns": ArchiveEntry(1000, 4000, 4, 128, 11198356),
-    "UMD": ArchiveEntry(36, 144, 3, 150, 11198362),
-    "UWaveGestureLibraryAll": ArchiveEntry(896, 3582, 8, 945, 11198366),
-    "UWaveGestureLibraryX": ArchiveEntry(896, 3582, 8, 315, 11198374),
-    "UWaveGestureLibraryY": ArchiveEntry(896, 3582, 8, 315, 11198382),
-    "UWaveGestureLibraryZ": ArchiveEntry(896, 3582, 8, 315, 11198384),
-    "Wafer": ArchiveEntry(1000, 6164, 2, 152, 11198387),
-    "Wine": ArchiveEntry(57, 54, 2, 234, 11198391),
-    "WordSynonyms": ArchiveEntry(267, 638, 25, 270, 11198396),
-    "Worms": ArchiveEntry(181, 77, 5, 900, 11198402),
-    "WormsTwoClass": ArchiveEntry(181, 77, 2, 900, 11198406),
-    "Yoga": ArchiveEntry(300, 3000, 2, 426, 11198408),
-}
+ARCHIVE = {row["name"]: _entry(row) for row in csv.DictReader(_TABLE.splitlines())}
+PAPER_SETS = tuple(name for name, entry in ARCHIVE.items() if entry.in_paper)
+OLD_NAMES = {old: name for name, entry in ARCHIVE.items() for old in entry.old_names}

@@ -1,46 +1,41 @@
 """Fetching one of the archive's sets into the data folder, whole or not at all."""
 
-import io
 import os
 import tempfile
 import zipfile
 import zlib
+from collections import Counter
 from pathlib import Path, PurePosixPath
-from typing import Any, cast
+from typing import NamedTuple
 
 import numpy as np
 
-from jetsc.datasets.catalogue import ARCHIVE, EARLIER_SIZES, OLD_NAMES
-from jetsc.io.sources import MAX_BYTES, check_limit, find_splits, read_member
-from jetsc.version import __version__
+from jetsc.datasets.catalogue import ARCHIVE, OLD_NAMES
+from jetsc.datasets.hosts import Host, NoAnswer, Refused, Transient, host_of
+from jetsc.io.sources import find_splits, read_member
 
-# A host is the addresses to fetch from it: one zip, or the training and the test file.
-HOSTS = (
-    ("https://timeseriesclassification.com/aeon-toolkit/{name}.zip",),
-    (
-        "https://zenodo.org/records/{record}/files/{name}_TRAIN.ts",
-        "https://zenodo.org/records/{record}/files/{name}_TEST.ts",
-    ),
-)
-_TIMEOUTS = (4, 20)  # seconds to connect, and between bytes
+ZIP_ADDRESS = "https://timeseriesclassification.com/aeon-toolkit/{name}.zip"
+SPLIT_ADDRESS = "https://zenodo.org/records/{record}/files/{name}_{split}.ts"
+PAUSE_S = 1.0  # between requests to either: Zenodo allows as few as 60 a minute
 
 
 class OfflineError(OSError):
-    """No host answered, so other downloads would fail too."""
+    """No host answered any of several tries, so other downloads would fail too."""
 
 
-class _Unreachable(OSError):
-    """One host did not answer."""
+class _Source(NamedTuple):
+    """A place that may have a set."""
 
+    urls: tuple[str, ...]  # one zip, or the training and the test file
+    pause_s: float
 
-class _BoundedBuffer(io.BytesIO):
-    def write(self, chunk: Any) -> int:
-        check_limit(self.tell() + len(chunk), MAX_BYTES, "bytes in a download")
-        return super().write(chunk)
+    @property
+    def host(self) -> Host:
+        return host_of(self.urls[0])
 
 
 def download(name: str, folder: Path) -> None:
-    """Create `folder/name` from the first host whose files have the catalogue's shapes."""
+    """Create `folder/name` from the first source whose files have the catalogue's shapes."""
     target = folder / name
     if target.exists() and any(target.iterdir()) and not find_splits(os.listdir(target)):
         raise FileExistsError(
@@ -48,79 +43,84 @@ def download(name: str, folder: Path) -> None:
             "complete it, or move it away so that the set can be downloaded"
         )
     folder.mkdir(parents=True, exist_ok=True)
-    failures: list[tuple[str, Exception]] = []
-    for host in _hosts():
-        urls = [
-            url.replace("{name}", name).replace("{record}", str(ARCHIVE[name].record))
-            for url in host
-        ]
-        try:
-            _install(name, _fetch_splits(name, urls), target)
-            return
-        except (_Unreachable, ValueError) as error:
-            failures.append((urls[0].split("://")[-1].split("/")[0].split("@")[-1], error))
-    offline = all(isinstance(error, _Unreachable) for _, error in failures)
-    raise (OfflineError if offline else OSError)(
-        f"cannot download {name} ({'; '.join(f'{host}: {error}' for host, error in failures)}). "
-        f"If you have the files, put them in DIR/{name}/ as {name}_TRAIN and {name}_TEST "
-        "(.tsv or .ts) and pass --data-dir DIR"
-    )
-
-
-def _hosts() -> tuple[tuple[str, ...], ...]:
-    mirrors = [url.strip() for url in os.environ.get("JETSC_MIRRORS", "").split(",") if url.strip()]
-    if not all("{name}" in url for url in mirrors):
-        raise ValueError("each address in JETSC_MIRRORS must contain {name}")
-    return tuple((url,) for url in mirrors) or HOSTS
-
-
-def _fetch_splits(name: str, urls: list[str]) -> dict[str, bytes]:
-    """File name -> contents, for the training and then the test file."""
-    if len(urls) == 2:
-        return {PurePosixPath(url).name: _fetch(url) for url in urls}
-    contents = io.BytesIO(_fetch(urls[0]))
-    try:
-        with zipfile.ZipFile(contents) as archive:
-            for found, pair in find_splits(archive.namelist()).items():
-                if OLD_NAMES.get(found, found) == name:
-                    return {PurePosixPath(path).name: read_member(archive, path) for path in pair}
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError):
-        raise ValueError("the reply is not a readable zip file") from None
-    raise ValueError(f"the zip has no {name}_TRAIN and {name}_TEST")
-
-
-def _fetch(url: str) -> bytes:
-    import pooch
-    import requests
-
-    get = pooch.HTTPDownloader(
-        timeout=_TIMEOUTS, chunk_size=2**16, headers={"User-Agent": f"jetsc/{__version__}"}
-    )
-    contents = _BoundedBuffer()
-    try:
-        get(url, contents, None)
-    except requests.HTTPError as error:
-        with cast(requests.Response, error.response) as response:
-            raise ValueError(f"HTTP status {response.status_code}") from None
-    except requests.RequestException as error:
-        if isinstance(error, requests.ConnectionError | requests.Timeout) and not contents.tell():
-            raise _Unreachable("no answer") from None
-        raise ValueError(f"the transfer failed with {type(error).__name__}") from None
-    return contents.getvalue()
-
-
-def _install(name: str, files: dict[str, bytes], target: Path) -> None:
-    with tempfile.TemporaryDirectory(prefix=".download-", dir=target.parent) as scratch:
-        staged = Path(scratch, name)
-        staged.mkdir()
-        for file_name, contents in files.items():
-            (staged / file_name).write_bytes(contents)
-        _check_shapes(name, [staged / file_name for file_name in files])
+    with tempfile.TemporaryDirectory(prefix=".download-", dir=folder) as scratch:
+        staged = _fetch_from_any(name, _sources(name), Path(scratch))
         try:
             staged.rename(target)
         except OSError:
             if not (target.is_dir() and find_splits(os.listdir(target))):
                 raise  # Otherwise another process finished the same download first.
+
+
+def _sources(name: str) -> list[_Source]:
+    mirrors = [url.strip() for url in os.environ.get("JETSC_MIRRORS", "").split(",") if url.strip()]
+    if not all("{name}" in url for url in mirrors):
+        raise ValueError("each address in JETSC_MIRRORS must contain {name}")
+    if mirrors:
+        return [_Source((url.replace("{name}", name),), pause_s=0) for url in mirrors]
+    entry = ARCHIVE[name]
+    zips = [(ZIP_ADDRESS.format(name=spelt),) for spelt in (name, entry.other_zip) if spelt]
+    splits = tuple(
+        SPLIT_ADDRESS.format(record=entry.record, name=name, split=split)
+        for split in ("TRAIN", "TEST")
+    )
+    return [_Source(urls, PAUSE_S) for urls in (*zips, splits)]
+
+
+def _fetch_from_any(name: str, sources: list[_Source], scratch: Path) -> Path:
+    """A folder with the set's two files. Whichever host has lately failed least is asked next."""
+    waiting = {source: scratch / str(number) for number, source in enumerate(sources)}
+    tries: Counter[str] = Counter()
+    causes, answered = {}, False
+    while waiting:
+        source = min(waiting, key=lambda source: source.host.failures)
+        try:
+            return _fetch_checked(name, source, waiting[source])
+        except (Transient, Refused, ValueError) as error:
+            causes[source] = f"{source.host.name}: {error}"
+            answered |= not isinstance(error, NoAnswer)
+            if isinstance(error, Transient):
+                tries[source.host.name] += 1
+                source.host.back_off(tries[source.host.name])
+            else:
+                del waiting[source]
+        waiting = {s: place for s, place in waiting.items() if tries[s.host.name] < s.host.tries}
+    raise (OSError if answered else OfflineError)(
+        f"cannot download {name} ({'; '.join(dict.fromkeys(causes.values()))}). "
+        f"If you have the files, put them in DIR/{name}/ as {name}_TRAIN and {name}_TEST "
+        "(.tsv or .ts) and pass --data-dir DIR"
+    )
+
+
+def _fetch_checked(name: str, source: _Source, scratch: Path) -> Path:
+    """Files that an earlier try left whole in `scratch` are not fetched again."""
+    staged = scratch / name
+    if len(source.urls) == 1:
+        archive = source.host.fetch(source.urls[0], scratch / "set.zip", source.pause_s)
+        paths = _unzip_splits(name, archive, staged)
+    else:
+        paths = [
+            source.host.fetch(url, staged / PurePosixPath(url).name, source.pause_s)
+            for url in source.urls
+        ]
+    _check_shapes(name, paths)
+    return staged
+
+
+def _unzip_splits(name: str, path: Path, folder: Path) -> list[Path]:
+    """The training and the test file. pooch's Unzip would take any member, of any size."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            for found, members in find_splits(archive.namelist()).items():
+                if OLD_NAMES.get(found, found) == name:
+                    folder.mkdir()
+                    paths = [folder / PurePosixPath(member).name for member in members]
+                    for member, split in zip(members, paths, strict=True):
+                        split.write_bytes(read_member(archive, member))
+                    return paths
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError):
+        raise ValueError("the reply is not a readable zip file") from None
+    raise ValueError(f"the zip has no {name}_TRAIN and {name}_TEST")
 
 
 def _check_shapes(name: str, paths: list[Path]) -> None:
@@ -134,7 +134,7 @@ def _check_shapes(name: str, paths: list[Path]) -> None:
     entry = ARCHIVE[name]
     classes = 0 if train.y is None or test.y is None else len(np.unique(train.y))
     found = (len(train.x), len(test.x), classes, max(train.x.shape[-1], test.x.shape[-1]))
-    sizes = EARLIER_SIZES[name] if found[:2] == EARLIER_SIZES.get(name) else entry[:2]
+    sizes = entry.earlier_sizes if found[:2] == entry.earlier_sizes else entry[:2]
     # The archive's own table gives no length for sets of unequal lengths.
     length = found[3] if np.isnan(train.x[..., -1]).any() else entry.length
     if found != (*sizes, entry.classes, length):
