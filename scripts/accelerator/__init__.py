@@ -1,0 +1,1 @@
+"""What `scripts/gpu` runs. Only packing needs more than the standard library."""
