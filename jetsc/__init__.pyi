@@ -24,6 +24,8 @@ from .series.arrays import Dataset as Dataset
 from .series.scores import HeldOut as HeldOut
 from .stopping import ECDIRE as ECDIRE
 from .stopping import RULES as RULES
+from .stopping import Alarm as Alarm
+from .stopping import Balanced as Balanced
 from .stopping import BestHarmonicMean as BestHarmonicMean
 from .stopping import FixedTime as FixedTime
 from .stopping import Guarantee as Guarantee

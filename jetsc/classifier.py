@@ -12,26 +12,32 @@ from jax import Array
 from jetsc import pipeline
 from jetsc.fitted import Fitted
 from jetsc.series.arrays import as_batch
-from jetsc.series.fingerprints import check_unseen
+from jetsc.series.fingerprints import check_new_groups, check_unseen
+from jetsc.series.groups import group_names
 from jetsc.series.labels import label_codes
-from jetsc.series.scores import Scored
+from jetsc.series.scores import Fresh, Scored
 from jetsc.stopping.expectation import Expectation, expected_outcome
 from jetsc.stopping.policy import Policy, Rule, Stop, check_rule_kind, decide_chunk
 from jetsc.storage.models import read_model, write_model
 from jetsc.streaming.step import Stepper
 from jetsc.streaming.streams import Streams
+from jetsc.training.preparation import with_copies
 
 
 class Decisions(NamedTuple):
     """For each series (cases,): the answer, the samples seen, and the answer's probability.
 
     `forced` marks series that ended, or reached the horizon, before the rule was satisfied.
+    `unfamiliar` marks those unlike the training series, which get no early answer; `reason` then
+    says which channel is at fault, and how.
     """
 
     label: np.ndarray
     time: np.ndarray
     confidence: np.ndarray
     forced: np.ndarray
+    unfamiliar: np.ndarray
+    reason: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +70,14 @@ class Classifier(Fitted):
         policy = self.policy_for(rule)
         parts = [decide_chunk(policy, chunk, self.horizon) for chunk in self.score_chunks(x)]
         stop = Stop(*map(np.concatenate, zip(*parts, strict=True)))
-        return Decisions(self.classes[stop.answer], stop.time, stop.confidence, stop.forced)
+        return Decisions(
+            self.classes[stop.answer],
+            stop.time,
+            stop.confidence,
+            stop.forced,
+            stop.doubt > 0,
+            self.reasons(stop.doubt),
+        )
 
     def score_chunks(self, x: Any) -> Iterator[Scored]:
         """`prefix_proba` up to the horizon, a few rows at a time, in bounded memory."""
@@ -88,15 +101,21 @@ class Classifier(Fitted):
 
     def expected(self, rule: Rule | None = None) -> Expectation:
         """The accuracy and earliness to expect on new series, from held-out training series."""
-        return expected_outcome(self.policy_for(rule), self.held_out)
+        return expected_outcome(self.policy_for(rule), self.evidence)
 
-    def certify(self, guarantee: Rule, x: Any, y: Any) -> Policy:
-        """The earliest policy that keeps `guarantee`, from series that `fit` has not seen."""
+    def certify(self, guarantee: Rule, x: Any, y: Any, *, groups: Any = None) -> Policy:
+        """The earliest policy that keeps `guarantee`, from series that `fit` has not seen.
+
+        With `groups` (cases,), the promise is about new groups, and none may have been in training.
+        """
         check_rule_kind(guarantee)
         batch = as_batch(x, self.shape.channels)
         codes = label_codes(self.classes, y, len(batch))
         check_unseen(batch, self.seen)
-        policy = guarantee.certify(self.score_chunks(batch), codes, self.held_out)
+        names = group_names(groups, len(batch))
+        check_new_groups(names, self.seen_groups)
+        alike = with_copies(self.scaled(batch), codes, names)
+        policy = guarantee.certify(Fresh(self.score_chunks(batch), codes, alike), self.evidence)
         return policy.noting(rule=guarantee, certified=True)
 
     def streams(self, rule: Rule | None = None) -> Streams:

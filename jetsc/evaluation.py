@@ -52,6 +52,8 @@ class _Tally(NamedTuple):
     codes: np.ndarray  # (n, rules)
     times: np.ndarray  # (n, rules)
     forced: np.ndarray  # (n, rules)
+    confidence: np.ndarray  # (n, rules)
+    doubts: np.ndarray  # (n, rules)
 
 
 def evaluate(clf: Classifier, x: Any, y: Any, rule: Rule | None = None) -> Evaluation:
@@ -86,7 +88,9 @@ def _tally(chunk: Scored, truth: np.ndarray, policies: list[Policy], horizon: in
         return np.arange(len(proba))[:, None], np.clip(times, 1, proba.shape[1]) - 1
 
     stops = [decide_chunk(policy, chunk, horizon) for policy in policies]
-    codes, times, _, forced = (np.stack(part, axis=1) for part in zip(*stops, strict=True))
+    codes, times, confidence, forced, doubts = (
+        np.stack(part, axis=1) for part in zip(*stops, strict=True)
+    )
     curve_times = threshold_stops(CURVE_THRESHOLDS, chunk, horizon)
     return _Tally(
         lengths=lengths,
@@ -97,6 +101,8 @@ def _tally(chunk: Scored, truth: np.ndarray, policies: list[Policy], horizon: in
         codes=codes,
         times=times,
         forced=forced,
+        confidence=confidence,
+        doubts=doubts,
     )
 
 
@@ -122,10 +128,14 @@ def _evaluation(
         prefix_curve=prefix_curve,
         threshold_curve=threshold_curve,
         classes=clf.classes,
+        majority_accuracy=float(np.mean(truth == clf.priors.argmax())),
         true_codes=truth,
         decision_codes=tally.codes[:, index],
         decision_times=tally.times[:, index],
         forced=tally.forced[:, index],
+        confidence=tally.confidence[:, index],
+        unfamiliar=tally.doubts[:, index] > 0,
+        reason=clf.reasons(tally.doubts[:, index]),
         lengths=tally.lengths,
         final_proba=tally.final_proba,
     )

@@ -48,7 +48,9 @@ def explain(
             is replaced by a straight line, and by a typical level.
     """
     series = _one_series(series, clf.shape.channels)
-    label, time, confidence, forced = (part[0].item() for part in clf.decide(series[None], rule))
+    decisions = clf.decide(series[None], rule)._asdict()
+    decision = {name: values[0].item() for name, values in decisions.items()}
+    label, time = decision["label"], decision["time"]
     if time == 0:
         raise ValueError("the series has no samples, so there is nothing to explain")
     seen, code = series[:, :time], clf.classes.tolist().index(label)
@@ -58,10 +60,7 @@ def explain(
     importance = np.zeros(series.shape[1])
     importance[:time] = _sample_importance(effects, ~np.isnan(seen).all(axis=0))
     return Explanation(
-        label=label,
-        time=time,
-        confidence=confidence,
-        forced=forced,
+        **decision,
         stretches=_stretches(importance),
         importance=importance,
         channel_importance=effects(np.eye(len(seen), dtype=bool)[:, :, None]),

@@ -10,6 +10,8 @@ from jetsc.pipeline import Pipeline
 from jetsc.series.scores import HeldOut
 from jetsc.stopping.calibration import Calibration
 from jetsc.stopping.policy import Policy, Rule, fit_policy
+from jetsc.training.familiarity import Familiar, reasons
+from jetsc.training.intake import Intake
 from jetsc.training.model import Model
 from jetsc.training.network import Network, Shape, Variables
 from jetsc.training.scaling import Scaler
@@ -24,11 +26,13 @@ class Fitted:
     classes: np.ndarray
     priors: np.ndarray = field(repr=False)
     scaler: Scaler = field(repr=False)
+    familiar: Familiar = field(repr=False)
     variables: Variables = field(repr=False)
     calibration: Calibration = field(repr=False)
     held_out: HeldOut = field(repr=False)
     policy: Policy
     seen: np.ndarray = field(repr=False)  # Fingerprints of the training series.
+    seen_groups: np.ndarray = field(repr=False)  # And of the names of their groups, if given.
     channel_names: tuple[str, ...] | None = None
     reading: dict[str, Any] | None = field(default=None, repr=False)  # How its files were read.
 
@@ -38,13 +42,32 @@ class Fitted:
 
     @property
     def pipeline(self) -> Pipeline:
-        return Pipeline(self.network, self.variables, self.scaler, self.calibration, self.priors)
+        return Pipeline(
+            self.network,
+            self.variables,
+            Intake(self.scaler, self.familiar),
+            self.calibration,
+            self.priors,
+        )
 
     @property
     def horizon(self) -> int:
         """The longest training length, at which a decision is forced."""
         return self.shape.horizon
 
+    @property
+    def evidence(self) -> HeldOut:
+        """What a rule is fitted to."""
+        return self.held_out._replace(classes=self.classes, priors=self.priors)
+
+    def scaled(self, batch: np.ndarray) -> np.ndarray:
+        """Raw series (cases, channels, time) as the network reads them, up to the horizon."""
+        return self.pipeline.intake.take(batch[..., : self.horizon], on_host=True)[0]
+
+    def reasons(self, doubts: np.ndarray) -> np.ndarray:
+        """Why series are unfamiliar, as text (n,), from their `doubts` (n,)."""
+        return reasons(doubts, self.shape.channels, self.channel_names)
+
     def policy_for(self, rule: Rule | None) -> Policy:
         """`rule` fitted to the held-out probabilities, with no retraining; None is its own."""
-        return self.policy if rule is None else fit_policy(rule, self.held_out)
+        return self.policy if rule is None else fit_policy(rule, self.evidence)

@@ -9,7 +9,8 @@ import numpy as np
 from jetsc.classifier import Classifier
 from jetsc.ops.blas import one_blas_thread
 from jetsc.series.arrays import as_batch
-from jetsc.series.fingerprints import fingerprints
+from jetsc.series.fingerprints import fingerprints, name_fingerprints
+from jetsc.series.groups import group_names
 from jetsc.series.scores import HeldOut
 from jetsc.series.times import checkpoints
 from jetsc.stopping.calibration import fit_calibration
@@ -28,7 +29,8 @@ def fit(
     y: Any,
     *,
     seed: int = 0,
-    normalise: Normalisation = "global",
+    groups: Any = None,
+    normalise: Normalisation | None = None,
     rule: Rule | None = None,
     progress: bool = False,
     devices: Sequence[Any] | None = None,
@@ -39,14 +41,25 @@ def fit(
         model: Such as `CausalRocket()`, `EAConvNet()`, `SINN()` or `Ensemble()`.
         x: (cases, time), (cases, channels, time) or a list of series of any lengths.
         y: (cases,) labels, numbers or text.
+        groups: (cases,) the subject or machine of each series. A group is held out as one, so
+            that `expected` is about new groups. Copies of a series are grouped without this.
         normalise: "global" standardises each channel by the training set. "running" uses each
-            series' own past, so that its offset and gain change no decision.
-        rule: The default stopping rule; None aims for the best harmonic mean.
+            series' own past, so that its offset and gain change no decision. None is "global",
+            unless every series was z-normalised whole.
+        rule: The classifier's own stopping rule; None is `Balanced()`.
         progress: Show a bar on standard error.
         devices: The JAX devices to use; by default, all local ones.
     """
     (classifier,) = fit_seeds(
-        model, x, y, [seed], normalise=normalise, rule=rule, progress=progress, devices=devices
+        model,
+        x,
+        y,
+        [seed],
+        groups=groups,
+        normalise=normalise,
+        rule=rule,
+        progress=progress,
+        devices=devices,
     )
     return classifier
 
@@ -58,7 +71,8 @@ def fit_seeds(
     y: Any,
     seeds: Sequence[int],
     *,
-    normalise: Normalisation = "global",
+    groups: Any = None,
+    normalise: Normalisation | None = None,
     rule: Rule | None = None,
     progress: bool = False,
     devices: Sequence[Any] | None = None,
@@ -67,27 +81,28 @@ def fit_seeds(
     check_model(model)
     seeds, devices = check_seeds(seeds), devices or jax.local_devices()
     batch = as_batch(x)
-    data, shape, classes, scaler = prepare(batch, y, normalise)
+    data, shape, classes, scaler, familiar = prepare(batch, y, normalise, groups)
     rule = DEFAULT_RULE if rule is None else rule
-    _check_rule(rule, shape)
     priors = (np.bincount(data.codes) / len(data.codes)).astype(np.float32)
+    _check_rule(rule, shape, classes, priors)
     with progress_bar(type(model).__name__, progress) as advance, jax.default_device(devices[0]):
         fits = model.fit(Task(shape, data, devices, advance), seeds)
         check_causal(fits[0].model.network(shape), fits[0].variables, data)
 
-    classifiers, seen = [], fingerprints(batch)
+    classifiers = []
+    seen = fingerprints(batch), np.unique(name_fingerprints(group_names(groups, len(batch))))
     for settled, variables, logits, _ in fits:
         # Of the shortest series, so that no series that has ended counts as barely seen.
-        guess = settled.usual_sharpness(logits.times / data.lengths.min())
+        guess = settled.usual_sharpness(logits.coarse().times / data.lengths.min())
         calibration, held_out = fit_calibration(logits, priors, guess)
-        policy = fit_policy(rule, held_out)
-        parts = (priors, scaler, jax.device_get(variables), calibration, held_out, policy, seen)
-        classifiers.append(Classifier(settled, shape, classes, *parts))
+        policy = fit_policy(rule, held_out._replace(classes=classes, priors=priors))
+        parts = (scaler, familiar, jax.device_get(variables), calibration, held_out, policy, *seen)
+        classifiers.append(Classifier(settled, shape, classes, priors, *parts))
     return classifiers
 
 
-def _check_rule(rule: Rule, shape: Shape) -> None:
+def _check_rule(rule: Rule, shape: Shape, classes: np.ndarray, priors: np.ndarray) -> None:
     """Fit `rule` to no series, so that a bad one is found before training and not after."""
     times, nobody = checkpoints(shape.horizon), np.zeros(0, np.int64)
     scores = np.zeros((0, len(times), shape.classes), np.float32)
-    fit_policy(rule, HeldOut(times, scores, nobody, nobody))
+    fit_policy(rule, HeldOut(times, scores, nobody, nobody, nobody, classes, priors))

@@ -5,9 +5,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jetsc.metrics import Curve, average_cost
+from jetsc.metrics import Curve, average_cost, share_seen
 from jetsc.stopping.expectation import Expectation
-from jetsc.stopping.policy import Policy
+from jetsc.stopping.policy import Policy, Rule
+
+
+class AlarmMeasures(NamedTuple):
+    """How an alarm did. Each is NaN if no series bears on it."""
+
+    recall: float  # the share of the watched class that raised it
+    false_alarms: float  # the share of other series that did
+    time: float  # the mean samples seen at a true alarm
+    earliness: float  # the same, as a share of the series
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +30,7 @@ class Measures:
     prefix_auc: float  # mean of the prefix curve
     threshold_auc: float  # area under the threshold curve
     normalise: str  # the classifier's: "global" or "running"
+    majority_accuracy: float  # of always answering the commonest training class
     expected: Expectation = field(repr=False)  # what the training data predicted
     policy: Policy = field(repr=False)
     prefix_curve: Curve = field(repr=False)  # at 20 fixed shares of each series
@@ -30,12 +40,75 @@ class Measures:
     decision_codes: np.ndarray = field(repr=False)  # (cases,)
     decision_times: np.ndarray = field(repr=False)  # (cases,) samples seen
     forced: np.ndarray = field(repr=False)  # (cases,)
+    confidence: np.ndarray = field(repr=False)  # (cases,)
+    unfamiliar: np.ndarray = field(repr=False)  # (cases,)
+    reason: np.ndarray = field(repr=False)  # (cases,) why, or empty
     lengths: np.ndarray = field(repr=False)  # (cases,)
     final_proba: np.ndarray = field(repr=False)  # (cases, K) after whole series
 
     def cost(self, alpha: float) -> float:
         """The average cost `alpha * error + (1 - alpha) * earliness`."""
         return average_cost(self.accuracy, self.earliness, alpha)
+
+    @property
+    def confusion(self) -> np.ndarray:
+        """(true class, answer) counts, in the order of `classes`. Unknown labels are left out."""
+        count, known = len(self.classes), self.true_codes >= 0
+        cells = (self.true_codes * count + self.decision_codes)[known]
+        return np.bincount(cells, minlength=count**2).reshape(count, count)
+
+    @property
+    def recall(self) -> np.ndarray:
+        """(classes,): the share of each class that was answered rightly; NaN if it has none."""
+        return self._by_class(self.decision_codes == self.true_codes)
+
+    @property
+    def full_recall(self) -> np.ndarray:
+        """`recall` for the most probable class after whole series."""
+        return self._by_class(self.final_proba.argmax(axis=-1) == self.true_codes)
+
+    @property
+    def balanced_accuracy(self) -> float:
+        """The mean recall of the classes that have series."""
+        return float(np.nanmean(self.recall))
+
+    @property
+    def class_earliness(self) -> np.ndarray:
+        """(classes,): the earliness within each true class."""
+        return self._by_class(self._seen)
+
+    @property
+    def rule_cost(self) -> float | None:
+        """The mean cost in the rule's own terms, if it has any."""
+        return self._rule.cost(self.true_codes, self.decision_codes, self._seen)
+
+    @property
+    def alarm(self) -> AlarmMeasures | None:
+        """How the alarm did, if the rule is one."""
+        if (code := self._rule.watched_class(self.classes)) is None:
+            return None
+        raised, is_case = self.decision_codes == code, self.true_codes == code
+        parts = (
+            raised[is_case],
+            raised[~is_case],
+            self.decision_times[raised & is_case],
+            self._seen[raised & is_case],
+        )
+        return AlarmMeasures(*(float(part.mean()) if len(part) else np.nan for part in parts))
+
+    @property
+    def _rule(self) -> Rule:
+        return self.policy.rule or self.policy
+
+    @property
+    def _seen(self) -> np.ndarray:
+        return share_seen(self.decision_times, self.lengths)
+
+    def _by_class(self, values: np.ndarray) -> np.ndarray:
+        known = self.true_codes >= 0
+        codes, count = self.true_codes[known], len(self.classes)
+        cases = np.bincount(codes, minlength=count)
+        return np.bincount(codes, values[known], count) / np.where(cases, cases, np.nan)
 
 
 class Stretch(NamedTuple):
@@ -63,6 +136,8 @@ class Attribution:
     time: int
     confidence: float
     forced: bool
+    unfamiliar: bool
+    reason: str
     stretches: tuple[Stretch, ...]
     importance: np.ndarray = field(repr=False)
     channel_importance: np.ndarray = field(repr=False)

@@ -65,8 +65,8 @@ def check_rule(rule: Rule) -> None:
     train, test = toy_series(45, seed=0), toy_series(12, seed=1)
     clf = fit(CausalRocket(features=1500), train.x, train.y).with_rule(rule)
     for cases in (0, 1, 2):
-        rule.fit(clf.held_out.take(slice(cases)))
-    replays = clf.policy.replay(clf.held_out), Policy.replay(clf.policy, clf.held_out)
+        rule.fit(clf.evidence.take(slice(cases)))
+    replays = clf.policy.replay(clf.evidence), Policy.replay(clf.policy, clf.evidence)
     _same(*replays, "replay differs from stepping")
     _check_streams(clf, test.x)
     _check_saving(clf, test.x)
@@ -102,7 +102,7 @@ def _check_network(clf: Classifier, x: np.ndarray) -> None:
             jax.nn.softmax(own) for own in (slow, prefix_logits(clf.network, variables, scaled))
         ]
 
-    slow, fast = both(clf.variables, clf.scaler.transform(x))
+    slow, fast = both(clf.variables, clf.scaled(x))
     _close(fast, slow, "truncated differs from __call__")
 
 

@@ -17,7 +17,14 @@ def logits(cases, classes=3, seed=0, rate=0.3):
     noise = rng.standard_normal((cases, HORIZON, classes))
     scores = np.cumsum(rate * np.eye(classes)[codes, None] + np.sqrt(rate) * noise, axis=1)
     lengths = np.full(cases, HORIZON)
-    return HeldOut(np.arange(1, HORIZON + 1), scores.astype(np.float32), codes, lengths)
+    return held_out(np.arange(1, HORIZON + 1), scores.astype(np.float32), codes, lengths)
+
+
+def held_out(times, scores, codes, lengths):
+    """Independent series of equally common classes."""
+    classes = np.arange(scores.shape[2])
+    priors = np.full(len(classes), 1 / len(classes), np.float32)
+    return HeldOut(times, scores, codes, lengths, np.arange(len(codes)), classes, priors)
 
 
 def probabilities(*args, **kwargs):
@@ -35,7 +42,8 @@ def ragged(held, seed=0):
 
 def scored(held, rows=slice(None)):
     part = held.take(rows)
-    return Scored(rows, part.scores, part.times <= part.lengths[:, None], part.lengths)
+    observed = part.times <= part.lengths[:, None]
+    return Scored(rows, part.scores, observed, part.lengths, np.zeros(observed.shape, int))
 
 
 def decide(policy, held):

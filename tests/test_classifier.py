@@ -14,6 +14,8 @@ import jetsc
 from jetsc.series.fingerprints import check_unseen, fingerprints
 from jetsc.settings import describe, rebuild
 from jetsc.training import Shape
+from jetsc.training.familiarity import Familiar
+from jetsc.training.intake import Intake
 from jetsc.training.scaling import Scaler
 
 
@@ -106,9 +108,9 @@ def test_settings_survive_json(name):
 @pytest.mark.parametrize("kind", ["global", "running"])
 def test_the_scaler_against_a_sample_by_sample_oracle(kind):
     rng = np.random.default_rng(0)
-    batch = rng.normal(50, 3, (4, 2, 15))
+    batch = rng.normal(50, 3, (70, 2, 70))
     batch[rng.random(batch.shape) < 0.3] = np.nan
-    scaler = Scaler.fit(batch, kind)
+    scaler = Scaler.fit(batch, np.arange(70), kind)
     expected = np.zeros(batch.shape)
     for case, channel, time in np.ndindex(batch.shape):
         past = batch[case, channel, : time + 1]
@@ -116,7 +118,9 @@ def test_the_scaler_against_a_sample_by_sample_oracle(kind):
         source = past if kind == "running" else batch[:, channel]
         if len(past) and np.nanstd(source):
             expected[case, channel, time] = (past[-1] - np.nanmean(source)) / np.nanstd(source)
-    np.testing.assert_allclose(scaler.transform(batch), expected, atol=1e-5)
+    np.testing.assert_allclose(
+        Intake(scaler, Familiar.anything(2)).take(batch, on_host=True)[0], expected, atol=1e-5
+    )
 
 
 @pytest.mark.parametrize(

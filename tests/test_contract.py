@@ -100,7 +100,7 @@ def test_other_convnets_with_random_weights_agree_too(model, length):
 
 
 def test_a_real_slice_through_the_plain_network_agrees(clf, x):
-    scaled = clf.scaler.transform(x).transpose(2, 0, 1)
+    scaled = clf.scaled(x).transpose(2, 0, 1)
     plain = jax.jit(lambda x: clf.network.apply(clf.variables, x, lengths, method="truncated"))
     lengths = np.full(len(x), 13)
     observed = ~np.isnan(x[..., 12]).all(axis=1)

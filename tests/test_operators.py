@@ -214,7 +214,9 @@ def test_scoring_and_training_lower_for_cuda(name):
     variables = network.blank_variables()
     text = lowered(network.apply, variables, np.zeros((200, 2, 1), np.float32))
     if name != "rocket":
-        batch = Examples(np.zeros((50, 1, 200), np.float32), np.full(50, 200), np.zeros(50, int))
+        batch = Examples(
+            np.zeros((50, 1, 200), np.float32), np.full(50, 200), *np.zeros((2, 50), int)
+        )
         program, knobs = model.program(shape), model.knobs()
         gradient = jax.grad(lambda v: step.loss(program, v, batch, knobs, jax.random.key(0)))
         text += lowered(gradient, variables)

@@ -62,7 +62,8 @@ def assert_model_answers(clf, name):
     assert_same(clf.prefix_proba(wanted["x"]), wanted["prefix_proba"], "prefix_proba")
     for key, rule in {"own": None, "threshold": jetsc.Threshold(0.8)}.items():
         assert_record(clf.decide(wanted["x"], rule), wanted, key)
-        assert_record(clf.expected(rule), wanted, f"expected.{key}")
+    # A given threshold's estimate reads every held-out score, and depends on no fitting.
+    assert_record(clf.expected(jetsc.Threshold(0.8)), wanted, "expected.threshold")
     with pytest.raises(ValueError, match="fit"):
         clf.certify(jetsc.Guarantee(), wanted["trained_on"], wanted["trained_labels"])
 

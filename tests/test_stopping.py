@@ -2,13 +2,14 @@ import json
 
 import numpy as np
 import pytest
-from simulated_scores import HORIZON, decide, measure, probabilities, ragged
+from simulated_scores import HORIZON, decide, held_out, measure, probabilities, ragged
 
 from jetsc.metrics import average_cost, harmonic_mean
-from jetsc.series import HeldOut, Scored
+from jetsc.series import Scored
 from jetsc.settings import describe, rebuild
 from jetsc.stopping import (
     ECDIRE,
+    Balanced,
     BestHarmonicMean,
     FixedTime,
     Guarantee,
@@ -27,7 +28,15 @@ from jetsc.stopping.search import falling_thresholds
 
 COSTS = np.array([[0, 1, 1], [1, 0, 1], [12, 12, 0]])
 GIVEN = [Threshold(0.8), FixedTime(7), FixedTime(fraction=0.5), MarginTime(0.9, -0.2)]
-FITTED = [BestHarmonicMean(), Threshold(), FixedTime(), MarginTime(), ECDIRE(0.9), MinCost(0.8)]
+FITTED = [
+    BestHarmonicMean(),
+    Threshold(),
+    FixedTime(),
+    MarginTime(),
+    ECDIRE(0.9),
+    MinCost(0.8),
+    Balanced(),
+]
 ALL = [*GIVEN, *FITTED, MinCost(costs=COSTS, delay=0.5)]
 
 TRAIN = probabilities(300)
@@ -39,13 +48,14 @@ def with_gaps(seed):
     held = ragged(probabilities(30, seed=seed), seed)
     lengths = np.r_[0, HORIZON + 9, held.lengths[2:]]
     present = np.random.default_rng(seed).random((30, HORIZON)) < 0.7
-    return Scored(slice(30), held.scores, present & (held.times <= lengths[:, None]), lengths)
+    observed = present & (held.times <= lengths[:, None])
+    return Scored(slice(30), held.scores, observed, lengths, np.zeros(observed.shape, int))
 
 
 @pytest.mark.parametrize("rule", ALL, ids=str)
 def test_first_stop_equals_asking_after_each_sample(rule):
     policy = fit_policy(rule, TRAIN)
-    _, proba, observed, lengths = series = with_gaps(0)
+    _, proba, observed, lengths, _ = series = with_gaps(0)
     stop = decide_chunk(policy, series, HORIZON)
     for case, found in enumerate(zip(stop.time, stop.forced, strict=True)):
         seen = np.flatnonzero(observed[case]) + 1
@@ -92,7 +102,7 @@ def test_every_rule_works_with_almost_no_series(rule, cases):
 
 @pytest.mark.parametrize("rule", ALL, ids=str)
 def test_every_rule_works_with_series_of_one_sample(rule):
-    held = HeldOut(np.array([1]), TRAIN.scores[:, :1], TRAIN.codes, np.ones(300, int))
+    held = held_out(np.array([1]), TRAIN.scores[:, :1], TRAIN.codes, np.ones(300, int))
     assert expected_outcome(fit_policy(rule, held), held).earliness == 1
 
 
@@ -117,7 +127,7 @@ def test_ecdire_on_a_worked_example():
         [0.6, 0.6, 0.6, 0.6],
     ]
     scores = np.stack([first_class, 1 - np.array(first_class)], axis=-1)
-    held = HeldOut(np.arange(1, 5), scores, np.array([0, 0, 1, 1]), np.full(4, 4))
+    held = held_out(np.arange(1, 5), scores, np.array([0, 0, 1, 1]), np.full(4, 4))
     # Class 0 is right at time 1 but dips at time 2, so it is safe only from time 3.
     wanted = [[np.inf, np.inf], [np.inf, 0.6], [0.4, 0.8], [0.6, 0.8]]
     np.testing.assert_allclose(fit_policy(ECDIRE(), held).thresholds, wanted)
@@ -215,7 +225,7 @@ def test_backward_induction_finds_the_exact_threshold():
     codes = (rng.random(3000) < first).astype(int)
     second_class = np.stack([first, codes], axis=1)
     scores = np.stack([1 - second_class, second_class], axis=-1)
-    replay = make_replay(HeldOut(np.array([1, 2]), scores, codes, np.full(3000, 2)))
+    replay = make_replay(held_out(np.array([1, 2]), scores, codes, np.full(3000, 2)))
     np.testing.assert_allclose(lookahead_thresholds(replay, delay=0.4)[0], 0.8, atol=0.04)
 
 
@@ -223,7 +233,7 @@ def test_expectations_give_no_credit_for_a_lucky_fit():
     rng, promised, replayed = np.random.default_rng(0), [], []
     for _ in range(60):  # the answers are coin flips, so any rule's true accuracy is a half
         scores = np.where(np.eye(2)[rng.integers(2, size=(20, HORIZON))], 0.6, 0.4)
-        held = HeldOut(TRAIN.times, scores, rng.integers(2, size=20), np.full(20, HORIZON))
+        held = held_out(TRAIN.times, scores, rng.integers(2, size=20), np.full(20, HORIZON))
         policy = fit_policy(FixedTime(), held)
         promised.append(expected_outcome(policy, held).accuracy)
         replayed.append(measure(policy, held)[0])

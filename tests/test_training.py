@@ -159,12 +159,13 @@ def test_nothing_recompiles_for_a_prefix_a_short_batch_or_a_new_fit(
     assert warm.count == 0
 
 
-def test_ridge_leaves_one_out_exactly():
-    rng = np.random.default_rng(0)
+@pytest.mark.parametrize("sizes", [[1] * 12, [3, 1, 3, 5]])
+def test_ridge_leaves_a_group_out_exactly(sizes):
+    rng, groups = np.random.default_rng(0), np.repeat(np.arange(len(sizes)), sizes)
     features, targets = rng.normal(size=(12, 20)) / 4, np.eye(3)[np.arange(12) % 3]
-    fit = ridge.solve_ridge(features @ features.T, targets, 0.3)
+    fit = ridge.solve_ridge(features @ features.T, targets, groups, 0.3)
     for case in range(12):
-        others = np.arange(12) != case
+        others = groups != groups[case]
         design = np.c_[features, np.full(12, np.sqrt(10))]
         normal = design[others].T @ design[others] + 0.3 * np.eye(21)
         weights = np.linalg.solve(normal, design[others].T @ targets[others])
@@ -198,7 +199,7 @@ def test_an_ensemble_weighs_up_the_member_that_knows():
 
     def member(signal, rows):
         scores = 2 * rng.normal(size=(len(rows), 3, 3)) + signal * np.eye(3)[codes[rows], None]
-        held = HeldOut(times, scores, codes[rows], np.full(len(rows), 10))
+        held = HeldOut(times, scores, codes[rows], np.full(len(rows), 10), rows)
         return Trained(jetsc.SINN(), {"params": {}}, held, rows)
 
     fit = jetsc.Ensemble().combine([member(0, np.arange(20, 90)), member(4, rng.permutation(80))])

@@ -30,7 +30,7 @@ def barely_trained(model: Model) -> Model:
 def save_models(jobs: list[tuple[str, int, str]]) -> dict:
     """For each model name, length and path, fit random series and save the model and the series."""
     for name, length, path in jobs:
-        x, _, codes = random_examples(50, length)
+        x, _, codes, _ = random_examples(50, length)
         jetsc.fit(barely_trained(jetsc.MODELS[name]), x, codes).save(path)
         np.save(f"{path}.npy", x)
     return {}
@@ -48,7 +48,7 @@ def decide(path: str, cases: int) -> dict[str, Any]:
 def ticks(name: str, data_dir: str | None, streams: int, fleet: int) -> dict:
     """The seconds of each `push` over whole GunPoint series, and a large fleet's throughput."""
     train, test = jetsc.load_ucr("GunPoint", data_dir)
-    clf = jetsc.fit(barely_trained(jetsc.MODELS[name]), train.x, train.y)
+    clf = jetsc.fit(barely_trained(jetsc.MODELS[name]), train.x, train.y, normalise="global")
     with compile_clock() as clock:
         live = clf.streams()
     opening, *rest = np.resize(test.x, (fleet, clf.horizon)).T[: 1 + _FLEET_TICKS].copy()
@@ -86,7 +86,7 @@ def command(arguments: list[str]) -> dict[str, int]:
 def race(name: str, data_dir: str | None, steps: int | None, bundle: str) -> dict[str, float]:
     """Fit the default ConvNet to most of a training file, and score it on the rest."""
     train, _ = jetsc.load_ucr(name, data_dir)
-    data, shape, _, _ = prepare(as_batch(train.x), train.y, "global")
+    data, shape, *_ = prepare(as_batch(train.x), train.y, "global")
     own, held = map(data.take, validation_split(data.codes, seed=0))
     clf, timing = _timed_fit(jetsc.EAConvNet(steps=steps), own.x, own.codes)
 
@@ -105,5 +105,5 @@ def fit_rockets(names: list[str], data_dir: str | None) -> dict[str, dict[str, f
 def _timed_fit(model: Model, x: Any, y: Any) -> tuple[jetsc.Classifier, dict[str, float]]:
     fit, started = jetsc.fit, time.perf_counter()
     with compile_clock() as clock:
-        clf = fit(model, x, y)
+        clf = fit(model, x, y, normalise="global", rule=jetsc.BestHarmonicMean())
     return clf, {"seconds": time.perf_counter() - started, "compile_s": clock.seconds}

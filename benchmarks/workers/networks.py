@@ -23,7 +23,7 @@ def random_examples(cases: int, length: int) -> Examples:
     x = np.random.default_rng(0).normal(size=(cases, 1, length)).cumsum(axis=-1)
     x = (x - x.mean(axis=-1, keepdims=True)) / x.std(axis=-1, keepdims=True)
     codes = np.arange(cases, dtype=np.int32) % CLASSES
-    return Examples(x.astype(np.float32), np.full(cases, length, np.int32), codes)
+    return Examples(x.astype(np.float32), np.full(cases, length, np.int32), codes, np.arange(cases))
 
 
 def export(model: EAConvNet, shape: Shape, variables: Variables) -> dict[str, Any]:

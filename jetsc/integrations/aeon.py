@@ -26,8 +26,8 @@ class AeonEarlyClassifier(BaseEarlyClassifier):
 
     Args:
         model: Such as `jetsc.SINN()`, or a name in `jetsc.MODELS`; None is the default model.
-        rule: The stopping rule; None aims for the best harmonic mean.
-        normalise: "global" or "running", as in `jetsc.fit`.
+        rule: The stopping rule; None is `jetsc.Balanced()`.
+        normalise: "global", "running" or None, as in `jetsc.fit`.
         random_state: A whole number is the `seed` of `jetsc.fit`.
 
     Attributes:
@@ -45,7 +45,7 @@ class AeonEarlyClassifier(BaseEarlyClassifier):
         self,
         model: Model | str | None = None,
         rule: Rule | None = None,
-        normalise: Normalisation = "global",
+        normalise: Normalisation | None = None,
         random_state: Any = 0,
     ) -> None:
         self.model = model

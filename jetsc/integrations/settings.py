@@ -18,13 +18,21 @@ def resolve_model(model: Model | str | None) -> Model:
     return model_named(model) if isinstance(model, str) else model
 
 
-def fit_estimator(estimator: Any, x: Any, y: Any) -> Classifier:
+def fit_estimator(estimator: Any, x: Any, y: Any, groups: Any = None) -> Classifier:
     """Fit as the estimator's `model`, `rule`, `normalise` and `random_state` say."""
     seed = estimator.random_state
     if not isinstance(seed, Integral):
         seed = check_random_state(seed).randint(2**31 - 1)
     model = resolve_model(estimator.model)
-    return fit(model, x, y, seed=int(seed), normalise=estimator.normalise, rule=estimator.rule)
+    return fit(
+        model,
+        x,
+        y,
+        seed=int(seed),
+        groups=groups,
+        normalise=estimator.normalise,
+        rule=estimator.rule,
+    )
 
 
 def as_distributions(proba: np.ndarray) -> np.ndarray:

@@ -29,8 +29,8 @@ class EarlyClassifier(ClassifierMixin, BaseEstimator):
 
     Args:
         model: Such as `jetsc.SINN()`, or a name in `jetsc.MODELS`; None is the default model.
-        rule: The stopping rule; None aims for the best harmonic mean.
-        normalise: "global" or "running", as in `jetsc.fit`.
+        rule: The stopping rule; None is `jetsc.Balanced()`.
+        normalise: "global", "running" or None, as in `jetsc.fit`.
         random_state: A whole number is the `seed` of `jetsc.fit`.
 
     Attributes:
@@ -41,7 +41,7 @@ class EarlyClassifier(ClassifierMixin, BaseEstimator):
         self,
         model: Model | str | None = None,
         rule: Rule | None = None,
-        normalise: Normalisation = "global",
+        normalise: Normalisation | None = None,
         random_state: Any = 0,
     ) -> None:
         self.model = model
@@ -49,8 +49,8 @@ class EarlyClassifier(ClassifierMixin, BaseEstimator):
         self.normalise = normalise
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Train on series `X` with labels `y` (cases,)."""
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Train on series `X` with labels `y` and, as in `jetsc.fit`, `groups`, both (cases,)."""
         if _is_list_of_series(X):
             y = column_or_1d(y, warn=True)
             for name in ("n_features_in_", "feature_names_in_"):
@@ -58,7 +58,7 @@ class EarlyClassifier(ClassifierMixin, BaseEstimator):
         else:
             X, y = validate_data(self, X, y, ensure_min_samples=2, **_ARRAY_CHECKS)
         check_classification_targets(y)
-        self.classifier_ = fit_estimator(self, X, y)
+        self.classifier_ = fit_estimator(self, X, y, groups)
         self.classes_ = self.classifier_.classes
         return self
 
@@ -112,7 +112,14 @@ def early_scores(estimator: EarlyClassifier | Pipeline, X: Any, y: Any) -> dict[
         estimator = estimator[-1]
     series = estimator._checked(X)
     result = evaluate(estimator.classifier_, series, y)
-    names = ("accuracy", "earliness", "harmonic_mean", "prefix_auc", "full_error")
+    names = (
+        "accuracy",
+        "earliness",
+        "harmonic_mean",
+        "prefix_auc",
+        "full_error",
+        "balanced_accuracy",
+    )
     return {name: getattr(result, name) for name in names}
 
 

@@ -16,7 +16,7 @@ from scipy.special import log_softmax
 from jetsc.metrics import PREFIXES, prefix_times
 from jetsc.models.convnet import EAConvNet
 from jetsc.models.rocket import CausalRocket
-from jetsc.ops.minimise import minimise, padded_rows
+from jetsc.ops.minimise import most_probable
 from jetsc.series.scores import HeldOut
 from jetsc.series.times import period
 from jetsc.training.model import Model, Task, Trained
@@ -106,8 +106,7 @@ class EnsembleNetwork(Network, Weighted):
 
 def _restrict(member: Trained, rows: np.ndarray, times: np.ndarray) -> HeldOut:
     _, _, own = np.intersect1d(rows, member.rows, return_indices=True)
-    held = member.held_out.take(own)
-    return held._replace(times=times, scores=held.scores[:, period(held.times, times)])
+    return member.held_out.take(own).at(times)
 
 
 def _fit_weights(held: HeldOut) -> np.ndarray:
@@ -116,13 +115,15 @@ def _fit_weights(held: HeldOut) -> np.ndarray:
     evidence = np.take_along_axis(held.scores, periods[..., None, None], axis=1)
     *_, classes, members = evidence.shape
     truth = np.eye(classes, dtype=np.float32)[held.codes.repeat(PREFIXES)]
-    data = padded_rows(evidence.reshape(-1, classes, members), truth)
-    log_weights = minimise(_surprise, members, _LOG_WEIGHT_LIMITS, *data)
+    rows, precision = (
+        (evidence.reshape(-1, classes, members), truth),
+        np.eye(members) / _WEIGHT_SPREAD**2,
+    )
+    log_weights = most_probable(_log_loss, rows, precision, _LOG_WEIGHT_LIMITS)
     return (np.exp(log_weights) / members).astype(np.float32)
 
 
-def _surprise(log_weights: Array, evidence: Array, truth: Array) -> Array:
-    """Minus the log posterior of weights that are `exp(log_weights)` times an equal share."""
+def _log_loss(log_weights: Array, evidence: Array, truth: Array) -> Array:
+    """The loss at weights that are `exp(log_weights)` times an equal share."""
     logits = evidence @ (jnp.exp(log_weights) / len(log_weights))
-    prior = jnp.square(log_weights / _WEIGHT_SPREAD).sum() / 2
-    return prior + _LOOKS / PREFIXES * optax.softmax_cross_entropy(logits, truth).sum()
+    return _LOOKS / PREFIXES * optax.softmax_cross_entropy(logits, truth).sum()

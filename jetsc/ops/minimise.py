@@ -1,38 +1,44 @@
 """Small smooth fits: SciPy's L-BFGS on JAX's gradients."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from scipy import optimize
+import scipy  # Its parts load on first use, and only fitting needs them.
 
 _MOST_EVALUATIONS = 40
 _TOLERANCE = 1e-6  # Of the loss, which float32 resolves little better.
-_FEWEST_ROWS = 4096
+_BLOCK = 4096  # Rows to a compiled call, so that data of any size share one program.
 
 
-def minimise(
-    loss: Callable[..., jax.Array], size: int, limits: tuple[float, float], *arrays: np.ndarray
+def most_probable(
+    loss: Callable[..., jax.Array],
+    rows: Sequence[np.ndarray],
+    precision: np.ndarray,
+    limits: tuple[float, float],
 ) -> np.ndarray:
-    """The point (size,) within `limits` that minimises `loss(point, *arrays)`, from zero."""
-    data = jax.device_put(arrays)
+    """The point within `limits` that minimises `loss(point, *rows)` under a Gaussian prior.
+
+    The prior has mean zero and `precision` (size, size). `loss` must be a sum over the first axis
+    of `rows`, to which rows of zeros add nothing.
+    """
+    padded = [np.pad(a, [(0, -len(a) % _BLOCK)] + [(0, 0)] * (a.ndim - 1)) for a in rows]
+    starts = range(0, len(padded[0]), _BLOCK)
+    blocks = jax.device_put([[np.float32(a[at : at + _BLOCK]) for a in padded] for at in starts])
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = _value_and_gradient(loss, point.astype(np.float32), *data)
-        return float(value), np.asarray(gradient, float)
+        parts = [_value_and_gradient(loss, np.float32(point), *block) for block in blocks]
+        pull = precision @ point
+        value, gradient = point @ pull / 2, pull
+        for block_value, block_gradient in jax.device_get(parts):
+            value, gradient = value + block_value, gradient + block_gradient
+        return value, gradient
 
     options = {"maxfun": _MOST_EVALUATIONS, "ftol": _TOLERANCE}
-    start, bounds = np.zeros(size), [limits] * size
-    return optimize.minimize(objective, start, jac=True, bounds=bounds, options=options).x
-
-
-def padded_rows(*arrays: np.ndarray) -> list[np.ndarray]:
-    """`arrays` with rows of zeros up to a power of two, so that like sizes share a compilation."""
-    rows = len(arrays[0])
-    more = max(_FEWEST_ROWS, 1 << (rows - 1).bit_length()) - rows
-    return [np.pad(array, [(0, more)] + [(0, 0)] * (array.ndim - 1)) for array in arrays]
+    start, bounds = np.zeros(len(precision)), [limits] * len(precision)
+    return scipy.optimize.minimize(objective, start, jac=True, bounds=bounds, options=options).x
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -44,4 +44,4 @@ def draw_sample(clf: Classifier, x: Any, y: Any) -> Sample:
     rows = np.concatenate([own[:: -(-len(own) // most)] for own in members])
     padding = ((0, 0), (0, 0), (0, clf.horizon - batch.shape[-1]))
     raw = np.pad(batch[rows], padding, constant_values=np.nan)
-    return Sample(raw, clf.scaler.transform(raw), lengths[rows], codes[rows], y is not None)
+    return Sample(raw, clf.scaled(raw), lengths[rows], codes[rows], y is not None)

@@ -16,7 +16,7 @@ def fingerprints(batch: np.ndarray) -> np.ndarray:
         float32_resolves = length and 1e-4 * present.max() < np.ptp(present) < 1e30
         values = np.where(np.isnan(values), np.inf, values)
         content = values.astype("<f4" if float32_resolves else "<f8").tobytes()
-        digests.append(hashlib.blake2b(content, digest_size=8).digest())
+        digests.append(_digest(content))
     return np.frombuffer(b"".join(digests), "<u8").copy()
 
 
@@ -33,3 +33,23 @@ def check_unseen(batch: np.ndarray, seen: np.ndarray) -> None:
             f"{reused.sum()} of these series (the first is series {reused.argmax()}) were "
             "given to fit: a guarantee needs series that no fitting step has seen"
         )
+
+
+def name_fingerprints(names: np.ndarray | None) -> np.ndarray:
+    """(cases,) uint64 for the names of groups, so that a model need not hold the names."""
+    digests = (_digest(name.encode()) for name in ([] if names is None else names.tolist()))
+    return np.frombuffer(b"".join(digests), "<u8").copy()
+
+
+def check_new_groups(names: np.ndarray | None, seen: np.ndarray) -> None:
+    """Refuse groups that were given to `fit`, or no groups where it had them."""
+    if names is None and len(seen):
+        raise ValueError("the model was fitted with groups, so these series need their groups too")
+    if names is not None and (reused := np.isin(name_fingerprints(names), seen)).any():
+        raise ValueError(
+            f"the group {names[reused.argmax()]!s} was given to fit: a guarantee needs new groups"
+        )
+
+
+def _digest(content: bytes) -> bytes:
+    return hashlib.blake2b(content, digest_size=8).digest()

@@ -1,9 +1,15 @@
-"""The two forms in which a model's outputs reach the stopping code."""
+"""The forms in which a model's outputs reach the stopping code."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from jetsc.series.groups import effective_cases
+from jetsc.series.times import coarse_times, period
+
+_BY_SERIES = ("scores", "codes", "lengths", "groups")
+_MOST_FITTED_TIMES = 128
 
 
 class HeldOut(NamedTuple):
@@ -17,6 +23,10 @@ class HeldOut(NamedTuple):
     scores: np.ndarray  # (N, P, K) logits before calibration, probabilities after
     codes: np.ndarray  # (N,) the true class
     lengths: np.ndarray  # (N,)
+    groups: np.ndarray  # (N,) the same number for series that are not independent
+    # A rule is also told these two, each (K,).
+    classes: Any = None
+    priors: Any = None  # each class's share of the training series
 
     @property
     def cases(self) -> int:
@@ -29,12 +39,28 @@ class HeldOut(NamedTuple):
     @staticmethod
     def join(parts: Sequence["HeldOut"]) -> "HeldOut":
         """Several lots of series, scored at the same times, as one."""
-        by_field = zip(*(part[1:] for part in parts), strict=True)
-        return HeldOut(parts[0].times, *map(np.concatenate, by_field))
+        return parts[0]._replace(
+            **{name: np.concatenate([getattr(p, name) for p in parts]) for name in _BY_SERIES}
+        )
 
     def take(self, rows: np.ndarray | slice) -> "HeldOut":
         """The same for some of the series."""
-        return HeldOut(self.times, *(part[rows] for part in self[1:]))
+        return self._replace(**{name: getattr(self, name)[rows] for name in _BY_SERIES})
+
+    def independent_share(self) -> float:
+        """What each series is worth as evidence: 1, or less if those of a group fare alike."""
+        right = (self.scores.argmax(axis=-1) == self.codes[:, None]).mean(axis=1)
+        return effective_cases(right, self.groups) / self.cases if self.cases else 1.0
+
+    def at(self, times: np.ndarray) -> "HeldOut":
+        """The same at other times, which end at the horizon."""
+        return self._replace(times=times, scores=self.scores[:, period(self.times, times)])
+
+    def coarse(self) -> "HeldOut":
+        """The same at few enough times to fit to quickly."""
+        if len(self.times) <= _MOST_FITTED_TIMES:
+            return self
+        return self.at(coarse_times(np.append(self.lengths, self.horizon)))
 
 
 class Scored(NamedTuple):
@@ -44,3 +70,17 @@ class Scored(NamedTuple):
     proba: np.ndarray  # (n, T, K), T at most the horizon
     observed: np.ndarray  # (n, T), False where every channel is missing
     lengths: np.ndarray  # (n,), which may exceed T
+    doubts: np.ndarray  # (n, T), not 0 where a series is unlike the training ones, and may not stop
+
+    @property
+    def stoppable(self) -> np.ndarray:
+        """(n, T): where a rule may stop."""
+        return self.observed & (self.doubts == 0)
+
+
+class Fresh(NamedTuple):
+    """N labelled series that no fitting step has seen."""
+
+    chunks: Iterable[Scored]  # which can be read once
+    codes: np.ndarray  # (N,) -1 for a label that the model lacks
+    groups: np.ndarray  # (N,)

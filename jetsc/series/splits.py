@@ -13,21 +13,43 @@ class Split(NamedTuple):
     held_out: np.ndarray
 
 
-def folds(codes: np.ndarray, seed: int, count: int = FOLDS) -> list[Split]:
-    """`count` splits with disjoint held-out rows. A class with one series always trains."""
-    order = _shuffled_by_class(codes, seed)
-    return deal(order[np.bincount(codes)[codes[order]] > 1], count, len(codes))
+def folds(
+    codes: np.ndarray, seed: int, count: int = FOLDS, groups: np.ndarray | None = None
+) -> list[Split]:
+    """`count` splits with disjoint held-out rows, in each of which every class trains.
+
+    `groups` (cases,) are codes from 0. A group is dealt as one series of its rarest class.
+    """
+    groups = np.arange(len(codes)) if groups is None else groups
+    spread = groups_in_class(codes, groups)
+    rarest_last = np.argsort(-spread[codes], kind="stable")
+    group_codes = np.zeros(groups.max() + 1, int)
+    group_codes[groups[rarest_last]] = codes[rarest_last]
+    order = _shuffled_by_class(group_codes, seed)
+    splits = deal(order[spread[group_codes[order]] > 1], count, groups)
+    return [_training_every_class(split, codes, groups) for split in splits]
 
 
-def deal(order: np.ndarray, count: int, cases: int) -> list[Split]:
-    """Deal the rows in `order` to `count` folds in turn. The rest of `cases` always train."""
-    held = (np.sort(order[fold::count]) for fold in range(count))
-    return [Split(np.setdiff1d(np.arange(cases), rows), rows) for rows in held]
+def deal(order: np.ndarray, count: int, groups: np.ndarray) -> list[Split]:
+    """Deal the groups in `order` to `count` folds in turn. Rows of other `groups` always train."""
+    masks = (np.isin(groups, order[fold::count]) for fold in range(count))
+    return [Split(np.flatnonzero(~held), np.flatnonzero(held)) for held in masks]
+
+
+def training_folds(codes: np.ndarray, seed: int, groups: np.ndarray | None = None) -> list[Split]:
+    """`folds` that each hold out about a fifth of the series, up to about a thousand."""
+    return folds(codes, seed, max(FOLDS, len(codes) // _MOST_HELD_OUT), groups)
 
 
 def validation_split(codes: np.ndarray, seed: int) -> Split:
-    """About a fifth of each class held out, up to about a thousand series."""
-    return folds(codes, seed, max(FOLDS, len(codes) // _MOST_HELD_OUT))[0]
+    """The first of `training_folds`."""
+    return training_folds(codes, seed)[0]
+
+
+def groups_in_class(codes: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """(classes,): how many groups have a series of each class."""
+    classes = codes.max() + 1
+    return np.bincount(np.unique(groups.astype(np.int64) * classes + codes) % classes)
 
 
 def cut_each_class(y: np.ndarray, fraction: float, seed: int) -> np.ndarray:
@@ -43,3 +65,12 @@ def cut_each_class(y: np.ndarray, fraction: float, seed: int) -> np.ndarray:
 def _shuffled_by_class(codes: np.ndarray, seed: int) -> np.ndarray:
     order = np.random.default_rng(seed).permutation(len(codes))
     return order[np.argsort(codes[order], kind="stable")]
+
+
+def _training_every_class(split: Split, codes: np.ndarray, groups: np.ndarray) -> Split:
+    """Move groups back from a fold that took all of a class."""
+    train, held_out = split
+    while (lacking := ~np.isin(codes[held_out], codes[train])).any():
+        back = groups[held_out] == groups[held_out[lacking.argmax()]]
+        train, held_out = np.union1d(train, held_out[back]), held_out[~back]
+    return Split(train, held_out)

@@ -10,6 +10,7 @@ from jetsc.series.namespace import namespace
 # Of the horizon, and of series under half as long.
 _EARLY_SHARES = np.array([0.005, 0.0125, 0.025, 0.0375, 0.075, 0.125, 0.175, 0.225])
 _SHORT_SHARES = np.array([0.1, 0.2, 0.35, 0.5, 0.65, 0.8])
+_MOST_HELD_OUT_SCORES = 500_000
 
 
 def checkpoints(lengths: np.ndarray | int) -> np.ndarray:
@@ -28,13 +29,26 @@ def checkpoints(lengths: np.ndarray | int) -> np.ndarray:
     return np.unique(np.concatenate(times)).astype(np.int64)
 
 
-def held_out_times(lengths: np.ndarray) -> np.ndarray:
+def coarse_times(lengths: np.ndarray) -> np.ndarray:
     """The checkpoints and the points midway between them."""
     times = checkpoints(lengths)
     return np.union1d(times, (times[1:] + times[:-1]) // 2)
+
+
+def held_out_times(lengths: np.ndarray, classes: int) -> np.ndarray:
+    """Every sample if scores for series of these `lengths` take little room, else fewer."""
+    horizon = lengths.max()
+    is_small = len(lengths) * horizon * classes <= _MOST_HELD_OUT_SCORES
+    return np.arange(1, horizon + 1, dtype=np.int64) if is_small else coarse_times(lengths)
 
 
 def period(times: Any, time: Any) -> Any:
     """The index of the last of `times` (P,) at or before each `time`; 0 before the first."""
     xp = namespace(times, time)
     return xp.maximum(xp.searchsorted(xp.asarray(times), xp.asarray(time), side="right") - 1, 0)
+
+
+def last_true(mask: Any) -> Any:
+    """(cases, time) -> (cases,): the samples up to each row's last True; 0 if it has none."""
+    xp = namespace(mask)
+    return xp.where(mask.any(axis=1), mask.shape[1] - mask[:, ::-1].argmax(axis=1), 0)

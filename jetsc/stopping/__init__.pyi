@@ -12,6 +12,8 @@ from .policy import fit_policy as fit_policy
 from .rules import DEFAULT_RULE as DEFAULT_RULE
 from .rules import ECDIRE as ECDIRE
 from .rules import RULES as RULES
+from .rules import Alarm as Alarm
+from .rules import Balanced as Balanced
 from .rules import BestHarmonicMean as BestHarmonicMean
 from .rules import FixedTime as FixedTime
 from .rules import Guarantee as Guarantee

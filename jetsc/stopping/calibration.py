@@ -8,7 +8,7 @@ import optax
 from jax import Array
 from numpy.typing import ArrayLike
 
-from jetsc.ops.minimise import minimise, padded_rows
+from jetsc.ops.minimise import most_probable
 from jetsc.series.namespace import namespace
 from jetsc.series.scores import HeldOut
 from jetsc.series.times import period
@@ -46,14 +46,16 @@ def fit_calibration(
 ) -> tuple[Calibration, HeldOut]:
     """Fit to held-out logits and class `priors` (K,); also return `held` as probabilities.
 
-    `guess` is the sharpness, for all periods or for each, that is expected before any evidence.
+    `guess` is the sharpness that is expected before any evidence: a number, or one for each
+    period of `held.coarse()`.
     """
     if not np.isfinite(held.scores).all():
         raise ValueError("training diverged: the model's held-out scores are not finite")
     log_priors = np.log(np.asarray(priors)).astype(np.float32)
-    guess = np.full(len(held.times), guess)
-    sharpness = _fit_sharpness(held, log_priors, guess) if len(held.codes) else guess
-    calibration = Calibration(np.asarray(held.times), sharpness.astype(np.float32), log_priors)
+    coarse = held.coarse()
+    guess = np.full(len(coarse.times), guess)
+    sharpness = _fit_sharpness(coarse, log_priors, guess) if held.cases else guess
+    calibration = Calibration(coarse.times, sharpness.astype(np.float32), log_priors)
 
     seen = np.minimum(held.times, held.lengths[:, None])
     proba = np.empty(held.scores.shape, np.float32)
@@ -76,15 +78,15 @@ def _fit_sharpness(held: HeldOut, log_priors: np.ndarray, guess: np.ndarray) -> 
     series, when, weight = _sample_prefixes(held)
     logits = held.scores[series, when]
     truth = weight * np.eye(len(log_priors))[held.codes[series]]
-    prefixes = (logits - logits.max(axis=1, keepdims=True), truth, basis[when], guess[when])
-    data = (part.astype(np.float32) for part in (*padded_rows(*prefixes), log_priors, precision))
-    return guess * np.exp(basis @ minimise(_surprise, knots, LOG_SHARPNESS_LIMITS, *data))
+    logits = logits - logits.max(axis=1, keepdims=True)
+    rows = logits, truth, np.broadcast_to(log_priors, logits.shape), basis[when], guess[when]
+    return guess * np.exp(basis @ most_probable(_log_loss, rows, precision, LOG_SHARPNESS_LIMITS))
 
 
 def _sample_prefixes(held: HeldOut) -> tuple[np.ndarray, np.ndarray, float]:
     """The series and period of each prefix to fit to, and the weight that each carries."""
     series, when = np.nonzero(held.times <= np.maximum(held.lengths, 1)[:, None])
-    total = LOOKS * len(series) / len(held.times)
+    total = LOOKS * len(series) / len(held.times) * held.independent_share()
     limit = FIT_VALUES // max(held.scores.shape[2], KNOTS)
     if len(series) > limit:
         kept = np.random.default_rng(0).choice(len(series), limit, replace=False)
@@ -92,18 +94,12 @@ def _sample_prefixes(held: HeldOut) -> tuple[np.ndarray, np.ndarray, float]:
     return series, when, total / len(series)
 
 
-def _surprise(
-    at_knots: Array,
-    logits: Array,
-    truth: Array,
-    basis: Array,
-    guess: Array,
-    log_priors: Array,
-    precision: Array,
+def _log_loss(
+    at_knots: Array, logits: Array, truth: Array, log_priors: Array, basis: Array, guess: Array
 ) -> Array:
-    """Minus the log posterior of the log factors `at_knots`, given weighted one-hot `truth`."""
+    """The loss of prefixes with the log factors `at_knots`, given weighted one-hot `truth`."""
     scaled = _scaled(logits, guess * jnp.exp(basis @ at_knots), log_priors)
-    return optax.softmax_cross_entropy(scaled, truth).sum() + at_knots @ precision @ at_knots / 2
+    return optax.softmax_cross_entropy(scaled, truth).sum()
 
 
 def _scaled(logits: Any, sharpness: Any, log_priors: Any) -> Any:

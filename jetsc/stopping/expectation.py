@@ -7,9 +7,12 @@ import numpy as np
 from scipy.special import betaincinv
 
 from jetsc.metrics import harmonic_mean, share_seen
+from jetsc.series.groups import effective_cases
 from jetsc.series.scores import HeldOut
 from jetsc.stopping.policy import Policy, fit_policy
-from jetsc.stopping.replay import rule_folds, sample
+from jetsc.stopping.replay import MAX_SERIES, rule_folds
+
+_INTERVAL = (0.05, 0.95)
 
 
 class Expectation(NamedTuple):
@@ -20,6 +23,11 @@ class Expectation(NamedTuple):
     accuracy_low: float  # a 90% interval for the accuracy
     accuracy_high: float
     cases: int  # the held-out series behind these figures
+    # For each class, in the order of `Classifier.classes`; NaN if none of it was held out.
+    recall: tuple[float, ...]
+    recall_low: tuple[float, ...]
+    recall_high: tuple[float, ...]
+    class_earliness: tuple[float, ...]
 
     @property
     def harmonic_mean(self) -> float:
@@ -32,17 +40,24 @@ def expected_outcome(policy: Policy, held: HeldOut) -> Expectation:
     A fitted rule is cross-validated, so it gets no credit for the series it was tuned on, and
     Laplace's rule of succession keeps a few lucky series from promising perfection.
     """
-    if not held.cases:
-        return Expectation(math.nan, math.nan, math.nan, math.nan, 0)
-    held = sample(held)
-    if policy.rule is None or policy.certified:
-        answers, times = policy.replay(held)
-    else:
-        answers, times = np.zeros((2, held.cases), int)
-        for train, held_back in rule_folds(held.cases):
+    held = held.take(np.random.default_rng(0).permutation(held.cases)[:MAX_SERIES])
+    answers, times = policy.replay(held)
+    if policy.rule is not None and not policy.certified:
+        for train, held_back in rule_folds(held.groups):
             own = fit_policy(policy.rule, held.take(train))
-            answers[held_back], times[held_back] = own.replay(held.take(held_back))
-    right, cases = int((answers == held.codes).sum()), held.cases
-    low, high = betaincinv(right + 1, cases - right + 1, [0.05, 0.95]).tolist()
-    earliness = float(share_seen(times, held.lengths).mean())
-    return Expectation((right + 1) / (cases + 2), earliness, low, high, cases)
+            answers[held_back], _ = own.replay(held.take(held_back))
+    parts = answers == held.codes, share_seen(times, held.lengths), held.groups
+    accuracy, low, high, earliness = _estimate(*parts)
+    classes = range(held.scores.shape[2])
+    by_class = [_estimate(*(part[held.codes == code] for part in parts)) for code in classes]
+    return Expectation(accuracy, earliness, low, high, held.cases, *zip(*by_class, strict=True))
+
+
+def _estimate(right: np.ndarray, earliness: np.ndarray, groups: np.ndarray) -> tuple[float, ...]:
+    """The share that is `right` (N,), the two ends of its interval, and the mean earliness."""
+    if not len(right):
+        return (math.nan,) * 4
+    cases = effective_cases(right.astype(float), groups)
+    wins, losses = cases * right.mean(), cases * (1 - right.mean())
+    low, high = betaincinv(wins + 1, losses + 1, _INTERVAL).tolist()
+    return float((wins + 1) / (cases + 2)), low, high, float(earliness.mean())

@@ -31,7 +31,7 @@ def least_cost(held: HeldOut, objective: Objective, costs: np.ndarray | None = N
         )
         return Thresholds(part.times, line[:, None], rival_weight, costs, summary=summary)
 
-    if replay.cases < LOOKAHEAD_SERIES:
+    if replay.evidence < LOOKAHEAD_SERIES:
         return simple(replay)
     plain = _cross_validate(simple, replay)
     delay = objective.delay_at(plain.loss.mean(), plain.earliness.mean())
@@ -43,7 +43,7 @@ def least_cost(held: HeldOut, objective: Objective, costs: np.ndarray | None = N
 
     ahead = _cross_validate(lookahead, replay)
     difference = plain.loss - ahead.loss + delay * (plain.earliness - ahead.earliness)
-    noise = difference.std() / math.sqrt(replay.cases)
+    noise = difference.std() / math.sqrt(replay.evidence)
     is_better = objective.of(plain) - objective.of(ahead) > LOOKAHEAD_PROOF * noise
     return lookahead(replay) if is_better else simple(replay)
 
@@ -51,7 +51,7 @@ def least_cost(held: HeldOut, objective: Objective, costs: np.ndarray | None = N
 def _cross_validate(fit: Callable[[Replay], Thresholds], replay: Replay) -> Outcome:
     """The result of stopping each series by a policy that was fitted without it."""
     stop = np.zeros(replay.cases, int)
-    for train, held_back in rule_folds(replay.cases):
+    for train, held_back in rule_folds(replay.groups):
         stop[held_back] = fit(replay.take(train)).stop_index(replay.take(held_back))
     at = np.arange(replay.cases), stop
     return Outcome(replay.steady_loss()[at], replay.earliness[at])

@@ -15,8 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jetsc.series.scores import HeldOut, Scored
-from jetsc.series.times import period
+from jetsc.series.namespace import namespace
+from jetsc.series.scores import Fresh, HeldOut, Scored
+from jetsc.series.times import last_true, period
 from jetsc.settings import Settings
 
 _LARGEST_BLOCK = 64
@@ -32,12 +33,16 @@ class Rule(Settings):
         """The policy for these calibrated held-out probabilities, of which there may be none."""
         raise NotImplementedError(f"{type(self).__name__} must define fit, or be a Policy")
 
-    def certify(self, chunks: Iterable[Scored], codes: np.ndarray, held: HeldOut) -> "Policy":
-        """A policy with a guarantee, from fresh series of the classes `codes` (N,)."""
-        raise ValueError(f"certify takes a Guarantee(gap, delta), not {self!r}")
+    def certify(self, fresh: Fresh, held: HeldOut) -> "Policy":
+        """A policy with a guarantee, from `fresh` series."""
+        raise ValueError(f"certify takes a Guarantee or an Alarm, not {self!r}")
 
     def cost(self, truth: np.ndarray, answers: np.ndarray, earliness: np.ndarray) -> float | None:
         """The mean cost of some decisions, each array (N,), if this rule states one."""
+        return None
+
+    def watched_class(self, classes: np.ndarray) -> int | None:
+        """The code of the class that this rule raises alarms for, if it does."""
         return None
 
 
@@ -74,6 +79,21 @@ class Policy(Rule):
     def fit(self, held: HeldOut) -> Self:
         return self
 
+    def over_time(self, proba: Any, observed: Any) -> tuple[Any, Any]:
+        """`step`'s answers and stops (n, T), for probabilities (n, T, K) and `observed` (n, T)."""
+        if not isinstance(proba, np.ndarray):
+            return _scan_steps(self, proba, observed)
+        cases, length, classes = proba.shape
+        # Sizes are rounded up, so that few programs are compiled.
+        padding = [(0, (1 << (n - 1).bit_length()) - n) for n in (max(cases, 1), length)]
+        padded = np.pad(proba.astype(np.float32), [*padding, (0, 0)]), np.pad(observed, padding)
+        answers, stops = (np.asarray(a)[:cases, :length] for a in _scan_steps(self, *padded))
+        if ((answers < 0) | (answers >= classes))[observed].any():
+            raise ValueError(
+                f"{type(self).__name__}.step must answer a code from 0 to {classes - 1}"
+            )
+        return answers, stops
+
     def replay(self, held: HeldOut) -> tuple[np.ndarray, np.ndarray]:
         """The answers and stopping times, each (N,), that it would give held-out series."""
         samples = np.arange(1, held.horizon + 1)
@@ -81,7 +101,8 @@ class Policy(Rule):
         answers, times = np.zeros((2, held.cases), int)
         for rows in (slice(start, start + size) for start in range(0, held.cases, size)):
             proba, lengths = held.scores[rows][:, period(held.times, samples)], held.lengths[rows]
-            chunk = Scored(rows, proba, samples <= lengths[:, None], lengths)
+            observed = samples <= lengths[:, None]
+            chunk = Scored(rows, proba, observed, lengths, np.zeros(observed.shape, np.int32))
             stop = decide_chunk(self, chunk, held.horizon)
             answers[rows], times[rows] = stop.answer, stop.time
         return answers, times
@@ -107,6 +128,7 @@ class Stop(NamedTuple):
     time: Any  # samples seen
     confidence: Any  # the answer's probability then
     forced: Any  # the series ended, or reached the horizon, before the policy stopped
+    doubt: Any  # positive if the series was unfamiliar by then
 
 
 def check_rule_kind(rule: object) -> None:
@@ -155,48 +177,38 @@ def step_memories(
         return every_series(memory, proba, time, observed)
 
 
-@jax.jit
-def first_stop(policy: Policy, proba: Array, observed: Array, ends: Array) -> Stop:
-    """Decide from probabilities (n, T, K), `observed` (n, T), and the last times `ends` (n,).
+def first_stop(policy: Policy, proba: Any, observed: Any, doubts: Any, ends: Any) -> Stop:
+    """Decide from probabilities (n, T, K), `observed` and `doubts` (n, T), and the last times (n,).
 
-    A policy stops only at an observed sample; if it never does, the decision is forced at the end.
+    A policy stops only at an observed sample that is in no doubt. If it never does, the decision
+    is forced at the end. The arrays may be NumPy's or JAX's.
     """
-    cases, length, classes = proba.shape
-    times = jnp.arange(1, length + 1, dtype=jnp.int32)
+    xp = namespace(proba)
+    answers, stops = policy.over_time(proba, observed)
+    stops = stops & observed & (doubts == 0)
+    forced = ~stops.any(axis=1)
+    at = xp.where(forced, xp.maximum(last_true(observed) - 1, 0), stops.argmax(axis=1))
+    series = xp.arange(len(at))
+    answer, time = answers[series, at], xp.where(forced, ends, at + 1)
+    return Stop(answer, time, proba[series, at, answer], forced, doubts[series, at])
 
+
+def decide_chunk(policy: Policy, chunk: Scored, horizon: int) -> Stop:
+    """`first_stop` for scored series."""
+    ends = np.minimum(chunk.lengths, horizon)
+    return first_stop(policy, chunk.proba, chunk.observed, chunk.doubts, ends)
+
+
+@jax.jit
+def _scan_steps(policy: Policy, proba: Array, observed: Array) -> tuple[Array, Array]:
     def hear(memory: Any, now: Any) -> tuple[Any, Any]:
         memory, answer, stop = step_memories(policy, memory, *now)
         return memory, (answer, stop)
 
-    start, by_time = (
-        start_memories(policy, cases, classes),
-        (proba.swapaxes(0, 1), times, observed.T),
-    )
-    if jax.tree.leaves(start):
-        _, (answers, stops) = lax.scan(hear, start, by_time)
-    else:
-        _, (answers, stops) = jax.vmap(hear, (None, 0))(start, by_time)
-    forced = ~stops.any(axis=0)
-    last_heard = (observed * (times[None] - 1)).max(axis=1)
-    at, series = jnp.where(forced, last_heard, stops.argmax(axis=0)), jnp.arange(cases)
-    answer = answers[at, series]
-    return Stop(answer, jnp.where(forced, ends, at + 1), proba[series, at, answer], forced)
-
-
-def decide_chunk(policy: Policy, chunk: Scored, horizon: int) -> Stop:
-    """`first_stop` on the host, for any number and length of series in one compilation."""
-    cases, length, classes = chunk.proba.shape
-    size, parts = block_size(horizon, classes), []
-    ends = np.minimum(chunk.lengths, horizon).astype(np.int32)
-    for rows in (slice(start, start + size) for start in range(0, cases, size)):
-        padding = [(0, size - len(ends[rows])), (0, horizon - length), (0, 0)]
-        series = (np.asarray(chunk.proba[rows], np.float32), chunk.observed[rows], ends[rows])
-        padded = (np.pad(a, padding[: a.ndim]) if np.any(padding) else a for a in series)
-        parts.append(jax.device_get(first_stop(policy, *padded)))
-    stop = Stop(*(np.concatenate(part)[:cases] for part in zip(*parts, strict=True)))
-    if ((stop.answer < 0) | (stop.answer >= classes)).any():
-        raise ValueError(f"{type(policy).__name__}.step must answer a code from 0 to {classes - 1}")
-    return stop._replace(time=stop.time.astype(np.int64))
+    cases, length, classes = proba.shape
+    by_time = proba.swapaxes(0, 1), jnp.arange(1, length + 1, dtype=jnp.int32), observed.T
+    _, (answers, stops) = lax.scan(hear, start_memories(policy, cases, classes), by_time)
+    return answers.T, stops.T
 
 
 def block_size(horizon: int, width: int) -> int:

@@ -28,12 +28,19 @@ class Replay(NamedTuple):
     earliness: np.ndarray
     ended: np.ndarray  # whether the decision is forced by now
     codes: np.ndarray  # (N,)
+    groups: np.ndarray  # (N,)
+    weights: np.ndarray  # (N,) what each series' loss is worth as evidence
     times: np.ndarray  # (P,)
     classes: int
 
     @property
     def cases(self) -> int:
         return len(self.codes)
+
+    @property
+    def evidence(self) -> float:
+        """The number of independent, equal series that these are worth."""
+        return float(self.weights.sum())
 
     @property
     def progress(self) -> np.ndarray:
@@ -55,7 +62,7 @@ class Replay(NamedTuple):
         Observed loss is unbiased but noisy, and a search among rules would fit that noise. The
         prediction is smooth, so it leads where series are few.
         """
-        trust = self.cases / (self.cases + TRUST_SERIES)
+        trust = self.evidence / (self.evidence + TRUST_SERIES)
         return trust * self.loss + (1 - trust) * (1 - self.confidence)
 
 
@@ -93,7 +100,10 @@ class Objective(NamedTuple):
 
 
 def make_replay(
-    held: HeldOut, costs: np.ndarray | None = None, times: np.ndarray | None = None
+    held: HeldOut,
+    costs: np.ndarray | None = None,
+    times: np.ndarray | None = None,
+    priors: np.ndarray | None = None,
 ) -> Replay:
     """Reduce calibrated probabilities, at their own times or at the given `times`."""
     codes, lengths = held.codes, held.lengths[:, None]
@@ -101,7 +111,7 @@ def make_replay(
     ended = times >= np.minimum(lengths, held.times[-1])
     at = np.where(ended, len(held.times) - 1, period(held.times, times))
     answer, confidence, rival = (
-        np.take_along_axis(part, at, axis=1) for part in top_two(held.scores, costs)
+        np.take_along_axis(part, at, axis=1) for part in top_two(held.scores, costs, priors)
     )
     loss = answer != codes[:, None] if costs is None else costs[codes[:, None], answer]
     return Replay(
@@ -112,6 +122,8 @@ def make_replay(
         share_seen(times, lengths),
         ended,
         codes,
+        held.groups,
+        np.full(held.cases, held.independent_share()),
         times,
         held.scores.shape[2],
     )
@@ -119,25 +131,35 @@ def make_replay(
 
 def sample(held: HeldOut) -> HeldOut:
     """A fixed shuffle of at most MAX_SERIES, so that no fold is one stretch of a sorted file."""
-    return held.take(np.random.default_rng(0).permutation(held.cases)[:MAX_SERIES])
+    return held.coarse().take(np.random.default_rng(0).permutation(held.cases)[:MAX_SERIES])
 
 
-def rule_folds(cases: int) -> list[Split]:
-    """The splits of a `sample` on which a rule is cross-validated."""
-    count = next(count for most, count in _FOLDS_UP_TO.items() if cases <= most)
-    return deal(np.arange(cases), min(count, cases), cases)
+def rule_folds(groups: np.ndarray) -> list[Split]:
+    """The splits of a `sample`, whose `groups` are (N,), on which a rule is cross-validated."""
+    count = next(count for most, count in _FOLDS_UP_TO.items() if len(groups) <= most)
+    order = groups[np.sort(np.unique(groups, return_index=True)[1])]
+    return deal(order, min(count, len(order)), groups)
 
 
-def top_two(proba: Any, costs: Any) -> tuple[Any, Any, Any]:
+def top_two(proba: Any, costs: Any = None, priors: Any = None) -> tuple[Any, Any, Any]:
     """The best answer, its merit and the runner-up's merit: (..., K) -> three of (...).
 
-    A merit is 1 - the answer's expected cost. With no `costs` (K, K), that is its probability.
+    A merit is the class's probability or, with `costs` (K, K), 1 - the answer's expected cost.
+    With `priors` (K,), each class that is rarer than the answer counts as if it were as common.
     """
     xp = namespace(proba)
-    merit = proba if costs is None else proba @ (1 - costs).astype(proba.dtype)
+    merit = proba
+    if costs is not None:
+        exactly = {} if xp is np else {"precision": "highest"}
+        merit = xp.matmul(proba, (1 - costs).astype(proba.dtype), **exactly)
     answer = merit.argmax(axis=-1)
     is_answer = answer[..., None] == xp.broadcast_to(xp.arange(merit.shape[-1]), merit.shape)
-    return answer, merit.max(axis=-1), xp.where(is_answer, -xp.inf, merit).max(axis=-1)
+    if priors is not None:
+        priors = xp.broadcast_to(priors, merit.shape)
+        merit = merit * xp.maximum((priors * is_answer).sum(axis=-1, keepdims=True) / priors, 1)
+        merit = merit / merit.sum(axis=-1, keepdims=True)
+    own, others = xp.where(is_answer, merit, -xp.inf), xp.where(is_answer, -xp.inf, merit)
+    return answer, own.max(axis=-1), others.max(axis=-1)
 
 
 def first_reaching(signal: np.ndarray, levels: np.ndarray) -> np.ndarray:

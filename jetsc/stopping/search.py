@@ -73,7 +73,7 @@ def _evidence(
         np.take_along_axis(part, stops, axis=1).mean(axis=0)
         for part in (replay.steady_loss(), replay.earliness)
     )
-    return -EVIDENCE * replay.cases * objective.cost(loss, earliness)
+    return -EVIDENCE * replay.evidence * objective.cost(loss, earliness)
 
 
 def _average_line(

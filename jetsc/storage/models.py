@@ -15,6 +15,7 @@ from jetsc.stopping.calibration import Calibration
 from jetsc.storage import version1
 from jetsc.storage.digests import digest
 from jetsc.storage.folder import Arrays, read_folder, write_folder
+from jetsc.training.familiarity import Familiar
 from jetsc.training.network import Shape
 from jetsc.training.scaling import Scaler
 
@@ -59,7 +60,16 @@ def take_apart(clf: Fitted) -> tuple[dict[str, Any], Arrays]:
         "policy": describe(clf.policy),
         "reading": clf.reading,
     }
-    parts = ("variables", "priors", "seen", "scaler", "calibration", "held_out")
+    parts = (
+        "variables",
+        "priors",
+        "seen",
+        "seen_groups",
+        "scaler",
+        "familiar",
+        "calibration",
+        "held_out",
+    )
     return description, _by_name({part: getattr(clf, part) for part in parts})
 
 
@@ -78,11 +88,13 @@ def _assemble(description: dict[str, Any], arrays: Arrays) -> Fitted:
         classes=np.array(description["classes"], dtype=description["classes_dtype"]),
         priors=arrays["priors"],
         scaler=Scaler(kind=description["normalise"], **part("scaler")),
+        familiar=Familiar(**part("familiar")),
         variables=_fill(model.network(shape).blank_variables(), part("variables")),
         calibration=Calibration(**part("calibration")),
         held_out=HeldOut(**part("held_out")),
         policy=rebuild(description["policy"]),
         seen=arrays["seen"],
+        seen_groups=arrays["seen_groups"],
         channel_names=None if names is None else tuple(names),
         reading=description["reading"],
     )

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+import numpy as np
+
 from jetsc.settings import describe, rebuild
 from jetsc.storage.folder import Arrays
+from jetsc.training.familiarity import Familiar
 
 _TABLES = ("times", "thresholds", "costs")
 _RULE_KINDS = {
@@ -28,13 +31,14 @@ def upgrade_model(description: dict[str, Any], arrays: Arrays) -> tuple[dict[str
         "rival_weight": old["rival_weight"],
         **{name: describe(arrays.get(f"policy.{name}")) for name in _TABLES},
     }
-    return description | {"policy": policy, "reading": None}, arrays
+    return description | {"policy": policy, "reading": None}, arrays | _added(arrays)
 
 
 def downgrade_model(description: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
     """The inverse of `upgrade_model`, to recognise the stream state that such a model saved."""
     new = description["policy"]
     settings = dict(new["rule"] or {})
+    settings.pop("per_class", None)
     names = {kind: name for name, kind in _RULE_KINDS.items()}
     policy = {
         "rule": names.get(settings.pop("kind", "")),
@@ -44,4 +48,18 @@ def downgrade_model(description: dict[str, Any], arrays: Arrays) -> tuple[dict[s
     }
     tables = {f"policy.{name}": rebuild(new[name]) for name in _TABLES if new.get(name)}
     kept = {key: value for key, value in description.items() if key != "reading"}
-    return kept | {"policy": policy}, arrays | tables
+    added = _added(arrays)
+    return kept | {"policy": policy}, {k: a for k, a in arrays.items() if k not in added} | tables
+
+
+def _added(arrays: Arrays) -> Arrays:
+    """Version 1 knew no groups or fill values, and found no series unfamiliar."""
+    channels = len(arrays["scaler.centre"])
+    familiar = Familiar.anything(channels)._asdict()
+    return {
+        "held_out.groups": np.arange(len(arrays["held_out.codes"]), dtype=np.int32),
+        "seen_groups": np.zeros(0, np.uint64),
+        "scaler.fills": np.zeros((0, channels)),
+        "scaler.used": np.ones(channels, bool),
+        **{f"familiar.{name}": limits for name, limits in familiar.items()},
+    }

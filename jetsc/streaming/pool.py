@@ -26,7 +26,7 @@ class StatePool:
     """Slots of stream state: take some, step them, give them back."""
 
     def __init__(self, stepper: Stepper) -> None:
-        self._scaler, self._stepper = stepper.pipeline.scaler, jax.device_put(stepper)
+        self._scaler, self._stepper = stepper.pipeline.intake.scaler, jax.device_put(stepper)
         self.blank: StreamState = jax.device_get(_start_one(self._stepper))
         self.slot_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(self.blank))
         blocks = max(1, min(PAGE_SLOTS, PAGE_BYTES // self.slot_bytes) // CPU_BLOCK)

@@ -3,12 +3,11 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from flax import struct
 from jax import Array
 
 from jetsc.pipeline import Pipeline
-from jetsc.series.namespace import namespace
+from jetsc.series.namespace import as_floats
 from jetsc.stopping.policy import Policy, start_memories, step_memories
 from jetsc.training.network import step_logits
 from jetsc.training.scaling import Readings
@@ -21,18 +20,19 @@ class Status(NamedTuple):
     length: Any  # `seen` at the last observed sample
     proba: Any  # from all the samples so far
     decided: Any
-    # These four stay once a stream has decided.
+    # These five stay once a stream has decided.
     answer: Any  # the class's code
     time: Any
     confidence: Any
     forced: Any
+    doubt: Any  # positive if the stream is unfamiliar
 
 
 class StreamState(NamedTuple):
     """Every array has the streams first."""
 
     status: Status
-    scaler: Any
+    intake: Any
     memory: Any  # the policy's
     network: Any
 
@@ -51,14 +51,14 @@ class Stepper:
         none, no = jnp.zeros(cases, jnp.int32), jnp.zeros(cases, bool)
         memory = start_memories(self.policy, cases, network.shape.classes)
         _, answer, _ = step_memories(self.policy, memory, proba, none + 1, no)
-        status = Status(none, none, proba, no, answer, none, proba[jnp.arange(cases), answer], no)
-        return StreamState(status, self.pipeline.scaler.start(cases), memory, network.start(cases))
+        status = Status(
+            none, none, proba, no, answer, none, proba[jnp.arange(cases), answer], no, none
+        )
+        return StreamState(status, self.pipeline.intake.start(cases), memory, network.start(cases))
 
     def step(self, state: StreamState, sample: Any) -> tuple[StreamState, Status]:
         """Advance each stream by a raw `sample` (cases, channels), in which NaN is missing."""
-        xp = namespace(sample)
-        sample = xp.asarray(sample, xp.result_type(xp.asarray(sample), np.float32))
-        state = self.advance(state, self.pipeline.scaler.read(sample))
+        state = self.advance(state, self.pipeline.intake.scaler.read(as_floats(sample)))
         return state, state.status
 
     def advance(self, state: StreamState, readings: Readings) -> StreamState:
@@ -66,7 +66,7 @@ class Stepper:
         pipeline, was = self.pipeline, state.status
         horizon = pipeline.network.shape.horizon
         seen = jnp.minimum(was.seen + 1, horizon)
-        scaler, scaled = pipeline.scaler.step(state.scaler, readings)
+        intake, (scaled, doubt) = pipeline.intake.step(state.intake, readings)
         network, logits = step_logits(
             pipeline.network, pipeline.variables, state.network, scaled, seen - 1
         )
@@ -74,6 +74,7 @@ class Stepper:
         heard = observed & (was.seen < horizon)
         proba = jnp.where(heard[:, None], pipeline.calibration.apply(logits, seen), was.proba)
         memory, answer, stop = step_memories(self.policy, state.memory, proba, seen, heard)
+        stop &= doubt == 0
         # If the sample at the horizon is missing, only a later one shows that the series goes on.
         deciding = ~was.decided & (stop | (observed & (seen == horizon)))
 
@@ -89,5 +90,6 @@ class Stepper:
             time=jnp.where(was.decided, was.time, seen),
             confidence=until_decided(proba[jnp.arange(len(proba)), answer], was.confidence),
             forced=was.forced | (deciding & ~stop),
+            doubt=until_decided(doubt, was.doubt),
         )
-        return StreamState(status, scaler, memory, network)
+        return StreamState(status, intake, memory, network)

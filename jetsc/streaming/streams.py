@@ -34,6 +34,8 @@ class Update(NamedTuple):
     proba: np.ndarray  # (classes,) from all the samples so far
     confidence: float  # the label's probability at `time`
     forced: bool  # the horizon or `close` decided, not the rule
+    unfamiliar: bool  # it is unlike the training series, so it gets no early answer
+    reason: str  # why, naming the channel; else empty
     error: str | None = None  # why this push's sample was refused, if it was
 
 
@@ -46,6 +48,8 @@ class Updates(NamedTuple):
     proba: np.ndarray
     confidence: np.ndarray
     forced: np.ndarray
+    unfamiliar: np.ndarray
+    reason: np.ndarray
     errors: dict[Hashable, str]  # by id, for the streams whose samples were refused
 
 
@@ -210,7 +214,7 @@ class Streams:
         # Past the horizon, only the first observed sample matters: it forces the decision.
         for position in np.flatnonzero((steps < tick.counts) & ~records["decided"][rows]):
             late = tick.values[starts[position] :][steps[position] : tick.counts[position]]
-            if len(observed := late[~np.isnan(late).all(axis=1)]):
+            if len(observed := late[self.classifier.scaler.usable(late).any(axis=1)]):
                 self._step(rows[[position]], observed[:1])
 
     def _step(self, rows: np.ndarray, samples: np.ndarray) -> None:
@@ -244,6 +248,8 @@ class Streams:
             proba=status.proba,
             confidence=status.confidence,
             forced=status.forced,
+            unfamiliar=status.doubt > 0,
+            reason=self.classifier.reasons(status.doubt),
             errors=errors,
         )
 
@@ -260,6 +266,8 @@ def _by_id(ids: list[Hashable], updates: Updates) -> dict[Any, Update]:
         updates.proba,
         updates.confidence.tolist(),
         updates.forced.tolist(),
+        updates.unfamiliar.tolist(),
+        updates.reason.tolist(),
         map(updates.errors.get, ids),
         strict=True,
     )

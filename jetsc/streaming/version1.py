@@ -37,10 +37,14 @@ def upgrade_streams(
     answer = np.asarray(step_memories(policy, (), basis, time, decided)[1])  # type: ignore[arg-type]
     kept = {name: arrays[name] for name in ("seen", "length", "proba", "decided", "forced")}
     status = Status(
-        **kept, answer=answer, time=time, confidence=basis[np.arange(len(time)), answer]
+        **kept,
+        doubt=np.zeros_like(time),
+        answer=answer,
+        time=time,
+        confidence=basis[np.arange(len(time)), answer],
     )
     scaler = jax.tree.map(lambda leaf: leaf[running], _scaler_state(arrays, clf.scaler))
-    return running, state._replace(status=status, scaler=scaler)
+    return running, state._replace(status=status, intake=(scaler, state.intake[1]))
 
 
 def _scaler_state(arrays: Mapping[str, np.ndarray], scaler: Scaler) -> Any:

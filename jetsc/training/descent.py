@@ -1,5 +1,8 @@
 """Gradient training: search on a split with early stopping, then finish on all the data."""
 
+import copy
+import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Literal, NamedTuple, Self
@@ -8,8 +11,9 @@ import jax
 import numpy as np
 import optax
 
-from jetsc.series.splits import Split, validation_split
-from jetsc.series.times import held_out_times
+from jetsc.series.scores import HeldOut
+from jetsc.series.splits import FOLDS, Split, groups_in_class, training_folds
+from jetsc.series.times import coarse_times, held_out_times
 from jetsc.training.model import Model, Task, Trained
 from jetsc.training.network import Examples, Shape, Variables
 from jetsc.training.replicas import Replicas
@@ -20,6 +24,7 @@ _LONGEST_ROUND = 100
 _VALIDATIONS, _VALIDATIONS_WITHOUT_REFIT = 6, 18
 _PATIENCE, _PATIENCE_WITHOUT_REFIT = 3, 5  # Validations without a new best prefix AUC.
 _WARM_UP, _REFIT_SHARE = 0.05, 0.5  # Shares of the steps.
+_ENOUGH_HELD_OUT = 70  # Series. With fewer in the first fold, more folds are trained.
 _NEVER_TRUNCATED = 1e9  # A mean length, in horizons.
 _SECONDS_TO_COMPILE = 3.5
 
@@ -98,7 +103,8 @@ class GradientModel(Model):
     def guess_seconds(
         self, train_cases: int, test_cases: int, channels: int, length: int, fits: int = 1
     ) -> float:
-        steps = fits * (self.steps or self.default_steps(train_cases))
+        steps: float = fits * (self.steps or self.default_steps(train_cases))
+        steps *= _folds_for(train_cases) + 0.5 if self.refit else 1
         training = _SECONDS_TO_COMPILE + steps * length * self.seconds_a_step
         return training + super().guess_seconds(train_cases, test_cases, channels, length, fits)
 
@@ -123,7 +129,8 @@ class Run:
         self._data, self._rng = data, np.random.default_rng(seed)
         variables = model.initial_variables(shape, data.take(split.train), self._rng)
         self.state = initial_state(self.program, variables)
-        self._times = held_out_times(data.lengths)
+        self._times = held_out_times(data.lengths, shape.classes)
+        self._coarse_times = coarse_times(data.lengths)
         self._warm_up = _WARM_UP * model.steps
         self.most_steps = max(1, round(model.steps * (1 - _REFIT_SHARE * model.refit)))
         self.steps, self.best_score, self._stale = 0, -np.inf, 0
@@ -133,10 +140,16 @@ class Run:
         patience = _PATIENCE if self.model.refit else _PATIENCE_WITHOUT_REFIT
         return self.steps >= self.most_steps or self._stale >= patience
 
-    def search_leg(self) -> Leg:
-        """From here to the next validation, at a rate that warms up and then stays."""
+    def twin(self) -> "Run":
+        """A run that goes on from here by itself."""
+        twin = copy.copy(self)
+        (twin._rng,) = self._rng.spawn(1)
+        return twin
+
+    def search_leg(self, stop: int | None = None) -> Leg:
+        """From here to `stop` or the next validation, at a rate that warms up and then stays."""
         validations = _VALIDATIONS if self.model.refit else _VALIDATIONS_WITHOUT_REFIT
-        stop = min(self.steps + -(-self.most_steps // validations), self.most_steps)
+        stop = stop or min(self.steps + -(-self.most_steps // validations), self.most_steps)
         schedule = optax.linear_schedule(0, self.model.learning_rate, self._warm_up)
         return Leg(self.split.train, schedule, range(self.steps + 1, stop + 1))
 
@@ -160,16 +173,19 @@ class Run:
             knobs=self.model.knobs(),
         )
 
+    def score(self, variables: Variables) -> HeldOut:
+        rows = self.split.held_out
+        return held_out_logits(self.program.network, variables, self._data, rows, self._times)
+
     def validate(self) -> None:
-        """Score the held-out series; keep the latest result to refit from, else the best."""
+        """Score the held-out series, and keep the best result."""
         variables: Variables = self.state.variables
         if self.model.refit:
             variables = {**variables, "params": self.state.average}
-        rows = self.split.held_out
-        held = held_out_logits(self.program.network, variables, self._data, rows, self._times)
-        score = prefix_auc(held) if held.cases else self.steps
-        if self.model.refit or score >= self.best_score:
-            self.result = Trained(self.model, variables, held, rows)
+        held = self.score(variables)
+        score = prefix_auc(held.at(self._coarse_times)) if held.cases else self.steps
+        if score >= self.best_score:
+            self.result = Trained(self.model, variables, held, self.split.held_out)
         self._stale = 0 if score > self.best_score else self._stale + 1
         self.best_score = max(score, self.best_score)
 
@@ -186,25 +202,75 @@ def search(replicas: Replicas, runs: Sequence[Run], progress: Callable[[float], 
 def _fit(model: GradientModel, task: Task, seeds: Sequence[int]) -> list[Trained]:
     shape, data = task.shape, task.data
     candidates = model.candidates(shape, data.codes)
-    splits = [validation_split(data.codes, seed) for seed in seeds]
-    progress = task.part(1 / (len(seeds) * (len(candidates) + model.refit))).progress
+    splits = [_scored_folds(data, seed) for seed in seeds]
+    halves = len(candidates) + model.refit * 2 * len(splits[0])
+    progress = task.part(1 / (len(seeds) * halves)).progress
     searches = []
     for candidate in candidates:
-        runs = [Run(candidate, shape, data, *pair) for pair in zip(splits, seeds, strict=True)]
+        runs = [
+            Run(candidate, shape, data, s[0], seed) for s, seed in zip(splits, seeds, strict=True)
+        ]
         replicas = Replicas(runs[0].program, data, len(runs), task.devices)
         while not all(run.stopped for run in runs):
             search(replicas, runs, progress)
         progress(sum(1 - run.steps / run.most_steps for run in runs))
-        searches.append((replicas, runs))
+        searches.append(runs)
 
-    by_seed = zip(*(runs for _, runs in searches), strict=True)
-    winners = [max(rivals, key=lambda run: run.best_score) for rivals in by_seed]
+    winners = [
+        max(rivals, key=lambda run: run.best_score) for rivals in zip(*searches, strict=True)
+    ]
     if not model.refit:
         return [run.result for run in winners]
-    for replicas, runs in searches:
-        legs = {run: run.final_leg(np.arange(len(data.x))) for run in runs if run in winners}
-        _descend(replicas, legs, lambda run, steps: progress(steps / run.steps))
-    return [run.result._replace(variables=run.state.variables) for run in winners]
+    others = {
+        run: [Run(run.model, shape, data, split, seed + n) for n, split in enumerate(own[1:], 1)]
+        for run, own, seed in zip(winners, splits, seeds, strict=True)
+    }
+    for program in dict.fromkeys(run.program for run in winners):
+        alike = {run: own for run, own in others.items() if run.program == program}
+        _finish(alike, task._replace(progress=progress))
+    return [run.result for run in winners]
+
+
+def _scored_folds(data: Examples, seed: int) -> list[Split]:
+    """Enough folds to calibrate on. A rare class or a few large groups count as little data."""
+    splits = training_folds(data.codes, seed, data.groups)
+    spread = groups_in_class(data.codes, data.groups)
+    evidence = len(spread) / np.mean(1 / spread)
+    wanted = _folds_for(min(evidence, data.groups.max() + 1))
+    return [split for split in splits if len(split.held_out)][:wanted] or splits[:1]
+
+
+def _folds_for(cases: float) -> int:
+    return min(math.ceil(FOLDS * _ENOUGH_HELD_OUT / cases), FOLDS)
+
+
+def _finish(winners: dict[Run, list[Run]], task: Task) -> None:
+    """Finish each winner on all the data, and its folds in the same way on their own rows.
+
+    The folds are a twin of the winner, and new runs that first catch up with its search. Their
+    held-out scores stand for the winner's.
+    """
+
+    def report(run: Run, steps: int) -> None:
+        task.progress(steps / max(run.steps, 1))
+
+    count = sum(2 + len(own) for own in winners.values())
+    replicas = Replicas(next(iter(winners)).program, task.data, count, task.devices)
+    legs = {fold: fold.search_leg(run.steps) for run, own in winners.items() for fold in own}
+    for fold, leg in legs.items():
+        fold.steps = len(leg.steps)
+    _descend(replicas, legs, report)
+
+    folds = {run: [run.twin(), *own] for run, own in winners.items()}
+    legs = {run: run.final_leg(np.arange(len(task.data.x))) for run in winners}
+    for fold in itertools.chain(*folds.values()):
+        if len(fold.split.held_out):
+            legs[fold] = fold.final_leg(fold.split.train)
+    _descend(replicas, legs, report)
+    for run, own in folds.items():
+        held = HeldOut.join([fold.score(fold.state.variables) for fold in own])
+        rows = np.concatenate([fold.split.held_out for fold in own])
+        run.result = Trained(run.model, run.state.variables, held, rows)
 
 
 def _descend(

@@ -70,7 +70,8 @@ class Model(Settings):
     def fit_seed(self, task: Task, seed: int) -> Trained:
         """Train on everything, with held-out scores from cross-validation."""
         shape, data = task.shape, task.data
-        splits, times = folds(data.codes, seed), held_out_times(data.lengths)
+        splits = folds(data.codes, seed, groups=data.groups)
+        times = held_out_times(data.lengths, shape.classes)
         parts = []
         for split in splits:
             variables = self.train(shape, data.take(split.train), seed)

@@ -28,6 +28,7 @@ class Examples(NamedTuple):
     x: np.ndarray
     lengths: np.ndarray
     codes: np.ndarray
+    groups: np.ndarray  # From 0. Series of one group must be held out together.
 
     def take(self, rows: np.ndarray) -> "Examples":
         return Examples(*(part[rows] for part in self))

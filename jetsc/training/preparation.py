@@ -1,5 +1,6 @@
 """The checks and conversions between a user's arguments and training."""
 
+import logging
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,8 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from jetsc.series.arrays import series_lengths
+from jetsc.series.groups import find_copies, group_names, joined
 from jetsc.series.labels import encode_labels
+from jetsc.training.familiarity import Familiar
+from jetsc.training.intake import Intake
 from jetsc.training.model import Model
 from jetsc.training.network import Examples, Shape
 from jetsc.training.scaling import Normalisation, Scaler
@@ -18,15 +21,84 @@ MOST_CLASSES = 1000
 MOST_TRAINING_SERIES = 300_000
 
 
+_STANDARD = 0.02  # How near 0 and 1 a z-normalised series' mean and deviation are, as saved.
+_FEWEST_TO_TELL = 4  # Shorter series say nothing of how they were normalised.
+
+_log = logging.getLogger("jetsc")
+
+
 class Prepared(NamedTuple):
     data: Examples
     shape: Shape
     classes: np.ndarray
     scaler: Scaler
+    familiar: Familiar
 
 
-def prepare(batch: np.ndarray, y: Any, normalise: Normalisation) -> Prepared:
-    """Check and scale training series (cases, channels, time), cut to the longest."""
+def prepare(
+    batch: np.ndarray, y: Any, normalise: Normalisation | None, groups: Any = None
+) -> Prepared:
+    """Check, scale and group training series (cases, channels, time), cut to the longest."""
+    classes, codes = _checked_labels(batch, y)
+    names = group_names(groups, len(batch))
+    if names is not None and (names == names[0]).all():
+        raise ValueError(f"every series is in the group {names[0]!s}: none could be held out")
+    scaler = Scaler.fit(batch, codes, normalise or _choose_normalisation(batch))
+    _mention_ignored(scaler)
+    lengths = scaler.lengths(batch)
+    if not lengths.all():
+        raise ValueError(f"training series {lengths.argmin()} has no samples: it is all NaN")
+    batch = batch[..., : lengths.max()]
+    familiar = Familiar.fit(scaler.read(batch.transpose(2, 0, 1)), scaler.kind)
+    x = np.ascontiguousarray(Intake(scaler, familiar).take(batch, on_host=True)[0])
+    data = Examples(
+        x, lengths.astype(np.int32), codes.astype(np.int32), with_copies(x, codes, names)
+    )
+    return Prepared(data, Shape(x.shape[1], x.shape[2], len(classes)), classes, scaler, familiar)
+
+
+def with_copies(x: np.ndarray, codes: np.ndarray, names: np.ndarray | None) -> np.ndarray:
+    """Group codes (cases,) that keep the named groups, and copies in scaled `x`, together."""
+    groups = joined(names, find_copies(x, codes))
+    named = len(x) if names is None else len(np.unique(names))
+    if groups.max() + 1 < named:
+        _log.warning(
+            "Some series are copies or near copies of others, and are kept together: "
+            f"the {len(x):,} series count as {groups.max() + 1:,} groups."
+        )
+    return groups
+
+
+def _choose_normalisation(batch: np.ndarray) -> Normalisation:
+    """Series that were z-normalised whole tell of their future, and live ones will not be."""
+    for series in batch:
+        channels = (values[~np.isnan(values)] for values in series)
+        told = [values for values in channels if len(values) >= _FEWEST_TO_TELL and values.any()]
+        if not (told and (all(map(_is_standard, told)) or _is_standard(np.concatenate(told)))):
+            return "global"
+    _log.warning(
+        "Every training series is z-normalised as a whole, which live data cannot be, "
+        "so normalisation is 'running'."
+    )
+    return "running"
+
+
+def _is_standard(values: np.ndarray) -> bool:
+    if np.abs(values).max() > np.sqrt(len(values)):
+        return False
+    off = min(abs(values.std(ddof=ddof) - 1) for ddof in (0, 1))
+    return max(abs(values.mean()), off) < _STANDARD
+
+
+def _mention_ignored(scaler: Scaler) -> None:
+    if len(empty := np.flatnonzero(~scaler.used)):
+        _log.warning(f"Channels that are empty in training are not used: {empty.tolist()}.")
+    if len(fills := np.unique(scaler.fills[~np.isnan(scaler.fills)])):
+        listed = ", ".join(f"{value:.10g}" for value in fills)
+        _log.warning(f"Values far from all the rest are taken for missing samples: {listed:.200}.")
+
+
+def _checked_labels(batch: np.ndarray, y: Any) -> tuple[np.ndarray, np.ndarray]:
     if len(batch) > MOST_TRAINING_SERIES:
         raise ValueError(
             f"{len(batch):,} training series is past the limit of {MOST_TRAINING_SERIES:,}: "
@@ -38,13 +110,7 @@ def prepare(batch: np.ndarray, y: Any, normalise: Normalisation) -> Prepared:
             f"y has {len(classes):,} different labels, past the limit of {MOST_CLASSES:,}: "
             "are they ids or measurements, not classes?"
         )
-    lengths = series_lengths(batch)
-    if not lengths.all():
-        raise ValueError(f"training series {lengths.argmin()} has no samples: it is all NaN")
-    batch = batch[..., : lengths.max()]
-    scaler = Scaler.fit(batch, normalise)
-    data = Examples(scaler.transform(batch), lengths.astype(np.int32), codes.astype(np.int32))
-    return Prepared(data, Shape(batch.shape[1], batch.shape[2], len(classes)), classes, scaler)
+    return classes, codes
 
 
 def check_model(model: Any) -> None:

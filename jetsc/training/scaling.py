@@ -13,13 +13,13 @@ from flax import struct
 from jax import Array, lax
 
 from jetsc.series.namespace import namespace
+from jetsc.series.times import last_true
+from jetsc.series.wild import MOST_FILLS, without_wild
 
 Normalisation = Literal["global", "running"]
 
 _LARGEST = 100.0  # In standard deviations, so that one wild sample cannot swamp a model.
 _LARGEST_READING = 1e15  # Keeps float32 sums of squares finite.
-_LARGEST_RAW = 1e150  # The same for float64.
-_FENCE = 20.0  # In widths of the central 99.8% of the values.
 
 
 class Readings(NamedTuple):
@@ -56,21 +56,34 @@ class Scaler:
     kind: Normalisation = struct.field(pytree_node=False)
     centre: np.ndarray
     scale: np.ndarray
+    fills: np.ndarray  # (at most 3, channels) values that stand for a missing sample, or NaN
+    used: np.ndarray  # (channels,) False for a channel that was empty in training
 
     @classmethod
-    def fit(cls, batch: np.ndarray, kind: Normalisation) -> "Scaler":
-        """From training series (cases, channels, time)."""
+    def fit(cls, batch: np.ndarray, codes: np.ndarray, kind: Normalisation) -> "Scaler":
+        """From training series (cases, channels, time) of the classes `codes` (cases,)."""
         if kind not in get_args(Normalisation):
             raise ValueError(f"normalise must be 'global' or 'running', not {kind!r}")
-        centre, scale = np.zeros(batch.shape[1]), np.ones(batch.shape[1])
-        for channel, values in enumerate(batch.swapaxes(0, 1)):
-            values = np.clip(values[~np.isnan(values)], -_LARGEST_RAW, _LARGEST_RAW)
+        channels = batch.shape[1]
+        centre, scale = np.zeros(channels), np.ones(channels)
+        fills, used = np.full((MOST_FILLS, channels), np.nan), np.zeros(channels, bool)
+        for channel, series in enumerate(batch.swapaxes(0, 1)):
+            values, found = without_wild(series, codes)
+            fills[: len(found), channel], used[channel] = found, values.size > 0
             if values.size:
-                values = _without_wild(values)
                 centre[channel] = values.mean()
                 spread = values.std() if np.ptp(values) else abs(centre[channel])
                 scale[channel] = spread or 1.0
-        return cls(kind, centre, scale)
+        return cls(kind, centre, scale, fills[~np.isnan(fills).all(axis=1)], used)
+
+    def usable(self, x: Any) -> Any:
+        """Whether each raw value (..., channels) counts as present."""
+        xp = namespace(x)
+        present = ~xp.isnan(x) & _like(self.used, x)
+        for fill in self.fills:
+            with np.errstate(over="ignore"):  # Either float width may have spelled it.
+                present &= x.astype(np.float32) != _like(fill.astype(np.float32), x)
+        return present
 
     @property
     def unit(self) -> np.ndarray:
@@ -83,9 +96,9 @@ class Scaler:
         origin = self.centre * (self.kind == "global")
 
         def each(values: np.ndarray) -> np.ndarray:
-            return values.astype(x.dtype).reshape(*[1] * (x.ndim - 1), -1)
+            return _like(values.astype(x.dtype), x)
 
-        present = ~xp.isnan(x)
+        present = self.usable(x)
         # The origin goes in two parts, as `x` may be too narrow for it. The clip between them also
         # keeps the compiler from adding them up again.
         reach = each(self.unit * _LARGEST_READING)
@@ -93,6 +106,10 @@ class Scaler:
         value = (shifted - each(origin - origin.astype(x.dtype))) / each(self.unit) * present
         coarse = value.astype(np.float32)
         return Readings(coarse, (value - coarse.astype(x.dtype)).astype(np.float32), present)
+
+    def lengths(self, batch: np.ndarray) -> np.ndarray:
+        """(cases,): how far each raw series (cases, channels, time) has usable samples."""
+        return last_true(self.usable(batch.swapaxes(1, 2)).any(axis=-1))
 
     def start(self, cases: int) -> Any:
         """The state of streams that have seen nothing."""
@@ -109,21 +126,6 @@ class Scaler:
             state, scaled = _standardise(state, readings)
         return state, jnp.clip(scaled, -_LARGEST, _LARGEST)
 
-    def transform(self, batch: np.ndarray) -> np.ndarray:
-        """Finite float32 series from raw ones, both (cases, channels, time)."""
-        readings = self.read(batch.transpose(2, 0, 1))
-        if self.kind == "global" and readings.present.all():  # Nothing to fill, or to compile.
-            scaled = np.clip(readings.coarse, -_LARGEST, _LARGEST)
-        else:
-            scaled = np.asarray(scale_series(self, readings))
-        return np.ascontiguousarray(scaled.transpose(1, 2, 0))
-
-
-@jax.jit
-def scale_series(scaler: Scaler, readings: Readings) -> Array:
-    """`Scaler.step` over whole series: (time, cases, channels) in and out."""
-    return lax.scan(scaler.step, scaler.start(readings.present.shape[1]), readings)[1]
-
 
 def _standardise(state: Running, readings: Readings) -> tuple[Running, Array]:
     """Welford's update, and the standard score of the last reading."""
@@ -139,11 +141,6 @@ def _standardise(state: Running, readings: Readings) -> tuple[Running, Array]:
     return Running(first, last, count, mean, squares), jnp.where(varies, score, 0)
 
 
-def _without_wild(values: np.ndarray) -> np.ndarray:
-    """Clip glitches and fill values, which would otherwise scale the signal to nothing."""
-    low, high = (
-        np.quantile(values, 0.001, method="higher"),
-        np.quantile(values, 0.999, method="lower"),
-    )
-    reach = _FENCE * (high - low)
-    return np.clip(values, low - reach, high + reach) if reach > 0 else values
+def _like(by_channel: np.ndarray, x: Any) -> np.ndarray:
+    """(channels,) with as many axes as `x` (..., channels)."""
+    return by_channel.reshape(*[1] * (x.ndim - 1), -1)

@@ -51,7 +51,7 @@ def held_out_logits(
     for part, logits in logit_chunks(network, variables, examples.x):
         seen = np.minimum(times, examples.lengths[part, None])
         scores[part] = np.take_along_axis(logits, seen[..., None] - 1, axis=1)
-    return HeldOut(times, scores, examples.codes, examples.lengths)
+    return HeldOut(times, scores, examples.codes, examples.lengths, examples.groups)
 
 
 def prefix_auc(held: HeldOut) -> float:

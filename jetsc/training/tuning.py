@@ -32,7 +32,8 @@ def tune(
     *,
     budget: int = 12,
     seed: int = 0,
-    normalise: Normalisation = "global",
+    groups: Any = None,
+    normalise: Normalisation | None = None,
     progress: bool = False,
     devices: Sequence[Any] | None = None,
 ) -> Tuning:
@@ -48,10 +49,10 @@ def tune(
     if budget < 1:
         raise ValueError(f"budget is the number of candidates, at least 1, not {budget}")
     (seed,), devices = check_seeds([seed]), devices or jax.local_devices()
-    data, shape, _, _ = prepare(as_batch(x), y, normalise)
-    splits = [split for split in folds(data.codes, seed) if len(split.held_out)]
+    data, shape, *_ = prepare(as_batch(x), y, normalise, groups)
+    splits = [split for split in folds(data.codes, seed, groups=data.groups) if len(split.held_out)]
     if not splits:
-        raise ValueError("tuning needs a class with at least two series, to hold one out")
+        raise ValueError("tuning needs a class with at least two series or groups, to hold one out")
     alive = {
         candidate: [
             Run(candidate.candidates(shape, data.codes)[0], shape, data, s, seed) for s in splits

@@ -18,6 +18,7 @@ from jetsc.models.rocket.features import Totals, advance, recency, views
 from jetsc.models.rocket.kernels import Bank, draw_bank
 from jetsc.models.rocket.network import RocketNetwork, soften
 from jetsc.series.scores import HeldOut
+from jetsc.series.splits import groups_in_class
 from jetsc.series.times import period
 from jetsc.training.model import Task
 from jetsc.training.network import Examples, Variables
@@ -40,24 +41,27 @@ class _Scaling(NamedTuple):
 def fit_heads(
     network: RocketNetwork, task: Task, seed: int
 ) -> tuple[Variables, HeldOut, np.ndarray]:
-    """The variables, and leave-one-out scores with their rows: each whose class has another."""
+    """The variables, and left-out scores with their rows: those whose class has another group."""
     shape, data, rng = task.shape, task.data, np.random.default_rng(seed)
     bank = draw_bank(network.groups, data, rng)
-    order = rng.permutation(len(data.x))
+    order = np.argsort(rng.permutation(data.groups.max() + 1).argsort()[data.groups], kind="stable")
     data = data.take(order)
-    scored = np.bincount(data.codes)[data.codes] > 1
+    scored = groups_in_class(data.codes, data.groups)[data.codes] > 1
     priors = np.bincount(data.codes) / len(data.codes)
     targets = np.eye(shape.classes, dtype=np.float32)[data.codes]
 
     can_validate = len(np.unique(data.codes[scored])) > 1
     penalty = None if can_validate else ridge.GUESSED_PENALTY
 
+    group_size = len(data.x) / (data.groups.max() + 1)
     heads, left_out = [], []
-    for time, totals in zip(network.times, _checkpoint_totals(network, bank, data), strict=True):
-        scaling = _fit_scaling(totals[0])  # The series are shuffled, so one chunk is a sample.
-        weights, intercept, scores = _fit_head(totals, scaling, targets, penalty)
+    for time, (sample, totals) in zip(
+        network.times, _checkpoint_totals(network, bank, data), strict=True
+    ):
+        scaling = _fit_scaling(sample)
+        weights, intercept, scores = _fit_head(totals, scaling, targets, data.groups, penalty)
         if can_validate:
-            logits = ridge.fit_discriminant(scores[scored], data.codes[scored], priors)
+            logits = ridge.fit_discriminant(scores[scored], data.codes[scored], priors, group_size)
         else:
             logits = ridge.guess_discriminant(scores[scored], time / shape.horizon)
         centre, mean, gain = jax.device_get(scaling)
@@ -72,16 +76,19 @@ def fit_heads(
     times, lengths = network.times.astype(np.int64), data.lengths[scored]
     latest = period(times, np.minimum(times, lengths[:, None]))
     scores = np.take_along_axis(np.stack(left_out, axis=1), latest[..., None], axis=1)
-    held_out = HeldOut(times, scores, data.codes[scored], lengths)
+    held_out = HeldOut(times, scores, data.codes[scored], lengths, data.groups[scored])
     return {"params": params}, held_out, order[scored]
 
 
 def _checkpoint_totals(
     network: RocketNetwork, bank: Bank, data: Examples
-) -> Iterator[list[Totals]]:
-    """Each chunk's totals at each checkpoint in turn; a series that has ended keeps its last."""
+) -> Iterator[tuple[Totals, list[Totals]]]:
+    """At each checkpoint in turn, the totals of a sample of the series, and of each chunk."""
     cases, channels, horizon = data.x.shape
     rows = np.arange(-(-cases // _CHUNK) * _CHUNK).reshape(-1, _CHUNK) % cases
+    count = len(rows)
+    if count > 1 and data.groups.max() + 1 < cases:  # The first chunk is then no fair sample.
+        rows = np.r_[[np.arange(_CHUNK) * cases // _CHUNK], rows]
     x = data.x.swapaxes(1, 2)
     if rows.size * channels * _SHARED_HORIZON <= _MOST_PADDED_VALUES:
         x = np.pad(x, ((0, 0), (0, max(0, _SHARED_HORIZON - horizon)), (0, 0)))
@@ -92,16 +99,20 @@ def _checkpoint_totals(
             _advance(bank, total, *chunk, start, stop, horizon)
             for total, chunk in zip(totals, chunks, strict=True)
         ]
-        yield totals
+        yield totals[0], totals[-count:]
 
 
 def _fit_head(
-    chunks: list[Totals], scaling: _Scaling, targets: np.ndarray, penalty: float | None
+    chunks: list[Totals],
+    scaling: _Scaling,
+    targets: np.ndarray,
+    groups: np.ndarray,
+    penalty: float | None,
 ) -> tuple[np.ndarray, ...]:
-    """A head's weights and intercept, and its leave-one-out scores (cases, classes).
+    """A head's weights and intercept, and its left-out scores (cases, classes).
 
     A large set is solved in parts whose heads are averaged, so cost stays linear in the number of
-    series. Only a series' own part ever saw it, so its score is still exact.
+    series. A series' score comes from its own part, and from those that never saw its group.
     """
     count = -(-len(chunks) // _MOST_CHUNKS_SOLVED_TOGETHER)
     parts = []
@@ -109,8 +120,8 @@ def _fit_head(
         rows = np.arange(numbers[0] * _CHUNK, min((numbers[-1] + 1) * _CHUNK, len(targets)))
         own = [_scaled(chunks[number], scaling) for number in numbers]
         gram = _gram(own)[: len(rows), : len(rows)]
-        penalty = penalty or ridge.best_penalty(gram, targets[rows])
-        fit = ridge.solve_ridge(gram, targets[rows], penalty)
+        penalty = penalty or ridge.best_penalty(gram, targets[rows], groups[rows])
+        fit = ridge.solve_ridge(gram, targets[rows], groups[rows], penalty)
         dual = np.zeros((len(own) * _CHUNK, targets.shape[1]), np.float32)
         dual[: len(rows)] = fit.dual
         weights = sum(
@@ -118,16 +129,20 @@ def _fit_head(
         )
         parts.append((rows, numbers, fit, np.transpose(weights)))
 
-    weights = np.mean([weights for *_, weights in parts], axis=0)
-    intercept = np.mean([fit.intercept for _, _, fit, _ in parts], axis=0)
+    weights = np.sum([weights for *_, weights in parts], axis=0)
+    intercept = np.sum([fit.intercept for _, _, fit, _ in parts], axis=0)
+    if count == 1:
+        return weights, intercept, fit.left_out
     scores = np.empty(targets.shape)
-    for rows, numbers, fit, own_weights in parts:
-        scores[rows] = intercept + (fit.left_out - fit.intercept) / count
-        if count > 1:
-            others = weights - own_weights / count
-            features = (np.asarray(_scaled(chunks[number], scaling)) for number in numbers)
-            scores[rows] += np.concatenate([f @ others for f in features])[: len(rows)]
-    return weights, intercept, scores
+    for rows, numbers, fit, _ in parts:
+        features = np.concatenate([_scaled(chunks[n], scaling) for n in numbers])[: len(rows)]
+        total, voters = features @ weights + intercept + fit.left_out, np.full(len(rows), count + 1)
+        for others, _, other_fit, other_weights in parts:
+            saw = np.isin(groups[rows], groups[others[[0, -1]]]) | (others is rows)
+            total[saw] -= features[saw] @ other_weights + other_fit.intercept
+            voters -= saw
+        scores[rows] = total / voters[:, None]
+    return weights / count, intercept / count, scores
 
 
 def _gram(chunks: list[Array]) -> np.ndarray:

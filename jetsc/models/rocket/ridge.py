@@ -1,4 +1,7 @@
-"""Closed-form heads on a Gram matrix, with exact leave-one-out scores. NumPy and SciPy only."""
+"""Closed-form heads on a Gram matrix, with exact left-out scores. NumPy and SciPy only.
+
+A case is left out with the rest of its group. The cases of a group must be next to each other.
+"""
 
 from typing import NamedTuple
 
@@ -13,7 +16,7 @@ _JITTER = 1e-4  # Covers the rounding of a float32 Gram matrix.
 GUESSED_PENALTY = 0.1  # For when leaving a series out leaves its class out.
 _GUESSED_SHARPNESS = 3.0  # A score of 1 is then worth this many times log(4 * classes) in logits.
 
-_PRIOR_CASES = 8.0  # The series that a class needs before its own mean counts by half.
+_PRIOR_CASES = 8.0  # The groups that a class needs before its own mean counts by half.
 _SCORE_NOISE = 0.05  # The least spread of a score within a class.
 _LEAST_SLOPE, _CLEAR_SLOPE = 0.02, 0.1  # How much a class raises its own score.
 _HEAVY_TAILS = 0.5  # Scores are not Gaussian: unscaled, the logits are about twice too sharp.
@@ -24,27 +27,29 @@ class Ridge(NamedTuple):
 
     dual: np.ndarray  # (cases, classes)
     intercept: np.ndarray  # (classes,)
-    left_out: np.ndarray  # (cases, classes): each case's scores had it been left out
+    left_out: np.ndarray  # (cases, classes): each case's scores had its group been left out
 
 
-def best_penalty(gram: np.ndarray, targets: np.ndarray) -> float:
-    """The penalty with the least leave-one-out error on the first few hundred cases.
+def best_penalty(gram: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> float:
+    """The penalty with the least left-out error on a few hundred cases, spread over the groups.
 
     The best penalty is a ratio of noise to signal, which changes little with the number of cases.
     """
-    gram, targets = gram[:_PENALTY_CASES, :_PENALTY_CASES], targets[:_PENALTY_CASES]
+    place_in_group = np.arange(len(groups)) - _starts(groups).repeat(_sizes(groups))
+    rows = np.sort(np.argsort(place_in_group, kind="stable")[:_PENALTY_CASES])
+    gram, groups = gram[np.ix_(rows, rows)], groups[rows]
     values, vectors = linalg.eigh(gram + _INTERCEPT, driver="evd", check_finite=False)
-    projected, squares = vectors.T @ targets, vectors**2
+    projected = vectors.T @ targets[rows]
 
     def error(penalty: float) -> float:
-        inverse = 1 / (np.maximum(values, 0) + penalty)
-        residuals = vectors @ (inverse[:, None] * projected) / (squares @ inverse)[:, None]
-        return np.square(residuals).sum()
+        root = 1 / np.sqrt(np.maximum(values, 0) + penalty)
+        factor = root[:, None] * vectors.T
+        return np.square(_residuals(factor, factor.T @ (root[:, None] * projected), groups)).sum()
 
     return float(min(_PENALTIES, key=error))
 
 
-def solve_ridge(gram: np.ndarray, targets: np.ndarray, penalty: float) -> Ridge:
+def solve_ridge(gram: np.ndarray, targets: np.ndarray, groups: np.ndarray, penalty: float) -> Ridge:
     """Ridge regression of `targets` (cases, classes), from `gram` (cases, cases)."""
     system = gram.astype(np.float64)
     system[np.diag_indices_from(system)] = np.diag(system) * (1 + _JITTER) + penalty
@@ -52,8 +57,27 @@ def solve_ridge(gram: np.ndarray, targets: np.ndarray, penalty: float) -> Ridge:
     factor = linalg.cholesky(system.T, lower=True, overwrite_a=True, check_finite=False)
     inverse_factor, _ = linalg.lapack.dtrtri(factor, lower=True, overwrite_c=True)
     dual = inverse_factor.T @ (inverse_factor @ targets)
-    inverse_diagonal = np.einsum("ij,ij->j", inverse_factor, inverse_factor)
-    return Ridge(dual, _INTERCEPT * dual.sum(axis=0), targets - dual / inverse_diagonal[:, None])
+    left_out = targets - _residuals(inverse_factor, dual, groups)
+    return Ridge(dual, _INTERCEPT * dual.sum(axis=0), left_out)
+
+
+def _residuals(factor: np.ndarray, dual: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Each case's error had its group been left out. The inverse is `factor.T @ factor`."""
+    residuals = dual / np.einsum("ij,ij->j", factor, factor)[:, None]
+    starts, sizes = _starts(groups), _sizes(groups)
+    for size in np.unique(sizes[sizes > 1]):
+        rows = starts[sizes == size, None] + np.arange(size)
+        own = factor.T[rows]
+        residuals[rows] = np.linalg.solve(own @ own.swapaxes(1, 2), dual[rows])
+    return residuals
+
+
+def _starts(groups: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(np.diff(groups, prepend=-1))
+
+
+def _sizes(groups: np.ndarray) -> np.ndarray:
+    return np.diff(_starts(groups), append=len(groups))
 
 
 class Discriminant(NamedTuple):
@@ -71,7 +95,9 @@ def guess_discriminant(scores: np.ndarray, share_seen: float) -> Discriminant:
     return Discriminant(weights, np.zeros(classes), scores @ weights)
 
 
-def fit_discriminant(scores: np.ndarray, codes: np.ndarray, priors: np.ndarray) -> Discriminant:
+def fit_discriminant(
+    scores: np.ndarray, codes: np.ndarray, priors: np.ndarray, group_size: float
+) -> Discriminant:
     """Linear discriminant analysis of leave-one-out `scores` (cases, classes).
 
     Ridge scores are not logits, and they let a class that lies between others be masked. The class
@@ -85,7 +111,7 @@ def fit_discriminant(scores: np.ndarray, codes: np.ndarray, priors: np.ndarray) 
         np.eye(classes) - members.mean(axis=0)
     )
     # Where scores say nothing, leaving a case out lowers its own class: that must not be learned.
-    pull = np.clip(slope / _CLEAR_SLOPE, 0, 1) / (counts + _PRIOR_CASES)
+    pull = np.clip(slope / _CLEAR_SLOPE, 0, 1) / (counts + _PRIOR_CASES * group_size)
     means = plain + pull[:, None] * (members.T @ scores - counts[:, None] * plain)
 
     residuals = scores - means[codes]

@@ -1,6 +1,8 @@
 """The built-in stopping rules, a file each. A setting left as None is fitted."""
 
 from jetsc.stopping.policy import Rule
+from jetsc.stopping.rules.alarm import Alarm
+from jetsc.stopping.rules.balanced import Balanced
 from jetsc.stopping.rules.best_harmonic_mean import BestHarmonicMean
 from jetsc.stopping.rules.ecdire import ECDIRE
 from jetsc.stopping.rules.fixed_time import FixedTime
@@ -10,12 +12,14 @@ from jetsc.stopping.rules.min_cost import MinCost
 from jetsc.stopping.rules.threshold import Threshold
 
 RULES: dict[str, type[Rule]] = {
+    "balanced": Balanced,
     "best-hm": BestHarmonicMean,
     "threshold": Threshold,
     "fixed-time": FixedTime,
     "ecdire": ECDIRE,
     "margin-time": MarginTime,
     "min-cost": MinCost,
+    "alarm": Alarm,
     "guarantee": Guarantee,
 }
-DEFAULT_RULE = BestHarmonicMean()
+DEFAULT_RULE = Balanced()

@@ -24,8 +24,9 @@ class ECDIRE(Rule):
 
     def fit(self, held: HeldOut) -> Thresholds:
         summary = f"stop once a class has {self.accuracy:.0%} of its accuracy and a reliable margin"
-        thresholds = _thresholds(make_replay(sample(held)), self.accuracy)
-        return Thresholds(held.times, thresholds, rival_weight=1.0, summary=summary)
+        replay = make_replay(sample(held))
+        thresholds = _thresholds(replay, self.accuracy)
+        return Thresholds(replay.times, thresholds, rival_weight=1.0, summary=summary)
 
 
 def _thresholds(replay: Replay, accuracy: float) -> np.ndarray:

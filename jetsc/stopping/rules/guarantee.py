@@ -1,40 +1,35 @@
-"""A threshold with a finite-sample guarantee, by Learn-then-Test as in Ringel et al. (2024)."""
+"""The default rule made as cautious as a guarantee needs, after Ringel et al. (2024)."""
 
 import math
 import warnings
-from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import bdtr, expit
 
-from jetsc.series.scores import HeldOut, Scored
+from jetsc.series.scores import Fresh, HeldOut, Scored
+from jetsc.stopping.bounds import LEVELS, groups_needed, lowest_safe_level
 from jetsc.stopping.policy import Rule
-from jetsc.stopping.thresholds import Thresholds, threshold_stops
-
-# Fixed before any data are seen, as the guarantee requires. Increasing; tested from the top.
-LEVELS = np.concatenate([[0.0], expit(np.arange(-40, 161) / 10)])
+from jetsc.stopping.rules.balanced import Balanced
+from jetsc.stopping.thresholds import Thresholds
 
 
 @dataclass(frozen=True)
 class Guarantee(Rule):
     """With probability 1 - `delta`, at most the share `gap` of series is spoilt by stopping early.
 
-    A series is spoilt if the early answer is wrong where the full-length one is right. Pass this
+    A series is spoilt if the early answer is wrong where the full-length one is right. With
+    `per_class`, that holds within each class. It never stops before `Balanced()` would. Pass this
     to `Classifier.certify` with series that no fitting step has seen.
     """
 
     gap: float = 0.05
     delta: float = 0.1
+    per_class: bool = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._require_chance("gap")
         self._require_chance("delta")
-
-    @property
-    def series_needed(self) -> int:
-        """The fewest series that can certify anything: those that pass the test with no loss."""
-        return math.ceil(math.log(self.delta) / math.log1p(-self.gap))
 
     def fit(self, held: HeldOut) -> Thresholds:
         raise ValueError(
@@ -42,35 +37,40 @@ class Guarantee(Rule):
             "use the rule that clf.certify(guarantee, x_new, y_new) returns"
         )
 
-    def certify(self, chunks: Iterable[Scored], codes: np.ndarray, held: HeldOut) -> Thresholds:
-        """The lowest threshold that passes.
+    def certify(self, fresh: Fresh, held: HeldOut) -> Thresholds:
+        """One level must pass in every class, so the classes need not share `delta`."""
+        promise = f"a gap of at most {self.gap:g}{' in each class' * self.per_class}"
+        promise += f" with probability {1 - self.delta:g}"
+        lots = {"": np.ones(len(fresh.codes), bool)}
+        if self.per_class:
+            lots = {f" of class {c}": fresh.codes == code for code, c in enumerate(held.classes)}
+        needed = groups_needed(self.gap, self.delta)
+        for name, rows in lots.items():
+            if (given := len(np.unique(fresh.groups[rows]))) < needed:
+                unit = "series" if given == rows.sum() else "groups"
+                return _wait(f"{promise} needs at least {needed} {unit}{name}, not {given}")
 
-        Thresholds are tested from the highest down with exact binomial p-values, and testing ends
-        at the first failure, which keeps the chance of any false pass within delta.
-        """
-        count, needed = len(codes), self.series_needed
-        promise = f"a gap of at most {self.gap:g} with probability {1 - self.delta:g}"
-        if count < needed:
-            return _wait(f"{promise} needs at least {needed} series, and {count} were given")
-
-        spoilt = np.zeros(len(LEVELS), int)
-        for chunk in chunks:
-            spoilt += _count_spoilt(chunk, codes[chunk.rows], held.horizon)
-        passed = np.logical_and.accumulate(bdtr(spoilt, count, self.gap)[::-1] <= self.delta)
-        if not passed[0]:
-            reason = f"{spoilt[-1]} of {count} series are spoilt even by the highest threshold"
-            return _wait(f"{reason}, too many for {promise}")
-        level = LEVELS[-passed.sum()]
-        summary = f"stop at confidence {level:.7g}: {promise}, certified on {count} series"
-        return Thresholds.constant(level, summary)
+        default = Balanced().fit(held)
+        spoilt = np.concatenate(
+            [_spoilt(default, chunk, fresh.codes, held) for chunk in fresh.chunks]
+        )
+        level = -math.inf
+        for name, rows in lots.items():
+            safe = lowest_safe_level(spoilt[rows], fresh.groups[rows], self.gap, self.delta)
+            if safe is None:
+                count = f"{spoilt[rows, -1].sum()} of {rows.sum()} series{name}"
+                return _wait(f"{count} are spoilt even by the highest threshold, against {promise}")
+            level = max(level, safe)
+        summary = f"stop as Balanced does{f', from a score of {level:.7g}' * (level > 0)}: "
+        summary += f"{promise}, certified on {len(fresh.codes)} series"
+        return replace(default, least_confidence=level, summary=summary)
 
 
-def _count_spoilt(chunk: Scored, codes: np.ndarray, horizon: int) -> np.ndarray:
-    """For each level, the series that it gets wrong though their full length is right."""
-    correct = chunk.proba.argmax(axis=-1) == codes[:, None]
-    times = threshold_stops(LEVELS, chunk, horizon)
-    early = np.take_along_axis(correct, np.maximum(times - 1, 0), axis=1)
-    return (correct[:, -1:] & ~early).sum(axis=0)
+def _spoilt(default: Thresholds, chunk: Scored, codes: np.ndarray, held: HeldOut) -> np.ndarray:
+    """(n, levels): whether each level gets a series wrong though its full length is right."""
+    correct = chunk.proba.argmax(axis=-1) == codes[chunk.rows, None]
+    times = default.stops_by_confidence(LEVELS, chunk, held.horizon)
+    return correct[:, -1:] & ~np.take_along_axis(correct, np.maximum(times - 1, 0), axis=1)
 
 
 def _wait(reason: str) -> Thresholds:

@@ -1,0 +1,131 @@
+"""Noticing, a sample at a time, that a series is unlike anything in training.
+
+A *doubt* is a number for each series and time. It is 0 for an ordinary series, and WAIT while a
+channel has been quiet for longer than usual. Once that has gone on too long, or a value is far out
+of range, the series is unfamiliar for good, and its doubt is positive and names the cause.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jetsc.series.namespace import namespace
+from jetsc.training.scaling import Normalisation, Readings
+
+WAIT = -1
+CAUSES = ("has no readings", "is stuck", "is far outside its training range")
+
+_USUAL = 0.995  # The share of training series whose quiet spells count as usual.
+_SPELLS, _LEAST_EXTRA, _EXTRA_SHARE = 3, 5, 0.15  # Too long: 3 usual spells, 5 samples, 15% more.
+_STILL = 0.02  # A change counts if it is over this share of a quiet series' mean change.
+_QUIET_SERIES = 0.05  # The quantile of mean changes that stands for a quiet series.
+_MARGIN, _TAIL_MARGIN = 1.0, 4.0  # Beyond the range: in its widths, or those of its top tenth.
+_FEWEST_SERIES = 5  # That must have a channel, for its range to be known.
+
+
+class Watch(NamedTuple):
+    """What is remembered of n series."""
+
+    last: Readings  # (n, channels)
+    spells: Any  # (n, 2, channels) samples in a row with no reading; and readings with no change
+    doubt: Any  # (n,)
+
+
+class Familiar(NamedTuple):
+    """What the training series were like, in the scaler's readings."""
+
+    low: Any  # (channels,)
+    high: Any
+    least_change: Any
+    usual_spells: Any  # (2, channels)
+    longest_spells: Any
+
+    @classmethod
+    def anything(cls, channels: int) -> "Familiar":
+        """No series is ever in doubt."""
+        endless = np.full((2, channels), np.inf, np.float32)
+        return cls(-endless[0], endless[0], np.zeros(channels, np.float32), endless, endless)
+
+    @classmethod
+    def fit(cls, readings: Readings, kind: Normalisation) -> "Familiar":
+        """From training readings (time, cases, channels). Under "running", units are free."""
+        horizon, _, channels = readings.present.shape
+        familiar = cls.anything(channels)
+        if kind == "global":
+            values = np.ma.array(readings.coarse, mask=~readings.present)
+            familiar = familiar._replace(**_range(values), least_change=_least_change(values))
+        watch, longest = _blank(np, *readings.present.shape[1:]), 0
+        for now in zip(*readings, strict=True):
+            watch = familiar._count(watch, Readings(*now))
+            longest = np.maximum(longest, watch.spells)
+        usual = np.quantile(longest, _USUAL, axis=0, method="higher")
+        limit = np.maximum(_SPELLS * usual, usual + _EXTRA_SHARE * horizon)
+        limit = np.maximum(np.minimum(limit, (usual + horizon) / 2), usual + _LEAST_EXTRA)
+        return familiar._replace(
+            usual_spells=usual.astype(np.float32), longest_spells=limit.astype(np.float32)
+        )
+
+    def start(self, cases: int) -> Watch:
+        return _blank(jnp, cases, len(self.low))
+
+    def step(self, watch: Watch, readings: Readings) -> Watch:
+        """The watch after `readings` (cases, channels)."""
+        watch, value = self._count(watch, readings), readings.coarse
+        outside = readings.present & ((value < self.low[None]) | (value > self.high[None]))
+        faults = jnp.concatenate(
+            [watch.spells > self.longest_spells[None], outside[:, None]], axis=1
+        )
+        faults = faults.reshape(len(faults), -1)
+        waits = (watch.spells > self.usual_spells[None]).any(axis=(1, 2))
+        doubt = jnp.where(faults.any(axis=1), faults.argmax(axis=1) + 1, WAIT * waits)
+        return watch._replace(
+            doubt=jnp.where(watch.doubt > 0, watch.doubt, doubt).astype(jnp.int32)
+        )
+
+    def _count(self, watch: Watch, readings: Readings) -> Watch:
+        """A sample with no channel at all is a gap or padding, and lengthens no spell."""
+        xp, present = namespace(*readings), readings.present
+        silent, still = watch.spells[:, 0], watch.spells[:, 1]
+        moved = ~watch.last.present | (xp.abs(readings.less(watch.last)) > self.least_change[None])
+        silent = xp.where(present, 0, silent + present.any(axis=1, keepdims=True))
+        still = xp.where(present & moved, 0, still + present)
+        last = (xp.where(present, new, old) for new, old in zip(readings, watch.last, strict=True))
+        return Watch(Readings(*last), xp.stack([silent, still], axis=1), watch.doubt)
+
+
+def reasons(doubts: np.ndarray, channels: int, names: Sequence[str] | None) -> np.ndarray:
+    """Each of `doubts` (n,) in words, such as "flow is stuck"; empty unless it is unfamiliar."""
+    unfamiliar = doubts > 0
+    words = np.full(len(doubts), "", object)
+    for row in np.flatnonzero(unfamiliar):
+        cause, channel = divmod(int(doubts[row]) - 1, channels)
+        words[row] = f"{names[channel] if names else f'channel {channel}'} {CAUSES[cause]}"
+    return words.astype(str) if unfamiliar.any() else np.zeros(len(doubts), str)
+
+
+def _blank(xp: Any, cases: int, channels: int) -> Watch:
+    zeros = xp.zeros((cases, channels), np.float32)
+    spells = xp.zeros((cases, 2, channels), np.int32)
+    return Watch(Readings(zeros, zeros, zeros > 0), spells, xp.zeros(cases, np.int32))
+
+
+def _range(values: np.ma.MaskedArray) -> dict[str, np.ndarray]:
+    """Limits well beyond the training values, and further where their tail is long."""
+    limits = {}
+    width = np.maximum((values.max(axis=(0, 1)) - values.min(axis=(0, 1))).filled(0), 1)
+    for name, sign in (("low", -1), ("high", 1)):
+        limit = np.full(len(width), np.inf, np.float32)
+        for channel, extremes in enumerate((sign * values).max(axis=0).T):
+            if len(extremes := extremes.compressed()) >= _FEWEST_SERIES:
+                tail = extremes.max() - np.quantile(extremes, 0.9)
+                limit[channel] = extremes.max() + max(_MARGIN * width[channel], _TAIL_MARGIN * tail)
+        limits[name] = sign * limit
+    return limits
+
+
+def _least_change(values: np.ma.MaskedArray) -> np.ndarray:
+    """(channels,). Above zero, so that a signal in much smaller units counts as stuck."""
+    changes = np.abs(values[1:] - values[:-1]).mean(axis=0).filled(0)
+    return (_STILL * np.quantile(changes, _QUIET_SERIES, axis=0)).astype(np.float32)
