@@ -24,7 +24,7 @@ WIDE = pd.DataFrame(X, columns=["t0", "t1", "t2"]).assign(label=Y, id=["p", "q",
 LONG = pd.DataFrame(
     {
         "id": np.repeat(["p", "q", "r"], 3),
-        "time": np.tile(pd.to_datetime(["2024-02-01", "2024-01-02", "2024-01-01"]), 3),
+        "time": np.tile(pd.to_datetime(["2024-01-03", "2024-01-02", "2024-01-01"]), 3),
         "value": X[:, ::-1].ravel(),
         "label": np.repeat(Y, 3),
     }
@@ -77,7 +77,7 @@ def test_a_workbook_with_several_sheets_needs_a_choice(tmp_path):
         book.sheets["Runs"]["A1"] = "Pump runs"
         LONG.head(2).to_excel(book, sheet_name="Other")
     assert_clean(read_series(path, sheet="runs"))
-    with pytest.raises(ValueError, match="--sheet: 'Runs', 'Other'"):
+    with pytest.raises(ValueError, match="sheet=...: 'Runs', 'Other'"):
         read_series(path)
 
 
@@ -98,7 +98,7 @@ def test_numpy_files(tmp_path):
     np.savez(path := tmp_path / "split.npz", a=np.stack([X, -X], 1), b=Y, channels=["u", "v"])
     data = read_series(path, values="a", label="b", channel_names=["v", "u"])
     assert_array_equal(data.x[:, 0], -X)
-    with pytest.raises(ValueError, match="--values"):
+    with pytest.raises(ValueError, match="values="):
         read_series(path)
     np.savez(path, x=X, y=Y[:2])
     with pytest.raises(ValueError, match="3 series, but the labels"):
@@ -107,7 +107,7 @@ def test_numpy_files(tmp_path):
 
 def test_an_arrays_label_column_is_not_taken_for_a_sample(tmp_path):
     np.save(path := tmp_path / "table.npy", np.c_[[1, 2, 1], X])
-    with pytest.raises(ValueError, match="--label first"):
+    with pytest.raises(ValueError, match="label='first'"):
         read_series(path)
     assert read_series(path, label="first").y.tolist() == [1, 2, 1]
     assert read_series(path, label="none").x.shape == (3, 4)
@@ -124,7 +124,7 @@ def test_a_zip_of_several_files_needs_a_choice(tmp_path):
         archive.writestr("Mine_TRAIN.txt", "1 5 6")
         archive.writestr("Mine_TEST.txt", "2 7 8")
     assert read_series(path, member="test").x.tolist() == [[7, 8]]
-    with pytest.raises(ValueError, match="--member: train, test"):
+    with pytest.raises(ValueError, match="member=...: train, test"):
         read_series(path)
 
 

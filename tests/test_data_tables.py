@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from jetsc import read_series
+from jetsc.io.files import read_source
+from jetsc.io.options import read_options
 
 nan = np.nan
 WIDE = "id,label,t0,t1,t2\n007,NA,0.5,1.25,-2.5\n008,07A,3.5,,4.75\n009,NA,5.5,6.5,\n"
@@ -16,7 +17,7 @@ LONG = """id,time,value,label
 007,9,1.25,NA
 008,0,3.5,07A
 009,7,5.5,NA
-007,1,0.5,NA
+007,8,0.5,NA
 008,1,,07A
 009,8,6.5,NA
 """
@@ -27,7 +28,7 @@ X = [[0.5, 1.25, -2.5], [3.5, nan, 4.75], [5.5, 6.5, nan]]
 def read(tmp_path):
     def read(text, name="mine.csv", **options):
         (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read_series(tmp_path / name, **options)
+        return read_source(tmp_path / name, read_options(**options))
 
     return read
 
@@ -210,7 +211,7 @@ def test_wrong_options_are_named(read, options, message):
 )
 def test_long_rows_are_ordered_by_time(read, stamps):
     text = "Series ID,Time (UTC),v\n" + "".join(f"a,{stamps[i]},{i}\n" for i in (2, 0, 1))
-    assert read(text).x.tolist() == [[0, 1, 2]]
+    assert read(text, every="none").x.tolist() == [[0, 1, 2]]
 
 
 def test_a_two_digit_year_that_may_come_first_does_not_reorder_rows(read):

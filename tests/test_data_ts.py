@@ -6,15 +6,16 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from jetsc.io.options import ReadOptions
 from jetsc.io.ts import read_ts
 
 nan = np.nan
-LABELLED = "@classLabel true a b\n@data\n"
+LABELLED = "@classLabel true a b c\n@data\n"
 STAMPED = "@timeStamps true\n" + LABELLED
 
 
 def parse(text):
-    return read_ts(text.split("\n"))
+    return read_ts(text.split("\n"), ReadOptions())
 
 
 def test_the_rows_decide_lengths_where_the_header_disagrees():
@@ -52,9 +53,13 @@ def test_time_stamps_order_the_samples():
         ("@targetLabel true\n@data\n1,2:0.5", "regression"),
         ("@problemName x\n@data\n1,2:0", "line 2: .*@classLabel"),
         (STAMPED + "1,2:a", r"line 4: .*\(time,value\)"),
-        (STAMPED + "(0,1),(0,2):a", "line 4: .*same time stamp"),
+        (STAMPED + "(0,1),(0,2):a", "line 4 .*same id and time"),
         (STAMPED + "(0,1):(1,2):a", "line 4: .*different time stamps"),
         (STAMPED + "(0,1),(soon,2):a", "line 4: .*'soon'"),
+        (LABELLED + "1,2:a\n1,2:d", "line 4: 'd' is not a label"),
+        ("@classLabel true 1 2\n@data\n1,2:3,4:1.0\n1,2:3", "line 4: '3' .*cut off"),
+        ("@equalLength true\n@class_label false\n@data\n1,2\n3,4\n5", "line 6: is cut off"),
+        (STAMPED + "(0,1),(1,2),(2,1),(500,3):a", "line 4: the times are uneven"),
         ("<html>", "line 1"),
         (LABELLED, "no series"),
         ("", "no @data"),
@@ -71,7 +76,12 @@ def random_file(rng):
     channels, labelled, stamped = rng.randint(1, 3), rng.random() < 0.7, rng.random() < 0.2
     x = np.full((rng.randint(1, 4), channels, 6), nan)
     labels = [rng.choice(["07A", "A", "a", "NA", "banana"]) for _ in x]
-    header = [f"@classLabel {labelled} 07A A a NA", f"@timeStamps {stamped}", "# a:b", "@missing x"]
+    header = [
+        f"@classLabel {labelled} 07A A a NA banana",
+        f"@timeStamps {stamped}",
+        "# a:b",
+        "@missing x",
+    ]
     rng.shuffle(header)
     lines = [*header, rng.choice(["@data", "@DATA "])]
     for one, label in zip(x, labels, strict=True):

@@ -1,20 +1,28 @@
 """The arguments that name a saved model and a file of series, and how commands open them."""
 
 import argparse
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from jetsc.cli.output import note
 from jetsc.cli.rules import chosen_rule
-from jetsc.io.options import OPTION_HELP
+from jetsc.io.options import OPTION_HELP, read_options
 
 if TYPE_CHECKING:
     from jetsc.classifier import Classifier
     from jetsc.series.arrays import Dataset
 
+_MOST_NAMES = 12
+
 
 def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL", help="a folder that `jetsc fit` wrote")
+
+
+def add_files(parser: argparse.ArgumentParser, about: str) -> None:
+    """The positional argument `args.file`: a list of files and folders, for `read_file`."""
+    parser.add_argument("file", type=Path, nargs="+", metavar="FILE", help=about)
 
 
 def add_file_options(parser: argparse.ArgumentParser, names: Iterable[str] = OPTION_HELP) -> None:
@@ -39,15 +47,40 @@ def load_model(args: argparse.Namespace) -> "Classifier":
 
 
 def read_file(
-    path: Path, args: argparse.Namespace, channel_names: Sequence[str] | None, *, labelled: bool
+    path: Path | Sequence[Path],
+    args: argparse.Namespace,
+    channel_names: Sequence[str] | None,
+    *,
+    labelled: bool,
+    reading: Mapping[str, Any] | None = None,
 ) -> "Dataset":
-    """A file's series, with the named channels in that order."""
-    from jetsc.io.files import read_series
+    """The series in files or folders, with the named channels in that order."""
+    from jetsc.io.files import read_source
 
-    data = read_series(path, channel_names=channel_names, use_labels=labelled, **file_options(args))
+    options = read_options(reading, channel_names, use_labels=labelled, **file_options(args))
+    data = read_source(path, options)
     if labelled and data.y is None:
-        raise ValueError(f"{path} has no labels: if a column holds them, name it with --label")
+        raise ValueError(
+            f"{path if isinstance(path, Path) else path[0]} has no labels: name their column with "
+            "--label, or their file with --labels"
+        )
+    if absent := data.columns.get("absent"):
+        note(f"warning: these channels have no readings, so are missing: {', '.join(absent):.200}")
     return data
+
+
+def describe_columns(data: "Dataset") -> list[str]:
+    """What each column became, a line a role. Only a long run of samples is cut short."""
+    shown = {
+        role: (*names[:3], "...", names[-1]) if len(names) > _MOST_NAMES else names
+        for role, names in data.columns.items()
+        if role == "samples"
+    }
+    width = max(map(len, data.columns), default=0)
+    return [
+        f"  {role:{width}}  {', '.join(name or '(unnamed)' for name in names)}"
+        for role, names in (data.columns | shown).items()
+    ]
 
 
 def series_ids(data: "Dataset") -> list[str]:

@@ -9,9 +9,10 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from jetsc.io.cells import MISSING, parse_number
 from jetsc.io.columns import (
     Roles,
-    find_named,
+    find_each,
     find_roles,
     listed,
     name_key,
@@ -19,7 +20,6 @@ from jetsc.io.columns import (
     time_columns,
 )
 from jetsc.io.options import ReadOptions
-from jetsc.io.table import MISSING, parse_number
 
 LONE_STREAM = "0"  # the id of input that has no ids
 
@@ -142,10 +142,12 @@ class LineReader:
 
     def _roles(self, names: list[str]) -> Roles:
         try:
-            return find_roles(names, self._options, self._channel_names)
+            return find_roles(names, replace(self._options, channel_names=self._channel_names))
         except ValueError:
             # A record that only ends its stream lacks the other keys that the options name.
-            bare = find_roles(names, ReadOptions(id=self._options.id), self._channel_names)
+            bare = find_roles(
+                names, ReadOptions(id=self._options.id, channel_names=self._channel_names)
+            )
             if self.is_json and [name_key(names[column]) for column in bare.values] == ["end"]:
                 return bare._replace(time=[])
             raise
@@ -153,7 +155,7 @@ class LineReader:
     def _match(self, offered: list[int], names: list[str]) -> list[int]:
         """The columns of the model's channels, in its order."""
         wanted = self._channel_names
-        if order := find_named(wanted, [names[column] for column in offered]):
+        if min(order := find_each(wanted, [names[column] for column in offered]), default=-1) >= 0:
             return [offered[position] for position in order]
         keys = map(name_key, [*wanted, *(names[column] for column in offered)])
         plain = len(offered) == 1 and not _PLAIN_VALUE_NAMES.isdisjoint(keys)

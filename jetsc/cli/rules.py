@@ -74,7 +74,9 @@ def _name_and_settings(
     if args.alpha is not None:
         return "min-cost", {"alpha": args.alpha}
     if args.costs is not None:
-        return "min-cost", {"costs": _read_costs(args.costs, classes), "delay": args.delay}
+        from jetsc.io.costs import read_costs
+
+        return "min-cost", {"costs": read_costs(args.costs, classes), "delay": args.delay}
     return args.rule, {}
 
 
@@ -83,31 +85,3 @@ def _fixed_time(text: str) -> dict[str, float]:
         return {"fraction": float(text[:-1]) / 100} if text[-1:] == "%" else {"samples": int(text)}
     except ValueError:
         raise argparse.ArgumentTypeError(f"needs samples, such as 20, or 30%: {text!r}") from None
-
-
-def _read_costs(path: Path, classes: "np.ndarray") -> "np.ndarray":
-    """The cost matrix (true class, answer) in the order of `classes`, whatever the file's."""
-    import csv
-
-    import numpy as np
-
-    from jetsc.cli.lines import separator
-    from jetsc.io.table import parse_number
-    from jetsc.series.labels import label_codes
-
-    try:
-        lines = path.read_text(encoding="utf-8-sig").strip("\n").splitlines()
-        table = csv.reader(lines, delimiter=separator(lines[-1]))
-        header, *rows = [[cell.strip() for cell in row] for row in table if any(row)]
-        truths = label_codes(classes, [row[0] for row in rows], len(classes))
-        answers = label_codes(classes, header[1:], len(classes))
-        numbers = [[parse_number(c, "," if "," in c else ".") for c in row[1:]] for row in rows]
-        costs = np.array(numbers, float).reshape(len(classes), len(classes))
-        if sorted(truths) == sorted(answers) == list(range(len(classes))):
-            return costs[np.ix_(truths.argsort(), answers.argsort())]
-    except (ValueError, IndexError, csv.Error):
-        pass
-    raise ValueError(
-        f"{path} must be a table of costs with each of the labels "
-        f"({', '.join(map(str, classes)):.200}) once in its first row and once in its first column"
-    )

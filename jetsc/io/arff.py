@@ -1,33 +1,71 @@
 """Weka's ARFF format, flat or with a relational attribute for the channels."""
 
-from dataclasses import replace
-from typing import IO
+import re
+from collections.abc import Iterable
 
 import numpy as np
-import pandas as pd
-from scipy.io import arff
+import pyarrow as pa
 
-from jetsc.io.table import Table, frame_table
-from jetsc.series.arrays import Dataset, pad_series
+from jetsc.io.cells import parse_numbers
+from jetsc.io.options import ReadOptions
+from jetsc.io.table import Table
+from jetsc.series.arrays import Dataset, check_size, pad_series
+
+_QUOTED = r"""'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+\""""
+_ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\{{|\w+)", re.IGNORECASE)
+_CELL = re.compile(rf"(?:^|[,\t]) *({_QUOTED}|[^,\t]*)")
 
 
-def read_arff(lines: IO[str]) -> Dataset | Table:
+def read_arff(lines: Iterable[str], options: ReadOptions) -> Dataset | Table:
     """Series, or a table for a flat file. A last nominal attribute is the label, as in Weka."""
-    records, about = arff.loadarff(lines)
-    names, kinds = about.names(), about.types()
-    columns = {
-        name: np.char.decode(records[name]) if kind == "nominal" else records[name]
-        for name, kind in zip(names, kinds, strict=True)
-        if kind != "relational"
-    }
-    if kinds[-1] == "nominal" and "label" not in columns:
-        columns["label"] = columns.pop(names[-1])
+    stripped = enumerate(map(str.strip, lines), start=1)
+    content = ((number, line) for number, line in stripped if line and line[0] != "%")
+    names, kinds = _attributes(line for _, line in content)
+    numbers: list[int] = []
+    rows: list[list[str]] = []
+    for number, line in content:
+        cells = [_unquoted(cell) for cell in _CELL.findall(line)]
+        if line[0] == "{" or len(cells) != len(names):
+            raise ValueError(f"line {number}: expected {len(names)} values, and not a sparse row")
+        check_size((len(rows) + 1, len(names)))
+        numbers.append(number)
+        rows.append(cells)
+    if kinds[-1] == "{" and "label" not in names:
+        names[-1] = "label"
+    table = Table([pa.array(cells) for cells in zip(*rows, strict=True)], names, np.array(numbers))
     if "relational" not in kinds:
-        return replace(frame_table(pd.DataFrame(columns)), typed=False)
-    if kinds not in (["relational"], ["relational", "nominal"]):
+        return table
+    if kinds not in (["relational"], ["relational", "{"]):
         raise ValueError("expected one relational attribute, then at most a nominal class")
-    x = pad_series([np.array(channels.tolist()) for channels in records[names[0]]])
-    if not columns:
-        return Dataset(x)
-    labels = Table(pd.DataFrame(columns), ["label"])
-    return Dataset(x, labels.labels(0, np.arange(len(x))))
+    x = pad_series([_channels(n, row[0], options) for n, row in zip(numbers, rows, strict=True)])
+    return Dataset(x, table.labels([1], np.arange(len(x))) if len(kinds) > 1 else None)
+
+
+def _attributes(lines: Iterable[str]) -> tuple[list[str], list[str]]:
+    """The names and kinds up to @data, without those inside a relational attribute."""
+    names: list[str] = []
+    kinds: list[str] = []
+    inside = False
+    for line in lines:
+        if line.lower() == "@data" and names:
+            return names, kinds
+        if (match := _ATTRIBUTE.match(line)) and not inside:
+            names.append(_unquoted(match[1]))
+            kinds.append(match[2].lower())
+        inside = (inside or bool(match and kinds[-1] == "relational")) and line[
+            :4
+        ].lower() != "@end"
+    raise ValueError("expected @attribute lines, then @data")
+
+
+def _unquoted(cell: str) -> str:
+    quoted = cell[:1] in ("'", '"') and cell[-1] == cell[0]
+    return re.sub(r"""\\(['"\\])""", r"\1", cell[1:-1]) if quoted else cell
+
+
+def _channels(line: int, cell: str, options: ReadOptions) -> np.ndarray:
+    parts = [pa.array(part.split(",")) for part in cell.split("\\n") if part]
+    parsed = [parse_numbers(part, ".", options.sentinels) for part in parts]
+    if not parsed or any(unreadable.any() for _, unreadable in parsed):
+        raise ValueError(f"line {line}: a sample is not a number")
+    return pad_series([samples for samples, _ in parsed])[:, 0]

@@ -1,36 +1,43 @@
-"""NumPy and Parquet files, whose stated sizes are checked before they are loaded."""
+"""Arrays, and NumPy and Parquet files, whose stated sizes are checked before they are loaded."""
 
 import io
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from jetsc.io.cells import without
 from jetsc.io.headerless import refuse_hidden_labels
 from jetsc.io.options import ReadOptions
 from jetsc.io.sources import MAX_BYTES, MAX_ROWS, check_limit, read_member
 from jetsc.io.table import Table, frame_table
-from jetsc.series.arrays import MAX_VALUES, Dataset, as_batch, check_size
+from jetsc.series.arrays import MAX_VALUES, Dataset, as_batch, check_size, time_last
 
 _USUAL_ARRAYS = {
     "values": ("x", "data", "series", "values"),
     "label": ("y", "labels", "label", "target", "targets"),
     "id": ("ids", "id"),
     "channel": ("channels",),
+    "group": ("groups",),
 }
 
 
-def read_npy(data: bytes, options: ReadOptions) -> Dataset | Table:
-    """An array of series; or a table, if the options say that some columns are not samples."""
-    array = _load_array(data)
+def read_array(array: np.ndarray, options: ReadOptions, one_run: bool = False) -> Dataset | Table:
+    """An array of series; or a table, if it is one run or some columns are not samples."""
     columns = (options.label, options.id, options.values, options.ignore, options.time)
-    if array.dtype.names or (array.ndim == 2 and any(c not in (None, "none") for c in columns)):
+    is_table = array.ndim == 2 and any(c not in (None, "none") for c in columns)
+    if one_run and array.ndim <= 2:
+        axis = _time_axis(options) or 0
+        table = frame_table(pd.DataFrame(array.T if axis % array.ndim else array))
+        return replace(table, typed=False)
+    if array.dtype.names or (is_table and options.labels is None):
         return frame_table(pd.DataFrame(array))
-    return Dataset(_series(array, check_edges=options.label is None))
+    return Dataset(_series(array, options, options.label is None and options.labels is None))
 
 
-def read_npz(data: bytes, options: ReadOptions, use_labels: bool) -> Dataset:
-    """Arrays x, and optionally y, ids and channels; the options can give other names."""
+def read_npz(data: bytes, options: ReadOptions) -> Dataset:
+    """Arrays x, and optionally y, ids, channels and groups; the options can give other names."""
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         members = {name.removesuffix(".npy"): name for name in archive.namelist()}
         keys = {option: _key(list(members), option, options) for option in _USUAL_ARRAYS}
@@ -41,23 +48,25 @@ def read_npz(data: bytes, options: ReadOptions, use_labels: bool) -> Dataset:
                 f"none of the arrays ({', '.join(members):.200}) is called x: "
                 "name the series with --values and the labels with --label"
             )
-        x, y, ids, channels = (
-            None if key is None else _load_array(read_member(archive, members[key]))
+        x, y, ids, channels, groups = (
+            None if key is None else load_array(read_member(archive, members[key]))
             for key in keys.values()
         )
-    batch = _series(np.asarray(x), check_edges=y is None and options.label is None)
-    y = _one_each(y, len(batch), "labels", "series") if use_labels else None
+    batch = _series(np.asarray(x), options, y is None and options.label is None)
+    y = _one_each(y, len(batch), "labels", "series") if options.use_labels else None
     ids = _one_each(ids, len(batch), "ids", "series")
+    groups = _one_each(groups, len(batch), "groups", "series")
     channels = _one_each(channels, batch.shape[1], "channel names", "channels")
     return Dataset(
         batch,
         y.astype(str) if y is not None and y.dtype.kind == "S" else y,
         None if ids is None else ids.astype(str),
         None if channels is None else tuple(channels.astype(str).tolist()),
+        groups=None if groups is None else groups.astype(str),
     )
 
 
-def read_parquet(data: bytes, options: ReadOptions) -> Table:
+def read_parquet(data: bytes) -> Table:
     """A Parquet table."""
     import pyarrow.parquet as parquet
 
@@ -71,10 +80,11 @@ def read_parquet(data: bytes, options: ReadOptions) -> Table:
     # Repeated text is stored once, and must not be expanded before its length is checked.
     text = sorted({chunk.path_in_schema for chunk in chunks if chunk.physical_type == "BYTE_ARRAY"})
     table = parquet.ParquetFile(io.BytesIO(data), read_dictionary=text).read(use_threads=False)
-    return frame_table(table.to_pandas(use_threads=False), options.decimal)
+    return frame_table(table.to_pandas(use_threads=False))
 
 
-def _load_array(data: bytes) -> np.ndarray:
+def load_array(data: bytes) -> np.ndarray:
+    """The array in a .npy file."""
     stream = io.BytesIO(data)
     old = np.lib.format.read_magic(stream) == (1, 0)
     read_header = (
@@ -92,8 +102,22 @@ def _load_array(data: bytes) -> np.ndarray:
     return np.load(io.BytesIO(data), allow_pickle=False)
 
 
-def _series(array: np.ndarray, check_edges: bool) -> np.ndarray:
-    batch = as_batch(array[None] if array.ndim == 1 else array)
+def _time_axis(options: ReadOptions) -> int | None:
+    return options.known.time_axis if options.time_axis is None else int(options.time_axis)
+
+
+def _series(array: np.ndarray, options: ReadOptions, check_edges: bool) -> np.ndarray:
+    array, axis = array[None] if array.ndim == 1 else array, _time_axis(options)
+    if options.time_axis is not None or (axis is not None and array.ndim == 3):
+        array = np.moveaxis(array, axis or 0, -1)
+    elif array.ndim == 3 and array.shape[2] == 1:
+        array = array[..., 0]
+    elif array.ndim == 3 and array.shape[1] > array.shape[2]:
+        raise ValueError(
+            f"the array has shape {array.shape}: give --time-axis 1 if that is (cases, time, "
+            "channels), or --time-axis 2 if it is (cases, channels, time)"
+        )
+    batch = without(np.asarray(as_batch(time_last(array))), options.sentinels)
     if check_edges and array.ndim == 2:
         refuse_hidden_labels(batch[:, 0], ["first", "last"])
     return batch

@@ -2,20 +2,36 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from jetsc.io.options import Columns, ReadOptions
 
+_WEAK_TIMES = "t ts sec ms minute minutes hour hours day days"  # Measurements are called these too.
 _USUAL_NAMES = {
     "id": "id series case instance instances run trial sequence recording name",
     "counter": "index idx row no nr level0",
     "time": "time times timestamp datetime date step timestep timepoint timepoints timeindex "
-    "timeidx tick cycle frame elapsed seconds ds ts t",
+    f"timeidx tick cycle frame elapsed seconds ds {_WEAK_TIMES}",
     "label": "label labels class classes classname classval target category activity outcome",
     "channel": "channel variable dimension dim dimid channelid",
 }
 _ROLES = {name: role for role, names in _USUAL_NAMES.items() for name in names.split()}
-_UNITS = ("s", "sec", "seconds", "ms", "us", "ns", "min", "h", "utc")
+NANOSECONDS = {
+    unit: length
+    for length, units in {
+        1: "ns",
+        10**3: "us \N{MICRO SIGN}s",
+        10**6: "ms",
+        10**9: "s sec second seconds",
+        60 * 10**9: "min minute minutes",
+        3600 * 10**9: "h hr hour hours",
+        86400 * 10**9: "d day days",
+    }.items()
+    for unit in units.split()
+}
+ROLE_OPTIONS = ("id", "time", "label", "group", "channel", "values", "ignore")
+_MAY_SHARE = {"id", "label", "group"}  # A subject and an activity can together name a series.
 _BRACKETED_UNIT = re.compile(r"\s*[(\[][^()\[\]]*[)\]]$")  # as in "Time (s)"
 
 
@@ -24,6 +40,7 @@ class Roles(NamedTuple):
 
     Attributes:
         id, time, label, channel: those that the options name, or else all with a usual name.
+        group: those that the options name.
         counter: row counters, such as the unnamed column that pandas writes.
         values: those that the options name, or else all that are left.
     """
@@ -46,8 +63,7 @@ def role_of(name: str) -> str | None:
     """The role that a column of this name usually has."""
     if not name or re.fullmatch(r"Unnamed: \d+(\.\d+)?", name):
         return "counter"
-    name = _BRACKETED_UNIT.sub("", name)
-    words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    words = _words(_BRACKETED_UNIT.sub("", name))
     key = "".join(words)
     if key in _ROLES or not words:
         return _ROLES.get(key)
@@ -55,36 +71,68 @@ def role_of(name: str) -> str | None:
         return _ROLES[words[-1]]
     if key.endswith("id") and _ROLES.get(key[:-2]) == "id":
         return "id"
-    return "time" if words[-1] in _UNITS and _ROLES.get("".join(words[:-1])) == "time" else None
+    suffixed = words[-1] in (*NANOSECONDS, "utc")
+    return "time" if suffixed and _ROLES.get("".join(words[:-1])) == "time" else None
 
 
-def may_be_temperature(name: str) -> bool:
-    """Whether a name for the time is also a common one for a temperature, as "T (K)" is."""
-    return name_key(_BRACKETED_UNIT.sub("", name)) in ("t", "ts")
+def time_unit(name: str) -> int | None:
+    """The nanoseconds in the unit that a time column's name ends with, as "Time (s)" does."""
+    return NANOSECONDS.get("".join(_words(name)[-1:]))
 
 
-def find_roles(names: list[str], options: ReadOptions, channel_names: Sequence[str] = ()) -> Roles:
-    """Sort the columns by role. Columns called one of `channel_names` are samples."""
-    chosen = {
-        option: _select(names, getattr(options, option), option)
-        for option in ("id", "time", "label", "channel", "values", "ignore")
-    }
-    chosen["group"] = _select(names, options.group, "group")
+def may_be_measured(name: str) -> bool:
+    """Whether a name for the time is also a common one for a measurement, as "T (K)" is."""
+    return name_key(_BRACKETED_UNIT.sub("", name)) in _WEAK_TIMES.split()
+
+
+def is_like_training(names: list[str], headed: bool, options: ReadOptions) -> bool:
+    """Whether a table has the form of the one that the model was trained on."""
+    known = options.known
+    return headed == known.headed and (known.mark in names if headed else len(names) == known.width)
+
+
+def recall(names: list[str], headed: bool, options: ReadOptions) -> ReadOptions:
+    """Options with the roles that these columns had in training, where none is stated."""
+    known, alike = options.known, is_like_training(names, headed, options)
+    if not (alike or (headed and known.headed)):
+        return options
+    stated = {o: getattr(options, o) for o in ROLE_OPTIONS if getattr(options, o) is not None}
+    taken = {c for o in stated.keys() - {"ignore"} for c in select(names, stated[o], o)}
+    taken |= set(select(names, options.ignore, "ignore", strict=False))
+    recalled: dict[str, Any] = {"layout": options.layout or (known.layout if alike else None)}
+    for option, wanted in known.roles.items():
+        found = [c for c in find_each(wanted, names) if c >= 0]
+        found = [c for c in found if c not in taken or option in _MAY_SHARE >= stated.keys()]
+        some_will_do = option == "ignore" or (option == "values" and known.layout == "wide")
+        if option in stated or not (some_will_do or len(found) == len(wanted)):
+            continue
+        if found or (not wanted and (alike or option == "time")):
+            recalled[option] = [names[column] for column in found] or "none"
+    return replace(options, **recalled)
+
+
+def find_roles(names: list[str], options: ReadOptions) -> Roles:
+    """Sort the columns by role. Columns called one of the model's channels are samples."""
+    # What is to be ignored may be a channel that rows name, and not a column.
+    chosen = {o: select(names, getattr(options, o), o, o != "ignore") for o in ROLE_OPTIONS}
     claimed: dict[int, str] = {}
     for option, columns in chosen.items():
         for column in columns:
-            if (other := claimed.setdefault(column, option)) != option and option != "group":
+            other = claimed.setdefault(column, option)
+            if other != option and not {other, option} <= _MAY_SHARE:
                 raise ValueError(f"--{other} and --{option} both name column {names[column]!r}")
-    channel_keys = set(map(name_key, channel_names))
+    channel_keys = set(map(name_key, options.channel_names))
     usual = {
         column: None if name_key(name) in channel_keys else role_of(name)
         for column, name in enumerate(names)
         if column not in claimed
     }
+    if "id" not in usual.values():  # A group can be a series too.
+        usual |= {column: "id" for column in chosen["group"] if role_of(names[column]) == "id"}
     # Beside a column that is plainly the time, T is a measurement.
     clocks = [column for column, role in usual.items() if role == "time"]
     if len(clocks) > 1 or options.time is not None:
-        usual |= {column: None for column in clocks if may_be_temperature(names[column])}
+        usual |= {column: None for column in clocks if may_be_measured(names[column])}
     for role in ("id", "time", "label", "channel", "counter", None):
         option = role or "values"
         if getattr(options, option, None) is None:
@@ -102,12 +150,33 @@ def time_columns(roles: Roles, names: list[str], options: ReadOptions) -> list[i
     return roles.time
 
 
-def find_named(wanted: Sequence[str], offered: Sequence[str]) -> list[int] | None:
-    """Where each wanted name is, spelled exactly or else loosely; None unless all are there."""
-    exactly = {name: i for i, name in enumerate(offered)}
-    loosely = {name_key(name): i for i, name in enumerate(offered)}
-    order = [exactly.get(name, loosely.get(name_key(name), -1)) for name in wanted]
-    return order if -1 not in order and len(set(order)) == len(order) else None
+def find_each(wanted: Sequence[str], offered: Sequence[str]) -> list[int]:
+    """Where each wanted name is, spelled exactly or else loosely; -1 where it is not."""
+    exactly, claimed = {name: i for i, name in enumerate(offered)}, set(wanted)
+    loosely = {name_key(name): i for i, name in enumerate(offered) if name not in claimed}
+    return [exactly[n] if n in exactly else loosely.pop(name_key(n), -1) for n in wanted]
+
+
+def match_channels(offered: Sequence[str], options: ReadOptions, by_row: bool = False) -> list[int]:
+    """Which offered channel is each of the model's; -1 for one that a source may lack.
+
+    It may lack those that some training series lacked, and any if it has a channel a row and
+    brings no new names.
+    """
+    wanted = options.channel_names
+    order = find_each(wanted, offered)
+    absent = {name for name, found in zip(wanted, order, strict=True) if found < 0}
+    all_known = len(wanted) - len(absent) == len(offered)
+    if len(absent) < len(wanted) and (absent <= {*options.known.sparse} or (by_row and all_known)):
+        return order
+    generic = len(wanted) == 1 and "value" in map(name_key, (*wanted, *offered))
+    if len(offered) == len(wanted) and (generic or (options.values is not None and not by_row)):
+        return list(range(len(wanted)))
+    fix = "rename them" if by_row else "list the columns for those, in that order, with --values"
+    raise ValueError(
+        f"the channels are {', '.join(offered):.200}, but the model takes "
+        f"{', '.join(wanted):.200}: {fix}"
+    )
 
 
 def only_one(columns: list[int], names: list[str], option: str) -> int | None:
@@ -123,7 +192,12 @@ def listed(columns: Sequence[int], names: list[str]) -> str:
     return ", ".join(shown + ["..."] * (len(columns) > 6))
 
 
-def _select(names: list[str], wanted: Columns, option: str) -> list[int]:
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def select(names: list[str], wanted: Columns, option: str, strict: bool = True) -> list[int]:
+    """The columns that an option names. Unless `strict`, a name that none has is passed over."""
     if wanted is None:
         return []
     positions: dict[str, list[int]] = {}
@@ -137,18 +211,20 @@ def _select(names: list[str], wanted: Columns, option: str) -> list[int]:
         found = positions.get(text) or {"first": [0], "last": [len(names) - 1]}.get(text.lower())
         if not found and ":" in text:
             first, _, last = text.partition(":")
-            start, stop = find(first or "first")[0], find(last or "last")[0]
+            start, stop = [*find(first or "first"), -1][0], [*find(last or "last"), -1][0]
+            if min(start, stop) < 0:
+                return []
             return list(range(start, stop + 1) if start <= stop else range(start, stop - 1, -1))
         if not found and isinstance(name, int):
             found = [name % len(names)] if -len(names) <= name < len(names) else []
         elif not found and not text.startswith("-"):
             found = [i for i, other in enumerate(names) if name_key(other) == name_key(text)]
-        if not found or len(found) > 1:
+        if strict and len(found or ()) != 1:
             raise ValueError(
                 f"--{option}: {'several columns are' if found else 'no column is'} called "
                 f"{text!r}; the columns are {listed(range(len(names)), names)}"
             )
-        return found
+        return found or []
 
     parts = [wanted] if isinstance(wanted, str | int) else wanted
     return list(dict.fromkeys(column for part in parts for column in find(part)))

@@ -1,131 +1,111 @@
-"""Text tables and Excel sheets: find the separator, decimal mark and header, then use pandas."""
+"""Text tables: splitting lines into cells."""
 
 import csv
-import io
 import re
-import warnings
-import zipfile
+from array import array
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from contextlib import suppress
 from itertools import islice
-from statistics import median_low
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
-from jetsc.io.columns import role_of
+from jetsc.io.cells import Cells
+from jetsc.io.header import SAMPLE_ROWS, Row, extent, find_header, find_separator
 from jetsc.io.options import ReadOptions
-from jetsc.io.sources import MAX_BYTES, MAX_COLUMNS, MAX_ROWS, check_limit, open_text
-from jetsc.io.table import MISSING, Table, parse_number
+from jetsc.io.sources import MAX_COLUMNS, check_limit, open_text
+from jetsc.io.table import Table
 from jetsc.series.arrays import check_size
 
-_SAMPLE_ROWS = 50
-_FRACTION = re.compile(r"[+-]?\d*([.,])\d+([eE][+-]?\d+)?")
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_MOST_ARROW_COLUMNS = 500  # pyarrow's reader has a cost for each column of each block
+_BATCH_CELLS = 2**16
 
-Row = list[str]
+
+class Split(NamedTuple):
+    """Rows as columns of text, with each row's line number and its count of cells."""
+
+    columns: list[Cells]
+    lines: np.ndarray
+    widths: np.ndarray
 
 
 def read_delimited(data: bytes, options: ReadOptions, from_archive: bool = False) -> Table:
-    """Parse a text table, whose rows may differ in length. Rows are numbered from 1.
+    """Parse a UTF-8 table, whose rows may differ in length. Rows are numbered by line, from 1.
 
     `from_archive` says that the file is named like the archive's, where a first row of numbers is
     a series even if it is evenly spaced.
     """
-    sep = _separator(data, options)
-    rows = (row for row in enumerate(_rows(data, sep, options)) if _extent(row[1]))
-    numbered = [(i, [cell.strip() for cell in row]) for i, row in islice(rows, _SAMPLE_ROWS)]
-    if not numbered:
-        raise ValueError("there are no rows of data")
+    skip, sep, headed = _recalled(data, options) or (int(options.skip_rows or 0), None, None)
+    lines = list(islice(filter(str.strip, islice(open_text(data), skip, None)), SAMPLE_ROWS))
+    sep = options.separator or sep or find_separator(lines)
+    if sep != ";" and any(line.rstrip().endswith(";") for line in lines[-1:]):
+        data = re.sub(rb"(?m);[ \t]*(?=\r|$)", b"", data)  # Some loggers end each line so.
+    rows = (row for row in _rows(open_text(data), sep, skip) if extent(row[1]))
+    numbered = [(line, [cell.strip() for cell in row]) for line, row in islice(rows, SAMPLE_ROWS)]
     sample = [row for _, row in numbered]
-    start, headed = _find_start(sample, options, from_archive)
-    if start + headed == len(sample):
-        raise ValueError("there are no rows of data")
-    skip = numbered[start + headed][0]
-    header = sample[start][: _extent(sample[start])] if headed else None
-    filled, columns, width = _measure(islice(_rows(data, sep, options), skip, None), skip, header)
-    names = header[columns.start :] if header else [str(i) for i in range(len(columns))]
-    decimal = options.decimal or _decimal(sample[start + headed :], sep)
-    lines = open_text(data, options.encoding)
-    for _ in islice(_split(lines, sep), skip):
-        pass
-    frame = pd.read_csv(
-        lines,
-        sep=r"\s+" if sep == " " else sep,
-        names=range(width),
-        nrows=len(filled),
-        index_col=False,
-        dtype=object,
-        na_filter=False,
-        skipinitialspace=True,
-        skip_blank_lines=False,
-        low_memory=False,
+    header = find_header(sample, options.headed if headed is None else headed, from_archive)
+    skip = numbered[header.body - 1][0] if header.body else skip
+    split = split_lines(data, sep, len(sample[header.body]), skip)
+    columns, names = _in_use(split, header.names)
+    skipped = tuple(f"line {numbered[row][0]}" for row in header.skipped)
+    table = Table(columns, names, split.lines, bool(header.names), sep=sep, skipped=skipped)
+    empty = np.ones(len(split.lines), dtype=bool)
+    for cells in columns:
+        if not (empty := empty & ~_filled(cells)).any():
+            break
+    return table.keep(~empty)
+
+
+def split_lines(data: bytes, sep: str, width: int, skip: int = 0) -> Split:
+    """Split UTF-8 lines, below the first `skip`. It is fastest if each has `width` cells."""
+    if sep != " " and sep.isascii() and width <= _MOST_ARROW_COLUMNS and b"\0" not in data:
+        with suppress(pa.ArrowInvalid):
+            if split := _split_even(data, sep, width, skip):
+                return split
+    lines, widths, longest = array("q"), array("q"), 1
+    batches: list[pa.Array] = []
+    cells: list[str] = []
+    for line, row in _rows(open_text(data), sep, skip):
+        if row:
+            lines.append(line)
+            widths.append(len(row))
+            check_size((len(lines), longest := max(longest, len(row))))
+            cells += row
+        if len(cells) >= _BATCH_CELLS:
+            batches, cells = [*batches, pa.array(cells, pa.large_string())], []
+    flat = pa.concat_arrays([*batches, pa.array(cells, pa.large_string())])
+    counts, column = np.array(widths, dtype=np.int32), np.arange(longest, dtype=np.int32)[:, None]
+    starts = np.cumsum(counts, dtype=np.int32) - counts
+    flat = flat.take(pa.array((starts + column).ravel(), mask=(column >= counts).ravel()))
+    columns = [flat.slice(i * len(lines), len(lines)) for i in range(longest)]
+    return Split(columns, np.array(lines), counts)
+
+
+def _split_even(data: bytes, sep: str, width: int, skip: int) -> Split | None:
+    """The same by pyarrow, or None where it would pass over an odd quotation mark."""
+    names = list(map(str, range(width)))
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(data),
+        pyarrow.csv.ReadOptions(skip_rows=skip, column_names=names),
+        pyarrow.csv.ParseOptions(delimiter=sep, ignore_empty_lines=False),
+        pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+        ),
     )
-    frame.index += skip + 1
-    return Table(frame.iloc[filled, columns.start : columns.stop], names, headed, decimal)
+    check_size(table.shape)
+    if b'"' in data:
+        lines = data.count(b"\n") + (not data.endswith(b"\n"))
+        if data.count(b'"') % 2 or lines != skip + len(table) or b' "' in data:
+            return None
+    return Split(table.columns, np.arange(len(table)) + skip + 1, np.full(len(table), width))
 
 
-def read_excel(data: bytes, options: ReadOptions) -> Table:
-    """Read one sheet of an .xlsx workbook, by the rules for text tables."""
-    import openpyxl
-
-    with zipfile.ZipFile(io.BytesIO(data)) as parts:
-        size = sum(part.file_size for part in parts.infolist())
-    check_limit(size, MAX_BYTES, "bytes once decompressed")
-    text = io.StringIO()
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # about cell styles
-        book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
-        # pandas.read_excel would pad to the farthest cell before the size could be checked.
-        for count, row in enumerate(_sheet_rows(book, options.sheet), start=1):
-            csv.writer(text).writerow(row)
-            check_size((count, len(row)))
-            check_limit(count, MAX_ROWS, "rows")
-            check_limit(text.tell(), MAX_BYTES, "bytes once decompressed")
-    return read_delimited(text.getvalue().encode(), replace(options, sep=",", encoding=None))
-
-
-def _sheet_rows(book: Any, name: str | None) -> Iterator[tuple[Any, ...]]:
-    sheets = {sheet.title: sheet for sheet in book.worksheets}
-    for sheet in sheets.values():
-        sheet.reset_dimensions()  # Some programs record wrong ones.
-    if name:
-        chosen = [title for title in sheets if title.casefold() == name.casefold()]
-    else:  # A sheet without numbers is notes.
-        chosen = [title for title in sheets if len(sheets) == 1 or _has_numbers(sheets[title])]
-    if len(chosen) != 1:
-        raise ValueError(f"choose a sheet with --sheet: {', '.join(map(repr, sheets))}")
-    return sheets[chosen[0]].values
-
-
-def _has_numbers(sheet: Any) -> bool:
-    rows = islice(sheet.values, _SAMPLE_ROWS)
-    return any(cell is not None and _is_number(str(cell)) for row in rows for cell in row)
-
-
-def _separator(data: bytes, options: ReadOptions) -> str:
-    if options.separator:
-        return options.separator
-    lines = filter(None, (line.strip(" \n") for line in open_text(data, options.encoding)))
-    starts = [re.sub(r'"[^"]*"', "", line[:10_000]) for line in islice(lines, _SAMPLE_ROWS)]
-    counts = {sep: sum(sep in line for line in starts) for sep in "\t;|,"}
-    # Commas come last, as they may be decimal marks. Title rows need not have the separator.
-    enough = max(*counts.values(), len(starts) / 2) / 2
-    found = [sep for sep, count in counts.items() if count > enough]
-    return found[0] if found else " "
-
-
-def _rows(data: bytes, sep: str, options: ReadOptions) -> Iterator[Row]:
-    number = 0
-    try:
-        for row in _split(open_text(data, options.encoding), sep):
-            number += 1
-            yield row
-    except csv.Error as error:
-        raise ValueError(f"row {number + 1}: a quotation mark is not paired ({error})") from None
-
-
-def _split(lines: Iterable[str], sep: str) -> Iterator[Row]:
+def _rows(lines: Iterable[str], sep: str, skip: int) -> Iterator[tuple[int, Row]]:
     def checked(line: str) -> str:
         if "\0" in line:
             raise ValueError("this is not UTF-8 text: if it is text, name its --encoding")
@@ -134,96 +114,48 @@ def _split(lines: Iterable[str], sep: str) -> Iterator[Row]:
         check_limit(line.count(sep) + 1, MAX_COLUMNS, "columns")
         return line
 
-    return csv.reader(map(checked, lines), delimiter=sep, skipinitialspace=True, strict=True)
+    below, number = map(checked, islice(lines, skip, None)), skip
+    reader = csv.reader(below, delimiter=sep, skipinitialspace=True, strict=True)
+    try:
+        for row in reader:
+            yield (number := skip + reader.line_num), row
+    except csv.Error as error:
+        raise ValueError(f"row {number + 1}: a quotation mark is not paired ({error})") from None
 
 
-def _extent(row: Row) -> int:
-    """The number of cells up to the last that is not empty."""
-    extent = len(row)
-    while extent and not row[extent - 1].strip():
-        extent -= 1
-    return extent
+def _recalled(data: bytes, options: ReadOptions) -> tuple[int, str | None, bool | None] | None:
+    """The lines to skip, separator and header that were stated for training, if they suit."""
+    known = options.known
+    if options.skip_rows is not None or not (known.skip_rows or known.sep or known.header):
+        return None
+    lines = list(islice(open_text(data), (skip := known.skip_rows or 0) + 1))
+    sep = known.sep or find_separator(lines[-1:])
+    rows = [re.split(r" +" if sep == " " else re.escape(sep), line.strip()) for line in lines]
+    if len(rows) <= skip:
+        return None
+    if known.headed:
+        suits = known.mark in [cell.strip(' "#') for cell in rows[-1]]
+    else:  # Rows that look like the table's are not skipped.
+        suits = extent(rows[-1]) == known.width and (not skip or extent(rows[0]) != known.width)
+    return (skip, known.sep, known.header if options.header is None else None) if suits else None
 
 
-def _measure(rows: Iterable[Row], skip: int, header: Row | None) -> tuple[np.ndarray, range, int]:
-    """Which rows are not empty, the columns in use, and the most cells that a row has."""
-    filled = bytearray()
-    width = last = len(header or ())
-    first = next((i for i, cell in enumerate(header or ()) if cell), MAX_COLUMNS)
-    for number, row in enumerate(rows, start=skip + 1):
-        extent = _extent(row)
-        if header and extent > len(header):
-            raise ValueError(f"row {number} has {extent} cells, but the header has {len(header)}")
-        filled.append(extent > 0)
-        width, last = max(width, len(row)), max(last, extent)
-        if extent and first:
-            first = min(first, next(i for i, cell in enumerate(row) if cell.strip()))
-    filled = filled.rstrip(b"\0")
-    check_size((len(filled), width))
-    return np.frombuffer(filled, dtype=bool), range(first, last), width
-
-
-def _decimal(rows: list[Row], sep: str) -> str:
-    matches = filter(None, (_FRACTION.fullmatch(cell) for row in rows for cell in row))
-    fractions = list(islice(matches, 10_000))
-    commas = sum(match[1] == "," for match in fractions)
-    mark = "," if 2 * commas > len(fractions) else "."
-    marked = [match[0] for match in fractions if match[1] == mark]
-    if marked and (mark == "," or sep == ";") and all(map(_THOUSANDS.fullmatch, marked)):
+def _in_use(split: Split, header: Row | None) -> tuple[list[Cells], list[str]]:
+    """The columns and their names, without empty margins."""
+    columns, names = list(split.columns), list(header or ())
+    while len(columns) > len(names) and not _filled(columns[-1]).any():
+        columns.pop()
+    if header and len(columns) > len(header):
         raise ValueError(
-            f"the {mark!r} in {marked[0]} may mark decimals or thousands: give --decimal {mark} "
-            "for decimals, or save the file without thousands separators"
+            f"row {split.lines[_filled(columns[-1]).argmax()]} has {len(columns)} cells, but the "
+            f"header has {len(header)}: if that is no header, give --skip-rows"
         )
-    return mark
+    columns += [pa.nulls(len(split.lines), pa.string())] * (len(names) - len(columns))
+    used = (i for i, cells in enumerate(columns) if any(names[i : i + 1]) or _filled(cells).any())
+    first = next(used, 0)
+    return columns[first:], names[first:] or list(map(str, range(len(columns) - first)))
 
 
-def _number(cell: str) -> float | None:
-    return parse_number(cell, "," if "," in cell else ".")
-
-
-def _is_number(cell: str) -> bool:
-    return cell.lower() not in MISSING and _number(cell) is not None
-
-
-def _find_start(sample: list[Row], options: ReadOptions, from_archive: bool) -> tuple[int, bool]:
-    """The first row of the table, below any titles, and whether it names the columns."""
-    usual = median_low(map(_extent, [row for row in sample if any(map(_is_number, row))] or sample))
-    first_full = next(i for i, row in enumerate(sample) if _extent(row) >= usual)
-    stated = options.header in (True, "yes")
-    if stated or options.header is None:
-        above_is_data = any(sum(map(_is_number, row)) > 1 for row in sample[:first_full])
-        start = 0 if above_is_data else first_full
-        if stated or _is_header(sample[start], sample[start + 1 :], from_archive):
-            return start, True
-    is_title = [_extent(row) <= 2 and not any(map(_is_number, row)) for row in sample[:first_full]]
-    return [*is_title, False].index(False), False
-
-
-def _is_header(row: Row, below: list[Row], from_archive: bool) -> bool:
-    words = [i for i, cell in enumerate(row) if _number(cell) is None]
-    numbers = np.array([_number(cell) for cell in row if _is_number(cell)], dtype=float)
-
-    def under(column: int) -> Row:
-        return [other[column] for other in below if column < len(other) and other[column]]
-
-    over_numbers = any(2 * sum(map(_is_number, cells)) > len(cells) for cells in map(under, words))
-    if len(words) > len(numbers):
-        return over_numbers or len(numbers) == 0
-    if len(numbers) < 2 or not np.isfinite(numbers).all():
-        return False
-    # Sample times can name columns: 0, 1, 2 or 0.5, 1.0, 1.5.
-    steps = np.diff(numbers)
-    counts = bool(numbers[0] in (0, 1) and (steps == 1).all())
-    if (steps > 0).all() or (steps < 0).all():
-        named = any(role_of(row[i]) and row[i] not in under(i) for i in words)
-        indexed = not row[0] and any(other[0] for other in below)
-        if (named and (bool(below) or counts)) or (counts and indexed) or over_numbers:
-            return True
-    if counts and len(numbers) > 2 and any(_FRACTION.fullmatch(c) for r in below for c in r[1:]):
-        return True
-    if len(numbers) > 3 and steps[0] > 0 and np.allclose(steps, steps[0]) and not from_archive:
-        raise ValueError(
-            f"the first row ({', '.join(row[:4])}, ...) is evenly spaced, so it may be a series or "
-            "the samples' times: give --header no or --header yes"
-        )
-    return False
+def _filled(cells: Cells) -> np.ndarray:
+    filled = pc.and_not(pc.not_equal(cells, ""), pc.ascii_is_space(cells))
+    return filled.fill_null(False).to_numpy(zero_copy_only=False)

@@ -1,218 +1,161 @@
-"""`read_series`: any supported file, or a DataFrame, as a Dataset."""
+"""`read_series`: files, folders, data frames or arrays as a Dataset."""
 
-import io
-import os
-import re
-import zipfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import asdict, replace
 from pathlib import Path, PurePath
 from typing import Any
 
-import pandas as pd
+import numpy as np
 
-from jetsc.io.binary import read_npy, read_npz, read_parquet
-from jetsc.io.columns import Roles, find_named, find_roles, listed, name_key
-from jetsc.io.delimited import read_delimited, read_excel
-from jetsc.io.long import read_long
-from jetsc.io.options import ReadOptions
-from jetsc.io.sources import DECOMPRESSORS, find_splits, open_text, read_bytes, read_member
-from jetsc.io.table import Table, frame_table
-from jetsc.io.ts import read_ts
-from jetsc.io.wide import read_wide, sample_groups
-from jetsc.series.arrays import Dataset, check_finite
-
-_ARCHIVE_FILE = re.compile(r".*_(TRAIN|TEST)(\.tsv|\.txt)?")
-_UNSUPPORTED = (".xls", ".ods", ".json", ".jsonl", ".mat", ".pkl", ".pickle", ".h5", ".feather")
+from jetsc.io.cells import Text
+from jetsc.io.columns import is_like_training, match_channels
+from jetsc.io.formats import ARCHIVE_FILE, parse
+from jetsc.io.joins import attach, columns_in, folder_roles, join_labels, read_labels
+from jetsc.io.layout import read_table
+from jetsc.io.options import Reading, ReadOptions, as_keywords, is_path, read_options
+from jetsc.io.runs import describe_files, find_files, read_runs
+from jetsc.io.sources import naming
+from jetsc.io.table import Table
+from jetsc.series.arrays import Dataset, blank_batch, check_finite, time_last
 
 
 def read_series(
-    source: str | os.PathLike[str] | pd.DataFrame,
+    source: Any,
     *,
+    reading: Mapping[str, Any] | None = None,
     channel_names: Sequence[str] | None = None,
     use_labels: bool = True,
     **options: Any,
 ) -> Dataset:
-    """Read series from a file or a DataFrame. Where that is ambiguous, the error says what to add.
+    """Read series. Where the source is ambiguous, the error says what to add.
 
     Args:
         source: a text table (CSV, TSV, the archive's layouts), .ts, .arff, .npy, .npz, .parquet or
-            .xlsx file, which may be compressed (.gz, .bz2, .xz, .zip); or a DataFrame.
+            .xlsx file, which may be compressed (.gz, .bz2, .xz, .zip) or open; a pandas or polars
+            frame; an array; or a folder, or a list of files or frames, with one for each run.
+        reading: the `reading` of the training data. It stands in for options that are not given.
         channel_names: a model's channels. Named channels are picked and ordered to match.
         use_labels: if false, a label column is set aside unread, so it may be partly empty.
-        **options: the fields of `ReadOptions`: layout, id, time, label, values, channel, ignore,
-            header, sep, decimal, time_format, encoding, sheet and member.
+        **options: layout, id, time, label, labels, group, values, channel, ignore, every, missing,
+            header, skip_rows, sep, decimal, time_format, time_axis, encoding, sheet and member.
 
     Returns:
         A Dataset with x (cases, time) or (cases, channels, time); y is None without labels.
     """
-    chosen, wanted = ReadOptions(**options), tuple(channel_names or ())
-    if isinstance(source, pd.DataFrame):
-        return _dataset(frame_table(source, chosen.decimal), "", chosen, wanted, use_labels)
-    path = Path(source).expanduser()
-    with _naming(path):
-        with _damaged():
-            name, data = _unpack(path, chosen.member)
-            parsed = _parse(name, data, chosen, use_labels)
-        del data
-        return _dataset(parsed, name, chosen, wanted, use_labels)
-
-
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
     try:
-        yield
-    except UnicodeError:
-        raise ValueError(
-            f"{path}: the text is not in the expected encoding: save it as UTF-8, or give "
-            "--encoding, such as cp1252 or utf-16"
-        ) from None
+        chosen = read_options(reading, channel_names, use_labels=use_labels, **options)
+        return read_source(source, chosen)
     except ValueError as error:
-        raise ValueError(f"{path}: {' '.join(str(error).splitlines())}") from None
+        raise ValueError(as_keywords(str(error))) from None
 
 
-@contextmanager
-def _damaged() -> Iterator[None]:
-    """Each format's library has its own exceptions for bad bytes; make them one."""
-    try:
-        yield
-    except Exception as error:
-        if isinstance(error, ValueError | MemoryError) or getattr(error, "filename", None):
-            raise
-        cause = str(error) or type(error).__name__
-        raise ValueError(f"the file cannot be read: {cause:.200}") from error
+def read_source(source: Any, options: ReadOptions) -> Dataset:
+    """`read_series`, with messages that spell options as flags."""
+    sources = list(source) if isinstance(source, list | tuple) else [source]
+    if not sources:
+        raise ValueError("there is nothing to read: the list is empty")
+    name, parsed, files = _gather(sources, options)
+    with _naming(options.labels):
+        labels = None if options.labels is None else read_labels(options)
+    with _naming(sources[0] if len(sources) == 1 else None):
+        if isinstance(parsed, Table):
+            parsed = _from_table(parsed, bool(ARCHIVE_FILE.fullmatch(name)), files, labels, options)
+        data = _match_channels(parsed, options)
+        check_finite(data.x)
+        if options.every not in (None, "none") and data.clock is None:
+            raise ValueError("--every needs a long table's times: name their column with --time")
+    if labels is not None:
+        with _naming(options.labels):
+            data = join_labels(data, labels, options)
+    return _finished(data, PurePath(name).stem, options)
 
 
-def _unpack(path: Path, member: str | None) -> tuple[str, bytes]:
-    """The name and contents of the file, or of the one compressed inside it."""
-    data = read_bytes(path)
-    if path.suffix.lower() != ".zip":
-        return path.stem if path.suffix.lower() in DECOMPRESSORS else path.name, data
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        names = [name for name in archive.namelist() if not re.search(r"/$|^__MACOSX/", name)]
-        pairs = list(find_splits(names).values())
-        if member in ("train", "test") and len(pairs) == 1:
-            member = pairs[0][member == "test"]
-        if member is None and len(names) == 1:
-            member = names[0]
-        if member is None or member not in names:
-            choices = ["train", "test"] if len(pairs) == 1 else names
-            raise ValueError(f"choose a file with --member: {', '.join(choices):.200}")
-        return PurePath(member).name, read_member(archive, member)
+def _naming(source: Any) -> Any:
+    return naming(Path(source).expanduser()) if is_path(source) else nullcontext()
 
 
-def _parse(name: str, data: bytes, options: ReadOptions, use_labels: bool) -> Dataset | Table:
-    match PurePath(name).suffix.lower():
-        case ".ts":
-            return read_ts(open_text(data, options.encoding), options.time_format)
-        case ".arff":
-            from jetsc.io.arff import read_arff  # SciPy is slow to import.
+def _gather(sources: list[Any], options: ReadOptions) -> tuple[str, Dataset | Table, Table | None]:
+    """The sources' name and contents, and a table of the files if each is a run."""
+    first, known = sources[0], options.known
+    if len(sources) == 1 and not (is_path(first) and Path(first).expanduser().is_dir()):
+        with _naming(first):
+            name, parsed = parse(first, options, one_run=known.by_file and not known.headed)
+        may_be_run = known.by_file and is_path(first)
+        if (
+            may_be_run
+            and isinstance(parsed, Table)
+            and is_like_training(parsed.names, parsed.headed, options)
+        ):
+            files = describe_files([Path(first)])
+            runs = Text(np.zeros(len(parsed.rows), dtype=np.int64), files.text(0).words)
+            return name, replace(parsed, runs=runs), files
+        return name, parsed, None
+    if not all(map(is_path, sources)):
+        return "", read_runs(sources, list(map(str, range(len(sources)))), options), None
+    paths, others = find_files(sources, options.labels)
+    files = describe_files(paths)
+    table = read_runs(paths, files.text(0).at().tolist(), options)
+    name = Path(first).name if len(sources) == 1 else ""
+    return name, replace(table, skipped=table.skipped + others), files
 
-            return read_arff(open_text(data, options.encoding))
-        case ".npy":
-            return read_npy(data, options)
-        case ".npz":
-            return read_npz(data, options, use_labels)
-        case ".parquet" | ".pq":
-            return read_parquet(data, options)
-        case ".xlsx" | ".xlsm":
-            return read_excel(data, options)
-        case suffix if suffix in _UNSUPPORTED:
-            raise ValueError(f"{suffix} files are not read: save it as .csv, .xlsx or .parquet")
-    return read_delimited(data, options, bool(_ARCHIVE_FILE.fullmatch(name)))
 
-
-def _dataset(
-    parsed: Dataset | Table,
-    name: str,
+def _from_table(
+    table: Table,
+    from_archive: bool,
+    files: Table | None,
+    labels: Table | None,
     options: ReadOptions,
-    channel_names: tuple[str, ...],
-    use_labels: bool,
 ) -> Dataset:
-    if isinstance(parsed, Table):
-        roles = find_roles(parsed.names, options, channel_names)
-        layout = options.layout or _layout(parsed, roles, options, channel_names)
-        # With the label and the series' identity accounted for, a column of words is a remark.
-        label_is_settled = roles.label or options.label is not None or not use_labels
-        if label_is_settled and (layout == "wide" or (roles.id and roles.time)):
-            roles = _without_remarks(parsed, roles, options, channel_names)
-        if layout == "long":
-            parsed = read_long(parsed, roles, options, use_labels, channel_names)
-        else:
-            from_archive = bool(_ARCHIVE_FILE.fullmatch(name))
-            parsed = read_wide(parsed, roles, options, use_labels, from_archive)
-    data = _match_channels(parsed, channel_names, by_position=options.values is not None)
-    check_finite(data.x)
+    """Read a table, less the roles that its folders or a table of labels play."""
+    label, group = ([], []) if files is None else folder_roles(table, files, options)
+    elsewhere: dict[str, Any] = {"label": "none"} if label or labels else {}
+    grouped = group or (labels and columns_in(labels, options, "group"))
+    if grouped and not columns_in(table, options, "group"):
+        elsewhere["group"] = "none"
+    data, _, series = read_table(table, replace(options, **elsewhere), from_archive)
+    reading = data.reading or {}
+    roles = {role: names for role, names in reading["roles"].items() if role not in elsewhere}
+    data = replace(data, reading=reading | {"roles": roles, "by_file": files is not None})
+    if files is None or table.runs is None:
+        return data
+    runs = np.zeros(len(data.x), dtype=np.int64)
+    runs[series.codes] = table.runs.codes
+    return attach(data, files, runs, label, group, options)
+
+
+def _match_channels(data: Dataset, options: ReadOptions) -> Dataset:
+    """Pick a model's channels by name, in its order. Unnamed channels go by position."""
+    wanted = options.channel_names
+    if not wanted or data.channels in (None, wanted):
+        return data
+    order = np.array(match_channels(data.channels or (), options))
+    x = blank_batch(len(data.x), len(wanted), data.x.shape[2])
+    x[:, order >= 0] = data.x[:, order[order >= 0]]
+    absent = tuple(np.array(wanted)[order < 0].tolist())
+    return replace(data, x=x, channels=wanted, columns=data.columns | {"absent": absent})
+
+
+def _finished(data: Dataset, name: str, options: ReadOptions) -> Dataset:
+    lacking = np.isnan(data.x).all(axis=2).any(axis=0)
+    reading = Reading(
+        **data.reading or {},
+        channels=list(data.channels or ()),
+        sparse=[n for n, lacks in zip(data.channels or (), lacking, strict=False) if lacks],
+        missing=options.sentinels,
+        time_format=options.time_format,
+        time_axis=None if options.time_axis is None else int(options.time_axis),
+        header=options.headed or None,
+        skip_rows=int(options.skip_rows or 0) or None,
+        sep=options.separator,
+        encoding=options.encoding,
+        sheet=options.sheet,
+    )
     return replace(
         data,
-        x=data.x[:, 0] if data.x.shape[1] == 1 else data.x,
-        y=data.y if use_labels else None,
-        name=PurePath(name).stem,
-    )
-
-
-def _without_remarks(
-    table: Table, roles: Roles, options: ReadOptions, channel_names: tuple[str, ...]
-) -> Roles:
-    if options.values is not None or not table.headed:
-        return roles
-    groups = sample_groups(table.names, roles.values).values()
-    numbered = {sample.column for samples in groups for sample in samples}
-    channels = set(map(name_key, channel_names))
-    return roles._replace(
-        values=[
-            column
-            for column in roles.values
-            if column in numbered
-            or name_key(table.names[column]) in channels
-            or not table.holds_remarks(column)
-        ]
-    )
-
-
-def _layout(
-    table: Table, roles: Roles, options: ReadOptions, channel_names: tuple[str, ...]
-) -> str:
-    """Long tables repeat their ids or have a time column; wide ones number their columns."""
-    keys = {name_key(table.names[column]) for column in roles.values}
-    has_channels = bool(channel_names) and keys >= set(map(name_key, channel_names))
-    if options.time is not None or options.channel is not None or has_channels:
-        return "long"
-    groups = sample_groups(table.names, roles.values)
-    numbered = 2 * sum(map(len, groups.values())) > len(roles.values)
-    ids = pd.DataFrame({column: table.text(column) for column in roles.id})
-    longest = min((ids[column].value_counts().max() for column in ids), default=0)
-    if options.id is not None and roles.id:
-        longest = ids.value_counts().max()
-    if not numbered and (roles.time or longest > 1):
-        return "long"
-    if numbered and roles.time and longest > 1 and longest >= len(roles.values):
-        return "long"
-    listed_samples = options.values is not None and len(roles.values) > 1
-    if (numbered or listed_samples) and (longest == 1 or not (roles.id or roles.time)):
-        return "wide"
-    raise ValueError(
-        f"cannot tell from the columns ({listed(range(len(table.names)), table.names)}) whether a "
-        "row is a series or a sample"
-        + (", as ids repeat" if longest > 1 else "")
-        + ": give --layout wide, or --layout long (with --id and --time for unusual names)"
-    )
-
-
-def _match_channels(data: Dataset, wanted: tuple[str, ...], by_position: bool) -> Dataset:
-    """Pick a model's channels by name, in its order. Unnamed channels go by position."""
-    if not wanted or not data.channels:
-        return data
-    order = find_named(wanted, data.channels)
-    # Without ids, a column left over may be what tells the series apart.
-    spare_is_safe = data.ids is not None or len(data.channels) == len(wanted)
-    if order and spare_is_safe:
-        return replace(data, x=data.x[:, order], channels=wanted)
-    generic = len(wanted) == 1 and "value" in map(name_key, (*wanted, *data.channels))
-    if len(data.channels) == len(wanted) and (by_position or generic):
-        return replace(data, channels=wanted)
-    raise ValueError(
-        f"the channels are {', '.join(data.channels):.200}, but the model takes "
-        f"{', '.join(wanted):.200}: list the columns for those, in that order, with --values"
+        x=time_last(data.x[:, 0] if data.x.shape[1] == 1 else data.x),
+        y=data.y if options.use_labels else None,
+        name=name,
+        reading=asdict(reading),
+        columns={role: names for role, names in data.columns.items() if names},
     )

@@ -21,17 +21,16 @@ class _Edge(NamedTuple):
 
 def infer_roles(
     table: Table,
-    label: int | None,
     ids: list[int],
     values: list[int],
     options: ReadOptions,
     from_archive: bool,
 ) -> tuple[int | None, list[int], list[int]]:
     """Move a wide table's label and id out of `values`; refuse if a doubtful column is left."""
-    values = list(values)
+    values, label = list(values), None
     seeking_label = options.label is None
     for column in filter(table.holds_text, dict.fromkeys(values[:2] + values[-2:])):
-        repeats = len(set(table.text(column))) < len(table.frame)
+        repeats = len(table.text(column).words) < len(table.rows)
         if seeking_label and (repeats or from_archive):
             label, seeking_label = column, False
             values.remove(column)
@@ -40,12 +39,15 @@ def infer_roles(
             values.remove(column)
     if not values:
         raise ValueError("there are no columns of numbers")
-    x = table.numbers(values)
+    x = table.numbers(values, options.sentinels)
     if seeking_label and _starts_with_label(x, from_archive):
         label, seeking_label, x = values.pop(0), False, x[:, 1:]
     _refuse_doubtful_edges(x, [table.names[column] for column in values], seeking_label, options)
     if label is not None and values[0] < label < values[-1] and options.id is None:
-        raise ValueError("the label is between columns of numbers: give --id or --values")
+        raise ValueError(
+            "there is no header, and the label is between columns of numbers: number them from 0 "
+            "with --id, --label and, if each row is a sample, --time"
+        )
     if options.layout is None and not from_archive and _starts_with_clock(x):
         raise ValueError(
             f"there is no header, and column {table.names[values[0]]} (counting from 0) rises "
@@ -59,9 +61,10 @@ def refuse_hidden_labels(x: np.ndarray, names: list[str]) -> None:
     for end, name in (("first", names[0]), ("last", names[-1])):
         edge = _edge(x, end)
         if edge.stands_out and edge.distinct > 1:
+            shown = name if name == end else repr(name)
             raise ValueError(
-                f"column {name!r} holds whole numbers and the others do not: give --label {name} "
-                f"or --id {name}, or --label none if it is a sample"
+                f"column {name!r} holds whole numbers and the others do not: give --label {shown} "
+                f"or --id {shown}, or --label none if it is a sample"
             )
 
 

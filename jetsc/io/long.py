@@ -1,197 +1,219 @@
-"""Tables with a sample a row."""
-
-from collections.abc import Sequence
+"""Tables with a sample, or one channel's reading, a row."""
 
 import numpy as np
 import pandas as pd
 
-from jetsc.io.columns import Roles, listed, may_be_temperature, name_key, only_one, time_columns
+from jetsc.io.cells import Text, join_text, parse_numbers, parse_samples, two_states
+from jetsc.io.columns import (
+    Roles,
+    listed,
+    match_channels,
+    name_key,
+    only_one,
+    role_of,
+    select,
+    time_columns,
+)
+from jetsc.io.doubts import refuse_hidden_roles, refuse_hidden_time, varies_within
+from jetsc.io.grid import Timeline, fill, in_file_order, place
 from jetsc.io.options import ReadOptions
-from jetsc.io.table import Table
-from jetsc.io.times import time_ranks
-from jetsc.series.arrays import Dataset, blank_batch
+from jetsc.io.table import Found, Table, series_labels
+from jetsc.io.times import joined_stamps
+from jetsc.series.arrays import Dataset
+
+_CHANNEL_WORDS = ("parameter", "param", "sensor", "signal", "metric", "measurement", "tag", "topic")
+_PLAIN_SWITCHES = (["off", "on"], ["closed", "open"])  # channels even if they never change
 
 
-def read_long(
-    table: Table,
-    roles: Roles,
-    options: ReadOptions,
-    use_labels: bool,
-    channel_names: Sequence[str],
-) -> Dataset:
+def read_long(table: Table, roles: Roles, options: ReadOptions) -> Found:
     """The series of a long table, in order of first appearance: (cases, channels, time)."""
-    if not roles.values:
-        raise ValueError("there are no columns of samples: name them with --values")
     series, ids = _series(table, roles, options)
     label = only_one(roles.label, table.names, "label")
-    y = _labels(table, label, series, ids) if label is not None and use_labels else None
-    samples = table.numbers(roles.values)
+    y = series_labels(table, label, series) if label is not None and options.use_labels else None
     if options.values is None:
-        known = set(map(name_key, channel_names))
-        doubtful = [column for column in roles.values if name_key(table.names[column]) not in known]
-        _refuse_hidden_roles(table, roles, options, doubtful, series, samples)
-    channel, names = _channels(table, roles)
-    time = _positions(table, roles, options, series, channel)
-    cells = pd.DataFrame({"series": series, "channel": channel, "time": time})
-    if options.time is None:
-        _refuse_temperature_as_time(table, roles, cells)
-    if options.values is None and not channel_names:
-        _refuse_samples_as_counters(table, roles, cells)
-    if (repeated := cells.duplicated().to_numpy()).any():
-        row = int(repeated.argmax())
-        earlier = int((cells == cells.iloc[row]).all(axis=1).to_numpy().argmax())
-        raise ValueError(
-            f"{table.place(earlier)} and {table.place(row)} have the same id and time: "
-            "remove one, or name what tells them apart with --id, --time or --channel"
-        )
-    x = blank_batch(int(series.max()) + 1, len(names), int(time.max()) + 1)
-    x[series[:, None], channel[:, None] + np.arange(samples.shape[1]), time[:, None]] = samples
-    first = np.unique(series, return_index=True)[1]
-    groups = table.joined(roles.group, "/")[first].astype(str) if roles.group else None
-    return Dataset(x, y, ids, names, groups=groups)
+        roles = _sort_out_words(table, roles, options, series.codes)
+    if not roles.values:
+        raise ValueError("there are no columns of samples: name them with --values")
+    column = only_one(roles.channel, table.names, "channel")
+    offered, names, order = _channels(table, roles, options)
+    if column is None:
+        kept, codes = table, series.codes
+        roles = roles._replace(values=[roles.values[i] for i in order if i >= 0])
+        channels = [np.broadcast_to(c, len(codes)) for c, i in enumerate(order) if i >= 0]
+    else:
+        positions = {found: position for position, found in enumerate(order)}
+        channel = np.array([positions.get(i, -1) for i in range(len(offered))])
+        channel = channel[table.text(column).codes]
+        kept, codes = table.keep(channel >= 0), series.codes[channel >= 0]
+        channels = [channel[channel >= 0]]
+    samples, states = _samples(kept, roles.values, channels, names, options)
+    if options.values is None and not options.channel_names:
+        refuse_hidden_roles(kept, roles, options, codes, channels[0], samples)
+    line = _timeline(kept, roles, options, codes, channels[0], samples)
+    readings = list(zip(channels, samples, strict=True))
+    x = fill(line, codes, readings, (len(series.words), len(names)), kept.place)
+    shown = {
+        "absent": tuple(name for name, i in zip(names, order, strict=True) if i < 0),
+        "left out": tuple(
+            n for i, n in enumerate(offered) if i not in order and column is not None
+        ),
+        "words": tuple(f"{name} ({zero} = 0, {one} = 1)" for name, (zero, one) in states.items()),
+    }
+    learned = {**(line.learned or {}), "states": states}
+    data = Dataset(x, y, ids, names, reading=learned, columns=shown, clock=line.clock)
+    return Found(data, roles, series)
 
 
-def _series(
-    table: Table, roles: Roles, options: ReadOptions
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """Each row's series (rows,), and the series' ids (cases,)."""
-    columns = roles.id
-    if not columns:
-        return np.zeros(len(table.frame), dtype=np.int64), None
+def _series(table: Table, roles: Roles, options: ReadOptions) -> tuple[Text, np.ndarray | None]:
+    """Each row's series, and the series' ids (cases,)."""
+    if not roles.id:
+        lone = Text(np.zeros(len(table.rows), dtype=np.int64), np.array([""], dtype=object))
+        return (table.runs, table.runs.words.astype(str)) if table.runs else (lone, None)
     if options.id is None:
-        only_one(columns, table.names, "id")
-    for column in columns:
-        if (blank := table.text(column) == "").any():
-            raise ValueError(f"{table.place(int(blank.argmax()), column)}: the id is missing")
-    series, ids = pd.factorize(table.joined(columns, "/"))
-    if len(ids) == len(series) > 1 and options.layout is None:
+        only_one(roles.id, table.names, "id")
+    series = table.named(roles.id, "id")
+    if table.runs and options.id is None:
+        by_run = join_text([table.runs, series])  # Each file may have its own trial 1.
+        series = by_run if len(by_run.words) > len(series.words) else series
+    if len(series.words) == len(table.rows) > 1 and options.layout is None:
         raise ValueError(
-            f"every row has its own {listed(columns, table.names)}: name the series' column with "
+            f"every row has its own {listed(roles.id, table.names)}: name the series' column with "
             "--id, or give --layout wide (a series a row) or --layout long (a sample a row)"
         )
-    return series, ids.astype(str)
+    return series, series.words.astype(str)
 
 
-def _labels(
-    table: Table, column: int, series: np.ndarray, ids: np.ndarray | None
-) -> np.ndarray | None:
-    """One label a series, which may be written on any or all of its rows."""
-    text = table.label_text(column)
-    rows = np.unique(series, return_index=True)[1]
-    filled = np.flatnonzero(text != "")
-    labelled, first = np.unique(series[filled], return_index=True)
-    rows[labelled] = filled[first]
-    if (differs := text[filled] != text[rows][series[filled]]).any():
-        row = filled[differs.argmax()]
-        owner = "the one series" if ids is None else f"series {str(ids[series[row]])!r}"
+def _sort_out_words(table: Table, roles: Roles, options: ReadOptions, series: np.ndarray) -> Roles:
+    """A column of words is a two-state channel, the name of each row's channel, or a remark."""
+    wanted = set(map(name_key, options.channel_names))
+    words = [c for c in roles.values if name_key(table.names[c]) not in wanted]
+    words = [c for c in words if table.headed and table.holds_words(c)]
+    may_name = options.channel is None and not roles.channel and len(roles.values) == len(words) + 1
+    remarks = []
+    for column in words:
+        text = table.text(column)
+        varies = varies_within(text.codes[~text.blank], series[~text.blank])
+        states = two_states(text.words, any_words=bool(text.blank.mean() < 0.5))
+        usual = name_key(table.names[column]) in _CHANNEL_WORDS
+        if may_name and not text.blank.any() and (usual or varies):
+            repeats = _times_repeat(table, roles, series, text)
+            if repeats or (usual and varies):
+                others = [c for c in roles.values if c != column]
+                named = roles._replace(channel=[column], values=others)
+                return _sort_out_words(table, named, options, series)
+            if varies and not two_states(text.words, any_words=_is_named(table, roles, words)):
+                raise ValueError(
+                    f"column {table.names[column]!r} may say which channel each row holds: name it "
+                    "with --channel, leave it out with --ignore, or list it with --values"
+                )
+        if roles.channel or not (states in _PLAIN_SWITCHES or (states and varies)):
+            remarks.append(column)
+    # With the label and the series' identity accounted for, other words are remarks.
+    has_label = roles.label or options.label is not None or not options.use_labels
+    if has_label and ((roles.id and roles.time) or table.runs or roles.channel):
+        return roles._replace(values=[c for c in roles.values if c not in remarks])
+    for column in remarks:
         raise ValueError(
-            f"{table.place(row, column)}: {owner} has the labels {text[rows[series[row]]]!r} and "
-            f"{text[row]!r}; --id names the column(s) that tell series apart"
+            f"column {table.names[column]!r} holds words: name it with --label, --id, --time or "
+            "--channel, or leave it out with --ignore"
         )
-    return table.labels(column, rows)
+    return roles
 
 
-def _refuse_hidden_roles(
+def _is_named(table: Table, roles: Roles, words: list[int]) -> bool:
+    """Whether the column of numbers has a channel's name, and not one for any reading."""
+    keys = {name_key(table.names[column]) for column in roles.values if column not in words}
+    return not keys & {"value", "values", "val", "reading", "result"}
+
+
+def _times_repeat(table: Table, roles: Roles, series: np.ndarray, words: Text) -> bool:
+    """Whether most rows share their series and time with a row that has another word."""
+    cells = pd.DataFrame({"series": series} | {c: table.text(c).codes for c in roles.time})
+    repeats = cells.duplicated().sum() - cells.assign(word=words.codes).duplicated().sum()
+    return bool(roles.time and 4 * repeats > len(cells))
+
+
+def _channels(
+    table: Table, roles: Roles, options: ReadOptions
+) -> tuple[list[str], tuple[str, ...], list[int]]:
+    """The channels that the table offers, the names of those to read, and where each is."""
+    wanted = options.channel_names
+    if not roles.channel:
+        offered = [table.names[column] for column in roles.values]
+        if len(set(offered)) < len(offered):
+            raise ValueError(f"columns {listed(roles.values, table.names)} repeat a name")
+        # Without ids, a column left over may be what tells the series apart.
+        if wanted and len(offered) > len(wanted) and not (roles.id or table.runs):
+            raise ValueError(
+                f"the channels are {', '.join(offered):.200}, but the model takes "
+                f"{', '.join(wanted):.200}: name the others with --id or --ignore"
+            )
+        order = match_channels(offered, options) if wanted else list(range(len(offered)))
+        return offered, wanted or tuple(offered), order
+    if len(roles.values) > 1:
+        raise ValueError(
+            f"column {table.names[roles.channel[0]]!r} names the channel, so one column must hold "
+            f"the samples: choose among {listed(roles.values, table.names)} with --values"
+        )
+    offered = table.named(roles.channel, "channel").words.tolist()
+    # A record's id, logged among its readings, would let a model learn the series by heart.
+    unused = {i for i, n in enumerate(offered) if role_of(n) == "id" and n[-2:].lower() == "id"}
+    unused |= set(select(offered, options.ignore, "ignore", strict=False))
+    used = [i for i in np.argsort(offered).tolist() if i not in unused or offered[i] in wanted]
+    if wanted:
+        found = match_channels([offered[i] for i in used], options, by_row=True)
+        return offered, wanted, [used[i] if i >= 0 else -1 for i in found]
+    return offered, tuple(offered[i] for i in used), used
+
+
+def _samples(
+    table: Table,
+    columns: list[int],
+    channels: list[np.ndarray],
+    names: tuple[str, ...],
+    options: ReadOptions,
+) -> tuple[list[np.ndarray], dict[str, list[str]]]:
+    """Each column's samples (rows,), and the words of the two-state channels."""
+    samples, states = [], {}
+    for column, codes in zip(columns, channels, strict=True):
+        cells = table.columns[column]
+        numbers, unreadable = parse_numbers(cells, table.decimal, options.sentinels)
+        for code in np.unique(codes[unreadable]):
+            words = set(table.text(column).at(unreadable & (codes == code)))
+            only_words = np.isnan(numbers[codes == code]).all()
+            found = only_words and two_states(words, any_words=not options.known.channels)
+            if found := options.known.states.get(names[code], found):
+                states[names[code]] = found
+        if unreadable.any():
+            channel = Text(codes, np.array(names, dtype=object))
+            numbers, unreadable = parse_samples(
+                cells, channel, table.decimal, options.sentinels, states
+            )
+        samples.append(table.checked(numbers, unreadable, [column]))
+    return samples, states
+
+
+def _timeline(
     table: Table,
     roles: Roles,
     options: ReadOptions,
-    doubtful: list[int],
     series: np.ndarray,
-    samples: np.ndarray,
-) -> None:
-    """Refuse to take for a channel what may be a label, an id or the time under another name."""
-    if len(roles.values) == 1 or not doubtful:
-        return
-    if not roles.time and options.time is None:
-        raise ValueError(
-            f"none of the columns {listed(roles.values, table.names)} is named like the time: "
-            "give --time COLUMN, or --time none to keep the file's order"
-        )
-    by_series = pd.DataFrame(samples, columns=roles.values)[doubtful].groupby(series)
-    low, high = by_series.min(), by_series.max()
-    for column in doubtful if len(low) < len(series) else ():
-        if not (high[column] > low[column]).any() and low[column].nunique() > 1:
-            raise ValueError(
-                f"column {table.names[column]!r} is constant within each series: name it with "
-                "--label or --id, leave it out with --ignore, or list the channels with --values"
-            )
-
-
-def _refuse_temperature_as_time(table: Table, roles: Roles, cells: pd.DataFrame) -> None:
-    """A capital T is the time only if the rows are in its order already."""
-    name = table.names[roles.time[0]] if roles.time else ""
-    if not (name.startswith("T") and may_be_temperature(name)) or table.holds_text(roles.time[0]):
-        return
-    if (cells.groupby(["series", "channel"])["time"].diff() < 0).any():
-        raise ValueError(
-            f"column {name!r} may be the time or a measurement: give --time {name!r} to sort by "
-            "it, or --time none to keep the file's order and read it as a channel"
-        )
-
-
-def _refuse_samples_as_counters(table: Table, roles: Roles, cells: pd.DataFrame) -> None:
-    """Refuse to leave out a measurement that is named like a row counter, as the gas NO is."""
-    for column in roles.counter:
-        if not table.names[column]:
-            continue
-        numbers = pd.to_numeric(
-            pd.Series(table.text(column)).str.replace(table.decimal, "."), errors="coerce"
-        )
-        groups = numbers.groupby([cells["series"], cells["channel"]])
-        distinct = groups.nunique()
-        counts_rows = (distinct == groups.count()).all() and (numbers.dropna() % 1 == 0).all()
-        if not counts_rows and (distinct > 1).any():
-            raise ValueError(
-                f"column {table.names[column]!r} is named like a row counter but does not count "
-                "rows: list the channels with --values, or leave it out with --ignore"
-            )
-
-
-def _channels(table: Table, roles: Roles) -> tuple[np.ndarray, tuple[str, ...]]:
-    """The first channel that each row fills (rows,), and the channels' names."""
-    column = only_one(roles.channel, table.names, "channel")
-    if column is None:
-        names = [table.names[value] for value in roles.values]
-        if len(set(names)) < len(names):
-            raise ValueError(
-                f"some of the columns {listed(roles.values, table.names)} share a name"
-            )
-        return np.zeros(len(table.frame), dtype=np.int64), tuple(names)
-    if len(roles.values) > 1:
-        raise ValueError(
-            f"column {table.names[column]!r} names the channel, so one column must hold the "
-            f"samples: choose among {listed(roles.values, table.names)} with --values"
-        )
-    text = table.text(column)
-    if (text == "").any():
-        raise ValueError(f"{table.place(int((text == '').argmax()), column)}: no channel is named")
-    channel, distinct = pd.factorize(text, sort=True)
-    return channel, tuple(distinct)
-
-
-def _positions(
-    table: Table, roles: Roles, options: ReadOptions, series: np.ndarray, channel: np.ndarray
-) -> np.ndarray:
-    """Each row's position in its series: (rows,)."""
+    channel: np.ndarray,
+    samples: list[np.ndarray],
+) -> Timeline:
     columns = time_columns(roles, table.names, options)
+    if options.time is None:
+        refuse_hidden_time(table, roles, options, series, channel, samples)
     if not columns:
-        for column in roles.counter if options.time is None else ():
-            counter = pd.to_numeric(pd.Series(table.text(column)), errors="coerce")
-            if (counter.groupby([series, channel]).diff() < 0).any():
-                raise ValueError(
-                    f"no column is named like the time, and column {table.names[column]!r} is out "
-                    "of order: give --time COLUMN, or --time none to keep the file's order"
-                )
-        return pd.Series(series).groupby([series, channel]).cumcount().to_numpy()
-    stamps = table.frame.iloc[:, columns[0]]
-    if len(columns) > 1 or stamps.dtype.kind not in "iufmM":
-        # A spreadsheet's dates come with a time of midnight.
-        stamps = pd.Series(table.joined(columns, " "))
-        stamps = stamps.str.replace(" 00:00:00 ", " ") if len(columns) > 1 else stamps
-    return time_ranks(
+        return in_file_order(series, channel)
+    stamps = joined_stamps([table.columns[column] for column in columns])
+    name = table.names[columns[0]]
+    return place(
         stamps,
         series,
+        channel,
+        options,
         lambda row: table.place(row, columns[0]),
-        options.time_format,
         table.decimal,
+        name,
     )

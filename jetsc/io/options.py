@@ -1,8 +1,11 @@
-"""What a user can say about a file. Importing this module is cheap."""
+"""What a user can say about a file, and what a model remembers of one. Cheap to import."""
 
+import os
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any
 
 Columns = str | int | Sequence[str | int] | None
 
@@ -10,57 +13,166 @@ OPTION_HELP = {
     "layout": "wide (a series a row) or long (a sample a row)",
     "id": "the column(s) that name each series, or none",
     "time": "the column(s) that order a long table, or none for the file's order",
-    "label": "the column of labels: its name, first, last or none",
-    "group": "the column(s) that name each series' subject or machine",
+    "label": "the column of labels: its name, first, last, folder or none",
+    "labels": "a second table that holds the labels, joined by id",
+    "group": "the column(s) that name each series' subject or machine, or folder",
     "values": "the columns of samples, in order: A,B,C or FIRST:LAST",
-    "channel": "the column that says which channel a row of a long table holds",
-    "ignore": "columns to leave out: A,B,C or FIRST:LAST",
+    "channel": "the column that says which channel a row holds",
+    "ignore": "columns or channels to leave out: A,B,C or FIRST:LAST",
+    "every": "put readings on a grid of this step, such as 1h or 0.5; none takes them as they come",
+    "missing": "what stands for a missing sample, such as -1",
     "header": "yes or no: whether a row of column names comes first",
+    "skip_rows": "how many lines to pass over at the top",
     "sep": "the character between cells, or tab or space",
     "decimal": "the decimal mark: . or ,",
     "time_format": "the strptime format of the time column",
+    "time_axis": "which axis of an array is time, counting from 0",
     "encoding": "the text encoding (default: utf-8)",
     "sheet": "the sheet of an Excel workbook",
     "member": "the file to read in a zip: its name, train or test",
 }
+_CHOICES = {"layout": ("wide", "long"), "header": ("yes", "no", True, False), "decimal": (".", ",")}
+_FLAG = re.compile(
+    rf"--({'|'.join(OPTION_HELP).replace('_', '-')})(?![\w-])"
+    r"(?: (?:(first|last|none|yes|no|wide|long|folder\d?|\d+[a-z]+|[A-Z:]{3,})\b|('.*?'|\d+)))?"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """How the training data were read. `Dataset.reading` is this as a dict.
+
+    Attributes:
+        layout, headed, width, mark: the table's form; `mark` names its first column of samples.
+        roles: column names by option; an empty list stands for a stated "none".
+        by_file: whether each file was a series.
+        channels: the channels' names; `sparse` are those that some series lacked.
+        states: for a channel of words, the word for 0 and the word for 1.
+        every: the grid's step, or "none".
+        step: the time between samples, where they were evenly spaced without a grid.
+        day_first, decimal: what the file showed; they settle later files that do not show it.
+        The others are the options as stated.
+    """
+
+    layout: str | None = None
+    headed: bool = True
+    width: int = 0
+    mark: str | None = None
+    roles: dict[str, list[str]] = field(default_factory=dict)
+    by_file: bool = False
+    channels: list[str] = field(default_factory=list)
+    sparse: list[str] = field(default_factory=list)
+    states: dict[str, list[str]] = field(default_factory=dict)
+    every: str | None = None
+    step: str | None = None
+    day_first: bool | None = None
+    decimal: str | None = None
+    missing: list[str] = field(default_factory=list)
+    time_format: str | None = None
+    time_axis: int | None = None
+    header: bool | None = None
+    skip_rows: int | None = None
+    sep: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
-    """The options of `read_series`, described in OPTION_HELP. Messages spell them as `--label`.
+    """The options in OPTION_HELP, each as Python gives it or as a command line's text.
 
-    Each is found from the file when left as None, and each takes the text typed at a command line.
+    One that is None is taken from `known` if that suits the file, and else found from the file.
+    Messages spell options as flags; `as_keywords` respells them for Python.
     """
 
     layout: str | None = None
     id: Columns = None
     time: Columns = None
     label: Columns = None
+    labels: Any = None
     group: Columns = None
     values: Columns = None
     channel: Columns = None
     ignore: Columns = None
+    every: str | float | timedelta | None = None
+    missing: str | float | Sequence[str | float] | None = None
     header: bool | str | None = None
+    skip_rows: int | str | None = None
     sep: str | None = None
     decimal: str | None = None
     time_format: str | None = None
+    time_axis: int | str | None = None
     encoding: str | None = None
     sheet: str | None = None
     member: str | None = None
+    channel_names: tuple[str, ...] = ()
+    use_labels: bool = True
+    known: Reading = field(default_factory=Reading)
 
     def __post_init__(self) -> None:
-        choices = {
-            "layout": ("wide", "long"),
-            "header": ("yes", "no", True, False),
-            "decimal": (".", ","),
-        }
-        for name, allowed in choices.items():
+        for name, allowed in _CHOICES.items():
             if (value := getattr(self, name)) not in (None, *allowed):
                 raise ValueError(f"--{name} must be {allowed[0]!r} or {allowed[1]!r}: {value!r}")
         if self.sep not in (None, "tab", "space") and not re.fullmatch(r'[^"\r\n]', self.sep or ""):
             raise ValueError(f"--sep must be one character, tab or space: {self.sep!r}")
+        if not re.fullmatch(r"None|\d{1,9}", str(self.skip_rows)):
+            raise ValueError(f"--skip-rows must be a whole number from 0: {self.skip_rows!r}")
+        if not re.fullmatch(r"None|[012]|-[12]", str(self.time_axis)):
+            raise ValueError(f"--time-axis must be 0, 1 or 2: {self.time_axis!r}")
 
     @property
     def separator(self) -> str | None:
         """The character that `sep` stands for."""
         return self.sep and {"tab": "\t", "space": " "}.get(self.sep, self.sep)
+
+    @property
+    def headed(self) -> bool | None:
+        """What `header` says."""
+        return None if self.header is None else self.header in (True, "yes")
+
+    @property
+    def sentinels(self) -> list[str]:
+        """The further spellings of a missing sample, stated or remembered."""
+        if self.missing is None:
+            return self.known.missing
+        parts = self.missing.split(",") if isinstance(self.missing, str) else self.missing
+        return [str(part).strip() for part in (parts if isinstance(parts, Sequence) else [parts])]
+
+    @property
+    def spacing(self) -> str | None:
+        """`every` as text, stated or remembered."""
+        if isinstance(self.every, timedelta):
+            return f"{self.every.total_seconds()}s"
+        return self.known.every if self.every is None else str(self.every).strip().lower()
+
+    @property
+    def text_encoding(self) -> str | None:
+        """`encoding`, stated or remembered."""
+        return self.encoding or self.known.encoding
+
+
+def read_options(
+    reading: Mapping[str, Any] | None = None,
+    channel_names: Sequence[str] | None = None,
+    **options: Any,
+) -> ReadOptions:
+    """Options with what a model remembers, and its channels, behind them."""
+    try:
+        known = Reading(**reading or {})
+    except TypeError:
+        raise ValueError("the reading is not one that this version of jetsc made") from None
+    return ReadOptions(known=known, channel_names=tuple(channel_names or known.channels), **options)
+
+
+def is_path(source: Any) -> bool:
+    """Whether a source names a file or folder."""
+    return isinstance(source, str | os.PathLike)
+
+
+def as_keywords(message: str) -> str:
+    """A message with each flag spelled as the keyword: `--label first` as `label='first'`."""
+
+    def keyword(flag: re.Match[str]) -> str:
+        return f"{flag[1].replace('-', '_')}={repr(flag[2]) if flag[2] else flag[3] or '...'}"
+
+    return _FLAG.sub(keyword, message)

@@ -6,7 +6,8 @@ import io
 import lzma
 import re
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
@@ -40,6 +41,8 @@ def read_bytes(path: Path) -> bytes:
         # Only decompressing reveals the size, so do it once without keeping anything.
         with decompress(path) as stream:
             check_limit(stream.seek(MAX_BYTES + 1), MAX_BYTES, "bytes once decompressed")
+    elif path.is_file():
+        return path.read_bytes()
     contents = io.BytesIO()
     with (decompress or open)(path, "rb") as stream:
         while chunk := stream.read(2**20):  # A pipe has no size to check beforehand.
@@ -48,10 +51,30 @@ def read_bytes(path: Path) -> bytes:
     return contents.getvalue()
 
 
-def open_text(data: bytes, encoding: str | None) -> IO[str]:
-    """The lines of a text file, whichever line ends it has."""
-    check_limit(max(data.count(b"\n"), data.count(b"\r")), MAX_ROWS, "rows")
-    return io.TextIOWrapper(io.BytesIO(data), encoding=encoding or "utf-8-sig")
+def as_utf8(data: bytes, encoding: str | None) -> bytes:
+    """A text file's contents in UTF-8."""
+    if len(data) > MAX_ROWS:
+        check_limit(data.count(b"\n" if b"\n" in data else b"\r"), MAX_ROWS, "rows")
+    return data.decode(encoding).encode() if encoding else data
+
+
+def open_text(data: bytes) -> IO[str]:
+    """The lines of UTF-8 text, whichever line ends it has."""
+    return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig")
+
+
+@contextmanager
+def naming(path: Any) -> Iterator[None]:
+    """Put a file's name before any complaint about it, in one line."""
+    try:
+        yield
+    except UnicodeError:
+        raise ValueError(
+            f"{path}: the text is not in the expected encoding: save it as UTF-8, or give "
+            "--encoding, such as cp1252 or utf-16"
+        ) from None
+    except ValueError as error:
+        raise ValueError(f"{path}: {' '.join(str(error).splitlines())}") from None
 
 
 def read_member(archive: zipfile.ZipFile, member: str) -> bytes:

@@ -1,125 +1,190 @@
-"""Putting samples in order by time stamps: numbers, dates, or times of day."""
+"""What time stamps spell: numbers, dates, or time elapsed."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-_NUMERIC_DATE = r"(?<![\d:])(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4}|\d{2})(?!\d)[,T ]*(.*)"
-_YEAR_FIRST = r"\d{4}[./-]"
-_MAYBE_YEAR_FIRST = r"\d\d[./-]\d\d?[./-]\d\d(?!\d)"
-_TIME_OF_DAY = r"\d{1,2}:\d\d(:\d\d)?([.,]\d+)?( ?[AaPp][Mm])?"
+from jetsc.io.cells import Cells, Text, as_text, is_text, parse_numbers, try_cast
+from jetsc.io.columns import NANOSECONDS, time_unit
+from jetsc.io.options import ReadOptions
+
+SECOND, HOUR, DAY = (NANOSECONDS[unit] for unit in ("s", "h", "d"))
+
+_SPAN = re.compile(r"(-?\d*\.?\d+(?:e[+-]?\d+)?) ?([^\W\d]*)")
+_CLOCK = re.compile(
+    r"(?:(-?\d+) days?,? \+?)?(-?)(\d+):([0-5]\d)(?::([0-6]\d(?:[.,]\d+)?))? ?([ap]m)?"
+)
+_NUMERIC_DATE = r"^\D*(?P<day>\d\d?[./-] ?\d\d?[./-] ?(?:\d{4}|\d\d))(?:[,T ]+|$)(?P<clock>.*)"
+_ZONE = r":\d\d(?:\.\d+)? ?(?:Z|UTC|GMT|[+-]\d\d:?(?:\d\d)?)$"
+_TRIAL = 32  # cells that decide the kind
 
 
-def time_ranks(
-    stamps: pd.Series,
-    series: np.ndarray,
-    place: Callable[[int], str],
-    time_format: str | None = None,
-    decimal: str = ".",
-) -> np.ndarray:
-    """Each sample's position in its series; samples with equal stamps share one: (samples,).
+class Times(NamedTuple):
+    """One way to read a batch of stamps.
 
-    Args:
-        stamps: (samples,) numbers, dates, durations, or text that spells them.
-        series: (samples,) the series that each sample belongs to.
-        place: says where in the file a sample is, for messages.
+    Attributes:
+        values: (rows,) int64, or float64 for numbers with fractions; 0 where not `valid`.
+        valid: (rows,) which stamps could be read.
+        kind: "number", "elapsed", "date", or "utc" for dates with a time zone.
+        unit: the nanoseconds in 1; None for numbers whose column names no unit.
+        order: how dates such as 01/02/24 were read: "dmy", "mdy" or "ymd".
     """
-    codes, distinct = pd.factorize(stamps, use_na_sentinel=False)
-    values = pd.Series(distinct)
-    readings = [values]
-    if values.dtype.kind not in "iufmM":
-        values = values.astype(object).fillna("").astype(str).str.strip()
-        readings = _readings(values, time_format, decimal)
-    complete = [reading for reading in readings if reading.notna().all()]
-    if not complete:
-        worst = max(reading.isna().argmax() for reading in readings)
-        hint = f"in the format {time_format}" if time_format else "(--time-format can describe it)"
-        raise ValueError(
-            f"{place(int((codes == worst).argmax()))}: cannot read the time "
-            f"{str(values[worst])!r:.60} {hint}"
-        )
-    ranks = [_ranks(reading, codes, series) for reading in complete]
-    if len(ranks) > 1 and (differ := ranks[0] != ranks[1]).any():
-        raise ValueError(
-            f"{place(int(differ.argmax()))}: the date {values[codes[differ.argmax()]]!r} may have "
-            "the day or the month first, and the order of the samples depends on which: "
-            "give --time-format, such as '%d/%m/%Y' or '%m/%d/%Y'"
-        )
-    if complete[0].dtype.kind == "M" and values.dtype.kind == "O" and not time_format:
-        _check_midnight(values, complete[0], codes, series)
-        _check_year_last(values, ranks[0], codes, series)
-    return ranks[0]
+
+    values: np.ndarray
+    valid: np.ndarray
+    kind: str
+    unit: int | None
+    order: str | None = None
+
+    def span(self, text: str) -> float | None:
+        """A length of time, such as "1h" or "0.5", in these times' terms; None if it has none."""
+        match = _SPAN.fullmatch(text)
+        if not match or (match[2] and match[2] not in NANOSECONDS) or float(match[1]) <= 0:
+            raise ValueError(f"--every must be above 0, such as 0.5, 30s, 15min or 1h: {text!r}")
+        if not match[2]:
+            return float(match[1]) if self.kind == "number" else None
+        return self.unit and round(float(match[1]) * NANOSECONDS[match[2]]) / self.unit
+
+    def spell_span(self, span: float) -> str:
+        """The text that `span` reads as this length."""
+        if self.unit is None:
+            return f"{span:.12g}"
+        length = round(span * self.unit)
+        unit = next(u for u in ("d", "h", "min", "s", "ms", "ns") if length % NANOSECONDS[u] == 0)
+        return f"{length // NANOSECONDS[unit]}{unit}"
+
+    def spell(self, value: float) -> str:
+        """A time as text: a number, an ISO date, or hours, minutes and seconds."""
+        if self.kind == "number" or self.unit is None:
+            return str(value) if isinstance(value, int | np.integer) else f"{value:.15g}"
+        nanoseconds = int(value) * self.unit
+        if self.kind != "elapsed":
+            return np.datetime64(nanoseconds // 1000, "us").item().isoformat() + "Z" * (
+                self.kind == "utc"
+            )
+        minutes, rest = divmod(abs(nanoseconds), 60 * SECOND)
+        seconds = f"{rest / SECOND:012.9f}".rstrip("0").rstrip(".")
+        return f"{'-' * (nanoseconds < 0)}{minutes // 60:02}:{minutes % 60:02}:{seconds}"
 
 
-def _ranks(reading: pd.Series, codes: np.ndarray, series: np.ndarray) -> np.ndarray:
-    # Ranking the distinct values first keeps nanosecond counts exact.
-    order = pd.Series(pd.factorize(reading, sort=True)[0][codes])
-    return order.groupby(series).rank(method="dense").to_numpy(dtype=np.int64) - 1
+def joined_stamps(parts: Sequence[Cells]) -> Cells:
+    """The stamps that one or more columns spell together, such as a date and a time of day."""
+    if len(parts) == 1:
+        return parts[0]
+    texts = [pc.ascii_trim_whitespace(part.cast(pa.string())) for part in parts]
+    # A spreadsheet's dates come with a time of midnight.
+    return pc.replace_substring_regex(
+        pc.binary_join_element_wise(*texts, " "), r" 00:00:00\S* ", " "
+    )
 
 
-def _readings(text: pd.Series, time_format: str | None, decimal: str) -> list[pd.Series]:
-    """Every way to read the stamps, each with NaN or NaT where it fails."""
-    if time_format:
-        return [_dates(text, time_format)]
-    numbers = pd.to_numeric(text.str.replace(decimal, "."), errors="coerce")
-    if numbers.notna().mean() >= 0.5:
-        return [numbers]
-    if text.str.match(r"-?\d+ days? |\d+(\.\d+)? ?(ms|s|min|h)$").any():
-        return [pd.to_timedelta(text, errors="coerce")]
-    text = text.str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
-    if not text.str.match(_YEAR_FIRST).all():
-        parts = text.str.extract(_NUMERIC_DATE)
-        if parts[0].notna().any():
-            return _day_or_month_first(parts)
-    dates = _dates(text, "ISO8601")
-    return [dates if dates.notna().any() and dates.notna().all() else _dates(text, "mixed")]
+def parse_times(
+    cells: Cells, options: ReadOptions, decimal: str = ".", name: str = ""
+) -> list[Times]:
+    """The ways to read the most stamps: more than one if the day or the month may be first.
+
+    `name` is the column's, which may give the unit of plain numbers.
+    """
+    if time_format := options.time_format or options.known.time_format:
+        text = as_text(cells)
+        times = _dates(text, text.words, time_format)
+        if options.time_format or times.valid.any():
+            return [times]
+    if is_text(cells):
+        for kind in (pa.int64(), pa.timestamp("us"), pa.timestamp("us", "UTC")):
+            if (cast := try_cast(cells, kind)) is not None:
+                return [_typed(cast, name)]
+    elif pa.types.is_temporal(cells.type) or pa.types.is_integer(cells.type):
+        return [_typed(cells, name)]
+    if 2 * parse_numbers(cells[:_TRIAL], decimal)[1].sum() <= min(len(cells), _TRIAL):
+        numbers = parse_numbers(cells, decimal)[0]
+        valid = np.isfinite(numbers)
+        return [Times(np.where(valid, numbers, 0), valid, "number", time_unit(name))]
+    cells = pc.ascii_trim_whitespace(cells.cast(pa.large_string()))
+    trial = as_text(cells[:_TRIAL]).words
+    if any(_elapsed(word) is not None for word in trial):
+        return [_durations(as_text(cells))]
+    if any(re.match(_NUMERIC_DATE, word) for word in trial):
+        return _numeric_dates(cells, options.known.day_first)
+    text = as_text(cells)
+    words = pd.Series(text.words, dtype=object).str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
+    times = _dates(text, words, "ISO8601")
+    return [times if times.valid.all() else _dates(text, words, "mixed")]
 
 
-def _day_or_month_first(parts: pd.DataFrame) -> list[pd.Series]:
-    year = "%Y" if parts[2].str.len().max() == 4 else "%y"
-    return _numeric_dates(parts, [f"%d/%m/{year}", f"%m/%d/{year}"])
+def _typed(cells: Cells, name: str) -> Times:
+    valid = cells.is_valid().to_numpy(zero_copy_only=False)
+    if pa.types.is_date(cells.type) or pa.types.is_time(cells.type):
+        cells = cells.cast(pa.timestamp("ms") if pa.types.is_date(cells.type) else pa.time64("ns"))
+    values = cells.cast(pa.int64()).fill_null(0).to_numpy()
+    if not pa.types.is_integer(cells.type):
+        kind = "utc" if getattr(cells.type, "tz", None) else "date"
+        kind = kind if pa.types.is_timestamp(cells.type) else "elapsed"
+        return Times(values, valid, kind, NANOSECONDS[cells.type.unit])
+    if not time_unit(name) and ((values > 1900_00_00) & (values < 2100_00_00)).all():
+        text = as_text(cells)
+        if (dates := _dates(text, text.words, "%Y%m%d")).valid.all():
+            return dates
+    return Times(values, valid, "number", time_unit(name))
 
 
-def _numeric_dates(parts: pd.DataFrame, formats: list[str]) -> list[pd.Series]:
-    """The groups of _NUMERIC_DATE, with the day read in each format."""
-    day = parts[0] + "/" + parts[1] + "/" + parts[2]
-    clock = _dates("2000-01-01 " + parts[3], "mixed") - pd.Timestamp("2000-01-01", tz="UTC")
-    return [_dates(day, day_format) + clock for day_format in formats]
+def _elapsed(word: str) -> int | None:
+    """The nanoseconds in a time of day or a duration. Two parts are hours and minutes."""
+    length = None
+    if match := _CLOCK.fullmatch(word.lower()):
+        days, minus, hours, minutes, seconds, half = match.groups()
+        hour = int(hours) % 12 + 12 * (half == "pm") if half else int(hours)
+        clock = (60 * hour + int(minutes)) * 60 * SECOND
+        clock += round(float((seconds or "0").replace(",", ".")) * SECOND)
+        length = int(days or 0) * DAY + (-clock if minus else clock)
+    elif (match := _SPAN.fullmatch(word.lower())) and match[2] in NANOSECONDS:
+        length = round(min(max(float(match[1]) * NANOSECONDS[match[2]], -1e19), 1e19))
+    return length if length is not None and abs(length) < 2**62 else None
 
 
-def _dates(text: pd.Series, time_format: str) -> pd.Series:
-    return pd.to_datetime(text, format=time_format, errors="coerce", utc=True)
+def _durations(text: Text) -> Times:
+    lengths = [_elapsed(word) for word in text.words]
+    values = np.array([length or 0 for length in lengths], dtype=np.int64)
+    valid = np.array([length is not None for length in lengths])
+    return Times(values[text.codes], valid[text.codes], "elapsed", 1)
 
 
-def _check_midnight(
-    text: pd.Series, dates: pd.Series, codes: np.ndarray, series: np.ndarray
-) -> None:
-    """Refuse times of day with a gap of over 12 hours, as 23:59 then 00:00 would sort wrongly."""
-    if not text.str.fullmatch(_TIME_OF_DAY).all():
-        return
-    seconds = (dates - dates.min()).dt.total_seconds().to_numpy()[codes]
-    order = np.lexsort((seconds, series))
-    if ((np.diff(seconds[order]) > 12 * 3600) & (np.diff(series[order]) == 0)).any():
-        raise ValueError(
-            "the times have no date and seem to cross midnight: "
-            "add the date, or give --time none to keep the file's order"
-        )
+def _dates(text: Text, words: np.ndarray | pd.Series | list[str], time_format: str) -> Times:
+    """Dates from a spelling of each of the text's words."""
+    spellings = pd.Series(words, dtype=object)
+    dates = pd.to_datetime(spellings, format=time_format, errors="coerce", utc=True)
+    valid = dates.notna().to_numpy()
+    values = np.where(valid, dates.dt.tz_localize(None).to_numpy("M8[us]").view(np.int64), 0)
+    kind = "utc" if spellings[:_TRIAL].str.contains(_ZONE).any() else "date"
+    return Times(values[text.codes], valid[text.codes], kind, NANOSECONDS["us"])
 
 
-def _check_year_last(
-    text: pd.Series, ranks: np.ndarray, codes: np.ndarray, series: np.ndarray
-) -> None:
-    """Refuse to reorder rows that are in order if 24-03-31 has its year first."""
-
-    def in_order(positions: np.ndarray) -> bool:
-        return not (pd.Series(positions).groupby(series).diff() < 0).any()
-
-    if not text.str.match(_MAYBE_YEAR_FIRST).all() or in_order(ranks):
-        return
-    (dates,) = _numeric_dates(text.str.extract(_NUMERIC_DATE), ["%y/%m/%d"])
-    if dates.notna().all() and in_order(_ranks(dates, codes, series)):
-        raise ValueError(
-            f"the date {text[0]!r} may have the year first or last, and the order of the samples "
-            "depends on which: give --time-format, such as '%y-%m-%d' or '%d-%m-%y'"
-        )
+def _numeric_dates(cells: Cells, day_first: bool | None) -> list[Times]:
+    """Days and times of day are read apart, as few of either are distinct."""
+    parts = pc.extract_regex(cells, _NUMERIC_DATE)
+    days, clocks = (as_text(pc.struct_field(parts, name)) for name in ("day", "clock"))
+    lengths = [_elapsed(word or "0:00") for word in clocks.words]
+    if None in lengths:  # such as those with a time zone
+        clock = _dates(clocks, "1970-01-01 " + clocks.words, "mixed")
+    else:
+        clock = Times(np.array(lengths)[clocks.codes] // 1000, np.array(True), "date", 1000)
+    words = [re.sub(r"[./-] ?", "/", word) for word in days.words]
+    year = "%Y" if any(re.search(r"\d{4}", word) for word in words) else "%y"
+    formats = {"dmy": f"%d/%m/{year}", "mdy": f"%m/%d/{year}"}
+    if year == "%y" and day_first is None:
+        formats["ymd"] = "%y/%m/%d"
+    ways = []
+    for order, spelling in formats.items():
+        day = _dates(days, words, spelling)
+        values, valid = day.values + clock.values, day.valid & clock.valid
+        ways.append(clock._replace(values=values * valid, valid=valid, order=order))
+    ways = [way for way in ways if way.valid.sum() == max(other.valid.sum() for other in ways)]
+    remembered = [
+        way for way in ways if way.order == {True: "dmy", False: "mdy", None: ""}[day_first]
+    ]
+    return remembered or ways

@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
 
+from jetsc.io.cells import parse_number, without
+from jetsc.io.grid import fill, place
+from jetsc.io.options import ReadOptions
 from jetsc.io.sources import MAX_NAME_LENGTH, check_limit
-from jetsc.io.times import time_ranks
-from jetsc.series.arrays import Dataset, blank_batch, check_size
+from jetsc.series.arrays import Dataset, check_size, pad_series
 from jetsc.series.labels import parse_labels
 
 _STAMPED_SAMPLE = re.compile(r"\(([^(),]*),([^(),]*)\)")
@@ -19,7 +22,8 @@ class _Header(NamedTuple):
     labelled: bool
     stamped: bool
     channels: int | None
-    classes: frozenset[str]
+    classes: frozenset[str | float]
+    equal_length: bool
 
 
 class _Case(NamedTuple):
@@ -29,7 +33,7 @@ class _Case(NamedTuple):
     label: str
 
 
-def read_ts(lines: Iterable[str], time_format: str | None = None) -> Dataset:
+def read_ts(lines: Iterable[str], options: ReadOptions) -> Dataset:
     """Parse a .ts file into (cases, channels, time). The rows decide lengths, not the header."""
     stripped = enumerate(map(str.strip, lines), start=1)
     content = ((number, line) for number, line in stripped if line and line[0] not in "#%")
@@ -52,27 +56,32 @@ def read_ts(lines: Iterable[str], time_format: str | None = None) -> Dataset:
         raise ValueError("there are no series after @data")
     if not header.labelled and length > 1 and all(len(c.channels[-1]) == 1 for c in cases):
         raise ValueError(f"line {cases[0].line}: ends in a label, but @classLabel is false")
-    batch = blank_batch(len(cases), channels, length)
-    for row, case, ranks in zip(batch, cases, _positions(cases, time_format), strict=True):
-        for target, samples in zip(row, case.channels, strict=True):
-            target[ranks if header.stamped else slice(len(samples))] = samples
-    return Dataset(batch, parse_labels(case.label for case in cases) if header.labelled else None)
+    *others, last = (len(case.channels[-1]) for case in cases)
+    if header.equal_length and not header.labelled and len(others) > 1 and last < min(others):
+        raise ValueError(f"line {cases[-1].line}: is cut off, as @equalLength is true")
+    y = parse_labels(case.label for case in cases) if header.labelled else None
+    if header.stamped:
+        return replace(_by_stamps(cases, options), y=y)
+    x = pad_series([pad_series(case.channels)[:, 0] for case in cases])
+    return Dataset(without(x, options.sentinels), y)
 
 
 def _read_header(content: Iterator[tuple[int, str]]) -> _Header:
     flags: dict[str, bool] = {}
-    channels, classes = None, frozenset[str]()
+    channels, classes = None, frozenset[str | float]()
     for number, line in content:
         key, *words = line.split()
-        key, first = key.lower(), words[0].lower() if words else ""
+        key, first = key.lower().replace("_", ""), words[0].lower() if words else ""
         if not key.startswith("@"):
             raise ValueError(f"line {number}: expected a header line such as @classLabel or @data")
         if key in ("@classlabel", "@targetlabel", "@timestamps", "@univariate"):
             if first not in ("true", "false"):
                 raise ValueError(f"line {number}: {key} must be true or false")
             flags[key] = first == "true"
-        if key == "@classlabel":
-            classes = frozenset(words[1:])
+        if key == "@equallength":
+            flags[key] = first == "true"
+        elif key == "@classlabel":
+            classes = frozenset(map(_class_key, words[1:]))
         elif key in ("@dimensions", "@dimension"):
             if not re.fullmatch(r"[1-9][0-9]{0,8}", first):
                 raise ValueError(f"line {number}: {key} must be a positive whole number")
@@ -84,7 +93,7 @@ def _read_header(content: Iterator[tuple[int, str]]) -> _Header:
                 raise ValueError(f"line {number}: @data must stand alone, after @classLabel")
             channels = channels or (1 if flags.get("@univariate") else None)
             labelled, stamped = flags.get("@classlabel", False), flags.get("@timestamps", False)
-            return _Header(labelled, stamped, channels, classes)
+            return _Header(labelled, stamped, channels, classes, flags.get("@equallength", False))
     raise ValueError("there is no @data line")
 
 
@@ -93,9 +102,15 @@ def _read_case(number: int, line: str, header: _Header) -> _Case:
     if header.labelled:
         line, colon, label = line.rpartition(":")
         label = label.strip()
-        if not colon or label in ("", "?") or ("," in label and label not in header.classes):
+        if (
+            not colon
+            or label in ("", "?")
+            or ("," in label and label.lower() not in header.classes)
+        ):
             raise ValueError("the series has no label after its last ':', but @classLabel is true")
         check_limit(len(label), MAX_NAME_LENGTH, "characters in a label")
+        if header.classes and not header.classes.issuperset(map(_class_key, label.split())):
+            raise ValueError(f"{label!r:.40} is not a label of @classLabel: is the line cut off?")
     if not header.stamped:
         return _Case(number, [_samples(part.split(",")) for part in line.split(":")], [], label)
     channels, stamps = [], []
@@ -120,16 +135,23 @@ def _samples(cells: list[str]) -> np.ndarray:
     return samples
 
 
-def _positions(cases: list[_Case], time_format: str | None) -> list[np.ndarray]:
-    """For each case, where its samples go once in time order; empty without time stamps."""
-    counts = [len(case.stamps) for case in cases]
-    series = np.repeat(np.arange(len(cases)), counts)
-    if len(series) == 0:
-        return [series] * len(cases)
-    stamps = pd.Series([stamp for case in cases for stamp in case.stamps])
-    ranks = time_ranks(stamps, series, lambda i: f"line {cases[series[i]].line}", time_format)
-    positions = np.split(ranks, np.cumsum(counts)[:-1])
-    for case, own in zip(cases, positions, strict=True):
-        if own.max() + 1 < len(own):
-            raise ValueError(f"line {case.line}: two samples have the same time stamp")
-    return positions
+def _class_key(label: str) -> str | float:
+    number = parse_number(label, ".")
+    return label.lower() if number is None or np.isnan(number) else number
+
+
+def _by_stamps(cases: list[_Case], options: ReadOptions) -> Dataset:
+    series = np.repeat(np.arange(len(cases)), [len(case.stamps) for case in cases])
+    stamps = pa.array([stamp for case in cases for stamp in case.stamps])
+    channels = zip(*(case.channels for case in cases), strict=True)
+    readings = [
+        (np.full(len(series), code), without(np.concatenate(parts), options.sentinels))
+        for code, parts in enumerate(channels)
+    ]
+
+    def where(reading: int) -> str:
+        return f"line {cases[series[reading]].line}"
+
+    line = place(stamps, series, readings[0][0], options, where)
+    x = fill(line, series, readings, (len(cases), len(readings)), where)
+    return Dataset(x, reading=line.learned, clock=line.clock)

@@ -1,25 +1,26 @@
-"""Tables with a series a row."""
+"""Tables with a series, or one channel of a series, a row."""
 
 import re
 from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
 
+from jetsc.io.cells import Text
 from jetsc.io.columns import Roles, listed, name_key, only_one
 from jetsc.io.headerless import infer_roles, refuse_hidden_labels
 from jetsc.io.options import ReadOptions
-from jetsc.io.table import Table
-from jetsc.io.times import time_ranks
-from jetsc.series.arrays import Dataset
+from jetsc.io.table import Found, Table, is_one_hot, series_labels
+from jetsc.io.times import parse_times
+from jetsc.series.arrays import Dataset, blank_batch
 
 _NUMBERED = re.compile(r"(.*?)(\d+(?:[.,]\d+)?(?:e-\d+)?)(\D*)", re.DOTALL)
-_DATE_OR_CLOCK = re.compile(r"\d+([-/:]\d+|\.\d+\.\d+)[\d\-/:.+ TZ]*")
+_DATED = re.compile(r"(\D*)(\d+(?:[-/:]\d+|\.\d+\.\d+)[\d\-/:.+ TZ]*)")
 
 
 class _Sample(NamedTuple):
-    number: float
+    number: float | str  # or a date as written
     column: int
 
 
@@ -27,10 +28,12 @@ def sample_groups(names: list[str], columns: list[int]) -> dict[str, list[_Sampl
     """Runs of numbered names, such as t0, t1, ... or x_0, x_1, ... and y_0, y_1, ..., by stem."""
     groups: dict[str, list[_Sample]] = {}
     for column in columns:
-        name = names[column]
-        if _DATE_OR_CLOCK.fullmatch(name):
-            groups.setdefault("", []).append(_Sample(column, column))
-        elif match := _NUMBERED.fullmatch(name[:200]):
+        name = names[column][:200]
+        if (match := _DATED.fullmatch(name)) and not (
+            match[1] and re.fullmatch(r"\d\d?-\d+", match[2])
+        ):
+            groups.setdefault(name_key(match[1]), []).append(_Sample(match[2], column))
+        elif match := _NUMBERED.fullmatch(name):
             prefix, number, suffix = match[1], float(match[2].replace(",", ".")), match[3]
             stem = "_".join(filter(None, (name_key(prefix), name_key(suffix))))
             number = -number if prefix.endswith("-") else number
@@ -38,36 +41,89 @@ def sample_groups(names: list[str], columns: list[int]) -> dict[str, list[_Sampl
     return {stem: samples for stem, samples in groups.items() if len(samples) > 1}
 
 
-def read_wide(
-    table: Table, roles: Roles, options: ReadOptions, use_labels: bool, from_archive: bool
-) -> Dataset:
+def read_wide(table: Table, roles: Roles, options: ReadOptions, from_archive: bool) -> Found:
     """The series of a wide table: (cases, channels, time)."""
-    label = only_one(roles.label, table.names, "label")
-    index = [column for column in roles.counter[:1] if table.text(column).all()]
-    ids, values = roles.id or index, roles.values
-    if options.label is None and label is None and options.values is None:
-        label = next((column for column in values if table.names[column] in ("y", "Y")), None)
-        values = [column for column in values if column != label]
-    if not table.headed and options.values is None:
-        label, ids, values = infer_roles(table, label, ids, values, options, from_archive)
-    channels = _channels(table, values, options)
-    x = table.numbers([column for columns in channels.values() for column in columns])
-    if table.headed and label is None and options.label is None and options.values is None:
-        refuse_hidden_labels(table.numbers(values), [table.names[column] for column in values])
-    x = x.reshape(len(x), len(channels), -1)
-    y = table.labels(label, np.arange(len(x))) if label is not None and use_labels else None
+    roles = _settled(table, roles, options, from_archive)
+    channels = _channels(table, roles.values, options)
+    roles = roles._replace(values=[column for run in channels.values() for column in run])
+    x = table.numbers(roles.values, options.sentinels).reshape(len(table.rows), len(channels), -1)
+    if table.headed and not roles.label and options.label is None and options.values is None:
+        _refuse_labels_as_samples(table, channels, x)
     empty = np.isnan(x).all(axis=(1, 2))
-    if empty.any() and table.headed:  # a note under the table, most likely
-        notes = empty if label is None else empty & (table.label_text(label) == "")
+    if empty.any() and table.headed and not roles.channel:  # a note under the table, most likely
+        notes = empty & table.label_text(roles.label[0]).blank if roles.label else empty
         if notes.any():
-            raise ValueError(f"{table.place(int(notes.argmax()))} has no samples")
-    return Dataset(
-        x,
-        y,
-        ids=table.joined(ids, "/").astype(str) if ids else None,
-        groups=table.joined(roles.group, "/").astype(str) if roles.group else None,
-        channels=tuple(channels) if len(channels) > 1 else None,
+            raise ValueError(f"{table.place(notes.argmax())} has no samples")
+    if roles.label and empty.any() and (empty == ~table.label_text(roles.label[0]).blank).all():
+        raise ValueError(
+            f"{table.place(empty.argmax())} has a label and no samples: a label must be on the "
+            "same row as its samples"
+        )
+    labelled = bool(roles.label) and options.use_labels
+    if roles.channel:
+        x, series, names = _by_channel(table, roles, x)
+        y = series_labels(table, roles.label[0], series) if labelled else None
+        return Found(Dataset(x, y, series.words.astype(str), names), roles, series)
+    rows = np.arange(len(x))
+    ids = table.joined(roles.id).at().astype(str) if roles.id else None
+    y = table.labels(roles.label, rows) if labelled else None
+    data = Dataset(x, y, ids, tuple(channels) if len(channels) > 1 else None)
+    return Found(data, roles, Text(rows, rows.astype(str) if ids is None else ids))
+
+
+def _settled(table: Table, roles: Roles, options: ReadOptions, from_archive: bool) -> Roles:
+    """The roles, with what only the cells can tell."""
+    index = [column for column in roles.counter[:1] if "" not in table.text(column).words]
+    label, ids, values = roles.label, roles.id or index, roles.values
+    if options.label is None:
+        only_one(label, table.names, "label")
+    if options.values is not None:
+        return roles._replace(id=ids)
+    if not table.headed:
+        found, ids, values = infer_roles(table, ids, values, options, from_archive)
+        return roles._replace(label=label if found is None else [found], id=ids, values=values)
+    if options.label is None and not label:
+        label = [column for column in values if table.names[column] in ("y", "Y")][:1]
+    # With the label accounted for, a column of words is a remark.
+    settled = label or options.label is not None or not options.use_labels
+    numbered = {s.column for run in sample_groups(table.names, values).values() for s in run}
+    others = [c for c in values if c not in numbered and settled and table.holds_words(c)]
+    values = [column for column in values if column not in (*label, *others)]
+    return roles._replace(label=label, id=ids, values=values)
+
+
+def _refuse_labels_as_samples(table: Table, channels: dict[str, list[int]], x: np.ndarray) -> None:
+    for slot, run in enumerate(channels.values() if len(channels) > 1 else ()):
+        if is_one_hot(x[:, slot]).all():
+            raise _one_hot(table, run)
+    names = [table.names[column] for run in channels.values() for column in run]
+    refuse_hidden_labels(x.reshape(len(x), -1), names)
+
+
+def _one_hot(table: Table, run: list[int]) -> ValueError:
+    span = f"{table.names[run[0]]}:{table.names[run[-1]]}"
+    return ValueError(
+        f"columns {listed(run, table.names)} look like one-hot labels: give --label {span!r}, or "
+        "--label none if they are samples"
     )
+
+
+def _by_channel(
+    table: Table, roles: Roles, x: np.ndarray
+) -> tuple[np.ndarray, Text, tuple[str, ...]]:
+    """Gather rows (rows, 1, time) that each hold one channel of a series."""
+    only_one(roles.channel, table.names, "channel")
+    if x.shape[1] > 1 or not roles.id:
+        raise ValueError("with a channel a row, name the series with --id, and one run of --values")
+    series, channel = table.named(roles.id, "id"), table.named(roles.channel, "channel")
+    names, codes = np.unique(channel.at(), return_inverse=True)
+    firsts = np.unique(series.codes * len(names) + codes, return_index=True)[1]
+    if len(firsts) < len(x):
+        row = np.setdiff1d(np.arange(len(x)), firsts)[0]
+        raise ValueError(f"{table.place(row)} repeats an id and a channel: see --id and --channel")
+    batch = blank_batch(len(series.words), len(names), x.shape[2])
+    batch[series.codes, codes] = x[:, 0]
+    return batch, series, tuple(names)
 
 
 def _channels(table: Table, values: list[int], options: ReadOptions) -> dict[str, list[int]]:
@@ -82,43 +138,51 @@ def _channels(table: Table, values: list[int], options: ReadOptions) -> dict[str
     if strays := [column for column in values if column not in grouped]:
         raise ValueError(
             f"column {listed(strays[:1], names)} is not numbered like the samples "
-            f"({listed(sorted(grouped)[:2], names)}, ...): name it with --label or --id, "
-            "or leave it out with --ignore"
+            f"({listed(sorted(grouped)[:2], names)}, ...): name it with --label, --id, --group or "
+            "--channel, or leave it out with --ignore"
         )
     channels = {stem: _in_order(samples, names, options) for stem, samples in groups.items()}
-    numbers = {tuple(sorted(sample.number for sample in samples)) for samples in groups.values()}
+    numbers = {frozenset(sample.number for sample in samples) for samples in groups.values()}
     if len(numbers) > 1 or (len(groups) > len(min(numbers)) and re.search(r"\d", min(groups))):
+        for run in channels.values() if options.label is None else ():
+            if is_one_hot(table.numbers(run)).all():
+                raise _one_hot(table, run)
         firsts = [columns[0] for columns in channels.values()]
         raise ValueError(
             f"columns {listed(firsts, names)} start runs that are not channels of one length, "
-            "numbered by time: choose the samples with --values FIRST:LAST"
+            "numbered by time: choose the samples with --values FIRST:LAST, or give --layout long "
+            "if each column is a channel"
         )
     return channels
 
 
 def _in_order(samples: list[_Sample], names: list[str], options: ReadOptions) -> list[int]:
-    columns = [sample.column for sample in samples]
+    columns, written = [s.column for s in samples], [s.number for s in samples]
     if options.values is not None:
         return columns
-    if all(_DATE_OR_CLOCK.fullmatch(names[column]) for column in columns):
-        stamps = pd.Series([names[column] for column in columns])
-        ranks = time_ranks(stamps, np.zeros(len(columns)), lambda _: "header", options.time_format)
-        samples = [_Sample(rank + 1, column) for rank, column in zip(ranks, columns, strict=True)]
-    number, count = Counter(sample.number for sample in samples).most_common(1)[0]
+    number, count = Counter(written).most_common(1)[0]
     if count > 1:
         twins = [sample.column for sample in samples if sample.number == number]
         raise ValueError(f"columns {listed(twins, names)} name the same sample")
-    numbers = np.array([sample.number for sample in samples])
-    if (numbers <= 0).all() and not (numbers.min() < 0 and names[columns[0]].startswith("-")):
-        # The hyphen of t-1, t-2, ... may be a minus sign or not, so keep any steady order.
-        steady = len(set(np.sign(np.diff(numbers)))) == 1
-        ordered = columns if steady else None
+    if dated := any(isinstance(number, str) for number in written):
+        times = parse_times(pa.array(list(map(str, written))), options)
+        ways = [way.values for way in times if way.valid.all()]
     else:
-        falling = (np.diff(numbers) < 0).all()
-        ordered = None if falling else [sample.column for sample in sorted(samples)]
-    if ordered is None:
-        raise ValueError(
-            f"columns {listed(columns, names)} may run forwards or backwards in time: "
-            "give --values EARLIEST:LATEST"
-        )
-    return ordered
+        ways = [np.array(written)]
+    lags = not dated and (ways[0] <= 0).all() and not names[columns[0]].startswith("-")
+    for steps in map(np.diff, ways):
+        # The hyphen of t-1, t-2, ... may be a minus sign or not, so keep any steady order.
+        if (steps > 0).all() or (lags and (steps < 0).all()):
+            return columns
+    orders = {tuple(np.argsort(way)) for way in ways}
+    if len(orders) == 1 and not lags and not (np.diff(ways[0]) < 0).all():
+        # Uneven numbers may be dates, such as 15012021, unless they were sorted as text.
+        gaps, spelled = np.diff(np.sort(ways[0])), [names[column] for column in columns]
+        as_text = spelled == sorted(spelled) and len(set(map(len, spelled))) > 1
+        if dated or as_text or np.allclose(gaps, gaps[0]):
+            return [columns[slot] for slot in orders.pop()]
+    span = f"{names[columns[0]]}:{names[columns[-1]]}"
+    raise ValueError(
+        f"columns {listed(columns, names)} may run forwards or backwards in time, or in another "
+        f"order: give --values {span!r} for the file's order, or list them from the earliest"
+    )

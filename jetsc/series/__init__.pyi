@@ -1,6 +1,7 @@
 from .arrays import Dataset as Dataset
 from .arrays import as_batch as as_batch
 from .arrays import series_lengths as series_lengths
+from .arrays import time_last as time_last
 from .labels import encode_labels as encode_labels
 from .labels import label_codes as label_codes
 from .scores import HeldOut as HeldOut

@@ -1,6 +1,7 @@
 """The in-memory form of a set of series, and the checks that arrays pass to get there."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +11,8 @@ import numpy as np
 MAX_VALUES = 250_000_000  # in one batch, padding included: 2 GB of float64
 
 _LAYOUTS = "(cases, time), (cases, channels, time) or a list of series"
+_TIME_AXIS = re.compile(r"t|(time|date|step|sample|frame).*", re.IGNORECASE)
+_CHANNEL_AXIS = re.compile(r"(ch|band|var|feature|sensor|signal|axis).*", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,16 +48,32 @@ class Dataset:
         return self.clock(case, samples) if self.clock and samples > 0 else None
 
 
-def as_batch(x: Any, channels: int | None = None) -> np.ndarray:
+class _TimeLast(np.ndarray):
+    """An array whose last axis is known to be time, whatever its shape suggests."""
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return np.asarray(array)[()]
+
+
+def time_last(x: Any) -> np.ndarray:
+    """Vouch that the last axis of `x` is time, though it is shorter than the channels, or 1."""
+    array = np.asarray(x)
+    return array.view(_TimeLast) if _looks_transposed(array.shape) else array
+
+
+def as_batch(x: Any, channels: int | None = None, whole: bool = False) -> np.ndarray:
     """Check series and return them as float64 (cases, channels, time), NaN-padded.
 
     Args:
         x: (cases, time), (cases, channels, time), or a list of series of any lengths, each
-            (time,) or (channels, time). The result may share memory with it.
+            (time,) or (channels, time). An xarray's axes go by name. The result may share memory
+            with it.
         channels: the number of channels required, if one is.
+        whole: whether these are whole series, not prefixes, so that (n, 1) must be a mistake.
     """
     if isinstance(x, Dataset):
         raise ValueError("expected series, not a Dataset: pass its .x")
+    x = _by_axis_names(x) if hasattr(x, "dims") else _frame_rows(x) if _is_frame(x) else x
     batch = pad_series(x) if _is_list_of_series(x) else _as_floats(x, "x")
     if batch.ndim >= 1 and len(batch) == 0:
         raise ValueError("x has no series")
@@ -63,11 +82,17 @@ def as_batch(x: Any, channels: int | None = None) -> np.ndarray:
         raise ValueError(f"x has shape {batch.shape}: expected {_LAYOUTS}{hint}")
     if batch.size == 0:
         raise ValueError(f"x has shape {batch.shape}, so its series have no samples")
+    if not (vouched := isinstance(x, _TimeLast)):
+        _check_axes(batch.shape, channels, whole or channels is None)
     if batch.ndim == 2:
         batch = batch[:, None, :]
-    _check_channels(batch.shape, channels)
+    if channels is not None and batch.shape[1] != channels:
+        raise ValueError(
+            f"the series have {batch.shape[1]} channel(s) and the model takes {channels}: "
+            f"expected (cases, {channels}, time)"
+        )
     check_finite(batch)
-    return batch
+    return time_last(batch) if vouched else batch
 
 
 def series_lengths(batch: np.ndarray) -> np.ndarray:
@@ -80,6 +105,11 @@ def pad_series(series: Sequence[Any]) -> np.ndarray:
     """Stack series, each (time,) or (channels, time), as NaN-padded (cases, channels, time)."""
     if len(series) == 0:
         raise ValueError("x has no series")
+    if any(map(_is_frame, series)):
+        raise ValueError(
+            "x is a list of tables: pass jetsc.read_series(tables).x if each row is a sample, or "
+            "[table.to_numpy() for table in tables] if each row is a channel"
+        )
     arrays = [np.atleast_2d(_as_floats(one, f"series {i}")) for i, one in enumerate(series)]
     for i, array in enumerate(arrays):
         if array.ndim != 2:
@@ -89,7 +119,7 @@ def pad_series(series: Sequence[Any]) -> np.ndarray:
         if len(array) != len(arrays[0]):
             raise ValueError(
                 f"series {i} has {len(array)} channels and series 0 has {len(arrays[0])}: "
-                "each must be (time,) or (channels, time)"
+                "each must be (time,) or (channels, time), so transpose any (time, channels)"
             )
     batch = blank_batch(len(arrays), len(arrays[0]), max(array.shape[1] for array in arrays))
     for row, array in zip(batch, arrays, strict=True):
@@ -123,6 +153,47 @@ def check_finite(batch: np.ndarray) -> None:
         )
 
 
+def nested_columns(frame: Any) -> list[Any]:
+    """The columns of a pandas frame whose cells hold whole series."""
+    kinds = (frame.dtypes == np.dtype(object)).to_numpy()
+    firsts = frame.iloc[:1, kinds].items() if len(frame) else ()
+    return [name for name, cells in firsts if np.ndim(cells.iloc[0]) == 1]
+
+
+def _is_frame(x: Any) -> bool:
+    return hasattr(x, "columns") and hasattr(x, "to_numpy")
+
+
+def _frame_rows(frame: Any) -> Any:
+    """The series of a pandas or polars frame that has one a row, and nothing else."""
+    index = getattr(frame, "index", None)
+    if index is not None and len(nested_columns(frame)) == frame.shape[1] > 0:
+        return [pad_series(list(row))[:, 0] for row in frame.to_numpy()]
+    by_time = index is not None and (index.nlevels > 1 or index.dtype.kind in "mM")
+    names = list(map(str, frame.columns))
+    stems = {re.sub(r"[\d\W_]", "", name) if re.search(r"\d", name) else None for name in names}
+    if by_time or len(stems) > 1 or None in stems:
+        raise ValueError(
+            f"x is a table whose {'rows look like' if by_time else 'columns are not all numbered'} "
+            f"samples ({', '.join(names):.60}): pass jetsc.read_series(table).x, or "
+            "table.to_numpy() if each row is a series and each column a sample"
+        )
+    return frame
+
+
+def _by_axis_names(x: Any) -> Any:
+    """An xarray as (cases, channels, time), if it names its time axis."""
+    if not hasattr(x, "dtype"):
+        raise ValueError("x is an xarray Dataset: pass x.to_dataarray('channel')")
+    times = [dim for dim in x.dims if _TIME_AXIS.fullmatch(str(dim))]
+    times = [dim for dim in times if not str(dim).lower().startswith("sample")] or times[1:]
+    if len(times) != 1:
+        return x
+    bands = [dim for dim in x.dims if _CHANNEL_AXIS.fullmatch(str(dim))]
+    array = np.asarray(x.transpose(..., *bands, *times))
+    return time_last(array[None] if array.ndim == 2 and bands else array)
+
+
 def _is_list_of_series(x: Any) -> bool:
     holds_objects = np.ndim(x) == 1 if getattr(x, "dtype", None) == np.dtype(object) else False
     return (isinstance(x, list | tuple) or holds_objects) and any(
@@ -136,6 +207,10 @@ def _as_floats(x: Any, what: str) -> np.ndarray:
         if isinstance(x, np.ma.MaskedArray):
             x = np.ma.where(x.mask, np.nan, x.data).data
         array = np.asarray(x)
+        if array.dtype.kind == "O":  # float() refuses pandas' NA.
+            array = np.frompyfunc(lambda v: None if str(v) == "<NA>" else v, 1, 1)(array[None])[
+                0, ...
+            ]
         if array.dtype.kind in "biufO":
             return array.astype(np.float64, copy=False)
         found = "text" if array.dtype.kind in "SUT" else f"{array.dtype} values"
@@ -144,15 +219,21 @@ def _as_floats(x: Any, what: str) -> np.ndarray:
     raise ValueError(f"{what} must hold real numbers, not {found}")
 
 
-def _check_channels(shape: tuple[int, ...], channels: int | None) -> None:
-    _, found, time = shape
-    if found != channels and found > 1 and time == (channels or 1):
+def _looks_transposed(shape: tuple[int, ...]) -> bool:
+    return len(shape) in (2, 3) and shape[-2] > shape[-1] and (len(shape) == 3 or shape[-1] == 1)
+
+
+def _check_axes(shape: tuple[int, ...], channels: int | None, whole: bool) -> None:
+    if len(shape) == 2:
+        if whole and _looks_transposed(shape):
+            raise ValueError(
+                f"x has shape {shape}, a column: pass x.T if it is one series, or x[:, None] if "
+                "it is many series of one sample"
+            )
+    elif _looks_transposed(shape) if channels is None else 1 < shape[1] != channels == shape[2]:
         raise ValueError(
-            f"x has shape {shape}, which looks like (cases, time, channels): "
-            "expected (cases, channels, time), so pass x.transpose(0, 2, 1)"
-        )
-    if channels is not None and found != channels:
-        raise ValueError(
-            f"the series have {found} channel(s) and the model takes {channels}: "
-            f"expected (cases, {channels}, time)"
+            f"x has shape {shape}, which looks like (cases, time, channels): expected (cases, "
+            "channels, time), so pass x.transpose(0, 2, 1)"
+            + ", or jetsc.series.time_last(x) if time is last already"
+            * (channels is None)
         )

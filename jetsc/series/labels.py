@@ -19,6 +19,12 @@ def encode_labels(y: Any, cases: int) -> tuple[np.ndarray, np.ndarray]:
         raise ValueError(
             f"every series has the label {classes[0].item()!r}: training needs at least 2 classes"
         )
+    numbers = filter(None, map(_number, classes.tolist()))
+    if len(classes) > max(3, cases / 2) and any(n != n.to_integral_value() for n in numbers):
+        raise ValueError(
+            f"the labels ({_preview(classes.tolist())}) look like measurements, and would make "
+            f"{len(classes)} classes of {cases} series: pass classes, such as y > a threshold"
+        )
     return classes, codes
 
 

@@ -1,0 +1,149 @@
+"""The top of a text table: its separator, titles, header and units."""
+
+import re
+from statistics import median_low
+from typing import NamedTuple
+
+import numpy as np
+
+from jetsc.io.cells import FRACTION, MISSING, parse_number
+from jetsc.io.columns import role_of
+
+SAMPLE_ROWS = 50
+
+_NO_UNIT = re.compile(r"#|\d+[-:/.]\d")  # a spreadsheet's error, a date or a time
+
+Row = list[str]
+
+
+class Header(NamedTuple):
+    """The columns' names if any, the first row of data, and the other rows above that."""
+
+    names: Row | None
+    body: int
+    skipped: list[int]
+
+
+def find_separator(lines: list[str]) -> str:
+    """The character between the cells of some lines; a space stands for any run of blanks."""
+    starts = [re.sub(r'"[^"]*"', "", line[:10_000]).strip(" \r\n") for line in lines]
+    starts = [line.removesuffix(";") if line.count(",") > 1 else line for line in starts]
+    counts = {sep: sum(sep in line for line in starts) for sep in "\t;|,"}
+    # Commas come last, as they may be decimal marks. Title rows need not have the separator.
+    enough = max(*counts.values(), len(starts) / 2) / 2
+    return next((sep for sep, count in counts.items() if count > enough), " ")
+
+
+def extent(row: Row) -> int:
+    """The number of cells up to the last that is not empty."""
+    count = len(row)
+    while count and not row[count - 1].strip():
+        count -= 1
+    return count
+
+
+def find_header(sample: list[Row], stated: bool | None, from_archive: bool = False) -> Header:
+    """Sort out the first rows that are not empty. `stated` says whether one names the columns."""
+    if not sample:
+        raise ValueError("there are no rows of data")
+    numeric = [any(map(_is_number, row)) and not _is_comment(row) for row in sample]
+    widths = [extent(row) for row, numbers in zip(sample, numeric, strict=True) if numbers]
+    usual = median_low(widths or map(extent, sample))
+    rows = [_uncommented(row, usual) for row in sample]
+    start = None if stated is False else _header_row(sample, rows, numeric, usual)
+    if start is None or not (stated or _is_header(rows[start], rows[start + 1 :], from_archive)):
+        titles = [
+            _is_comment(row) or (extent(row) < min(usual, 3) and not numbers)
+            for row, numbers in zip(sample[:-1], numeric, strict=False)
+        ]
+        body = [*titles, False].index(False)
+        return Header(None, body, list(range(body)))
+    names, body = rows[start][: extent(rows[start])], start + 1
+    while body < min(len(rows), start + 3) and _is_units(rows[body], rows[body + 1 :]):
+        body += 1
+    if body == len(rows):
+        raise ValueError("there are no rows of data")
+    counted = [row[0] for row in rows[body:]] == [str(i + 1) for i in range(len(rows) - body)]
+    if len(names) == usual - 1 and counted and role_of(names[0]) not in ("id", "time", "counter"):
+        names = ["", *names]  # R leaves the column of row names out of the header.
+    return Header(names, body, [row for row in range(body) if row != start])
+
+
+def _header_row(sample: list[Row], rows: list[Row], numeric: list[bool], usual: int) -> int | None:
+    """The row that is the header, if any is."""
+    full = [i for i, row in enumerate(rows) if extent(row) >= usual and not _is_comment(row)]
+    # A logger's preamble can hold numbers and be as wide as the table, but has no usual names.
+    roles = {i: sum(map(bool, map(role_of, filter(None, rows[i])))) for i in full if not numeric[i]}
+    if any(roles.values()) and any(numeric[(best := max(roles, key=roles.__getitem__)) :]):
+        return best
+    first = full[0] if full else 0
+    if not numeric[first]:
+        return first
+    if first and not numeric[first - 1] and extent(rows[first - 1]) == usual - 1 > 2:
+        return None if _is_comment(sample[first - 1]) else first - 1
+    return next((i for i in range(first) if numeric[i] and _numbers(rows[i]) > 1), first)
+
+
+def _is_comment(row: Row) -> bool:
+    return bool(re.match(r"#(?![\dA-Z])", row[0]))  # and not a label such as #1, or #N/A
+
+
+def _uncommented(row: Row, usual: int) -> Row:
+    """A comment that is as wide as the table is a header, as numpy.savetxt writes one."""
+    if not row[0].startswith("#") or (_numbers(row) and not _is_comment(row)):
+        return row
+    bare = row[1:] if row[0] == "#" and extent(row) > usual else [row[0].lstrip("# "), *row[1:]]
+    return bare if extent(bare) == usual else row
+
+
+def _number(cell: str) -> float | None:
+    return parse_number(cell, "," if "," in cell else ".")
+
+
+def _is_number(cell: str) -> bool:
+    return cell.lower() not in (*MISSING, "true", "false") and _number(cell) is not None
+
+
+def _numbers(row: Row) -> int:
+    return sum(map(_is_number, row))
+
+
+def _under(column: int, below: list[Row]) -> Row:
+    return [row[column] for row in below if column < len(row) and row[column]]
+
+
+def _over_numbers(words: list[int], below: list[Row]) -> bool:
+    return any(2 * _numbers(cells := _under(column, below)) > len(cells) for column in words)
+
+
+def _is_units(row: Row, below: list[Row]) -> bool:
+    """Whether a row has words over numbers, and nothing that the rows of data have."""
+    if any(_is_number(cell) or _NO_UNIT.match(cell) for cell in row):
+        return False
+    words = [i for i, cell in enumerate(row) if _number(cell) is None]
+    return _over_numbers(words, below) and not any(row[i] in _under(i, below) for i in words)
+
+
+def _is_header(row: Row, below: list[Row], from_archive: bool) -> bool:
+    words = [i for i, cell in enumerate(row) if _number(cell) is None]
+    numbers = np.array([_number(cell) for cell in row if _is_number(cell)], dtype=float)
+    if len(words) > len(numbers):
+        return len(numbers) == 0 or _over_numbers(words, below)
+    if len(numbers) < 2 or not np.isfinite(numbers).all():
+        return False
+    # Sample times can name columns: 0, 1, 2 or 0.5, 1.0, 1.5.
+    steps = np.diff(numbers)
+    counts = bool(numbers[0] in (0, 1) and (steps == 1).all())
+    if (steps > 0).all() or (steps < 0).all():
+        named = any(role_of(row[i]) and row[i] not in _under(i, below) for i in words)
+        indexed = not row[0] and any(other[0] for other in below)
+        if (named and (below or counts)) or (counts and indexed) or _over_numbers(words, below):
+            return True
+    if counts and len(numbers) > 2 and any(FRACTION.fullmatch(c) for r in below for c in r[1:]):
+        return True
+    if len(numbers) > 3 and steps[0] > 0 and np.allclose(steps, steps[0]) and not from_archive:
+        raise ValueError(
+            f"the first row ({', '.join(row[:4])}, ...) is evenly spaced, so it may be a series or "
+            "the samples' times: give --header no or --header yes"
+        )
+    return False

@@ -1,0 +1,65 @@
+"""Excel workbooks, as the text table that a sheet shows."""
+
+import csv
+import io
+import warnings
+import zipfile
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import openpyxl
+
+from jetsc.io.cells import SAMPLE_LIKE, UNSTORED
+from jetsc.io.header import SAMPLE_ROWS
+from jetsc.io.options import ReadOptions
+from jetsc.io.sources import MAX_BYTES, MAX_ROWS, check_limit
+from jetsc.series.arrays import check_size
+
+
+def sheet_as_csv(data: bytes, options: ReadOptions) -> bytes:
+    """One sheet of an .xlsx workbook, a line a row."""
+    with zipfile.ZipFile(io.BytesIO(data)) as parts:
+        size = sum(part.file_size for part in parts.infolist())
+    check_limit(size, MAX_BYTES, "bytes once decompressed")
+    text = io.StringIO()
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # about cell styles
+        # pandas.read_excel would pad to the farthest cell before the size could be checked.
+        for count, row in enumerate(_rows(data, options), start=1):
+            csv.writer(text).writerow(c.replace("\n", " ") if type(c) is str else c for c in row)
+            check_size((count, len(row)))
+            check_limit(count, MAX_ROWS, "rows")
+            check_limit(text.tell(), MAX_BYTES, "bytes once decompressed")
+    return text.getvalue().encode()
+
+
+def _rows(data: bytes, options: ReadOptions) -> Iterator[list[Any]]:
+    stored, formulas = _sheets(data, data_only=True), _sheets(data, data_only=False)
+    title = _chosen(stored, options)
+    for cells, written in zip(stored[title].rows, formulas[title].values, strict=True):
+        yield [
+            UNSTORED if cell.value is None and cell.data_type == "n" and formula else cell.value
+            for cell, formula in zip(cells, written, strict=True)
+        ]
+
+
+def _sheets(data: bytes, data_only: bool) -> dict[str, Any]:
+    book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=data_only)
+    for sheet in book.worksheets:
+        sheet.reset_dimensions()  # Some programs record wrong ones.
+    return {sheet.title: sheet for sheet in book.worksheets}
+
+
+def _chosen(sheets: dict[str, Any], options: ReadOptions) -> str:
+    name = (options.sheet or options.known.sheet or "").casefold()
+    chosen = [title for title in sheets if title.casefold() == name]
+    if not (chosen or options.sheet):  # A sheet without numbers is notes.
+        chosen = [title for title in sheets if len(sheets) == 1 or _has_numbers(sheets[title])]
+    if len(chosen) != 1:
+        raise ValueError(f"choose a sheet with --sheet: {', '.join(map(repr, sheets))}")
+    return chosen[0]
+
+
+def _has_numbers(sheet: Any) -> bool:
+    cells = (str(cell) for row in islice(sheet.values, SAMPLE_ROWS) for cell in row)
+    return any(SAMPLE_LIKE.match(cell) and " " not in cell for cell in cells)
