@@ -45,8 +45,10 @@ def run(args: argparse.Namespace) -> int:
     if args.background:
         background = read_file(args.background, args, clf.channel_names, labelled=False).x
 
-    why = explain(clf, data.x[ids.index(chosen)], background=background)
-    decision = decision_row(chosen, why.label, why.time, why.confidence, why.forced)
+    case = ids.index(chosen)
+    why = explain(clf, data.x[case], background=background)
+    answer = why.label, why.time, why.confidence, why.forced, why.unfamiliar, why.reason
+    decision = decision_row(chosen, *answer, data.stamp(case, why.time))
     rows = [(*decision, start, stop, round(share, 3)) for start, stop, share in why.stretches]
     rows = rows or [(*decision, "", "", "")]
     write_csv([(*DECISION_COLUMNS, "start", "stop", "share"), *rows])

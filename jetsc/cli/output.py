@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from jetsc.stopping import Expectation
 
-DECISION_COLUMNS = ("id", "label", "time", "confidence", "forced")
+DECISION_COLUMNS = ("id", "label", "time", "confidence", "forced", "unfamiliar", "reason", "stamp")
 
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
@@ -32,10 +32,17 @@ def write_csv(rows: Iterable[Iterable[Any]], file: TextIO | None = None) -> None
 
 
 def decision_row(
-    series: Any, label: Any, time: int, confidence: float, forced: bool
+    series: Any,
+    label: Any,
+    time: int,
+    confidence: float,
+    forced: bool,
+    unfamiliar: bool = False,
+    reason: str = "",
+    stamp: str | None = None,
 ) -> tuple[Any, ...]:
-    """The cells under DECISION_COLUMNS."""
-    return series, label, time, round(confidence, 6), forced
+    """The cells under DECISION_COLUMNS. `stamp` is the source's time then, if it has times."""
+    return series, label, time, round(confidence, 6), forced, unfamiliar, reason, stamp or ""
 
 
 def write_measures(measures: dict[str, Any], as_json: bool) -> None:

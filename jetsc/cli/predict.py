@@ -24,6 +24,7 @@ def run(args: argparse.Namespace) -> int:
     clf = load_model(args)
     data = read_file(args.file, args, clf.channel_names, labelled=False)
     decisions = clf.decide(data.x)
-    columns = (getattr(decisions, name).tolist() for name in DECISION_COLUMNS[1:])
-    write_csv([DECISION_COLUMNS, *map(decision_row, series_ids(data), *columns)])
+    columns = (column.tolist() for column in decisions)
+    stamps = map(data.stamp, range(len(data.x)), decisions.time.tolist())
+    write_csv([DECISION_COLUMNS, *map(decision_row, series_ids(data), *columns, stamps)])
     return 0
