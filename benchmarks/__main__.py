@@ -13,7 +13,7 @@ import psutil
 
 from benchmarks.parts import PARTS
 from benchmarks.process import ROOT, MeasurementError, measure
-from benchmarks.tables import RESULTS, hardware, publish, versions
+from benchmarks.tables import RESULTS, Row, hardware, record, save, show, versions
 from benchmarks.timing import SMOKE, Setting, Sizes
 
 
@@ -35,14 +35,11 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _machine(sizes: Sizes) -> str:
+def _machine(sizes: Sizes) -> Row:
+    """`gflops` is the rate of a large matrix product."""
     found = measure("workers.networks:matrix_rate", sizes.seconds)
-    return (
-        f"- Hardware: {hardware()}\n"
-        f"- Software: {versions()}\n"
-        f"- JAX: {found['device']}, {found['precision']} precision,"
-        f" {found['gflops']:.0f} GFLOP/s on a large matrix product"
-    )
+    jax = {key: found[key] for key in ("device", "precision", "gflops")}
+    return {"hardware": hardware(), "versions": versions(), **jax}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -53,18 +50,21 @@ def main(argv: Sequence[str] | None = None) -> int:
     machine, failed = _machine(sizes), False
     for name in args.only:
         print(f"Measuring {name} ...", file=sys.stderr, flush=True)
-        busy = f"- Processor in use just before: {psutil.cpu_percent(0.5):.0f}%"
+        conditions = {"busy_percent": psutil.cpu_percent(0.5), "smoke": args.smoke}
         try:
             with tempfile.TemporaryDirectory() as scratch:
-                rows = list(PARTS[name](Setting(sizes, args.data_dir, Path(scratch))))
+                table = pd.DataFrame(PARTS[name](Setting(sizes, args.data_dir, Path(scratch))))
         except MeasurementError as error:
             print(f"{name} failed: {error}", file=sys.stderr)
             failed = True
             continue
         about = (inspect.getdoc(PARTS[name]) or "").format(sizes=sizes)
         title = f"Benchmark: {name}" + " (a smoke test, not a timing)" * args.smoke
-        note = f"{about}\n\n{machine}\n{busy}"
-        publish(out / f"{name}.md", title, note, {"": pd.DataFrame(rows)})
+        show(f"{title}\n\n{about}\n\n{machine['hardware']}; {machine['versions']}", table)
+        save(table, out / f"{name}.csv")
+        record(
+            pd.DataFrame([{"part": name} | machine | conditions]), out / "machines.csv", ["part"]
+        )
     return int(failed)
 
 

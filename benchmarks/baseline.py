@@ -19,7 +19,7 @@ import jetsc
 from benchmarks import rules
 from benchmarks.minirocket import Scores, fit_and_score
 from benchmarks.process import MeasurementError, measure
-from benchmarks.tables import RESULTS, SCORES, Row, cores, hardware, markdown, versions
+from benchmarks.tables import RESULTS, SCORES, Row, cores, hardware, record, show, versions
 from jetsc.datasets import select_datasets
 from jetsc.metrics import harmonic_mean
 from jetsc.series import as_batch, encode_labels, label_codes
@@ -65,10 +65,10 @@ def stored_scores(name: str, task: Task, folder: Path, refit: bool = False) -> t
     path = folder / f"{name}-{task.digest()[:12]}.npz"
     if refit or not path.exists():
         scores, seconds = fit_and_score(*task[:4])
-        record = {**seconds, "hardware": hardware(), "versions": versions()}
+        costs = {**seconds, "hardware": hardware(), "versions": versions()}
         folder.mkdir(parents=True, exist_ok=True)
         unfinished = path.with_suffix(".part.npz")
-        np.savez(unfinished, format=FORMAT, record=json.dumps(record), **scores._asdict())
+        np.savez(unfinished, format=FORMAT, record=json.dumps(costs), **scores._asdict())
         unfinished.replace(path)
     with np.load(path) as stored:
         if stored["format"] != FORMAT:
@@ -106,25 +106,15 @@ def _teaser_row(name: str, task: Task, args: argparse.Namespace) -> Row:
 
 def _rows(name: str, args: argparse.Namespace) -> list[Row]:
     task = load_task(name, args.data_dir, args.most_train)
-    scores, record = stored_scores(name, task, args.scores, args.refit)
+    scores, costs = stored_scores(name, task, args.scores, args.refit)
     methods = {
-        "minirocket": rules.with_threshold(scores) | record,
+        "minirocket": rules.with_threshold(scores) | costs,
         "minirocket+our-rule": rules.with_our_rule(scores),
     }
     if args.teaser:
         methods["teaser"] = _teaser_row(name, task, args)
     sizes = {"train_used": len(task.train), "train_total": task.train_total}
     return [{"dataset": name, "method": method, **sizes, **row} for method, row in methods.items()]
-
-
-def _record(rows: list[Row], path: Path) -> None:
-    """Add `rows` to the table at `path`, in place of any for the same set and method."""
-    earlier = pd.read_csv(path, dtype={"dataset": str}).to_dict("records") if path.exists() else []
-    table = pd.DataFrame([*earlier, *rows]).drop_duplicates(["dataset", "method"], keep="last")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = path.with_suffix(".part")
-    table.sort_values(["dataset", "method"]).to_csv(unfinished, index=False, float_format="%.5g")
-    unfinished.replace(path)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -163,10 +153,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             print(f"{name} is left out: {error}", file=sys.stderr)
             failed |= not isinstance(error, UnsuitableError)
             continue
-        _record(rows, args.out / "baseline.csv")
+        record(pd.DataFrame(rows), args.out / "baseline.csv", ["dataset", "method"])
         done += rows
     if done:
-        print(markdown(pd.DataFrame(done).drop(columns=["hardware", "versions"])))
+        show("The baseline", pd.DataFrame(done).drop(columns=["hardware", "versions"]))
     return int(failed or not done)
 
 

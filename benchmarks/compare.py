@@ -1,4 +1,4 @@
-"""Set the results of sweeps beside the MiniRocket baseline's, and against the accuracy targets."""
+"""Print the results of sweeps beside the MiniRocket baseline's."""
 
 import argparse
 import sys
@@ -7,97 +7,59 @@ from pathlib import Path
 
 import pandas as pd
 
-from benchmarks.tables import RESULTS, publish, target
+from benchmarks.tables import RESULTS, save, show
 from jetsc.datasets import PAPER_SETS
-from jetsc.sweep import COST_ALPHAS
 
 BASELINE = "minirocket"
-COSTS = [f"cost_{alpha}" for alpha in COST_ALPHAS]
-MEASURES = ["accuracy", "earliness", "harmonic_mean", "prefix_auc", "full_error", *COSTS]
+MEASURES = [
+    *("accuracy", "earliness", "harmonic_mean", "prefix_auc", "full_error"),
+    *("cost_0.5", "cost_0.8", "cost_0.95"),
+]
+TWELVE, OTHERS = "The paper's twelve", "Other equal-length sets"
+CAPPED = "Sets where the baseline's training data were capped"
 
-_NOTE = (
-    "Default splits, the archive's protocol, and means over seeds. Each method is compared with the"
-    " baseline on the sets that both have, and a target is judged only if none is missing."
-)
+
+def read_sweeps(folders: Sequence[Path]) -> pd.DataFrame:
+    """The rows that used the whole training file. A later sweep's row replaces an earlier one's."""
+    rows = pd.concat(pd.read_csv(out / "results.csv", dtype={"dataset": str}) for out in folders)
+    whole = rows[rows.train_fraction == 1]
+    return whole.drop_duplicates(["dataset", "model", "protocol", "seed"], keep="last")
 
 
-def read_results(sweeps: Sequence[Path], baseline: Path) -> pd.DataFrame:
-    """The measures by method and data set. A later sweep's row replaces an earlier one's."""
-    ours = pd.concat([pd.read_csv(out / "results.csv", dtype={"dataset": str}) for out in sweeps])
-    ours = ours[(ours.protocol == "archive") & (ours.train_fraction == 1)]
-    ours = ours.drop_duplicates(["dataset", "model", "seed"], keep="last")
-    peers = pd.read_csv(baseline, dtype={"dataset": str}).dropna(subset="harmonic_mean")
-    peers["capped"] = peers.train_used < peers.train_total
-    both = pd.concat([ours.rename(columns={"model": "method"}).assign(capped=False), peers])
-    both = both[both.dataset.isin(peers.dataset[peers.method == BASELINE])]
-    if not both.method.isin(ours.model).any():
-        raise ValueError("the sweeps and the baseline have no data set in common")
-    grouped = both.groupby(["method", "dataset"], sort=False)
-    return grouped[[*MEASURES, "capped"]].mean().assign(seeds=grouped.size())
+def side_by_side(sweep: pd.DataFrame, baseline: pd.DataFrame) -> pd.DataFrame:
+    """A row for each method and set: means over seeds, and the `lead` in harmonic mean.
+
+    `group` is TWELVE, OTHERS or CAPPED, and is absent where the baseline has no result.
+    """
+    ours = sweep[sweep.protocol == "archive"].rename(columns={"model": "method"})
+    peers = baseline.dropna(subset="harmonic_mean")
+    grouped = pd.concat([ours, peers]).groupby(["method", "dataset"], sort=False)
+    table = grouped[MEASURES].mean().assign(seeds=grouped.size()).reset_index()
+
+    rival = peers[peers.method == BASELINE].set_index("dataset")
+    group = pd.Series(OTHERS, rival.index).mask(rival.index.isin(PAPER_SETS), TWELVE)
+    group = group.mask(rival.train_used < rival.train_total, CAPPED)
+    lead = table.harmonic_mean - table.dataset.map(rival.harmonic_mean)
+    return table.assign(lead=lead.where(table.method != BASELINE), group=table.dataset.map(group))
 
 
 def means(results: pd.DataFrame) -> pd.DataFrame:
-    """Each method's means, and its lead in harmonic mean over the baseline on the same sets."""
-    rows = []
-    for method in results.index.unique("method"):
-        own = results.loc[method]
-        lead = own.harmonic_mean - results.loc[BASELINE].harmonic_mean[own.index]
-        row = {"method": method, "sets": len(own), "seeds": _span(own.seeds)}
-        versus = {"lead": lead.mean(), "wins/losses": f"{sum(lead > 0)}/{sum(lead < 0)}"}
-        rows.append(row | own[MEASURES].mean().to_dict() | ({} if method == BASELINE else versus))
-    return pd.DataFrame(rows).round(4)
+    """Each method's means over its rows of `side_by_side`, and the sets that it wins and loses."""
+    methods = results.groupby("method", sort=False)
+    sizes = methods.agg(sets=("dataset", "size"), seeds=("seeds", span))
+    table = sizes.join(methods[[*MEASURES, "lead"]].mean())
+    tally = methods.lead.apply(lambda lead: f"{sum(lead > 0)}/{sum(lead < 0)}")
+    return table.assign(**{"wins/losses": tally.where(table.lead.notna())})
 
 
-def targets(results: pd.DataFrame, paper: bool) -> pd.DataFrame:
-    """Each of our models against the targets for the paper's twelve sets, or for the others."""
-    rows, wanted = [], len(PAPER_SETS if paper else results.loc[BASELINE])
-    for method in results.index.unique("method"):
-        if method.startswith((BASELINE, "teaser")):
-            continue
-        own = results.loc[method]
-        theirs = results.loc[BASELINE].loc[own.index].mean()
-        aims = [("harmonic_mean", "at least", theirs.harmonic_mean + 0.01)]
-        if paper:
-            aims = [
-                ("harmonic_mean", "at least", 0.80),
-                ("prefix_auc", "at least", 0.82),
-                ("full_error", "at most", 0.066),
-                *((cost, "under", theirs[cost]) for cost in COSTS),
-            ]
-        for name, relation, bound in aims:
-            value = own[name].mean()
-            verdict = target(value, relation, bound)
-            if len(own) < wanted:
-                verdict["result"] = f"only {len(own)} of {wanted} sets"
-            row = {"method": method, "measure": name, "ours": value, "baseline": theirs[name]}
-            rows.append(row | verdict)
-    return pd.DataFrame(rows).round(4)
+def by_set(results: pd.DataFrame) -> pd.DataFrame:
+    """The harmonic mean, with accuracy in brackets: a row for each set, a column for each method."""
+    cells = [f"{row.harmonic_mean:.3f} ({row.accuracy:.2f})" for row in results.itertuples()]
+    return results.assign(cell=cells).pivot(index="dataset", columns="method", values="cell")
 
 
-def comparison(results: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """The tables by heading. Sets on which the baseline saw fewer series are kept apart."""
-    sets = results.index.get_level_values("dataset")
-    capped = sets.isin(sets[results.capped > 0])
-    groups = {
-        "The paper's twelve": sets.isin(PAPER_SETS) & ~capped,
-        "Other equal-length sets": ~sets.isin(PAPER_SETS) & ~capped,
-        "Sets where the baseline's training data were capped": capped,
-    }
-    tables = {}
-    for (title, chosen), paper in zip(groups.items(), (True, False, None), strict=True):
-        if not chosen.any():
-            continue
-        part = results[chosen]
-        tables[f"{title}: means"] = means(part)
-        if paper is not None and len(judged := targets(part, paper)):
-            tables[f"{title}: targets"] = judged
-        cells = part.apply(lambda row: f"{row.harmonic_mean:.3f} ({row.accuracy:.2f})", axis=1)
-        by_set = cells.reset_index(name="cell").pivot(index="dataset", columns="method")["cell"]
-        tables[f"{title}: harmonic mean (accuracy)"] = by_set.reset_index()
-    return tables
-
-
-def _span(counts: pd.Series) -> str:
+def span(counts: pd.Series) -> str:
+    """Such as "3", or "1 to 3"."""
     return " to ".join(map(str, sorted({counts.min(), counts.max()})))
 
 
@@ -106,14 +68,23 @@ def main(argv: Sequence[str] | None = None) -> int:
     add = parser.add_argument
     add("--sweep", type=Path, nargs="+", required=True, metavar="DIR", help="a sweep's --out")
     add("--baseline", type=Path, default=RESULTS / "baseline.csv", metavar="FILE")
-    add("--out", type=Path, default=RESULTS, metavar="DIR", help="for accuracy.md and accuracy.csv")
+    add("--out", type=Path, metavar="DIR", help="also write every row to DIR/accuracy.csv")
     args = parser.parse_args(argv)
     try:
-        results = read_results(args.sweep, args.baseline)
+        sweep, baseline = (
+            read_sweeps(args.sweep),
+            pd.read_csv(args.baseline, dtype={"dataset": str}),
+        )
     except (ValueError, OSError) as error:
         parser.error(str(error))
-    publish(args.out / "accuracy.md", "Accuracy beside the baseline", _NOTE, comparison(results))
-    results.sort_index().to_csv(args.out / "accuracy.csv", float_format="%.4f")
+    results = side_by_side(sweep, baseline).dropna(subset="group")
+    if not results.method.isin(sweep.model).any():
+        parser.error("the sweeps and the baseline have no data set in common")
+    for title, group in results.groupby("group", sort=False):
+        show(f"{title}: means", means(group).reset_index())
+        show(f"{title}: harmonic mean (accuracy)", by_set(group).reset_index())
+    if args.out:
+        save(results, args.out / "accuracy.csv")
     return 0
 
 

@@ -3,20 +3,16 @@
 Each part's docstring heads its table. This process never imports JAX or PyTorch.
 """
 
-import math
 import time
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from benchmarks.process import Task, in_turns, measure
-from benchmarks.tables import Row, target
+from benchmarks.tables import Row
 from benchmarks.timing import Setting
-from jetsc.datasets import ARCHIVE, PAPER_SETS, select_datasets
+from jetsc.datasets import ARCHIVE, select_datasets
 
-STEP_TARGETS = {150: 1.5, 300: 2.5, 750: 4.0}
-PREFIX_TARGETS = {"plain vmap": {300: 50.0}, "PyTorch": {300: 100.0, 750: 200.0}}
-RACE_TARGET = 3
 STREAMS = 100
 
 _RATES = {"flops": "GFLOP/s", "direct_flops": "direct GFLOP/s"}
@@ -49,8 +45,7 @@ def step(setting: Setting) -> Iterator[Row]:
         )
         direct = ours["direct_flops"]
         ratio = np.fmin.reduce([peer["seconds"] for peer in theirs]) / ours["seconds"]
-        verdict = {"speed-up": ratio, **target(ratio, "at least", STEP_TARGETS.get(length))}
-        yield {"length": length, "system": "jetsc", **_costs(ours), **verdict}
+        yield {"length": length, "system": "jetsc", **_costs(ours), "speed-up": ratio}
         for name, peer in zip(peers, theirs, strict=True):
             yield {"length": length, "system": name, **_costs(peer | dict.fromkeys(_RATES, direct))}
 
@@ -74,12 +69,10 @@ def prefixes(setting: Setting) -> Iterator[Row]:
             where = {"model": name, "length": length}
             yield where | {"method": "every prefix", **_costs(ours)}
             ratio = ours["seconds"] / single["seconds"]
-            verdict = {"ratio": ratio, **target(ratio, "at most", 3)}
-            yield where | {"method": "single pass", **_costs(single), **verdict}
+            yield where | {"method": "single pass", **_costs(single), "ratio": ratio}
             for method, slow in (("plain vmap", plain), ("PyTorch", torch)):
                 ratio = slow["seconds"] / ours["seconds"]
-                verdict = target(ratio, "at least", PREFIX_TARGETS[method].get(length))
-                yield where | {"method": method, **_costs(slow), "ratio": ratio, **verdict}
+                yield where | {"method": method, **_costs(slow), "ratio": ratio}
 
 
 def streams(setting: Setting) -> Iterator[Row]:
@@ -101,8 +94,7 @@ def streams(setting: Setting) -> Iterator[Row]:
     yield (peer := row("MiniRocket and ridge", theirs))
     for name, found in zip(names, models, strict=True):
         ours = row(name, found)
-        ratio = peer["median ms"] / ours["median ms"]
-        yield ours | {"speed-up": ratio, **target(ratio, "at least", 10)}
+        yield ours | {"speed-up": peer["median ms"] / ours["median ms"]}
 
 
 def scaling(setting: Setting) -> Iterator[Row]:
@@ -124,8 +116,7 @@ def scaling(setting: Setting) -> Iterator[Row]:
         row = {"model": name, "cases": count, "length": size, **_costs(found)}
         row["input MB"] = found["input_mb"]
         if usual.setdefault(name, found) is not found:
-            ratio = found["seconds"] / usual[name]["seconds"]
-            row |= {"ratio": ratio, **target(ratio, "at most", 12)}
+            row["ratio"] = found["seconds"] / usual[name]["seconds"]
         yield row
 
 
@@ -147,9 +138,7 @@ def cache(setting: Setting) -> Iterator[Row]:
             found = measure("workers.classifiers:command", arguments, env=env)
             row: Row = {"command": f"jetsc {verb} {title}".strip(), "cache": state}
             row |= {"seconds": time.perf_counter() - started, "peak MB": np.round(found["peak_mb"])}
-            row |= {"programs": found["programs"], "compiled": found["compiled"]}
-            compiled = found["compiled"] if found["programs"] else math.nan
-            yield row | target(compiled, "at most", 0 if state == "warm" else None)
+            yield row | {"programs": found["programs"], "compiled": found["compiled"]}
 
 
 def programs(setting: Setting) -> Iterator[Row]:
@@ -169,8 +158,9 @@ def race(setting: Setting) -> Iterator[Row]:
     """The default ConvNet against the paper's recipe in PyTorch, to equal validation prefix AUC.
 
     Our seconds include compilation and our own validation; PyTorch's are training alone. It runs
-    past its recipe's end until it has had three times our default's seconds, and stops at
-    {sizes.peer_seconds:g}. Short budgets of ours are tried until one matches its best score.
+    past its recipe's end until it has had {sizes.peer_allowance} times our default's seconds, and
+    stops at {sizes.peer_seconds:g}. Short budgets of ours are tried until one matches its best
+    score. Where it never equalled ours, its time and the speed-up are lower bounds.
     """
     sizes, bundle = setting.sizes, setting.scratch / "bundle.npz"
     for name in select_datasets(sizes.race_sets, setting.data_dir):
@@ -179,7 +169,7 @@ def race(setting: Setting) -> Iterator[Row]:
             for steps in sizes.race_steps
         )
         steps, ours = next(fits)
-        least = RACE_TARGET * ours["seconds"]
+        least = sizes.peer_allowance * ours["seconds"]
         peer = measure("workers.pytorch:recipe", bundle, least, sizes.peer_seconds)
         best = max(peer["prefix_auc"])
         system = f"PyTorch, {peer['steps']:,} steps"
@@ -197,19 +187,14 @@ def race_row(steps: int | None, ours: Row, peer: Row) -> Row:
     checks = zip(peer["seconds"], peer["prefix_auc"], strict=True)
     reached = [seconds for seconds, score in checks if score >= ours["prefix_auc"]]
     needed = reached[0] if reached else peer["seconds"][-1]
-    ratio, bound = needed / ours["seconds"], "" if reached else "over "
-    counts = steps is None or ours["prefix_auc"] >= max(peer["prefix_auc"])
-    verdict = target(ratio, "at least", RACE_TARGET if counts else None)
-    if not reached and verdict.get("result") == "missed":
-        verdict["result"] = "not shown"
     return {
         "system": "jetsc, " + (f"{steps} steps" if steps else "default"),
         "prefix AUC": ours["prefix_auc"],
         "seconds": ours["seconds"],
         **_overheads(ours),
-        "PyTorch s to equal": f"{bound}{needed:.1f}",
-        "speed-up": f"{bound}{ratio:.2f}",
-        **verdict,
+        "PyTorch s to equal": needed,
+        "speed-up": needed / ours["seconds"],
+        "equalled": bool(reached),
     }
 
 
@@ -221,18 +206,16 @@ def fit(setting: Setting) -> Iterator[Row]:
     names = select_datasets(setting.sizes.fit_sets, setting.data_dir)
     ours = measure("workers.classifiers:fit_rockets", names, setting.data_dir)
     theirs = measure("workers.minirocket:fit_seconds", names, setting.data_dir)
-    for group in [*([name] for name in names), names]:
-        row: Row = {
-            "set": group[0] if group is not names else "total",
-            "CausalRocket": sum(ours[name]["seconds"] for name in group),
-            "of which compiling": sum(ours[name]["compile_s"] for name in group),
-            "baseline": sum(theirs[name]["fit_s"] for name in group),
-            "its processor time": sum(theirs[name]["fit_cpu_s"] for name in group),
-            "Numba, apart": sum(theirs[name]["compile_s"] for name in group),
+    for name in names:
+        yield {
+            "set": name,
+            "CausalRocket": ours[name]["seconds"],
+            "of which compiling": ours[name]["compile_s"],
+            "baseline": theirs[name]["fit_s"],
+            "its processor time": theirs[name]["fit_cpu_s"],
+            "Numba, apart": theirs[name]["compile_s"],
+            "speed-up": theirs[name]["fit_s"] / ours[name]["seconds"],
         }
-        ratio = row["baseline"] / row["CausalRocket"]
-        verdict = target(ratio, "at least", 3 if set(group) == set(PAPER_SETS) else None)
-        yield row | {"speed-up": ratio, **verdict}
 
 
 PARTS: dict[str, Callable[[Setting], Iterator[Row]]] = {

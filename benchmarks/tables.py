@@ -1,13 +1,12 @@
-"""Result tables, their targets, and the machine that they came from."""
+"""Result files, and the machine that they came from."""
 
 import importlib.metadata
-import operator
 import os
 import platform
 import re
 import shutil
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,18 +21,6 @@ SCORES = ROOT / "runs" / "baseline"
 Row = dict[str, Any]
 
 _PACKAGES = ("jetsc", "jax", "flax", "numpy", "torch", "aeon", "numba", "scikit-learn")
-_RELATIONS = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}
-
-
-def target(value: float, relation: str, bound: float | None) -> Row:
-    """The `target` and `result` cells for a value, which is NaN if it could not be measured."""
-    if bound is None:
-        return {}
-    result = "met" if _RELATIONS[relation](value, bound) else "missed"
-    return {
-        "target": f"{relation} {bound:.4g}",
-        "result": "unmeasured" if pd.isna(value) else result,
-    }
 
 
 def cores() -> int:
@@ -61,28 +48,25 @@ def versions() -> str:
     return ", ".join([f"Python {platform.python_version()}", *packages])
 
 
-def markdown(table: pd.DataFrame) -> str:
-    """An aligned Markdown table, with absent values left empty."""
-    cells = [list(table.columns), *([_text(v) for v in row] for row in table.to_numpy(object))]
-    widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
-    cells.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells)
-
-
-def publish(path: Path, title: str, note: str, tables: Mapping[str, pd.DataFrame]) -> None:
-    """Print a page of tables, each under its heading if it has one, and save it."""
-    blocks = [f"# {title}", note]
-    for heading, table in tables.items():
-        blocks += [f"## {heading}", markdown(table)] if heading else [markdown(table)]
-    page = "\n\n".join(blocks) + "\n"
-    print(page, flush=True)
+def save(table: pd.DataFrame, path: Path) -> None:
+    """Write a CSV file whole or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(page, encoding="utf-8")
+    unfinished = path.with_suffix(".part")
+    table.to_csv(unfinished, index=False, float_format="%.7g", lineterminator="\n")
+    unfinished.replace(path)
 
 
-def _text(value: Any) -> str:
-    if pd.isna(value):
-        return ""
-    if isinstance(value, float):
-        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
-    return str(value).replace("|", r"\|")
+def record(rows: pd.DataFrame, path: Path, keys: Sequence[str]) -> None:
+    """Add `rows` to the table at `path`, in place of all its rows with the same `keys`."""
+    keys = list(keys)
+    if path.exists():
+        earlier = pd.read_csv(path, dtype=dict.fromkeys(keys, str))
+        replaced = earlier.set_index(keys).index.isin(rows.set_index(keys).index)
+        rows = pd.concat([earlier[~replaced], rows])
+    save(rows.sort_values(keys, kind="stable"), path)
+
+
+def show(title: str, table: pd.DataFrame) -> None:
+    """Print a table under its title."""
+    text = table.to_string(index=False, na_rep="", float_format="{:.5g}".format)
+    print(f"{title}\n\n{text}\n", flush=True)

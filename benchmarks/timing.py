@@ -10,7 +10,7 @@ CLASSES = 10  # of the random series that are timed
 
 @dataclass(frozen=True)
 class Sizes:
-    """What `python -m benchmarks` measures. The targets are stated for these defaults."""
+    """What `python -m benchmarks` measures."""
 
     seconds: float = 3.0  # of repeats behind each median
     lengths: tuple[int, ...] = (150, 300, 750)
@@ -24,6 +24,7 @@ class Sizes:
     demo: tuple[str, ...] = ()  # options of the demo sweep
     race_sets: str = "Adiac,CricketX,Fish"
     race_steps: tuple[int | None, ...] = (None, 50, 100, 200, 400)  # None: the default
+    peer_allowance: int = 3  # PyTorch trains for at least this many times our default's seconds
     peer_seconds: float = 240.0
     fit_sets: str = "paper"
 

@@ -35,7 +35,7 @@ def compare(name: str, args: argparse.Namespace) -> list[dict[str, str | float]]
     except ValueError as error:
         tqdm.write(f"Left out: {error}", file=sys.stderr)
         return []
-    clf = jetsc.fit(jetsc.MODELS[args.model], kept.x, kept.y, seed=args.seed)
+    clf = jetsc.fit(jetsc.MODELS[args.model], kept.x, kept.y, seed=args.seed, normalise="global")
     results = jetsc.evaluate_rules(clf, held.x, held.y, RULES.values())
     return [
         {

@@ -10,7 +10,7 @@ from dataclasses import replace
 import jetsc
 from scripts.common.command import main, options
 from scripts.common.experiment import Experiment, Variant
-from scripts.common.tables import mean_rows, over_seeds, save_table, with_change
+from scripts.common.tables import over_seeds, save_table, with_change
 from scripts.common.validation import validation_split
 
 CHANGES = {
@@ -55,7 +55,7 @@ def run(experiment: Experiment) -> None:
         results += experiment.sweep_derived(models[share.label], share, sets)
     table = with_change(over_seeds(results, COMPARED), COMPARED, model="default")
     table["series_scored"] = [len(splits[name][1].x) for name in table.dataset]
-    save_table(experiment, "differences", table, mean_rows(table))
+    save_table(experiment, "differences", table)
 
 
 if __name__ == "__main__":

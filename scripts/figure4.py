@@ -5,14 +5,11 @@ rho is the prior's mean as a share of the series' length L. The paper's rho is 1
 
 from dataclasses import replace
 
-import numpy as np
-from matplotlib import colormaps
-
 import jetsc
 from scripts.common.command import main, options
 from scripts.common.experiment import Experiment, Variant
-from scripts.common.figures import add_legend, draw_curves, panels, save_figure
-from scripts.common.tables import mean_rows, over_seeds, save_table
+from scripts.common.figures import draw_figure4, mean_curves, save_with_figure
+from scripts.common.tables import over_seeds
 
 parser = options(__doc__, "Fish,SyntheticControl,CricketX,NonInvasiveFetalECGThorax1")
 parser.add_argument(
@@ -24,14 +21,8 @@ def run(experiment: Experiment) -> None:
     default = jetsc.EAConvNet()
     variants = {f"rho={rho:g}": Variant(replace(default, rho=rho)) for rho in experiment.args.rho}
     results = experiment.run(variants)
-    table = over_seeds(results)
-    figure, axes = panels(results)
-    colours = colormaps["viridis"](np.linspace(0, 0.85, len(variants)))
-    for label, colour in zip(variants, colours, strict=True):
-        draw_curves(axes, results, label, "prefix_curve", label=label, color=colour)
-    add_legend(figure)
-    save_figure(experiment, "figure4", figure)
-    save_table(experiment, "figure4", table, mean_rows(table))
+    table, curves = over_seeds(results), mean_curves(results, "prefix")
+    save_with_figure(experiment, "figure4", table, curves, draw_figure4)
 
 
 if __name__ == "__main__":

@@ -12,12 +12,11 @@ from jetsc.series import as_batch, series_lengths
 from jetsc.sweep import Result
 from scripts.common.command import main, options
 from scripts.common.experiment import Experiment, Share, presets
-from scripts.common.figures import add_legend, draw_curves, panels, save_figure
+from scripts.common.figures import draw_figure5, mean_curves, save_with_figure
 from scripts.common.nearest import nearest_accuracy
-from scripts.common.tables import save_table, summarise
+from scripts.common.tables import summarise
 
 EARLY, FIXED = presets("convnet", "convnet-full").values()
-POINTS = {"fixed": ("a network for each length", "C1"), "1-NN": ("a 1-NN for each length", "C2")}
 
 parser = options(__doc__, "Fish,CricketX,TwoPatterns,NonInvasiveFetalECGThorax1", seeds=1)
 parser.add_argument(
@@ -57,14 +56,13 @@ def fixed_results(
 def run(experiment: Experiment) -> None:
     shares = experiment.plan(["convnet", "fixed"])
     lengths = {name: truncations(experiment, name) for share in shares for name in share.datasets}
-    early, fixed, scores = [], [], []
+    early, scores = [], []
     for share in shares:
         if share.label == "convnet":
             early += experiment.sweep(EARLY, share)
             continue
         for name in share.datasets:
             for percent, r in fixed_results(experiment, share, name, lengths[name]):
-                fixed.append(replace(r, dataset=name))
                 scores.append((name, "fixed", percent, r.seed, 1 - r.measures["full_error"]))
     for r in early:
         accuracy = r.prefix_curve.accuracy
@@ -73,8 +71,7 @@ def run(experiment: Experiment) -> None:
         ]
     if not scores:
         raise ValueError("no job finished, so there is nothing to report")
-    figure, axes = panels(early + fixed)
-    for name in axes:
+    for name in dict.fromkeys(name for name, *_ in scores):
         sets = experiment.load(name)
         scores += [
             (name, "1-NN", p, 0, nearest_accuracy(*sets, n)) for p, n in lengths[name].items()
@@ -83,15 +80,8 @@ def run(experiment: Experiment) -> None:
     columns = ["dataset", "model", "percent_seen", "seed", "accuracy"]
     rows = [dict(zip(columns, score, strict=True)) for score in scores]
     table = summarise(rows, columns[:3], ["accuracy"]).sort_values(columns[:3])
-    for curve, how, line in (("threshold", "by threshold", "-"), ("prefix", "fixed prefixes", ":")):
-        style = {"label": f"one EA-ConvNet, {how}", "color": "C0", "linestyle": line}
-        draw_curves(axes, early, "convnet", f"{curve}_curve", **style)
-    for (name, model), own in table[table.model != "convnet"].groupby(["dataset", "model"]):
-        label, colour = POINTS[model]
-        axes[name].plot(own.percent_seen / 100, own.accuracy, "o--", label=label, color=colour)
-    add_legend(figure)
-    save_figure(experiment, "figure5", figure)
-    save_table(experiment, "figure5", table)
+    curves = mean_curves(early, "threshold", "prefix")
+    save_with_figure(experiment, "figure5", table, curves, draw_figure5, ["model", "percent_seen"])
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from jetsc.series import Dataset, as_batch
 from jetsc.training import Normalisation
 from scripts.common.command import main, options
 from scripts.common.experiment import Experiment
-from scripts.common.tables import mean_rows, save_table, summarise, with_change
+from scripts.common.tables import save_table, summarise, with_change
 
 PROTOCOLS: dict[str, Normalisation] = {"archive": "global", "leak-free": "running"}
 MEASURES = ("harmonic_mean", "accuracy", "earliness", "prefix_auc", "full_error")
@@ -39,7 +39,7 @@ def score(experiment: Experiment, dataset: str, model: str, seeds: int) -> list[
     for protocol, seed in itertools.product(PROTOCOLS, range(seeds)):
         clf = experiment.fit(jetsc.MODELS[model], train, seed, PROTOCOLS[protocol])
         for version, x in disturbed(train, test).items():
-            result = jetsc.evaluate(clf, x, test.y)
+            result = jetsc.evaluate(clf, x, test.y, jetsc.BestHarmonicMean())
             row = dict(zip(KEYS, (dataset, model, version, protocol), strict=True))
             rows.append(row | {"seed": seed} | {name: getattr(result, name) for name in MEASURES})
     return rows
@@ -52,7 +52,7 @@ def run(experiment: Experiment) -> None:
             rows += score(experiment, dataset, model, seeds)
     table = summarise(rows, KEYS, MEASURES)
     table = with_change(table, ["harmonic_mean", "prefix_auc", "full_error"], protocol="archive")
-    save_table(experiment, "normalisation", table, mean_rows(table, KEYS[1:]))
+    save_table(experiment, "normalisation", table, by=KEYS[1:])
 
 
 if __name__ == "__main__":

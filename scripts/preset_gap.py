@@ -6,7 +6,7 @@ Each model is the preset with one change. This is a diagnosis on test splits, an
 import jetsc
 from scripts.common.command import main, options
 from scripts.common.experiment import Experiment, Variant
-from scripts.common.tables import mean_rows, over_seeds, save_table
+from scripts.common.tables import over_seeds, save_table
 
 CHANGES: dict[str, dict[str, object]] = {
     "as-printed": {},
@@ -21,7 +21,7 @@ parser = options(__doc__, "Adiac,CricketX,CricketY,CricketZ,Fish", seeds=1)
 def run(experiment: Experiment) -> None:
     variants = {name: Variant(jetsc.EAConvNet.paper(**change)) for name, change in CHANGES.items()}
     table = over_seeds(experiment.run(variants), ["full_error", "prefix_auc"])
-    save_table(experiment, "preset_gap", table, mean_rows(table))
+    save_table(experiment, "preset_gap", table)
 
 
 if __name__ == "__main__":

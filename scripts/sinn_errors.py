@@ -7,11 +7,10 @@ scripts/published/sinn_rivals.csv.
 
 import pandas as pd
 
-from jetsc.datasets import PAPER_SETS
 from scripts.common.command import main, options
 from scripts.common.experiment import Experiment, presets
 from scripts.common.nearest import nearest_accuracy
-from scripts.common.tables import mean_rows, over_seeds, published, save_table
+from scripts.common.tables import over_seeds, published, save_table
 
 RIVALS = published("sinn_rivals").set_index("dataset").add_prefix("published_")
 
@@ -22,12 +21,7 @@ def run(experiment: Experiment) -> None:
     table = over_seeds(experiment.run(presets("sinn", "sinn-paper")), ["full_error"])
     errors = {name: 1 - nearest_accuracy(*experiment.load(name)) for name in set(table.dataset)}
     table = table.join(pd.Series(errors, name="our_1NN"), on="dataset").join(RIVALS, on="dataset")
-    footer = [
-        *mean_rows(table[table.dataset.isin(PAPER_SETS)], of="sets of the EA-ConvNets paper"),
-        *mean_rows(table[table.dataset.isin(RIVALS.index)], of="sets with published rivals"),
-        *mean_rows(table),
-    ]
-    save_table(experiment, "sinn_errors", table, footer)
+    save_table(experiment, "sinn_errors", table)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ For each seed both heads get the same training series. The changes are from the 
 from scripts.common.command import main, options
 from scripts.common.experiment import Experiment
 from scripts.common.little_data import add_keep, cut_table
-from scripts.common.tables import mean_rows, save_table, with_change
+from scripts.common.tables import save_table, with_change
 
 parser = options(__doc__, "smaller")
 add_keep(parser)
@@ -15,7 +15,7 @@ add_keep(parser)
 def run(experiment: Experiment) -> None:
     table = cut_table(experiment, "convnet", "convnet-sinn")
     table = with_change(table, ["full_error", "prefix_auc"], model="convnet")
-    save_table(experiment, "sinn_head", table, mean_rows(table, ["model", "percent_kept"]))
+    save_table(experiment, "sinn_head", table, by=["model", "percent_kept"])
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ the accuracy. `full_error_change` is the first, and `accuracy_share_lost` the se
 from scripts.common.command import main, options
 from scripts.common.experiment import Experiment
 from scripts.common.little_data import add_keep, cut_table
-from scripts.common.tables import mean_rows, save_table, with_change
+from scripts.common.tables import save_table, with_change
 
 parser = options(__doc__, "smaller", seeds=5)
 add_keep(parser)
@@ -18,7 +18,7 @@ def run(experiment: Experiment) -> None:
     table = with_change(table, ["full_error"], percent_kept=100)
     accuracy_with_all = 1 - (table.full_error - table.full_error_change)
     table["accuracy_share_lost"] = table.full_error_change / accuracy_with_all
-    save_table(experiment, "sinn_little_data", table, mean_rows(table, ["model", "percent_kept"]))
+    save_table(experiment, "sinn_little_data", table, by=["model", "percent_kept"])
 
 
 if __name__ == "__main__":

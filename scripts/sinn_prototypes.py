@@ -6,7 +6,7 @@ from scripts.common.command import main, options
 from scripts.common.experiment import Experiment
 from scripts.common.figures import save_figure
 
-parser = options(__doc__, "GunPoint,SyntheticControl,Trace", seeds=None)
+parser = options(__doc__, "GunPoint", seeds=None)
 parser.add_argument("--model", choices=["sinn", "sinn-paper"], default="sinn")
 
 

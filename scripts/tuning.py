@@ -10,7 +10,7 @@ import jetsc
 from jetsc.cli import count
 from scripts.common.command import main, options
 from scripts.common.experiment import Experiment, Variant
-from scripts.common.tables import mean_rows, over_seeds, save_table, with_change
+from scripts.common.tables import over_seeds, save_table, with_change
 
 TUNED = ("rho", "pool", "dropout", "weight_decay")
 COMPARED = ("prefix_auc", "full_error", "harmonic_mean")
@@ -32,7 +32,7 @@ def run(experiment: Experiment) -> None:
         for r in results
     ]
     table = table.merge(pd.DataFrame(settings).drop_duplicates())
-    save_table(experiment, "tuning", table, mean_rows(table))
+    save_table(experiment, "tuning", table)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""From results to the small tables that the docs show."""
+"""From an experiment's results to its CSV file."""
 
 import sys
 from collections.abc import Sequence
@@ -12,6 +12,8 @@ from scripts.common.experiment import Experiment
 
 PUBLISHED = Path(__file__).parents[1] / "published"
 MEASURES = ("full_error", "prefix_auc", "threshold_auc", "accuracy", "earliness", "harmonic_mean")
+
+_DECIMALS = "{:z.4f}".format
 
 
 def published(name: str) -> pd.DataFrame:
@@ -48,33 +50,28 @@ def with_change(table: pd.DataFrame, measures: Sequence[str], **base: object) ->
     return table.assign(**changes)
 
 
-def mean_rows(table: pd.DataFrame, by: Sequence[str] = ("model",), of: str = "sets") -> list[dict]:
+def means(table: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
     """Means over the sets for each value of `by`, in the columns that all of those sets have."""
     columns = [name for name in table.select_dtypes("float") if not name.endswith("_std")]
-    return [
-        rows[columns].mean(skipna=False).to_dict()
-        | {"dataset": f"mean of {len(rows)} {of}", **dict(zip(by, key, strict=True))}
-        for key, rows in table.groupby(list(by), sort=False)
-        if len(rows) > 1
-    ]
+    groups = table.groupby(list(by), sort=False)
+    complete = groups[columns].count().eq(groups.size(), axis=0)
+    return groups.size().to_frame("sets").join(groups[columns].mean().where(complete))
 
 
-def save_table(
-    experiment: Experiment, name: str, table: pd.DataFrame, footer: Sequence[dict] = ()
-) -> None:
-    """Write OUT/NAME.csv and print it. A short budget is recorded, in the column `step_cap`."""
-    table = pd.DataFrame([*table.to_dict("records"), *footer], columns=table.columns, dtype=object)
+def write_table(experiment: Experiment, name: str, table: pd.DataFrame) -> None:
+    """Write OUT/NAME.csv. A short budget is recorded, in the column `step_cap`."""
     if experiment.args.steps:
-        table["step_cap"] = experiment.args.steps
+        table = table.assign(step_cap=experiment.args.steps)
     path = experiment.args.out / f"{name}.csv"
     path.parent.mkdir(parents=True, exist_ok=True)
-    text = table.map(_cell)
-    text.to_csv(path, index=False, lineterminator="\n")
-    print(text.to_string(index=False))
+    table.map(as_cell).to_csv(path, index=False, float_format=_DECIMALS, lineterminator="\n")
     print(f"Wrote {path}", file=sys.stderr)
 
 
-def _cell(value: object) -> str:
-    if pd.isna(value):
-        return ""
-    return f"{value:z.4f}" if isinstance(value, float) else as_cell(str(value))
+def save_table(
+    experiment: Experiment, name: str, table: pd.DataFrame, by: Sequence[str] = ("model",)
+) -> None:
+    """`write_table`, and print the table and its means over the sets for each value of `by`."""
+    for shown in (table, means(table, by).reset_index()):
+        print(shown.to_string(index=False, na_rep="", float_format=_DECIMALS), end="\n\n")
+    write_table(experiment, name, table)

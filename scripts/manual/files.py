@@ -1,0 +1,48 @@
+"""Where the pages and the result files are, and how a sweep's rows join them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+from benchmarks.compare import read_sweeps
+from benchmarks.tables import record
+
+
+class Files(NamedTuple):
+    """The manual of the checkout at `root`."""
+
+    root: Path
+
+    @property
+    def results(self) -> Path:
+        return self.root / "docs" / "results"
+
+    def pages(self) -> list[Path]:
+        return [self.root / "README.md", *sorted((self.root / "docs").rglob("*.md"))]
+
+    def result(self, name: str) -> pd.DataFrame:
+        """docs/results/NAME.csv."""
+        return _read(self.results / f"{name}.csv")
+
+    def benchmark(self, name: str) -> pd.DataFrame:
+        """benchmarks/results/NAME.csv."""
+        return _read(self.root / "benchmarks" / "results" / f"{name}.csv")
+
+    def take_sweeps(self, folders: Sequence[Path]) -> None:
+        """Put sweeps' rows in sweep.csv, in place of all for the same model, protocol and set."""
+        rows = read_sweeps(folders)
+        rows = rows[~rows.synthetic & rows.tune_budget.isna()]
+        if rows.empty:
+            raise ValueError("the sweeps have no untuned result on a whole, real data set")
+        timings = [*rows.filter(regex="_s$"), "compilations"]
+        rows = rows.drop(columns=[*timings, "synthetic", "train_fraction", "tune_budget"])
+        record(rows, self.results / "sweep.csv", ["model", "protocol", "dataset"])
+
+
+def _read(path: Path) -> pd.DataFrame:
+    table = pd.read_csv(path, dtype={"dataset": str})
+    if "step_cap" in table or ("smoke" in table and table.smoke.any()):
+        raise ValueError(f"{path} records a trial with --steps or --smoke: run it again in full")
+    return table
