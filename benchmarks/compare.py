@@ -20,9 +20,10 @@ CAPPED = "Sets where the baseline's training data were capped"
 
 
 def read_sweeps(folders: Sequence[Path]) -> pd.DataFrame:
-    """The rows that used the whole training file. A later sweep's row replaces an earlier one's."""
+    """The rows for whole default splits. A later sweep's row replaces an earlier one's."""
     rows = pd.concat(pd.read_csv(out / "results.csv", dtype={"dataset": str}) for out in folders)
-    whole = rows[rows.train_fraction == 1]
+    resampled = rows.filter(["resample"]).any(axis=1)  # Format 1 has no such column.
+    whole = rows[(rows.train_fraction == 1) & ~resampled].drop(columns="resample", errors="ignore")
     return whole.drop_duplicates(["dataset", "model", "protocol", "seed"], keep="last")
 
 
@@ -53,7 +54,7 @@ def means(results: pd.DataFrame) -> pd.DataFrame:
 
 
 def by_set(results: pd.DataFrame) -> pd.DataFrame:
-    """The harmonic mean, with accuracy in brackets: a row for each set, a column for each method."""
+    """The harmonic mean, with accuracy in brackets: sets down, and methods across."""
     cells = [f"{row.harmonic_mean:.3f} ({row.accuracy:.2f})" for row in results.itertuples()]
     return results.assign(cell=cells).pivot(index="dataset", columns="method", values="cell")
 

@@ -24,7 +24,7 @@ class Sizes:
     demo: tuple[str, ...] = ()  # options of the demo sweep
     race_sets: str = "Adiac,CricketX,Fish"
     race_steps: tuple[int | None, ...] = (None, 50, 100, 200, 400)  # None: the default
-    peer_allowance: int = 3  # PyTorch trains for at least this many times our default's seconds
+    peer_allowance: int = 3  # PyTorch trains for at least this many times our seconds
     peer_seconds: float = 240.0
     fit_sets: str = "paper"
 

@@ -13,7 +13,7 @@ def run(experiment: Experiment) -> None:
     if len(names) > 1:
         raise ValueError(f"--datasets: the picture shows one set, not {len(names)}")
     train, test = experiment.load(names[0])
-    clf = experiment.fit(jetsc.CausalRocket(), train)
+    clf = jetsc.fit(jetsc.CausalRocket(), train.x, train.y)
     save_figure(experiment, "tradeoff", jetsc.evaluate(clf, test.x, test.y).plot())
 
 

@@ -137,7 +137,7 @@ def test_a_trial_run_is_not_published(files, capsys):
     [
         ("<!-- generated: timings.absent -->\n<!-- end -->", "asks for timings.absent"),
         (
-            "<!-- generated: timings.fit -->\nProse.\n<!-- generated: timings.fit -->\n<!-- end -->",
+            "<!-- generated: timings.fit -->\nProse.\n" * 2 + "<!-- end -->",
             "needs a later line",
         ),
     ],

@@ -22,7 +22,7 @@ Drawing = Callable[[pd.DataFrame, pd.DataFrame], Figure]  # from a table and its
 _COLUMNS = 4
 _MOST_POINTS = 50  # of a stored curve
 _DOTS_PER_INCH = 100
-_MOST_PIXELS = 800_000
+_MOST_PIXELS = 640_000
 _COLOURS = 64
 
 
@@ -92,7 +92,7 @@ def write_png(figure: Figure, path: Path) -> None:
     drawn = io.BytesIO()
     dpi = min(_DOTS_PER_INCH, np.sqrt(_MOST_PIXELS / figure.get_size_inches().prod()))
     figure.savefig(drawn, format="png", dpi=dpi, bbox_inches="tight")
-    picture = Image.open(drawn).convert("RGB").quantize(_COLOURS, Image.Quantize.MAXCOVERAGE)
+    picture = Image.open(drawn).convert("RGB").quantize(_COLOURS, Image.Quantize.FASTOCTREE)
     path.parent.mkdir(parents=True, exist_ok=True)
     picture.save(path, optimize=True)
     print(f"Wrote {path}", file=sys.stderr)

@@ -4,12 +4,13 @@ import pkgutil
 import re
 import textwrap
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import pandas as pd
 
 from scripts.manual.files import Files
 
-Block = str | pd.DataFrame
+Block: TypeAlias = str | pd.DataFrame
 
 _OPENING = "<!-- generated:"
 _BLOCK = re.compile(rf"^({_OPENING} ([\w.]+) -->\n)(?:(?!{_OPENING}).*\n)*?(<!-- end -->)", re.M)

@@ -1,7 +1,6 @@
 """The manual's pictures: those drawn from result files, and those that show a fitted model."""
 
 import sys
-import tempfile
 
 from scripts import figure3, sinn_prototypes, tradeoff
 from scripts.common import figures
@@ -28,9 +27,7 @@ def draw(files: Files) -> None:
 
 
 def refit(files: Files, data_dir: str | None) -> None:
-    """Fit the pictured models afresh, and draw them."""
-    with tempfile.TemporaryDirectory() as store:
-        options = ["--out", str(files.results), "--store", store]
-        options += ["--data-dir", data_dir] if data_dir else []
-        for script in OF_MODELS:
-            script.run(Experiment(script.parser.parse_args(options)))
+    """Fit the pictured models, and draw them."""
+    options = ["--out", str(files.results), *(["--data-dir", data_dir] if data_dir else [])]
+    for script in OF_MODELS:
+        script.run(Experiment(script.parser.parse_args(options)))
