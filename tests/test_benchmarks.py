@@ -1,7 +1,6 @@
-"""The benchmarks run, their peers compute what we do, and their verdicts follow the figures."""
+"""The benchmarks run, their peers compute what we do, and their ratios follow the figures."""
 
 import importlib
-import math
 import os
 
 import jax
@@ -12,10 +11,9 @@ from scipy.special import softmax
 from sklearn.linear_model import RidgeClassifier
 
 import jetsc
-from benchmarks import baseline, compare, minirocket, parts, rules
+from benchmarks import baseline, compare, minirocket, parts, rules, sweep
 from benchmarks.__main__ import main
 from benchmarks.process import MeasurementError, Task, in_turns, measure
-from benchmarks.tables import target
 from benchmarks.workers import programs
 from benchmarks.workers.networks import export, random_examples
 from jetsc.compilation import compile_clock
@@ -51,24 +49,39 @@ def test_the_pytorch_network_gives_our_outputs_from_our_weights(name):
         np.testing.assert_allclose(masked, ours[lengths - 1, np.arange(3)], **close)
 
 
-def test_a_part_prints_and_saves_its_table(tmp_path, capsys, monkeypatch):
+def test_a_part_prints_its_table_and_replaces_only_its_own_results(tmp_path, capsys, monkeypatch):
     def with_slow_peers(tasks, seconds):
         return [*in_turns(tasks[:1], seconds), *({"seconds": s, "peak_mb": 1} for s in (3.0, 2.0))]
 
     monkeypatch.setattr(parts, "in_turns", with_slow_peers)
+    (tmp_path / "machines.csv").write_text("part,hardware\nfit,older\nstep,older\n")
     assert main(["--smoke", "--only", "step", "--out", str(tmp_path)]) == 0
-    page = (tmp_path / "step.md").read_text()
-    assert page in capsys.readouterr().out
-    assert "Hardware" in page
-    assert f"jax {jax.__version__}" in page
-    assert str(tmp_path) not in page
-    header, _, ours, *_ = (line.split("|") for line in page.splitlines() if line.startswith("|"))
-    cells = {name.strip(): cell.strip() for name, cell in zip(header, ours, strict=True)}
-    assert cells["system"] == "jetsc"
-    columns = ("ms", "speed-up", "GFLOP/s", "compile s", "peak MB")
-    ms, speed_up, *others = (float(cells[column].replace(",", "")) for column in columns)
-    assert speed_up == pytest.approx(2000 / ms, rel=0.01)
-    assert min(others) > 0
+    assert "PyTorch eager, channels last" in capsys.readouterr().out
+    fit, step = pd.read_csv(tmp_path / "machines.csv").itertuples()
+    assert (fit.part, fit.hardware, step.part, step.smoke) == ("fit", "older", "step", True)
+    assert f"jax {jax.__version__}" in step.versions
+    ours = pd.read_csv(tmp_path / "step.csv", index_col="system").loc["jetsc"]
+    assert ours["speed-up"] == pytest.approx(2000 / ours.ms, rel=0.01)
+    assert ours[["GFLOP/s", "compile s", "peak MB"]].min() > 0
+
+
+def test_a_timed_sweep_is_recorded_by_its_options_and_never_resumes(tmp_path, monkeypatch):
+    out, asked = tmp_path / "out", []
+
+    def run_sweep(function, arguments, env):
+        asked.extend(arguments)
+        out.mkdir()
+        (out / "results.csv").write_text("dataset\nA\nA\nB\n")
+        return {"compiled": 5, "peak_mb": 9.0}
+
+    monkeypatch.setattr(sweep, "measure", run_sweep)
+    command = ["--datasets", "paper", "--out", str(out), "--table", str(tmp_path / "sweeps.csv")]
+    assert sweep.main(command) == 0
+    assert asked == ["sweep", "--datasets", "paper", "--out", out]
+    (row,) = pd.read_csv(tmp_path / "sweeps.csv").itertuples()
+    assert (row.options, row.sets, row.compiled) == ("--datasets paper", 2, 5)
+    with pytest.raises(SystemExit, match="2"):
+        sweep.main(command)
 
 
 def test_a_failed_measurement_names_its_cause():
@@ -100,26 +113,13 @@ def test_the_counted_programs_are_those_that_fitting_compiles():
     assert clock.programs == counted["training"] + counted["scoring"] == counted["unshared"] / 2
 
 
-def test_targets_are_met_missed_or_unmeasured():
-    results = [target(value, "at least", 2)["result"] for value in (2, 1.99, math.nan)]
-    assert results == ["met", "missed", "unmeasured"]
-
-
 @pytest.mark.parametrize(
-    ("score", "seconds", "speed_up", "result"),
-    [
-        (0.6, 10, "2.00", "missed"),
-        (0.7, 10, "4.00", "met"),
-        (0.9, 10, "over 6.00", "met"),
-        (0.9, 30, "over 2.00", "not shown"),
-    ],
+    ("score", "speed_up", "equalled"), [(0.6, 2, True), (0.7, 4, True), (0.9, 6, False)]
 )
-def test_the_race_times_the_peer_to_our_score(score, seconds, speed_up, result):
+def test_the_race_times_the_peer_to_our_score(score, speed_up, equalled):
     peer = {"seconds": [20, 40, 60], "prefix_auc": [0.6, 0.8, 0.7]}
-    row = parts.race_row(None, {"prefix_auc": score, "seconds": seconds, "peak_mb": 1}, peer)
-    assert (row["speed-up"], row["result"]) == (speed_up, result)
-    short = parts.race_row(50, {"prefix_auc": score, "seconds": seconds, "peak_mb": 1}, peer)
-    assert ("result" in short) == (score >= 0.8)
+    row = parts.race_row(None, {"prefix_auc": score, "seconds": 10, "peak_mb": 1}, peer)
+    assert (row["speed-up"], row["equalled"]) == (speed_up, equalled)
 
 
 @pytest.mark.parametrize("classes", [2, 3])
@@ -175,23 +175,26 @@ def test_the_baseline_resumes_and_records_its_cap(tmp_path, monkeypatch):
     assert table[["train_used", "train_total"]].to_numpy().tolist() == [[12, sum(whole)]] * 2
 
 
-def test_targets_are_judged_on_whole_groups_of_uncapped_sets(tmp_path):
+def test_a_lead_is_over_the_same_default_splits_with_capped_sets_apart(tmp_path):
     def rows(sets, value, **labels):
         return pd.DataFrame({"dataset": sets, **dict.fromkeys(compare.MEASURES, value), **labels})
 
     sets = [*PAPER_SETS, "Other", "Huge"]
-    sweep = [
-        rows(sets, 0.81, model="whole", protocol="archive"),
-        rows(sets, 0.1, model="whole", protocol="leak-free"),
-        rows(sets[1:], 0.9, model="partial", protocol="archive"),
+    ours = [
+        rows([*sets, "Ragged"], 0.8, model="whole", protocol="archive", resample=0),
+        rows(sets, 0.1, model="whole", protocol="archive", resample=1),
+        rows(sets, 0.1, model="whole", protocol="leak-free", resample=0),
+        rows(sets[1:], 0.9, model="partial", protocol="archive", resample=0),
     ]
-    pd.concat(sweep).assign(seed=0, train_fraction=1).to_csv(tmp_path / "results.csv")
-    peer = rows(sets, [0.85] * 12 + [0.805, 0.0], method="minirocket", train_used=9)
+    pd.concat(ours).assign(seed=0, train_fraction=1).to_csv(tmp_path / "results.csv")
+    peer = rows(sets, [0.25] + [0.85] * 11 + [0.7, 0.0], method="minirocket", train_used=9)
     peer.assign(train_total=[9] * 13 + [99]).to_csv(tmp_path / "baseline.csv")
 
-    tables = compare.comparison(compare.read_results([tmp_path], tmp_path / "baseline.csv"))
-    twelve = tables["The paper's twelve: targets"].groupby("method").result.agg(list)
-    assert twelve["whole"] == ["met", "missed", "missed", "met", "met", "met"]
-    assert set(twelve["partial"]) == {"only 11 of 12 sets"}
-    others = tables["Other equal-length sets: targets"].set_index("method").result
-    assert others.to_dict() == {"whole": "missed", "partial": "met"}
+    paths = ["--sweep", tmp_path, "--baseline", tmp_path / "baseline.csv", "--out", tmp_path]
+    assert compare.main(list(map(str, paths))) == 0
+    groups = pd.read_csv(tmp_path / "accuracy.csv").groupby("group")
+    twelve = compare.means(groups.get_group(compare.TWELVE)).loc[["whole", "partial"]]
+    np.testing.assert_allclose(twelve.lead, [0, 0.05], atol=1e-9)
+    assert twelve["wins/losses"].tolist() == ["1/11", "11/0"]
+    assert set(groups.get_group(compare.OTHERS).dataset) == {"Other"}
+    assert set(groups.get_group(compare.CAPPED).dataset) == {"Huge"}

@@ -45,7 +45,7 @@ def run(folder, tmp_path, monkeypatch):
 
 
 def forbid_training(monkeypatch):
-    monkeypatch.setattr("jetsc.classifier.train", lambda *_: 1 / 0)
+    monkeypatch.setattr(f"{jetsc.fit_seeds.__module__}.prepare", lambda *_: 1 / 0)
 
 
 def test_table2_reports_what_ran_and_other_scripts_reuse_it(run, toy, tmp_path, monkeypatch):
@@ -71,16 +71,19 @@ def test_table2_reports_what_ran_and_other_scripts_reuse_it(run, toy, tmp_path, 
     assert figure5["convnet", 100] == pytest.approx(1 - row.full_error, abs=2e-4)
     assert figure5["1-NN", 10] == pytest.approx(nearest_accuracy(train, test, 4), abs=1e-4)
     assert {path.stem for path in tmp_path.glob("*.png")} == {"figure2", "figure4", "figure5"}
+    curve = pd.read_csv(tmp_path / "figure4_curves.csv")
+    seeds = np.array([result.prefix_curve.accuracy for result in scored])
+    wanted = np.transpose([seeds.mean(axis=0), seeds.min(axis=0), seeds.max(axis=0)])
+    np.testing.assert_allclose(curve[["accuracy", "worst", "best"]], wanted, atol=1e-4)
 
 
-def test_table2_flags_gaps_by_each_models_allowance(run, monkeypatch):
+def test_table2_sets_each_model_beside_its_own_published_column(run, monkeypatch):
     errors = {"convnet": 0.05, "convnet-full": 0.04, "convnet-paper": 0.05}
     rows = [{"dataset": "GunPoint", "model": m, "full_error": e} for m, e in errors.items()]
     monkeypatch.setattr(experiment.Experiment, "run", lambda *_: [])
     monkeypatch.setattr(table2, "over_seeds", lambda *_: pd.DataFrame(rows))
     table = run("table2")
     assert table.gap.tolist() == [0.045, 0.04, 0.045]
-    assert table.flagged.fillna("").tolist() == ["above 0.04", "", ""]
 
 
 def test_a_failing_set_is_named_and_the_rest_are_reported(run, folder, tmp_path, capsys):
@@ -90,9 +93,10 @@ def test_a_failing_set_is_named_and_the_rest_are_reported(run, folder, tmp_path,
         shutil.copy(folder / f"GunPoint_{split}.npz", folder / f"Trace_{split}.npz")
     with pytest.raises(SystemExit, match="1"):
         run("sinn_errors", "--only", "sinn-paper:Broken,GunPoint,Trace:1")
-    assert "Left out: sinn-paper on Broken" in capsys.readouterr().err
-    row, *_, mean = pd.read_csv(tmp_path / "sinn_errors.csv").itertuples()
-    assert (mean.dataset, mean.published_DTW) == ("mean of 2 sets", 0.0465)
+    printed = capsys.readouterr()
+    assert "Left out: sinn-paper on Broken" in printed.err
+    assert "0.0465" in printed.out  # DTW's mean over the two sets
+    row, _ = pd.read_csv(tmp_path / "sinn_errors.csv").itertuples()
     assert (row.dataset, row.seeds, row.published_DTW) == ("GunPoint", 1, 0.093)
 
 
@@ -120,6 +124,7 @@ def test_drift_grows_from_zero_to_one_deviation(toy):
         ("table2", ["--only", "convnet:GunPoint:0"], "number of seeds"),
         ("sinn_little_data", ["--datasets", "GunPiont"], "did you mean GunPoint"),
         ("sinn_prototypes", ["--steps", "none"], "whole number"),
+        ("tradeoff", ["--datasets", "GunPoint,Trace"], "shows one set"),
         ("figure3", ["--series", 30], "0 to 29"),
     ],
 )
@@ -158,7 +163,7 @@ def test_differences_cover_the_whole_recipe_and_hold_out_each_class(toy):
 
 def test_rules_are_compared_on_training_series_alone(folder, toy, fitted, monkeypatch, capsys):
     clf, fitted_to = fitted("sinn"), []
-    monkeypatch.setattr(jetsc, "fit", lambda model, x, y, seed: fitted_to.append(x) or clf)
+    monkeypatch.setattr(jetsc, "fit", lambda model, x, y, **_: fitted_to.append(x) or clf)
     monkeypatch.setattr("sys.argv", ["", "--datasets", "GunPoint", "--data-dir", str(folder)])
     compare_rules.main()
     table = pd.read_csv(io.StringIO(capsys.readouterr().out), index_col="rule")
@@ -188,8 +193,8 @@ def test_changes_pair_like_with_like_and_means_skip_incomplete_columns():
     table = tables.summarise(rows, ["dataset", "kept"], ["error"])
     table = tables.with_change(table, ["error"], kept=100)
     np.testing.assert_allclose(table.error_change, [0.2, 0, 0.4, 0, np.nan])
-    half, _ = tables.mean_rows(table, ["kept"])
-    assert (half["dataset"], half["error"]) == ("mean of 3 sets", pytest.approx(0.5))
+    half = tables.means(table, ["kept"]).loc[50]
+    assert (half["sets"], half["error"]) == (3, pytest.approx(0.5))
     assert np.isnan(half["error_change"])
 
 
