@@ -208,7 +208,9 @@ def test_looking_ahead_is_kept_where_it_beats_the_falling_threshold():
     held, new = bursts(3000, 0), bursts(4000, 1)
     policy = fit_policy(MinCost(0.6), held)
     assert "looking ahead" in policy.describe()
-    line = falling_thresholds(make_replay(held), Objective(0.4 / 0.6), 1 / 3)
+    line = falling_thresholds(
+        replay := make_replay(held), replay.steady_loss(), Objective(0.4 / 0.6), 1 / 3
+    )
     simple = Thresholds(held.times, line[:, None], 1 / 3)
     found, other = (average_cost(*measure(each, new), 0.6) for each in (policy, simple))
     assert found < other - 0.002

@@ -28,6 +28,7 @@ class Expectation(NamedTuple):
     recall_low: tuple[float, ...]
     recall_high: tuple[float, ...]
     class_earliness: tuple[float, ...]
+    cost: float | None  # in the rule's own terms, if it has any
 
     @property
     def harmonic_mean(self) -> float:
@@ -37,7 +38,8 @@ class Expectation(NamedTuple):
 def expected_outcome(policy: Policy, held: HeldOut) -> Expectation:
     """Estimate a policy's accuracy and earliness from calibrated held-out probabilities.
 
-    A fitted rule is cross-validated, so it gets no credit for the series it was tuned on, and
+    A fitted rule's answers are cross-validated, so it gets no credit for the series it was tuned
+    on. Its times are the policy's own, since the folds' policies may wait more or less than it.
     Laplace's rule of succession keeps a few lucky series from promising perfection.
     """
     held = held.take(np.random.default_rng(0).permutation(held.cases)[:MAX_SERIES])
@@ -46,11 +48,16 @@ def expected_outcome(policy: Policy, held: HeldOut) -> Expectation:
         for train, held_back in rule_folds(held.groups):
             own = fit_policy(policy.rule, held.take(train))
             answers[held_back], _ = own.replay(held.take(held_back))
-    parts = answers == held.codes, share_seen(times, held.lengths), held.groups
+    seen = share_seen(times, held.lengths)
+    parts = answers == held.codes, seen, held.groups
     accuracy, low, high, earliness = _estimate(*parts)
     classes = range(held.scores.shape[2])
     by_class = [_estimate(*(part[held.codes == code] for part in parts)) for code in classes]
-    return Expectation(accuracy, earliness, low, high, held.cases, *zip(*by_class, strict=True))
+    recall, lows, highs, class_seen = zip(*by_class, strict=True)
+    cost = (policy.rule or policy).cost(held.codes, answers, seen) if held.cases else None
+    return Expectation(
+        accuracy, earliness, low, high, held.cases, recall, lows, highs, class_seen, cost
+    )
 
 
 def _estimate(right: np.ndarray, earliness: np.ndarray, groups: np.ndarray) -> tuple[float, ...]:

@@ -22,13 +22,8 @@ def least_cost(held: HeldOut, objective: Objective, costs: np.ndarray | None = N
     rival_weight = RIVAL_WEIGHT if costs is None else 0.0
 
     def simple(part: Replay) -> Thresholds:
-        line = falling_thresholds(part, objective, rival_weight)
-        summary = (
-            f"stop once the answer's score reaches {line[0]:.3g}, easing with time to "
-            f"{max(line[-1], 0):.3g} (1 is certainty)"
-            if line[0] > 0
-            else "stop at the first sample: on held-out series, waiting did not pay"
-        )
+        line = falling_thresholds(part, part.steady_loss(), objective, rival_weight)
+        summary = describe_line(line)
         return Thresholds(part.times, line[:, None], rival_weight, costs, summary=summary)
 
     if replay.evidence < LOOKAHEAD_SERIES:
@@ -46,6 +41,16 @@ def least_cost(held: HeldOut, objective: Objective, costs: np.ndarray | None = N
     noise = difference.std() / math.sqrt(replay.evidence)
     is_better = objective.of(plain) - objective.of(ahead) > LOOKAHEAD_PROOF * noise
     return lookahead(replay) if is_better else simple(replay)
+
+
+def describe_line(line: np.ndarray) -> str:
+    """Falling thresholds (P,) in words."""
+    if line[0] <= 0:
+        return "stop at the first sample: on held-out series, waiting did not pay"
+    return (
+        f"stop once the answer's score reaches {line[0]:.3g}, easing with time to "
+        f"{max(line[-1], 0):.3g} (1 is certainty)"
+    )
 
 
 def _cross_validate(fit: Callable[[Replay], Thresholds], replay: Replay) -> Outcome:

@@ -23,21 +23,31 @@ MARGINS, USUAL_MARGIN, MARGIN_SPREAD = np.linspace(0, 2, 81), 0.5, 0.3
 MARGIN_FALLS = np.array([0.0, 0.25, 0.5, 1, 1.5, 2, 3])
 
 
-def falling_thresholds(replay: Replay, objective: Objective, rival_weight: float) -> np.ndarray:
-    """Thresholds (P,) whose log odds fall with the square root of time."""
+def falling_thresholds(
+    replay: Replay, loss: np.ndarray, objective: Objective, rival_weight: float, strength: float = 1
+) -> np.ndarray:
+    """Thresholds (P,) whose log odds fall with the square root of time.
+
+    `loss` (N, P) is that of stopping each series at each time, and `strength` scales its evidence.
+    """
     signal = _log_odds(replay.confidence - rival_weight * replay.rival, rival_weight)
     pace = np.sqrt(replay.progress)
     midway = LEVELS - FALLS[:, None] * np.sqrt(RESOLVING_SHARE)
     log_prior = _bell(midway, _safe_level(objective), LEVEL_SPREAD)
     log_prior += _bell(FALLS[:, None], USUAL_FALL, FALL_SPREAD)
-    evidence = [_evidence(replay, objective, signal + fall * pace, LEVELS) for fall in FALLS]
+    evidence = [
+        strength * _evidence(replay, loss, objective, signal + fall * pace, LEVELS)
+        for fall in FALLS
+    ]
     level, fall = _average_line(log_prior + evidence, LEVELS, FALLS)
     return expit(level - fall * pace) * (1 + rival_weight) - rival_weight
 
 
 def best_constant(replay: Replay) -> float:
     """One confidence threshold, for the best harmonic mean."""
-    evidence = _evidence(replay, Objective(), _log_odds(replay.confidence, 0), LEVELS)
+    evidence = _evidence(
+        replay, replay.steady_loss(), Objective(), _log_odds(replay.confidence, 0), LEVELS
+    )
     weight = softmax(_bell(LEVELS, _safe_level(Objective()), LEVEL_SPREAD) + evidence)
     return float(expit(weight @ LEVELS))
 
@@ -46,7 +56,13 @@ def margin_line(replay: Replay) -> tuple[float, float]:
     """The margin to require at time 0 and at the horizon, for the best harmonic mean."""
     midway = MARGINS - MARGIN_FALLS[:, None] * RESOLVING_SHARE
     evidence = [
-        _evidence(replay, Objective(), replay.margin + fall * replay.progress, MARGINS)
+        _evidence(
+            replay,
+            replay.steady_loss(),
+            Objective(),
+            replay.margin + fall * replay.progress,
+            MARGINS,
+        )
         for fall in MARGIN_FALLS
     ]
     log_prior = _bell(midway, USUAL_MARGIN, MARGIN_SPREAD)
@@ -63,15 +79,14 @@ def best_time(replay: Replay) -> int:
 
 
 def _evidence(
-    replay: Replay, objective: Objective, signal: np.ndarray, levels: np.ndarray
+    replay: Replay, loss: np.ndarray, objective: Objective, signal: np.ndarray, levels: np.ndarray
 ) -> np.ndarray:
     """The log weight (G,) of stopping once `signal` (N, P) reaches each of `levels` (G,)."""
     if not replay.cases:
         return np.zeros(len(levels))
     stops = first_reaching(np.where(replay.ended, np.inf, signal), levels)
     loss, earliness = (
-        np.take_along_axis(part, stops, axis=1).mean(axis=0)
-        for part in (replay.steady_loss(), replay.earliness)
+        np.take_along_axis(part, stops, axis=1).mean(axis=0) for part in (loss, replay.earliness)
     )
     return -EVIDENCE * replay.evidence * objective.cost(loss, earliness)
 
