@@ -123,6 +123,9 @@ def test_results_are_those_of_fit_and_evaluate_under_each_protocol(data, small):
         wanted = {name: getattr(direct, name) for name in names.split()}
         wanted["expected_accuracy"], wanted["expected_earliness"] = clf.expected()[:2]
         wanted["ecdire_earliness"] = jetsc.evaluate(clf, test.x, test.y, jetsc.ECDIRE()).earliness
+        balanced = jetsc.evaluate(clf, test.x, test.y, jetsc.Balanced())
+        for name in ("accuracy", "earliness", "harmonic_mean"):
+            wanted[f"balanced_rule_{name}"] = getattr(balanced, name)
         wanted["half_earliness"] = 0.5
         for alpha in (0.5, 0.8, 0.95):
             rule = jetsc.MinCost(alpha=alpha)
@@ -133,7 +136,7 @@ def test_results_are_those_of_fit_and_evaluate_under_each_protocol(data, small):
         np.testing.assert_allclose(result.threshold_curve, direct.threshold_curve)
 
 
-@pytest.mark.parametrize("name", ["ecdire", "expected"])
+@pytest.mark.parametrize("name", ["balanced_rule", "ecdire", "expected"])
 def test_a_rule_cannot_take_over_the_standard_columns(data, name):
     with pytest.raises(ValueError, match=f"{name}_accuracy"):
         run_sweep("A", MODELS, rules={name: jetsc.Threshold(0.9)})
@@ -142,7 +145,7 @@ def test_a_rule_cannot_take_over_the_standard_columns(data, name):
 @pytest.mark.parametrize("rule", [0.9, jetsc.Guarantee(gap=0.05, delta=0.1)])
 def test_an_unusable_rule_is_refused_before_any_fit(data, fits, rule):
     with pytest.raises(ValueError, match=r"not a stopping rule|certify"):
-        run_sweep("A", MODELS, rules={"mine": rule})
+        run_sweep("A", MODELS, rules={"mine": rule}).complete()
     assert not fits
 
 
@@ -370,6 +373,7 @@ def test_the_report_is_one_file_with_both_curves_and_names_stay_text(data, fits,
     sweep = run_sweep(["A", "=1+1"], {name: SINN(), "two": SINN()}, protocol="both", tsml=True)
     page = Page(sweep.out / "report.html")
     assert name in page.text
+    assert "Balanced rule: earliness" in page.text
     assert not {tag for tag, _ in page.tags} & {"script", "link", "img"}
     assert all(attributes.get("href", "#").startswith("#") for _, attributes in page.tags)
     assert page.count("prefix_curve") == page.count("threshold_curve") == 2 * 2

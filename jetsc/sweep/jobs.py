@@ -14,17 +14,18 @@ import numpy as np
 from jetsc.classifier import Classifier, load
 from jetsc.compilation import compile_clock
 from jetsc.evaluation import Evaluation, evaluate_rules
-from jetsc.fitting import fit_seeds
+from jetsc.fitting import _check_rule, fit_seeds
 from jetsc.series.arrays import Dataset
 from jetsc.series.splits import FOLDS, cut_each_class
 from jetsc.settings import describe
-from jetsc.stopping import ECDIRE, BestHarmonicMean, MinCost, Rule
+from jetsc.stopping import ECDIRE, Balanced, BestHarmonicMean, MinCost, Rule
 from jetsc.storage.digests import digest
 from jetsc.sweep.resampling import resample
 from jetsc.sweep.results import COST_ALPHAS, RULE_MEASURES, Cell, Predictions, Result
 from jetsc.sweep.sources import Source, identify
 from jetsc.sweep.store import Entry, Store, short_digest
 from jetsc.training import Model
+from jetsc.training.network import Shape
 from jetsc.training.scaling import Normalisation
 from jetsc.training.tuning import tune
 from jetsc.version import __version__
@@ -33,6 +34,7 @@ NORMALISATION: dict[str, Normalisation] = {"archive": "global", "leak-free": "ru
 STANDARD_RULE = BestHarmonicMean()  # of the unprefixed columns, which compare with the literature
 # Every result is scored under these too, in columns such as NAME_accuracy.
 EXTRA_RULES: dict[str, Rule] = {
+    "balanced_rule": Balanced(),
     "ecdire": ECDIRE(),
 }
 TUNING_SEED = 0  # fixed, so that a result does not depend on which other seeds were asked for
@@ -179,6 +181,10 @@ def _fit(job: Job, train: Dataset, devices: Sequence[Any]) -> list[Classifier]:
         (seed,) = job.seeds  # each seed draws its own cut
         rows = cut_each_class(y, recipe.train_fraction, seed)
         x, y = x[rows], y[rows]
+    classes, counts = np.unique(y, return_counts=True)
+    for rule in recipe.rules.values():
+        shape = Shape(channels=job.data.channels, horizon=x.shape[-1], classes=len(classes))
+        _check_rule(rule, shape, classes, counts / len(y))
     model = recipe.model
     options: dict[str, Any] = {"normalise": NORMALISATION[job.cell.protocol], "devices": devices}
     if recipe.candidates:
