@@ -1,7 +1,5 @@
 """Other splits of a set into training and test series, drawn as tsml-eval and aeon draw them."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from jetsc.series.arrays import Dataset, as_batch, pad_series
@@ -22,7 +20,8 @@ def resample(train: Dataset, test: Dataset, number: int) -> tuple[Dataset, Datas
     for label in np.unique(texts):
         rows = np.flatnonzero(texts == label)
         sides.append(np.split(random.permutation(rows), [int(np.sum(rows < len(train.x)))]))
-    first, second = map(np.concatenate, zip(*sides, strict=True))
-    return replace(train, x=x[first], y=y[first], ids=None), replace(
-        test, x=x[second], y=y[second], ids=None
+    first, second = (
+        Dataset(x[rows], y[rows], name=test.name, synthetic=test.synthetic)
+        for rows in map(np.concatenate, zip(*sides, strict=True))
     )
+    return first, second
