@@ -410,11 +410,11 @@ def test_tsml_files_follow_the_format(data, fits, fitted, toy):
 def test_a_resample_is_the_one_that_aeon_draws(number):
     theirs = pytest.importorskip("aeon.benchmarking.resampling").stratified_resample_data_indices
     y = np.random.default_rng(number).permutation(np.repeat([1, 2, 10], [20, 30, 40]))
-    x = np.arange(90.0)[:, None]
+    x = np.arange(90.0)[:, None].repeat(5, axis=1)
     ours = resample(jetsc.Dataset(x[:50], y[:50]), jetsc.Dataset(x[50:], y[50:]), number)
     wanted = theirs(y[:50].astype(str), y[50:].astype(str), number)
     for side, rows in zip(ours, wanted, strict=True):
-        assert side.x.ravel().tolist() == rows.tolist()
+        assert side.x[:, 0, 0].tolist() == rows.tolist()
         assert side.y.tolist() == y[rows].tolist()
 
 
