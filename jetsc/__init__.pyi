@@ -20,6 +20,7 @@ from .models import CausalRocket as CausalRocket
 from .models import EAConvNet as EAConvNet
 from .models import Ensemble as Ensemble
 from .models import Recurrent as Recurrent
+from .reporting import write_report as write_report
 from .series.arrays import Dataset as Dataset
 from .series.scores import HeldOut as HeldOut
 from .stopping import ECDIRE as ECDIRE

@@ -18,7 +18,7 @@ LAYERS = [
     {"pipeline", "fitted", "storage", "streaming", "classifier", "fitting"}
     | {"results", "evaluation", "explanation", "testing"},
     {"io", "datasets"},
-    {"plots", "sweep", "cli", "integrations", "__init__", "__main__"},
+    {"plots", "reporting", "sweep", "cli", "integrations", "__init__", "__main__"},
 ]
 DRAW_THEMSELVES = {"evaluation", "explanation"}  # Their `plot` methods import `plots` when called.
 

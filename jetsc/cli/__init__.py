@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from jetsc.cli import datasets, evaluate, explain, fit, predict, stream, sweep
+from jetsc.cli import datasets, evaluate, explain, fit, predict, report, stream, sweep
 from jetsc.cli.budget import add_steps
 from jetsc.cli.inputs import count
 from jetsc.cli.status import INCOMPLETE, MISTAKE, resumable, run_command
@@ -23,6 +23,7 @@ _COMMANDS = {
     "fit": fit,
     "predict": predict,
     "evaluate": evaluate,
+    "report": report,
     "explain": explain,
     "stream": stream,
     "sweep": sweep,

@@ -1,45 +1,80 @@
 """`jetsc evaluate`."""
 
 import argparse
-from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import jetsc
-from jetsc.cli.inputs import add_file_options, add_model, load_model, read_file
-from jetsc.cli.output import expected_measures, note, plot_path, save_plot, write_measures
+from jetsc.cli.guarantee import add_guarantee_options, certified_model
+from jetsc.cli.inputs import add_file_options, add_files, add_model, read_file
+from jetsc.cli.measures import expected_measures, write_measures
+from jetsc.cli.output import note, plot_path, save_plot
 from jetsc.cli.rules import add_rule_options
 
-DESCRIPTION = "Measure a model's accuracy and earliness on labelled series."
+if TYPE_CHECKING:
+    from jetsc.results import Measures
 
-_MEASURES = ("accuracy", "earliness", "harmonic_mean", "full_error", "prefix_auc", "threshold_auc")
+DESCRIPTION = "Measure a model's accuracy, earliness and recall of each class on labelled series."
+
+_MEASURES = (
+    "accuracy",
+    "balanced_accuracy",
+    "majority_accuracy",
+    "earliness",
+    "harmonic_mean",
+    "full_error",
+    "prefix_auc",
+    "threshold_auc",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
+    add_files(parser, "labelled series that the model was not fitted on")
     add = parser.add_argument
-    add("file", type=Path, metavar="FILE", help="labelled series that the model was not fitted on")
     add("--plot", type=plot_path, metavar="IMAGE", help="draw accuracy against earliness")
     add("--json", action="store_true", help="print the results as JSON")
     add_rule_options(parser)
+    add_guarantee_options(parser)
     add_file_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from jetsc.series.arrays import as_batch
-    from jetsc.series.fingerprints import fingerprints
+    from jetsc.reporting.findings import caveats, class_sizes
 
-    clf = load_model(args)
-    data = read_file(args.file, args, clf.channel_names, labelled=True)
+    clf = certified_model(args)
+    data = read_file(args.file, args, clf.channel_names, labelled=True, reading=clf.reading)
     result = jetsc.evaluate(clf, data.x, data.y)
-    if unknown := int((result.true_codes < 0).sum()):
-        note(f"warning: {unknown} series have labels that the model lacks, and count as errors")
-    trained_on = set(clf.seen.tolist())
-    if reused := sum(one in trained_on for one in fingerprints(as_batch(data.x)).tolist()):
-        note(f"warning: {reused} series are in the training set, which flatters the results")
-    measures = {"series": len(data.x), "normalise": result.normalise, "rule": clf.policy.describe()}
-    measures |= {name: float(getattr(result, name)) for name in _MEASURES}
-    if (alpha := getattr(clf.policy.rule, "alpha", None)) is not None:
-        measures["average_cost"] = float(result.cost(alpha))
-    write_measures(measures | expected_measures(result.expected), args.json)
+    for caveat in caveats(clf, data.x, data.groups, result):
+        note(f"warning: {caveat}")
+    by_class = {
+        "label": clf.classes.tolist(),
+        "series": class_sizes(result).tolist(),
+        "recall": result.recall.tolist(),
+        "full_recall": result.full_recall.tolist(),
+        "expected_recall": list(result.expected.recall),
+        "earliness": result.class_earliness.tolist(),
+    }
+    measures = _measures(result) | expected_measures(result.expected, clf.priors)
+    write_measures(measures, by_class, "recall", args.json)
     if args.plot:
         save_plot(result.plot(), args.plot)
     return 0
+
+
+def _measures(result: "Measures") -> dict[str, Any]:
+    from jetsc.reporting.findings import reason_counts
+
+    measures: dict[str, Any] = {
+        "series": len(result.lengths),
+        "normalise": result.normalise,
+        "rule": result.policy.describe(),
+    }
+    if (alarm := result.alarm) is not None:
+        measures["alarm_recall"], measures["false_alarms"] = alarm.recall, alarm.false_alarms
+        measures["alarm_time"], measures["alarm_earliness"] = alarm.time, alarm.earliness
+    measures |= {name: float(getattr(result, name)) for name in _MEASURES}
+    if (cost := result.rule_cost) is not None:
+        measures["average_cost"] = cost
+    measures["unfamiliar"] = int(result.unfamiliar.sum())
+    measures["unfamiliar_reasons"] = reason_counts(result)
+    return measures

@@ -1,9 +1,11 @@
 """`jetsc explain`."""
 
 import argparse
+from functools import partial
 from pathlib import Path
 
-from jetsc.cli.inputs import add_file_options, add_model, load_model, read_file, series_ids
+from jetsc.cli.guarantee import add_guarantee_options, certified_model
+from jetsc.cli.inputs import add_file_options, add_files, add_model, read_file, series_ids
 from jetsc.cli.output import DECISION_COLUMNS, decision_row, note, plot_path, save_plot, write_csv
 from jetsc.cli.rules import add_rule_options
 
@@ -15,8 +17,8 @@ DESCRIPTION = (
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
+    add_files(parser, "series, or a folder of runs; any labels are ignored")
     add = parser.add_argument
-    add("file", type=Path, metavar="FILE", help="series; any labels are ignored")
     add("--series", metavar="ID", help="its id, as `jetsc predict` prints it (default: the first)")
     add(
         "--background",
@@ -27,23 +29,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--plot", type=plot_path, metavar="IMAGE", help="draw the decision and its stretches")
     add("--model-plot", type=plot_path, metavar="IMAGE", help="draw what the model has learned")
     add_rule_options(parser)
+    add_guarantee_options(parser)
     add_file_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from jetsc.explanation import explain
 
-    clf = load_model(args)
-    data = read_file(args.file, args, clf.channel_names, labelled=False)
+    clf = certified_model(args)
+    read = partial(
+        read_file, args=args, channel_names=clf.channel_names, labelled=False, reading=clf.reading
+    )
+    data = read(args.file)
     ids = series_ids(data)
     chosen = ids[0] if args.series is None else args.series
     if chosen not in ids:
-        raise ValueError(f"{args.file} has no series {chosen!r}: its ids start {ids[:3]}")
+        raise ValueError(f"there is no series {chosen!r}: the ids start {ids[:3]}")
     if args.series is None and len(ids) > 1:
         note(f"Explaining the first of {len(ids)} series; --series chooses another.")
-    background = None
-    if args.background:
-        background = read_file(args.background, args, clf.channel_names, labelled=False).x
+    background = read(args.background).x if args.background else None
 
     case = ids.index(chosen)
     why = explain(clf, data.x[case], background=background)

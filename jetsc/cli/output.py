@@ -2,10 +2,11 @@
 
 import argparse
 import csv
-import json
-import math
+import logging
+import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -14,16 +15,37 @@ from jetsc.io.spreadsheet import as_cell
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from jetsc.stopping import Expectation
-
 DECISION_COLUMNS = ("id", "label", "time", "confidence", "forced", "unfamiliar", "reason", "stamp")
 
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with no character that a terminal would take as a command."""
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], " ".join(text.splitlines()))
 
 
 def note(message: str) -> None:
     """One line on standard error."""
-    print(" ".join(message.splitlines()), file=sys.stderr, flush=True)
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def each_note_once() -> Iterator[None]:
+    """Drop repeats of the library's notes, as when tuning and fitting prepare the same series."""
+    logger, said = logging.getLogger("jetsc"), set[str]()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        new = record.getMessage() not in said
+        said.add(record.getMessage())
+        return new
+
+    logger.addFilter(is_new)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_new)
 
 
 def write_csv(rows: Iterable[Iterable[Any]], file: TextIO | None = None) -> None:
@@ -43,27 +65,6 @@ def decision_row(
 ) -> tuple[Any, ...]:
     """The cells under DECISION_COLUMNS. `stamp` is the source's time then, if it has times."""
     return series, label, time, round(confidence, 6), forced, unfamiliar, reason, stamp or ""
-
-
-def write_measures(measures: dict[str, Any], as_json: bool) -> None:
-    """Write named results as aligned lines, or as one JSON object. NaN is an unknown value."""
-    known = {
-        name: None if isinstance(value, float) and math.isnan(value) else value
-        for name, value in measures.items()
-    }
-    if as_json:
-        print(json.dumps(known))
-        return
-    width = max(map(len, known))
-    for name, value in known.items():
-        text = f"{value:.3f}" if isinstance(value, float) else "unknown" if value is None else value
-        print(f"{name:{width}}  {text}")
-
-
-def expected_measures(expected: "Expectation") -> dict[str, float]:
-    """What the held-out training series predict, by the names that commands print."""
-    fields = ("accuracy", "accuracy_low", "accuracy_high", "earliness")
-    return {f"expected_{field}": float(getattr(expected, field)) for field in fields}
 
 
 def plot_path(text: str) -> Path:

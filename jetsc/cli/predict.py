@@ -1,9 +1,9 @@
 """`jetsc predict`."""
 
 import argparse
-from pathlib import Path
 
-from jetsc.cli.inputs import add_file_options, add_model, load_model, read_file, series_ids
+from jetsc.cli.guarantee import add_guarantee_options, certified_model
+from jetsc.cli.inputs import add_file_options, add_files, add_model, read_file, series_ids
 from jetsc.cli.output import DECISION_COLUMNS, decision_row, write_csv
 from jetsc.cli.rules import add_rule_options
 
@@ -15,14 +15,15 @@ DESCRIPTION = (
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
-    parser.add_argument("file", type=Path, metavar="FILE", help="series; any labels are ignored")
+    add_files(parser, "series, or a folder of runs; any labels are ignored")
     add_rule_options(parser)
+    add_guarantee_options(parser)
     add_file_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    clf = load_model(args)
-    data = read_file(args.file, args, clf.channel_names, labelled=False)
+    clf = certified_model(args)
+    data = read_file(args.file, args, clf.channel_names, labelled=False, reading=clf.reading)
     decisions = clf.decide(data.x)
     columns = (column.tolist() for column in decisions)
     stamps = map(data.stamp, range(len(data.x)), decisions.time.tolist())

@@ -9,7 +9,17 @@ if TYPE_CHECKING:
 
     from jetsc.stopping import Rule
 
-RULE_NAMES = ("best-hm", "threshold", "fixed-time", "margin-time", "ecdire", "min-cost")
+RULE_NAMES = (
+    "balanced",
+    "best-hm",
+    "threshold",
+    "fixed-time",
+    "margin-time",
+    "ecdire",
+    "min-cost",
+    "alarm",
+)
+_NEEDS = {"min-cost": "--alpha, or --costs and --delay", "alarm": "--alarm LABEL"}
 
 
 def add_rule_options(parser: argparse.ArgumentParser, default: str = "the model's own") -> None:
@@ -35,7 +45,13 @@ def add_rule_options(parser: argparse.ArgumentParser, default: str = "the model'
         metavar=("START", "END"),
         help="once the top class leads by a margin that goes from START to END over time",
     )
-    add("--alpha", type=float, metavar="A", help="minimise A * error + (1 - A) * earliness")
+    add(
+        "--alpha",
+        type=float,
+        metavar="A",
+        help="minimise A * error + (1 - A) * earliness; with --rule balanced, each class's errors "
+        "weigh the same",
+    )
     add(
         "--costs",
         type=Path,
@@ -43,8 +59,14 @@ def add_rule_options(parser: argparse.ArgumentParser, default: str = "the model'
         help="minimise these costs plus --delay: a row for each true label, a column for each "
         "answer, and the labels in the first row and column",
     )
-    group.add_argument(
-        "--delay", type=float, metavar="COST", help="the cost of waiting for a whole series"
+    add("--alarm", metavar="LABEL", help="early only for this label; else watch to the end")
+    add = group.add_argument
+    add("--delay", type=float, metavar="COST", help="the cost of waiting for a whole series")
+    add(
+        "--false-alarms",
+        type=share,
+        metavar="P",
+        help="the share of other series that may raise --alarm, such as 0.1 or 10%% (0.05)",
     )
 
 
@@ -54,12 +76,27 @@ def chosen_rule(args: argparse.Namespace, classes: "np.ndarray") -> "Rule | None
 
     if (args.costs is None) != (args.delay is None):
         raise ValueError("--costs and --delay go together")
+    if args.false_alarms is not None and args.alarm is None:
+        raise ValueError("--false-alarms needs --alarm LABEL")
     name, settings = _name_and_settings(args, classes)
     if args.rule not in (None, name):
         raise ValueError(f"--rule {args.rule} does not go with an option of the {name} rule")
-    if name == "min-cost" and not settings:
-        raise ValueError("--rule min-cost needs --alpha, or --costs and --delay")
+    if name in _NEEDS and not settings:
+        raise ValueError(f"--rule {name} needs {_NEEDS[name]}")
     return None if name is None else RULES[name](**settings)
+
+
+def given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """Those of the named options that the user gave, so that the others keep a rule's defaults."""
+    return {name: value for name in names if (value := vars(args).get(name)) is not None}
+
+
+def share(text: str) -> float:
+    """An option's type: a number, or a percentage."""
+    try:
+        return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"needs a share, such as 0.1 or 10%: {text!r}") from None
 
 
 def _name_and_settings(
@@ -72,16 +109,28 @@ def _name_and_settings(
     if args.margin is not None:
         return "margin-time", {"start": args.margin[0], "end": args.margin[1]}
     if args.alpha is not None:
-        return "min-cost", {"alpha": args.alpha}
+        return "balanced" if args.rule == "balanced" else "min-cost", {"alpha": args.alpha}
     if args.costs is not None:
         from jetsc.io.costs import read_costs
 
         return "min-cost", {"costs": read_costs(args.costs, classes), "delay": args.delay}
+    if args.alarm is not None:
+        return "alarm", {"label": _class_named(args.alarm, classes)} | given(args, "false_alarms")
     return args.rule, {}
 
 
 def _fixed_time(text: str) -> dict[str, float]:
     try:
-        return {"fraction": float(text[:-1]) / 100} if text[-1:] == "%" else {"samples": int(text)}
+        return {"fraction": share(text)} if text.endswith("%") else {"samples": int(text)}
     except ValueError:
         raise argparse.ArgumentTypeError(f"needs samples, such as 20, or 30%: {text!r}") from None
+
+
+def _class_named(text: str, classes: "np.ndarray") -> Any:
+    from jetsc.series.labels import label_codes
+
+    try:
+        return classes.tolist()[label_codes(classes, [text], 1)[0]]
+    except ValueError:
+        labels = ", ".join(map(str, classes))
+        raise ValueError(f"--alarm needs one of the labels ({labels:.200}), not {text!r}") from None

@@ -8,6 +8,7 @@ from jetsc.plots import style
 from jetsc.results import Attribution
 
 _MOST_RIVALS = 4
+_LONGEST_REASON = 80
 
 
 def plot_explanation(explanation: Attribution) -> Figure:
@@ -19,6 +20,8 @@ def plot_explanation(explanation: Attribution) -> Figure:
         f"{verb} class {style.as_text(explanation.label)} after {explanation.time:,} of {length:,} "
         f"samples, with confidence {explanation.confidence:.2f}"
     )
+    if explanation.unfamiliar:
+        title += f"\nUnfamiliar series: {style.as_text(explanation.reason, _LONGEST_REASON)}"
     heights = [max(1.1, 2.2 / len(channels))] * len(channels) + [1.2, 1.6]
     figure = style.new_figure(10, 1.6 + sum(heights), title)
     panels = figure.subplots(len(heights), 1, sharex=True, height_ratios=heights)

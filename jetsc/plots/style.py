@@ -26,11 +26,11 @@ def colour(index: int) -> Any:
     return colormaps["tab10"](index % 10)
 
 
-def as_text(label: Any) -> str:
+def as_text(label: Any, longest: int = _LONGEST_LABEL) -> str:
     """A user's label on one short line, escaped so that Matplotlib does not read it as maths."""
     text = " ".join(str(label).split())
-    if len(text) > _LONGEST_LABEL:
-        text = f"{text[: _LONGEST_LABEL // 2]}…{text[1 - _LONGEST_LABEL // 2 :]}"
+    if len(text) > longest:
+        text = f"{text[: longest // 2]}…{text[1 - longest // 2 :]}"
     return text.replace("$", r"\$")
 
 

@@ -9,13 +9,14 @@ from matplotlib.ticker import MaxNLocator
 
 from jetsc.classifier import Classifier
 from jetsc.metrics import PREFIXES, Curve, share_seen
-from jetsc.plots.style import BLUE, GREEN, GREY, ORANGE, new_figure, tidy
+from jetsc.plots.style import BLUE, GREEN, GREY, ORANGE, as_text, new_figure, tidy
 from jetsc.results import Measures
 from jetsc.stopping import Expectation, FixedTime, Threshold
 
 _THRESHOLDS = (*(step / 20 for step in range(20)), 0.975, 0.99, 0.995, 0.999, 0.9999, 1.0)
 _NAMED_THRESHOLDS = (0.9, 0.99, 0.7, 0.5, 0.8, 0.95, 0.6, 0.3, 0.999)  # The most useful first.
 _NAME_SPACING = 0.07
+_LONGEST_RULE = 240
 _EARLINESS = "earliness (share of the series seen)"
 
 
@@ -89,7 +90,7 @@ def _name_thresholds(axes: Axes, by_threshold: dict[float, Expectation]) -> None
 
 
 def _finish(axes: Axes, rule: str) -> None:
-    title = textwrap.fill(f"Rule: {rule}", 80)
+    title = textwrap.fill(f"Rule: {as_text(rule, _LONGEST_RULE)}", 80)
     limits = max(0, axes.dataLim.ymin - 0.2), 1.04
     tidy(axes, title, xlabel=_EARLINESS, ylabel="accuracy", xlim=(-0.04, 1.02), ylim=limits)
     axes.grid(alpha=0.25)
@@ -107,7 +108,8 @@ def _draw_timing(axes: Axes, result: Measures) -> None:
         color=[BLUE, ORANGE],
         label=[f"right ({right.sum():,})", f"wrong ({(~right).sum():,})"],
     )
-    title = f"When decisions came ({result.forced.sum():,} forced)"
+    counts = f"{result.forced.sum():,} forced, {result.unfamiliar.sum():,} unfamiliar"
+    title = f"When decisions came ({counts})"
     tidy(axes, title, xlabel=_EARLINESS, ylabel="series")
     axes.yaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     axes.legend(fontsize="small")

@@ -1,0 +1,47 @@
+"""`jetsc report`."""
+
+import argparse
+from pathlib import Path
+
+from jetsc.cli.guarantee import add_guarantee_options, certified_model
+from jetsc.cli.inputs import add_file_options, add_files, add_model, read_file
+from jetsc.cli.output import check_outside, note
+from jetsc.cli.rules import add_rule_options
+
+DESCRIPTION = (
+    "Write one web page that says in plain words how a model does on labelled series. "
+    "It shows the trade-off, the mistakes, when each class is decided, calibration, and which "
+    "channels matter."
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
+    add_files(parser, "labelled series that the model was not fitted on")
+    add = parser.add_argument
+    add(
+        "--out",
+        type=Path,
+        metavar="HTML",
+        help="a new file, or a report to replace (default: MODEL-report.html, in this folder)",
+    )
+    add("--title", metavar="TEXT", help="the page's heading (default: the two names)")
+    add_rule_options(parser)
+    add_guarantee_options(parser)
+    add_file_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from jetsc.reporting import check_report_path, write_report
+
+    model = args.model.resolve().name
+    out = args.out or Path(f"{model}-report.html")
+    check_outside(args.model, out, "--out")
+    check_report_path(out)
+    clf = certified_model(args)
+    data = read_file(args.file, args, clf.channel_names, labelled=True, reading=clf.reading)
+    source = args.file[0].resolve().name if len(args.file) == 1 else f"{len(args.file):,} files"
+    title = args.title or f"{model} on {source}"
+    write_report(clf, data.x, data.y, out, groups=data.groups, title=title)
+    note(f"Wrote {out}")
+    return 0
