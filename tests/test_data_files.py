@@ -77,7 +77,7 @@ def test_a_workbook_with_several_sheets_needs_a_choice(tmp_path):
         book.sheets["Runs"]["A1"] = "Pump runs"
         LONG.head(2).to_excel(book, sheet_name="Other")
     assert_clean(read_series(path, sheet="runs"))
-    with pytest.raises(ValueError, match="sheet=...: 'Runs', 'Other'"):
+    with pytest.raises(ValueError, match=r"sheet=\S+ 'Runs', 'Other'"):
         read_series(path)
 
 
@@ -124,7 +124,7 @@ def test_a_zip_of_several_files_needs_a_choice(tmp_path):
         archive.writestr("Mine_TRAIN.txt", "1 5 6")
         archive.writestr("Mine_TEST.txt", "2 7 8")
     assert read_series(path, member="test").x.tolist() == [[7, 8]]
-    with pytest.raises(ValueError, match="member=...: train, test"):
+    with pytest.raises(ValueError, match=r"member=\S+ train, test"):
         read_series(path)
 
 

@@ -113,7 +113,8 @@ def _name_and_settings(
     if args.costs is not None:
         from jetsc.io.costs import read_costs
 
-        return "min-cost", {"costs": read_costs(args.costs, classes), "delay": args.delay}
+        costs = read_costs(args.costs, classes, vars(args).get("decimal"))
+        return "min-cost", {"costs": costs, "delay": args.delay}
     if args.alarm is not None:
         return "alarm", {"label": _class_named(args.alarm, classes)} | given(args, "false_alarms")
     return args.rule, {}

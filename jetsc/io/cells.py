@@ -60,12 +60,14 @@ class Text(NamedTuple):
 
 def as_text(cells: Cells) -> Text:
     """Cells without the spaces around them, and with one spelling for each accent."""
-    coded = pa.chunked_array(cells if isinstance(cells, pa.ChunkedArray) else [cells])
-    coded = coded.dictionary_encode().combine_chunks()
-    spellings = [str(value).strip() for value in coded.dictionary.to_pylist()] + [""]
-    check_limit(max(map(len, spellings)), MAX_NAME_LENGTH, "characters in a cell")
-    codes = coded.indices.cast(pa.int32()).fill_null(len(spellings) - 1).to_numpy()
-    return Text.of(codes, (unicodedata.normalize("NFC", text) for text in spellings))
+    chunks = cells if isinstance(cells, pa.ChunkedArray) else pa.chunked_array([cells])
+    coded = chunks.dictionary_encode().combine_chunks()
+    words = [unicodedata.normalize("NFC", str(v).strip()) for v in coded.dictionary.to_pylist()]
+    check_limit(max(map(len, words), default=0), MAX_NAME_LENGTH, "characters in a cell")
+    codes = coded.indices.cast(pa.int64()).fill_null(len(words)).to_numpy()
+    if is_text(cells) and not cells.null_count and len(set(words)) == len(words):
+        return Text(codes, np.array(words, dtype=object))
+    return Text.of(codes, [*words, ""])
 
 
 def join_text(parts: Sequence[Text], joint: str = "/") -> Text:

@@ -16,12 +16,13 @@ import pyarrow.csv
 from jetsc.io.cells import Cells
 from jetsc.io.header import SAMPLE_ROWS, Row, extent, find_header, find_separator
 from jetsc.io.options import ReadOptions
-from jetsc.io.sources import MAX_COLUMNS, check_limit, open_text
+from jetsc.io.sources import MAX_COLUMNS, MAX_ROWS, check_limit, open_text
 from jetsc.io.table import Table
 from jetsc.series.arrays import check_size
 
 _MOST_ARROW_COLUMNS = 500  # pyarrow's reader has a cost for each column of each block
 _BATCH_CELLS = 2**16
+_BATCH_BYTES = 2**18
 
 
 class Split(NamedTuple):
@@ -61,9 +62,11 @@ def read_delimited(data: bytes, options: ReadOptions, from_archive: bool = False
 
 def split_lines(data: bytes, sep: str, width: int, skip: int = 0) -> Split:
     """Split UTF-8 lines, below the first `skip`. It is fastest if each has `width` cells."""
-    if sep != " " and sep.isascii() and width <= _MOST_ARROW_COLUMNS and b"\0" not in data:
+    check_limit(count := _count_lines(data), MAX_ROWS, "rows")
+    fits = width <= _MOST_ARROW_COLUMNS and count * width <= 2 * len(data)  # few empty lines
+    if fits and sep != " " and sep.isascii() and b"\0" not in data:
         with suppress(pa.ArrowInvalid):
-            if split := _split_even(data, sep, width, skip):
+            if split := _split_even(data, sep, width, skip, count):
                 return split
     lines, widths, longest = array("q"), array("q"), 1
     batches: list[pa.Array] = []
@@ -84,7 +87,14 @@ def split_lines(data: bytes, sep: str, width: int, skip: int = 0) -> Split:
     return Split(columns, np.array(lines), counts)
 
 
-def _split_even(data: bytes, sep: str, width: int, skip: int) -> Split | None:
+def _count_lines(data: bytes) -> int:
+    end, codes = b"\n" if b"\n" in data else b"\r", np.frombuffer(data, dtype=np.uint8)
+    blocks = (codes[start : start + _BATCH_BYTES] for start in range(0, len(data), _BATCH_BYTES))
+    # Several times as fast as bytes.count.
+    return sum(int(np.count_nonzero(block == ord(end))) for block in blocks) + (data[-1:] != end)
+
+
+def _split_even(data: bytes, sep: str, width: int, skip: int, lines: int) -> Split | None:
     """The same by pyarrow, or None where it would pass over an odd quotation mark."""
     names = list(map(str, range(width)))
     table = pyarrow.csv.read_csv(
@@ -98,10 +108,8 @@ def _split_even(data: bytes, sep: str, width: int, skip: int) -> Split | None:
         ),
     )
     check_size(table.shape)
-    if b'"' in data:
-        lines = data.count(b"\n") + (not data.endswith(b"\n"))
-        if data.count(b'"') % 2 or lines != skip + len(table) or b' "' in data:
-            return None
+    if b'"' in data and (data.count(b'"') % 2 or lines != skip + len(table) or b' "' in data):
+        return None
     return Split(table.columns, np.arange(len(table)) + skip + 1, np.full(len(table), width))
 
 
@@ -120,7 +128,9 @@ def _rows(lines: Iterable[str], sep: str, skip: int) -> Iterator[tuple[int, Row]
         for row in reader:
             yield (number := skip + reader.line_num), row
     except csv.Error as error:
-        raise ValueError(f"row {number + 1}: a quotation mark is not paired ({error})") from None
+        hint = "; --skip-rows passes over lines above the table" * (number < SAMPLE_ROWS)
+        cause = f"row {number + 1}: a quotation mark is not paired ({error}){hint}"
+        raise ValueError(cause) from None
 
 
 def _recalled(data: bytes, options: ReadOptions) -> tuple[int, str | None, bool | None] | None:

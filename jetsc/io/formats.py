@@ -21,7 +21,6 @@ from jetsc.io.options import ReadOptions, is_path
 from jetsc.io.sources import (
     DECOMPRESSORS,
     MAX_BYTES,
-    as_utf8,
     check_limit,
     find_splits,
     open_text,
@@ -104,7 +103,7 @@ def _by_format(name: str, data: bytes, options: ReadOptions, one_run: bool) -> D
             return read_delimited(sheet_as_csv(data, options), replace(options, sep=","))
     if _UNSUPPORTED.fullmatch(suffix):
         raise ValueError(f"{suffix} files are not read: save it as .csv, .xlsx or .parquet")
-    data = as_utf8(data, options.text_encoding)
+    data = data.decode(options.text_encoding).encode() if options.text_encoding else data
     content = (line for line in islice(open_text(data), 1000) if line.strip()[:1] not in "#%")
     first = next(content, "").lstrip().lower()
     if suffix == ".arff" or (suffix != ".ts" and first.startswith("@relation")):

@@ -95,7 +95,7 @@ def place(
         _refuse_clock_changes(ways[0], series * (channel.max() + 1) + channel, where)
     first = np.r_[True, np.diff(series[order]) != 0]
     learned: dict[str, Any] = {}
-    if len(ways) == 1 and ways[0].order:
+    if len(ways) == 1 and ways[0].order in ("dmy", "mdy"):
         learned["day_first"] = ways[0].order == "dmy"
     if step := grid_step(ways[0], options):
         times = ways[0].values[order]
@@ -195,7 +195,7 @@ def _refuse_clock_changes(times: Times, track: np.ndarray, where: Where) -> None
     else:  # Clocks go back by an hour at most, once, in a weekend's night in either autumn.
         when = pd.DatetimeIndex((times.values[rows] / (10**9 / (times.unit or 1))).astype("M8[s]"))
         doubtful = (hours <= 1) & ~pd.Index(track[rows] * 10**4 + when.year).duplicated(keep=False)
-        doubtful &= (when.dayofweek > 4) & when.month.isin([3, 4, 9, 10, 11])
+        doubtful &= (when.day_of_week > 4) & when.month.isin([3, 4, 9, 10, 11])
         doubtful &= when.hour.isin([23, 0, 1, 2, 3]) & ((hours > 0) | when.hour.isin([1, 2, 3]))
         cause = "the clock seems to go back, as when summer time ends: add each time's UTC offset"
     if doubtful.any():
@@ -224,11 +224,11 @@ def _moves(
                 (np.diff(w.values[order]) == gaps[1:])[~first[1:]].all() for w in ways[1:]
             )
             return moves, way.spell_span(usual) if settled and way is ways[0] else None
-    step = way.spell_span(trained or usual)
+    step, whose = way.spell_span(trained or usual), "model's" if trained else "usual"
     raise ValueError(
         f"{where(order[uneven.argmax()])}: the times are uneven: this one is "
         f"{way.spell_span(gaps[uneven.argmax()])} after the last, and the "
-        f"{'model' if trained else 'usual'} step is {step}. Give --every {step!r} or another "
+        f"{whose} step is {step}. Give --every {step!r} or another "
         "step for a grid, or --every none to take each time as the next sample"
     )
 

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jetsc.io.cells import FRACTION, MISSING, parse_number
+from jetsc.io.cells import FRACTION, parse_number
 from jetsc.io.columns import role_of
 
 SAMPLE_ROWS = 50
 
+_MAY_BE_NUMBER = re.compile(r"\W{0,2}(\d[^:/]*$|inf)", re.IGNORECASE)
 _NO_UNIT = re.compile(r"#|\d+[-:/.]\d")  # a spreadsheet's error, a date or a time
 
 Row = list[str]
@@ -85,7 +86,9 @@ def _header_row(sample: list[Row], rows: list[Row], numeric: list[bool], usual: 
 
 
 def _is_comment(row: Row) -> bool:
-    return bool(re.match(r"#(?![\dA-Z])", row[0]))  # and not a label such as #1, or #N/A
+    return row[0][:1] == "#" and not re.match(
+        r"#[\dA-Z]", row[0]
+    )  # not a label such as #1, or #N/A
 
 
 def _uncommented(row: Row, usual: int) -> Row:
@@ -101,7 +104,7 @@ def _number(cell: str) -> float | None:
 
 
 def _is_number(cell: str) -> bool:
-    return cell.lower() not in (*MISSING, "true", "false") and _number(cell) is not None
+    return bool(_MAY_BE_NUMBER.match(cell)) and _number(cell) is not None
 
 
 def _numbers(row: Row) -> int:

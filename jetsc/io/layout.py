@@ -31,7 +31,8 @@ _SEVERAL_NUMBERS = re.compile(r"[\[(]?\s*(?:-?\d*\.\d\S*[ ,;]+|-?\d+[,;] ){2,}-?
 def read_table(table: Table, options: ReadOptions, from_archive: bool = False) -> Found:
     """The series in a table, with their reading and columns."""
     options = recall(table.names, table.headed, options)
-    table = with_decimal(table, options)
+    decimal = shown_decimal(table, options)
+    table = replace(table, decimal=decimal or ".")
     roles = find_roles(table.names, options)
     _refuse_series_in_cells(table, roles)
     layout = options.layout or _layout(table, roles, options)
@@ -53,7 +54,7 @@ def read_table(table: Table, options: ReadOptions, from_archive: bool = False) -
         "width": len(table.names),
         "mark": table.names[min(roles.values)],
         "roles": remembered,
-        "decimal": table.decimal,
+        "decimal": decimal,
     }
     reading, columns = (data.reading or {}) | learned, shown | (data.columns | shown)
     return Found(replace(data, groups=groups, reading=reading, columns=columns), roles, series)
@@ -82,12 +83,12 @@ def _named_roles(
     return shown | {"skipped": table.skipped}, kept
 
 
-def with_decimal(table: Table, options: ReadOptions) -> Table:
-    """The table with the decimal mark that its top and bottom rows show."""
+def shown_decimal(table: Table, options: ReadOptions) -> str | None:
+    """The decimal mark that the table's top and bottom rows show."""
     columns = filter(is_text, table.columns[:: len(table.columns) // _SAMPLE_COLUMNS + 1])
     ends = (part for c in columns for part in (c[:SAMPLE_ROWS], c[SAMPLE_ROWS:][-SAMPLE_ROWS:]))
     cells = (cell for part in ends for cell in part.to_pylist() if cell)
-    return replace(table, decimal=find_decimal(cells, table.sep, options) or ".")
+    return find_decimal(cells, table.sep, options)
 
 
 def _refuse_series_in_cells(table: Table, roles: Roles) -> None:

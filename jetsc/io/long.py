@@ -1,7 +1,11 @@
 """Tables with a sample, or one channel's reading, a row."""
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from jetsc.io.cells import Text, join_text, parse_numbers, parse_samples, two_states
 from jetsc.io.columns import (
@@ -112,7 +116,7 @@ def _sort_out_words(table: Table, roles: Roles, options: ReadOptions, series: np
     has_label = roles.label or options.label is not None or not options.use_labels
     if has_label and ((roles.id and roles.time) or table.runs or roles.channel):
         return roles._replace(values=[c for c in roles.values if c not in remarks])
-    for column in remarks:
+    for column in filter(table.holds_text, remarks):
         raise ValueError(
             f"column {table.names[column]!r} holds words: name it with --label, --id, --time or "
             "--channel, or leave it out with --ignore"
@@ -175,9 +179,10 @@ def _samples(
 ) -> tuple[list[np.ndarray], dict[str, list[str]]]:
     """Each column's samples (rows,), and the words of the two-state channels."""
     samples, states = [], {}
-    for column, codes in zip(columns, channels, strict=True):
-        cells = table.columns[column]
-        numbers, unreadable = parse_numbers(cells, table.decimal, options.sentinels)
+    parse = partial(parse_numbers, decimal=table.decimal, missing=options.sentinels)
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        parsed = pool.map(parse, [table.columns[column] for column in columns])
+    for column, codes, (numbers, unreadable) in zip(columns, channels, parsed, strict=True):
         for code in np.unique(codes[unreadable]):
             words = set(table.text(column).at(unreadable & (codes == code)))
             only_words = np.isnan(numbers[codes == code]).all()
@@ -187,7 +192,7 @@ def _samples(
         if unreadable.any():
             channel = Text(codes, np.array(names, dtype=object))
             numbers, unreadable = parse_samples(
-                cells, channel, table.decimal, options.sentinels, states
+                table.columns[column], channel, table.decimal, options.sentinels, states
             )
         samples.append(table.checked(numbers, unreadable, [column]))
     return samples, states

@@ -51,13 +51,6 @@ def read_bytes(path: Path) -> bytes:
     return contents.getvalue()
 
 
-def as_utf8(data: bytes, encoding: str | None) -> bytes:
-    """A text file's contents in UTF-8."""
-    if len(data) > MAX_ROWS:
-        check_limit(data.count(b"\n" if b"\n" in data else b"\r"), MAX_ROWS, "rows")
-    return data.decode(encoding).encode() if encoding else data
-
-
 def open_text(data: bytes) -> IO[str]:
     """The lines of UTF-8 text, whichever line ends it has."""
     return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig")

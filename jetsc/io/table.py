@@ -145,7 +145,8 @@ class Table:
         # Among plain numbers, NA is how R writes a gap; among words and codes it is a class.
         if self.typed or marked.all() or parse_labels(text[~marked]).dtype.kind != "i":
             marked = text.isin(_MISSING_LABEL)
-        return Text.of(codes, text.mask(marked, ""))
+        text = text.mask(marked, "")
+        return Text(codes, words) if (text == words).all() else Text.of(codes, text)
 
     def labels(self, columns: Sequence[int], rows: np.ndarray) -> np.ndarray | None:
         """The labels in some rows, or None if all are missing. Typed columns keep their type.
