@@ -46,20 +46,23 @@ def with_our_rule(scores: Scores) -> Row:
         times = np.insert(times, 0, 1)
         blind = partial(np.insert, obj=0, values=np.log(priors), axis=1)
         train_logits, test_logits = blind(train_logits), blind(test_logits)
-    logits = HeldOut(
-        times, train_logits, codes, np.full(len(codes), times[-1]), np.arange(len(codes))
-    )
+    logits = _whole_series(times, train_logits, codes)
     calibration, held = fit_calibration(logits, priors)
-    test, lengths = calibration.apply(test_logits, times), np.full(len(test_codes), times[-1])
+    test = calibration.apply(test_logits, times)
 
     def outcome(alpha: float | None) -> Outcome:
         policy = fit_policy(BestHarmonicMean() if alpha is None else MinCost(alpha=alpha), held)
-        answers, stops = policy.replay(
-            HeldOut(times, test, test_codes, lengths, np.arange(len(test)))
-        )
+        answers, stops = policy.replay(_whole_series(times, test, test_codes))
         return float(np.mean(answers == test_codes)), float(stops.mean() / times[-1])
 
     return _measures(outcome, test.argmax(axis=-1) == test_codes[:, None], times)
+
+
+def _whole_series(times: np.ndarray, scores: np.ndarray, codes: np.ndarray) -> HeldOut:
+    cases = len(codes)
+    return HeldOut(
+        times, scores, codes, np.full(cases, times[-1]), np.arange(cases), np.zeros(cases)
+    )
 
 
 def _outcome(stops: np.ndarray, right: np.ndarray, times: np.ndarray) -> Outcome:

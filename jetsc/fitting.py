@@ -84,7 +84,7 @@ def fit_seeds(
     data, shape, classes, scaler, familiar = prepare(batch, y, normalise, groups)
     rule = DEFAULT_RULE if rule is None else rule
     priors = (np.bincount(data.codes) / len(data.codes)).astype(np.float32)
-    _check_rule(rule, shape, classes, priors)
+    check_rule(rule, shape, classes, priors)
     with progress_bar(type(model).__name__, progress) as advance, jax.default_device(devices[0]):
         fits = model.fit(Task(shape, data, devices, advance), seeds)
         check_causal(fits[0].model.network(shape), fits[0].variables, data)
@@ -101,8 +101,8 @@ def fit_seeds(
     return classifiers
 
 
-def _check_rule(rule: Rule, shape: Shape, classes: np.ndarray, priors: np.ndarray) -> None:
+def check_rule(rule: Rule, shape: Shape, classes: np.ndarray, priors: np.ndarray) -> None:
     """Fit `rule` to no series, so that a bad one is found before training and not after."""
     times, nobody = checkpoints(shape.horizon), np.zeros(0, np.int64)
     scores = np.zeros((0, len(times), shape.classes), np.float32)
-    fit_policy(rule, HeldOut(times, scores, nobody, nobody, nobody, classes, priors))
+    fit_policy(rule, HeldOut(times, scores, nobody, nobody, nobody, nobody, classes, priors))

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.special import softmax
 
 from jetsc.series import HeldOut, Scored
+from jetsc.series.scores import Fresh
 from jetsc.stopping import decide_chunk
 
 HORIZON = 40
@@ -24,7 +25,9 @@ def held_out(times, scores, codes, lengths):
     """Independent series of equally common classes."""
     classes = np.arange(scores.shape[2])
     priors = np.full(len(classes), 1 / len(classes), np.float32)
-    return HeldOut(times, scores, codes, lengths, np.arange(len(codes)), classes, priors)
+    return HeldOut(
+        times, scores, codes, lengths, np.arange(len(codes)), np.zeros(len(codes)), classes, priors
+    )
 
 
 def probabilities(*args, **kwargs):
@@ -44,6 +47,11 @@ def scored(held, rows=slice(None)):
     part = held.take(rows)
     observed = part.times <= part.lengths[:, None]
     return Scored(rows, part.scores, observed, part.lengths, np.zeros(observed.shape, int))
+
+
+def fresh(held, chunk=1000):
+    chunks = (scored(held, slice(start, start + chunk)) for start in range(0, held.cases, chunk))
+    return Fresh(chunks, held.codes, held.groups)
 
 
 def decide(policy, held):

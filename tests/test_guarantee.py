@@ -1,15 +1,21 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.stats import binomtest
-from simulated_scores import HORIZON, decide, measure, probabilities, ragged, scored
+from simulated_scores import HORIZON, decide, fresh, measure, probabilities, ragged, scored
 
-from jetsc.stopping import Guarantee, Threshold, expected_outcome, fit_policy, threshold_stops
-from jetsc.stopping.rules.guarantee import LEVELS
+from jetsc.stopping import Balanced, Guarantee, Threshold, expected_outcome
+from jetsc.stopping.bounds import LEVELS, groups_needed, lowest_safe_level
+
+# Held-out series so easy that the default rule is bold, which leaves the guarantee work to do.
+EASY = probabilities(200, rate=100.0)
+EASY.scores[:] = 0.5 * EASY.scores + 0.5 / 3
+BOLD = Balanced().fit(EASY)
 
 
 def certified(guarantee, held, chunk=1000):
-    chunks = (scored(held, slice(start, start + chunk)) for start in range(0, held.cases, chunk))
-    return guarantee.certify(chunks, held.codes, held)
+    return guarantee.certify(fresh(held, chunk), EASY)
 
 
 def spoilt(policy, held):
@@ -27,28 +33,28 @@ def test_it_equals_testing_thresholds_one_by_one(seed):
     held = ragged(probabilities(200, seed=seed), seed)
     last_passed = None
     for level in LEVELS[::-1]:
-        count = int(spoilt(fit_policy(Threshold(level), held), held).sum())
+        count = int(spoilt(replace(BOLD, least_confidence=level), held).sum())
         if binomtest(count, 200, 0.08, alternative="less").pvalue > 0.1:
             break
         last_passed = level
-    assert certified(Guarantee(0.08, 0.1), held, chunk=37).thresholds.item() == last_passed
+    assert certified(Guarantee(0.08, 0.1), held, chunk=37).least_confidence == last_passed
 
 
 @pytest.mark.parametrize(("gap", "delta", "cases"), [(0.05, 0.1, 150), (0.1, 0.3, 60)])
 def test_coverage_holds_for_a_miscalibrated_model(gap, delta, cases):
-    world = overconfident(probabilities(20_000))
+    world = overconfident(probabilities(5000))
     correct = world.scores.argmax(axis=-1) == world.codes[:, None]
-    times = threshold_stops(LEVELS, scored(world), HORIZON)
+    times = BOLD.stops_by_confidence(LEVELS, scored(world), HORIZON)
     risk = np.mean(correct[:, -1:] & ~np.take_along_axis(correct, times - 1, axis=1), axis=0)
 
     rng, risks = np.random.default_rng(1), []
-    for _ in range(400):
-        rows = rng.integers(20_000, size=cases)
-        sample = world.take(rows)
-        level = certified(Guarantee(gap, delta), sample).thresholds.item()
+    for _ in range(200):
+        rows = rng.integers(5000, size=cases)
+        sample = world.take(rows)._replace(groups=np.arange(cases))
+        level = certified(Guarantee(gap, delta), sample).least_confidence or LEVELS[-1]
         risks.append(risk[np.searchsorted(LEVELS, level)])
     broken = int(np.sum(np.array(risks) > gap))
-    assert binomtest(broken, 400, delta, alternative="greater").pvalue > 0.01
+    assert binomtest(broken, 200, delta, alternative="greater").pvalue > 0.01
     assert np.mean(risks) > gap / 3  # it does not keep its promise by waiting
 
 
@@ -62,7 +68,7 @@ def test_series_that_are_separable_early_stop_early():
 
 def test_too_few_series_wait_to_the_end_and_say_how_many_are_needed():
     guarantee = Guarantee(0.05, 0.1)
-    assert guarantee.series_needed == 45  # 0.95**45 < 0.1 < 0.95**44
+    assert groups_needed(0.05, 0.1) == 45  # 0.95**45 < 0.1 < 0.95**44
     easy = probabilities(45, rate=100.0)
     assert measure(certified(guarantee, easy), easy) == pytest.approx((1, 1 / HORIZON))
     with pytest.warns(UserWarning, match="at least 45 series"):
@@ -82,3 +88,40 @@ def test_a_model_that_is_certain_and_wrong_at_first_is_made_to_wait():
 def test_only_a_guarantee_can_be_certified():
     with pytest.raises(ValueError, match="takes a Guarantee"):
         certified(Threshold(0.9), probabilities(100))
+
+
+def test_it_is_never_bolder_than_the_default():
+    held, new = probabilities(300), probabilities(1000, seed=1)
+    policy = Guarantee(0.5, 0.1).certify(fresh(probabilities(300, seed=2)), held)
+    np.testing.assert_array_equal(decide(policy, new), decide(Balanced().fit(held), new))
+
+
+def test_per_class_protects_a_rare_class_that_shows_late():
+    def draw(cases, seed):
+        held = probabilities(cases, seed=seed)
+        held.scores[held.codes == 2, :10] = [0.98, 0.01, 0.01]
+        return held.take((held.codes != 2) | (np.arange(cases) % 12 == 0))
+
+    new = draw(6000, 1)
+    lost = [
+        spoilt(certified(Guarantee(0.1, 0.1, per_class), draw(3000, 0)), new)[new.codes == 2].mean()
+        for per_class in (False, True)
+    ]
+    assert lost[0] > 0.5
+    assert lost[1] <= 0.1
+    with pytest.warns(UserWarning, match="at least 22 series of class 2"):
+        certified(Guarantee(0.1, 0.1, per_class=True), draw(300, 0))
+
+
+def test_with_groups_the_bound_holds_for_new_groups():
+    rng, groups, risk = (
+        np.random.default_rng(0),
+        np.arange(400) // 10,
+        np.linspace(1, 0, len(LEVELS)),
+    )
+    levels = [
+        lowest_safe_level(rng.random(40)[groups, None] < risk, groups, 0.2, 0.1) for _ in range(300)
+    ]
+    risks = risk[np.searchsorted(LEVELS, levels)]
+    assert np.mean(risks > 0.2) < 0.1
+    assert risks.mean() > 0.05

@@ -62,8 +62,10 @@ def assert_model_answers(clf, name):
     assert_same(clf.prefix_proba(wanted["x"]), wanted["prefix_proba"], "prefix_proba")
     for key, rule in {"own": None, "threshold": jetsc.Threshold(0.8)}.items():
         assert_record(clf.decide(wanted["x"], rule), wanted, key)
-    # A given threshold's estimate reads every held-out score, and depends on no fitting.
-    assert_record(clf.expected(jetsc.Threshold(0.8)), wanted, "expected.threshold")
+    # A given threshold's estimates read every held-out score, and depend on no fitting.
+    expected = clf.expected(jetsc.Threshold(0.8))
+    for field in ("accuracy", "earliness", "cases"):
+        assert_same(getattr(expected, field), wanted[f"expected.threshold.{field}"], field)
     with pytest.raises(ValueError, match="fit"):
         clf.certify(jetsc.Guarantee(), wanted["trained_on"], wanted["trained_labels"])
 

@@ -199,7 +199,7 @@ def test_an_ensemble_weighs_up_the_member_that_knows():
 
     def member(signal, rows):
         scores = 2 * rng.normal(size=(len(rows), 3, 3)) + signal * np.eye(3)[codes[rows], None]
-        held = HeldOut(times, scores, codes[rows], np.full(len(rows), 10), rows)
+        held = HeldOut(times, scores, codes[rows], np.full(len(rows), 10), rows, 0 * rows)
         return Trained(jetsc.SINN(), {"params": {}}, held, rows)
 
     fit = jetsc.Ensemble().combine([member(0, np.arange(20, 90)), member(4, rng.permutation(80))])

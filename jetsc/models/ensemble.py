@@ -60,8 +60,11 @@ class Ensemble(Model):
         for number, member in enumerate(members):
             for collection, tree in member.variables.items():
                 variables.setdefault(collection, {})[f"members_{number}"] = tree
+        withheld = np.mean([own.withheld for own in held], axis=0)
         model = replace(self, members=tuple(member.model for member in members))
-        return Trained(model, variables, held[0]._replace(scores=evidence @ weights), rows)
+        return Trained(
+            model, variables, held[0]._replace(scores=evidence @ weights, withheld=withheld), rows
+        )
 
     def with_most_steps(self, steps: int) -> Self:
         return replace(self, members=tuple(m.with_most_steps(steps) for m in self.members))

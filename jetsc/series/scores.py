@@ -8,7 +8,7 @@ import numpy as np
 from jetsc.series.groups import effective_cases
 from jetsc.series.times import coarse_times, period
 
-_BY_SERIES = ("scores", "codes", "lengths", "groups")
+_BY_SERIES = ("scores", "codes", "lengths", "groups", "withheld")
 _MOST_FITTED_TIMES = 128
 
 
@@ -24,6 +24,7 @@ class HeldOut(NamedTuple):
     codes: np.ndarray  # (N,) the true class
     lengths: np.ndarray  # (N,)
     groups: np.ndarray  # (N,) the same number for series that are not independent
+    withheld: np.ndarray  # (N,) the share of its class that the final model saw and its scorer not
     # A rule is also told these two, each (K,).
     classes: Any = None
     priors: Any = None  # each class's share of the training series

@@ -52,6 +52,14 @@ def groups_in_class(codes: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return np.bincount(np.unique(groups.astype(np.int64) * classes + codes) % classes)
 
 
+def withheld_share(codes: np.ndarray, lots: np.ndarray) -> np.ndarray:
+    """(cases,): the share of each series' class that is in its lot, and so held out with it."""
+    _, cells, counts = np.unique(
+        lots.astype(np.int64) * (codes.max() + 1) + codes, return_inverse=True, return_counts=True
+    )
+    return (counts[cells] / np.bincount(codes)[codes]).astype(np.float32)
+
+
 def cut_each_class(y: np.ndarray, fraction: float, seed: int) -> np.ndarray:
     """Sorted rows that keep `fraction` of each class, rounded up. Smaller cuts nest in larger."""
     _, codes, counts = np.unique(y, return_inverse=True, return_counts=True)

@@ -12,7 +12,10 @@ from jetsc.series.scores import HeldOut
 from jetsc.stopping.policy import Policy, fit_policy
 from jetsc.stopping.replay import MAX_SERIES, rule_folds
 
-_INTERVAL = (0.05, 0.95)
+_OVERLAP = (
+    1.5  # Held-out scores share their training series, which makes their mean this much noisier.
+)
+_LEARNING = 0.5  # Errors fall with about this power of the training series in a class.
 
 
 class Expectation(NamedTuple):
@@ -49,7 +52,7 @@ def expected_outcome(policy: Policy, held: HeldOut) -> Expectation:
             own = fit_policy(policy.rule, held.take(train))
             answers[held_back], _ = own.replay(held.take(held_back))
     seen = share_seen(times, held.lengths)
-    parts = answers == held.codes, seen, held.groups
+    parts = answers == held.codes, seen, held.groups, held.withheld
     accuracy, low, high, earliness = _estimate(*parts)
     classes = range(held.scores.shape[2])
     by_class = [_estimate(*(part[held.codes == code] for part in parts)) for code in classes]
@@ -60,11 +63,23 @@ def expected_outcome(policy: Policy, held: HeldOut) -> Expectation:
     )
 
 
-def _estimate(right: np.ndarray, earliness: np.ndarray, groups: np.ndarray) -> tuple[float, ...]:
-    """The share that is `right` (N,), the two ends of its interval, and the mean earliness."""
+def _estimate(
+    right: np.ndarray, earliness: np.ndarray, groups: np.ndarray, withheld: np.ndarray
+) -> tuple[float, ...]:
+    """The share that is `right` (N,), the two ends of its 90% interval, and the mean earliness.
+
+    The final model saw more series than the scorers did. The top of the interval allows for what
+    it may have gained, the bottom does not, and the estimate lies between.
+    """
     if not len(right):
         return (math.nan,) * 4
     cases = effective_cases(right.astype(float), groups)
-    wins, losses = cases * right.mean(), cases * (1 - right.mean())
-    low, high = betaincinv(wins + 1, losses + 1, _INTERVAL).tolist()
-    return float((wins + 1) / (cases + 2)), low, high, float(earliness.mean())
+    errors = np.array([np.mean(~right), np.mean(~right * (1 - withheld) ** _LEARNING)])
+    worth = cases / _OVERLAP
+    low, high = betaincinv(worth * (1 - errors) + 1, worth * errors + 1, [0.05, 0.95]).tolist()
+    return (
+        float((cases * (1 - errors.mean()) + 1) / (cases + 2)),
+        low,
+        high,
+        float(earliness.mean()),
+    )

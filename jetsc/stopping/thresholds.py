@@ -74,7 +74,8 @@ class Thresholds(Policy):
         table, confidence, rival = (
             xp.asarray(part, np.float32) for part in (self.thresholds, confidence, rival)
         )
-        threshold = table[period(self.times, time), answer if table.shape[1] > 1 else 0]
+        periods = xp.broadcast_to(period(self.times, time), answer.shape)
+        threshold = table[periods, answer if table.shape[1] > 1 else 0]
         sure_enough = self.least_confidence is None or confidence >= np.float32(
             self.least_confidence
         )

@@ -58,6 +58,7 @@ def _added(arrays: Arrays) -> Arrays:
     familiar = Familiar.anything(channels)._asdict()
     return {
         "held_out.groups": np.arange(len(arrays["held_out.codes"]), dtype=np.int32),
+        "held_out.withheld": np.zeros(len(arrays["held_out.codes"]), np.float32),
         "seen_groups": np.zeros(0, np.uint64),
         "scaler.fills": np.zeros((0, channels)),
         "scaler.used": np.ones(channels, bool),

@@ -14,7 +14,7 @@ import numpy as np
 from jetsc.classifier import Classifier, load
 from jetsc.compilation import compile_clock
 from jetsc.evaluation import Evaluation, evaluate_rules
-from jetsc.fitting import _check_rule, fit_seeds
+from jetsc.fitting import check_rule, fit_seeds
 from jetsc.series.arrays import Dataset
 from jetsc.series.splits import FOLDS, cut_each_class
 from jetsc.settings import describe
@@ -184,7 +184,7 @@ def _fit(job: Job, train: Dataset, devices: Sequence[Any]) -> list[Classifier]:
     classes, counts = np.unique(y, return_counts=True)
     for rule in recipe.rules.values():
         shape = Shape(channels=job.data.channels, horizon=x.shape[-1], classes=len(classes))
-        _check_rule(rule, shape, classes, counts / len(y))
+        check_rule(rule, shape, classes, counts / len(y))
     model = recipe.model
     options: dict[str, Any] = {"normalise": NORMALISATION[job.cell.protocol], "devices": devices}
     if recipe.candidates:

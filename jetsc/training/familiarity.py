@@ -21,7 +21,7 @@ _USUAL = 0.995  # The share of training series whose quiet spells count as usual
 _SPELLS, _LEAST_EXTRA, _EXTRA_SHARE = 3, 5, 0.15  # Too long: 3 usual spells, 5 samples, 15% more.
 _STILL = 0.02  # A change counts if it is over this share of a quiet series' mean change.
 _QUIET_SERIES = 0.05  # The quantile of mean changes that stands for a quiet series.
-_MARGIN, _TAIL_MARGIN = 1.0, 4.0  # Beyond the range: in its widths, or those of its top tenth.
+_MARGIN, _TAIL_MARGIN = 0.5, 4.0  # Beyond the range: in its widths, or those of its top tenth.
 _FEWEST_SERIES = 5  # That must have a channel, for its range to be known.
 
 
@@ -62,7 +62,8 @@ class Familiar(NamedTuple):
             longest = np.maximum(longest, watch.spells)
         usual = np.quantile(longest, _USUAL, axis=0, method="higher")
         limit = np.maximum(_SPELLS * usual, usual + _EXTRA_SHARE * horizon)
-        limit = np.maximum(np.minimum(limit, (usual + horizon) / 2), usual + _LEAST_EXTRA)
+        limit[1] = np.minimum(limit[1], (usual[1] + horizon) / 2)  # Or a flat start hides it all.
+        limit = np.maximum(limit, usual + _LEAST_EXTRA)
         return familiar._replace(
             usual_spells=usual.astype(np.float32), longest_spells=limit.astype(np.float32)
         )

@@ -7,6 +7,7 @@ import numpy as np
 
 from jetsc.metrics import prefix_times
 from jetsc.series.scores import HeldOut
+from jetsc.series.splits import withheld_share
 from jetsc.series.times import period
 from jetsc.training.network import Examples, Network, Variables, prefix_logits
 
@@ -51,7 +52,8 @@ def held_out_logits(
     for part, logits in logit_chunks(network, variables, examples.x):
         seen = np.minimum(times, examples.lengths[part, None])
         scores[part] = np.take_along_axis(logits, seen[..., None] - 1, axis=1)
-    return HeldOut(times, scores, examples.codes, examples.lengths, examples.groups)
+    withheld = withheld_share(data.codes, np.isin(np.arange(len(data.x)), rows))[rows]
+    return HeldOut(times, scores, examples.codes, examples.lengths, examples.groups, withheld)
 
 
 def prefix_auc(held: HeldOut) -> float:

@@ -18,7 +18,7 @@ from jetsc.models.rocket.features import Totals, advance, recency, views
 from jetsc.models.rocket.kernels import Bank, draw_bank
 from jetsc.models.rocket.network import RocketNetwork, soften
 from jetsc.series.scores import HeldOut
-from jetsc.series.splits import groups_in_class
+from jetsc.series.splits import groups_in_class, withheld_share
 from jetsc.series.times import period
 from jetsc.training.model import Task
 from jetsc.training.network import Examples, Variables
@@ -28,6 +28,7 @@ _SHARED_HORIZON = 1024  # Shorter series are padded to this, if that takes littl
 _MOST_PADDED_VALUES = 2**24
 _MOST_CHUNKS_SOLVED_TOGETHER = 20
 _VARIANCE_FLOOR = 0.2  # Of the mean variance, so that nearly constant features stay small.
+_TIE_BREAK = 1e-4  # Where all series look alike, rounding must not give away a series' class.
 _LEAST_VARIANCE = 1e-4
 _VIEW_WEIGHTS = (1.0, 1.0, 0.5)  # How much each view counts in the Gram matrix.
 
@@ -54,12 +55,16 @@ def fit_heads(
     penalty = None if can_validate else ridge.GUESSED_PENALTY
 
     group_size = len(data.x) / (data.groups.max() + 1)
+    correction = ridge.missing_share(targets, data.groups) + _TIE_BREAK * rng.normal(
+        size=targets.shape
+    )
     heads, left_out = [], []
     for time, (sample, totals) in zip(
         network.times, _checkpoint_totals(network, bank, data), strict=True
     ):
         scaling = _fit_scaling(sample)
         weights, intercept, scores = _fit_head(totals, scaling, targets, data.groups, penalty)
+        scores = scores + correction
         if can_validate:
             logits = ridge.fit_discriminant(scores[scored], data.codes[scored], priors, group_size)
         else:
@@ -76,7 +81,10 @@ def fit_heads(
     times, lengths = network.times.astype(np.int64), data.lengths[scored]
     latest = period(times, np.minimum(times, lengths[:, None]))
     scores = np.take_along_axis(np.stack(left_out, axis=1), latest[..., None], axis=1)
-    held_out = HeldOut(times, scores, data.codes[scored], lengths, data.groups[scored])
+    withheld = withheld_share(data.codes, data.groups)
+    held_out = HeldOut(
+        times, scores, data.codes[scored], lengths, data.groups[scored], withheld[scored]
+    )
     return {"params": params}, held_out, order[scored]
 
 

@@ -1,6 +1,6 @@
-"""MiniRocket's kernels (Dempster, Schmidt and Webb 2021), made causal.
+"""MiniRocket's kernels (Dempster, Schmidt and Webb 2021), made causal, and kernels of level.
 
-Each comparison with a bias is a steep ramp, not a step, so that rounding cannot make a stream and
+Each comparison with a bias is a ramp, not a step, so that rounding cannot make a stream and
 a batch disagree.
 """
 
@@ -26,6 +26,11 @@ _MOST_MIXED_CHANNELS = 4
 _BIAS_SAMPLES = 512
 _EARLY_LEAN = 1.5  # Bias samples fall at a uniform draw to this power of a series' length.
 _RAMP_WIDTH = 0.02  # Of the kernel's interquartile range.
+_LEVEL_RAMP_WIDTH = 0.5  # Of its standard deviation: wide, so that a mean ramp measures a level.
+_LEVELS_ONE_IN = (6, 3)  # The fewest and most groups that read levels. Many channels need more.
+_LEVELS_A_CHANNEL = 12
+_LEVEL_SPANS = (1, 3, 9)  # Taps.
+_LEVEL_DILATION = 1 / 64  # The largest, as a share of the horizon.
 _LEAST_RELATIVE_WIDTH, _LEAST_WIDTH = 1e-3, 1e-4  # Both far above float32's rounding.
 
 
@@ -36,6 +41,15 @@ class Bank(NamedTuple):
     differenced: Any  # (groups,) 0 or 1
     kernels: Any  # (groups, taps * channels, kernels), in units of the ramp's width
     biases: Any  # (groups, biases, kernels)
+
+
+class _Kind(NamedTuple):
+    """Groups of kernels of one kind, before they are fitted to the data."""
+
+    dilations: np.ndarray  # (groups,)
+    differenced: np.ndarray  # (groups,)
+    kernels: np.ndarray  # (groups, taps, channels, kernels)
+    ramp_widths: np.ndarray  # (groups,)
 
 
 def responses(bank: Bank, x: Any, time: Any, case: Any = None) -> Any:
@@ -60,27 +74,49 @@ def ramps(bank: Bank, outputs: Array) -> Array:
 
 
 def draw_bank(groups: int, examples: Examples, rng: np.random.Generator) -> Bank:
-    """Dilations that span the horizon, with biases at quantiles of the kernels' outputs."""
+    """Kernels of shape and of level, with biases at quantiles of their outputs."""
     _, channels, horizon = examples.x.shape
-    dilations = np.geomspace(1, max(1, (horizon - 1) / (TAPS - 1)), groups).astype(np.int32)
-    lags = dilations[:, None] * np.arange(TAPS, dtype=np.int32)
-    differenced = (np.arange(groups) % _DIFFERENCED_ONE_IN == 1).astype(np.float32)
-    mixes = _channel_mixes((groups, KERNELS, channels), rng)
-    kernels = np.einsum("tk,gkc->gtck", _PATTERNS, mixes).reshape(groups, -1, KERNELS)
-    bank = Bank(lags, differenced, kernels, biases=None)
+    fewest, most = (groups // one_in for one_in in _LEVELS_ONE_IN)
+    levels = int(np.clip(round(channels * _LEVELS_A_CHANNEL / KERNELS), fewest, most))
+    kinds = (
+        _shape_kernels(groups - levels, channels, horizon, rng),
+        _level_kernels(levels, channels, horizon, rng),
+    )
+    dilations, differenced, kernels, widths = map(np.concatenate, zip(*kinds, strict=True))
+    lags = (dilations[:, None] * np.arange(TAPS)).astype(np.int32)
+    bank = Bank(lags, differenced.astype(np.float32), kernels.reshape(groups, -1, KERNELS), None)
 
     case = rng.integers(len(examples.x), size=_BIAS_SAMPLES)
     time = (rng.random(_BIAS_SAMPLES) ** _EARLY_LEAN * examples.lengths[case]).astype(int)
     outputs = np.sort(responses(bank, examples.x.swapaxes(1, 2), time[None], case)[:, 0], axis=1)
 
-    levels = (np.arange(BIASES)[:, None] + rng.random((groups, BIASES, KERNELS))) / BIASES
-    biases = np.take_along_axis(outputs, (levels * _BIAS_SAMPLES).astype(int), axis=1)
+    shares = (np.arange(BIASES)[:, None] + rng.random((groups, BIASES, KERNELS))) / BIASES
+    biases = np.take_along_axis(outputs, (shares * _BIAS_SAMPLES).astype(int), axis=1)
     quartiles = outputs[:, [_BIAS_SAMPLES // 4, 3 * _BIAS_SAMPLES // 4]]
-    width = _RAMP_WIDTH * np.diff(quartiles, axis=1)
+    spread = np.diff(quartiles, axis=1)
+    spread[groups - levels :] = outputs[groups - levels :].std(axis=1, keepdims=True)
+    width = widths[:, None, None] * spread
     width = width + _LEAST_RELATIVE_WIDTH * np.abs(biases).max(axis=1)[:, None] + _LEAST_WIDTH
-    return bank._replace(
-        kernels=(kernels / width).astype(np.float32), biases=(biases / width).astype(np.float32)
-    )
+    kernels, biases = ((part / width).astype(np.float32) for part in (bank.kernels, biases))
+    return bank._replace(kernels=kernels, biases=biases)
+
+
+def _shape_kernels(groups: int, channels: int, horizon: int, rng: np.random.Generator) -> _Kind:
+    """MiniRocket's patterns on mixes of channels, at dilations that span the horizon."""
+    dilations = np.geomspace(1, max(1, (horizon - 1) / (TAPS - 1)), groups).astype(int)
+    kernels = np.einsum("tk,gkc->gtck", _PATTERNS, _channel_mixes((groups, KERNELS, channels), rng))
+    differenced = np.arange(groups) % _DIFFERENCED_ONE_IN == 1
+    return _Kind(dilations, differenced, kernels, np.full(groups, _RAMP_WIDTH))
+
+
+def _level_kernels(groups: int, channels: int, horizon: int, rng: np.random.Generator) -> _Kind:
+    """Short moving averages of each channel in turn. The patterns sum to zero, and miss levels."""
+    dilations = np.geomspace(1, max(1, horizon * _LEVEL_DILATION), groups).astype(int)
+    channel = np.resize(rng.permutation(channels), (groups, 1, 1, KERNELS))
+    span = rng.choice(_LEVEL_SPANS, channel.shape)
+    averages = (np.arange(TAPS)[:, None, None] < span) / span
+    kernels = averages * (np.arange(channels)[:, None] == channel)
+    return _Kind(dilations, np.zeros(groups, bool), kernels, np.full(groups, _LEVEL_RAMP_WIDTH))
 
 
 def _channel_mixes(shape: tuple[int, int, int], rng: np.random.Generator) -> np.ndarray:

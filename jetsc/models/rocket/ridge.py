@@ -16,6 +16,7 @@ _JITTER = 1e-4  # Covers the rounding of a float32 Gram matrix.
 GUESSED_PENALTY = 0.1  # For when leaving a series out leaves its class out.
 _GUESSED_SHARPNESS = 3.0  # A score of 1 is then worth this many times log(4 * classes) in logits.
 
+_SHIFT_CARRIED = 0.85  # The intercept is shrunk a little, and more would give a class away.
 _PRIOR_CASES = 8.0  # The groups that a class needs before its own mean counts by half.
 _SCORE_NOISE = 0.05  # The least spread of a score within a class.
 _LEAST_SLOPE, _CLEAR_SLOPE = 0.02, 0.1  # How much a class raises its own score.
@@ -78,6 +79,19 @@ def _starts(groups: np.ndarray) -> np.ndarray:
 
 def _sizes(groups: np.ndarray) -> np.ndarray:
     return np.diff(_starts(groups), append=len(groups))
+
+
+def missing_share(targets: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """(cases, classes): how far leaving a case's group out lowers the mean of the targets.
+
+    Left-out scores carry that shift, which makes them worse than chance where there is little to
+    learn. The final head has no such shift, so it is added back.
+    """
+    sizes = _sizes(groups)
+    excess = np.add.reduceat(targets - targets.mean(axis=0), _starts(groups))
+    return _SHIFT_CARRIED * (excess / np.maximum(len(targets) - sizes, 1)[:, None]).repeat(
+        sizes, axis=0
+    )
 
 
 class Discriminant(NamedTuple):
