@@ -104,9 +104,11 @@ def test_an_optional_task_may_fail_and_another_may_not(capsys):
 
 def test_the_counted_programs_are_those_that_fitting_compiles():
     sets = [(4, 7, 2), (5, 7, 2)]
+    # The small programs that every length shares are not counted.
+    jetsc.fit(jetsc.SINN(steps=2), random_examples(4, 6).x, np.arange(4) % 2)
     with compile_clock() as clock:
         for cases, length, classes in sets:
-            x, _, _ = random_examples(cases, length)
+            x, *_ = random_examples(cases, length)
             clf = jetsc.fit(jetsc.SINN(steps=2), x, np.arange(cases) % classes)
             clf.predict(x)
     counted = programs.count("sinn", sets)

@@ -24,21 +24,18 @@ MARGIN_FALLS = np.array([0.0, 0.25, 0.5, 1, 1.5, 2, 3])
 
 
 def falling_thresholds(
-    replay: Replay, loss: np.ndarray, objective: Objective, rival_weight: float, strength: float = 1
+    replay: Replay, loss: np.ndarray, objective: Objective, rival_weight: float
 ) -> np.ndarray:
     """Thresholds (P,) whose log odds fall with the square root of time.
 
-    `loss` (N, P) is that of stopping each series at each time, and `strength` scales its evidence.
+    `loss` (N, P) is that of stopping each series at each time.
     """
     signal = _log_odds(replay.confidence - rival_weight * replay.rival, rival_weight)
     pace = np.sqrt(replay.progress)
     midway = LEVELS - FALLS[:, None] * np.sqrt(RESOLVING_SHARE)
     log_prior = _bell(midway, _safe_level(objective), LEVEL_SPREAD)
     log_prior += _bell(FALLS[:, None], USUAL_FALL, FALL_SPREAD)
-    evidence = [
-        strength * _evidence(replay, loss, objective, signal + fall * pace, LEVELS)
-        for fall in FALLS
-    ]
+    evidence = [_evidence(replay, loss, objective, signal + fall * pace, LEVELS) for fall in FALLS]
     level, fall = _average_line(log_prior + evidence, LEVELS, FALLS)
     return expit(level - fall * pace) * (1 + rival_weight) - rival_weight
 

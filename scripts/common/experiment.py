@@ -82,7 +82,7 @@ class Experiment:
         # A result's key includes its model's name, so equal settings must have one name.
         names = {model: name for name, model in jetsc.MODELS.items()}
         name = names.get(variant.model, "variant")
-        variant = variant._replace(model=self._capped(variant.model))
+        variant = variant._replace(model=self.capped(variant.model))
         results = []
         print(f"{share.label}:", file=sys.stderr)
         for datasets in self._claim(variant, share.datasets):
@@ -114,9 +114,9 @@ class Experiment:
         self, model: Model, train: Dataset, seed: int = 0, normalise: Normalisation = "global"
     ) -> jetsc.Classifier:
         """A classifier kept in the store, for experiments that need more than a sweep's scores."""
-        return fit_once(self._capped(model), train, self.args.store, seed, normalise)
+        return fit_once(self.capped(model), train, self.args.store, seed, normalise)
 
-    def _capped(self, model: Model) -> Model:
+    def capped(self, model: Model) -> Model:
         return model.with_most_steps(self.args.steps) if self.args.steps else model
 
     def _claim(self, variant: Variant, datasets: Sequence[str]) -> Iterator[list[str]]:

@@ -11,9 +11,7 @@ from jetsc.stopping.replay import TRUST_SERIES, Objective, Replay, make_replay, 
 from jetsc.stopping.search import falling_thresholds
 from jetsc.stopping.thresholds import Thresholds
 
-# Both were chosen on validation splits of training files.
 _CHANGE_OF_MIND = 0.1  # The errors that an answer costs for differing from the final one.
-_STRENGTH = 1.5  # The forecast of a loss is steady enough to count for more than the others'.
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,7 @@ class Balanced(Rule):
         forecast = _forecast(replay, held.scores[:, -1], class_weights)
         loss = trust * replay.loss * own[:, None] + (1 - trust) * forecast
         objective = Objective.of_alpha(self.alpha)
-        line = falling_thresholds(replay, loss, objective, RIVAL_WEIGHT, _STRENGTH)
+        line = falling_thresholds(replay, loss, objective, RIVAL_WEIGHT)
         return Thresholds(
             replay.times,
             line[:, None],

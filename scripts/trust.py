@@ -1,0 +1,159 @@
+"""How the defaults fare on hard data: rare classes, copies, subjects, small samples and alarms.
+
+All use global scaling and the default rule. Name the studies to run; each writes trust_NAME.csv.
+
+  rare      the second commonest class is cut to 5% of the training series
+  copies    every training series is given twice
+  interval  the training and test series are pooled, and split at random at several sizes
+  subjects  twelve series stand for subjects, each with ten noisy runs, and `groups` names them
+  familiar  the share of ordinary test series that are marked unfamiliar by their end
+  icu       an alarm for death in PhysioNet's 2012 set A, in the folder that --icu names
+"""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import jetsc
+from jetsc.series import Dataset, as_batch, cut_each_class
+from scripts.common.command import main, options
+from scripts.common.experiment import Experiment
+from scripts.common.tables import write_table
+
+RARE_SHARE = 0.05
+MOST_TRAINING, MOST_TEST = 500, 1000
+SIZES = (20, 50, 150, 500)
+SUBJECTS, RUNS, RUN_NOISE = 12, 10, 0.5
+ICU_TRAIN, ICU_CERTIFY, ICU_TEST = slice(1200), slice(1200, 1600), slice(1600, None)
+
+Rows = Iterator[dict[str, Any]]
+
+
+def fit(model: jetsc.Model, x: Any, y: Any, seed: int, **more: Any) -> jetsc.Classifier:
+    return jetsc.fit(model, x, y, seed=seed, normalise="global", **more)
+
+
+def against_expected(result: jetsc.Evaluation) -> dict[str, float]:
+    expected = result.expected
+    interval = {"expected_low": expected.accuracy_low, "expected_high": expected.accuracy_high}
+    return {"accuracy": result.accuracy, "expected": expected.accuracy, **interval}
+
+
+def rare(model: jetsc.Model, train: Dataset, test: Dataset, seed: int) -> Rows:
+    y, rng = np.asarray(train.y), np.random.default_rng(seed)
+    classes, counts = np.unique(y, return_counts=True)
+    code = np.argsort(-counts, kind="stable")[1]
+    common = rng.permutation(np.flatnonzero(y != classes[code]))[:MOST_TRAINING]
+    count = max(2, round(len(common) * RARE_SHARE / (1 - RARE_SHARE)))
+    rows = np.r_[common, rng.permutation(np.flatnonzero(y == classes[code]))[:count]]
+    result = jetsc.evaluate(fit(model, train.x[rows], y[rows], seed), test.x, test.y)
+    seen, is_rare = result.decision_times / result.lengths, result.true_codes == code
+    yield {
+        "rare_series": len(rows) - len(common),
+        "recall": result.recall[code],
+        "full_recall": result.full_recall[code],
+        "earliness": RARE_SHARE * seen[is_rare].mean() + (1 - RARE_SHARE) * seen[~is_rare].mean(),
+    }
+
+
+def copies(model: jetsc.Model, train: Dataset, test: Dataset, seed: int) -> Rows:
+    for times in (1, 2):
+        rows = np.tile(np.arange(len(train.x)), times)
+        clf = fit(model, train.x[rows], np.asarray(train.y)[rows], seed)
+        yield {"times": times} | against_expected(jetsc.evaluate(clf, test.x, test.y))
+
+
+def interval(model: jetsc.Model, train: Dataset, test: Dataset, seed: int) -> Rows:
+    x, y = pooled(train, test)
+    for size in (size for size in SIZES if 2 * len(np.unique(y)) < size < len(y) / 2):
+        rows = cut_each_class(y, size / len(y), 1000 * seed + size)
+        rest = np.random.default_rng(seed).permutation(np.setdiff1d(np.arange(len(y)), rows))
+        rest = rest[:MOST_TEST]
+        result = jetsc.evaluate(fit(model, x[rows], y[rows], seed), x[rest], y[rest])
+        yield {"size": size} | against_expected(result)
+
+
+def subjects(model: jetsc.Model, train: Dataset, test: Dataset, seed: int) -> Rows:
+    (x, y), rng = pooled(train, test), np.random.default_rng(seed)
+    own = cut_each_class(y, SUBJECTS / len(y), seed)
+    new = rng.permutation(np.setdiff1d(np.arange(len(y)), own))[:MOST_TEST]
+    groups = own.repeat(RUNS)
+    runs, new_runs = (
+        x[r] + rng.normal(0, RUN_NOISE * np.nanstd(x), x[r].shape) for r in (groups, new)
+    )
+    clf = fit(model, runs, y[groups], seed, groups=groups)
+    yield against_expected(jetsc.evaluate(clf, new_runs, y[new]))
+
+
+def familiar(model: jetsc.Model, train: Dataset, test: Dataset, seed: int) -> Rows:
+    """The model has no part in this, so the smallest will do."""
+    clf = fit(jetsc.CausalRocket(features=1, times=()), train.x, train.y, seed)
+    yield {"unfamiliar": clf.decide(test.x, jetsc.FixedTime(fraction=1)).unfamiliar.mean()}
+
+
+def icu(model: jetsc.Model, folder: Path, seed: int) -> Rows:
+    labels = {"labels": folder / "Outcomes-a.txt", "label": "In-hospital_death"}
+    data = jetsc.read_series(folder / "records", every="1h", missing=-1, **labels)
+    order = np.argsort(np.asarray(data.ids))
+    x, y = data.x[order], np.asarray(data.y)[order]
+    clf, alarm = fit(model, x[ICU_TRAIN], y[ICU_TRAIN], seed), jetsc.Alarm(1, false_alarms=0.1)
+    fresh = x[ICU_CERTIFY], y[ICU_CERTIFY]
+    rules = {
+        "whole stays": jetsc.FixedTime(fraction=1),
+        "Balanced": jetsc.Balanced(),
+        "Guarantee for each class": clf.certify(jetsc.Guarantee(0.1, 0.1, per_class=True), *fresh),
+        "Alarm": alarm,
+        "Alarm, certified": clf.certify(alarm, *fresh),
+    }
+    results = jetsc.evaluate_rules(clf, x[ICU_TEST], y[ICU_TEST], rules.values())
+    for name, result in zip(rules, results, strict=True):
+        found = (result.true_codes == 1) & (result.decision_codes == 1)
+        yield {
+            "rule": name,
+            "recall": result.recall[1],
+            "false_alarms": 1 - result.recall[0],
+            "hours_to_find": result.decision_times[found].mean(),
+            "earliness": result.earliness,
+        }
+
+
+def pooled(train: Dataset, test: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    x = as_batch([*as_batch(train.x), *as_batch(test.x)])
+    return x, np.r_[np.asarray(train.y), np.asarray(test.y)]
+
+
+STUDIES = {study.__name__: study for study in (rare, copies, interval, subjects, familiar)}
+
+parser = options(__doc__, "smaller", seeds=1)
+parser.add_argument("studies", nargs="+", choices=[*STUDIES, "icu"], metavar="STUDY")
+parser.add_argument("--icu", type=Path, metavar="DIR", help="with records/ and Outcomes-a.txt")
+
+
+def rows_of(experiment: Experiment, study: str) -> Rows:
+    for name, datasets, seeds in experiment.plan(["rocket", "sinn", "convnet", "ensemble"]):
+        model = experiment.capped(jetsc.MODELS[name])
+        for dataset in ["icu"] if study == "icu" else datasets:
+            for seed in range(seeds):
+                if study == "icu":
+                    found = icu(model, experiment.args.icu, seed)
+                else:
+                    found = STUDIES[study](model, *experiment.load(dataset), seed)
+                yield from (
+                    {"dataset": dataset, "model": name, "seed": seed} | row for row in found
+                )
+
+
+def run(experiment: Experiment) -> None:
+    if "icu" in experiment.args.studies and not experiment.args.icu:
+        raise ValueError("the icu study needs --icu DIR")
+    logging.getLogger("jetsc").setLevel(logging.ERROR)  # Each fit would mention its copies.
+    for study in experiment.args.studies:
+        write_table(experiment, f"trust_{study}", pd.DataFrame(rows_of(experiment, study)))
+
+
+if __name__ == "__main__":
+    main(parser, run)
