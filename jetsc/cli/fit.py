@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import warnings
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -118,6 +119,8 @@ def _train(
     from jetsc.compilation import enable_cache
 
     enable_cache()
+    # On a full disk JAX warns of every program that it cannot keep, which costs only time.
+    warnings.filterwarnings("ignore", "Error writing persistent compilation cache")
     common = {
         "seed": args.seed,
         "groups": data.groups,

@@ -109,10 +109,17 @@ def _facts(
         "effects": effects,
         "swapped": swapped,
         "groups": None if names is None else len(set(names)),
-        "step": reading.get("step") if reading.get("every") in (None, "none") else reading["every"],
+        "step": _step(reading),
+        "label_columns": reading.get("roles", {}).get("label", []),
         "model": type(clf.model).__name__,
         "version": __version__,
     }
+
+
+def _step(reading: dict[str, Any]) -> str | None:
+    """The time between samples, if the training files gave it with a unit."""
+    step = reading.get("step") if reading.get("every") in (None, "none") else reading["every"]
+    return step if step and step[-1].isalpha() else None
 
 
 def _templates() -> jinja2.Environment:

@@ -12,6 +12,7 @@ import os
 import re
 import secrets
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -35,6 +36,8 @@ _SAVE_PARTS = re.compile(
     r"jetsc-arrays-[0-9a-f]{16}(\.orbax-checkpoint-tmp.*)?|jetsc-model\.json\.[0-9a-f]{16}\.tmp"
 )
 _FILE_BROWSER_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
+_ROOM_FOR_RECORDS = 2**17  # Bytes beyond the arrays, for the manifest and what Orbax adds.
+_SYSTEM_ERROR = re.compile(r"os_error_code='(\d+)'")  # In TensorStore's ValueError.
 
 Arrays = dict[str, np.ndarray]
 Whole = TypeVar("Whole")
@@ -45,8 +48,9 @@ def write_folder(path: str | os.PathLike[str], description: dict[str, Any], arra
     folder = Path(path).expanduser().resolve()
     check_destination(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / _LOCK):
+    with _naming_failures(folder), FileLock(folder / _LOCK):
         try:
+            _check_room(folder, arrays)
             manifest = {
                 "format": FORMAT,
                 "format_version": FORMAT_VERSION,
@@ -97,6 +101,27 @@ def check_destination(path: str | os.PathLike[str]) -> None:
                 f"{folder} holds {name!r}, which is not part of a jetsc model: "
                 "save to a new or empty folder"
             )
+
+
+@contextmanager
+def _naming_failures(folder: Path) -> Iterator[None]:
+    """Turn the system's refusal of a write, such as for a full disk, into one short error."""
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        quoted = _SYSTEM_ERROR.search(str(error))
+        if not (code := int(quoted[1]) if quoted else getattr(error, "errno", None)):
+            raise
+        raise OSError(
+            code, f"{os.strerror(code)}, so the model is not saved", str(folder)
+        ) from None
+
+
+def _check_room(folder: Path, arrays: Arrays) -> None:
+    """Write as much as a save will: Orbax meets a full disk with tracebacks from other threads."""
+    with tempfile.TemporaryFile(dir=folder) as trial:
+        trial.writelines(array.tobytes() for array in arrays.values())
+        trial.write(os.urandom(_ROOM_FOR_RECORDS))
 
 
 def _write_arrays(folder: Path, arrays: Arrays) -> dict[str, Any]:
