@@ -78,7 +78,7 @@ def test_explains_the_classifiers_own_decision_from_the_past_alone(name, fitted,
     clf, x = fitted(name), toy[1].x[:3]
     for series, *decision in zip(x, *clf.decide(x), strict=True):
         why = jetsc.explain(clf, series)
-        assert [why.label, why.time, why.confidence, why.forced] == pytest.approx(decision)
+        assert [getattr(why, field) for field in jetsc.Decisions._fields] == pytest.approx(decision)
         assert not why.importance[why.time :].any()
         shares = [stretch.share for stretch in why.stretches]
         assert shares == sorted(shares, reverse=True)

@@ -12,7 +12,6 @@ from jetsc.plots.behaviour import span_influence
 from jetsc.plots.convnet import first_filters, max_over_time
 from jetsc.plots.sample import draw_sample
 from jetsc.plots.sinn import nodes
-from jetsc.series import HeldOut
 
 ODD_LABELS = np.array([r"$\bad{$", "$5 to $9", "_<b>&"])
 
@@ -53,8 +52,7 @@ def test_the_tradeoff_marks_the_current_rule_on_its_curve(fitted):
 
 def test_the_tradeoff_says_when_nothing_was_held_out(fitted):
     clf = fitted("rocket")
-    times, *by_series = clf.held_out
-    clf = replace(clf, held_out=HeldOut(times, *(part[:0] for part in by_series)))
+    clf = replace(clf, held_out=clf.held_out.take(np.arange(0)))
     assert "No series could be held out" in texts(plot_tradeoff(clf))
 
 
@@ -74,6 +72,16 @@ def test_a_decision_is_drawn_with_its_stretches_and_labels_as_text(fitted, ragge
     assert shaded == [(start, stop - start) for start, stop, _ in why.stretches]
     drawn = texts(figure)
     assert all(label in drawn for label in [*ODD_LABELS, *clf.channel_names])
+
+
+def test_an_unfamiliar_series_and_an_alarms_label_are_named_as_text(fitted, ragged_toy):
+    clf = replace(fitted("sinn", ragged=True), classes=ODD_LABELS, channel_names=("a", "$b$"))
+    x = ragged_toy[1].x[:3] * np.array([1, 1000])[None, :, None]
+    drawn = texts(jetsc.explain(clf, x[0]).plot())
+    assert "Unfamiliar series: $b$ is far outside its training range" in drawn
+    drawn = texts(jetsc.evaluate(clf, x, ODD_LABELS, jetsc.Alarm("$5 to $9")).plot())
+    assert "3 unfamiliar" in drawn
+    assert "$5 to $9" in drawn
 
 
 def test_drawn_filters_respond_as_the_first_layer_does(fitted):

@@ -42,6 +42,7 @@ def test_the_tutorial_runs_and_its_stream_agrees_with_predict(tmp_path, monkeypa
     assert capsys.readouterr().out.split() == ["test-0", *predicted["test-0"]]
     measures = runs["jetsc evaluate model DemoBellFunnel-test.csv --threshold 0.95"].out
     assert float(re.search(r"^accuracy +(\S+)", measures, re.MULTILINE)[1]) > 0.8
+    assert "of answers were right" in Path("model-report.html").read_text()
     pictures = re.findall(r"--plot (\S+)", " ".join(runs))
     assert len(pictures) >= 2
     assert all(Path(picture).read_bytes().startswith(b"\x89PNG") for picture in pictures)

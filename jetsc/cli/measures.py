@@ -25,7 +25,7 @@ def expected_measures(expected: "Expectation", priors: "np.ndarray") -> dict[str
         "accuracy_high": expected.accuracy_high,
         "balanced_accuracy": _balanced_accuracy(expected, priors),
         "earliness": expected.earliness,
-        "cost": getattr(expected, "cost", None),
+        "cost": expected.cost,
     }
     return {f"expected_{name}": float(v) for name, v in measures.items() if v is not None}
 

@@ -71,6 +71,12 @@ def class_rows(result: Measures, groups: np.ndarray) -> list[ClassRow]:
     return rows
 
 
+def may_be_guessing(rows: list[ClassRow]) -> bool:
+    """Whether the mean recall is within its interval of what any constant answer gets."""
+    recall, low = np.array([(row.recall.value, row.recall.low) for row in rows]).T
+    return len(rows) > 1 and bool(recall.sum() - np.linalg.norm(recall - low) <= 1)
+
+
 def mix_ups(result: Measures, most: int) -> list[MixUp]:
     """The commonest mistakes, the commonest first."""
     wrong, labels, sizes = result.confusion, result.classes.tolist(), class_sizes(result)

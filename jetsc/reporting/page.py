@@ -96,12 +96,13 @@ def _facts(
 ) -> dict[str, Any]:
     groups = np.arange(len(batch)) if names is None else names
     effects, swapped = channel_effects(clf, batch, result)
-    reading = clf.reading or {}
+    classes, reading = findings.class_rows(result, groups), clf.reading or {}
     return {
         "clf": clf,
         "result": result,
         "accuracy": findings.Share.of(result.decision_codes == result.true_codes, groups),
-        "classes": findings.class_rows(result, groups),
+        "classes": classes,
+        "may_be_guessing": findings.may_be_guessing(classes),
         "mix_ups": findings.mix_ups(result, _MOST_MIX_UPS),
         "reliability": findings.reliability(result, groups),
         "reasons": findings.reason_counts(result),
