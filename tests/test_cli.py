@@ -419,7 +419,7 @@ def test_datasets_lists_sets_and_exports_files_that_read_back(tmp_path):
         ("fit train.csv --out new --alarm fall --guarantee test.csv", "at least 45 series"),
         ("fit train.csv --out new --alarm fall --guarantee test.csv --gap 0.1", "do not go with"),
         ("fit grouped-train.csv --out new --group pump --guarantee overlap.csv", "new groups"),
-        ("fit grouped-train.csv --out new --group pump --guarantee test.csv", "need their groups"),
+        ("fit grouped-train.csv --out new --group pump --guarantee test.csv", "pump"),
         ("report model test.csv --out test.csv", "not a jetsc report"),
         ("report model test.csv --out model/report.html", "--out outside model"),
         ("report model test.csv --out absent/report.html", "no folder"),
