@@ -71,6 +71,8 @@ READ = {
     "kind column": (long("{i},{t},u,{u},{y}\n{i},{t},v,{v},{y}", "id,time,kind,value,label\n"), X),
     "R": (wide('"{n}" {u} "{y}"', '"V1" "V2" "V3" "V4" "V5" "class"\n', " "), ONE),
     "arff id": (wide("'r {i}', {u},\"{y}\"", ARFF.format("@ATTRIBUTE 'id' string\n")), ONE),
+    "a note": (long("{i},{t},{u},note {t},{y}", "id,t,flow,note,label\n"), ONE),
+    "a count of dimensions": (wide("{i},{n},{u},{y}", "id,dim,t0,t1,t2,t3,t4,label\n"), ONE),
     "iso names": (dated("%Y-%m-%d"), ONE),
     "day-first names": (dated("%d.%m.%Y"), ONE),
 }
@@ -139,6 +141,7 @@ def test_the_autumn_clock_change_reorders_nothing(read, clock, every):
         ("fine\n\t5\t1\t7\n\t6\t4\t1\n\njam\n\t2\t3\t9\n\t8\t1\t1\n", "a label and no samples"),
         ("time,run1,run2\n0,0.5,1.5\n1,0.1,0.2\n2,0.3,0.4", "seems to be a series"),
         ("@relation r\n@attribute a numeric\n@data\n{0 1}", "line 4: .*sparse"),
+        ("id,t0,t1\np,ERR,ERR\nq,1,2\nr,3,4", "row 2, column 't0'"),
         ("id\tv\na\t1,020\na\t1,021", "decimals or thousands"),
     ],
 )

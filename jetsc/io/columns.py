@@ -132,7 +132,9 @@ def find_roles(names: list[str], options: ReadOptions) -> Roles:
     # Beside a column that is plainly the time, T is a measurement.
     clocks = [column for column, role in usual.items() if role == "time"]
     if len(clocks) > 1 or options.time is not None:
-        usual |= {column: None for column in clocks if may_be_measured(names[column])}
+        weak = [column for column in clocks if may_be_measured(names[column])]
+        has_t = weak == clocks and options.time is None
+        usual |= {column: None for column in weak if not (has_t and names[column] == "t")}
     for role in ("id", "time", "label", "channel", "counter", None):
         option = role or "values"
         if getattr(options, option, None) is None:

@@ -60,7 +60,7 @@ def find_header(sample: list[Row], stated: bool | None, from_archive: bool = Fal
         body = [*titles, False].index(False)
         return Header(None, body, list(range(body)))
     names, body = rows[start][: extent(rows[start])], start + 1
-    while body < min(len(rows), start + 3) and _is_units(rows[body], rows[body + 1 :]):
+    while body < min(len(rows), start + 3) and _is_units(rows[body], names, rows[body + 1 :]):
         body += 1
     if body == len(rows):
         raise ValueError("there are no rows of data")
@@ -86,14 +86,13 @@ def _header_row(sample: list[Row], rows: list[Row], numeric: list[bool], usual: 
 
 
 def _is_comment(row: Row) -> bool:
-    return row[0][:1] == "#" and not re.match(
-        r"#[\dA-Z]", row[0]
-    )  # not a label such as #1, or #N/A
+    """Whether a row starts with #, other than in a label beside numbers, such as #1."""
+    return row[0][:1] == "#" and not (row[0][1:2].isalnum() and _numbers(row))
 
 
 def _uncommented(row: Row, usual: int) -> Row:
     """A comment that is as wide as the table is a header, as numpy.savetxt writes one."""
-    if not row[0].startswith("#") or (_numbers(row) and not _is_comment(row)):
+    if not _is_comment(row):
         return row
     bare = row[1:] if row[0] == "#" and extent(row) > usual else [row[0].lstrip("# "), *row[1:]]
     return bare if extent(bare) == usual else row
@@ -119,9 +118,10 @@ def _over_numbers(words: list[int], below: list[Row]) -> bool:
     return any(2 * _numbers(cells := _under(column, below)) > len(cells) for column in words)
 
 
-def _is_units(row: Row, below: list[Row]) -> bool:
+def _is_units(row: Row, names: Row, below: list[Row]) -> bool:
     """Whether a row has words over numbers, and nothing that the rows of data have."""
-    if any(_is_number(cell) or _NO_UNIT.match(cell) for cell in row):
+    owners = [c for c, name in zip(row, names, strict=False) if role_of(name) in ("id", "label")]
+    if any(_is_number(c) or _NO_UNIT.match(c) for c in row) or any(c[:1].isalpha() for c in owners):
         return False
     words = [i for i, cell in enumerate(row) if _number(cell) is None]
     return _over_numbers(words, below) and not any(row[i] in _under(i, below) for i in words)

@@ -119,7 +119,8 @@ def _layout(table: Table, roles: Roles, options: ReadOptions) -> str:
             f"each of the columns {listed(roles.values, table.names)} seems to be a series: save "
             "them with a series a row, or give --layout long if they are one series' channels"
         )
-    tall = longest >= max(2, len(roles.values)) or (not roles.id and len(table.rows) > len(keys))
+    one_run = not (roles.id or _are_times([*groups])) and len(table.rows) > len(keys)
+    tall = longest >= max(2, len(roles.values)) or one_run
     if (roles.time or longest > 1) and (not numbered or (tall and (roles.time or not roles.id))):
         return "long"
     listed_samples = options.values is not None and len(roles.values) > 1

@@ -26,6 +26,7 @@ from jetsc.io.times import joined_stamps
 from jetsc.series.arrays import Dataset
 
 _CHANNEL_WORDS = ("parameter", "param", "sensor", "signal", "metric", "measurement", "tag", "topic")
+_VALUE_WORDS = ("value", "values", "val", "reading", "result")
 _PLAIN_SWITCHES = (["off", "on"], ["closed", "open"])  # channels even if they never change
 
 
@@ -93,6 +94,7 @@ def _sort_out_words(table: Table, roles: Roles, options: ReadOptions, series: np
     words = [c for c in roles.values if name_key(table.names[c]) not in wanted]
     words = [c for c in words if table.headed and table.holds_words(c)]
     may_name = options.channel is None and not roles.channel and len(roles.values) == len(words) + 1
+    generic = any(name_key(table.names[column]) in _VALUE_WORDS for column in roles.values)
     remarks = []
     for column in words:
         text = table.text(column)
@@ -105,7 +107,7 @@ def _sort_out_words(table: Table, roles: Roles, options: ReadOptions, series: np
                 others = [c for c in roles.values if c != column]
                 named = roles._replace(channel=[column], values=others)
                 return _sort_out_words(table, named, options, series)
-            if varies and not two_states(text.words, any_words=_is_named(table, roles, words)):
+            if varies and generic and not two_states(text.words, any_words=False):
                 raise ValueError(
                     f"column {table.names[column]!r} may say which channel each row holds: name it "
                     "with --channel, leave it out with --ignore, or list it with --values"
@@ -122,12 +124,6 @@ def _sort_out_words(table: Table, roles: Roles, options: ReadOptions, series: np
             "--channel, or leave it out with --ignore"
         )
     return roles
-
-
-def _is_named(table: Table, roles: Roles, words: list[int]) -> bool:
-    """Whether the column of numbers has a channel's name, and not one for any reading."""
-    keys = {name_key(table.names[column]) for column in roles.values if column not in words}
-    return not keys & {"value", "values", "val", "reading", "result"}
 
 
 def _times_repeat(table: Table, roles: Roles, series: np.ndarray, words: Text) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from pandas.tseries.api import guess_datetime_format
 
 from jetsc.io.cells import Cells, Text, as_text, is_text, parse_numbers, try_cast
 from jetsc.io.columns import NANOSECONDS, time_unit
@@ -113,7 +114,9 @@ def parse_times(
         return _numeric_dates(cells, options.known.day_first)
     text = as_text(cells)
     words = pd.Series(text.words, dtype=object).str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
-    times = _dates(text, words, "ISO8601")
+    named_month = re.match(r"(\d\d?[ -])?[A-Za-z]{3}", words[0])
+    # One format for all is far faster than "mixed", which parses each stamp on its own.
+    times = _dates(text, words, (named_month and guess_datetime_format(words[0])) or "ISO8601")
     return [times if times.valid.all() else _dates(text, words, "mixed")]
 
 

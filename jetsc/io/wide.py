@@ -75,6 +75,8 @@ def _settled(table: Table, roles: Roles, options: ReadOptions, from_archive: boo
     """The roles, with what only the cells can tell."""
     index = [column for column in roles.counter[:1] if "" not in table.text(column).words]
     label, ids, values = roles.label, roles.id or index, roles.values
+    if options.channel is None and len(ids and table.joined(ids).words) == len(table.rows):
+        roles = roles._replace(channel=[])  # No series has several rows.
     if options.label is None:
         only_one(label, table.names, "label")
     if options.values is not None:
@@ -179,7 +181,7 @@ def _in_order(samples: list[_Sample], names: list[str], options: ReadOptions) ->
         # Uneven numbers may be dates, such as 15012021, unless they were sorted as text.
         gaps, spelled = np.diff(np.sort(ways[0])), [names[column] for column in columns]
         as_text = spelled == sorted(spelled) and len(set(map(len, spelled))) > 1
-        if dated or as_text or np.allclose(gaps, gaps[0]):
+        if dated or as_text or ways[0].max() < 100 or np.allclose(gaps, gaps[0]):
             return [columns[slot] for slot in orders.pop()]
     span = f"{names[columns[0]]}:{names[columns[-1]]}"
     raise ValueError(
