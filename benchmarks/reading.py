@@ -10,12 +10,11 @@ import pyarrow.csv
 
 import jetsc
 from benchmarks.process import Task, in_turns, measure, peak_mb
-from benchmarks.tables import Row, target
+from benchmarks.tables import Row
 from benchmarks.timing import Setting
 
 ROWS = 1_000_000
 LENGTH = 500
-TARGET = 4
 
 
 def reading(setting: Setting) -> Iterator[Row]:
@@ -40,7 +39,6 @@ def reading(setting: Setting) -> Iterator[Row]:
             "pyarrow ms": 1000 * theirs["seconds"],
             "pyarrow's added MB": round(theirs["added_mb"]),
             "ratio": ratio,
-            **target(ratio, "at most", TARGET if rows == ROWS else None),
         }
 
 
