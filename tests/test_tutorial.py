@@ -40,7 +40,9 @@ def test_the_tutorial_runs_and_its_stream_agrees_with_predict(tmp_path, monkeypa
     assert len(predicted) == 180
     assert decisions(runs["jetsc stream model < DemoBellFunnel-test.csv"]) == predicted
     assert capsys.readouterr().out.split() == ["test-0", *predicted["test-0"]]
-    measures = runs["jetsc evaluate model DemoBellFunnel-test.csv --threshold 0.95"].out
+    measures = runs[
+        "jetsc evaluate model DemoBellFunnel-test.csv --threshold 0.95 --plot test.png"
+    ].out
     assert float(re.search(r"^accuracy +(\S+)", measures, re.MULTILINE)[1]) > 0.8
     assert "of answers were right" in Path("model-report.html").read_text()
     pictures = re.findall(r"--plot (\S+)", " ".join(runs))
