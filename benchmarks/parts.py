@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from benchmarks.process import Task, in_turns, measure
+from benchmarks.reading import reading
 from benchmarks.tables import Row
 from benchmarks.timing import Setting
 from jetsc.datasets import ARCHIVE, select_datasets
@@ -219,7 +220,8 @@ def fit(setting: Setting) -> Iterator[Row]:
 
 
 PARTS: dict[str, Callable[[Setting], Iterator[Row]]] = {
-    part.__name__: part for part in (step, prefixes, streams, scaling, cache, programs, race, fit)
+    part.__name__: part
+    for part in (step, prefixes, streams, scaling, cache, programs, race, fit, reading)
 }
 
 

@@ -67,8 +67,9 @@ class Classifier(Fitted):
 
     def decide(self, x: Any, rule: Rule | None = None) -> Decisions:
         """Stop each series as early as `rule` allows; None is this classifier's own rule."""
-        policy = self.policy_for(rule)
-        parts = [decide_chunk(policy, chunk, self.horizon) for chunk in self.score_chunks(x)]
+        policy, batch = self.policy_for(rule), as_batch(x, self.shape.channels, whole=True)
+        chunks = pipeline.score_chunks(self.pipeline, batch)
+        parts = [decide_chunk(policy, chunk, self.horizon) for chunk in chunks]
         stop = Stop(*map(np.concatenate, zip(*parts, strict=True)))
         return Decisions(
             self.classes[stop.answer],

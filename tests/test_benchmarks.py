@@ -103,9 +103,9 @@ def test_an_optional_task_may_fail_and_another_may_not(capsys):
 
 
 def test_the_counted_programs_are_those_that_fitting_compiles():
-    sets = [(4, 7, 2), (5, 7, 2)]
+    sets = [(4, 13, 2), (5, 13, 2)]
     # The small programs that every length shares are not counted.
-    jetsc.fit(jetsc.SINN(steps=2), random_examples(4, 6).x, np.arange(4) % 2)
+    jetsc.fit(jetsc.SINN(steps=2), random_examples(4, 12).x, np.arange(4) % 2)
     with compile_clock() as clock:
         for cases, length, classes in sets:
             x, *_ = random_examples(cases, length)

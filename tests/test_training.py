@@ -155,8 +155,8 @@ def test_nothing_recompiles_for_a_prefix_a_short_batch_or_a_new_fit(
         for cases, seen in [(1, 3), (7, 19), (30, 40)]:
             clf.decide(np.tile(test.x, (3, 1, 1))[: 3 * cases, :, :seen])
         jetsc.fit(replace(small[name], **changes), train.x[:-4], train.y[:-4], seed=1)
-    assert cold.count > 0
-    assert warm.count == 0
+    assert cold.programs > 0
+    assert warm.programs == 0
 
 
 @pytest.mark.parametrize("sizes", [[1] * 12, [3, 1, 3, 5]])
@@ -217,6 +217,6 @@ def test_tuning_drops_poor_candidates_and_shares_one_compilation(
     monkeypatch.setitem(GRID, "pool", (model.pool,))
     with compile_clock() as clock:
         best, table = jetsc.tune(model, train.x, train.y, budget=4)
-    assert clock.count == 0
+    assert clock.programs == 0
     assert [row["trained"] for row in table] == [1, 2 / 3, 1 / 3, 1 / 3]
     assert all(getattr(best, name) == table[0][name] for name in GRID)
