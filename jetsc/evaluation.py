@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from jetsc.results import Measures
 from jetsc.series.arrays import as_batch
 from jetsc.series.labels import label_codes
 from jetsc.series.scores import Scored
+from jetsc.stopping.expectation import expected_outcome
 from jetsc.stopping.policy import Policy, Rule, decide_chunk
 from jetsc.stopping.thresholds import threshold_stops
 
@@ -123,7 +125,7 @@ def _evaluation(
         prefix_auc=float(prefix_curve.accuracy.mean()),
         threshold_auc=curve_area(threshold_curve),
         normalise=clf.scaler.kind,
-        expected=clf.expected(policy),
+        estimate=partial(expected_outcome, policy, clf.evidence),
         policy=policy,
         prefix_curve=prefix_curve,
         threshold_curve=threshold_curve,

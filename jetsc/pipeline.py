@@ -69,6 +69,8 @@ def _score(pipeline: Pipeline, x: Any, *, on_host: bool) -> tuple[Any, Any, Any]
     run = _network_in_chunks if on_host else _network_pass
     times = np.arange(1, observed.shape[1] + 1, dtype=np.int32)
     proba = pipeline.calibration.apply(run(pipeline.network, pipeline.variables, scaled), times)
+    if on_host and observed.all():
+        return proba, observed, doubts
     # Where nothing is observed, the last probabilities stand.
     xp = namespace(proba)
     heard = xp.maximum.accumulate(observed * times[None], axis=1)

@@ -1,6 +1,8 @@
 """What `evaluate` and `explain` find, as plain data that pictures and reports are drawn from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,7 +33,7 @@ class Measures:
     threshold_auc: float  # area under the threshold curve
     normalise: str  # the classifier's: "global" or "running"
     majority_accuracy: float  # of always answering the commonest training class
-    expected: Expectation = field(repr=False)  # what the training data predicted
+    estimate: Callable[[], Expectation] = field(repr=False)  # gives `expected`
     policy: Policy = field(repr=False)
     prefix_curve: Curve = field(repr=False)  # at 20 fixed shares of each series
     threshold_curve: Curve = field(repr=False)  # at each of a fixed list of thresholds
@@ -45,6 +47,11 @@ class Measures:
     reason: np.ndarray = field(repr=False)  # (cases,) why, or empty
     lengths: np.ndarray = field(repr=False)  # (cases,)
     final_proba: np.ndarray = field(repr=False)  # (cases, K) after whole series
+
+    @cached_property
+    def expected(self) -> Expectation:
+        """What the training data predicted."""
+        return self.estimate()
 
     def cost(self, alpha: float) -> float:
         """The average cost `alpha * error + (1 - alpha) * earliness`."""

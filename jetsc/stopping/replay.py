@@ -155,11 +155,14 @@ def top_two(proba: Any, costs: Any = None, priors: Any = None) -> tuple[Any, Any
     answer = merit.argmax(axis=-1)
     is_answer = answer[..., None] == xp.broadcast_to(xp.arange(merit.shape[-1]), merit.shape)
     if priors is not None:
-        priors = xp.broadcast_to(priors, merit.shape)
-        merit = merit * xp.maximum((priors * is_answer).sum(axis=-1, keepdims=True) / priors, 1)
+        priors = xp.asarray(priors)
+        merit = merit * xp.maximum(priors[:, None] / priors[None], 1)[answer]
         merit = merit / merit.sum(axis=-1, keepdims=True)
-    own, others = xp.where(is_answer, merit, -xp.inf), xp.where(is_answer, -xp.inf, merit)
-    return answer, own.max(axis=-1), others.max(axis=-1)
+    others = xp.where(is_answer, -xp.inf, merit)
+    # Looking up an argmax is several times faster than NumPy's `max` over so short an axis.
+    own = xp.take_along_axis(merit, answer[..., None], axis=-1)
+    rival = xp.take_along_axis(others, others.argmax(axis=-1)[..., None], axis=-1)
+    return answer, own[..., 0], rival[..., 0]
 
 
 def first_reaching(signal: np.ndarray, levels: np.ndarray) -> np.ndarray:
