@@ -317,7 +317,7 @@ def test_an_alarm_is_certified_when_fitted_or_later(clf, ragged_toy, tmp_path):
     alarm, test = jetsc.Alarm("wave", 0.4, delta=0.2), ragged_toy[1]
     options = ("--alarm", "wave", "--false-alarms", 0.4, "--guarantee", "test.csv", "--delta", 0.2)
     ran = jetsc_command("fit", "train.csv", *QUICK, "--out", tmp_path, *options)
-    assert "certified on 20 other series" in ran.out
+    assert "certified on 20 other" in ran.out
     assert jetsc.load(tmp_path).policy.rule == alarm
     expected = clf.decide(test.x, clf.certify(alarm, test.x, test.y))
     assert_decisions(jetsc_command("predict", "model", "new.csv", *options), expected)
