@@ -3,6 +3,7 @@ import json
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
+import jax
 import numpy as np
 import pytest
 from conftest import SMALL
@@ -11,6 +12,7 @@ import jetsc
 from jetsc.compilation import compile_clock
 from jetsc.series.arrays import as_batch
 from jetsc.streaming import Streams, pool
+from jetsc.streaming.packing import Packing
 
 NEVER = jetsc.FixedTime(10**6)
 RULES = [
@@ -110,6 +112,34 @@ def test_a_decision_comes_with_its_sample_and_then_stays(clf, x):
         np.testing.assert_array_equal(updates.decided, batch.time <= time)
         np.testing.assert_array_equal(updates.time, np.minimum(batch.time, time))
     assert_equal_to_batch(live.push(dict.fromkeys(live, np.full(100_000, 50.0))), clf, x)
+
+
+def test_chunks_of_different_lengths_can_come_as_one_array(clf, x):
+    counts = np.arange(len(x)) % 7
+    heads = [series[:count] for series, count in zip(x, counts, strict=True)]
+    live = clf.streams(NEVER)
+    updates = live.push_array(range(len(x)), np.concatenate(heads)[:, None], counts=counts)
+    expected = clf.streams(NEVER).push(dict(enumerate(heads))).values()
+    np.testing.assert_allclose(updates.proba, [update.proba for update in expected], atol=1e-6)
+    live.push(dict.fromkeys(live))
+    np.testing.assert_array_equal(live.lengths(live), counts)
+    with pytest.raises(ValueError, match=r"expected \(3, 1\)"):
+        live.push_array("ab", [[1], [2]], counts=[1, 2])
+
+
+def test_packed_arrays_come_back_bit_for_bit():
+    rng = np.random.default_rng(0)
+    bits = rng.integers(-(2**31), 2**31, size=(5, 2, 3), dtype=np.int32)
+    tree = {"nan": bits.view(np.float32), "flag": bits[:, 0, 0] > 0, "none": np.zeros((5, 0), bool)}
+    tree |= {"half": np.ones(5, np.float16), "large": np.ones((5, 99), np.float32), "int": bits}
+    packing = Packing.of(tree)
+    assert len(packing.pack(tree)) == 4
+    for back in (
+        packing.unpack(jax.jit(packing.pack)(tree)),
+        jax.jit(packing.unpack)(packing.pack(tree)),
+    ):
+        for name, leaf in tree.items():
+            assert (back[name].shape, back[name].tobytes()) == (leaf.shape, leaf.tobytes())
 
 
 def test_every_form_of_a_sample_means_the_same(clf, x, fitted):
@@ -247,11 +277,13 @@ def test_ids_keep_their_types_and_a_failed_save_keeps_the_last(clf, tmp_path):
     ids = ["7", 7, 2.5, ("plant", np.int64(2)), "pömpe"]
     live = clf.streams()
     live.push(dict.fromkeys(ids, 0.5))
+    live.notes["offset"] = 17
     live.save(tmp_path / "state")
     live.push({uuid.UUID(int=1): 0.5})
     with pytest.raises(ValueError, match="cannot save the id"):
         live.save(tmp_path / "state")
-    assert list(clf.streams().restore(tmp_path / "state")) == ids
+    restored = clf.streams().restore(tmp_path / "state")
+    assert (list(restored), restored.notes) == (ids, {"offset": 17})
     with pytest.raises(ValueError, match="already open"):
         live.restore(tmp_path / "state")
 

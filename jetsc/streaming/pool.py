@@ -6,13 +6,15 @@ streams come and go, and a tick costs what its own streams cost.
 """
 
 import heapq
-from functools import partial
-from typing import Any
+import math
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jetsc.streaming.packing import Packing
 from jetsc.streaming.step import Status, Stepper, StreamState
 from jetsc.training.scaling import Readings
 
@@ -20,19 +22,36 @@ PAGE_SLOTS = 1024
 PAGE_BYTES = 64 * 2**20  # a model with a large state gets fewer slots a page
 CPU_BLOCK = 32  # streams stepped together; half as many if their state would pass CACHE_BYTES
 CACHE_BYTES = 2**19
+TINY_BLOCK, TINY_BYTES = 128, 2**15  # With so little state, a block's fixed cost matters most.
+_PROGRAMS = 256  # that stay compiled
+
+
+class _Program(NamedTuple):
+    """What the compiled step depends on."""
+
+    stepper: Any  # its tree structure
+    state: Packing
+    status: Packing
+    block: int
 
 
 class StatePool:
     """Slots of stream state: take some, step them, give them back."""
 
     def __init__(self, stepper: Stepper) -> None:
-        self._scaler, self._stepper = stepper.pipeline.intake.scaler, jax.device_put(stepper)
-        self.blank: StreamState = jax.device_get(_start_one(self._stepper))
-        self.slot_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(self.blank))
+        self._scaler, stepper = stepper.pipeline.intake.scaler, jax.device_put(stepper)
+        self._weights, structure = jax.tree.flatten(stepper)
+        self.blank: StreamState = jax.device_get(_start_one(stepper))
+        self._state, self._status = Packing.of(self.blank), Packing.of(self.blank.status)
+        self._blanks = self._state.pack(self.blank)
+        self.slot_bytes = sum(array.nbytes for array in self._blanks)
         blocks = max(1, min(PAGE_SLOTS, PAGE_BYTES // self.slot_bytes) // CPU_BLOCK)
         self._page_slots = blocks * CPU_BLOCK
         cpu_block = CPU_BLOCK // (2 if CPU_BLOCK * self.slot_bytes > CACHE_BYTES else 1)
-        self._block = cpu_block if jax.default_backend() == "cpu" else self._page_slots
+        if TINY_BLOCK * self.slot_bytes <= TINY_BYTES:
+            cpu_block = math.gcd(TINY_BLOCK, self._page_slots)
+        block = cpu_block if jax.default_backend() == "cpu" else self._page_slots
+        self._run = _compiled(_Program(structure, self._state, self._status, block))
         self._pages: dict[int, list[jax.Array]] = {}
         self._free: dict[int, list[int]] = {}  # a heap of unused slots for each page
         # Compile now, so that the first tick is as quick as the rest.
@@ -68,36 +87,35 @@ class StatePool:
 
     def step(self, slots: np.ndarray, samples: np.ndarray, fresh: np.ndarray) -> Status:
         """Advance distinct slots (n,) by raw samples (n, channels). `fresh` ones start anew."""
-        launched = [
-            (members, self._step_page(page, rows, samples[members], fresh[members]))
-            for page, members, rows in self._by_page(slots)
-        ]
-        status = _rows_like(self.blank.status, len(slots))
-        for members, of_page in launched:
-            for column, values in zip(status, of_page, strict=True):
-                column[members] = np.asarray(values)[: len(members)]
-        return status
+        pages = self._by_page(slots)
+        launched = [self._step_page(p, rows, samples[at], fresh[at]) for p, at, rows in pages]
+        status = _rows_like(launched[0], len(slots))
+        for (_, members, _), of_page in zip(pages, launched, strict=True):
+            for whole, part in zip(status, of_page, strict=True):
+                whole[members] = np.asarray(part)[: len(members)]
+        return self._status.unpack(status)
 
     def read(self, slots: np.ndarray) -> StreamState:
         """A host copy of the slots' state."""
-        state = _rows_like(self.blank, len(slots))
+        state = _rows_like(self._blanks, len(slots))
         for page, members, rows in self._by_page(slots):
-            for copy, leaf in zip(jax.tree.leaves(state), self._pages[page], strict=True):
-                copy[members] = np.asarray(leaf)[rows]
-        return state
+            for copy, array in zip(state, self._pages[page], strict=True):
+                copy[members] = np.asarray(array)[rows]
+        return self._state.unpack(state)
 
     def write(self, slots: np.ndarray, state: StreamState) -> None:
         """Set the slots' state to what `read` gave."""
+        packed = self._state.pack(state)
         for page, members, rows in self._by_page(slots):
-            leaves = [np.array(leaf) for leaf in self._pages[page]]
-            for leaf, saved in zip(leaves, jax.tree.leaves(state), strict=True):
-                leaf[rows] = saved[members]
-            self._pages[page] = jax.device_put(leaves)
+            arrays = [np.array(array) for array in self._pages[page]]
+            for array, saved in zip(arrays, packed, strict=True):
+                array[rows] = saved[members]
+            self._pages[page] = jax.device_put(arrays)
 
     def _add_page(self) -> int:
         page = next(page for page in range(len(self._pages) + 1) if page not in self._pages)
         size = self._page_slots
-        self._pages[page] = jax.device_put(jax.tree.leaves(_rows_like(self.blank, size)))
+        self._pages[page] = jax.device_put(_rows_like(self._blanks, size))
         self._free[page] = list(range(page * size, (page + 1) * size))
         return page
 
@@ -110,7 +128,7 @@ class StatePool:
 
     def _step_page(
         self, page: int, rows: np.ndarray, samples: np.ndarray, fresh: np.ndarray
-    ) -> Status:
+    ) -> list[jax.Array]:
         size, count = self._page_slots, len(rows)
         index = np.zeros((3, size), np.int32)
         index[:, :count] = rows, rows, fresh
@@ -119,14 +137,12 @@ class StatePool:
         index[1, count:] = size
         readings = np.zeros((3, size, samples.shape[1]), np.float32)
         readings[:, :count] = self._scaler.read(samples)
-        self._pages[page], status = _step_rows(
-            self._stepper, self._block, self._pages[page], index, readings
-        )
+        self._pages[page], status = self._run(self._weights, self._pages[page], index, readings)
         return status
 
 
-def _rows_like(blank: Any, count: int) -> Any:
-    return jax.tree.map(lambda leaf: np.zeros((count, *leaf.shape[1:]), leaf.dtype), blank)
+def _rows_like(arrays: list[Any], count: int) -> list[np.ndarray]:
+    return [np.zeros((count, *array.shape[1:]), array.dtype) for array in arrays]
 
 
 @jax.jit
@@ -134,38 +150,48 @@ def _start_one(stepper: Stepper) -> StreamState:
     return stepper.start(1)
 
 
-@partial(jax.jit, static_argnames="block", donate_argnames="page")
+@lru_cache(maxsize=_PROGRAMS)
+def _compiled(program: _Program) -> Any:
+    """A static argument would be hashed at every tick."""
+    return jax.jit(partial(_step_rows, program), donate_argnums=1)
+
+
 def _step_rows(
-    stepper: Stepper, block: int, page: list[jax.Array], index: jax.Array, readings: jax.Array
-) -> tuple[list[jax.Array], Status]:
+    program: _Program,
+    weights: list[jax.Array],
+    page: list[jax.Array],
+    index: jax.Array,
+    readings: jax.Array,
+) -> tuple[list[jax.Array], list[jax.Array]]:
     """Step some rows of a page in place; return it, and their status in the order of `index`.
 
-    `index` is (3, slots): the rows to read, the rows to write, and whether each starts anew.
-    Padding comes last, and writes past the page's end, so that it is dropped. `readings` is the
-    three parts of `Readings`, stacked to travel as one.
+    Both are packed. `index` is (3, slots): the rows to read, the rows to write, and whether each
+    starts anew. Padding comes last, and writes past the page's end, so that it is dropped.
+    `readings` is the three parts of `Readings`, stacked to travel as one.
     """
+    stepper, block = program.stepper.unflatten(weights), program.block
     size, blank = index.shape[1], stepper.start(1)
-    blanks, structure = jax.tree.flatten(blank)
+    blanks = program.state.pack(blank)
 
-    def step_block(number: jax.Array, carry: tuple[Any, Status]) -> tuple[Any, Status]:
+    def step_block(number: jax.Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
         page, status = carry
         first = number * block
         sources, targets, fresh = jax.lax.dynamic_slice_in_dim(index, first, block, axis=1)
         coarse, fine, present = jax.lax.dynamic_slice_in_dim(readings, first, block, axis=1)
-        leaves = [
-            jnp.where(fresh.reshape(-1, *[1] * (leaf.ndim - 1)) > 0, new, leaf[sources])
-            for leaf, new in zip(page, blanks, strict=True)
+        arrays = [
+            jnp.where(
+                fresh.reshape(-1, *[1] * (new.ndim - 1)) > 0, new, old.at[sources].get(mode="clip")
+            )
+            for old, new in zip(page, blanks, strict=True)
         ]
-        state = stepper.advance(
-            jax.tree.unflatten(structure, leaves), Readings(coarse, fine, present > 0)
-        )
+        state = stepper.advance(program.state.unpack(arrays), Readings(coarse, fine, present > 0))
         page = [
-            leaf.at[targets].set(new, mode="drop")
-            for leaf, new in zip(page, jax.tree.leaves(state), strict=True)
+            old.at[targets].set(new, mode="drop")
+            for old, new in zip(page, program.state.pack(state), strict=True)
         ]
         place = partial(jax.lax.dynamic_update_slice_in_dim, start_index=first, axis=0)
-        return page, jax.tree.map(place, status, state.status)
+        return page, list(map(place, status, program.status.pack(state.status)))
 
     blocks = -(-jnp.sum(index[1] < size) // block)
-    status = jax.tree.map(lambda leaf: jnp.repeat(leaf, size, axis=0), blank.status)
+    status = [jnp.repeat(array, size, axis=0) for array in program.status.pack(blank.status)]
     return jax.lax.fori_loop(0, blocks, step_block, (page, status))

@@ -26,7 +26,7 @@ def tick_from_values(values: Sequence[Any], channels: int, names: Sequence[str] 
     chunks, errors = [], {}
     for position, value in enumerate(values):
         try:
-            chunks.append(_as_chunk(value, channels, names))
+            chunks.append(as_chunk(value, channels, names))
         except ValueError as error:
             chunks.append(np.empty((0, channels)))
             errors[position] = str(error)
@@ -54,7 +54,21 @@ def tick_from_array(samples: Any, streams: int, channels: int) -> Tick:
     return _without_infinity(Tick(values, np.full(streams, array.shape[2]), {}))
 
 
-def _as_chunk(value: Any, channels: int, names: Sequence[str] | None) -> np.ndarray:
+def tick_from_rows(samples: Any, counts: Any, streams: int, channels: int) -> Tick:
+    """Check (total, channels), which holds `counts` (streams,) samples of each stream in turn."""
+    lengths = np.asarray(counts, np.int64)
+    if lengths.shape != (streams,) or (lengths < 0).any():
+        raise ValueError(f"counts must hold a number from 0 for each of the {streams} id(s)")
+    values = _as_floats(samples)
+    if values.shape != (lengths.sum(), channels):
+        raise ValueError(
+            f"the samples have shape {values.shape}: for these counts and {channels} channel(s), "
+            f"expected ({lengths.sum()}, {channels})"
+        )
+    return _without_infinity(Tick(values, lengths, {}))
+
+
+def as_chunk(value: Any, channels: int, names: Sequence[str] | None) -> np.ndarray:
     """One stream's sample or chunk as (time, channels)."""
     if isinstance(value, Mapping):
         value = _in_channel_order(value, names)

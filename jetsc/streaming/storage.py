@@ -29,6 +29,7 @@ class Snapshot(NamedTuple):
     ids: list[Hashable]
     running: np.ndarray  # (streams,) whether each still holds a slot
     state: StreamState  # a `status` for every stream, and the rest for the running ones
+    notes: dict[str, Any]
 
 
 def owner(clf: Fitted, policy: Policy) -> str:
@@ -50,6 +51,7 @@ def write_snapshot(path: Path, snapshot: Snapshot) -> None:
         "jetsc_version": __version__,
         "owner": snapshot.owner,
         "ids": [_id_to_json(stream) for stream in snapshot.ids],
+        "notes": snapshot.notes,
     }
     if path.exists() and not _is_replaceable(path):
         raise FileExistsError(f"{path} exists and is not saved streams: choose another name")
@@ -83,7 +85,7 @@ def read_snapshot(path: Path, clf: Fitted, policy: Policy, blank: StreamState) -
     is_mask = (running.shape, running.dtype) == ((len(ids),), bool)
     if not (is_mask and jax.tree.all(jax.tree.map_with_path(fits, state, blank))):
         raise ValueError(f"{path} is damaged: its arrays do not fit the model")
-    return Snapshot(header["owner"], ids, running, state)
+    return Snapshot(header["owner"], ids, running, state, header.get("notes", {}))
 
 
 def _name(at: Any) -> str:

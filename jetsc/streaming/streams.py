@@ -6,6 +6,7 @@ import threading
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from functools import cached_property
+from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -15,7 +16,7 @@ from jetsc.fitted import Fitted
 from jetsc.stopping.policy import Rule
 from jetsc.streaming.pool import StatePool
 from jetsc.streaming.records import Records
-from jetsc.streaming.samples import Tick, tick_from_array, tick_from_values
+from jetsc.streaming.samples import Tick, tick_from_array, tick_from_rows, tick_from_values
 from jetsc.streaming.step import Status, Stepper
 from jetsc.streaming.storage import Snapshot, owner, read_snapshot, write_snapshot
 
@@ -65,6 +66,10 @@ class Streams:
         follow: whether `proba` keeps following a stream that has decided. If not, a decision
             frees the stream's network state, and its later samples cost nearly nothing.
         max_running: the most streams that may hold network state; by default, as fill 8 GiB.
+
+    Attributes:
+        notes: the caller's own JSON, such as a place in its source. `save` writes it in the same
+            file as the streams, so the two always agree.
     """
 
     def __init__(
@@ -77,6 +82,7 @@ class Streams:
     ) -> None:
         self.classifier = clf
         self.policy = clf.policy_for(rule)
+        self.notes: dict[str, Any] = {}
         self._follow = follow
         self._pool = StatePool(Stepper(clf.pipeline, self.policy))
         self.max_running = max_running or MAX_STATE_BYTES // self._pool.slot_bytes
@@ -97,18 +103,26 @@ class Streams:
         tick = tick_from_values(list(samples.values()), clf.shape.channels, clf.channel_names)
         return _by_id(ids, self._push(ids, tick))
 
-    def push_array(self, ids: Iterable[Hashable], samples: Any) -> Updates:
+    def push_array(self, ids: Iterable[Hashable], samples: Any, *, counts: Any = None) -> Updates:
         """`push` for large fleets: n distinct ids, and updates as arrays in the same order.
 
         `samples` is (n, channels), or (n, channels, time) for chunks; with one channel, (n,) or
-        (n, time).
+        (n, time). For chunks of different lengths, give those as `counts` (n,), and the chunks end
+        to end as `samples` (total, channels).
         """
         listed = ids.tolist() if isinstance(ids, np.ndarray) else list(ids)
         if len(set(listed)) < len(listed):
             twice, _ = Counter(listed).most_common(1)[0]
             raise ValueError(f"the id {twice!r} appears twice: push its samples as one chunk")
-        tick = tick_from_array(samples, len(listed), self.classifier.shape.channels)
-        return self._push(listed, tick)
+        size = len(listed), self.classifier.shape.channels
+        if counts is None:
+            return self._push(listed, tick_from_array(samples, *size))
+        return self._push(listed, tick_from_rows(samples, counts, *size))
+
+    def lengths(self, ids: Iterable[Hashable]) -> np.ndarray:
+        """Each open stream's samples up to its last observed one: the time that `close` forces."""
+        with self._lock:
+            return self._records["length"][self._rows(list(ids))]
 
     def close(self, stream: Hashable) -> Update:
         """End a stream: force its decision if it has none, and free its memory and its id."""
@@ -135,11 +149,12 @@ class Streams:
             slots = self._records["slot"][rows]
             running = slots != _NO_SLOT
             state = self._pool.read(slots[running])._replace(status=self._status(rows))
-            write_snapshot(Path(path).expanduser(), Snapshot(self._owner, ids, running, state))
+            snapshot = Snapshot(self._owner, ids, running, state, self.notes)
+            write_snapshot(Path(path).expanduser(), snapshot)
 
     def restore(self, path: str | os.PathLike[str]) -> Self:
         """Reopen the streams that `save` wrote under the same model and rule; return self."""
-        _, ids, running, state = read_snapshot(
+        _, ids, running, state, notes = read_snapshot(
             Path(path).expanduser(), self.classifier, self.policy, self._pool.blank
         )
         with self._lock:
@@ -150,6 +165,7 @@ class Streams:
             self._set_status(rows, state.status)
             self._records["slot"][rows[running]] = slots = self._pool.take(int(running.sum()))
             self._pool.write(slots, state._replace(status=self._status(rows[running])))
+            self.notes |= notes
         return self
 
     @property
@@ -230,7 +246,7 @@ class Streams:
         return Status(*(self._records[name][rows] for name in Status._fields))
 
     def _set_status(self, rows: np.ndarray, status: Status) -> None:
-        for name, values in status._asdict().items():
+        for name, values in zip(Status._fields, status, strict=True):
             self._records[name][rows] = values
 
     def _retire(self, rows: np.ndarray) -> None:
@@ -271,4 +287,5 @@ def _by_id(ids: list[Hashable], updates: Updates) -> dict[Any, Update]:
         map(updates.errors.get, ids),
         strict=True,
     )
-    return dict(zip(ids, map(Update._make, fields), strict=True))
+    # This is `Update._make` without a Python call for each stream.
+    return dict(zip(ids, map(tuple.__new__, repeat(Update), fields), strict=True))
