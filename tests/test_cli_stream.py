@@ -1,16 +1,13 @@
 import dataclasses
 import json
-import os
-import signal
-import subprocess
-import sys
 from unittest import mock
 
 import numpy as np
 import pytest
 
 import jetsc
-from jetsc.cli.relay import MAX_LINE_BYTES
+from jetsc.io.lines import MAX_LINE_BYTES
+from jetsc.training.familiarity import Familiar
 from tests.command_line import assert_one_line_error, jetsc_command
 
 CASES = 6
@@ -19,7 +16,7 @@ CASES = 6
 @pytest.fixture(scope="module")
 def clf(fitted):
     clf = fitted("sinn", ragged=True).with_rule(jetsc.Threshold(0.9))
-    return dataclasses.replace(clf, channel_names=("flow", "heat"))
+    return dataclasses.replace(clf, channel_names=("flow", "heat"), familiar=Familiar.anything(2))
 
 
 @pytest.fixture(scope="module")
@@ -43,6 +40,10 @@ def lines(x, form="run-{case},{flow},{heat}"):
     ]
 
 
+def warnings(ran):
+    return [line for line in ran.err.splitlines() if not line.startswith("note: ")]
+
+
 def assert_equal_to_batch(rows, clf, x):
     rows, batch = sorted(rows, key=lambda row: row["id"]), clf.decide(x)
     assert [row["id"] for row in rows] == [f"run-{case}" for case in range(len(x))]
@@ -62,6 +63,8 @@ def assert_equal_to_batch(rows, clf, x):
         ("\ufeff;;\r\nid;flow;heat", "run-{case};{flow};{heat}", ""),
         ("id|flow|heat", "run-{case}|{flow}|{heat}", ""),
         ("unit,b,a", "run-{case},{heat},{flow}", "--id unit --values a,b"),
+        ("id,flow,heat", '"run-{case}", "{flow}",{heat};', ""),
+        ("", "run-{case}  {flow} {heat}", ""),
         ("", "{time} run-{case} {flow} {heat}", "--sep space --time 0 --id 1"),
     ],
 )
@@ -69,7 +72,7 @@ def test_csv_as_people_write_it_gives_the_batch_decisions(header, form, options,
     text = "\n".join([header, *lines(x, form)])
     text = text.replace(".", ",") if ";" in header else text
     ran = jetsc_command("stream", model, *options.split(), stdin=text)
-    assert (ran.status, ran.err) == (0, "")
+    assert (ran.status, warnings(ran)) == (0, [])
     assert_equal_to_batch(ran.rows, clf, x)
 
 
@@ -78,12 +81,14 @@ def test_csv_as_people_write_it_gives_the_batch_decisions(header, form, options,
     [
         '{{"id": "run-{case}", "heat": {heat}, "flow": {flow}}}',
         '{{"id": "run-{case}", "time": {time}, "value": [{flow}, {heat}]}}',
+        '{{"id": "run-{case}", "flow": {flow}}}\n'
+        '{{"id": "run-{case}", "values": {{"heat": {heat}}}}}',
         '{{"id": "run-{case}", "values": {{"heat": [{heat}], "flow": [{flow}]}}}}',
     ],
 )
 def test_json_lines_give_the_batch_decisions(form, clf, model, x):
     ran = jetsc_command("stream", model, stdin="\n".join(lines(x, form)).replace("nan", "null"))
-    assert (ran.status, ran.err) == (0, "")
+    assert (ran.status, warnings(ran)) == (0, [])
     assert_equal_to_batch(list(map(json.loads, ran.out.splitlines())), clf, x)
 
 
@@ -124,9 +129,7 @@ def test_bad_lines_are_reported_and_harm_no_stream(clf, model, x):
     assert_equal_to_batch(ran.rows, clf, x)
     assert ran.status == 1
     causes = ["line 8: taken as a missing", "line 14: skipped: it has 2 cell", "UTF-8", "its id"]
-    for cause, line in zip(
-        [*causes, "before the last", "limit"], ran.err.splitlines(), strict=True
-    ):
+    for cause, line in zip([*causes, "before the last", "limit"], warnings(ran), strict=True):
         assert cause in line
 
 
@@ -134,10 +137,11 @@ def test_bad_json_lines_are_reported_and_harm_no_stream(clf, model, x):
     good = lines(x, '{{"id": "run-{case}", "value": [{flow}, {heat}]}}')
     bad = ['{"id": "run-1", "val', "[1]", '{"id": [1], "value": [1, 2]}', '{"id": "run-1"}']
     bad += ['{"id": "run-1", "value": 1}', '{"id": "run-1", "value": [1, Infinity]}']
+    bad += [f'{{"id": "{"x" * 2000}", "value": [1, 2]}}', '{"id": 1, "flow": 1, "end": "\\ud800"}']
     text = "\n".join([*good[:CASES], *bad, *good[CASES:]]).replace("nan", "null")
     ran = jetsc_command("stream", model, stdin=text)
     assert_equal_to_batch(list(map(json.loads, ran.out.splitlines())), clf, x)
-    assert (ran.status, len(ran.err.splitlines())) == (1, len(bad))
+    assert (ran.status, len(warnings(ran))) == (1, len(bad))
 
 
 @pytest.mark.parametrize(
@@ -146,7 +150,7 @@ def test_bad_json_lines_are_reported_and_harm_no_stream(clf, model, x):
         ("id,flow,cold\na,1,2", "the model takes flow, heat"),
         ("pump,flow,heat\n7,1,2", "name it with --id"),
         ("a,0,1,2", "4 columns and no header"),
-        ("id,channel,value\na,flow,1", "every channel"),
+        ("id\tflow\theat\na\t1,020\t2\n", "may mark decimals or thousands: give --decimal"),
     ],
 )
 def test_input_that_could_be_misread_is_refused(text, cause, model):
@@ -174,44 +178,12 @@ def test_state_carries_streams_across_runs_and_no_decision_comes_twice(clf, mode
     assert_one_line_error(other_rule, "another model or rule")
 
 
-def test_state_is_saved_while_samples_arrive(clf, model, tmp_path):
-    saved_times = []
-
-    def arrive(_):
-        saved = clf.streams().restore(tmp_path / "state")
-        saved_times.append([saved[stream].time for stream in saved])
-        return b"a,nan,nan\n" if len(saved_times) < 3 else b""
-
-    with mock.patch("jetsc.cli.relay.time") as clock:
-        clock.monotonic.side_effect = range(0, 10**6, 100)
-        jetsc_command("stream", model, "--state", tmp_path / "state", stdin=mock.Mock(read1=arrive))
-    assert saved_times == [[], [1], [2]]
-
-
-def test_a_decision_is_written_while_the_input_is_open_and_ctrl_c_saves(clf, model, tmp_path):
-    command = [sys.executable, "-m", "jetsc", "stream", model, "--fixed-time", "2"]
-    with subprocess.Popen(
-        [*command, "--state", tmp_path / "state"],
-        **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE),
-        env=os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path), "PYTHONUNBUFFERED": ""},
-        text=True,
-    ) as child:
-        child.stdin.write("a,1,2\nb,1,2\na,2,3\n")
-        child.stdin.flush()
-        assert child.stdout.readline().startswith("id,"), child.stderr.read()
-        assert child.stdout.readline().startswith("a,")
-        child.send_signal(signal.SIGINT)
-        assert (child.wait(), child.stderr.read()) == (130, "interrupted\n")
-    live = clf.streams(jetsc.FixedTime(2)).restore(tmp_path / "state")
-    assert [(live[stream].decided, live[stream].time) for stream in "ab"] == [(True, 2), (False, 1)]
-
-
 @pytest.mark.parametrize("options", [[], ["--time", "Date,Time"]])
 def test_a_date_and_a_time_column_together_give_the_order(options, model):
     stamps = ["23:59:00,2025-03-01", "00:01:00,2025-03-02", "23:59:30,2025-03-01"]
     text = "\n".join(["id,Time,Date,flow,heat", *(f"a,{stamp},1,2" for stamp in stamps)])
     ran = jetsc_command("stream", model, "--fixed-time", 9, *options, stdin=text)
-    assert ran.err.startswith("warning: line 4: skipped: its time is before")
+    assert warnings(ran)[0].startswith("warning: line 4: skipped: its time is before")
     assert [row["time"] for row in ran.rows] == ["2"]
 
 
@@ -220,7 +192,7 @@ def test_an_end_record_needs_only_its_id_whatever_the_options(model):
     text = "\n".join([sample, '{"unit": "a", "end": true}', sample])
     options = ["--id", "unit", "--time", "at", "--values", "f,h", "--fixed-time", "9"]
     ran = jetsc_command("stream", model, *options, stdin=text)
-    assert (ran.status, ran.err) == (0, "")
+    assert (ran.status, warnings(ran)) == (0, [])
     assert [json.loads(line)["time"] for line in ran.out.splitlines()] == [1, 1]
 
 
@@ -250,11 +222,11 @@ def test_a_sample_sent_twice_counts_once(stamp, clf, model, x):
     ran = jetsc_command("stream", model, stdin=text)
     assert_equal_to_batch(ran.rows, clf, x)
     assert ran.status == 1
-    assert ran.err.count("already has one at this time") == len(ran.err.splitlines()) == CASES
+    assert ran.err.count("already has one at this time") == len(warnings(ran)) == CASES
 
 
 @pytest.mark.parametrize(
-    ("rows", "options", "times", "warnings"),
+    ("rows", "options", "times", "warned"),
     [
         ("a,5,1,2,\na,5,1,2,", "--time none", [2], 0),
         ("a,,1,2,\na,,1,2,", "", [2], 0),
@@ -263,11 +235,11 @@ def test_a_sample_sent_twice_counts_once(stamp, clf, model, x):
     ],
     ids=["coarse clock", "no stamp", "bare end", "end with a sample"],
 )
-def test_a_repeated_time_loses_no_end_and_can_be_allowed(rows, options, times, warnings, model):
+def test_a_repeated_time_loses_no_end_and_can_be_allowed(rows, options, times, warned, model):
     text = f"id,time,flow,heat,end\n{rows}"
     ran = jetsc_command("stream", model, "--fixed-time", 9, *options.split(), stdin=text)
     assert [int(row["time"]) for row in ran.rows] == times
-    assert len(ran.err.splitlines()) == warnings
+    assert len(warnings(ran)) == warned
 
 
 @pytest.mark.parametrize(
@@ -287,3 +259,26 @@ def test_state_under_an_unexpanded_tilde_is_resumed(model, tmp_path, monkeypatch
     first, second = (jetsc_command(*command, stdin="a,1,2") for _ in range(2))
     assert (first.rows, [row["time"] for row in second.rows]) == ([], ["2"])
     assert (tmp_path / "streams.npz").exists()
+
+
+def test_lines_after_a_decision_are_noticed_without_a_flood(model):
+    text = "\n".join(f"{stream},1,2" for _ in range(4) for stream in "abcde")
+    ran = jetsc_command("stream", model, "--fixed-time", 2, stdin=text)
+    assert (ran.status, len(ran.rows)) == (0, 5)
+    assert ran.err.startswith("note: 'a', 'b', 'c' and 2 more: more lines came after the decision")
+    assert len(ran.err.splitlines()) <= 2
+
+
+def test_an_unfamiliar_stream_is_named_at_once_and_in_its_decision(fitted, tmp_path):
+    clf = dataclasses.replace(fitted("sinn", ragged=True), channel_names=("flow", "heat"))
+    clf.save(tmp_path / "model")
+    command = "stream", tmp_path / "model", "--fixed-time", 2, "--state", tmp_path / "state"
+    first = jetsc_command(*command, stdin="a,0,1e6\na,0,0\na,0,0")
+    assert (first.status, first.rows) == (0, [])
+    (warning,) = first.err.splitlines()
+    assert "'a' is unfamiliar" in warning
+    last = jetsc_command(*command, stdin="id,flow,heat,end\na,0,0,true")
+    (row,) = last.rows
+    assert (row["unfamiliar"], row["time"], last.err) == ("True", "4", "")
+    assert row["reason"] == "heat is far outside its training range"
+    assert row["reason"] in warning

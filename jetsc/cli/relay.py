@@ -1,216 +1,194 @@
-"""The loop of `jetsc stream`: lines from standard input, through streams, to standard output."""
+"""The core of `jetsc stream`: lines in, decisions out, and all that a restart needs of them."""
 
-import codecs
-import json
-import logging
-import signal
-import sys
-import time
-from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from bisect import bisect_right
+from collections import defaultdict
+from dataclasses import fields, replace
+from itertools import chain, zip_longest
+from operator import itemgetter
 from typing import Any
 
-from jetsc.cli.lines import LineReader, Reading
-from jetsc.cli.output import DECISION_COLUMNS, decision_row, note, write_csv
+import numpy as np
+
+from jetsc.cli.output import decision_row
+from jetsc.io.lines import LineReader
+from jetsc.io.messages import Message, Remarks
 from jetsc.io.options import ReadOptions
+from jetsc.io.tracks import UNUSED, Track, Tracker
 from jetsc.streaming import Streams, Update
 
-MAX_LINE_BYTES = 2**20
-
-_READ_BYTES = 2**16
+_NOTES = "jetsc stream"  # the key of this command's part of `Streams.notes`
+_SAVED = [
+    f.name for f in fields(Track) if f.name not in ("samples", "ended_at", "resumed", "behind")
+]
 
 
 class Relay:
-    """Lines that arrive together are pushed together, so a busy input costs less a line."""
+    """Lines that arrive together are pushed together, so a busy input costs less a line.
+
+    Attributes:
+        outbox: the rows of decisions that have not been written. The caller empties it.
+        remarks, warnings: what to say about lines, and about streams.
+        now: the seconds for which the command has been listening, in this run and earlier ones.
+        is_whole: False if an error left a batch of lines half done, so that it cannot be saved.
+    """
 
     def __init__(self, live: Streams, options: ReadOptions) -> None:
-        self.bad_lines = 0
-        self._live, self._options = live, options
-        self._reader: LineReader | None = None
-        self._line = 0
-        self._queues: dict[Any, deque[tuple[int, Any]]] = {}  # by id: lines and their samples
-        self._latest_time: dict[Any, float] = {}
-        self._latest_stamp: dict[Any, str] = {}
-        self._announced = {stream for stream in live if live[stream].decided}
+        notes = live.notes.get(_NOTES, {})
+        is_open = len(live) or (notes and notes["tracks"]["stream"])
+        if is_open and notes.get("every") != _grid(options):
+            raise ValueError(f"the streams were saved under --every {notes.get('every') or 'none'}")
+        options = replace(options, known=replace(options.known, **notes.get("shown", {})))
+        self.live, self.remarks = live, Remarks()
+        self.outbox: list[Any] = []
+        self.warnings: list[str] = []
+        self.now, self._was_json, self.is_whole = 0.0, False, True
+        self._channels = live.classifier.shape.channels
+        self._reader = LineReader(self._channels, options, self.remarks)
+        self._stamps = self._reader.stamps
+        self._tracker = Tracker(self._channels, live.classifier.horizon, self._stamps, self.remarks)
+        self._made: list[tuple[int, Any]] = []  # rows, with the lines that made them
+        if notes:
+            self._resume(notes)
+        for stream in live:  # Where other code saved them, decided streams count as delivered.
+            if stream not in self._tracker.tracks:
+                update = live[stream]
+                track = Track(stream, self.now, update.decided, count=update.time)
+                self._tracker.tracks[stream] = track
 
-    def run(self, state: Path | None, save_every: float) -> None:
-        """Relay until the input ends; then save the streams to `state`, or else close them."""
-        saved_at = time.monotonic()
-        with _Interrupts().caught() as interrupts, _muted("jetsc.streaming"):
-            try:
-                if sys.stdin.isatty():
-                    note("Ready: type samples, one a line, and end with Ctrl-D.")
-                for lines in _arrivals(interrupts):
-                    for line in lines:
-                        self._take(line)
-                    self._push()
-                    if state and time.monotonic() - saved_at >= save_every:
-                        self._live.save(state)
-                        saved_at = time.monotonic()
-            finally:
-                if state:
-                    self._live.save(state)
-            if not state:
-                self._announce(self._live.close_all())
+    @property
+    def is_json(self) -> bool | None:
+        """Whether decisions are JSON, or CSV; None while there is nothing to show which."""
+        if self._reader.form:
+            return self._reader.form.is_json
+        return self._was_json if self.outbox else None
 
-    def _take(self, raw: bytes) -> None:
-        self._line += 1
-        # Before the first line, a row of empty cells would be taken for the form of the input.
-        if not raw.removeprefix(codecs.BOM_UTF8).strip(None if self._reader else b",; \t\r"):
-            return
-        reader = self._reader or self._start(raw)
-        try:
-            reading = reader.read(_text(raw))
-            if reading is None:
-                return
-            self._check_order(reading)
-        except ValueError as error:
-            self._complain(self._line, f"skipped: {error}")
-            return
-        if not reading.stamp or reading.stamp != self._latest_stamp.get(reading.stream):
-            self._queue(reading)
-        elif not reading.only_ends:
-            self._complain(
-                self._line,
-                f"sample skipped: stream {reading.stream!r} already has one at this time "
-                "(--time none counts every line)",
-            )
-        if reading.ends:
-            self._end(reading.stream)
+    def take(self, lines: list[bytes]) -> None:
+        """Read lines, and put the decisions that they bring in the outbox."""
+        messages = self._reader.read(lines)
+        self.is_whole = False
+        self._tracker.take(messages, self.now)
+        self._push()
 
-    def _queue(self, reading: Reading) -> None:
-        if reading.complaint:
-            self._complain(self._line, f"taken as a missing sample: {reading.complaint}")
-        if reading.sample is None:
-            return
-        self._latest_stamp[reading.stream] = reading.stamp
-        if reading.stream not in self._announced:
-            self._queues.setdefault(reading.stream, deque()).append((self._line, reading.sample))
+    def expire(self, idle: float | None) -> bool:
+        """End the streams that have had no line for `idle` seconds, or all. Whether any did."""
+        tracks = self._tracker.tracks.values()
+        ending = [track for track in tracks if idle is None or self.now - track.heard >= idle]
+        self.is_whole = False
+        for track in ending:
+            self._tracker.end(track, self._reader.line + 1)
+            if idle is not None and not track.decided:
+                self.warnings.append(f"stream {track.stream!r} is idle, and was ended (see --idle)")
+        self._push()
+        return bool(ending)
 
-    def _start(self, raw: bytes) -> LineReader:
-        clf = self._live.classifier
-        try:
-            reader = LineReader(_text(raw), clf.shape.channels, clf.channel_names, self._options)
-        except ValueError as error:
-            raise ValueError(f"line {self._line}: {error}") from None
-        if not reader.is_json:
-            write_csv([DECISION_COLUMNS])
-            sys.stdout.flush()
-        self._reader = reader
-        return reader
+    def save(self, path: Any) -> None:
+        """Write the streams, their tracks and the outbox as one file."""
+        tracker, stamps, known = self._tracker, self._stamps, self._stamps.options.known
+        tracks = [track for track in tracker.tracks.values() if not isinstance(track.stream, tuple)]
+        self.live.notes[_NOTES] = {
+            "now": self.now,
+            "json": self._reader.form.is_json if self._reader.form else self._was_json,
+            "outbox": self.outbox,
+            "every": _grid(stamps.options),
+            "shown": {
+                "decimal": self._reader.decimal or known.decimal,
+                "day_first": known.day_first,
+            },
+            "clock": [stamps.name, stamps.example],
+            "usual": tracker.usual,
+            "ended": [[stream, *times] for stream, times in tracker.ended.items()],
+            "tracks": {name: [getattr(track, name) for track in tracks] for name in _SAVED},
+        }
+        self.live.save(path)
 
-    def _check_order(self, reading: Reading) -> None:
-        if reading.time is not None:
-            if reading.time < self._latest_time.get(reading.stream, reading.time):
-                raise ValueError(f"its time is before the last one of stream {reading.stream!r}")
-            self._latest_time[reading.stream] = reading.time
+    def _resume(self, notes: dict[str, Any]) -> None:
+        tracker, stamps = self._tracker, self._stamps
+        self.now, self._was_json, self.outbox = notes["now"], notes["json"], notes["outbox"]
+        stamps.name, example = notes["clock"]
+        if notes["every"] == _grid(stamps.options):
+            stamps.read([example], notes["shown"]["decimal"] or ".")
+        tracker.usual = notes["usual"]
+        tracker.ended = {stream: times for stream, *times in notes["ended"]}
+        tracker.resumed = set(tracker.ended)
+        for values in zip(*notes["tracks"].values(), strict=True):
+            track = Track(**dict(zip(notes["tracks"], values, strict=True)), resumed=True)
+            track.given = {int(channel): time for channel, time in track.given.items()}
+            track.doubted = [Message(*message) for message in track.doubted]
+            tracker.tracks[track.stream] = track
 
     def _push(self) -> None:
-        """Push the queued samples, one of each stream at a time; announce in the lines' order."""
-        decisions: dict[int, tuple[Any, Update]] = {}
-        try:
-            while self._queues:
-                decisions |= self._push_one_each()
-        finally:  # Saved state counts these as written.
-            self._announce(dict(decisions[line] for line in sorted(decisions)))
+        """Push what is due. An id that has ended and begun again takes a turn for each stream."""
+        by_id = defaultdict(list)
+        for track in self._tracker.due:
+            by_id[track.stream].append(track)
+        for turn in zip_longest(*by_id.values()):
+            tracks = [track for track in turn if track]
+            self._advance([track for track in tracks if track.samples])
+            ended = {
+                t.stream: t for t in tracks if t.ended_at is not None and t.stream in self.live
+            }
+            for stream, update in self.live.close_all(ended).items() if ended else ():
+                if not ended[stream].decided:
+                    self._decide(ended[stream], update, ended[stream].ended_at)
+        self._tracker.due.clear()
+        self._tracker.forget_oldest()
+        self.outbox += [row for _, row in sorted(self._made, key=itemgetter(0))]
+        self._made, self.is_whole = [], True
 
-    def _push_one_each(self) -> dict[int, tuple[Any, Update]]:
-        """Return the decisions by the lines that made them."""
-        tick = {stream: queue.popleft() for stream, queue in self._queues.items()}
-        updates = self._live.push({stream: sample for stream, (_, sample) in tick.items()})
-        for stream, update in updates.items():
-            if update.error:
-                self._complain(tick[stream][0], f"skipped: {update.error}")
-            if update.decided or not self._queues[stream]:
-                del self._queues[stream]
-        return {tick[stream][0]: (stream, u) for stream, u in updates.items() if u.decided}
-
-    def _end(self, stream: Any) -> None:
-        self._push()
-        if stream in self._live:
-            self._announce({stream: self._live.close(stream)})
-        self._announced.discard(stream)
-        self._latest_time.pop(stream, None)
-        self._latest_stamp.pop(stream, None)
-
-    def _announce(self, updates: dict[Any, Update]) -> None:
-        """Write the decisions that have not been written."""
-        for stream, update in updates.items():
-            if update.decided and stream not in self._announced:
-                self._announced.add(stream)
-                row = decision_row(
-                    stream, update.label, update.time, update.confidence, update.forced
+    def _advance(self, tracks: list[Track]) -> None:
+        if not tracks:
+            return
+        ids = [track.stream for track in tracks]
+        counts = [len(track.samples) // self._channels for track in tracks]
+        samples = np.fromiter(chain.from_iterable(track.samples for track in tracks), float)
+        updates = self.live.push_array(ids, samples.reshape(-1, self._channels), counts=counts)
+        for position in np.flatnonzero(updates.unfamiliar):
+            if not (track := tracks[position]).unfamiliar:
+                track.unfamiliar = True
+                self.warnings.append(
+                    f"stream {track.stream!r} is unfamiliar, so it gets no early answer: "
+                    f"{updates.reason[position]}"
                 )
-                if self._reader and self._reader.is_json:
-                    print(json.dumps(dict(zip(DECISION_COLUMNS, row, strict=True))))
-                else:
-                    write_csv([row])
-        sys.stdout.flush()
+        for track in (tracks[position] for position in np.flatnonzero(updates.decided)):
+            update = self.live[track.stream]
+            if track.marks[-1][0] > update.time:
+                self.remarks.notice(UNUSED, track.stream)
+            self._decide(track, update, None)
+        horizon = self.live.classifier.horizon
+        for track, length in zip(tracks, self.live.lengths(ids).tolist(), strict=True):
+            track.samples = []
+            # A later decision is at a sample yet to come, the last observed one, or the horizon.
+            if (marks := track.marks) and marks[-1][0] <= length:
+                del marks[:-1]
+            elif marks:
+                kept = {_mark(marks, length), _mark(marks, horizon)}
+                track.marks = [marks[index] for index in sorted(kept)]
 
-    def _complain(self, line: int, message: str) -> None:
-        self.bad_lines += 1
-        note(f"warning: line {line}: {message}")
-
-
-class _Interrupts:
-    """Holds back Ctrl-C and SIGTERM until input is awaited, so no stream is left half stepped."""
-
-    def __init__(self) -> None:
-        self._waiting = self._received = False
-
-    @contextmanager
-    def caught(self) -> Iterator["_Interrupts"]:
-        earlier = {n: signal.signal(n, self._receive) for n in (signal.SIGINT, signal.SIGTERM)}
-        try:
-            yield self
-        finally:
-            for number, handler in earlier.items():
-                signal.signal(number, handler)
-
-    def read(self) -> bytes:
-        """Whatever has arrived on standard input, waiting until something has."""
-        try:
-            self._waiting = True
-            if self._received:
-                raise KeyboardInterrupt
-            return sys.stdin.buffer.read1(_READ_BYTES)  # type: ignore[union-attr]
-        finally:
-            self._waiting = False
-
-    def _receive(self, number: int, _: Any) -> None:
-        signal.signal(number, signal.SIG_DFL)  # a second one ends the process at once
-        self._received = True
-        if self._waiting:
-            raise KeyboardInterrupt
+    def _decide(self, track: Track, update: Update, line: int | None) -> None:
+        _, made_at, stamp = (
+            track.marks[_mark(track.marks, update.time)] if track.marks else (0, 0, "")
+        )
+        clock, grid = self._stamps.clock, self._stamps.grid
+        if clock and grid and track.first is not None:
+            stamp = clock.spell(track.first + (update.time - 1) * grid)
+        row = decision_row(
+            track.stream,
+            update.label,
+            update.time,
+            update.confidence,
+            update.forced,
+            update.unfamiliar,
+            update.reason,
+            stamp if update.time else None,
+        )
+        self._made.append((line or made_at, row))
+        track.decided, track.marks = True, []
 
 
-def _arrivals(interrupts: _Interrupts) -> Iterator[list[bytes]]:
-    """The whole lines in each read. An endless line is cut just past the limit."""
-    unfinished = b""
-    while block := interrupts.read():
-        *lines, unfinished = (unfinished + block).split(b"\n")
-        unfinished = unfinished[: MAX_LINE_BYTES + 1]
-        yield lines
-    yield [unfinished]
+def _mark(marks: list[Any], count: int) -> int:
+    """The position of the last mark at or before sample number `count`."""
+    return max(bisect_right(marks, count, key=itemgetter(0)) - 1, 0)
 
 
-def _text(raw: bytes) -> str:
-    if len(raw) > MAX_LINE_BYTES:
-        raise ValueError(f"it is past the limit of {MAX_LINE_BYTES:,} bytes")
-    try:
-        return raw.decode("utf-8-sig").rstrip("\r")
-    except UnicodeDecodeError:
-        raise ValueError("it is not UTF-8 text") from None
-
-
-@contextmanager
-def _muted(name: str) -> Iterator[None]:
-    """The relay reports refused samples itself, with their line numbers."""
-    logger = logging.getLogger(name)
-    disabled, logger.disabled = logger.disabled, True
-    try:
-        yield
-    finally:
-        logger.disabled = disabled
+def _grid(options: ReadOptions) -> str | None:
+    return None if options.spacing == "none" else options.spacing

@@ -1,12 +1,15 @@
 """`jetsc stream`."""
 
 import argparse
+import math
+import re
 from pathlib import Path
 
 from jetsc.cli.inputs import add_file_options, add_model, count, file_options, load_model
 from jetsc.cli.output import check_outside
 from jetsc.cli.rules import add_rule_options
-from jetsc.io.options import ReadOptions
+from jetsc.io.columns import NANOSECONDS
+from jetsc.io.options import read_options
 
 DESCRIPTION = (
     "Read samples on standard input, and write each decision as soon as it is made. "
@@ -15,7 +18,8 @@ DESCRIPTION = (
 )
 BAD_LINES = 1  # the exit status if some lines could not be used
 
-_FILE_OPTIONS = ("id", "time", "label", "values", "ignore", "header", "sep", "decimal")
+_FILE_OPTIONS = "id time label values channel ignore every missing header sep decimal time_format"
+_IDLE_SECONDS = 7 * 24 * 3600
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,23 +36,47 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=count,
         default=60,
         metavar="SECONDS",
-        help="how often to save --state while samples arrive (default: %(default)s)",
+        help="the longest that a change waits to be saved to --state (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--idle",
+        type=_idle,
+        metavar="TIME",
+        help="end a stream that has had no line for this long, such as 30min, or none (default: "
+        "7d, or the span of the longest training series if that is more)",
     )
     add_rule_options(parser)
-    add_file_options(parser, _FILE_OPTIONS)
+    add_file_options(parser, _FILE_OPTIONS.split())
 
 
 def run(args: argparse.Namespace) -> int:
     from jetsc.cli.relay import Relay
+    from jetsc.cli.service import Service
     from jetsc.streaming import Streams
 
     check_outside(args.model, args.state, "--state")
-    options = ReadOptions(**file_options(args))
-    live = Streams(load_model(args), follow=False)
+    clf = load_model(args)
+    options = read_options(clf.reading, clf.channel_names, use_labels=False, **file_options(args))
+    live = Streams(clf, follow=False)
     if args.state and args.state.exists() and args.state.stat().st_size:
         live.restore(args.state)
-    elif args.state:
-        live.save(args.state)  # shows now, not at the end, that it can be written
-    relay = Relay(live, options)
-    relay.run(args.state, args.save_every)
-    return BAD_LINES if relay.bad_lines else 0
+    step = _seconds(options.spacing) or _seconds(options.known.step) or 0
+    idle = args.idle or max(_IDLE_SECONDS, step * clf.horizon)
+    service = Service(Relay(live, options), args.state, args.save_every, idle)
+    service.run()
+    return BAD_LINES if service.bad_lines else 0
+
+
+def _seconds(text: str | None) -> float | None:
+    """A length of time with its unit, such as 30min."""
+    match = re.fullmatch(r"(\d*\.?\d+) ?(\w+)", text or "")
+    return (
+        float(match[1]) * NANOSECONDS[match[2]] / 1e9 if match and match[2] in NANOSECONDS else None
+    )
+
+
+def _idle(text: str) -> float:
+    text = text.strip().lower()
+    if seconds := math.inf if text == "none" else _seconds(text) or _seconds(f"{text}s"):
+        return seconds
+    raise argparse.ArgumentTypeError(f"needs a time such as 90s, 30min or 7d, or none: {text!r}")

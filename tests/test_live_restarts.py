@@ -1,0 +1,251 @@
+"""With `--state` and a source that replays, no failure loses or changes a decision."""
+
+import contextlib
+import io
+import itertools
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import jetsc
+from jetsc.cli import service
+from jetsc.cli.relay import Relay
+from jetsc.io.options import read_options
+from jetsc.storage.files import replacing
+from tests.live import (
+    as_json,
+    assert_decisions,
+    batch_rows,
+    decisions,
+    in_pieces,
+    make_log,
+    remembering,
+    stream,
+)
+from tests.test_released_formats import INDEX, V1
+
+PATIENCE = 300  # seconds; only a failure waits this long
+
+
+@pytest.fixture
+def base(fitted):
+    return fitted("sinn", ragged=True).with_rule(jetsc.Threshold(0.95))
+
+
+@pytest.fixture
+def logged(base, ragged_toy, tmp_path, tmp_path_factory, monkeypatch):
+    """A model in `tmp_path / "model"`, JSON lines for it, and the batch's decisions."""
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "cache"))
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+
+    def make(kind, spelling="date"):
+        x = ragged_toy[1].x[:6]
+        lines, options = make_log(x, kind, spelling)
+        shown = make_log(x[:, :, :2], kind, spelling)[0] if kind == "even" else lines
+        clf = remembering(base, shown, tmp_path / "model", **options)
+        return clf, as_json(lines), batch_rows(clf, lines)
+
+    return make
+
+
+@pytest.fixture
+def hurried():
+    """Each look at the clock takes a minute, so the state is saved after every read."""
+    with mock.patch.object(service, "time") as clock:
+        clock.monotonic.side_effect = itertools.count(step=60)
+        yield
+
+
+@pytest.mark.parametrize("spelling", ["number", "date"])
+@pytest.mark.parametrize("kind", ["even", "rows", "grid"])
+def test_restarts_anywhere_with_any_replay_give_the_batchs_decisions(
+    kind, spelling, logged, tmp_path
+):
+    clf, lines, expected = logged(kind, spelling)
+    rng, state, rows, saved = np.random.default_rng(1), tmp_path / "state", [], 0
+    for stop in [*sorted(rng.integers(len(lines), size=12).tolist()), len(lines)]:
+        kept = state.read_bytes() if state.exists() else b""
+        start = int(rng.choice([0, saved, rng.integers(saved + 1)]))
+        ran = stream(clf, "--state", state, stdin=in_pieces(lines[start:stop], rng))
+        assert ran.status == 0, ran.err
+        rows += decisions(ran)
+        if stop < len(lines) and rng.random() < 0.4:  # as though it was killed before it saved
+            state.write_bytes(kept)
+        else:
+            saved = stop
+    assert_decisions(rows, expected)
+    if spelling == "date":
+        assert stream(clf, "--state", state, stdin="\n".join(lines)).out == ""
+
+
+@pytest.mark.parametrize("failure", [BrokenPipeError(), OSError(28, "No space left on device")])
+def test_a_decision_that_was_not_written_comes_after_the_restart(failure, logged, tmp_path):
+    clf, lines, expected = logged("even")
+    live = jetsc.Streams(clf, follow=False)
+    relay = Relay(live, read_options(clf.reading))
+    source = mock.Mock(buffer=io.BytesIO("\n".join([*lines, ""]).encode()))
+    output = mock.Mock(**{"flush.side_effect": failure, "fileno.side_effect": OSError})
+    with (
+        mock.patch("sys.stdin", source),
+        mock.patch("sys.stdout", output),
+        pytest.raises(type(failure)),
+    ):
+        service.Service(relay, tmp_path / "state", 60, 60).run()
+    assert_decisions(decisions(stream(clf, "--state", tmp_path / "state", stdin="")), expected)
+    assert stream(clf, "--state", tmp_path / "state", stdin="").out == ""
+
+
+def test_a_wild_time_that_is_sent_again_does_not_count_again(base, tmp_path):
+    lines = ["id,time,x,y", *(f"a,{time},0,0" for time in (1, 2, 10**9, 4, 5))]
+    for _ in range(2):
+        stream(base, "--fixed-time", 9, "--state", tmp_path / "state", stdin="\n".join(lines))
+    assert base.streams(jetsc.FixedTime(9)).restore(tmp_path / "state")["a"].time == 5
+
+
+@pytest.mark.parametrize("wild", [None, 2, 4])
+def test_an_id_that_is_used_again_survives_any_replay(wild, base, tmp_path):
+    times = [[1, 2, 3, 4, 5], [11, 12, 13], [21, 22, 23, 24]]
+    if wild:
+        times[0][wild] = 10**9
+    lines = [line for run in times for line in (*(f"a,{t},0,0," for t in run), "a,,,,true")]
+    options = "--fixed-time", 9, "--state", tmp_path / "state"
+    for stop in range(1, len(lines)):
+        for start in {min(1, stop), stop - 1}:
+            (tmp_path / "state").write_bytes(b"")
+            texts = (
+                "\n".join(["id,time,x,y,end", *part]) for part in (lines[:stop], lines[start:])
+            )
+            rows = [row for text in texts for row in stream(base, *options, stdin=text).rows]
+            assert [int(row["time"]) for row in rows] == list(map(len, times)), (start, stop)
+
+
+def test_an_id_that_ended_may_start_its_times_anew_after_a_restart(base, tmp_path):
+    text = "id,time,x,y,end\na,0,0,0,\na,1,0,0,\na,2,0,0,true"
+    runs = [stream(base, "--state", tmp_path / "state", stdin=text).rows for _ in range(2)]
+    assert runs[0] == runs[1] != []
+
+
+def test_streams_are_not_resumed_on_another_grid(logged, tmp_path):
+    clf, lines, _ = logged("grid")
+    stream(clf, "--state", tmp_path / "state", stdin=lines[0])
+    ran = stream(clf, "--state", tmp_path / "state", "--every", "2h", stdin=lines[1])
+    assert (ran.status, ran.err) == (2, "error: the streams were saved under --every 1h\n")
+
+
+def test_a_quiet_input_is_saved_and_an_idle_stream_is_forced(base, tmp_path, hurried):
+    state, seen = tmp_path / "state", []
+
+    def read():
+        seen.append(list(base.streams(jetsc.FixedTime(9)).restore(state)))
+        return {1: b"a,0,0\n", 12: b""}.get(len(seen))
+
+    with mock.patch("jetsc.cli.arrivals._read", read):
+        options = "--fixed-time", 9, "--save-every", 200, "--idle", "10min"
+        ran = stream(base, "--state", state, *options, stdin="")
+    assert [ids for ids, _ in itertools.groupby(seen)] == [[], ["a"], []]
+    assert [(row["id"], row["time"], row["forced"]) for row in ran.rows] == [("a", "1", "True")]
+    assert "'a' is idle" in ran.err
+
+
+def test_streams_that_version_1_saved_as_decided_count_as_delivered(tmp_path):
+    facts = INDEX["streams"]["sinn"]
+    clf = jetsc.load(V1 / "models" / facts["model"])
+    state = shutil.copy(V1 / "streams" / "sinn.npz", tmp_path)
+    live = clf.streams().restore(state)
+    named = [one for one in live if isinstance(one, str | int)]
+    waiting = {one: live.close(one).label for one in named if not live[one].decided}
+    assert 0 < len(waiting) < len(named)
+    ends = "\n".join(json.dumps({"id": one, "end": True}) for one in named)
+    ran = stream(clf, "--state", state, stdin=ends)
+    assert {row["id"]: row["label"] for row in decisions(ran)} == waiting
+
+
+def test_a_save_removes_what_a_killed_save_left_and_nothing_else(tmp_path):
+    path, other = tmp_path / "a[1].npz", tmp_path / "a[1].npz.notes.tmp"
+    for leftover in (other, tmp_path / f"a[1].npz.{'0f' * 8}.tmp"):
+        leftover.write_text("half")
+    with replacing(path) as slower:
+        slower.write(b"slower")
+        with replacing(path) as faster:
+            faster.write(b"faster")
+    assert (set(tmp_path.iterdir()), path.read_bytes()) == ({path, other}, b"slower")
+
+
+@contextlib.contextmanager
+def running(*command, **streams):
+    with subprocess.Popen(command, text=True, **streams) as child:
+        try:
+            yield child
+        finally:
+            child.kill()
+
+
+def wait_until(done):
+    deadline = time.monotonic() + PATIENCE
+    while not done():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_killed_at_random_points_it_still_gives_every_decision(logged, tmp_path):
+    clf, lines, expected = logged("grid")
+    rng, state, out = np.random.default_rng(0), tmp_path / "state", tmp_path / "out"
+    command = sys.executable, "-m", "jetsc", "stream", tmp_path / "model", "--state", state
+    stops = sorted(rng.integers(20, len(lines), size=3).tolist())
+    for stop, number in zip(stops, (signal.SIGKILL, signal.SIGHUP, signal.SIGKILL), strict=True):
+        pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+        with (
+            out.open("a") as log,
+            running(*command, "--save-every=1", stdout=log, **pipes) as child,
+        ):
+            print(*lines[:stop], "{", sep="\n", file=child.stdin, flush=True)
+            assert any("not a JSON object" in line for line in child.stderr)  # It has read them.
+            saved = state.read_bytes()
+            if number == signal.SIGKILL:
+                wait_until(lambda saved=saved: state.read_bytes() != saved)  # though it is quiet
+                print(*lines[stop:][: rng.integers(60)], sep="\n", file=child.stdin, flush=True)
+                time.sleep(rng.uniform(0, 0.02))
+            child.send_signal(number)
+            assert child.wait(PATIENCE) == (130 if number == signal.SIGHUP else -number)
+            assert state.read_bytes() != saved
+    last = stream(clf, "--state", state, stdin="\n".join(lines[stops[-1] - 10 :]))
+    assert_decisions([*map(json.loads, out.read_text().splitlines()), *decisions(last)], expected)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["model", "out", "state"]
+
+
+def test_it_sits_between_an_mqtt_subscriber_and_publisher(logged, tmp_path):
+    broker = shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin")
+    if not (broker and shutil.which("mosquitto_sub")):
+        pytest.skip("mosquitto and mosquitto-clients are not installed")
+    _, lines, expected = logged("rows")
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = str(probe.getsockname()[1])
+    config = tmp_path / "mosquitto.conf"
+    config.write_text(f"listener {port} 127.0.0.1\nallow_anonymous true\n")
+    at, pipe = ("-h", "127.0.0.1", "-p", port, "-q", "1"), subprocess.PIPE
+    source = "mosquitto_sub", *at, "-c", "-i", "jetsc", "-t", "plant/readings"
+    sink = "mosquitto_sub", *at, "-c", "-i", "watcher", "-t", "plant/decisions"
+    command = sys.executable, "-m", "jetsc", "stream", tmp_path / "model"
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(running(broker, "-c", config))
+        for subscriber in (source, sink):  # From then on, the broker keeps their messages.
+            wait_until(lambda s=subscriber: subprocess.run([*s, "-E"], check=False).returncode == 0)
+        readings = stack.enter_context(running(*source, stdout=pipe))
+        relay = stack.enter_context(running(*command, stdin=readings.stdout, stdout=pipe))
+        publisher = "mosquitto_pub", *at, "-l", "-t"
+        stack.enter_context(running(*publisher, "plant/decisions", stdin=relay.stdout))
+        text = "\n".join([*lines, ""]).encode()
+        subprocess.run([*publisher, "plant/readings"], input=text, check=True, timeout=PATIENCE)
+        enough = "-C", str(len(expected)), "-W", str(PATIENCE)
+        received = subprocess.run([*sink, *enough], stdout=pipe, check=True).stdout
+    assert_decisions(list(map(json.loads, received.splitlines())), expected)

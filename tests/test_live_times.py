@@ -1,0 +1,129 @@
+"""Live lines are read and placed in time as a file's rows are."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import jetsc
+from jetsc.io.tracks import Tracker
+from tests.command_line import assert_one_line_error
+from tests.live import (
+    SPELLINGS,
+    as_json,
+    assert_decisions,
+    batch_rows,
+    decisions,
+    in_pieces,
+    make_log,
+    remembering,
+    stream,
+)
+
+
+@pytest.fixture
+def base(fitted):
+    return fitted("sinn", ragged=True).with_rule(jetsc.Threshold(0.95))
+
+
+@pytest.fixture
+def x(ragged_toy):
+    return ragged_toy[1].x[:6]
+
+
+def trained(base, x, folder, kind, spelling):
+    """A model, and a log for it. Even times are learned from a file with no gaps."""
+    lines, options = make_log(x, kind, spelling)
+    shown = make_log(x[:, :, :2], kind, spelling)[0] if kind == "even" else lines
+    return remembering(base, shown, folder, **options), lines
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+@pytest.mark.parametrize("kind", ["even", "rows", "grid"])
+def test_a_log_replayed_with_no_options_gives_the_files_decisions(
+    kind, spelling, base, x, tmp_path
+):
+    clf, lines = trained(base, x, tmp_path, kind, spelling)
+    expected, rng = batch_rows(clf, lines), np.random.default_rng(0)
+    assert {forced for _, _, _, forced, _ in expected} == {"True", "False"}
+    for form in (lines, as_json(lines)):
+        ran = stream(clf, stdin=in_pieces(form, rng))
+        assert (ran.status, len(decisions(ran))) == (0, len(x)), ran.err
+        assert_decisions(decisions(ran), expected)
+
+
+@pytest.mark.parametrize("place", [0, 1, 4])
+@pytest.mark.parametrize("wild", ["2099-01-01T00:00:00", "1970-01-01T00:00:00"])
+@pytest.mark.parametrize("kind", ["even", "grid", "unknown"])
+def test_one_wild_time_harms_no_later_line(kind, wild, place, base, tmp_path):
+    rows = [f"a,2025-03-14T00:{minute:02}:00,{minute / 9},1" for minute in range(10)]
+    options = {"grid": {"every": "1min"}, "unknown": {"every": "none"}}.get(kind, {})
+    lines = ["id,time,flow,heat", *rows]
+    clf = remembering(base.with_rule(jetsc.FixedTime(8)), lines, tmp_path, **options)
+    lines[1 + place] = f"a,{wild},0,1"
+    ran = stream(clf, stdin=in_pieces(lines, np.random.default_rng(place)))
+    (row,) = ran.rows
+    assert (row["time"], row["forced"]) == ("8", "False")
+    assert row["stamp"] in ("2025-03-14T00:07:00", "2025-03-14T00:08:00")
+    assert ran.err.count("warning") <= 1
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_short_way_for_usual_lines_changes_nothing(seed, base, x, tmp_path):
+    clf, lines = trained(base, x, tmp_path, "even", "number")
+    rng = np.random.default_rng(seed)
+    for place in rng.integers(8, len(lines), size=12):
+        cells = lines[place - rng.integers(8)].split(",")
+        cells[1] = rng.choice([cells[1], "", "soon", "99999999", "5"])
+        lines.insert(place, ",".join(cells))
+    options = "--fixed-time", 15, *("--every", "none") * (seed % 2)
+    short = stream(clf, *options, stdin="\n".join(lines))
+    with mock.patch.object(Tracker, "_took_plainly", return_value=False):
+        assert stream(clf, *options, stdin="\n".join(lines)) == short
+    assert len(short.rows) == len(x)
+
+
+def test_a_late_reading_on_a_grid_counts_if_its_sample_is_open(base, tmp_path):
+    lines = ["id,time,sensor,reading", "a,0,flow,1", "a,0,heat,1", "a,8,flow,2", "a,7,heat,0"]
+    lines += ["a,6,flow,-1", "a,15,flow,0"]
+    clf = remembering(base.with_rule(jetsc.FixedTime(3)), lines, tmp_path, every=10)
+    ran = stream(clf, stdin="\n".join(lines))
+    assert ran.status == 0
+    assert_decisions(ran.rows, batch_rows(clf, lines))
+    assert "line 8: too late" in stream(clf, stdin="\n".join([*lines, "a,9,heat,1"])).err
+
+
+def test_words_sentinels_and_unknown_channels_read_as_in_the_file(base, tmp_path):
+    lines = ["id;time;flow;heat", "a;0;0,5;OFF", "a;1;-99;on", "a;2;1,020;ON", "b;0;1;off"]
+    clf = remembering(base.with_rule(jetsc.FixedTime(3)), lines, tmp_path, missing=-99)
+    ran = stream(clf, stdin="\n".join(lines))
+    assert (ran.status, ran.err) == (0, "")
+    assert_decisions(ran.rows, batch_rows(clf, lines))
+    by_row = "id;time;channel;value\nb;0;FLOW;1\nb;0;rssi;weak\nb;0;heat;off"
+    other = stream(clf, stdin=by_row)
+    assert (other.status, other.rows) == (0, ran.rows[1:])
+    assert "'rssi': left out" in other.err
+
+
+@pytest.mark.parametrize(
+    ("trained_with", "text", "cause", "fix"),
+    [
+        ({"every": "1h"}, "id,flow,heat\na,1,2", "each line needs a time", "--every none"),
+        ({"every": "1h"}, "id,time,flow,heat\na,5,1,2", "in their unit", "--every 5"),
+        ({"every": "1h"}, "id,time,flow,heat\na,1/2/2025,1,2", "month", "--time-format %d/%m/%Y"),
+        ({}, "id,time,flow,heat\na,1:00,1,2\na,4:00,1,2\na,7:00,1,2", "step", "--every none"),
+    ],
+)
+def test_a_doubt_about_time_is_asked_about(trained_with, text, cause, fix, base, tmp_path):
+    lines = ["id,time,flow,heat", "a,0:00,1,2", "a,1:00,2,3"]
+    clf = remembering(base, lines, tmp_path, **trained_with)
+    ran = stream(clf, stdin=text + "\n")
+    assert_one_line_error(ran, cause)
+    assert fix.split()[0] in ran.err
+    assert stream(clf, *fix.split(), stdin=text).status == 0
+
+
+def test_uneven_times_are_noticed_where_the_model_has_no_step(base):
+    text = "id,time,x,y\n" + "\n".join(f"a,{time},0,0" for time in (0, 1, 2, 500))
+    assert "uneven" in stream(base, stdin=text).err
+    assert "uneven" not in stream(base, "--every", "none", stdin=text).err
