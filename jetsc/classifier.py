@@ -6,6 +6,7 @@ from functools import partial
 from os import PathLike
 from typing import Any, NamedTuple, Self
 
+import jax
 import numpy as np
 from jax import Array
 
@@ -94,7 +95,8 @@ class Classifier(Fitted):
 
     def as_stepper(self, rule: Rule | None = None) -> Stepper:
         """Streams as two pure JAX functions: `start(cases)`, and `step(state, sample)`."""
-        return Stepper(self.pipeline, self.policy_for(rule))
+        variables, policy = jax.device_put((self.variables, self.policy_for(rule)))
+        return Stepper(replace(self.pipeline, variables=variables), policy)
 
     def with_rule(self, rule: Rule) -> Self:
         """A copy whose own rule is `rule`."""

@@ -1,5 +1,6 @@
 """`fit`: from labelled series to a classifier."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +22,8 @@ from jetsc.training.model import Model, Task
 from jetsc.training.network import Shape
 from jetsc.training.preparation import check_model, check_seeds, prepare, progress_bar
 from jetsc.training.scaling import Normalisation
+
+_log = logging.getLogger("jetsc")
 
 
 def fit(
@@ -89,6 +92,11 @@ def fit_seeds(
         fits = model.fit(Task(shape, data, devices, advance), seeds)
         check_causal(fits[0].model.network(shape), fits[0].variables, data)
 
+    if len(unscored := classes[fits[0].held_out.unscored]):
+        _log.warning(
+            "No series could be held out of some classes, which need more series or groups, so "
+            f"nothing is known of their recall: {', '.join(map(str, unscored)):.200}."
+        )
     classifiers = []
     seen = fingerprints(batch), np.unique(name_fingerprints(group_names(groups, len(batch))))
     for settled, variables, logits, _ in fits:

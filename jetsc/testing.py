@@ -70,6 +70,11 @@ def check_rule(rule: Rule) -> None:
     _same(*replays, "replay differs from stepping")
     _check_streams(clf, test.x)
     _check_saving(clf, test.x)
+    stepper = clf.as_stepper()
+    _, status = jax.lax.scan(stepper.step, stepper.start(len(test.x)), test.x.transpose(2, 0, 1))
+    _same(
+        clf.classes[status.answer[-1]], clf.decide(test.x).label, "as_stepper differs from decide"
+    )
     result, decisions = evaluate(clf, test.x, test.y), clf.decide(test.x)
     _same(result.decision_times, decisions.time, "evaluate differs from decide")
     _same(jax.jit(clf.as_decider())(test.x).time, decisions.time, "as_decider differs from decide")

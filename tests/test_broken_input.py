@@ -29,7 +29,13 @@ def test_fill_values_are_missing_samples(name, small, ragged_toy):
 
 @pytest.mark.parametrize(
     ("kind", "fills", "spread"),
-    [("often", [-999], 1), ("one class", [], 1), ("glitches", [], 1), ("second level", [], 400)],
+    [
+        ("often", [-999], 1),
+        ("one class", [], 620),
+        ("pulses", [], 8),
+        ("glitches", [], 1),
+        ("second level", [], 400),
+    ],
 )
 def test_what_counts_as_a_fill(kind, fills, spread):
     rng, codes = np.random.default_rng(0), np.arange(100) % 2
@@ -37,6 +43,7 @@ def test_what_counts_as_a_fill(kind, fills, spread):
     x = {
         "often": np.where(draw < 0.6, -999, x),
         "one class": np.where((draw < 0.05) & (codes[:, None] == 1), 4095, x),
+        "pulses": np.where(np.arange(50) % 25 == 0, 40, x),
         "glitches": np.where(draw < 0.01, 1e6 * (1 + draw), x),
         "second level": np.where(draw < 0.2, 1000 + x, x),
     }[kind]
@@ -113,3 +120,26 @@ def test_ordinary_series_are_familiar(missing, small):
     train = draw(45, 0)
     clf = jetsc.fit(small["rocket"], train.x, train.y)
     assert clf.decide(draw(500, 1).x, jetsc.FixedTime(fraction=1)).unfamiliar.mean() < 0.01
+
+
+def test_a_trip_to_zero_and_a_glitch_on_an_offset_are_no_fills(small):
+    x, y = 230 + np.random.default_rng(0).normal(size=(6, 40)), np.arange(6) % 2
+    x[1::2, 20:] = 0
+    assert (jetsc.fit(small["rocket"], x, y).predict(x) == y).all()
+    x = 1e6 + 1e-4 * np.random.default_rng(0).normal(size=(6, 40))
+    x[:2, 5] = 1e6 + 0.03
+    assert not jetsc.fit(small["rocket"], x, y).scaler.fills.size
+
+
+def test_one_broken_training_series_does_not_hide_later_ones(small, ragged_toy):
+    train, test = ragged_toy
+    x = train.x.copy()
+    x[1, 1], x[2, 1] = np.nan, 100
+    clf = jetsc.fit(small["rocket"], x, train.y)
+    assert clf.decide(broken(test.x)).unfamiliar.all()
+
+
+def test_a_dead_sensor_is_caught_though_the_first_sample_tells_the_class(small):
+    y = np.arange(100) % 2
+    x = np.random.default_rng(0).normal(size=(100, 40)) + 9 * y[:, None]
+    assert jetsc.fit(small["rocket"], x, y).decide(np.zeros((1, 40))).unfamiliar.all()

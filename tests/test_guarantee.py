@@ -70,7 +70,7 @@ def test_too_few_series_wait_to_the_end_and_say_how_many_are_needed():
     guarantee = Guarantee(0.05, 0.1)
     assert groups_needed(0.05, 0.1) == 45  # 0.95**45 < 0.1 < 0.95**44
     easy = probabilities(45, rate=100.0)
-    assert measure(certified(guarantee, easy), easy) == pytest.approx((1, 1 / HORIZON))
+    assert measure(certified(guarantee, easy), easy) == pytest.approx((1, 2 / HORIZON))
     with pytest.warns(UserWarning, match="at least 45 series"):
         policy = certified(guarantee, probabilities(44, rate=100.0))
     assert "at least 45 series" in policy.describe()
@@ -79,7 +79,7 @@ def test_too_few_series_wait_to_the_end_and_say_how_many_are_needed():
 
 def test_a_model_that_is_certain_and_wrong_at_first_is_made_to_wait():
     held = probabilities(200)
-    held.scores[:, 0] = [1, 0, 0]
+    held.scores[:, :2] = [1, 0, 0]
     with pytest.warns(UserWarning, match="even by the highest threshold"):
         policy = certified(Guarantee(), held)
     assert measure(policy, held)[1] == 1

@@ -115,6 +115,7 @@ def test_the_default_rule_loses_little_and_waits_longer_with_less_evidence(small
 def test_series_normalised_whole_get_running_normalisation(small, toy, caplog):
     train, test = toy
     whole = (train.x - train.x.mean(axis=1, keepdims=True)) / train.x.std(axis=1, keepdims=True)
+    whole[0] = 0
     with caplog.at_level(logging.WARNING, "jetsc"):
         clf = jetsc.fit(small["rocket"], whole.round(4), train.y)
     assert caplog.text.count("\n") == 1
@@ -175,3 +176,37 @@ def test_measures_for_each_class(fitted, toy):
     assert result.balanced_accuracy == pytest.approx(result.recall[:2].mean())
     cost = np.sum(np.multiply(counts, rule.costs)) / 30 + 60 * result.earliness
     assert result.rule_cost == pytest.approx(cost)
+
+
+@pytest.mark.parametrize("name", ["rocket", "sinn"])
+def test_a_rare_class_from_one_machine_is_still_waited_for(name, small, caplog):
+    x, y = rare_faults(200, 0)
+    clf = jetsc.fit(small[name], x, y, groups=np.where(y == "fault", 99, np.arange(200) // 10))
+    result = jetsc.evaluate(clf, *rare_faults(400, 1))
+    assert result.recall.min() > 0.9
+    assert result.expected.accuracy_low < 0.95
+    assert "nothing is known of their recall: fault" in caplog.text
+
+
+def test_set_points_are_not_copies_but_jittered_oversampling_is():
+    rng, codes = np.random.default_rng(0), np.arange(200) // 100
+    x = rng.normal(size=(200, 1, LENGTH)).astype(np.float32)
+    modes = x + rng.choice(np.float32([0, 30]), (200, 1, 1))
+    assert len(set(find_copies(modes, codes))) == 200
+    x[100:] = x[100:104].repeat(25, axis=0) + rng.normal(0, 0.25, (100, 1, LENGTH))
+    assert len(set(find_copies(x, codes))) == 104
+
+
+def test_hundreds_of_classes_with_weak_scores_are_waited_for():
+    rng = np.random.default_rng(0)
+    shapes, y = rng.normal(size=(300, 24)), np.arange(600) % 300
+    train, test = (shapes[y] + rng.normal(0, 0.8, (600, 24)) for _ in range(2))
+    result = jetsc.evaluate(jetsc.fit(jetsc.CausalRocket(features=500), train, y), test, y)
+    assert result.accuracy > 1 - result.full_error - 0.05 > 0.1
+    assert result.expected.accuracy_low < result.accuracy < result.expected.accuracy_high
+
+
+def test_copied_training_series_cannot_certify(small):
+    x, y = weak_signal(60, 0)
+    with pytest.raises(ValueError, match="given to fit"):
+        jetsc.fit(small["rocket"], np.r_[x, x], np.r_[y, y]).certify(jetsc.Guarantee(), x, y)

@@ -15,6 +15,10 @@ from jetsc.training.network import Network, Shape
 class Recurrent(GradientModel):
     """A recurrent cell with a linear read-out. A subclass defines `cell`."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require("dropout", lambda share: share == 0, "0, as a cell has nothing to drop")
+
     def cell(self) -> nn.RNNCellBase:
         """A new cell, such as `nn.GRUCell(32)`."""
         raise NotImplementedError(f"{type(self).__name__} must define cell")
@@ -28,7 +32,8 @@ class RecurrentNetwork(Network):
 
     @nn.nowrap
     def start(self, cases: int) -> Any:
-        return self.cell.initialize_carry(jax.random.key(0), (cases, self.shape.channels))
+        one = self.cell.initialize_carry(jax.random.key(0), (1, self.shape.channels))
+        return jax.tree.map(lambda leaf: leaf.repeat(cases, axis=0), one)
 
     @nn.compact
     def step(self, state: Any, sample: Array, time: Array) -> tuple[Any, Array]:

@@ -6,6 +6,11 @@ import numpy as np
 
 from jetsc.series.arrays import series_lengths
 
+_RESOLVED, _FLOAT32_ROOM = 1e-4, 1e30  # The least relative and the most absolute range of a series.
+_DISCRETE_LEVELS, _SERIES_LOOKED_AT = 4, 20
+_STRAY_REPEATS = 0.02  # Of the series.
+_DEVIATIONS = 4  # Standard ones, of the number of chance repeats.
+
 
 def fingerprints(batch: np.ndarray) -> np.ndarray:
     """(cases,) uint64, the same for a series however it is padded and in either float width."""
@@ -13,7 +18,7 @@ def fingerprints(batch: np.ndarray) -> np.ndarray:
     for series, length in zip(batch, series_lengths(batch), strict=True):
         values = series[:, :length] + 0.0
         present = np.abs(values[~np.isnan(values)])
-        float32_resolves = length and 1e-4 * present.max() < np.ptp(present) < 1e30
+        float32_resolves = length and _RESOLVED * present.max() < np.ptp(present) < _FLOAT32_ROOM
         values = np.where(np.isnan(values), np.inf, values)
         content = values.astype("<f4" if float32_resolves else "<f8").tobytes()
         digests.append(_digest(content))
@@ -23,12 +28,17 @@ def fingerprints(batch: np.ndarray) -> np.ndarray:
 def check_unseen(batch: np.ndarray, seen: np.ndarray) -> None:
     """Refuse series that were given to `fit`.
 
-    Discrete series repeat by chance, as often as the training series repeat each other.
+    Discrete series repeat by chance, as often as the training series repeat each other. Others
+    hardly do, even if the training series were copied.
     """
     reused = np.isin(fingerprints(batch), seen)
     _, counts = np.unique(seen, return_counts=True)
-    by_chance = len(batch) * counts[counts > 1].sum() / len(seen)
-    if reused.sum() > by_chance + 4 * np.sqrt(by_chance):
+    share = counts[counts > 1].sum() / len(seen)
+    series = [own[~np.isnan(own)] for own in batch[reused][:_SERIES_LOOKED_AT]]
+    if any(len(np.unique(own)) > max(_DISCRETE_LEVELS, own.size / 2) for own in series):
+        share = min(share, _STRAY_REPEATS)
+    by_chance = len(batch) * share
+    if reused.sum() > by_chance + _DEVIATIONS * np.sqrt(by_chance):
         raise ValueError(
             f"{reused.sum()} of these series (the first is series {reused.argmax()}) were "
             "given to fit: a guarantee needs series that no fitting step has seen"

@@ -1,14 +1,18 @@
 """Series that are not independent: those of one subject or machine, and copies of one another."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy  # Its parts load on first use, and only fitting needs them.
 
 _SKETCH = 48  # Random projections that stand in for a series.
 _BLOCK = 2000  # Series compared with each other at once.
-_NEAR = 0.15  # Copies are within this share of their class's median distance,
-_ISOLATED = 0.25  # and of their distance from any other series.
+# Copies lie within a share of their distance from any other series. They are also either a few,
+# within a share of their class's median distance; or far closer than other classes' neighbours.
+# That leaves alone a class with several large, tight modes, as a machine with set points has.
+_ISOLATED = 0.4
+_NEAR, _FEW, _FEW_SHARE = 0.15, 4, 0.1
+_CLOSER_THAN_OTHERS, _LARGEST_SHARE = 0.5, 0.4
 _ROUNDING = 1e-5  # Of a projection, as a share of its size.
 _DOUBT = 3.0  # The groups' worth of evidence behind the guess that a group's series are all alike.
 
@@ -45,13 +49,19 @@ def find_copies(x: np.ndarray, codes: np.ndarray) -> np.ndarray:
     flat = x.reshape(len(x), -1)
     directions = np.random.default_rng(0).standard_normal((flat.shape[1], _SKETCH), np.float32)
     sketches = flat @ directions if flat.shape[1] > _SKETCH else flat
-    copies = np.arange(len(x))
     # Sorted along one projection, copies are neighbours, and so nearly always share a block.
-    order = np.argsort(sketches[:, 0] if sketches is not flat else flat @ directions[:, 0])
-    for code in np.unique(codes):
-        members = order[codes[order] == code]
-        for block in np.array_split(members, -(-len(members) // _BLOCK)):
-            copies[block] = block[_tight_clusters(sketches[block])]
+    order = np.argsort(flat @ directions[:, 0])
+    by_class = (order[codes[order] == code] for code in np.unique(codes))
+    blocks = [
+        b for own in by_class for b in np.array_split(own, -(-len(own) // _BLOCK)) if len(b) > 1
+    ]
+    trees, nearest = [_Tree.of(sketches[block]) for block in blocks], np.full(len(x), np.nan)
+    for block, tree in zip(blocks, trees, strict=True):
+        nearest[block] = tree.next_height[: len(block)]
+    copies = np.arange(len(x))
+    for block, tree in zip(blocks, trees, strict=True):
+        others = nearest[(codes != codes[block[0]]) & ~np.isnan(nearest)]
+        copies[block] = block[tree.copies(np.median(others) if len(others) else 0)]
     return copies
 
 
@@ -74,21 +84,36 @@ def effective_cases(values: np.ndarray, groups: np.ndarray) -> float:
     return float(len(values) / np.clip(inflation, 1, all_alike))
 
 
-def _tight_clusters(points: np.ndarray) -> np.ndarray:
-    """(points,): each point's representative, by single linkage."""
-    count = len(points)
-    if count < 2:
-        return np.arange(count)
-    distances = scipy.spatial.distance.pdist(points)
-    distances[distances < _ROUNDING * np.abs(points).max()] = 0
-    merges, usual = scipy.cluster.hierarchy.linkage(distances), np.median(distances)
-    children, heights = merges[:, :2].astype(int), merges[:, 2]
-    next_height = np.zeros(2 * count - 1)
-    next_height[children] = heights[:, None]
-    is_tight = heights <= np.minimum(_NEAR * usual, _ISOLATED * next_height[count:])
-    cluster = np.arange(2 * count - 1)
-    for merge in reversed(range(count - 1)):
-        if is_tight[merge] or cluster[count + merge] != count + merge:
-            cluster[children[merge]] = cluster[count + merge]
-    _, first, codes = np.unique(cluster[:count], return_index=True, return_inverse=True)
-    return first[codes]
+class _Tree(NamedTuple):
+    """The single linkage of n points. Clusters are numbered from n, in the order of `merges`."""
+
+    merges: np.ndarray  # (n - 1, 4): two clusters, their distance, and their size together
+    next_height: np.ndarray  # (2n - 1,) each cluster's distance from any other point
+    median: float  # of all distances
+
+    @classmethod
+    def of(cls, points: np.ndarray) -> "_Tree":
+        distances = scipy.spatial.distance.pdist(points)
+        distances[distances < _ROUNDING * np.abs(points).max()] = 0
+        merges, next_height = (
+            scipy.cluster.hierarchy.linkage(distances),
+            np.zeros(2 * len(points) - 1),
+        )
+        next_height[merges[:, :2].astype(int)] = merges[:, 2:3]
+        return cls(merges, next_height, float(np.median(distances)))
+
+    def copies(self, others_nearest: float) -> np.ndarray:
+        """(n,): the point that stands for each point's copies."""
+        count, heights, sizes = len(self.merges) + 1, self.merges[:, 2], self.merges[:, 3]
+        are_few = (heights <= _NEAR * self.median) & (sizes <= max(_FEW, _FEW_SHARE * count))
+        are_odd = (heights <= _CLOSER_THAN_OTHERS * others_nearest) & (
+            sizes <= _LARGEST_SHARE * count
+        )
+        are_isolated = heights <= _ISOLATED * self.next_height[count:]
+        are_copies = (heights == 0) | (are_isolated & (are_few | (are_odd & (sizes > _FEW))))
+        cluster = np.arange(2 * count - 1)
+        for merge in reversed(range(count - 1)):
+            if are_copies[merge] or cluster[count + merge] != count + merge:
+                cluster[self.merges[merge, :2].astype(int)] = cluster[count + merge]
+        _, first, codes = np.unique(cluster[:count], return_index=True, return_inverse=True)
+        return first[codes]

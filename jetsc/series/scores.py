@@ -44,6 +44,11 @@ class HeldOut(NamedTuple):
             **{name: np.concatenate([getattr(p, name) for p in parts]) for name in _BY_SERIES}
         )
 
+    @property
+    def unscored(self) -> np.ndarray:
+        """(K,): the classes of which no series was held out."""
+        return np.bincount(self.codes, minlength=self.scores.shape[2]) == 0
+
     def take(self, rows: np.ndarray | slice) -> "HeldOut":
         """The same for some of the series."""
         return self._replace(**{name: getattr(self, name)[rows] for name in _BY_SERIES})

@@ -53,8 +53,9 @@ def fit_calibration(
         raise ValueError("training diverged: the model's held-out scores are not finite")
     log_priors = np.log(np.asarray(priors)).astype(np.float32)
     coarse = held.coarse()
+    can_tell = len(np.unique(held.codes)) > 1  # One class alone would only reward certainty.
     guess = np.full(len(coarse.times), guess)
-    sharpness = _fit_sharpness(coarse, log_priors, guess) if held.cases else guess
+    sharpness = _fit_sharpness(coarse, log_priors, guess) if can_tell else guess
     calibration = Calibration(coarse.times, sharpness.astype(np.float32), log_priors)
 
     seen = np.minimum(held.times, held.lengths[:, None])

@@ -10,11 +10,11 @@ from jetsc.metrics import harmonic_mean, share_seen
 from jetsc.series.groups import effective_cases
 from jetsc.series.scores import HeldOut
 from jetsc.stopping.policy import Policy, fit_policy
-from jetsc.stopping.replay import MAX_SERIES, rule_folds
+from jetsc.stopping.replay import rule_folds, sample
 
-_OVERLAP = (
-    1.5  # Held-out scores share their training series, which makes their mean this much noisier.
-)
+# Held-out scores share their training series, which multiplies the variance of their mean: by the
+# first for a perfect model, and by the second for one that guesses.
+_OVERLAP = (1.25, 2.25)
 _LEARNING = 0.5  # Errors fall with about this power of the training series in a class.
 
 
@@ -45,17 +45,25 @@ def expected_outcome(policy: Policy, held: HeldOut) -> Expectation:
     on. Its times are the policy's own, since the folds' policies may wait more or less than it.
     Laplace's rule of succession keeps a few lucky series from promising perfection.
     """
-    held = held.take(np.random.default_rng(0).permutation(held.cases)[:MAX_SERIES])
+    held = sample(held)
     answers, times = policy.replay(held)
     if policy.rule is not None and not policy.certified:
         for train, held_back in rule_folds(held.groups):
             own = fit_policy(policy.rule, held.take(train))
             answers[held_back], _ = own.replay(held.take(held_back))
     seen = share_seen(times, held.lengths)
+    classes = held.scores.shape[2]
     parts = answers == held.codes, seen, held.groups, held.withheld
-    accuracy, low, high, earliness = _estimate(*parts)
-    classes = range(held.scores.shape[2])
-    by_class = [_estimate(*(part[held.codes == code] for part in parts)) for code in classes]
+    accuracy, low, high, earliness = _estimate(*parts, classes=classes)
+    # A class that was never held out may be all right or all wrong.
+    unknown = float(held.priors[held.unscored].sum())
+    accuracy, low, high = (
+        a * (1 - unknown) + b * unknown for a, b in ((accuracy, 0.5), (low, 0), (high, 1))
+    )
+    by_class = [
+        _estimate(*(part[held.codes == code] for part in parts), classes=classes)
+        for code in range(classes)
+    ]
     recall, lows, highs, class_seen = zip(*by_class, strict=True)
     cost = (policy.rule or policy).cost(held.codes, answers, seen) if held.cases else None
     return Expectation(
@@ -64,7 +72,7 @@ def expected_outcome(policy: Policy, held: HeldOut) -> Expectation:
 
 
 def _estimate(
-    right: np.ndarray, earliness: np.ndarray, groups: np.ndarray, withheld: np.ndarray
+    right: np.ndarray, earliness: np.ndarray, groups: np.ndarray, withheld: np.ndarray, classes: int
 ) -> tuple[float, ...]:
     """The share that is `right` (N,), the two ends of its 90% interval, and the mean earliness.
 
@@ -75,8 +83,12 @@ def _estimate(
         return (math.nan,) * 4
     cases = effective_cases(right.astype(float), groups)
     errors = np.array([np.mean(~right), np.mean(~right * (1 - withheld) ** _LEARNING)])
-    worth = cases / _OVERLAP
-    low, high = betaincinv(worth * (1 - errors) + 1, worth * errors + 1, [0.05, 0.95]).tolist()
+    # With half of a class withheld, its rivals had twice its series, and nothing bounds the gain.
+    ends = np.array(
+        [errors[0], np.mean(~right * np.maximum(1 - 2 * withheld, 0) ** (_LEARNING / 2))]
+    )
+    worth = cases / np.interp(errors[0], [0, 1 - 1 / classes], _OVERLAP)
+    low, high = betaincinv(worth * (1 - ends) + 1, worth * ends + 1, [0.05, 0.95]).tolist()
     return (
         float((cases * (1 - errors.mean()) + 1) / (cases + 2)),
         low,

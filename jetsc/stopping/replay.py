@@ -43,6 +43,11 @@ class Replay(NamedTuple):
         return float(self.weights.sum())
 
     @property
+    def trust(self) -> float:
+        """The weight of observed losses against predicted ones."""
+        return self.evidence / (self.evidence + TRUST_SERIES)
+
+    @property
     def progress(self) -> np.ndarray:
         """Each time as a share of the horizon (P,)."""
         return self.times / self.times[-1]
@@ -62,8 +67,7 @@ class Replay(NamedTuple):
         Observed loss is unbiased but noisy, and a search among rules would fit that noise. The
         prediction is smooth, so it leads where series are few.
         """
-        trust = self.evidence / (self.evidence + TRUST_SERIES)
-        return trust * self.loss + (1 - trust) * (1 - self.confidence)
+        return self.trust * self.loss + (1 - self.trust) * (1 - self.confidence)
 
 
 class Outcome(NamedTuple):
@@ -131,7 +135,7 @@ def make_replay(
 
 def sample(held: HeldOut) -> HeldOut:
     """A fixed shuffle of at most MAX_SERIES, so that no fold is one stretch of a sorted file."""
-    return held.coarse().take(np.random.default_rng(0).permutation(held.cases)[:MAX_SERIES])
+    return held.take(np.random.default_rng(0).permutation(held.cases)[:MAX_SERIES])
 
 
 def rule_folds(groups: np.ndarray) -> list[Split]:

@@ -37,7 +37,12 @@ def falling_thresholds(
     log_prior += _bell(FALLS[:, None], USUAL_FALL, FALL_SPREAD)
     evidence = [_evidence(replay, loss, objective, signal + fall * pace, LEVELS) for fall in FALLS]
     level, fall = _average_line(log_prior + evidence, LEVELS, FALLS)
-    return expit(level - fall * pace) * (1 + rival_weight) - rival_weight
+    return falling_line(replay, level, fall, rival_weight)
+
+
+def falling_line(replay: Replay, level: float, fall: float, rival_weight: float) -> np.ndarray:
+    """One member (P,) of that family."""
+    return expit(level - fall * np.sqrt(replay.progress)) * (1 + rival_weight) - rival_weight
 
 
 def best_constant(replay: Replay) -> float:

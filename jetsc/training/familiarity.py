@@ -5,6 +5,7 @@ channel has been quiet for longer than usual. Once that has gone on too long, or
 of range, the series is unfamiliar for good, and its doubt is positive and names the cause.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -17,11 +18,13 @@ from jetsc.training.scaling import Normalisation, Readings
 WAIT = -1
 CAUSES = ("has no readings", "is stuck", "is far outside its training range")
 
-_USUAL = 0.995  # The share of training series whose quiet spells count as usual.
+_BROKEN_SHARE, _FEWEST_TO_DROP = 0.005, 20  # Of the training series; and how many there must be.
 _SPELLS, _LEAST_EXTRA, _EXTRA_SHARE = 3, 5, 0.15  # Too long: 3 usual spells, 5 samples, 15% more.
 _STILL = 0.02  # A change counts if it is over this share of a quiet series' mean change.
 _QUIET_SERIES = 0.05  # The quantile of mean changes that stands for a quiet series.
-_MARGIN, _TAIL_MARGIN = 0.5, 4.0  # Beyond the range: in its widths, or those of its top tenth.
+_MARGIN, _TAIL_MARGIN = 1.0, 4.0  # Beyond the range: in its widths, or those of its tail.
+_TAIL = 0.1
+_LIVELY = 3  # The longest usual stillness of a channel that moves at nearly every sample.
 _FEWEST_SERIES = 5  # That must have a channel, for its range to be known.
 
 
@@ -51,25 +54,32 @@ class Familiar(NamedTuple):
     @classmethod
     def fit(cls, readings: Readings, kind: Normalisation) -> "Familiar":
         """From training readings (time, cases, channels). Under "running", units are free."""
-        horizon, _, channels = readings.present.shape
+        horizon, cases, channels = readings.present.shape
         familiar = cls.anything(channels)
         if kind == "global":
             values = np.ma.array(readings.coarse, mask=~readings.present)
             familiar = familiar._replace(**_range(values), least_change=_least_change(values))
-        watch, longest = _blank(np, *readings.present.shape[1:]), 0
+        watch, longest = _blank(np, cases, channels), np.zeros((cases, 2, channels), np.int32)
         for now in zip(*readings, strict=True):
             watch = familiar._count(watch, Readings(*now))
             longest = np.maximum(longest, watch.spells)
-        usual = np.quantile(longest, _USUAL, axis=0, method="higher")
+        # The worst few training series may have been broken themselves.
+        broken = math.ceil(_BROKEN_SHARE * cases) if cases >= _FEWEST_TO_DROP else 0
+        usual = np.sort(longest, axis=0)[-1 - broken]
         limit = np.maximum(_SPELLS * usual, usual + _EXTRA_SHARE * horizon)
-        limit[1] = np.minimum(limit[1], (usual[1] + horizon) / 2)  # Or a flat start hides it all.
+        # A spell must be able to reach its limit, unless the channel is usually mostly silent.
+        is_sparse = np.stack([usual[0] > horizon / 2, np.zeros(channels, bool)])
+        limit = np.where(is_sparse, limit, np.minimum(limit, (usual + horizon) / 2))
         limit = np.maximum(limit, usual + _LEAST_EXTRA)
         return familiar._replace(
             usual_spells=usual.astype(np.float32), longest_spells=limit.astype(np.float32)
         )
 
     def start(self, cases: int) -> Watch:
-        return _blank(jnp, cases, len(self.low))
+        """A lively channel starts with its usual stillness used up, so it must move at once."""
+        watch, usual = _blank(jnp, cases, len(self.low)), jnp.asarray(self.usual_spells)[1]
+        used = jnp.where(usual <= _LIVELY, usual, 0).astype(jnp.int32)
+        return watch._replace(spells=watch.spells.at[:, 1].set(used[None]))
 
     def step(self, watch: Watch, readings: Readings) -> Watch:
         """The watch after `readings` (cases, channels)."""
@@ -89,9 +99,10 @@ class Familiar(NamedTuple):
         """A sample with no channel at all is a gap or padding, and lengthens no spell."""
         xp, present = namespace(*readings), readings.present
         silent, still = watch.spells[:, 0], watch.spells[:, 1]
-        moved = ~watch.last.present | (xp.abs(readings.less(watch.last)) > self.least_change[None])
+        again = present & watch.last.present
+        moved = again & (xp.abs(readings.less(watch.last)) > self.least_change[None])
         silent = xp.where(present, 0, silent + present.any(axis=1, keepdims=True))
-        still = xp.where(present & moved, 0, still + present)
+        still = xp.where(moved, 0, still + again)
         last = (xp.where(present, new, old) for new, old in zip(readings, watch.last, strict=True))
         return Watch(Readings(*last), xp.stack([silent, still], axis=1), watch.doubt)
 
@@ -120,7 +131,7 @@ def _range(values: np.ma.MaskedArray) -> dict[str, np.ndarray]:
         limit = np.full(len(width), np.inf, np.float32)
         for channel, extremes in enumerate((sign * values).max(axis=0).T):
             if len(extremes := extremes.compressed()) >= _FEWEST_SERIES:
-                tail = extremes.max() - np.quantile(extremes, 0.9)
+                tail = extremes.max() - np.quantile(extremes, 1 - _TAIL)
                 limit[channel] = extremes.max() + max(_MARGIN * width[channel], _TAIL_MARGIN * tail)
         limits[name] = sign * limit
     return limits

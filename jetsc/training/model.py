@@ -78,7 +78,7 @@ class Model(Settings):
             parts.append(
                 held_out_logits(self.network(shape), variables, data, split.held_out, times)
             )
-            task.progress(1 / (len(splits) + 1))
+            task.progress(1 / len(splits))
         rows = np.concatenate([split.held_out for split in splits])
         return Trained(self, self.train(shape, data, seed), HeldOut.join(parts), rows)
 
@@ -100,7 +100,7 @@ class Model(Settings):
         return np.ones_like(share_seen)
 
     def tuning_grid(self) -> Mapping[str, Sequence[Any]]:
-        """The values of each setting that `jetsc.tune` may try; empty if it cannot be tuned."""
+        """The values of each setting that `jetsc.tune` may try, if this is a `GradientModel`."""
         return {}
 
     def with_most_steps(self, steps: int) -> Self:

@@ -22,6 +22,7 @@ MOST_TRAINING_SERIES = 300_000
 
 
 _STANDARD = 0.02  # How near 0 and 1 a z-normalised series' mean and deviation are, as saved.
+_MOST_EXCEPTIONS = 0.05  # The share of series that may have escaped it.
 _FEWEST_TO_TELL = 4  # Shorter series say nothing of how they were normalised.
 
 _log = logging.getLogger("jetsc")
@@ -47,7 +48,8 @@ def prepare(
     _mention_ignored(scaler)
     lengths = scaler.lengths(batch)
     if not lengths.all():
-        raise ValueError(f"training series {lengths.argmin()} has no samples: it is all NaN")
+        held = "NaN" if np.isnan(batch[lengths.argmin()]).all() else "a fill value"
+        raise ValueError(f"training series {lengths.argmin()} has no samples: it is all {held}")
     batch = batch[..., : lengths.max()]
     familiar = Familiar.fit(scaler.read(batch.transpose(2, 0, 1)), scaler.kind)
     x = np.ascontiguousarray(Intake(scaler, familiar).take(batch, on_host=True)[0])
@@ -71,13 +73,18 @@ def with_copies(x: np.ndarray, codes: np.ndarray, names: np.ndarray | None) -> n
 
 def _choose_normalisation(batch: np.ndarray) -> Normalisation:
     """Series that were z-normalised whole tell of their future, and live ones will not be."""
+    standard = exceptions = 0
     for series in batch:
         channels = (values[~np.isnan(values)] for values in series)
-        told = [values for values in channels if len(values) >= _FEWEST_TO_TELL and values.any()]
-        if not (told and (all(map(_is_standard, told)) or _is_standard(np.concatenate(told)))):
+        if told := [v for v in channels if len(v) >= _FEWEST_TO_TELL and np.ptp(v)]:
+            is_standard = all(map(_is_standard, told)) or _is_standard(np.concatenate(told))
+            standard, exceptions = standard + is_standard, exceptions + (not is_standard)
+        if exceptions > _MOST_EXCEPTIONS * len(batch):
             return "global"
+    if standard <= exceptions:
+        return "global"
     _log.warning(
-        "Every training series is z-normalised as a whole, which live data cannot be, "
+        "The training series were z-normalised whole, which live data cannot be, "
         "so normalisation is 'running'."
     )
     return "running"

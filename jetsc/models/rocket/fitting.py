@@ -55,16 +55,14 @@ def fit_heads(
     penalty = None if can_validate else ridge.GUESSED_PENALTY
 
     group_size = len(data.x) / (data.groups.max() + 1)
-    correction = ridge.missing_share(targets, data.groups) + _TIE_BREAK * rng.normal(
-        size=targets.shape
-    )
+    tie_break = _TIE_BREAK / shape.classes * rng.normal(size=targets.shape)
     heads, left_out = [], []
     for time, (sample, totals) in zip(
         network.times, _checkpoint_totals(network, bank, data), strict=True
     ):
         scaling = _fit_scaling(sample)
         weights, intercept, scores = _fit_head(totals, scaling, targets, data.groups, penalty)
-        scores = scores + correction
+        scores = scores + tie_break
         if can_validate:
             logits = ridge.fit_discriminant(scores[scored], data.codes[scored], priors, group_size)
         else:

@@ -16,7 +16,6 @@ _JITTER = 1e-4  # Covers the rounding of a float32 Gram matrix.
 GUESSED_PENALTY = 0.1  # For when leaving a series out leaves its class out.
 _GUESSED_SHARPNESS = 3.0  # A score of 1 is then worth this many times log(4 * classes) in logits.
 
-_SHIFT_CARRIED = 0.85  # The intercept is shrunk a little, and more would give a class away.
 _PRIOR_CASES = 8.0  # The groups that a class needs before its own mean counts by half.
 _SCORE_NOISE = 0.05  # The least spread of a score within a class.
 _LEAST_SLOPE, _CLEAR_SLOPE = 0.02, 0.1  # How much a class raises its own score.
@@ -51,7 +50,7 @@ def best_penalty(gram: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> f
 
 
 def solve_ridge(gram: np.ndarray, targets: np.ndarray, groups: np.ndarray, penalty: float) -> Ridge:
-    """Ridge regression of `targets` (cases, classes), from `gram` (cases, cases)."""
+    """Ridge regression of one-hot `targets` (cases, classes), from `gram` (cases, cases)."""
     system = gram.astype(np.float64)
     system[np.diag_indices_from(system)] = np.diag(system) * (1 + _JITTER) + penalty
     system += _INTERCEPT
@@ -59,6 +58,9 @@ def solve_ridge(gram: np.ndarray, targets: np.ndarray, groups: np.ndarray, penal
     inverse_factor, _ = linalg.lapack.dtrtri(factor, lower=True, overwrite_c=True)
     dual = inverse_factor.T @ (inverse_factor @ targets)
     left_out = targets - _residuals(inverse_factor, dual, groups)
+    # A left-out score carries the others' mean target, as far as its weights on them sum to one.
+    # That mean lacks the case's own class, so weak scores would be worse than chance.
+    left_out += left_out.sum(axis=1, keepdims=True) * _missing_share(targets, groups)
     return Ridge(dual, _INTERCEPT * dual.sum(axis=0), left_out)
 
 
@@ -81,17 +83,11 @@ def _sizes(groups: np.ndarray) -> np.ndarray:
     return np.diff(_starts(groups), append=len(groups))
 
 
-def missing_share(targets: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """(cases, classes): how far leaving a case's group out lowers the mean of the targets.
-
-    Left-out scores carry that shift, which makes them worse than chance where there is little to
-    learn. The final head has no such shift, so it is added back.
-    """
+def _missing_share(targets: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """(cases, classes): how far leaving a case's group out lowers the mean of the targets."""
     sizes = _sizes(groups)
     excess = np.add.reduceat(targets - targets.mean(axis=0), _starts(groups))
-    return _SHIFT_CARRIED * (excess / np.maximum(len(targets) - sizes, 1)[:, None]).repeat(
-        sizes, axis=0
-    )
+    return (excess / np.maximum(len(targets) - sizes, 1)[:, None]).repeat(sizes, axis=0)
 
 
 class Discriminant(NamedTuple):
@@ -121,11 +117,11 @@ def fit_discriminant(
     members = np.eye(classes)[codes]
     counts, offsets = members.sum(axis=0), members - members.mean(axis=0)
     slope = (scores * offsets).sum() / max(np.square(offsets).sum(), 1e-9)
+    # Where scores say nothing, leaving a case out lowers its own class: that must not be learned.
+    pull = np.clip(slope / _CLEAR_SLOPE, 0, 1) / (counts + _PRIOR_CASES * group_size)
     plain = scores.mean(axis=0) + max(slope, _LEAST_SLOPE) * (
         np.eye(classes) - members.mean(axis=0)
     )
-    # Where scores say nothing, leaving a case out lowers its own class: that must not be learned.
-    pull = np.clip(slope / _CLEAR_SLOPE, 0, 1) / (counts + _PRIOR_CASES * group_size)
     means = plain + pull[:, None] * (members.T @ scores - counts[:, None] * plain)
 
     residuals = scores - means[codes]

@@ -16,9 +16,9 @@ from jetsc.series.scores import Fresh, HeldOut
 from jetsc.stopping.bounds import LEVELS, groups_needed, lowest_safe_level
 from jetsc.stopping.policy import Policy, Rule
 
-_CONVINCING = math.log(
-    9
-)  # In log odds over the class's prior. Less needs no alarm if none is lost.
+# A budget is not spent below these odds over the class's prior, or below this share of the weakest
+# held-out case's signal, whichever is lower.
+_CONVINCING, _OF_THE_WEAKEST = math.log(9), 0.5
 _CAUTIONS = (0.0, 1.0, 2.0, 4.0)
 _FEWEST_TO_CHOOSE = 20  # Held-out cases of the class, to choose a caution by.
 _LATENESS = 0.1  # The share of an alarm's worth that is gone by the horizon.
@@ -35,14 +35,14 @@ class AlarmThreshold(Policy):
     """
 
     code: int
-    threshold: float
-    caution: float
+    threshold: Any  # These two are arrays of one number, so that no new value is compiled.
+    caution: Any
     horizon: int
 
     def signal(self, proba: Any, time: Any) -> Any:
         """Probabilities (..., K) after `time` samples, which broadcasts -> (...)."""
         own = proba[..., self.code]
-        against = namespace(proba).exp(self.caution * (1 - time / self.horizon))
+        against = namespace(proba, time).exp(self.caution * (1 - time / self.horizon))
         return own / (own + (1 - own) * against)
 
     def step(self, memory: Any, proba: Array, time: Array) -> tuple[Any, Array, Array]:
@@ -101,7 +101,7 @@ class Alarm(Rule):
         code = self.watched_class(held.classes)
         is_case, merits = held.codes == code, {}
         for caution in _CAUTIONS if is_case.sum() >= _FEWEST_TO_CHOOSE else _CAUTIONS[:1]:
-            policy = AlarmThreshold(code, math.inf, caution, held.horizon)
+            policy = AlarmThreshold(code, None, np.array(caution), held.horizon)
             signal = _held_out_signal(policy, held)
             threshold = self._within_budget(signal[~is_case].max(axis=1), held.groups[~is_case])
             raised = signal[is_case] >= threshold
@@ -124,11 +124,11 @@ class Alarm(Rule):
         """The threshold is raised as far as loses no held-out case, to spend no budget idly."""
         peaks = _held_out_signal(policy, held)[held.codes == policy.code].max(axis=1)
         convincing = expit(logit(held.priors[policy.code]) + _CONVINCING)
-        threshold = max(threshold, min(convincing, peaks.min() / 2 if len(peaks) else 0))
+        threshold = max(threshold, min(convincing, _OF_THE_WEAKEST * min(peaks, default=0)))
         first = expit(logit(min(threshold, 1)) + policy.caution)
         level = f"{first:.3g}, easing to {threshold:.3g}" if policy.caution else f"{threshold:.3g}"
         summary = f"raise an alarm once {self.label!r} has probability {level}: {basis}"
-        return replace(policy, threshold=float(threshold), summary=summary)
+        return replace(policy, threshold=np.array(threshold, float), summary=summary)
 
 
 def _held_out_signal(policy: AlarmThreshold, held: HeldOut) -> np.ndarray:

@@ -7,11 +7,12 @@ import numpy as np
 from jetsc.series.scores import HeldOut
 from jetsc.stopping.least_cost import RIVAL_WEIGHT, describe_line
 from jetsc.stopping.policy import Rule
-from jetsc.stopping.replay import TRUST_SERIES, Objective, Replay, make_replay, sample
-from jetsc.stopping.search import falling_thresholds
+from jetsc.stopping.replay import Objective, Replay, make_replay, sample
+from jetsc.stopping.search import falling_line, falling_thresholds
 from jetsc.stopping.thresholds import Thresholds
 
 _CHANGE_OF_MIND = 0.1  # The errors that an answer costs for differing from the final one.
+_LOWEST_LINE = (1.0, 3.0)  # A level and a fall, in log odds: no coin toss at the start.
 
 
 @dataclass(frozen=True)
@@ -28,24 +29,23 @@ class Balanced(Rule):
         self._require_number("alpha")
 
     def fit(self, held: HeldOut) -> Thresholds:
-        held = sample(held)
+        # Scored without half of its class, a series says little of the final model.
+        held = sample(held.coarse().take(held.withheld < 1 / 2))
         replay = make_replay(held, priors=held.priors)
         class_weights = np.maximum(1 / (len(held.priors) * held.priors), 1)
         own = class_weights[held.codes]
         if held.cases:  # Unequal weights are worth fewer series.
             replay = replay._replace(weights=replay.weights * own.mean() ** 2 / np.mean(own**2))
-        trust = replay.evidence / (replay.evidence + TRUST_SERIES)
         forecast = _forecast(replay, held.scores[:, -1], class_weights)
-        loss = trust * replay.loss * own[:, None] + (1 - trust) * forecast
-        objective = Objective.of_alpha(self.alpha)
-        line = falling_thresholds(replay, loss, objective, RIVAL_WEIGHT)
-        return Thresholds(
-            replay.times,
-            line[:, None],
-            RIVAL_WEIGHT,
-            priors=held.priors,
-            summary=describe_line(line),
-        )
+        loss = replay.trust * replay.loss * own[:, None] + (1 - replay.trust) * forecast
+        # No series speaks for a class that was never held out, so its probability is at stake.
+        loss += held.scores @ (class_weights * held.unscored)
+        line = falling_thresholds(replay, loss, Objective.of_alpha(self.alpha), RIVAL_WEIGHT)
+        line = np.maximum(line, falling_line(replay, *_LOWEST_LINE, RIVAL_WEIGHT))
+        # One sample cannot show that a sensor is alive.
+        table = np.where(replay.times > 1, line, np.inf)[:, None]
+        summary = describe_line(line)
+        return Thresholds(replay.times, table, RIVAL_WEIGHT, priors=held.priors, summary=summary)
 
 
 def _forecast(replay: Replay, final: np.ndarray, class_weights: np.ndarray) -> np.ndarray:

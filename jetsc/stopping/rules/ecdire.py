@@ -24,7 +24,7 @@ class ECDIRE(Rule):
 
     def fit(self, held: HeldOut) -> Thresholds:
         summary = f"stop once a class has {self.accuracy:.0%} of its accuracy and a reliable margin"
-        replay = make_replay(sample(held))
+        replay = make_replay(sample(held.coarse()))
         thresholds = _thresholds(replay, self.accuracy)
         return Thresholds(replay.times, thresholds, rival_weight=1.0, summary=summary)
 

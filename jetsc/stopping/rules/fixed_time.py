@@ -41,7 +41,7 @@ class FixedTime(Rule):
             # Rounded first, or 0.07 * 100 would come to 8 samples.
             samples = max(math.ceil(round(self.fraction * held.horizon, 6)), 1)
         else:
-            samples = best_time(make_replay(sample(held)))
+            samples = best_time(make_replay(sample(held.coarse())))
         times = np.unique([1, samples])
         thresholds = np.where(times < samples, np.inf, -np.inf)[:, None]
         return Thresholds(times, thresholds, summary=f"stop at sample {samples}")

@@ -32,7 +32,10 @@ class MarginTime(Rule):
 
     def fit(self, held: HeldOut) -> Thresholds:
         if self.start is None or self.end is None:
-            (start, end), times = margin_line(make_replay(sample(held))), held.coarse().times
+            (start, end), times = (
+                margin_line(make_replay(sample(held.coarse()))),
+                held.coarse().times,
+            )
         else:
             start, end, times = self.start, self.end, np.arange(1, held.horizon + 1)
         summary = f"stop at a margin that goes from {start:.3g} to {end:.3g} at the horizon"

@@ -22,5 +22,5 @@ class Threshold(Rule):
     def fit(self, held: HeldOut) -> Thresholds:
         if self.value is not None:
             return Thresholds.constant(self.value, f"stop at confidence {self.value:g}")
-        value = best_constant(make_replay(sample(held)))
+        value = best_constant(make_replay(sample(held.coarse())))
         return Thresholds.constant(value, f"stop at confidence {value:.4g}")
