@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from benchmarks.lines import lines
 from benchmarks.process import Task, in_turns, measure
 from benchmarks.reading import reading
 from benchmarks.tables import Row
@@ -221,7 +222,7 @@ def fit(setting: Setting) -> Iterator[Row]:
 
 PARTS: dict[str, Callable[[Setting], Iterator[Row]]] = {
     part.__name__: part
-    for part in (step, prefixes, streams, scaling, cache, programs, race, fit, reading)
+    for part in (step, prefixes, streams, scaling, cache, programs, race, fit, reading, lines)
 }
 
 

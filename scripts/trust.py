@@ -96,7 +96,7 @@ def familiar(model: jetsc.Model, train: Dataset, test: Dataset, seed: int) -> Ro
 
 
 def icu(model: jetsc.Model, folder: Path, seed: int) -> Rows:
-    labels = {"labels": folder / "Outcomes-a.txt", "label": "In-hospital_death"}
+    labels: dict[str, Any] = {"labels": folder / "Outcomes-a.txt", "label": "In-hospital_death"}
     data = jetsc.read_series(folder / "records", every="1h", missing=-1, **labels)
     order = np.argsort(np.asarray(data.ids))
     x, y = data.x[order], np.asarray(data.y)[order]

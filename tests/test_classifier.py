@@ -130,7 +130,8 @@ def test_the_scaler_against_a_sample_by_sample_oracle(kind):
 def test_real_data_from_aeons_wheel(name, model):
     folder = Path(importlib.util.find_spec("aeon").origin).parent / "datasets" / "data"
     train, test = (jetsc.read_series(folder / name / f"{name}_{s}.ts") for s in ("TRAIN", "TEST"))
-    result = jetsc.evaluate(jetsc.fit(model, train.x, train.y), test.x, test.y)
+    clf = jetsc.fit(model, train.x, train.y, normalise="global", rule=jetsc.BestHarmonicMean())
+    result = jetsc.evaluate(clf, test.x, test.y)
     assert result.full_error < 0.1
     assert result.harmonic_mean > 0.6
 

@@ -122,3 +122,12 @@ def test_running_normalisation_ignores_offset_and_gain(name, fitted, x):
     assert_close(clf.prefix_proba(moved), clf.prefix_proba(x))
     assert (clf.decide(moved).time == clf.decide(x).time).all()
     assert (clf.decide(moved).label == clf.decide(x).label).all()
+
+
+def test_streams_agree_on_channels_that_seldom_change(small):
+    rng, y = np.random.default_rng(0), np.arange(90) % 2
+    x = rng.normal(size=(90, 12, 1)) + (rng.random((90, 12, 40)) < 0.01).cumsum(axis=-1)
+    x[:, 0, 20:] += y[:, None]
+    clf = jetsc.fit(small["rocket"], x[:60], y[:60])
+    updates = clf.streams().push_array(range(30), x[60:])
+    np.testing.assert_allclose(updates.proba, clf.predict_proba(x[60:]), atol=2e-5, rtol=0)

@@ -247,7 +247,8 @@ def test_the_accuracy_interval_has_its_coverage():
     policy = fit_policy(Threshold(0.8), TRAIN)
     truth, _ = measure(policy, NEW)
     estimates = [expected_outcome(policy, probabilities(50, seed=seed)) for seed in range(2, 202)]
-    assert 0.83 < np.mean([e.accuracy_low < truth < e.accuracy_high for e in estimates]) < 0.97
+    # These scores are independent, and the interval allows for scores that are not.
+    assert 0.9 < np.mean([e.accuracy_low < truth < e.accuracy_high for e in estimates]) < 0.99
 
 
 def test_a_time_between_the_held_out_ones_is_estimated_exactly():

@@ -54,15 +54,14 @@ def expected_outcome(policy: Policy, held: HeldOut) -> Expectation:
     seen = share_seen(times, held.lengths)
     classes = held.scores.shape[2]
     parts = answers == held.codes, seen, held.groups, held.withheld
-    accuracy, low, high, earliness = _estimate(*parts, classes=classes)
+    accuracy, low, high, earliness = _estimate(classes, *parts)
     # A class that was never held out may be all right or all wrong.
     unknown = float(held.priors[held.unscored].sum())
     accuracy, low, high = (
         a * (1 - unknown) + b * unknown for a, b in ((accuracy, 0.5), (low, 0), (high, 1))
     )
     by_class = [
-        _estimate(*(part[held.codes == code] for part in parts), classes=classes)
-        for code in range(classes)
+        _estimate(classes, *(part[held.codes == code] for part in parts)) for code in range(classes)
     ]
     recall, lows, highs, class_seen = zip(*by_class, strict=True)
     cost = (policy.rule or policy).cost(held.codes, answers, seen) if held.cases else None
@@ -72,7 +71,7 @@ def expected_outcome(policy: Policy, held: HeldOut) -> Expectation:
 
 
 def _estimate(
-    right: np.ndarray, earliness: np.ndarray, groups: np.ndarray, withheld: np.ndarray, classes: int
+    classes: int, right: np.ndarray, earliness: np.ndarray, groups: np.ndarray, withheld: np.ndarray
 ) -> tuple[float, ...]:
     """The share that is `right` (N,), the two ends of its 90% interval, and the mean earliness.
 

@@ -93,8 +93,10 @@ def draw_bank(groups: int, examples: Examples, rng: np.random.Generator) -> Bank
     shares = (np.arange(BIASES)[:, None] + rng.random((groups, BIASES, KERNELS))) / BIASES
     biases = np.take_along_axis(outputs, (shares * _BIAS_SAMPLES).astype(int), axis=1)
     quartiles = outputs[:, [_BIAS_SAMPLES // 4, 3 * _BIAS_SAMPLES // 4]]
-    spread = np.diff(quartiles, axis=1)
-    spread[groups - levels :] = outputs[groups - levels :].std(axis=1, keepdims=True)
+    spread, deviation = np.diff(quartiles, axis=1), outputs.std(axis=1, keepdims=True)
+    # On a channel that seldom changes, the quartiles differ only by rounding.
+    by_deviation = (spread < _LEAST_WIDTH) | (np.arange(groups) >= groups - levels)[:, None, None]
+    spread = np.where(by_deviation, deviation, spread)
     width = widths[:, None, None] * spread
     width = width + _LEAST_RELATIVE_WIDTH * np.abs(biases).max(axis=1)[:, None] + _LEAST_WIDTH
     kernels, biases = ((part / width).astype(np.float32) for part in (bank.kernels, biases))
