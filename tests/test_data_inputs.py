@@ -64,6 +64,9 @@ READ = {
     ),
     "savetxt": (long("{i} {t} {u} {v} {y}", "# rate 100 gain 2\n# id time u v label\n"), X),
     "savetxt with commas": (long(ROWS, "# " + NAMES), X),
+    "savetxt with two separators": (long("{i} {t} {u} {v} {y}", "# " + NAMES), X),
+    "percent sign": (long("{i} {t} {u} {v} {y}", "% id time u v label\n"), X),
+    "units of every column": (long(ROWS, NAMES + "text,s,V,A,text\n"), X),
     "comments": (long(ROWS, "# rig 2, hall 1, 50, Hz, raw\n" + NAMES), X),
     "units": (long(ROWS, NAMES + ",s,°C,1/min,\n"), X),
     "preamble": (long(ROWS, "Device,DL-1\nRange,0,10,20,30\n\n" + NAMES), X),
@@ -87,6 +90,17 @@ def test_what_the_file_settles_is_read(read, kind):
 
 ASKED = {
     "dates as numbers": (dated("%d%m%Y"), {"values": "ndvi_15012021:ndvi_15032021"}, ONE),
+    "hours past midnight": (
+        wide("{y},{u}", "label,22:00,23:00,00:00,01:00,02:00\n"),
+        {"values": "22:00:02:00"},
+        ONE,
+    ),
+    "weeks past new year": (wide("{y},{u}", "label,w51,w52,w1,w2,w3\n"), {"values": "w51:w3"}, ONE),
+    "subjects in turns": (
+        "patient,t,v\n1,0,5\n2,1,6\n1,2,7\n2,3,8",
+        {"id": "patient"},
+        [[5, 7], [6, 8]],
+    ),
     "subject": (long("{i},{n},{u}", "subject,time,value\n"), {"id": "subject"}, ONE),
     "one-hot": (wide("{u},{a},{b}", "t0,t1,t2,t3,t4,is1,is2\n"), {"label": "is1:is2"}, ONE),
     "no header": (
@@ -142,6 +156,8 @@ def test_the_autumn_clock_change_reorders_nothing(read, clock, every):
         ("time,run1,run2\n0,0.5,1.5\n1,0.1,0.2\n2,0.3,0.4", "seems to be a series"),
         ("@relation r\n@attribute a numeric\n@data\n{0 1}", "line 4: .*sparse"),
         ("id,t0,t1\np,ERR,ERR\nq,1,2\nr,3,4", "row 2, column 't0'"),
+        ("time,v\nMar 5 2024 08:00,ERR\nMar 5 2024 08:01,1\nMar 5 2024 08:02,2", "'ERR'"),
+        ("time,tag,value\n2023-10-29 02:50,u,1\n2023-10-29 02:05,v,2", "summer time"),
         ("id\tv\na\t1,020\na\t1,021", "decimals or thousands"),
     ],
 )

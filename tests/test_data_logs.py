@@ -14,8 +14,9 @@ from numpy.testing import assert_array_equal
 
 from jetsc import read_series
 from jetsc.cli import inputs
-from jetsc.io import cells, delimited
+from jetsc.io import cells, delimited, runs
 from jetsc.io.costs import read_costs
+from jetsc.io.formats import parse
 
 nan = np.nan
 STAYS = {
@@ -213,6 +214,8 @@ def test_two_words_are_a_channel_with_a_lasting_meaning(write):
     assert later.x.tolist() == [[[1], [0]]]
     with pytest.raises(ValueError, match="row 2, column 'mode': 'test' is not a number"):
         read_series(write(head + "b,0,test,open,Rome,"), reading=saved(data))
+    switches = "time,sensor,state\n0,door,open\n0,pump,ON\n1,door,closed\n1,pump,ON"
+    assert read_series(write(switches)).x.tolist() == [[[1, 0], [1, 1]]]
     by_row = "time,channel,value\n0,pump,ON\n0,flow,2.5\n1,pump,OFF\n1,flow,"
     assert read_series(write(by_row + "3")).x.tolist() == [[[2.5, 3], [1, 0]]]
     with pytest.raises(ValueError, match=r"'OFF' is not a number"):
@@ -225,6 +228,7 @@ def test_a_sentinel_is_a_missing_sample_and_no_missing_label(write):
         read_series(write("label,t0,t1\na,1,2\nb,ERR,3"))
     assert_array_equal(data.x, [[nan, nan, 3.5]])
     assert data.y.tolist() == [-1]
+    assert np.isnan(read_series(np.array([[-1.0, -9.0]]), missing=np.array([-1, -9])).x).all()
     assert_array_equal(read_series(np.float32([[0.5, -99.9]]), missing=-99.9).x, [[0.5, nan]])
 
 
@@ -261,7 +265,10 @@ def test_runs_of_other_kinds(write):
     write({"a/1.csv": "trial,t,u,v\n1,0,1,2\n1,1,3,5", "a/2.csv": "V;T;trial\n6;0;1\n7;1;1"})
     data = read_series("a")
     assert_array_equal(data.x, [[[1, 3], [2, 5]], [[nan, nan], [6, 7]]])
-    assert data.ids.tolist() == ["1/1", "2/1"]
+    assert data.ids.tolist() == ["1", "2"]
+    write({"t/p.csv": "trial,t,u,v\n1,0,1,2\n2,0,3,5\n2,1,4,6", "t/q.csv": "trial,t,u,v\n1,0,6,7"})
+    for options in ({}, {"id": "trial", "every": 1}):
+        assert read_series("t", **options).ids.tolist() == ["p/1", "p/2", "q/1"]
     write({"w/1.csv": "label,t0,t1\nx,1,2\nz,3,4\nz,3,4", "w/2.csv": "label,t0,t1,t2\nx,5,6,7"})
     assert read_series("w").x.shape == (4, 3)
     write({"n/1.txt": "0.5\n0.25\n", "n/2.txt": "1.5\n"})
@@ -275,6 +282,92 @@ def test_runs_of_other_kinds(write):
     write({"a/3.csv": "trial,t,u\n1,0,1\n1,1,oops"})
     with pytest.raises(ValueError, match=r"^a: 3, row 3, column 'u': 'oops'"):
         read_series("a")
+
+
+@pytest.mark.parametrize("top", ["", "t,u,v\n", "\ufeffRig 2\n\nt,u,v\ns,V,A\n"])
+def test_small_files_read_together_equal_those_read_one_by_one(write, monkeypatch, top):
+    rng, files, parsed = random.Random(0), {}, []
+    for run in range(12):
+        rows = [f"{t},{rng.random():.2f},{rng.gauss(0, 1):.2f}" for t in range(rng.randint(3, 6))]
+        rows.insert(rng.randint(1, 3), rng.choice(["", ",,", '9,"1.5",']))
+        own = top.replace("u,v", "v,u") if run == 7 else top
+        files[f"r/{run}.csv"] = own + rng.choice(["\n", "\r\n"]).join(rows) + rng.choice(["", "\n"])
+    write(files)
+    monkeypatch.setattr(runs, "parse", lambda *a, **k: parsed.append(a) or parse(*a, **k))
+    together = read_series("r", time=0, every=1)
+    assert len(parsed) < 6
+    write({"r/3.csv": top + "0,1,2\n\n1,oops,3"})
+    with pytest.raises(ValueError, match=rf"3, row {top.count(chr(10)) + 3}, .*'oops'"):
+        read_series("r", time=0, every=1)
+    write({"r/3.csv": top + '0,1,2\n1,"3'})
+    with pytest.raises(ValueError, match=r"3\.csv: row .*quotation mark"):
+        read_series("r", time=0, every=1)
+    write(files)
+    monkeypatch.setattr(runs, "_SMALL_FILE", 0)
+    assert_array_equal(read_series("r", time=0, every=1).x, together.x)
+
+
+def test_runs_that_lie_across_or_may_be_channels_are_asked_about(write):
+    write({"a/p.txt": "0.5 1.5 2.5\n3.5 2.5 1.5", "a/q.txt": "1.5 0.5 2.5\n2.5 3.5 1.5"})
+    with pytest.raises(ValueError, match="time_axis=1"):
+        read_series("a")
+    data = read_series("a", time_axis=1, time="none")
+    assert data.x[0].tolist() == [[0.5, 1.5, 2.5], [3.5, 2.5, 1.5]]
+    assert_array_equal(read_series("a/q.txt", reading=saved(data)).x, data.x[1:])
+    write({f"b/{run}.csv": "T1,T2\n0.5,1.5\n0.25,2.5\n0.5,0.5" for run in "pq"})
+    with pytest.raises(ValueError, match="layout='long'"):
+        read_series("b")
+    write({f"c/{run}.csv": "t,name,value\n0,u,1\n0,v,2\n1,u,3\n1,v,4" for run in "pq"})
+    with pytest.raises(ValueError, match="channel="):
+        read_series("c")
+    assert read_series("c", channel="name").x.tolist() == [[[1, 3], [2, 4]]] * 2
+    write({"d/p.csv": "0.5,1.5", "d/q.csv": "2.5,3.5"})
+    assert read_series("d", labels={"q": "worn", "p": "good"}).y.tolist() == ["good", "worn"]
+
+
+@pytest.mark.parametrize(
+    ("head", "row", "option"),
+    [
+        ("id,time,test,amount", "a,{n},{word},{n}.5", {"channel": "test"}),
+        ("id,time,code,value", "a,{n},{code},{n}.5", {"channel": "code"}),
+        (
+            "id,time,test,mean,peak",
+            "a,{n},{word},{n}.5,0.{n}",
+            {"channel": "test", "values": "mean"},
+        ),
+        ("time,pump,value", "{t},{word},{n}.5", {"id": "pump"}),
+        ("time,rig,u,v", "{t},{code},{n}.5,0.{n}", {"id": "rig"}),
+    ],
+)
+def test_a_grid_does_not_mix_readings_that_a_column_tells_apart(write, head, row, option):
+    rows = (row.format(n=n, t=n // 3, word="pqr"[n % 3], code=7 + n % 3) for n in range(12))
+    path = write("\n".join([head, *rows]))
+    with pytest.raises(ValueError, match=f"{next(iter(option.values()))}' may say whose"):
+        read_series(path, every=1)
+    data = read_series(path, every=1, **option)
+    assert len(data.channels if "channel" in option else data.ids) == 3
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "%d/%m/%Y %H:%M:%S",
+        "%m/%d/%Y, %I:%M %p",
+        "%d. %m. %Y %H:%M:%S,0",
+        "%Y/%m/%d %H:%M",
+        "%d-%b-%Y %H:%M:%S",
+        "%a %b %d %H:%M:%S %Y",
+        "%Y%m%d%H%M%S",
+        "%Y%m%dT%H%M%S",
+        "%Y-%m-%d %H:%M:%S UTC",
+    ],
+)
+def test_every_spelling_of_a_date_gives_the_same_grid(write, spelling):
+    times = pd.date_range("2024-01-31 11:30", periods=4, freq="750min")
+    text = "time\tv\n" + "".join(f"{time:{spelling}}\t{v}\n" for v, time in enumerate(times))
+    data = read_series(write(text), every="375min")
+    assert data.x.tolist() == [[0, 0, 1, 1, 2, 2, 3]]
+    assert data.stamp(0, 3).removesuffix("Z") == "2024-02-01T00:00:00"
 
 
 @pytest.mark.parametrize(
@@ -305,6 +398,7 @@ def test_a_table_of_labels_may_hold_groups_or_go_by_position(write):
         ("id,label\na,1", "no row for series 'b'"),
         ("id,label\na,1\nb,0\na,0", "series 'a' has the labels '1' and '0'"),
         ("id,label\na,1\nb,", "row 3, column 'label': the label is missing"),
+        ("from,to,label\na,b,1\nb,a,0", "could both hold the series' ids"),
         ("label\n1\n0", "needs a column of ids"),
     ],
 )
@@ -312,6 +406,20 @@ def test_labels_that_do_not_fit_are_refused(write, labels, message):
     write({"x.csv": "id,t0,t1\na,1,2\nb,3,4", "y.csv": labels})
     with pytest.raises(ValueError, match=rf"^y\.csv: .*{message}"):
         read_series("x.csv", labels="y.csv")
+
+
+def test_a_channel_a_row_is_found_beside_other_numbers(write):
+    path = write("time,sensor,value,quality\n0,u,1,0.5\n1,v,2,0.25\n2,u,3,0.5")
+    with pytest.raises(ValueError, match=r"'sensor' names the channel.*values="):
+        read_series(path, every=2)
+    assert_array_equal(read_series(path, every=2, values="value").x, [[[1, 3], [nan, 2]]])
+
+
+def test_frames_take_labels_by_position_and_cells_of_any_type():
+    months = pd.period_range("2024-01", periods=2, freq="M")
+    frames = [pd.DataFrame({"time": months, "v": [first, "2.5"]}) for first in (0.5, 1.5)]
+    data = read_series(frames, labels=["up", "down"])
+    assert (data.x.tolist(), data.y.tolist()) == ([[0.5, 2.5], [1.5, 2.5]], ["up", "down"])
 
 
 def test_a_series_has_one_group(write):
@@ -356,7 +464,7 @@ def test_batches_of_numbers_equal_cell_by_cell(decimal):
 def test_the_fast_split_equals_the_csv_modules(monkeypatch):
     def split(data):
         found = delimited.split_lines(data, ",", 3)
-        return found.lines.tolist(), [cells.as_text(c).at().tolist() for c in found.columns]
+        return found[1].tolist(), [cells.as_text(c).at().tolist() for c in found[0]]
 
     rng = random.Random(0)
     pool = ["1", "", " é", '"a,b"', '"a""b"', ' "c"', '"d\ne"', 'f"']

@@ -148,7 +148,7 @@ def test_whole_numbers_need_the_archives_file_name_or_an_option(read):
         (WIDE.encode("utf-16-le"), "--encoding"),
         ("id,time,v\na,0,1\na,1,2\na,1,3", "row 3 and row 4 have the same id and time"),
         ("id,time,v\na,0,1\na,1,2\n,2,3", "row 4, column 'id': the id is missing"),
-        ("id,time,v\na,0,1\na,1,2\na,,3", "row 4, column 'time': cannot read the time"),
+        ("id,time,v\na,0,1\na,1,2\na,,3", "row 4: cannot read the time"),
         ("id,time,v,label\na,0,1,x\na,1,2,z", "row 3.*series 'a' has the labels 'x' and 'z'"),
         ("id,time,v,fault\na,0,1,0\na,1,2,0\nb,0,3,1\nb,1,4,1", "'fault' is constant within"),
         ("id,time,v,fault\na,0,1,no\na,1,2,no", "column 'fault'.*--label"),

@@ -6,9 +6,11 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
-from jetsc.io.cells import parse_numbers
+from jetsc.io.cells import without
 from jetsc.io.options import ReadOptions
+from jetsc.io.sources import naming
 from jetsc.io.table import Table
+from jetsc.io.ts import parse_cells
 from jetsc.series.arrays import Dataset, check_size, pad_series
 
 _QUOTED = r"""'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+\""""
@@ -37,8 +39,9 @@ def read_arff(lines: Iterable[str], options: ReadOptions) -> Dataset | Table:
         return table
     if kinds not in (["relational"], ["relational", "{"]):
         raise ValueError("expected one relational attribute, then at most a nominal class")
-    x = pad_series([_channels(n, row[0], options) for n, row in zip(numbers, rows, strict=True)])
-    return Dataset(x, table.labels([1], np.arange(len(x))) if len(kinds) > 1 else None)
+    x = pad_series([_channels(number, row[0]) for number, row in zip(numbers, rows, strict=True)])
+    y = table.labels([1], np.arange(len(x))) if len(kinds) > 1 else None
+    return Dataset(without(x, options.sentinels), y)
 
 
 def _attributes(lines: Iterable[str]) -> tuple[list[str], list[str]]:
@@ -52,9 +55,9 @@ def _attributes(lines: Iterable[str]) -> tuple[list[str], list[str]]:
         if (match := _ATTRIBUTE.match(line)) and not inside:
             names.append(_unquoted(match[1]))
             kinds.append(match[2].lower())
-        inside = (inside or bool(match and kinds[-1] == "relational")) and line[
-            :4
-        ].lower() != "@end"
+            inside = kinds[-1] == "relational"
+        elif line.lower().startswith("@end"):
+            inside = False
     raise ValueError("expected @attribute lines, then @data")
 
 
@@ -63,9 +66,8 @@ def _unquoted(cell: str) -> str:
     return re.sub(r"""\\(['"\\])""", r"\1", cell[1:-1]) if quoted else cell
 
 
-def _channels(line: int, cell: str, options: ReadOptions) -> np.ndarray:
-    parts = [pa.array(part.split(",")) for part in cell.split("\\n") if part]
-    parsed = [parse_numbers(part, ".", options.sentinels) for part in parts]
-    if not parsed or any(unreadable.any() for _, unreadable in parsed):
-        raise ValueError(f"line {line}: a sample is not a number")
-    return pad_series([samples for samples, _ in parsed])[:, 0]
+def _channels(line: int, cell: str) -> np.ndarray:
+    with naming(f"line {line}"):
+        return pad_series([parse_cells(part.split(",")) for part in cell.split("\\n") if part])[
+            :, 0
+        ]

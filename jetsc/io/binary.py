@@ -28,9 +28,7 @@ def read_array(array: np.ndarray, options: ReadOptions, one_run: bool = False) -
     columns = (options.label, options.id, options.values, options.ignore, options.time)
     is_table = array.ndim == 2 and any(c not in (None, "none") for c in columns)
     if one_run and array.ndim <= 2:
-        axis = _time_axis(options) or 0
-        table = frame_table(pd.DataFrame(array.T if axis % array.ndim else array))
-        return replace(table, typed=False)
+        return replace(frame_table(pd.DataFrame(array)), typed=False)
     if array.dtype.names or (is_table and options.labels is None):
         return frame_table(pd.DataFrame(array))
     return Dataset(_series(array, options, options.label is None and options.labels is None))
@@ -102,12 +100,8 @@ def load_array(data: bytes) -> np.ndarray:
     return np.load(io.BytesIO(data), allow_pickle=False)
 
 
-def _time_axis(options: ReadOptions) -> int | None:
-    return options.known.time_axis if options.time_axis is None else int(options.time_axis)
-
-
 def _series(array: np.ndarray, options: ReadOptions, check_edges: bool) -> np.ndarray:
-    array, axis = array[None] if array.ndim == 1 else array, _time_axis(options)
+    array, axis = np.atleast_2d(array), options.axis
     if options.time_axis is not None or (axis is not None and array.ndim == 3):
         array = np.moveaxis(array, axis or 0, -1)
     elif array.ndim == 3 and array.shape[2] == 1:

@@ -177,10 +177,11 @@ def parse_samples(
     """`parse_numbers`, with the `states` of each row's channel as 0 and 1."""
     samples, unreadable = parse_numbers(cells, decimal, missing)
     if unreadable.any() and states:
-        text = as_text(cells)
-        lowered = np.array([word.lower() for word in text.words], dtype=object)
-        for code, name in enumerate(channel.words):
-            for number, word in enumerate(states.get(name, ())):
-                rows = (lowered == word)[text.codes] & (channel.codes == code)
-                samples[rows], unreadable[rows] = number, False
+        text, rows = as_text(cells), np.flatnonzero(unreadable)
+        codes, pairs = pd.factorize(channel.codes[rows] * len(text.words) + text.codes[rows])
+        names, words = np.divmod(pairs, len(text.words))
+        meanings = {(n, word): i for n, pair in states.items() for i, word in enumerate(pair)}
+        keys = zip(channel.words[names], map(str.lower, text.words[words]), strict=True)
+        samples[rows] = np.array([meanings.get(key, np.nan) for key in keys])[codes]
+        unreadable[rows] = np.isnan(samples[rows])
     return samples, unreadable

@@ -1,7 +1,7 @@
 """Which columns of a table are not samples, from their usual names or the user's options."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -30,7 +30,8 @@ NANOSECONDS = {
     }.items()
     for unit in units.split()
 }
-ROLE_OPTIONS = ("id", "time", "label", "group", "channel", "values", "ignore")
+KEY_ROLES = ("id", "time", "label", "group", "channel")
+_ROLE_OPTIONS = (*KEY_ROLES, "values", "ignore")
 _MAY_SHARE = {"id", "label", "group"}  # A subject and an activity can together name a series.
 _BRACKETED_UNIT = re.compile(r"\s*[(\[][^()\[\]]*[)\]]$")  # as in "Time (s)"
 
@@ -91,12 +92,27 @@ def is_like_training(names: list[str], headed: bool, options: ReadOptions) -> bo
     return headed == known.headed and (known.mark in names if headed else len(names) == known.width)
 
 
+def remember(
+    shown: Mapping[str, Sequence[str]], options: ReadOptions, wide: bool
+) -> dict[str, Any]:
+    """`Reading.roles`, from what the columns became."""
+    roles = {role: list(shown.get(role, ())) for role in KEY_ROLES}
+    # A later file may hold more samples than this one, and channels go by their own names.
+    if options.values is not None if wide else roles["channel"]:
+        roles["values"] = list(shown.get("samples", ()))
+    used = {name for role, names in shown.items() if role != "left out" for name in names}
+    roles["ignore"] = [n for n in shown.get("left out", ()) if n not in used and not role_of(n)]
+    return {
+        role: names for role, names in roles.items() if names or getattr(options, role) == "none"
+    }
+
+
 def recall(names: list[str], headed: bool, options: ReadOptions) -> ReadOptions:
     """Options with the roles that these columns had in training, where none is stated."""
     known, alike = options.known, is_like_training(names, headed, options)
     if not (alike or (headed and known.headed)):
         return options
-    stated = {o: getattr(options, o) for o in ROLE_OPTIONS if getattr(options, o) is not None}
+    stated = {o: getattr(options, o) for o in _ROLE_OPTIONS if getattr(options, o) is not None}
     taken = {c for o in stated.keys() - {"ignore"} for c in select(names, stated[o], o)}
     taken |= set(select(names, options.ignore, "ignore", strict=False))
     recalled: dict[str, Any] = {"layout": options.layout or (known.layout if alike else None)}
@@ -114,7 +130,7 @@ def recall(names: list[str], headed: bool, options: ReadOptions) -> ReadOptions:
 def find_roles(names: list[str], options: ReadOptions) -> Roles:
     """Sort the columns by role. Columns called one of the model's channels are samples."""
     # What is to be ignored may be a channel that rows name, and not a column.
-    chosen = {o: select(names, getattr(options, o), o, o != "ignore") for o in ROLE_OPTIONS}
+    chosen = {o: select(names, getattr(options, o), o, o != "ignore") for o in _ROLE_OPTIONS}
     claimed: dict[int, str] = {}
     for option, columns in chosen.items():
         for column in columns:
@@ -212,12 +228,13 @@ def select(names: list[str], wanted: Columns, option: str, strict: bool = True) 
         text = str(name).strip()
         found = positions.get(text) or {"first": [0], "last": [len(names) - 1]}.get(text.lower())
         if not found and ":" in text:
-            first, _, last = text.partition(":")
+            parts = text.split(":")  # Names such as 08:00 have colons of their own.
+            first, last = ":".join(parts[: len(parts) // 2]), ":".join(parts[len(parts) // 2 :])
             start, stop = [*find(first or "first"), -1][0], [*find(last or "last"), -1][0]
             if min(start, stop) < 0:
                 return []
             return list(range(start, stop + 1) if start <= stop else range(start, stop - 1, -1))
-        if not found and isinstance(name, int):
+        if not found and not isinstance(name, str):
             found = [name % len(names)] if -len(names) <= name < len(names) else []
         elif not found and not text.startswith("-"):
             found = [i for i, other in enumerate(names) if name_key(other) == name_key(text)]
@@ -228,5 +245,5 @@ def select(names: list[str], wanted: Columns, option: str, strict: bool = True) 
             )
         return found or []
 
-    parts = [wanted] if isinstance(wanted, str | int) else wanted
-    return list(dict.fromkeys(column for part in parts for column in find(part)))
+    each = [wanted] if isinstance(wanted, str) or not isinstance(wanted, Iterable) else wanted
+    return list(dict.fromkeys(column for name in each for column in find(name)))

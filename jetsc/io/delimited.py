@@ -6,7 +6,6 @@ from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -24,13 +23,7 @@ _MOST_ARROW_COLUMNS = 500  # pyarrow's reader has a cost for each column of each
 _BATCH_CELLS = 2**16
 _BATCH_BYTES = 2**18
 
-
-class Split(NamedTuple):
-    """Rows as columns of text, with each row's line number and its count of cells."""
-
-    columns: list[Cells]
-    lines: np.ndarray
-    widths: np.ndarray
+Split = tuple[list[Cells], np.ndarray]  # columns of text, and each row's line number
 
 
 def read_delimited(data: bytes, options: ReadOptions, from_archive: bool = False) -> Table:
@@ -40,20 +33,20 @@ def read_delimited(data: bytes, options: ReadOptions, from_archive: bool = False
     a series even if it is evenly spaced.
     """
     skip, sep, headed = _recalled(data, options) or (int(options.skip_rows or 0), None, None)
-    lines = list(islice(filter(str.strip, islice(open_text(data), skip, None)), SAMPLE_ROWS))
-    sep = options.separator or sep or find_separator(lines)
-    if sep != ";" and any(line.rstrip().endswith(";") for line in lines[-1:]):
+    top = list(islice(filter(str.strip, islice(open_text(data), skip, None)), SAMPLE_ROWS))
+    sep = options.separator or sep or find_separator(top)
+    if sep != ";" and any(line.rstrip().endswith(";") for line in top[-1:]):
         data = re.sub(rb"(?m);[ \t]*(?=\r|$)", b"", data)  # Some loggers end each line so.
     rows = (row for row in _rows(open_text(data), sep, skip) if extent(row[1]))
     numbered = [(line, [cell.strip() for cell in row]) for line, row in islice(rows, SAMPLE_ROWS)]
     sample = [row for _, row in numbered]
     header = find_header(sample, options.headed if headed is None else headed, from_archive)
     skip = numbered[header.body - 1][0] if header.body else skip
-    split = split_lines(data, sep, len(sample[header.body]), skip)
-    columns, names = _in_use(split, header.names)
+    columns, lines = split_lines(data, sep, len(sample[header.body]), skip)
+    columns, names = _in_use(columns, lines, header.names)
     skipped = tuple(f"line {numbered[row][0]}" for row in header.skipped)
-    table = Table(columns, names, split.lines, bool(header.names), sep=sep, skipped=skipped)
-    empty = np.ones(len(split.lines), dtype=bool)
+    table = Table(columns, names, lines, bool(header.names), sep=sep, skipped=skipped)
+    empty = np.ones(len(lines), dtype=bool)
     for cells in columns:
         if not (empty := empty & ~_filled(cells)).any():
             break
@@ -84,7 +77,7 @@ def split_lines(data: bytes, sep: str, width: int, skip: int = 0) -> Split:
     starts = np.cumsum(counts, dtype=np.int32) - counts
     flat = flat.take(pa.array((starts + column).ravel(), mask=(column >= counts).ravel()))
     columns = [flat.slice(i * len(lines), len(lines)) for i in range(longest)]
-    return Split(columns, np.array(lines), counts)
+    return columns, np.array(lines)
 
 
 def _count_lines(data: bytes) -> int:
@@ -110,7 +103,7 @@ def _split_even(data: bytes, sep: str, width: int, skip: int, lines: int) -> Spl
     check_size(table.shape)
     if b'"' in data and (data.count(b'"') % 2 or lines != skip + len(table) or b' "' in data):
         return None
-    return Split(table.columns, np.arange(len(table)) + skip + 1, np.full(len(table), width))
+    return table.columns, np.arange(len(table)) + skip + 1
 
 
 def _rows(lines: Iterable[str], sep: str, skip: int) -> Iterator[tuple[int, Row]]:
@@ -150,17 +143,19 @@ def _recalled(data: bytes, options: ReadOptions) -> tuple[int, str | None, bool 
     return (skip, known.sep, known.header if options.header is None else None) if suits else None
 
 
-def _in_use(split: Split, header: Row | None) -> tuple[list[Cells], list[str]]:
+def _in_use(
+    columns: list[Cells], lines: np.ndarray, header: Row | None
+) -> tuple[list[Cells], list[str]]:
     """The columns and their names, without empty margins."""
-    columns, names = list(split.columns), list(header or ())
+    columns, names = list(columns), list(header or ())
     while len(columns) > len(names) and not _filled(columns[-1]).any():
         columns.pop()
     if header and len(columns) > len(header):
         raise ValueError(
-            f"row {split.lines[_filled(columns[-1]).argmax()]} has {len(columns)} cells, but the "
-            f"header has {len(header)}: if that is no header, give --skip-rows"
+            f"row {lines[_filled(columns[-1]).argmax()]} has {len(columns)} cells, but the "
+            f"header has {len(header)}: name every column, or pass over the header with --skip-rows"
         )
-    columns += [pa.nulls(len(split.lines), pa.string())] * (len(names) - len(columns))
+    columns += [pa.nulls(len(lines), pa.string())] * (len(names) - len(columns))
     used = (i for i, cells in enumerate(columns) if any(names[i : i + 1]) or _filled(cells).any())
     first = next(used, 0)
     return columns[first:], names[first:] or list(map(str, range(len(columns) - first)))

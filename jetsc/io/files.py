@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from jetsc.io.cells import Text
-from jetsc.io.columns import is_like_training, match_channels
+from jetsc.io.columns import is_like_training, match_channels, remember
 from jetsc.io.formats import ARCHIVE_FILE, parse
 from jetsc.io.joins import attach, columns_in, folder_roles, join_labels, read_labels
 from jetsc.io.layout import read_table
 from jetsc.io.options import Reading, ReadOptions, as_keywords, is_path, read_options
-from jetsc.io.runs import describe_files, find_files, read_runs
+from jetsc.io.runs import as_run, describe_files, find_files, read_runs
 from jetsc.io.sources import naming
 from jetsc.io.table import Table
 from jetsc.series.arrays import Dataset, blank_batch, check_finite, time_last
@@ -68,7 +68,9 @@ def read_source(source: Any, options: ReadOptions) -> Dataset:
     if labels is not None:
         with _naming(options.labels):
             data = join_labels(data, labels, options)
-    return _finished(data, PurePath(name).stem, options)
+    if options.group not in (None, "none") and data.groups is None and options.use_labels:
+        raise ValueError("--group needs a column of a table, or of a second one given as --labels")
+    return _finished(data, PurePath(name).stem, files is not None, options)
 
 
 def _naming(source: Any) -> Any:
@@ -81,16 +83,14 @@ def _gather(sources: list[Any], options: ReadOptions) -> tuple[str, Dataset | Ta
     if len(sources) == 1 and not (is_path(first) and Path(first).expanduser().is_dir()):
         with _naming(first):
             name, parsed = parse(first, options, one_run=known.by_file and not known.headed)
-        may_be_run = known.by_file and is_path(first)
-        if (
-            may_be_run
-            and isinstance(parsed, Table)
-            and is_like_training(parsed.names, parsed.headed, options)
-        ):
-            files = describe_files([Path(first)])
-            runs = Text(np.zeros(len(parsed.rows), dtype=np.int64), files.text(0).words)
-            return name, replace(parsed, runs=runs), files
-        return name, parsed, None
+            if not (known.by_file and is_path(first) and isinstance(parsed, Table)):
+                return name, parsed, None
+            run = as_run(parsed, options)
+        if not is_like_training(run.names, run.headed, options):
+            return name, parsed, None
+        files = describe_files([first])
+        runs = Text(np.zeros(len(run.rows), dtype=np.int64), files.text(0).words)
+        return name, replace(run, runs=runs), files
     if not all(map(is_path, sources)):
         return "", read_runs(sources, list(map(str, range(len(sources)))), options), None
     paths, others = find_files(sources, options.labels)
@@ -114,9 +114,6 @@ def _from_table(
     if grouped and not columns_in(table, options, "group"):
         elsewhere["group"] = "none"
     data, _, series = read_table(table, replace(options, **elsewhere), from_archive)
-    reading = data.reading or {}
-    roles = {role: names for role, names in reading["roles"].items() if role not in elsewhere}
-    data = replace(data, reading=reading | {"roles": roles, "by_file": files is not None})
     if files is None or table.runs is None:
         return data
     runs = np.zeros(len(data.x), dtype=np.int64)
@@ -129,22 +126,27 @@ def _match_channels(data: Dataset, options: ReadOptions) -> Dataset:
     wanted = options.channel_names
     if not wanted or data.channels in (None, wanted):
         return data
-    order = np.array(match_channels(data.channels or (), options))
+    order = np.array(
+        match_channels(data.channels or (), options, bool(data.columns.get("channel")))
+    )
     x = blank_batch(len(data.x), len(wanted), data.x.shape[2])
     x[:, order >= 0] = data.x[:, order[order >= 0]]
     absent = tuple(np.array(wanted)[order < 0].tolist())
     return replace(data, x=x, channels=wanted, columns=data.columns | {"absent": absent})
 
 
-def _finished(data: Dataset, name: str, options: ReadOptions) -> Dataset:
+def _finished(data: Dataset, name: str, by_file: bool, options: ReadOptions) -> Dataset:
+    learned = data.reading or {}
     lacking = np.isnan(data.x).all(axis=2).any(axis=0)
     reading = Reading(
-        **data.reading or {},
+        **learned,
+        roles=remember(data.columns, options, wide=learned.get("layout") == "wide"),
+        by_file=by_file,
         channels=list(data.channels or ()),
         sparse=[n for n, lacks in zip(data.channels or (), lacking, strict=False) if lacks],
         missing=options.sentinels,
         time_format=options.time_format,
-        time_axis=None if options.time_axis is None else int(options.time_axis),
+        time_axis=options.axis,
         header=options.headed or None,
         skip_rows=int(options.skip_rows or 0) or None,
         sep=options.separator,

@@ -103,7 +103,7 @@ def _by_format(name: str, data: bytes, options: ReadOptions, one_run: bool) -> D
             return read_delimited(sheet_as_csv(data, options), replace(options, sep=","))
     if _UNSUPPORTED.fullmatch(suffix):
         raise ValueError(f"{suffix} files are not read: save it as .csv, .xlsx or .parquet")
-    data = data.decode(options.text_encoding).encode() if options.text_encoding else data
+    data = data.decode(options.encoding).encode() if options.encoding else data
     content = (line for line in islice(open_text(data), 1000) if line.strip()[:1] not in "#%")
     first = next(content, "").lstrip().lower()
     if suffix == ".arff" or (suffix != ".ts" and first.startswith("@relation")):

@@ -1,48 +1,45 @@
 """Where in its series each reading goes: in even steps, or on a grid filled from the past.
 
 Sample k of a grid is at the series' first time plus k steps. It holds each channel's latest reading
-at or before then, so it is final once a later reading has come. `grid_slots`, `even_steps` and
-`hold` say this for any batch of readings; `place` applies them to whole series.
+at or before then, so it is final once a later reading has come. `grid_slots` and `even_steps`
+serve live lines too; `arrange` applies them to whole series.
 """
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from jetsc.io.cells import Cells
 from jetsc.io.options import ReadOptions
-from jetsc.io.times import DAY, HOUR, Times, parse_times
-from jetsc.series.arrays import blank_batch, check_size
+from jetsc.io.times import HOUR, Times
+from jetsc.series.arrays import Dataset, blank_batch, check_size
 
 JITTER = 0.4  # the share of a step by which even times may stray: rounding, or months' lengths
 
-Where = Callable[[int], str]  # says where in the source a reading is, for messages
+Where = Callable[[int], str]
 
 
-class Timeline(NamedTuple):
-    """Readings in time order, by series.
+class Readings(NamedTuple):
+    """The rows of a long table.
 
     Attributes:
-        order: (readings,) the readings, sorted by series and then by time.
-        slots: (readings,) the sample that each of those is, or counts towards.
-        held: whether they are on a grid.
-        clock: gives the time stamp of a series after some samples.
-        learned: fields of `Reading`.
+        series, channel: (rows,) each row's series, and the first channel that it fills.
+        samples: one (rows,) for each channel that a row fills.
+        where: says where in the source a row is, for messages.
     """
 
-    order: np.ndarray
-    slots: np.ndarray
-    held: bool = False
-    clock: Callable[[int, int], str | None] | None = None
-    learned: dict[str, Any] | None = None
+    series: np.ndarray
+    channel: np.ndarray
+    samples: list[np.ndarray]
+    where: Where
 
 
 def grid_step(times: Times, options: ReadOptions) -> float | None:
     """The step that `every` gives, in the times' own terms; None if there is no grid."""
-    if options.spacing in (None, "none"):
+    if not options.gridded:
         return None
     if (step := times.span(str(options.spacing))) is None:
         raise ValueError(
@@ -68,84 +65,67 @@ def even_steps(gaps: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
     return counts.astype(np.int64), (abs(exact - counts) > JITTER) | ((counts == 0) & (gaps != 0))
 
 
-def hold(x: np.ndarray) -> np.ndarray:
-    """Fill each NaN of (..., time) with the latest value before it."""
-    latest = np.maximum.accumulate(np.where(np.isnan(x), 0, np.arange(x.shape[-1])), axis=-1)
-    return np.take_along_axis(x, latest, axis=-1)
+def in_file_order(rows: Readings, cases: int) -> Dataset:
+    """The series (cases, channels, time) of readings that have no stamps."""
+    slots = pd.Series(rows.series).groupby([rows.series, rows.channel]).cumcount().to_numpy()
+    return Dataset(_fill(rows, cases, np.arange(len(slots)), slots, held=False))
 
 
-def place(
-    stamps: Cells,
-    series: np.ndarray,
-    channel: np.ndarray,
-    options: ReadOptions,
-    where: Where,
-    decimal: str = ".",
-    name: str = "",
-) -> Timeline:
-    """Place readings by their stamps. `series` and `channel` are codes: (readings,)."""
-    ways = parse_times(stamps, options, decimal, name)
+def arrange(
+    rows: Readings, cases: int, stamps: Cells, ways: list[Times], options: ReadOptions
+) -> Dataset:
+    """The series (cases, channels, time) of readings, given the `ways` to read their stamps."""
     if not ways[0].valid.all():
         row = int(ways[0].valid.argmin())
         hint = f"as {options.time_format}" if options.time_format else "(see --time-format)"
         cell = str(stamps[row].as_py() or "").strip()
-        raise ValueError(f"{where(row)}: cannot read the time {cell!r:.60} {hint}")
-    ways, order = _agreed(ways, series, options, lambda row: f"{where(row)}: {stamps[row]}")
-    if _may_turn_back(ways[0]):
-        _refuse_clock_changes(ways[0], series * (channel.max() + 1) + channel, where)
-    first = np.r_[True, np.diff(series[order]) != 0]
-    learned: dict[str, Any] = {}
-    if len(ways) == 1 and ways[0].order in ("dmy", "mdy"):
-        learned["day_first"] = ways[0].order == "dmy"
-    if step := grid_step(ways[0], options):
-        times = ways[0].values[order]
-        starts = np.zeros(series.max() + 1, dtype=times.dtype)
-        starts[series[order[first]]] = times[first]
-        slots = grid_slots(times, starts[series[order]], step)
-        bare = ways[0]._replace(values=starts, valid=np.array(True))
-        learned["every"] = bare.spell_span(step)
-        return Timeline(order, slots, True, partial(_grid_stamp, bare, step), learned)
-    moves, learned["step"] = _moves(ways, order, first, options, where)
-    total = np.cumsum(moves)
-    slots = total - np.maximum.accumulate(total * first)
-    learned["every"] = options.spacing
-    clock = partial(_own_stamp, stamps, order, slots, series[order])
-    return Timeline(order, slots, False, clock, learned)
+        raise ValueError(f"{rows.where(row)}: cannot read the time {cell!r:.60} {hint}")
+    ways, order = _agreed(ways, rows, stamps, options.gridded)
+    times, series = ways[0], rows.series[order]
+    _refuse_clock_changes(
+        times, rows.series * (rows.channel.max() + 1) + rows.channel, 1, rows.where
+    )
+    if times.kind == "date" and rows.channel.any():  # No one channel need show the change.
+        _refuse_clock_changes(times, rows.series, 0, rows.where)
+    first = np.r_[True, np.diff(series) != 0]
+    day_first = {"dmy": True, "mdy": False}.get(str(times.order)) if len(ways) == 1 else None
+    clock: Callable[[int, int], str | None]
+    every, usual = options.spacing, None
+    if step := grid_step(times, options):
+        starts = np.zeros(cases, dtype=times.values.dtype)
+        starts[series[first]] = times.values[order[first]]
+        slots = grid_slots(times.values[order], starts[series], step)
+        every = times.spell_span(step)
+        clock = partial(_grid_stamp, times._replace(values=starts, valid=np.array(True)), step)
+    else:
+        moves, usual = _moves(ways, order, first, options, rows.where)
+        total = np.cumsum(moves)
+        slots = total - np.maximum.accumulate(total * first)
+        clock = partial(_own_stamp, stamps, order, slots, series)
+    x = _fill(rows, cases, order, slots, held=bool(step))
+    return Dataset(x, reading={"every": every, "step": usual, "day_first": day_first}, clock=clock)
 
 
-def in_file_order(series: np.ndarray, channel: np.ndarray) -> Timeline:
-    """Place readings that have no stamps."""
-    slots = pd.Series(series).groupby([series, channel]).cumcount().to_numpy()
-    return Timeline(np.arange(len(series)), slots)
-
-
-def fill(
-    line: Timeline,
-    series: np.ndarray,
-    readings: list[tuple[np.ndarray, np.ndarray]],
-    shape: tuple[int, int],
-    where: Where,
+def _fill(
+    rows: Readings, cases: int, order: np.ndarray, slots: np.ndarray, held: bool
 ) -> np.ndarray:
-    """The batch (cases, channels, time) of a `shape` (cases, channels).
-
-    Each of `readings` is a column's channel codes and samples, both (readings,).
-    """
-    length = int(line.slots.max()) + 1
-    check_size((*shape, length))
-    cases = series[line.order]
-    spots = cases * (shape[1] * length) + line.slots
-    if not line.held:
-        _refuse_repeats(spots + readings[0][0][line.order] * length, line.order, where)
-    x = blank_batch(*shape, length)
-    for channel, samples in readings:
-        targets, samples = spots + channel[line.order] * length, samples[line.order]
-        seen = ~np.isnan(samples) if line.held else slice(None)
-        x.reshape(-1)[targets[seen]] = samples[seen]  # Of several for one sample, the last stays.
-    if line.held:
-        ends = np.zeros(len(x), dtype=np.int64)
-        ends[cases] = line.slots + 1
+    """Put the rows, taken in `order`, in their `slots`. Samples that are `held` last."""
+    channels, length = int(rows.channel.max()) + len(rows.samples), int(slots.max()) + 1
+    check_size((cases, channels, length))
+    series = rows.series[order]
+    spots = (series * channels + rows.channel[order]) * length + slots
+    if not held:
+        _refuse_repeats(spots, order, rows.where)
+    x = blank_batch(cases, channels, length)
+    for offset, samples in enumerate(column[order] for column in rows.samples):
+        seen = ~np.isnan(samples) if held else slice(None)
+        x.reshape(-1)[offset * length :][spots[seen]] = samples[seen]  # The last of several stays.
+    if held:
+        ends = np.zeros(cases, dtype=np.int64)
+        ends[series] = slots + 1
         for one, end in zip(x, ends, strict=True):
-            one[:, :end] = hold(one[:, :end])
+            latest = np.maximum.accumulate(np.arange(end) * ~np.isnan(one[:, :end]), axis=1)
+            one[:, :end] = np.take_along_axis(one, latest, axis=1)
     return x
 
 
@@ -154,54 +134,54 @@ def _by_series(series: np.ndarray) -> np.ndarray:
 
 
 def _agreed(
-    ways: list[Times], series: np.ndarray, options: ReadOptions, stamp: Where
+    ways: list[Times], rows: Readings, stamps: Cells, gridded: bool
 ) -> tuple[list[Times], np.ndarray]:
     """The ways to read the dates, if they give one result, and the readings' order."""
-    unsorted = _by_series(series)
-    within = np.diff(series[unsorted]) == 0
+    unsorted = _by_series(rows.series)
+    within = np.diff(rows.series[unsorted]) == 0
     steady = [not (within & (np.diff(way.values[unsorted]) < 0)).any() for way in ways]
-    gridded = options.spacing not in (None, "none")
     # A two-digit year is taken as the last part, unless only the other way is in the file's order.
     if len(ways) > 1 and ways[-1].order == "ymd" and not gridded and steady[-1] <= any(steady[:-1]):
         ways = ways[:-1]
     orders = [
-        unsorted if in_order else np.lexsort((way.values, series))
+        unsorted if in_order else np.lexsort((way.values, rows.series))
         for way, in_order in zip(ways, steady, strict=False)
     ]
     for way, order in zip(ways[1:], orders[1:], strict=True):
         if (differ := way.values != ways[0].values if gridded else order != orders[0]).any():
             doubt = "year first or last" if way.order == "ymd" else "day or the month first"
+            row = int(differ.argmax())
             raise ValueError(
-                f"{stamp(int(differ.argmax()))} may have the {doubt}, and the samples depend on "
+                f"{rows.where(row)}: {stamps[row]} may have the {doubt}, and the samples depend on "
                 "which: give --time-format, such as '%d/%m/%Y %H:%M' or '%y-%m-%d'"
             )
     return ways, orders[0]
 
 
-def _may_turn_back(times: Times) -> bool:
-    if times.kind == "elapsed":
-        return bool(times.values.max() < DAY // (times.unit or 1))
-    return times.kind == "date"
+def _refuse_clock_changes(times: Times, track: np.ndarray, least: int, where: Where) -> None:
+    """Refuse rows that the clock, not the file, put out of order: at midnight, or in autumn.
 
-
-def _refuse_clock_changes(times: Times, track: np.ndarray, where: Where) -> None:
-    """Refuse rows that the clock, not the file, put out of order: at midnight, or in autumn."""
+    Along a `track` (rows,), times should move on by `least` or more.
+    """
+    hour = HOUR // (times.unit or 1)
+    if times.kind != "date" and not (times.kind == "elapsed" and times.values.max() < 24 * hour):
+        return
     order = _by_series(track)
     steps = np.diff(times.values[order])
-    back = np.flatnonzero((steps <= 0) & (np.diff(track[order]) == 0))
-    hours, rows = -steps[back] * (float(times.unit or 1) / HOUR), order[back + 1]
+    back = np.flatnonzero((steps < least) & (np.diff(track[order]) == 0))
+    hours, after = -steps[back] / hour, order[back + 1]
     if times.kind == "elapsed":
-        doubtful, cause = hours > 12, "the times have no date and seem to cross midnight: add it"
+        doubtful = hours > 12
+        cause = "the times have no date and seem to cross midnight: add it"
     else:  # Clocks go back by an hour at most, once, in a weekend's night in either autumn.
-        when = pd.DatetimeIndex((times.values[rows] / (10**9 / (times.unit or 1))).astype("M8[s]"))
-        doubtful = (hours <= 1) & ~pd.Index(track[rows] * 10**4 + when.year).duplicated(keep=False)
-        doubtful &= (when.day_of_week > 4) & when.month.isin([3, 4, 9, 10, 11])
-        doubtful &= when.hour.isin([23, 0, 1, 2, 3]) & ((hours > 0) | when.hour.isin([1, 2, 3]))
+        when = pd.DatetimeIndex((times.values[after] // (hour // 3600)).astype("M8[s]"))
+        once = ~pd.Index(track[after] * 10**4 + when.year).duplicated(keep=False)
+        doubtful = (hours <= 1) & once & (when.day_of_week > 4) & when.month.isin([3, 4, 9, 10, 11])
+        doubtful &= when.hour.isin([1, 2, 3]) | (when.hour.isin([23, 0]) & (hours > 0))
         cause = "the clock seems to go back, as when summer time ends: add each time's UTC offset"
     if doubtful.any():
-        raise ValueError(
-            f"{where(rows[doubtful.argmax()])}: {cause}, or give --time none for the file's order"
-        )
+        row = after[doubtful.argmax()]
+        raise ValueError(f"{where(row)}: {cause}, or give --time none for the file's order")
 
 
 def _moves(

@@ -12,7 +12,7 @@ from jetsc.io.columns import role_of
 SAMPLE_ROWS = 50
 
 _MAY_BE_NUMBER = re.compile(r"\W{0,2}(\d[^:/]*$|inf)", re.IGNORECASE)
-_NO_UNIT = re.compile(r"#|\d+[-:/.]\d")  # a spreadsheet's error, a date or a time
+_NO_UNIT = re.compile(r"^#|\d[-:/.]\d")  # a spreadsheet's error, a date or a time
 
 Row = list[str]
 
@@ -86,15 +86,18 @@ def _header_row(sample: list[Row], rows: list[Row], numeric: list[bool], usual: 
 
 
 def _is_comment(row: Row) -> bool:
-    """Whether a row starts with #, other than in a label beside numbers, such as #1."""
-    return row[0][:1] == "#" and not (row[0][1:2].isalnum() and _numbers(row))
+    """Whether a row starts with # or %, other than in a label beside numbers, such as #1."""
+    return (row[0][:1] == "#" or row[0] == "%") and not (row[0][1:2].isalnum() and _numbers(row))
 
 
 def _uncommented(row: Row, usual: int) -> Row:
     """A comment that is as wide as the table is a header, as numpy.savetxt writes one."""
     if not _is_comment(row):
         return row
-    bare = row[1:] if row[0] == "#" and extent(row) > usual else [row[0].lstrip("# "), *row[1:]]
+    bare = [row[0].lstrip("#% "), *row[1:]]
+    bare = bare[1:] if not bare[0] and extent(row) > usual else bare
+    if extent(bare) != usual:  # Its names may have commas between them where the rows do not.
+        bare = [name.strip() for name in " ".join(bare).split(",")]
     return bare if extent(bare) == usual else row
 
 
@@ -120,8 +123,11 @@ def _over_numbers(words: list[int], below: list[Row]) -> bool:
 
 def _is_units(row: Row, names: Row, below: list[Row]) -> bool:
     """Whether a row has words over numbers, and nothing that the rows of data have."""
-    owners = [c for c, name in zip(row, names, strict=False) if role_of(name) in ("id", "label")]
-    if any(_is_number(c) or _NO_UNIT.match(c) for c in row) or any(c[:1].isalpha() for c in owners):
+    roles = dict(zip(map(role_of, names), row, strict=False))
+    named = "time" not in roles and any(
+        roles.get(role, "")[:1].isalpha() for role in ("id", "label")
+    )
+    if named or any(_is_number(cell) or _NO_UNIT.search(cell) for cell in row):
         return False
     words = [i for i, cell in enumerate(row) if _number(cell) is None]
     return _over_numbers(words, below) and not any(row[i] in _under(i, below) for i in words)

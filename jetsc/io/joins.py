@@ -49,7 +49,9 @@ def read_labels(options: ReadOptions, headed: bool | None = None) -> Table:
     source = options.labels
     if isinstance(source, dict | pd.Series):
         source = pd.Series(source).rename_axis("id").rename("label").reset_index()
-    own = ReadOptions(encoding=options.text_encoding, header=headed, label="first")
+    elif isinstance(source, list | tuple) or np.ndim(source) == 1:
+        source = pd.DataFrame({"label": source})
+    own = ReadOptions(encoding=options.encoding, header=headed, label="first")
     table = parse(source, own, one_run=True)[1]
     if not isinstance(table, Table):
         raise ValueError("expected a table of ids and labels")
@@ -58,7 +60,9 @@ def read_labels(options: ReadOptions, headed: bool | None = None) -> Table:
 
 def join_labels(data: Dataset, table: Table, options: ReadOptions) -> Dataset:
     """The series with the labels, and any groups, that the table has for their ids."""
-    if table.headed and data.ids is not None and table.names[0] in data.ids:
+    one_short = (len(table.rows) + 1, len(table.names)) == (len(data.x), 1)
+    repeats = one_short and table.names[0] in table.text(0).words
+    if table.headed and (repeats if data.ids is None else table.names[0] in data.ids):
         table = read_labels(options, headed=False)  # Its first row only looked like a header.
     keys, rows = _rows_by_id(table, data, options)
     group, label = columns_in(table, options, "group"), columns_in(table, options, "label")
@@ -91,35 +95,42 @@ def attach(
         table.keep(np.isin(np.arange(len(table.rows)), rows)).named(group, "group")
         data = replace(data, groups=table.joined(group).at(rows).astype(str))
     chosen = {"label": label, "group": group}
-    named = {role: [table.names[c] for c in columns] for role, columns in chosen.items() if columns}
-    reading = data.reading or {}
-    return replace(
-        data,
-        reading=reading | {"roles": reading.get("roles", {}) | named},
-        columns=data.columns | {role: tuple(names) for role, names in named.items()},
-    )
+    named = {role: tuple(table.names[c] for c in own) for role, own in chosen.items() if own}
+    return replace(data, columns=data.columns | named)
 
 
 def _rows_by_id(table: Table, data: Dataset, options: ReadOptions) -> tuple[list[int], np.ndarray]:
     """The columns that hold the series' ids, and each series' row (cases,)."""
-    if data.ids is None and (len(table.rows), len(table.names)) == (len(data.x), 1):
-        return [], np.arange(len(data.x))
-    if len(table.names) == 1:
-        raise ValueError(
-            "it needs a column of ids, or else a row for each series of a file without ids"
-        )
     # Series without ids are called by their positions, as `jetsc predict` calls them.
-    ids = list(map(str, range(len(data.x)) if data.ids is None else data.ids))
+    positions = list(map(str, range(len(data.x))))
+    ids = positions if data.ids is None else data.ids.tolist()
+    if len(table.names) == 1:
+        by_position = data.ids is None or (ids == positions and table.typed)
+        if not by_position or len(table.rows) != len(ids):
+            raise ValueError("it needs a column of ids, or a row for each series if they have none")
+        return [], np.arange(len(ids))
     same = find_each(data.columns.get("id", ()), table.names)
-    usual = [[c] for c, name in enumerate(table.names) if role_of(name) == "id"]
-    others = [[c] for c in range(len(table.names)) if c not in columns_in(table, options, "label")]
-    choices = [same] if same and -1 not in same else usual + others * (data.ids is not None)
+    labels = columns_in(table, options, "label")
+    usual = [c for c, name in enumerate(table.names) if role_of(name) in ("id", "counter")]
+    columns = (usual or [0]) if data.ids is None else range(len(table.names))
+    choices = [[c] for c in columns if c not in labels and role_of(table.names[c]) != "label"]
+    choices = [same] if same and -1 not in same else choices
     found = [(keys, _find(ids, table.joined(keys))) for keys in choices or [[0]]]
-    keys, rows = max(found, key=lambda choice: (choice[1] >= 0).sum())
+
+    def merit(choice: tuple[list[int], np.ndarray]) -> tuple[int, bool]:
+        return int((choice[1] >= 0).sum()), role_of(table.names[choice[0][0]]) == "id"
+
+    keys, rows = best = max(found, key=merit)
     if (rows < 0).any():
         raise ValueError(
             f"column {listed(keys, table.names)} has no row for series {ids[rows.argmin()]!r}"
         )
+    for rival in found:
+        if merit(rival) == merit(best) and (rival[1] != rows).any():
+            raise ValueError(
+                f"columns {listed(keys + rival[0], table.names)} could both hold the series' ids: "
+                "call the right one id"
+            )
     return keys, rows
 
 

@@ -6,16 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from jetsc.io.cells import find_decimal, is_text
-from jetsc.io.columns import (
-    ROLE_OPTIONS,
-    Roles,
-    find_roles,
-    listed,
-    name_key,
-    recall,
-    role_of,
-    select,
-)
+from jetsc.io.columns import KEY_ROLES, Roles, find_roles, listed, name_key, recall, role_of, select
 from jetsc.io.header import SAMPLE_ROWS
 from jetsc.io.long import read_long
 from jetsc.io.options import ReadOptions
@@ -46,41 +37,24 @@ def read_table(table: Table, options: ReadOptions, from_archive: bool = False) -
     if roles.group and (options.use_labels or "group" not in options.known.roles):
         text = table.named(roles.group, "group")
         groups = text.at(per_series(table, roles.group[0], text, series, "groups")).astype(str)
-    shown, remembered = _named_roles(table, roles, options, layout)
-    shown["left out"] += data.columns.get("left out", ())
     learned = {
         "layout": layout,
         "headed": table.headed,
         "width": len(table.names),
         "mark": table.names[min(roles.values)],
-        "roles": remembered,
         "decimal": decimal,
     }
-    reading, columns = (data.reading or {}) | learned, shown | (data.columns | shown)
+    columns = _names_by_role(table, roles if layout == "long" else roles._replace(time=[]))
+    columns["left out"] += data.columns.pop("left out", ())
+    reading, columns = (data.reading or {}) | learned, columns | data.columns
     return Found(replace(data, groups=groups, reading=reading, columns=columns), roles, series)
 
 
-def _named_roles(
-    table: Table, roles: Roles, options: ReadOptions, layout: str
-) -> tuple[dict[str, tuple[str, ...]], dict[str, list[str]]]:
-    """The columns' names by role: to show, and to remember."""
-    used = {option: getattr(roles, option, []) for option in ROLE_OPTIONS}
-    used["time"] = roles.time if layout == "long" else []
-    taken = {column for columns in used.values() for column in columns}
-    used["ignore"] = [column for column in range(len(table.names)) if column not in taken]
-    names = {
-        option: [table.names[column] for column in columns] for option, columns in used.items()
-    }
-    titles = {"values": "samples", "ignore": "left out"}
-    shown = {titles.get(option, option): tuple(found) for option, found in names.items()}
-    # A later file may hold more samples than this one, and channels go by their own names.
-    names["ignore"] = [name for name in names["ignore"] if role_of(name) is None]
-    if not (roles.channel if layout == "long" else options.values is not None):
-        del names["values"]
-    if table.runs and options.id is None:
-        del names["id"]
-    kept = {o: found for o, found in names.items() if found or getattr(options, o) == "none"}
-    return shown | {"skipped": table.skipped}, kept
+def _names_by_role(table: Table, roles: Roles) -> dict[str, tuple[str, ...]]:
+    used = {role: getattr(roles, role) for role in KEY_ROLES} | {"samples": roles.values}
+    used["left out"] = sorted(set(range(len(table.names))).difference(*used.values()))
+    names = {role: tuple(table.names[c] for c in columns) for role, columns in used.items()}
+    return names | {"skipped": table.skipped}
 
 
 def shown_decimal(table: Table, options: ReadOptions) -> str | None:
@@ -103,48 +77,58 @@ def _refuse_series_in_cells(table: Table, roles: Roles) -> None:
 def _layout(table: Table, roles: Roles, options: ReadOptions) -> str:
     """Long tables repeat their ids or have a time column; wide ones number their columns."""
     keys = {name_key(table.names[column]) for column in roles.values}
-    has_channels = not keys.isdisjoint(map(name_key, options.channel_names)) and table.headed
+    has_channels = table.headed and not keys.isdisjoint(map(name_key, options.channel_names))
     groups = sample_groups(table.names, roles.values)
     numbered = 2 * sum(map(len, groups.values())) > len(roles.values)
-    if options.time is not None or has_channels or (roles.channel and not numbered):
+    by_time = table.headed and all(stem in ("", "v") or role_of(stem) == "time" for stem in groups)
+    rows = _most_rows(table, roles, options)
+    tall = rows >= max(2, len(roles.values))
+    if options.time is not None or has_channels:
         return "long"
-    if roles.channel and not roles.time:
-        return "wide"
-    parts = [roles.id] if options.id is not None and roles.id else [[c] for c in roles.id]
-    longest = min((np.bincount(table.joined(part).codes).max() for part in parts), default=0)
-    if table.runs and not roles.id and not (table.headed and numbered and _are_times([*groups])):
-        longest = np.bincount(table.runs.codes).max()
-    if numbered and roles.time and not roles.id and all(role_of(stem) == "id" for stem in groups):
+    if not numbered and (roles.channel or roles.time or rows > 1):
+        return "long"
+    if roles.time and not roles.id and all(role_of(stem) == "id" for stem in groups):
         raise ValueError(
             f"each of the columns {listed(roles.values, table.names)} seems to be a series: save "
             "them with a series a row, or give --layout long if they are one series' channels"
         )
-    one_run = not (roles.id or _are_times([*groups])) and len(table.rows) > len(keys)
-    tall = longest >= max(2, len(roles.values)) or one_run
-    if (roles.time or longest > 1) and (not numbered or (tall and (roles.time or not roles.id))):
+    one_run = not roles.id and table.headed and not by_time and len(table.rows) > len(keys)
+    if roles.time and (tall or one_run):
         return "long"
-    listed_samples = options.values is not None and len(roles.values) > 1
-    lone = not (longest or roles.time) and not _may_be_recording(table, roles, list(groups))
-    if (numbered or listed_samples) and (longest == 1 or lone):
-        return "wide"
+    if not (roles.time or roles.id) and table.runs and rows > 1:
+        if by_time and (roles.label or not tall):
+            return "wide"
+        if not by_time and (tall or one_run):
+            return "long"
+        if not table.headed:
+            raise ValueError(
+                "each file has more columns than rows: give --time-axis 1 if a row is a channel, "
+                "--layout wide if it is a series, or --layout long if it is a sample"
+            )
+    elif numbered or (options.values is not None and len(roles.values) > 1):
+        if rows == 1 or (roles.channel and not roles.time):
+            return "wide"
+        if not (rows or roles.time) and (by_time or not _may_be_recording(table, roles, [*groups])):
+            return "wide"
     raise ValueError(
         f"cannot tell from the columns ({listed(range(len(table.names)), table.names)}) whether a "
-        f"row is a series or a sample{', as ids repeat' * bool(longest > 1 and roles.id)}: give "
-        "--layout wide, or --layout long (with --id and --time for unusual names)"
+        f"row is a series or a sample{', as ids repeat' if rows > 1 and roles.id else ''}: give "
+        "--layout wide or --layout long, with --id, --time and --channel for unusual names; "
+        "--skip-rows passes over lines above the header"
     )
 
 
-def _are_times(stems: list[str]) -> bool:
-    return all(stem in ("", "v") or role_of(stem) == "time" for stem in stems)
+def _most_rows(table: Table, roles: Roles, options: ReadOptions) -> int:
+    """The most rows that share an id, or else a file; 0 without either."""
+    if not roles.id:
+        return int(np.bincount(table.runs.codes).max()) if table.runs else 0
+    choices = [[column] for column in roles.id] if options.id is None else [roles.id]
+    return min(np.bincount(table.joined(columns).codes).max() for columns in choices)
 
 
 def _may_be_recording(table: Table, roles: Roles, stems: list[str]) -> bool:
     """Whether numbered columns may be channels: by their names, or as labels come in stretches."""
-    if not table.headed or _are_times(stems):
-        return False
-    if any(map(_CHANNEL_STEM.fullmatch, stems)):
-        return True
-    changes = int(sum((np.diff(table.text(column).codes) != 0).sum() for column in roles.label))
-    return len(roles.values) <= min(_MOST_CHANNELS, len(table.rows) / 5) and 5 * changes < len(
-        table.rows
-    )
+    changes = sum(np.count_nonzero(np.diff(table.text(column).codes)) for column in roles.label)
+    most = len(table.rows) / 5
+    few_and_steady = len(roles.values) <= min(_MOST_CHANNELS, most) and changes < most
+    return table.headed and bool(few_and_steady or any(map(_CHANNEL_STEM.fullmatch, stems)))

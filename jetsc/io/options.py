@@ -1,41 +1,18 @@
 """What a user can say about a file, and what a model remembers of one. Cheap to import."""
 
+# `_option` is a `field`, which the linter cannot see.
+# ruff: noqa: RUF009
+
 import os
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from datetime import timedelta
 from typing import Any
 
 Columns = str | int | Sequence[str | int] | None
 
-OPTION_HELP = {
-    "layout": "wide (a series a row) or long (a sample a row)",
-    "id": "the column(s) that name each series, or none",
-    "time": "the column(s) that order a long table, or none for the file's order",
-    "label": "the column of labels: its name, first, last, folder or none",
-    "labels": "a second table that holds the labels, joined by id",
-    "group": "the column(s) that name each series' subject or machine, or folder",
-    "values": "the columns of samples, in order: A,B,C or FIRST:LAST",
-    "channel": "the column that says which channel a row holds",
-    "ignore": "columns or channels to leave out: A,B,C or FIRST:LAST",
-    "every": "put readings on a grid of this step, such as 1h or 0.5; none takes them as they come",
-    "missing": "what stands for a missing sample, such as -1",
-    "header": "yes or no: whether a row of column names comes first",
-    "skip_rows": "how many lines to pass over at the top",
-    "sep": "the character between cells, or tab or space",
-    "decimal": "the decimal mark: . or ,",
-    "time_format": "the strptime format of the time column",
-    "time_axis": "which axis of an array is time, counting from 0",
-    "encoding": "the text encoding (default: utf-8)",
-    "sheet": "the sheet of an Excel workbook",
-    "member": "the file to read in a zip: its name, train or test",
-}
 _CHOICES = {"layout": ("wide", "long"), "header": ("yes", "no", True, False), "decimal": (".", ",")}
-_FLAG = re.compile(
-    rf"--({'|'.join(OPTION_HELP).replace('_', '-')})(?![\w-])"
-    r"(?: (?:(first|last|none|yes|no|wide|long|folder\d?|\d+[a-z]+|[A-Z:]{3,})\b|('.*?'|\d+)))?"
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,34 +54,38 @@ class Reading:
     sheet: str | None = None
 
 
+def _option(about: str) -> Any:
+    return field(default=None, metadata={"help": about})
+
+
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
-    """The options in OPTION_HELP, each as Python gives it or as a command line's text.
+    """The user's options, each as Python gives it or as a command line's text.
 
     One that is None is taken from `known` if that suits the file, and else found from the file.
     Messages spell options as flags; `as_keywords` respells them for Python.
     """
 
-    layout: str | None = None
-    id: Columns = None
-    time: Columns = None
-    label: Columns = None
-    labels: Any = None
-    group: Columns = None
-    values: Columns = None
-    channel: Columns = None
-    ignore: Columns = None
-    every: str | float | timedelta | None = None
-    missing: str | float | Sequence[str | float] | None = None
-    header: bool | str | None = None
-    skip_rows: int | str | None = None
-    sep: str | None = None
-    decimal: str | None = None
-    time_format: str | None = None
-    time_axis: int | str | None = None
-    encoding: str | None = None
-    sheet: str | None = None
-    member: str | None = None
+    layout: str | None = _option("wide (a series a row) or long (a sample a row)")
+    id: Columns = _option("the column(s) that name each series, or none")
+    time: Columns = _option("the column(s) of times, or none for the file's order")
+    label: Columns = _option("the column of labels: its name, first, last, folder or none")
+    labels: Any = _option("a second table that holds the labels, joined by id")
+    group: Columns = _option("the column(s) that name each subject or machine, or folder")
+    values: Columns = _option("the columns of samples, in order: A,B,C or FIRST:LAST")
+    channel: Columns = _option("the column that says which channel a row holds")
+    ignore: Columns = _option("columns or channels to leave out: A,B,C or FIRST:LAST")
+    every: str | float | timedelta | None = _option("a grid's step, such as 1h or 0.5, or none")
+    missing: Any = _option("what stands for a missing sample, such as -1")
+    header: bool | str | None = _option("yes or no: whether column names come first")
+    skip_rows: int | str | None = _option("how many lines to pass over at the top")
+    sep: str | None = _option("the character between cells, or tab or space")
+    decimal: str | None = _option("the decimal mark: . or ,")
+    time_format: str | None = _option("the strptime format of the time column")
+    time_axis: int | str | None = _option("which axis of an array is time, from 0")
+    encoding: str | None = _option("the text encoding (default: utf-8)")
+    sheet: str | None = _option("the sheet of an Excel workbook")
+    member: str | None = _option("the file to read in a zip: its name, train or test")
     channel_names: tuple[str, ...] = ()
     use_labels: bool = True
     known: Reading = field(default_factory=Reading)
@@ -136,7 +117,7 @@ class ReadOptions:
         if self.missing is None:
             return self.known.missing
         parts = self.missing.split(",") if isinstance(self.missing, str) else self.missing
-        return [str(part).strip() for part in (parts if isinstance(parts, Sequence) else [parts])]
+        return [str(part).strip() for part in (parts if isinstance(parts, Iterable) else [parts])]
 
     @property
     def spacing(self) -> str | None:
@@ -146,9 +127,21 @@ class ReadOptions:
         return self.known.every if self.every is None else str(self.every).strip().lower()
 
     @property
-    def text_encoding(self) -> str | None:
-        """`encoding`, stated or remembered."""
-        return self.encoding or self.known.encoding
+    def axis(self) -> int | None:
+        """`time_axis`, stated or remembered."""
+        return self.known.time_axis if self.time_axis is None else int(self.time_axis)
+
+    @property
+    def gridded(self) -> bool:
+        """Whether readings go on a grid."""
+        return self.spacing not in (None, "none")
+
+
+OPTION_HELP = {one.name: one.metadata["help"] for one in fields(ReadOptions) if one.metadata}
+_FLAG = re.compile(
+    rf"--({'|'.join(OPTION_HELP).replace('_', '-')})(?![\w-])"
+    r"(?: (?:(first|last|none|yes|no|wide|long|folder\d?|\d+[a-z]+|[A-Z:]{3,})\b|('.*?'|\d+)))?"
+)
 
 
 def read_options(
@@ -161,6 +154,7 @@ def read_options(
         known = Reading(**reading or {})
     except TypeError:
         raise ValueError("the reading is not one that this version of jetsc made") from None
+    options["encoding"] = options.get("encoding") or known.encoding
     return ReadOptions(known=known, channel_names=tuple(channel_names or known.channels), **options)
 
 

@@ -1,47 +1,58 @@
 """Several files or frames, one for each run, as one table."""
 
+import glob
 import os
 import re
-from collections.abc import Sequence
+from codecs import BOM_UTF8
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from jetsc.io.cells import Text
 from jetsc.io.columns import find_each
+from jetsc.io.delimited import read_delimited
 from jetsc.io.formats import parse
 from jetsc.io.options import ReadOptions, is_path
 from jetsc.io.sources import MAX_COLUMNS, MAX_ROWS, check_limit, naming
-from jetsc.io.table import Table, chained
+from jetsc.io.table import Table, chained, frame_table
 from jetsc.series.arrays import check_size
 
 _SUFFIX = re.compile(
     r"\.(csv|tsv|psv|txt|dat|data|log|npy|parquet|pq|xls[xm]|arff)(\.(gz|bz2|xz|zip))?$", re.I
 )
+_TEXT = re.compile(r"\.(csv|tsv|psv|txt|dat|data|log)$", re.IGNORECASE)
+_SMALL_FILE = 2**17  # bytes; below this, finding the header takes longer than reading the rows
+_MOST_JOINED = 500
 _NOTES = re.compile(r"read_?me|licen[cs]e|~\$", re.IGNORECASE)
 
 
-def find_files(paths: Sequence[Any], labels: Any) -> tuple[list[Path], tuple[str, ...]]:
+def find_files(paths: Sequence[Any], labels: Any) -> tuple[list[str], tuple[str, ...]]:
     """The files among and below some paths, in the order of their names; and those passed over."""
-    files: list[Path] = []
-    others: list[Path] = []
-    for path in (Path(path).expanduser() for path in paths):
-        if not path.is_dir():
-            files.append(path)
+    files: dict[str, str] = {}
+    others: list[str] = []
+    for path in map(os.path.expanduser, paths):
+        if not os.path.isdir(path):
+            files[os.path.abspath(path)] = path
             continue
-        below = {file: file.relative_to(path) for file in path.rglob("*") if file.is_file()}
-        for file in sorted(below, key=_natural):
-            if not any(part.startswith((".", "__MACOSX")) for part in below[file].parts):
-                is_run = _SUFFIX.search(file.name) or not file.suffix
-                (files if is_run and not _NOTES.match(file.name) else others).append(file)
-    distinct = {os.path.abspath(file): file for file in files}
-    distinct.pop(os.path.abspath(os.path.expanduser(labels)) if is_path(labels) else "", None)
-    if not distinct:
+        # This passes over hidden files and folders.
+        for below in sorted(glob.glob("**", root_dir=path, recursive=True), key=_natural):
+            file, name = os.path.join(path, below), os.path.basename(below)
+            if not os.path.isfile(file) or "__MACOSX" in below:
+                continue
+            if (_SUFFIX.search(name) or "." not in name) and not _NOTES.match(name):
+                files[os.path.abspath(file)] = file
+            else:
+                others.append(name)
+    files.pop(os.path.abspath(os.path.expanduser(labels)) if is_path(labels) else "", None)
+    if not files:
         raise ValueError(f"{paths[0]}: there are no tables or .npy files in it")
-    return list(distinct.values()), tuple(file.name for file in others)
+    return list(files.values()), tuple(others)
 
 
 def run_name(file: str) -> str:
@@ -49,17 +60,17 @@ def run_name(file: str) -> str:
     return _SUFFIX.sub("", file)
 
 
-def describe_files(files: Sequence[Path]) -> Table:
+def describe_files(files: Sequence[Any]) -> Table:
     """A row a file: its id, and its folders below the one that holds them all."""
-    paths = [Path(os.path.abspath(file)) for file in files]
-    depth = len(Path(os.path.commonpath([path.parent for path in paths])).parts)
-    parts = [path.parts[depth:] for path in paths]
+    paths = [os.path.abspath(file) for file in files]
+    top = os.path.commonpath([os.path.dirname(path) for path in paths])
+    parts = [path[len(top) :].lstrip(os.sep).split(os.sep) for path in paths]
     choices = ([run_name(p[-1]) for p in parts], [run_name("/".join(p)) for p in parts])
     ids = next((c for c in choices if len(set(c)) == len(c)), ["/".join(p) for p in parts])
     levels = max(map(len, parts)) - 1
     columns = {
         "file": ids,
-        "folder": ["/".join(p[:-1]) or paths[0].parent.name * (not levels) for p in parts],
+        "folder": ["/".join(p[:-1]) if levels else os.path.basename(top) for p in parts],
     }
     for level in range(levels if levels > 1 else 0):
         columns[f"folder{level + 1}"] = ["".join(p[:-1][level : level + 1]) for p in parts]
@@ -67,32 +78,42 @@ def describe_files(files: Sequence[Path]) -> Table:
     return Table([*map(pa.array, columns.values())], [*columns], np.ones(len(ids), int), runs=runs)
 
 
+def as_run(parsed: Any, options: ReadOptions) -> Table:
+    """A parsed file as one run's table, turned if it has no header and time runs across it."""
+    if not isinstance(parsed, Table):
+        raise ValueError("this holds whole series, so read it on its own")
+    if parsed.headed or options.axis not in (1, -1):
+        return parsed
+    samples = parsed.numbers(range(len(parsed.names)), options.sentinels)
+    return replace(frame_table(pd.DataFrame(samples.T)), typed=False)
+
+
 def read_runs(sources: Sequence[Any], ids: Sequence[str], options: ReadOptions) -> Table:
     """The tables one below another, with columns matched by name."""
     tables: list[Table] = []
     names: list[str] = []
-    placed, rows = [], 0
-    for source, run in zip(sources, ids, strict=True):
-        with naming(source if is_path(source) else f"run {run}"):
-            table = parse(source, options, one_run=True)[1]
-            if not isinstance(table, Table):
-                raise ValueError("this holds whole series, so read it on its own")
-            alike = table.names == names
-            order = list(range(len(names))) if alike else find_each(table.names, names)
-            if tables and (max(order) < 0 or table.headed != tables[0].headed):
-                raise ValueError(
-                    f"it shares no columns with {ids[0]}: move it, or name it with --labels"
-                )
-            for slot in (slot for slot, column in enumerate(order) if column < 0):
-                order[slot], names = len(names), [*names, table.names[slot]]
-            check_limit(rows := rows + len(table.rows), MAX_ROWS, "rows")
-            check_limit(len(names), MAX_COLUMNS, "columns")
-            check_size((rows, len(names)))
+    placed, runs, rows = [], [], 0
+    for table, codes in _read_each(sources, options):
+        alike = table.names == names
+        order = list(range(len(names))) if alike else find_each(table.names, names)
+        if tables and (max(order) < 0 or table.headed != tables[0].headed):
+            raise ValueError(
+                f"{ids[0]} and {ids[codes[0]]} share no columns: move the one that is no run, or "
+                "name it with --labels"
+            )
+        for slot in (slot for slot, column in enumerate(order) if column < 0):
+            order[slot] = len(names)
+            names.append(table.names[slot])
+        check_limit(rows := rows + len(table.rows), MAX_ROWS, "rows")
+        check_limit(len(names), MAX_COLUMNS, "columns")
+        check_size((rows, len(names)))
         tables.append(table)
+        runs.append(codes)
         placed.append(dict(zip(order, table.columns, strict=True)))
-    counts = [len(table.rows) for table in tables]
     columns = [
-        chained([cells.get(column, pa.nulls(n)) for cells, n in zip(placed, counts, strict=True)])
+        chained(
+            [cells.get(column, pa.nulls(len(r))) for cells, r in zip(placed, runs, strict=True)]
+        )
         for column in range(len(names))
     ]
     return replace(
@@ -101,11 +122,56 @@ def read_runs(sources: Sequence[Any], ids: Sequence[str], options: ReadOptions) 
         names=names,
         rows=np.concatenate([table.rows for table in tables]),
         typed=all(table.typed for table in tables),
-        runs=Text(np.repeat(np.arange(len(ids)), counts), np.array(ids, dtype=object)),
+        runs=Text(np.concatenate(runs), np.array(ids, dtype=object)),
         skipped=tuple(dict.fromkeys(line for table in tables for line in table.skipped)),
     )
 
 
-def _natural(path: Path) -> list[Any]:
+def _read_each(sources: Sequence[Any], options: ReadOptions) -> Iterator[tuple[Table, np.ndarray]]:
+    """Tables, with each row's source (rows,). Small files with the same top are read as one."""
+    done, may_join = 0, not (options.encoding or options.axis)
+    while done < len(sources):
+        source = sources[done]
+        with naming(source if is_path(source) else f"run {done}"):
+            table = as_run(parse(source, options, one_run=True)[1], options)
+        codes = np.zeros(len(table.rows), dtype=np.int64)
+        if may_join:
+            try:
+                table, codes = _with_next(table, sources[done : done + _MOST_JOINED], options)
+            except ValueError:  # Read alone, the file at fault gets its own message.
+                may_join = False
+        yield table, done + codes
+        done += int(codes[-1]) + 1
+
+
+def _with_next(
+    first: Table, sources: Sequence[Any], options: ReadOptions
+) -> tuple[Table, np.ndarray]:
+    """The first source's table, with the rows of those after it that start with the same lines."""
+    above, tops, bodies = int(first.rows[0]) - 1, [], []
+    for source in takewhile(_is_small_text, sources):
+        text = Path(source).read_bytes().removeprefix(BOM_UTF8).rstrip(b"\r\n") + b"\n"
+        *top, body = text.split(b"\n", above)
+        # Without a header, the first rows must be alike but for their numbers.
+        tops.append(top or [re.sub(rb"[-+.\de]+", b"0", body.partition(b"\n")[0])])
+        if tops[-1] != tops[0] or body.count(b'"') % 2:
+            break
+        bodies.append(body)
+    if len(bodies) < 2:
+        return first, np.zeros(len(first.rows), dtype=np.int64)
+    table = read_delimited(b"\n".join([*tops[0][:above], b"".join(bodies)]), options)
+    starts = np.cumsum([0, *(len(body.splitlines()) for body in bodies)])
+    codes = np.searchsorted(starts, table.rows - above) - 1
+    every_file = table.rows[0] == above + 1 and np.bincount(codes, minlength=len(bodies)).all()
+    if not (every_file and table.names == first.names):
+        raise ValueError("the files differ")
+    return replace(table, rows=table.rows - starts[codes]), codes
+
+
+def _is_small_text(source: Any) -> bool:
+    return is_path(source) and bool(_TEXT.search(source)) and os.stat(source).st_size < _SMALL_FILE
+
+
+def _natural(path: str) -> list[Any]:
     """Sorts run2 before run10."""
-    return [int(p) if i % 2 else p for i, p in enumerate(re.split(r"([0-9]+)", str(path)))]
+    return [int(p) if i % 2 else p for i, p in enumerate(re.split(r"([0-9]+)", path))]

@@ -27,6 +27,7 @@ from jetsc.io.sources import MAX_COLUMNS, check_limit
 from jetsc.series.arrays import Dataset, check_size, nested_columns
 from jetsc.series.labels import parse_labels
 
+_MONITOR = ". A label that changes over time is a task for a monitor, not for a classifier"
 _MISSING_LABEL = ("", "?", "nan", "NaN", "#N/A", "<NA>")
 
 
@@ -131,7 +132,7 @@ class Table:
             hint = ": save the file without thousands separators"
         elif self.holds_text(column):
             hint = ": name the column with --label, --id, --time or --channel, or with --ignore"
-        elif row == 0:
+        elif row == 0 or not self.headed:
             hint += "; --skip-rows passes over lines above the table"
         raise ValueError(f"{self.place(row, column)}: {cell!r:.60} is not a number{hint}")
 
@@ -192,9 +193,7 @@ def per_series(table: Table, column: int, text: Text, series: Text, what: str) -
         raise ValueError(
             f"{table.place(row, column)}: {owner} has the {what} "
             f"{text.at(rows[series.codes[row]])!r} and {text.at(row)!r}; --id names the column(s) "
-            "that tell series apart"
-            + ". A label that changes over time is a task for a monitor, not for a classifier of "
-            "whole series" * (what == "labels")
+            f"that tell series apart{_MONITOR if what == 'labels' else ''}"
         )
     return rows
 
@@ -255,4 +254,4 @@ def _as_cells(column: pd.Series) -> Cells:
             return chained([cells])
     except (pa.ArrowException, OverflowError):  # Its cells are of several types.
         pass
-    return pa.array(column.astype(object).map(str), pa.large_string(), mask=column.isna().values)
+    return pa.array(list(map(str, column)), pa.large_string(), mask=column.isna().to_numpy())

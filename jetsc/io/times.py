@@ -8,20 +8,22 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pandas.tseries.api import guess_datetime_format
 
-from jetsc.io.cells import Cells, Text, as_text, is_text, parse_numbers, try_cast
+from jetsc.io.cells import Cells, Text, as_text, is_text, join_text, parse_numbers, try_cast
 from jetsc.io.columns import NANOSECONDS, time_unit
 from jetsc.io.options import ReadOptions
 
 SECOND, HOUR, DAY = (NANOSECONDS[unit] for unit in ("s", "h", "d"))
 
 _SPAN = re.compile(r"(-?\d*\.?\d+(?:e[+-]?\d+)?) ?([^\W\d]*)")
-_CLOCK = re.compile(
-    r"(?:(-?\d+) days?,? \+?)?(-?)(\d+):([0-5]\d)(?::([0-6]\d(?:[.,]\d+)?))? ?([ap]m)?"
+_CLOCK = (
+    r"(?i)^(?:(?P<days>-?\d+) days?,? \+?)?(?P<minus>-?)(?P<hours>\d+):(?P<minutes>[0-5]\d)"
+    r"(?::(?P<seconds>[0-6]\d(?:[.,]\d+)?))? ?(?P<half>[ap]m)?$"
 )
-_NUMERIC_DATE = r"^\D*(?P<day>\d\d?[./-] ?\d\d?[./-] ?(?:\d{4}|\d\d))(?:[,T ]+|$)(?P<clock>.*)"
+_DAY_AND_CLOCK = r"^(?P<day>.*?)(?:[,T ]+(?P<clock>\d+:\d\d.*?))?(?P<year> \d{4})?$"
+_NUMERIC_DAY = re.compile(r"\D*(\d\d?)[./-] ?(\d\d?)[./-] ?(\d{4}|\d\d)")
 _ZONE = r":\d\d(?:\.\d+)? ?(?:Z|UTC|GMT|[+-]\d\d:?(?:\d\d)?)$"
+_PACKED = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}  # by the number of digits
 _TRIAL = 32  # cells that decide the kind
 
 
@@ -46,7 +48,7 @@ class Times(NamedTuple):
         """A length of time, such as "1h" or "0.5", in these times' terms; None if it has none."""
         match = _SPAN.fullmatch(text)
         if not match or (match[2] and match[2] not in NANOSECONDS) or float(match[1]) <= 0:
-            raise ValueError(f"--every must be above 0, such as 0.5, 30s, 15min or 1h: {text!r}")
+            raise ValueError(f"--every must be above 0, written as 0.5, 30s, 5min or 1h: {text!r}")
         if not match[2]:
             return float(match[1]) if self.kind == "number" else None
         return self.unit and round(float(match[1]) * NANOSECONDS[match[2]]) / self.unit
@@ -65,9 +67,8 @@ class Times(NamedTuple):
             return str(value) if isinstance(value, int | np.integer) else f"{value:.15g}"
         nanoseconds = int(value) * self.unit
         if self.kind != "elapsed":
-            return np.datetime64(nanoseconds // 1000, "us").item().isoformat() + "Z" * (
-                self.kind == "utc"
-            )
+            date = np.datetime64(nanoseconds // 1000, "us").item().isoformat()
+            return date + "Z" if self.kind == "utc" else date
         minutes, rest = divmod(abs(nanoseconds), 60 * SECOND)
         seconds = f"{rest / SECOND:012.9f}".rstrip("0").rstrip(".")
         return f"{'-' * (nanoseconds < 0)}{minutes // 60:02}:{minutes % 60:02}:{seconds}"
@@ -92,8 +93,7 @@ def parse_times(
     `name` is the column's, which may give the unit of plain numbers.
     """
     if time_format := options.time_format or options.known.time_format:
-        text = as_text(cells)
-        times = _dates(text, text.words, time_format)
+        times = _dates(as_text(cells), time_format)
         if options.time_format or times.valid.any():
             return [times]
     if is_text(cells):
@@ -102,22 +102,15 @@ def parse_times(
                 return [_typed(cast, name)]
     elif pa.types.is_temporal(cells.type) or pa.types.is_integer(cells.type):
         return [_typed(cells, name)]
-    if 2 * parse_numbers(cells[:_TRIAL], decimal)[1].sum() <= min(len(cells), _TRIAL):
+    trial, words = parse_numbers(cells[:_TRIAL], decimal)
+    if words.sum() <= np.isfinite(trial).sum():
         numbers = parse_numbers(cells, decimal)[0]
         valid = np.isfinite(numbers)
         return [Times(np.where(valid, numbers, 0), valid, "number", time_unit(name))]
-    cells = pc.ascii_trim_whitespace(cells.cast(pa.large_string()))
-    trial = as_text(cells[:_TRIAL]).words
-    if any(_elapsed(word) is not None for word in trial):
-        return [_durations(as_text(cells))]
-    if any(re.match(_NUMERIC_DATE, word) for word in trial):
-        return _numeric_dates(cells, options.known.day_first)
-    text = as_text(cells)
-    words = pd.Series(text.words, dtype=object).str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
-    named_month = re.match(r"(\d\d?[ -])?[A-Za-z]{3}", words[0])
-    # One format for all is far faster than "mixed", which parses each stamp on its own.
-    times = _dates(text, words, (named_month and guess_datetime_format(words[0])) or "ISO8601")
-    return [times if times.valid.all() else _dates(text, words, "mixed")]
+    cells = pc.ascii_trim_whitespace(cells.cast(pa.string()))
+    if _elapsed(as_text(cells[:_TRIAL])).valid.any():
+        return [_elapsed(as_text(cells))]
+    return _written_dates(cells, options.known.day_first)
 
 
 def _typed(cells: Cells, name: str) -> Times:
@@ -129,65 +122,78 @@ def _typed(cells: Cells, name: str) -> Times:
         kind = "utc" if getattr(cells.type, "tz", None) else "date"
         kind = kind if pa.types.is_timestamp(cells.type) else "elapsed"
         return Times(values, valid, kind, NANOSECONDS[cells.type.unit])
-    if not time_unit(name) and ((values > 1900_00_00) & (values < 2100_00_00)).all():
-        text = as_text(cells)
-        if (dates := _dates(text, text.words, "%Y%m%d")).valid.all():
+    first = str(values[0])
+    if not time_unit(name) and len(first) in _PACKED and first.startswith(("19", "20")):
+        dates = _dates(as_text(cells), _PACKED[len(first)])
+        if dates.valid.all():
             return dates
     return Times(values, valid, "number", time_unit(name))
 
 
-def _elapsed(word: str) -> int | None:
-    """The nanoseconds in a time of day or a duration. Two parts are hours and minutes."""
-    length = None
-    if match := _CLOCK.fullmatch(word.lower()):
-        days, minus, hours, minutes, seconds, half = match.groups()
-        hour = int(hours) % 12 + 12 * (half == "pm") if half else int(hours)
-        clock = (60 * hour + int(minutes)) * 60 * SECOND
-        clock += round(float((seconds or "0").replace(",", ".")) * SECOND)
-        length = int(days or 0) * DAY + (-clock if minus else clock)
-    elif (match := _SPAN.fullmatch(word.lower())) and match[2] in NANOSECONDS:
-        length = round(min(max(float(match[1]) * NANOSECONDS[match[2]], -1e19), 1e19))
-    return length if length is not None and abs(length) < 2**62 else None
-
-
-def _durations(text: Text) -> Times:
-    lengths = [_elapsed(word) for word in text.words]
-    values = np.array([length or 0 for length in lengths], dtype=np.int64)
-    valid = np.array([length is not None for length in lengths])
+def _elapsed(text: Text) -> Times:
+    """Times of day and durations. Two parts are hours and minutes."""
+    parts = pc.extract_regex(pa.array(text.words, pa.string()), _CLOCK)
+    days, minus, hours, minutes, seconds, half = parts.flatten()
+    days, hours, minutes, seconds = (
+        np.nan_to_num(parse_numbers(pc.replace_substring(part, ",", "."), ".")[0])
+        for part in (days, hours, minutes, seconds)
+    )
+    half = pc.ascii_lower(half).to_numpy(zero_copy_only=False)
+    hours = np.select([half == "am", half == "pm"], [hours % 12, hours % 12 + 12], hours)
+    sign = np.where(minus.to_numpy(zero_copy_only=False) == "-", -1, 1)
+    lengths = days * DAY + sign * (
+        (60 * hours + minutes) * 60 * SECOND + (seconds * SECOND).round()
+    )
+    for other in np.flatnonzero(parts.is_null()):
+        match = _SPAN.fullmatch(text.words[other].lower())
+        lengths[other] = float(match[1]) * NANOSECONDS.get(match[2], np.nan) if match else np.nan
+    valid = abs(lengths) < 2**62
+    values = np.where(valid, lengths, 0).round().astype(np.int64)
     return Times(values[text.codes], valid[text.codes], "elapsed", 1)
 
 
-def _dates(text: Text, words: np.ndarray | pd.Series | list[str], time_format: str) -> Times:
-    """Dates from a spelling of each of the text's words."""
-    spellings = pd.Series(words, dtype=object)
-    dates = pd.to_datetime(spellings, format=time_format, errors="coerce", utc=True)
+def _dates(text: Text, time_format: str) -> Times:
+    words = pd.Series(text.words, dtype=object)
+    written = words.where(words.str.contains(r"\d"))  # pandas would read "now".
+    dates = pd.to_datetime(written, format=time_format, errors="coerce", utc=True)
     valid = dates.notna().to_numpy()
     values = np.where(valid, dates.dt.tz_localize(None).to_numpy("M8[us]").view(np.int64), 0)
-    kind = "utc" if spellings[:_TRIAL].str.contains(_ZONE).any() else "date"
+    kind = "utc" if words[:_TRIAL].str.contains(_ZONE).any() else "date"
     return Times(values[text.codes], valid[text.codes], kind, NANOSECONDS["us"])
 
 
-def _numeric_dates(cells: Cells, day_first: bool | None) -> list[Times]:
-    """Days and times of day are read apart, as few of either are distinct."""
-    parts = pc.extract_regex(cells, _NUMERIC_DATE)
-    days, clocks = (as_text(pc.struct_field(parts, name)) for name in ("day", "clock"))
-    lengths = [_elapsed(word or "0:00") for word in clocks.words]
-    if None in lengths:  # such as those with a time zone
-        clock = _dates(clocks, "1970-01-01 " + clocks.words, "mixed")
-    else:
-        clock = Times(np.array(lengths)[clocks.codes] // 1000, np.array(True), "date", 1000)
-    words = [re.sub(r"[./-] ?", "/", word) for word in days.words]
-    year = "%Y" if any(re.search(r"\d{4}", word) for word in words) else "%y"
-    formats = {"dmy": f"%d/%m/{year}", "mdy": f"%m/%d/{year}"}
-    if year == "%y" and day_first is None:
-        formats["ymd"] = "%y/%m/%d"
+def _written_dates(cells: Cells, day_first: bool | None) -> list[Times]:
+    """Days and times of day are read apart, as few days are distinct."""
+    days, clock = _split_dates(cells)
+    formats: dict[str | None, str] = {None: "mixed"}
+    if any(numeric := [_NUMERIC_DAY.fullmatch(word.strip()) for word in days.words]):
+        days = Text(days.codes, np.array(["/".join(m.groups()) if m else "" for m in numeric]))
+        year = "%Y" if any(m and len(m[3]) == 4 for m in numeric) else "%y"
+        formats = {"dmy": f"%d/%m/{year}", "mdy": f"%m/%d/{year}"}
+        if year == "%y" and day_first is None:
+            formats["ymd"] = "%y/%m/%d"
     ways = []
     for order, spelling in formats.items():
-        day = _dates(days, words, spelling)
-        values, valid = day.values + clock.values, day.valid & clock.valid
-        ways.append(clock._replace(values=values * valid, valid=valid, order=order))
-    ways = [way for way in ways if way.valid.sum() == max(other.valid.sum() for other in ways)]
-    remembered = [
-        way for way in ways if way.order == {True: "dmy", False: "mdy", None: ""}[day_first]
-    ]
-    return remembered or ways
+        day = _dates(days, spelling)
+        valid = day.valid & clock.valid
+        ways.append(Times((day.values + clock.values) * valid, valid, clock.kind, day.unit, order))
+    most = max(np.count_nonzero(way.valid) for way in ways)
+    ways = [way for way in ways if np.count_nonzero(way.valid) == most]
+    remembered = {True: "dmy", False: "mdy", None: ""}[day_first]
+    return [way for way in ways if way.order == remembered] or ways
+
+
+def _split_dates(cells: Cells) -> tuple[Text, Times]:
+    """Each stamp's day as text, and its time of day in microseconds."""
+    # Where days take ten characters, as 31/01/2024 does, slices are far faster than a pattern.
+    clocks = try_cast(pc.utf8_replace_slice(cells, 0, 10, "1970-01-01"), pa.timestamp("us"))
+    if clocks is not None:
+        return as_text(pc.utf8_slice_codeunits(cells, 0, 10)), _typed(clocks, "")
+    parts = pc.extract_regex(cells, _DAY_AND_CLOCK)
+    day, clock, year = (as_text(pc.struct_field(parts, [part])) for part in range(3))
+    clock.words[clock.words == ""] = "0:00"
+    times = _elapsed(clock)
+    times = times._replace(values=times.values // 1000, kind="date")
+    if not times.valid.all():  # such as those with a time zone
+        times = _dates(Text(clock.codes, "1970-01-01 " + clock.words), "mixed")
+    return join_text([day, year], " ") if any(year.words) else day, times

@@ -9,21 +9,23 @@ import numpy as np
 import pyarrow as pa
 
 from jetsc.io.cells import parse_number, without
-from jetsc.io.grid import fill, place
+from jetsc.io.grid import Readings, arrange
 from jetsc.io.options import ReadOptions
-from jetsc.io.sources import MAX_NAME_LENGTH, check_limit
+from jetsc.io.sources import MAX_NAME_LENGTH, check_limit, naming
+from jetsc.io.times import parse_times
 from jetsc.series.arrays import Dataset, check_size, pad_series
 from jetsc.series.labels import parse_labels
 
+_FLAGS = ("@classlabel", "@targetlabel", "@timestamp", "@univariate")
 _STAMPED_SAMPLE = re.compile(r"\(([^(),]*),([^(),]*)\)")
 
 
 class _Header(NamedTuple):
     labelled: bool
     stamped: bool
-    channels: int | None
-    classes: frozenset[str | float]
     equal_length: bool
+    channels: int | None
+    classes: set[str | float]
 
 
 class _Case(NamedTuple):
@@ -41,7 +43,7 @@ def read_ts(lines: Iterable[str], options: ReadOptions) -> Dataset:
     cases: list[_Case] = []
     channels, length = header.channels, 0
     for number, line in content:
-        try:
+        with naming(f"line {number}"):
             check_size((len(cases) + 1, line.count(",") // (2 if header.stamped else 1)))
             case = _read_case(number, line, header)
             channels = channels or len(case.channels)
@@ -49,8 +51,6 @@ def read_ts(lines: Iterable[str], options: ReadOptions) -> Dataset:
                 raise ValueError(f"found {len(case.channels)} channel(s), expected {channels}")
             length = max(length, *map(len, case.channels))
             check_size((len(cases) + 1, channels, length))
-        except ValueError as error:
-            raise ValueError(f"line {number}: {error}") from None
         cases.append(case)
     if not cases or not channels:
         raise ValueError("there are no series after @data")
@@ -67,33 +67,27 @@ def read_ts(lines: Iterable[str], options: ReadOptions) -> Dataset:
 
 
 def _read_header(content: Iterator[tuple[int, str]]) -> _Header:
-    flags: dict[str, bool] = {}
-    channels, classes = None, frozenset[str | float]()
+    tags: dict[str, list[str]] = {}
     for number, line in content:
-        key, *words = line.split()
-        key, first = key.lower().replace("_", ""), words[0].lower() if words else ""
-        if not key.startswith("@"):
+        tag, *words = line.lower().split()
+        tag, first = tag.replace("_", "").removesuffix("s"), "".join(words[:1])
+        if not tag.startswith("@"):
             raise ValueError(f"line {number}: expected a header line such as @classLabel or @data")
-        if key in ("@classlabel", "@targetlabel", "@timestamps", "@univariate"):
-            if first not in ("true", "false"):
-                raise ValueError(f"line {number}: {key} must be true or false")
-            flags[key] = first == "true"
-        if key == "@equallength":
-            flags[key] = first == "true"
-        elif key == "@classlabel":
-            classes = frozenset(map(_class_key, words[1:]))
-        elif key in ("@dimensions", "@dimension"):
-            if not re.fullmatch(r"[1-9][0-9]{0,8}", first):
-                raise ValueError(f"line {number}: {key} must be a positive whole number")
-            channels = int(first)
-        elif key == "@data":
-            if flags.get("@targetlabel"):
-                raise ValueError(f"line {number}: the series have regression targets, not classes")
-            if words or not flags.keys() & {"@classlabel", "@targetlabel"}:
+        if tag in _FLAGS and first not in ("true", "false"):
+            raise ValueError(f"line {number}: {line:.40} must be true or false")
+        if tag == "@dimension" and not re.fullmatch(r"[1-9][0-9]{0,8}", first):
+            raise ValueError(f"line {number}: @dimensions must be a positive whole number")
+        if (tag, first) == ("@targetlabel", "true"):
+            raise ValueError(f"line {number}: the series have regression targets, not classes")
+        if tag == "@data":
+            if words or not tags.keys() & {"@classlabel", "@targetlabel"}:
                 raise ValueError(f"line {number}: @data must stand alone, after @classLabel")
-            channels = channels or (1 if flags.get("@univariate") else None)
-            labelled, stamped = flags.get("@classlabel", False), flags.get("@timestamps", False)
-            return _Header(labelled, stamped, channels, classes, flags.get("@equallength", False))
+            true = {name for name, values in tags.items() if values[:1] == ["true"]}
+            channels = int(tags.get("@dimension", ["@univariate" in true])[0]) or None
+            classes = set(map(_class_key, tags.get("@classlabel", [])[1:]))
+            flags = "@classlabel" in true, "@timestamp" in true, "@equallength" in true
+            return _Header(*flags, channels, classes)
+        tags[tag] = words
     raise ValueError("there is no @data line")
 
 
@@ -102,30 +96,28 @@ def _read_case(number: int, line: str, header: _Header) -> _Case:
     if header.labelled:
         line, colon, label = line.rpartition(":")
         label = label.strip()
-        if (
-            not colon
-            or label in ("", "?")
-            or ("," in label and label.lower() not in header.classes)
-        ):
+        undeclared_list = "," in label and label.lower() not in header.classes
+        if not colon or label in ("", "?") or undeclared_list:
             raise ValueError("the series has no label after its last ':', but @classLabel is true")
         check_limit(len(label), MAX_NAME_LENGTH, "characters in a label")
         if header.classes and not header.classes.issuperset(map(_class_key, label.split())):
             raise ValueError(f"{label!r:.40} is not a label of @classLabel: is the line cut off?")
     if not header.stamped:
-        return _Case(number, [_samples(part.split(",")) for part in line.split(":")], [], label)
+        return _Case(number, [parse_cells(part.split(",")) for part in line.split(":")], [], label)
     channels, stamps = [], []
     for part in re.split(r"(?<=\))\s*:", line):
         pairs = _STAMPED_SAMPLE.findall(part)
         if not pairs or _STAMPED_SAMPLE.sub("", part).strip(", \t"):
             raise ValueError("expected samples as (time,value), as @timeStamps is true")
         stamps.append([stamp.strip() for stamp, _ in pairs])
-        channels.append(_samples([value for _, value in pairs]))
+        channels.append(parse_cells([value for _, value in pairs]))
     if any(other != stamps[0] for other in stamps):
         raise ValueError("the channels have different time stamps")
     return _Case(number, channels, stamps[0], label)
 
 
-def _samples(cells: list[str]) -> np.ndarray:
+def parse_cells(cells: list[str]) -> np.ndarray:
+    """One channel's samples (time,), where ? is a missing one."""
     try:
         samples = np.array([np.nan if cell.strip() in ("?", "") else float(cell) for cell in cells])
     except ValueError as error:
@@ -143,15 +135,8 @@ def _class_key(label: str) -> str | float:
 def _by_stamps(cases: list[_Case], options: ReadOptions) -> Dataset:
     series = np.repeat(np.arange(len(cases)), [len(case.stamps) for case in cases])
     stamps = pa.array([stamp for case in cases for stamp in case.stamps])
-    channels = zip(*(case.channels for case in cases), strict=True)
-    readings = [
-        (np.full(len(series), code), without(np.concatenate(parts), options.sentinels))
-        for code, parts in enumerate(channels)
-    ]
-
-    def where(reading: int) -> str:
-        return f"line {cases[series[reading]].line}"
-
-    line = place(stamps, series, readings[0][0], options, where)
-    x = fill(line, series, readings, (len(cases), len(readings)), where)
-    return Dataset(x, reading=line.learned, clock=line.clock)
+    samples = without(np.hstack([case.channels for case in cases]), options.sentinels)
+    rows = Readings(
+        series, 0 * series, list(samples), lambda row: f"line {cases[series[row]].line}"
+    )
+    return arrange(rows, len(cases), stamps, parse_times(stamps, options), options)

@@ -44,21 +44,12 @@ def sample_groups(names: list[str], columns: list[int]) -> dict[str, list[_Sampl
 def read_wide(table: Table, roles: Roles, options: ReadOptions, from_archive: bool) -> Found:
     """The series of a wide table: (cases, channels, time)."""
     roles = _settled(table, roles, options, from_archive)
-    channels = _channels(table, roles.values, options)
+    channels = _channels(table, roles, options)
     roles = roles._replace(values=[column for run in channels.values() for column in run])
     x = table.numbers(roles.values, options.sentinels).reshape(len(table.rows), len(channels), -1)
     if table.headed and not roles.label and options.label is None and options.values is None:
-        _refuse_labels_as_samples(table, channels, x)
-    empty = np.isnan(x).all(axis=(1, 2))
-    if empty.any() and table.headed and not roles.channel:  # a note under the table, most likely
-        notes = empty & table.label_text(roles.label[0]).blank if roles.label else empty
-        if notes.any():
-            raise ValueError(f"{table.place(notes.argmax())} has no samples")
-    if roles.label and empty.any() and (empty == ~table.label_text(roles.label[0]).blank).all():
-        raise ValueError(
-            f"{table.place(empty.argmax())} has a label and no samples: a label must be on the "
-            "same row as its samples"
-        )
+        refuse_hidden_labels(x.reshape(len(x), -1), [table.names[c] for c in roles.values])
+    _refuse_empty_rows(table, roles, np.isnan(x).all(axis=(1, 2)))
     labelled = bool(roles.label) and options.use_labels
     if roles.channel:
         x, series, names = _by_channel(table, roles, x)
@@ -66,6 +57,8 @@ def read_wide(table: Table, roles: Roles, options: ReadOptions, from_archive: bo
         return Found(Dataset(x, y, series.words.astype(str), names), roles, series)
     rows = np.arange(len(x))
     ids = table.joined(roles.id).at().astype(str) if roles.id else None
+    if ids is None and table.runs and len(table.runs.words) == len(rows):
+        ids = table.runs.words.astype(str)
     y = table.labels(roles.label, rows) if labelled else None
     data = Dataset(x, y, ids, tuple(channels) if len(channels) > 1 else None)
     return Found(data, roles, Text(rows, rows.astype(str) if ids is None else ids))
@@ -94,20 +87,17 @@ def _settled(table: Table, roles: Roles, options: ReadOptions, from_archive: boo
     return roles._replace(label=label, id=ids, values=values)
 
 
-def _refuse_labels_as_samples(table: Table, channels: dict[str, list[int]], x: np.ndarray) -> None:
-    for slot, run in enumerate(channels.values() if len(channels) > 1 else ()):
-        if is_one_hot(x[:, slot]).all():
-            raise _one_hot(table, run)
-    names = [table.names[column] for run in channels.values() for column in run]
-    refuse_hidden_labels(x.reshape(len(x), -1), names)
-
-
-def _one_hot(table: Table, run: list[int]) -> ValueError:
-    span = f"{table.names[run[0]]}:{table.names[run[-1]]}"
-    return ValueError(
-        f"columns {listed(run, table.names)} look like one-hot labels: give --label {span!r}, or "
-        "--label none if they are samples"
-    )
+def _refuse_empty_rows(table: Table, roles: Roles, empty: np.ndarray) -> None:
+    if not empty.any():
+        return
+    unlabelled = table.label_text(roles.label[0]).blank if roles.label else empty
+    if table.headed and not roles.channel and (notes := empty & unlabelled).any():
+        raise ValueError(f"{table.place(notes.argmax())} has no samples")  # a footnote, most likely
+    if (empty != unlabelled).all():
+        raise ValueError(
+            f"{table.place(empty.argmax())} has a label and no samples: a label must be on the "
+            "same row as its samples"
+        )
 
 
 def _by_channel(
@@ -128,9 +118,9 @@ def _by_channel(
     return batch, series, tuple(names)
 
 
-def _channels(table: Table, values: list[int], options: ReadOptions) -> dict[str, list[int]]:
+def _channels(table: Table, roles: Roles, options: ReadOptions) -> dict[str, list[int]]:
     """Each channel's columns, in time order."""
-    names = table.names
+    names, values = table.names, roles.values
     groups = sample_groups(names, values)
     grouped = {sample.column for samples in groups.values() for sample in samples}
     if not values:
@@ -144,11 +134,16 @@ def _channels(table: Table, values: list[int], options: ReadOptions) -> dict[str
             "--channel, or leave it out with --ignore"
         )
     channels = {stem: _in_order(samples, names, options) for stem, samples in groups.items()}
+    for run in (
+        channels.values() if len(channels) > 1 and not (roles.label or options.label) else ()
+    ):
+        if options.values is None and is_one_hot(table.numbers(run, options.sentinels)).all():
+            raise ValueError(
+                f"columns {listed(run, names)} look like one-hot labels: give --label "
+                f"{_span(run, names)}, or --label none if they are samples"
+            )
     numbers = {frozenset(sample.number for sample in samples) for samples in groups.values()}
     if len(numbers) > 1 or (len(groups) > len(min(numbers)) and re.search(r"\d", min(groups))):
-        for run in channels.values() if options.label is None else ():
-            if is_one_hot(table.numbers(run)).all():
-                raise _one_hot(table, run)
         firsts = [columns[0] for columns in channels.values()]
         raise ValueError(
             f"columns {listed(firsts, names)} start runs that are not channels of one length, "
@@ -177,14 +172,29 @@ def _in_order(samples: list[_Sample], names: list[str], options: ReadOptions) ->
         if (steps > 0).all() or (lags and (steps < 0).all()):
             return columns
     orders = {tuple(np.argsort(way)) for way in ways}
-    if len(orders) == 1 and not lags and not (np.diff(ways[0]) < 0).all():
-        # Uneven numbers may be dates, such as 15012021, unless they were sorted as text.
-        gaps, spelled = np.diff(np.sort(ways[0])), [names[column] for column in columns]
-        as_text = spelled == sorted(spelled) and len(set(map(len, spelled))) > 1
-        if dated or as_text or ways[0].max() < 100 or np.allclose(gaps, gaps[0]):
-            return [columns[slot] for slot in orders.pop()]
-    span = f"{names[columns[0]]}:{names[columns[-1]]}"
+    if len(orders) == 1 and not lags and _sorting_is_safe(ways[0], [names[c] for c in columns]):
+        return [columns[slot] for slot in orders.pop()]
     raise ValueError(
         f"columns {listed(columns, names)} may run forwards or backwards in time, or in another "
-        f"order: give --values {span!r} for the file's order, or list them from the earliest"
+        f"order: give --values {_span(columns, names)} for the file's order, or list them from the "
+        "earliest"
     )
+
+
+def _sorting_is_safe(numbers: np.ndarray, names: list[str]) -> bool:
+    """Whether the numbers in names are their order, though the file has another."""
+    falls = np.diff(numbers) < 0
+    if falls.all() or (falls.sum() == 1 and numbers[-1] < numbers[0]):  # as h23, h0, h1 do
+        return False
+    # Large, uneven numbers may be dates, such as 15012021, unless they were sorted as text.
+    gaps, as_text = (
+        np.diff(np.sort(numbers)),
+        names == sorted(names) and len({*map(len, names)}) > 1,
+    )
+    return bool(
+        _DATED.fullmatch(names[0]) or as_text or numbers.max() < 100 or np.allclose(gaps, gaps[0])
+    )
+
+
+def _span(columns: list[int], names: list[str]) -> str:
+    return repr(f"{names[columns[0]]}:{names[columns[-1]]}")
