@@ -80,42 +80,49 @@ def _layout(table: Table, roles: Roles, options: ReadOptions) -> str:
     has_channels = table.headed and not keys.isdisjoint(map(name_key, options.channel_names))
     groups = sample_groups(table.names, roles.values)
     numbered = 2 * sum(map(len, groups.values())) > len(roles.values)
-    by_time = table.headed and all(stem in ("", "v") or role_of(stem) == "time" for stem in groups)
     rows = _most_rows(table, roles, options)
-    tall = rows >= max(2, len(roles.values))
     if options.time is not None or has_channels:
         return "long"
+    if numbered and (layout := _numbered_layout(table, roles, list(groups), rows)):
+        return layout
     if not numbered and (roles.channel or roles.time or rows > 1):
         return "long"
-    if roles.time and not roles.id and all(role_of(stem) == "id" for stem in groups):
-        raise ValueError(
-            f"each of the columns {listed(roles.values, table.names)} seems to be a series: save "
-            "them with a series a row, or give --layout long if they are one series' channels"
-        )
-    one_run = not roles.id and table.headed and not by_time and len(table.rows) > len(keys)
-    if roles.time and (tall or one_run):
-        return "long"
-    if not (roles.time or roles.id) and table.runs and rows > 1:
-        if by_time and (roles.label or not tall):
-            return "wide"
-        if not by_time and (tall or one_run):
-            return "long"
-        if not table.headed:
-            raise ValueError(
-                "each file has more columns than rows: give --time-axis 1 if a row is a channel, "
-                "--layout wide if it is a series, or --layout long if it is a sample"
-            )
-    elif numbered or (options.values is not None and len(roles.values) > 1):
-        if rows == 1 or (roles.channel and not roles.time):
-            return "wide"
-        if not (rows or roles.time) and (by_time or not _may_be_recording(table, roles, [*groups])):
-            return "wide"
+    if not numbered and options.values is not None and len(roles.values) > 1:
+        return "wide"
     raise ValueError(
         f"cannot tell from the columns ({listed(range(len(table.names)), table.names)}) whether a "
         f"row is a series or a sample{', as ids repeat' if rows > 1 and roles.id else ''}: give "
         "--layout wide or --layout long, with --id, --time and --channel for unusual names; "
         "--skip-rows passes over lines above the header"
     )
+
+
+def _numbered_layout(table: Table, roles: Roles, stems: list[str], rows: int) -> str | None:
+    """Numbered columns are samples or channels; None if the table does not show which."""
+    like_times = all(stem in ("", "v") or role_of(stem) == "time" for stem in stems)
+    tall = rows >= max(2, len(roles.values))
+    one_run = not (roles.id or like_times) and len(table.rows) > len(roles.values)
+    if roles.time and not roles.id and all(role_of(stem) == "id" for stem in stems):
+        raise ValueError(
+            f"each of the columns {listed(roles.values, table.names)} seems to be a series: save "
+            "them with a series a row, or give --layout long if they are one series' channels"
+        )
+    if roles.time and (tall or one_run):
+        return "long"
+    if rows == 1 or (roles.channel and not roles.time):
+        return "wide"
+    if roles.time or roles.id:
+        return None
+    if not table.runs:
+        return "wide" if like_times or not _may_be_recording(table, roles, stems) else None
+    if table.headed and like_times:
+        return "wide" if roles.label or not tall else None
+    if not (table.headed or tall):
+        raise ValueError(
+            "each file has more columns than rows: give --time-axis 1 if a row is a channel, "
+            "--layout wide if it is a series, or --layout long if it is a sample"
+        )
+    return "long" if tall or one_run else None
 
 
 def _most_rows(table: Table, roles: Roles, options: ReadOptions) -> int:
@@ -131,4 +138,4 @@ def _may_be_recording(table: Table, roles: Roles, stems: list[str]) -> bool:
     changes = sum(np.count_nonzero(np.diff(table.text(column).codes)) for column in roles.label)
     most = len(table.rows) / 5
     few_and_steady = len(roles.values) <= min(_MOST_CHANNELS, most) and changes < most
-    return table.headed and bool(few_and_steady or any(map(_CHANNEL_STEM.fullmatch, stems)))
+    return bool(few_and_steady or any(map(_CHANNEL_STEM.fullmatch, stems)))

@@ -57,7 +57,7 @@ class Times(NamedTuple):
         """The text that `span` reads as this length."""
         if self.unit is None:
             return f"{span:.12g}"
-        length = round(span * self.unit)
+        length = round(np.array(span).item() * self.unit)  # A NumPy integer could overflow.
         unit = next(u for u in ("d", "h", "min", "s", "ms", "ns") if length % NANOSECONDS[u] == 0)
         return f"{length // NANOSECONDS[unit]}{unit}"
 
