@@ -6,16 +6,13 @@ from benchmarks.process import measure
 from benchmarks.tables import Row
 from benchmarks.timing import Setting
 
-ENOUGH = 100_000  # lines a second
-
 _TURNS = 5
 
 
 def lines(setting: Setting) -> Iterator[Row]:
     """Lines a second through `jetsc stream`, after start-up, for 1,000 streams.
 
-    The target is 100,000, or half of `push_array`'s rate on the same samples if that is lower. The
-    ratio is to that target.
+    The share is of `push_array`'s rate on the same samples.
     """
     sizes = setting.sizes
     paths = {name: setting.scratch / name for name in sizes.models}
@@ -28,4 +25,4 @@ def lines(setting: Setting) -> Iterator[Row]:
         array = found["rates"].pop("push_array")
         for form, rate in found["rates"].items():
             speeds = {"lines/s": rate, "push_array samples/s": array}
-            yield {"model": name, "form": form, **speeds, "ratio": rate / min(ENOUGH, array / 2)}
+            yield {"model": name, "form": form, **speeds, "share": rate / array}

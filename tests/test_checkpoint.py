@@ -184,7 +184,7 @@ def test_a_new_process_gets_the_same_answers_and_its_death_costs_no_model(clf, t
 
 
 def test_damage_to_any_file_is_reported(saved):
-    parts = {path: whole for path, whole in contents(saved).items() if path.suffix != ".lock"}
+    parts = {path: whole for path, whole in contents(saved).items() if whole}
     assert len(parts) > 3
     for path, whole in parts.items():
         middle = len(whole) // 2
@@ -227,3 +227,7 @@ def test_what_is_not_a_model_is_named(tmp_path):
         jetsc.load(tmp_path / "absent")
     with pytest.raises(ValueError, match="not a jetsc model"):
         jetsc.load(tmp_path)
+
+
+def test_a_model_does_not_hold_the_path_that_it_was_saved_at(saved):
+    assert not any(saved.parent.name.encode() in whole for whole in contents(saved).values())

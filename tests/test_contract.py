@@ -130,4 +130,4 @@ def test_streams_agree_on_channels_that_seldom_change(small):
     x[:, 0, 20:] += y[:, None]
     clf = jetsc.fit(small["rocket"], x[:60], y[:60])
     updates = clf.streams().push_array(range(30), x[60:])
-    np.testing.assert_allclose(updates.proba, clf.predict_proba(x[60:]), atol=2e-5, rtol=0)
+    assert_close(updates.proba, clf.predict_proba(x[60:]))

@@ -59,9 +59,9 @@ def decision_row(
     time: int,
     confidence: float,
     forced: bool,
-    unfamiliar: bool = False,
-    reason: str = "",
-    stamp: str | None = None,
+    unfamiliar: bool,
+    reason: str,
+    stamp: str | None,
 ) -> tuple[Any, ...]:
     """The cells under DECISION_COLUMNS. `stamp` is the source's time then, if it has times."""
     return series, label, time, round(confidence, 6), forced, unfamiliar, reason, stamp or ""

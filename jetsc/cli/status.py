@@ -19,14 +19,17 @@ def run_command(command: Callable[[], int]) -> int:
             status = command()
         sys.stdout.flush()
     except BrokenPipeError:
-        # Python flushes standard output again as it exits, and would report the pipe then.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _give_up_output()
         return BROKEN_PIPE
     except KeyboardInterrupt:
         note("interrupted")
         return INTERRUPTED
     except (ValueError, OSError, MemoryError) as error:
         note(f"error: {_cause(error)}")
+        try:
+            sys.stdout.flush()
+        except OSError:
+            _give_up_output()
         return MISTAKE
     return status
 
@@ -64,6 +67,11 @@ def _showing_notes() -> Iterator[None]:
         logger.removeHandler(handler)
         logger.setLevel(level)
         logger.propagate = propagate
+
+
+def _give_up_output() -> None:
+    """Python flushes standard output again as it exits, and would report the failure then."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _cause(error: Exception) -> str:

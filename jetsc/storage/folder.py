@@ -129,6 +129,8 @@ def _write_arrays(folder: Path, arrays: Arrays) -> dict[str, Any]:
     place = folder / f"jetsc-arrays-{secrets.token_hex(8)}"
     with _checkpointer() as orbax:  # It refuses arrays with no elements.
         orbax.save(place, {name: array for name, array in arrays.items() if array.size})
+    for marker in place.glob("commit_success.txt"):
+        marker.write_text("")  # Orbax puts the folder's whole path there, and models get shared.
     flush_folder(folder)
     files = filter(Path.is_file, sorted(place.rglob("*")))
     return {

@@ -52,6 +52,14 @@ def streams(files: Files) -> pd.DataFrame:
     return _rounded(in_order(files.benchmark("streams"), "system"))
 
 
+def lines(files: Files) -> pd.DataFrame:
+    return _rounded(in_order(files.benchmark("lines")))
+
+
+def reading(files: Files) -> pd.DataFrame:
+    return _rounded(files.benchmark("reading"))
+
+
 def scaling(files: Files) -> pd.DataFrame:
     table = files.benchmark("scaling")[["model", "cases", "length", "ms", "ratio", "peak MB"]]
     return _rounded(in_order(table))
