@@ -48,7 +48,7 @@ def figure5(files: Files) -> pd.DataFrame:
 
 
 def tuning(files: Files) -> pd.DataFrame:
-    means = _means(files.result("tuning"), "model", ["prefix_auc", "full_error", "harmonic_mean"])
+    means = _means(files.result("tuning"), "model", ["prefix_auc", "full_error"])
     return means.rename_axis("settings")
 
 
