@@ -329,9 +329,10 @@ def test_a_full_disk_gives_one_line_and_keeps_the_earlier_model(clf, tmp_path):
     clf.save(tmp_path)
     before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
     program = """if True:
-        import resource, sys, jetsc, jetsc.cli
+        import resource, sys, warnings, jetsc, jetsc.cli
         clf = jetsc.load(sys.argv[1])
-        jetsc.fit = lambda *_, **__: clf
+        refusal = "Error writing persistent compilation cache"
+        jetsc.fit = lambda *_, **__: warnings.warn(refusal) or clf
         resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
         sys.exit(jetsc.cli.main(["fit", "train.csv", "--out", sys.argv[1]]))
     """
@@ -340,6 +341,7 @@ def test_a_full_disk_gives_one_line_and_keeps_the_earlier_model(clf, tmp_path):
     ran = subprocess.run(command, capture_output=True, text=True, env=os.environ | elsewhere)
     assert ran.returncode == 2
     assert "Traceback" not in ran.stderr
+    assert "warning" not in ran.stderr
     assert ran.stderr.endswith(f"error: {tmp_path}: File too large, so the model is not saved\n")
     assert {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()} == before
 

@@ -61,6 +61,10 @@ def assert_equal_to_batch(rows, clf, x):
         ("id\tnote\tflow\theat\n\t\t\t\n", "run-{case}\tok\t{flow}\t{heat}", ""),
         ("id;flow;heat", "run-{case};{flow};{heat}", ""),
         ("\ufeff;;\r\nid;flow;heat", "run-{case};{flow};{heat}", ""),
+        ("Plant log, line 3\nRate,100\n\nid,flow,heat", "run-{case},{flow},{heat}", ""),
+        ("Export;;\nid;flow;heat", "run-{case};{flow};{heat}", ""),
+        ("# from logger no. 7", "run-{case},{flow},{heat}", ""),
+        ("Rate,100,50\nid,flow,heat", "run-{case},{flow},{heat}", "--skip-rows 1"),
         ("id|flow|heat", "run-{case}|{flow}|{heat}", ""),
         ("unit,b,a", "run-{case},{heat},{flow}", "--id unit --values a,b"),
         ("id,flow,heat", '"run-{case}", "{flow}",{heat};', ""),
@@ -148,6 +152,7 @@ def test_bad_json_lines_are_reported_and_harm_no_stream(clf, model, x):
     ("text", "cause"),
     [
         ("id,flow,cold\na,1,2", "the model takes flow, heat"),
+        ("Plant log\nid,time,flow,cold\na,0,1,2", "line 2: "),
         ("pump,flow,heat\n7,1,2", "name it with --id"),
         ("a,0,1,2", "4 columns and no header"),
         ("id\tflow\theat\na\t1,020\t2\n", "may mark decimals or thousands: give --decimal"),

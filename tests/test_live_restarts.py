@@ -134,6 +134,65 @@ def test_an_id_that_ended_may_start_its_times_anew_after_a_restart(base, tmp_pat
     assert runs[0] == runs[1] != []
 
 
+def run_of(times, value=0):
+    return [*(f"a,{time},{value},0," for time in times), "a,,,,true"]
+
+
+def times_decided(clf, state, *runs):
+    """The time of each decision, where the command is started once for each list of lines."""
+    texts = ("\n".join(["id,time,flow,heat,end", *lines]) for lines in runs)
+    ran = [stream(clf, "--fixed-time", 19, "--state", state, stdin=text) for text in texts]
+    return [int(row["time"]) for one in ran for row in one.rows]
+
+
+@pytest.mark.parametrize("last", [3, 5, 8])
+@pytest.mark.parametrize("cut", [0, 2])
+def test_a_new_run_within_the_old_ones_times_is_no_replay(last, cut, base, tmp_path):
+    old, new = run_of(range(6)), run_of(range(1, last + 1), value=0.5)
+    assert times_decided(base, tmp_path / "state", old, old[2:], new[:cut], new[cut:]) == [6, last]
+
+
+@pytest.mark.parametrize(("end", "times"), [([], [5, 4]), (run_of([]), [3, 2, 4])])
+def test_a_clock_that_was_wrong_for_a_while_loses_no_later_run(end, times, base, tmp_path):
+    dates = [f"2025-03-{day:02}" for day in range(1, 9)]
+    old = run_of(dates[:3])[:-1] + end + run_of(["2099-01-01", "2099-01-02"])
+    assert times_decided(base, tmp_path / "state", old, old, run_of(dates[4:])) == times
+
+
+def test_an_end_at_a_wild_time_counts_once(base, tmp_path):
+    lines = [*run_of([11, 12]), *run_of([21, 22, 23])[:-1], "a,-999,0,0,true", *run_of([31])]
+    assert times_decided(base, tmp_path / "state", lines, lines[1:]) == [2, 3, 1]
+
+
+def test_a_dated_line_that_comes_again_after_the_end_opens_no_stream(base, tmp_path):
+    dates = [f"2025-03-{day:02}" for day in range(1, 9)]
+    first, second = run_of(dates[:4]), run_of(dates[3:], value=0.5)  # They share a time.
+    assert times_decided(base, tmp_path / "state", first + first[2:] + second) == [4, 5]
+
+
+def test_a_replayed_end_spares_a_run_that_began_with_a_wild_time(base, tmp_path):
+    lines = run_of([11, 12, 13]) + run_of([-(10**9), 22, 23, 24, 25])
+    clf = remembering(base, ["id,time,flow,heat", "a,0,0,0", "a,1,0,0"], tmp_path / "model")
+    assert times_decided(clf, tmp_path / "state", lines[:-2], lines[1:]) == [3, 5]
+
+
+def test_an_unreadable_time_in_a_replay_opens_no_stream_on_a_grid(base, tmp_path):
+    clf = remembering(base, ["id,time,flow,heat", "a,0,0,0"], tmp_path / "model", every=1)
+    lines = run_of([0, 1, "soon", 3, 4])
+    assert times_decided(clf, tmp_path / "state", lines, lines[2:]) == [5]
+
+
+@pytest.mark.parametrize("earlier", ["", '{"id": "a"}\n', '{"id": "a"}\n{"id": "b", "lab'])
+def test_a_decision_is_not_glued_to_a_line_that_a_full_disk_cut(earlier, base, tmp_path):
+    (out := tmp_path / "out").write_text(earlier)
+    relay = Relay(jetsc.Streams(base, follow=False), read_options())
+    source = mock.Mock(buffer=io.BytesIO(b'{"id": "b", "value": [0, 0], "end": true}'))
+    with out.open("a") as log, mock.patch("sys.stdin", source), mock.patch("sys.stdout", log):
+        service.Service(relay, tmp_path / "state", 60, 60).run()
+    *before, last = out.read_text().splitlines()
+    assert (before, json.loads(last)["id"]) == (earlier.splitlines(), "b")
+
+
 def test_streams_are_not_resumed_on_another_grid(logged, tmp_path):
     clf, lines, _ = logged("grid")
     stream(clf, "--state", tmp_path / "state", stdin=lines[0])

@@ -68,6 +68,36 @@ def test_one_wild_time_harms_no_later_line(kind, wild, place, base, tmp_path):
     assert ran.err.count("warning") <= 1
 
 
+@pytest.mark.parametrize("every", [None, "1min"])
+@pytest.mark.parametrize(
+    ("form", "odd"),
+    [
+        ("2025031400{:02}00", "0"),
+        ("2025-03-14 00:{:02}", "01/02/24 00:00"),
+        ("01/02/2025 00:{:02}", "02/13/2025 00:00"),
+    ],
+)
+def test_a_stamp_of_another_kind_does_not_change_how_the_rest_read(
+    form, odd, every, base, tmp_path
+):
+    lines = ["id,time,flow,heat", *(f"a,{form.format(minute)},0,1" for minute in range(8))]
+    shown = [*lines, "b,13/02/2025 00:00,0,1"] if "/" in form else lines
+    clf = remembering(base.with_rule(jetsc.FixedTime(9)), shown, tmp_path, every=every)
+    reads = lines[:3], [*lines[3:5], f"b,{odd},0,1"], lines[4:]
+    pieces = ["\n".join([*read, ""]).encode() for read in reads]
+    ran = stream(clf, stdin=mock.Mock(**{"read1.side_effect": [*pieces, b""]}))
+    assert_decisions([row for row in ran.rows if row["id"] == "a"], batch_rows(clf, lines))
+
+
+def test_channels_that_are_sent_a_moment_apart_fill_one_sample(base, tmp_path):
+    lines = ["id,time,flow,heat", *(f"a,{time},{time / 90},1" for time in range(0, 60, 10))]
+    clf = remembering(base.with_rule(jetsc.FixedTime(9)), lines, tmp_path)
+    apart = [f"a,{time},flow,{time / 90}\na,{time + 1},heat,1" for time in range(0, 60, 10)]
+    ran = stream(clf, stdin="\n".join(["id,time,channel,value", *apart]))
+    (whole,) = stream(clf, stdin="\n".join(lines)).rows
+    assert (ran.status, ran.rows) == (0, [whole | {"stamp": "51"}])
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_the_short_way_for_usual_lines_changes_nothing(seed, base, x, tmp_path):
     clf, lines = trained(base, x, tmp_path, "even", "number")

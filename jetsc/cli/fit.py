@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import warnings
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -119,8 +118,6 @@ def _train(
     from jetsc.compilation import enable_cache
 
     enable_cache()
-    # On a full disk JAX warns of every program that it cannot keep, which costs only time.
-    warnings.filterwarnings("ignore", "Error writing persistent compilation cache")
     common = {
         "seed": args.seed,
         "groups": data.groups,

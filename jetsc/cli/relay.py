@@ -13,7 +13,7 @@ from jetsc.cli.output import decision_row
 from jetsc.io.lines import LineReader
 from jetsc.io.messages import Message, Remarks
 from jetsc.io.options import ReadOptions
-from jetsc.io.tracks import UNUSED, Track, Tracker
+from jetsc.io.tracks import UNUSED, Past, Track, Tracker
 from jetsc.streaming import Streams, Update
 
 _NOTES = "jetsc stream"  # the key of this command's part of `Streams.notes`
@@ -69,6 +69,10 @@ class Relay:
         self._tracker.take(messages, self.now)
         self._push()
 
+    def finish(self) -> None:
+        """At the input's end, refuse it if none of its lines fitted the model."""
+        self._reader.refuse_titles()
+
     def expire(self, idle: float | None) -> bool:
         """End the streams that have had no line for `idle` seconds, or all. Whether any did."""
         tracks = self._tracker.tracks.values()
@@ -96,7 +100,7 @@ class Relay:
             },
             "clock": [stamps.name, stamps.example],
             "usual": tracker.usual,
-            "ended": [[stream, *times] for stream, times in tracker.ended.items()],
+            "ended": [[stream, *past] for stream, past in tracker.ended.items()],
             "tracks": {name: [getattr(track, name) for track in tracks] for name in _SAVED},
         }
         self.live.save(path)
@@ -108,11 +112,12 @@ class Relay:
         if notes["every"] == _grid(stamps.options):
             stamps.read([example], notes["shown"]["decimal"] or ".")
         tracker.usual = notes["usual"]
-        tracker.ended = {stream: times for stream, *times in notes["ended"]}
+        tracker.ended = {stream: Past(*past) for stream, *past in notes["ended"]}
         tracker.resumed = set(tracker.ended)
         for values in zip(*notes["tracks"].values(), strict=True):
             track = Track(**dict(zip(notes["tracks"], values, strict=True)), resumed=True)
             track.given = {int(channel): time for channel, time in track.given.items()}
+            track.latest = track.latest and Message(*track.latest)
             track.doubted = [Message(*message) for message in track.doubted]
             tracker.tracks[track.stream] = track
 
@@ -191,4 +196,4 @@ def _mark(marks: list[Any], count: int) -> int:
 
 
 def _grid(options: ReadOptions) -> str | None:
-    return None if options.spacing == "none" else options.spacing
+    return options.spacing if options.gridded else None

@@ -37,13 +37,14 @@ class Service:
         relay = self._relay
         with held_signals() as signals, _collecting_seldom():
             self._save()  # shows now, not at the end, that it can be written
-            if relay.outbox and _output_is_a_file():
-                print()  # A full disk may have cut the last line short.
+            if _output_is_a_file() and _output_may_be_cut():
+                print()
             if sys.stdin.isatty():
                 note("Ready: type samples, one a line, and end with Ctrl-D.")
             try:
                 self._deliver()
                 self._listen(signals)
+                relay.finish()
                 if not self._state:
                     relay.expire(None)
                     self._deliver()
@@ -106,9 +107,8 @@ class Service:
 
     def _save(self) -> None:
         if self._state:
-            if (
-                _output_is_a_file()
-            ):  # The decisions must be on disk before the state that says they are.
+            # The decisions must be on disk before the state that says they are.
+            if _output_is_a_file():
                 os.fsync(sys.stdout.fileno())
             self._relay.save(self._state)
         self._saved_at, self._changed = self._relay.now, False
@@ -131,3 +131,11 @@ def _output_is_a_file() -> bool:
         status = os.fstat(sys.stdout.fileno())
         return stat.S_ISREG(status.st_mode) and status.st_size > 0
     return False
+
+
+def _output_may_be_cut() -> bool:
+    """Whether that file may end inside a line, as after a full disk or a kill."""
+    with suppress(OSError), open(f"/dev/fd/{sys.stdout.fileno()}", "rb") as file:
+        file.seek(-1, os.SEEK_END)
+        return file.read(1) != b"\n"
+    return True

@@ -60,6 +60,8 @@ def _showing_notes() -> Iterator[None]:
     logger.propagate = False  # or a handler that a library gave the root would repeat each note
     try:
         with warnings.catch_warnings(record=True) as caught:
+            # On a full disk JAX warns of every program that it cannot keep, which costs only time.
+            warnings.filterwarnings("ignore", "Error writing persistent compilation cache")
             yield
     finally:
         for warning in caught:

@@ -8,6 +8,7 @@ from pathlib import Path
 from jetsc.cli.inputs import add_file_options, add_model, count, file_options, load_model
 from jetsc.cli.output import check_outside
 from jetsc.cli.rules import add_rule_options
+from jetsc.cli.status import INCOMPLETE
 from jetsc.io.columns import NANOSECONDS
 from jetsc.io.options import read_options
 
@@ -16,9 +17,10 @@ DESCRIPTION = (
     'A line is CSV, such as pump-7,0.31, or JSON, such as {"id": "pump-7", "value": 0.31}; '
     "decisions come in the same form."
 )
-BAD_LINES = 1  # the exit status if some lines could not be used
 
-_FILE_OPTIONS = "id time label values channel ignore every missing header sep decimal time_format"
+_FILE_OPTIONS = (
+    "id time label values channel ignore every missing header skip_rows sep decimal time_format"
+)
 _IDLE_SECONDS = 7 * 24 * 3600
 
 
@@ -64,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
     idle = args.idle or max(_IDLE_SECONDS, step * clf.horizon)
     service = Service(Relay(live, options), args.state, args.save_every, idle)
     service.run()
-    return BAD_LINES if service.bad_lines else 0
+    return INCOMPLETE if service.bad_lines else 0
 
 
 def _seconds(text: str | None) -> float | None:

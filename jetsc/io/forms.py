@@ -52,6 +52,11 @@ class Form:
             self._start_csv([cell.strip() for cell in self._cells(first)])
             self.columns(self._names)
 
+    @property
+    def has_names(self) -> bool:
+        """Whether the first line names its cells, as a header or JSON does."""
+        return self.is_json or self._header is not None
+
     def split(self, line: str) -> tuple[tuple[str, ...], Any] | None:
         """The names of a line's cells, and the cells; None for a header or an empty row."""
         if self.is_json:
@@ -134,7 +139,7 @@ class Form:
     def _find_columns(self, header: tuple[str, ...]) -> Columns:
         names, options = list(header), self._options
         names += _lacking(names, options) if self.is_json else []
-        if self.is_json or self._header:
+        if self.has_names:
             options = recall(names, True, options)
         roles = find_roles(names, options)
         if options.id is None:
@@ -160,7 +165,7 @@ class Form:
         time = [column for column in time_columns(roles, names, options) if column < len(header)]
         if not values and end is None:
             raise ValueError("it has no values: list their columns with --values")
-        if values and not time and options.spacing not in (None, "none"):
+        if values and not time and options.gridded:
             raise ValueError(
                 f"the model's samples are {options.spacing} apart, so each line needs a time: name "
                 "its column with --time, or give --every none to take each line as the next sample"

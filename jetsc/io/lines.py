@@ -1,7 +1,9 @@
 """Live lines as messages. Lines that arrive together are parsed together, as a file's cells are."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import chain, repeat
 from typing import Any, NamedTuple
@@ -10,8 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from jetsc.io.cells import MISSING, Text, as_text, find_decimal, join_text, parse_samples, without
-from jetsc.io.columns import find_each
+from jetsc.io.columns import find_each, role_of
 from jetsc.io.forms import Columns, Form
+from jetsc.io.header import SAMPLE_ROWS
 from jetsc.io.messages import Message, Remarks
 from jetsc.io.options import ReadOptions
 from jetsc.io.sources import MAX_NAME_LENGTH
@@ -21,6 +24,7 @@ from jetsc.streaming.samples import as_chunk
 LONE_STREAM = "0"  # the id of input that has no ids
 MAX_LINE_BYTES = 2**20
 
+_CELL = re.compile(r"[^,;|\t]+")
 _NESTED = {list, dict}
 _ENDS = dict.fromkeys(("false", "0", "no", *MISSING), False)
 _ENDS |= dict.fromkeys(("true", "1", "yes"), True)
@@ -47,6 +51,7 @@ class LineReader:
         self._names = np.array(options.channel_names or [""] * channels, dtype=object)
         self._code = lru_cache(1024)(lambda name: find_each([name], options.channel_names)[0])
         self._skipped: set[int] = set()  # among the lines in hand
+        self._titles: dict[str, int] = {}  # why each line above the form fits none, and its cells
 
     def read(self, lines: list[bytes]) -> list[Message]:
         """What the lines say, in order. A bad line is a remark; a doubt about all is an error."""
@@ -72,6 +77,38 @@ class LineReader:
         skipped = self._skipped
         return [m for m in messages if m.line not in skipped and (m.channels != () or m.ends)]
 
+    def refuse_titles(self) -> None:
+        """If no line has fitted the model, say what is wrong with the first of the widest."""
+        if self._titles:
+            raise ValueError(max(self._titles, key=self._titles.__getitem__))
+
+    def _start(self, number: int, raw: bytes, below: list[bytes]) -> None:
+        """Take the form from this line, unless it is empty or may be a title."""
+        width = len(_CELL.findall(raw[:MAX_LINE_BYTES].decode(errors="replace").strip("\ufeff \r")))
+        if not width or number <= int(self._options.skip_rows or 0):
+            return
+        widths = list(self._titles.values())
+        try:
+            form = Form(_text(raw), self._channels, self._options)
+            if not form.has_names and any(map(self._is_header, below)):
+                raise ValueError("it is above the header")
+        except ValueError as error:
+            self._titles[f"line {number}: {error}"] = width
+            if len(widths) >= SAMPLE_ROWS or (width > 2 and widths[-1:] == [width]):
+                self.refuse_titles()
+            return
+        if not form.has_names and max(widths, default=0) >= width:
+            self.refuse_titles()  # That was a header.
+        for cause in self._titles:
+            self._remarks.notice("passed over, as a title", cause.partition(":")[0])
+        self.form, self._titles = form, {}
+
+    def _is_header(self, raw: bytes) -> bool:
+        with suppress(ValueError):
+            form = Form(text := _text(raw), self._channels, self._options)
+            return form.has_names and any(map(role_of, _CELL.findall(text)))
+        return False
+
     def _skip(self, line: int, cause: Any) -> None:
         if line not in self._skipped:
             self._skipped.add(line)
@@ -81,16 +118,12 @@ class LineReader:
         rows = defaultdict(list)
         first, self.line = self.line + 1, self.line + len(lines)
         for number, raw in enumerate(lines, first):
+            if not self.form:
+                self._start(number, raw, lines[number - first : number - first + SAMPLE_ROWS])
             try:
-                text = _text(raw)
-                # Before the first line, empty cells would be taken for the form of the input.
-                if not self.form and text.strip(",; \t"):
-                    self.form = Form(text, self._channels, self._options)
-                if self.form and text.strip() and (row := self.form.split(text)):
+                if self.form and (text := _text(raw)).strip() and (row := self.form.split(text)):
                     rows[row[0]].append((number, *row[1]))
             except ValueError as error:
-                if not self.form:
-                    raise ValueError(f"line {number}: {error}") from None
                 self._skip(number, error)
         for names, alike in rows.items():
             numbers, *cells = zip(*alike, strict=True)

@@ -30,6 +30,12 @@ class StampReader:
         self.grid: float | None = None
         self.step: float | None = None
         self.options, self._remarks, self._misses = options, remarks, 0
+        self._example_time: Any = None
+
+    @property
+    def are_dates(self) -> bool:
+        """Whether the times are dates, which unlike a count do not start again."""
+        return self.clock is not None and self.clock.kind in ("date", "utc")
 
     def read(self, stamps: list[str], decimal: str) -> list[Any]:
         """Each stamp as a number; None if it is empty or cannot be put in order."""
@@ -38,23 +44,31 @@ class StampReader:
         lead = [self.example] * _LEAD if self.example else []
         cells = pa.array([stamp or None for stamp in lead + stamps], pa.string())
         times, *others = parse_times(cells, self.options, decimal, self.name)
-        valid = times.valid[len(lead) :]
-        if others:
+        values = np.ma.array(times.values, mask=~times.valid).tolist()
+        if lead and (others or values[0] != self._example_time):
+            # Some stamp changes how the rest are read. Halving finds it.
+            if half := len(stamps) // 2:
+                return self.read(stamps[:half], decimal) + self.read(stamps[half:], decimal)
+            values[-1] = None
+        elif others:
             return self._refuse_order(stamps)
-        self._misses = 0 if valid.any() else self._misses + sum(map(bool, stamps))
+        values = values[len(lead) :]
+        last = next((i for i in reversed(range(len(values))) if values[i] is not None), None)
+        self._misses = self._misses + sum(map(bool, stamps)) if last is None else 0
         if lead and self._misses > _MOST_MISSES:
             self.example = ""
             return self.read(stamps, decimal)
-        if valid.any():
-            self._settle(times, stamps[np.flatnonzero(valid)[-1]])
-        if self.options.spacing in (None, "none") and not valid.all():
-            for stamp in filter(None, np.array(stamps, dtype=object)[~valid][:1]):
+        if last is not None:
+            self.example, self._example_time = stamps[last], values[last]
+            self._settle(times)
+        if not self.options.gridded and None in values:
+            for stamp in [s for s, v in zip(stamps, values, strict=True) if s and v is None][:1]:
                 self._remarks.notice("not read as a time, so only checked for a repeat", stamp)
-        return np.ma.array(times.values[len(lead) :], mask=~valid).tolist()
+        return values
 
-    def _settle(self, times: Times, example: str) -> None:
+    def _settle(self, times: Times) -> None:
         self.grid = grid_step(times, self.options)
-        known, self.clock, self.example = self.options.known, times, example
+        known, self.clock = self.options.known, times
         self.step = times.span(known.step) if known.step and not self.options.spacing else None
         if times.order in ("dmy", "mdy") and known.day_first is None:
             known = replace(known, day_first=times.order == "dmy")
@@ -63,7 +77,7 @@ class StampReader:
     def _refuse_order(self, stamps: list[str]) -> list[Any]:
         """Dates such as 01/02/24 cannot be put in order until one shows which part is the day."""
         stamp, fix = next(filter(None, stamps)), "give --time-format, such as '%d/%m/%Y %H:%M'"
-        if self.options.spacing not in (None, "none"):
+        if self.options.gridded:
             raise ValueError(f"{stamp} may have the day or the month first: {fix}")
         self._remarks.notice(f"only checked for a repeat, as the day is in doubt ({fix})", stamp)
         return [None] * len(stamps)

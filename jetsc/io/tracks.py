@@ -5,8 +5,9 @@ wild time nor a late line harms the lines after it.
 """
 
 import math
+import zlib
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,9 +19,10 @@ LEAP = 10  # A gap is in doubt if it is this many times the step and the stream'
 MOST_ENDED = 100_000  # ids whose times are remembered after their end
 
 _MOST_KEPT = 1000  # of a stream's doubted lines, and of its wild times
+_MOST_RUNS = 100  # An id whose count has gone on through more streams is taken never to start anew.
 
 UNUSED = "more lines came after the decision, and are not used (an end frees the id)"
-_REPEATED = "lines from before the restart came again, and were passed over"
+_REPEATED = "lines that were counted earlier came again, and were passed over"
 _UNEVEN = "the times are uneven, and each is the next sample (see --every)"
 
 
@@ -33,16 +35,18 @@ class Track:
     decided: bool = False
     unfamiliar: bool = False
     stamp: str = ""  # the latest as written
-    origin: Any = None  # the id's first time, in this stream or an earlier one
+    latest: Any = None  # its last message with a sample
     first: Any = None
     before: Any = None  # the time before `last`
     last: Any = None
     longest: float = 0  # gap between times
+    leap: Any = None  # the times around that gap
     count: int = 0  # samples that are final
     at: int | None = None  # `count` when `last` came
     open: list[float] | None = None  # the sample after those
     given: dict[int, Any] = field(default_factory=dict)  # its channels, each with its time
-    doubted: list[Message] = field(default_factory=list)  # they share a time
+    doubted: list[Message] = field(default_factory=list)  # they share a time, unless an `echo`
+    echo: bool = False  # its lines wait, as they may all be an ended stream's, sent again
     wild: list[Any] = field(default_factory=list)  # times that proved false
     marks: list[Any] = field(default_factory=list)  # a sample's count from 1, line and stamp
     samples: list[float] = field(default_factory=list)  # final, not yet pushed, end to end
@@ -51,23 +55,40 @@ class Track:
     behind: bool = False  # its last line was an earlier stream's, sent again
 
 
+class Past(NamedTuple):
+    """An id's ended streams, as far back as each began after the one before."""
+
+    origin: Any
+    upto: Any
+    leap: Any  # the two times around the longest gap, if that may be a wrong clock's
+    wild: list[Any]
+    lasts: list[int]  # a checksum of the last line of each recent stream
+
+    def is_before(self, time: Any) -> bool:
+        """Whether a stream at `time` goes on from these."""
+        return time > self.upto or bool(self.leap and self.leap[0] < time < self.leap[1])
+
+    def spans(self, time: Any) -> bool:
+        return time >= self.origin and not self.is_before(time)
+
+
 class Tracker:
     """Every open stream's track, for a model of some `channels` and `horizon`.
 
     Attributes:
         due: the tracks that have samples to push or have ended. The caller empties it.
-        ended: by id, oldest first: the span of its times, then its last time and any wild ones.
+        ended: each id's past, oldest first.
         usual: the gap that the input has shown between samples, once it has.
     """
 
     def __init__(self, channels: int, horizon: int, stamps: StampReader, remarks: Remarks) -> None:
         self.tracks: dict[Any, Track] = {}
         self.due: dict[Track, None] = {}
-        self.ended: dict[Any, list[Any]] = {}
+        self.ended: dict[Any, Past] = {}
         self.resumed: set[Any] = set()  # those of `ended` that were restored
         self.usual: float | None = None
         self._stamps, self._remarks, self._horizon = stamps, remarks, horizon
-        self._gridded = stamps.options.spacing not in (None, "none")
+        self._gridded = stamps.options.gridded
         self._blank, self._all = [math.nan] * channels, tuple(range(channels))
 
     def take(self, messages: list[Message], now: float) -> None:
@@ -77,52 +98,85 @@ class Tracker:
             if track is None:
                 continue
             track.heard = now
+            if track.echo and self._held(track, message):
+                continue
             if track.decided and message.channels != () and not track.resumed:
                 self._remarks.notice(UNUSED, track.stream)
             if message.ends:
                 self._take_last(track, message)
-            elif not self._took_plainly(track, message):
+                continue
+            track.latest = message
+            if not self._took_plainly(track, message):
                 self._admit(track, message)
 
     def end(self, track: Track, line: int) -> None:
         """Make all of a stream's samples final, and free its id."""
-        self._settle(track, None)
+        while track.doubted:  # An echo's last line may be doubted once more.
+            self._settle(track, None)
         self._close_sample(track, line)
         track.ended_at, self.due[track] = line, None
         del self.tracks[track.stream]
         if track.last is not None:
-            upto, before = track.last, track.before
-            scale = self._stamps.grid or self._stamps.step or self.usual or 0
-            if before is not None and upto - before > LEAP * max(before - track.first, scale):
-                upto = before  # Nothing has shown that the last time is true.
-            self.ended[track.stream] = [track.origin, upto, track.last, *track.wild]
+            self.ended[track.stream] = self._past(track, self.ended.pop(track.stream, None))
+            self.resumed.discard(track.stream)
 
     def forget_oldest(self) -> None:
         """Keep `ended` within its limit."""
         if len(self.ended) > 1.1 * MOST_ENDED:
             self.ended = dict(list(self.ended.items())[-MOST_ENDED:])
 
+    def _past(self, track: Track, past: Past | None) -> Past:
+        """What to remember of an id, once the stream that followed its `past` has ended."""
+        first, upto, before, wild = track.first, track.last, track.before, track.wild
+        scale = self._stamps.grid or self._stamps.step or self.usual or 0
+        gaps = [track.leap]
+        if upto > first and upto - before > LEAP * max(before - first, scale):
+            # Nothing has shown that the last time is true.
+            upto, wild, gaps = before, [*wild, *{upto, track.latest.time} - {None}], []
+        origin, lasts = first, [_checksum(track.latest)]
+        if past and past.is_before(first):
+            origin = past.origin
+            gaps += [past.leap, (past.upto, first)] * (first > past.upto)
+            lasts += [] if self._stamps.are_dates else past.lasts[:_MOST_RUNS]
+        leaps = (gap for gap in gaps if gap and gap[1] - gap[0] > self._horizon * scale)
+        return Past(origin, upto, max(leaps, key=np.ptp, default=None), wild, lasts)
+
     def _open(self, message: Message) -> Track | None:
-        """A new track, unless the message is only an end, or is from a stream that has ended."""
+        """A new track, unless the message has no sample, or is from a stream that has ended."""
         stream, time = message.stream, message.time
-        if _only_ends(message):
+        if _only_ends(message) or self._is_off_grid(message):
             return None
-        track = Track(stream)
-        if time is not None and stream in self.ended:
-            origin, upto, last, *wild = self.ended[stream]
-            is_date = self._stamps.clock and self._stamps.clock.kind in ("date", "utc")
-            starts_anew = time < origin or (time == origin and not is_date)
-            is_old = time in wild or (not starts_anew and (time <= upto or time == last))
-            if is_old and stream in self.resumed:
+        track, past = Track(stream), self.ended.get(stream)
+        if past and time is not None:
+            resumed, dated = stream in self.resumed, self._stamps.are_dates
+            if time == past.origin:  # A count may start anew.
+                is_old = resumed and dated
+            else:
+                is_old = (resumed or dated) and past.spans(time)
+            is_wild = resumed and time in past.wild
+            is_steady = dated or len(past.lasts) > _MOST_RUNS
+            if is_steady and (is_wild or (is_old and time != past.upto)):
                 self._remarks.notice(_REPEATED, stream)
                 return None
-            if time > upto:
-                track.origin, track.before = origin, upto
-                track.wild = wild + [last] * (last != upto)
-        self.ended.pop(stream, None)
-        self.resumed.discard(stream)
+            track.echo = is_old or is_wild
+            if past.is_before(time) and not is_wild:
+                track.before, track.wild = past.upto if time > past.upto else None, past.wild
         self.tracks[stream] = track
         return track
+
+    def _held(self, track: Track, message: Message) -> bool:
+        """Keep an echo's lines until an ended stream's last comes again, or they prove new."""
+        past, time = self.ended.get(track.stream), message.time
+        if past and _checksum(message) in past.lasts:
+            self._remarks.notice(_REPEATED, track.stream)
+            del self.tracks[track.stream]
+            return True
+        if past and not message.ends and (time is None or time in past.wild or past.spans(time)):
+            track.doubted.append(message)
+            track.latest = message
+            return True
+        self._settle(track, None)
+        return False
 
     def _took_plainly(self, track: Track, message: Message) -> bool:
         """A short way through `_admit` for the usual line: a whole sample, at the usual gap."""
@@ -147,17 +201,27 @@ class Tracker:
         """An end counts unless it is an earlier stream's, sent again. It may repeat a time."""
         time = message.time
         if not _only_ends(message) or (self._gridded and time is not None and message.channels):
+            track.latest = message
             self._admit(track, message)
-        if not (track.behind if time is None else _is_earlier(track, time)):
+        if not self._is_earlier(track, time):
             self.end(track, message.line)
+
+    def _is_earlier(self, track: Track, time: Any) -> bool:
+        """Whether a line at this time is from an earlier stream with the track's id."""
+        past = self.ended.get(track.stream)
+        if time is None or not past or track.first is None or not past.is_before(track.first):
+            return track.behind
+        if time in past.wild:
+            return track.resumed
+        return time < track.first and past.spans(time)
 
     def _admit(self, track: Track, message: Message) -> None:
         time, last = message.time, track.last
         if time is None or last is None:
-            if track.doubted:
-                self._settle(track, None)
+            self._settle(track, None)
             self._place(track, message)
             return
+        track.behind = self._is_earlier(track, time)
         if track.wild and time in track.wild and time - last > 2 * track.longest:
             self._refuse(track, message)
             return
@@ -169,7 +233,6 @@ class Tracker:
             in_doubt = scale and time - last > LEAP * max(scale, track.longest) and message.channels
         else:
             in_doubt = time < last and (track.before is None or time > track.before)
-            track.behind = _is_earlier(track, time)
         if in_doubt and not (track.doubted and track.doubted[0].time != time):
             track.doubted.append(message)
         else:
@@ -177,34 +240,33 @@ class Tracker:
 
     def _settle(self, track: Track, time: Any) -> None:
         """Let the next `time` judge the doubted one. With none, the doubted one is believed."""
-        if not track.doubted:
-            return
-        doubted, last = track.doubted[0].time, track.last
-        floor = last if doubted > last else track.before
-        if time is not None and (time in (doubted, last) or (floor is not None and time <= floor)):
-            return  # It shows nothing new.
-        messages, track.doubted = track.doubted, []
-        scale = self._stamps.grid or self._stamps.step or 0
-        if time is not None and doubted > last:
-            if doubted - time > time - last:
+        messages, last = track.doubted, track.last
+        if messages and time is not None:
+            doubted, scale = messages[0].time, self._stamps.grid or self._stamps.step or 0
+            floor = last if doubted > last else track.before
+            if time in (doubted, last) or (floor is not None and time <= floor):
+                return  # It shows nothing new.
+            if doubted < last:
+                if 0 < LEAP * max(time - doubted, scale) < last - time:
+                    self._disown_last(track, messages[0])
+            elif doubted - time > time - last:
                 track.wild = [*track.wild[-_MOST_KEPT:], doubted]
                 for message in messages:
                     self._remarks.complain(message.line, f"skipped: {_wild(track, message.stamp)}")
-                return
-            if last == track.first and doubted - last > self._horizon * scale:
+                messages = []
+            elif last == track.first and doubted - last > self._horizon * scale:
                 self._disown_last(track, messages[0])
-        elif time is not None and 0 < LEAP * max(time - doubted, scale) < last - time:
-            self._disown_last(track, messages[0])
+        echo, track.doubted, track.echo = track.echo, [], False
         for message in messages:
-            self._place(track, message)
+            (self._admit if echo else self._place)(track, message)
 
     def _disown_last(self, track: Track, message: Message) -> None:
         """The stream's last time was wild. Its sample stays, and `message` comes next."""
         self._remarks.complain(message.line, f"going on from here: {_wild(track, track.stamp)}")
         track.wild = [*track.wild[-_MOST_KEPT:], track.last]
         if track.first == track.last:
-            track.origin, track.first = None if track.origin == track.first else track.origin, None
-        track.last, track.longest, track.at = None, 0, None
+            track.first = None
+        track.last, track.longest, track.leap, track.at = None, 0, None, None
         track.given = dict.fromkeys(track.given, message.time)
 
     def _place(self, track: Track, message: Message) -> None:
@@ -212,17 +274,17 @@ class Tracker:
         if self._gridded:
             self._place_on_grid(track, message)
         elif time is not None and (last is None or time > last):
-            if track.open:
+            if last is None or not self._is_same_moment(track, message):
                 self._close_sample(track, message.line)
-            if last is not None:
-                self._keep_gap(track, message, time - last)
+                if last is not None:
+                    self._keep_gap(track, message, time - last)
             self._advance(track, time)
             track.at = None if message.channels is None else track.count
             self._fill(track, message)
         elif time is not None and time < last:
             self._refuse(track, message)
         elif time is not None or (message.stamp and message.stamp == track.stamp):
-            if track.open and message.channels and track.given.keys().isdisjoint(message.channels):
+            if _adds_channels(track, message):
                 self._fill(track, message)
             else:
                 self._refuse(track, message)
@@ -232,11 +294,18 @@ class Tracker:
             track.resumed = False
             self._fill(track, message)
 
+    def _is_same_moment(self, track: Track, message: Message) -> bool:
+        """Sensors that send their own messages stamp one sample's channels a little apart."""
+        within = JITTER * (self._stamps.step or 0)
+        return _adds_channels(track, message) and message.time - track.last <= within
+
     def _advance(self, track: Track, time: Any) -> None:
         if track.last is not None:
-            track.before, track.longest = track.last, max(track.longest, time - track.last)
+            track.before = track.last
+            if time - track.last > track.longest:
+                track.longest, track.leap = time - track.last, (track.last, time)
         elif track.first is None:
-            track.first, track.origin = time, time if track.origin is None else track.origin
+            track.first = time
         track.last, track.resumed, track.behind = time, False, False
 
     def _keep_gap(self, track: Track, message: Message, gap: float) -> None:
@@ -277,12 +346,16 @@ class Tracker:
         if len(track.given) == len(self._all):
             self._close_sample(track, message.line)
 
+    def _is_off_grid(self, message: Message) -> bool:
+        if off := self._gridded and (message.time is None or message.channels is None):
+            cause = f"the time {message.stamp!r:.40}" if message.time is None else "a chunk"
+            self._remarks.complain(message.line, f"skipped: {cause} has no place on the grid")
+        return off
+
     def _place_on_grid(self, track: Track, message: Message) -> None:
         """The open sample holds each channel's latest reading, and is final at a later one."""
         time, step = message.time, self._stamps.grid
-        if time is None or step is None or message.channels is None:
-            cause = "a chunk" if time is not None else f"the time {message.stamp!r:.40}"
-            self._remarks.complain(message.line, f"skipped: {cause} has no place on the grid")
+        if self._is_off_grid(message) or step is None or message.channels is None:
             return
         track.open = track.open or self._blank.copy()
         if track.last is None or time > track.last:
@@ -325,6 +398,8 @@ class Tracker:
             self._remarks.complain(message.line, f"skipped: {_wild(track, message.stamp)}")
         elif message.time is not None and message.time < track.last:
             self._remarks.complain(message.line, f"skipped: {_early(track)}")
+            if message.time < track.first and not track.behind:
+                track.wild = [*track.wild[-_MOST_KEPT:], message.time]
         else:
             self._remarks.complain(
                 message.line,
@@ -337,9 +412,12 @@ def _only_ends(message: Message) -> bool:
     return message.ends and message.channels is not None and all(map(math.isnan, message.values))
 
 
-def _is_earlier(track: Track, time: Any) -> bool:
-    """Whether a time belongs to an earlier stream with the track's id."""
-    return track.origin != track.first and time < track.first
+def _adds_channels(track: Track, message: Message) -> bool:
+    return bool(track.open and message.channels and track.given.keys().isdisjoint(message.channels))
+
+
+def _checksum(message: Message) -> int:
+    return zlib.crc32(ascii((message.stamp, message.values)).encode())
 
 
 def _slot(time: Any, start: Any, step: float) -> int:
