@@ -56,8 +56,8 @@ def sort_out_words(table: Table, roles: Roles, options: ReadOptions, series: np.
         return roles._replace(values=[c for c in roles.values if c not in remarks])
     if remarks := list(filter(table.holds_text, remarks)):
         raise ValueError(
-            f"column {table.names[remarks[0]]!r} holds words: name it with --label, --id, --time "
-            "or --channel, or leave it out with --ignore"
+            f"column {table.names[remarks[0]]!r} holds words: name it with --label, --id, --group, "
+            "--time or --channel, or leave it out with --ignore"
         )
     return roles
 
