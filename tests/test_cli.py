@@ -370,7 +370,7 @@ def test_fit_trains_what_tuning_chose_and_says_each_note_once(ragged_toy, tmp_pa
     table.assign(**whole).to_csv(tmp_path / "standard.csv", index=False)
     command = ("fit", tmp_path / "standard.csv", "--group", "pump", "--tune-budget", 3, "--json")
     ran = jetsc_command(*command, "--out", tmp_path / "model")
-    assert ran.err.count("z-normalised as a whole") == 1
+    assert ran.err.count("z-normalised whole") == 1
     assert json.loads(ran.out)["normalise"] == "running"
     ((model, options),) = calls
     assert (model, options["budget"], len(set(options["groups"]))) == (jetsc.EAConvNet(), 3, 23)

@@ -248,7 +248,7 @@ def test_the_accuracy_interval_has_its_coverage():
     truth, _ = measure(policy, NEW)
     estimates = [expected_outcome(policy, probabilities(50, seed=seed)) for seed in range(2, 202)]
     # These scores are independent, and the interval allows for scores that are not.
-    assert 0.9 < np.mean([e.accuracy_low < truth < e.accuracy_high for e in estimates]) < 0.99
+    assert 0.9 < np.mean([e.accuracy_low < truth < e.accuracy_high for e in estimates]) < 0.995
 
 
 def test_a_time_between_the_held_out_ones_is_estimated_exactly():

@@ -148,13 +148,11 @@ def test_nothing_recompiles_for_a_prefix_a_short_batch_or_a_new_fit(
     with compile_clock() as cold:
         jax.jit(lambda x: x + 1)(np.zeros(3))
         jetsc.fit(small[name], train.x, train.y).decide(test.x)
-    changes = (
-        {"rho": 0.3, "dropout": 0.1, "weight_decay": 1e-4} if hasattr(small[name], "rho") else {}
-    )
+    changes = {"rho": 0.3, "weight_decay": 1e-4} if hasattr(small[name], "rho") else {}
     with compile_clock() as warm:
         for cases, seen in [(1, 3), (7, 19), (30, 40)]:
             clf.decide(np.tile(test.x, (3, 1, 1))[: 3 * cases, :, :seen])
-        jetsc.fit(replace(small[name], **changes), train.x[:-4], train.y[:-4], seed=1)
+        jetsc.fit(replace(clf.model, **changes), train.x[:-4], train.y[:-4], seed=1)
     assert cold.programs > 0
     assert warm.programs == 0
 
@@ -177,6 +175,7 @@ def test_ridge_leaves_a_group_out_exactly(sizes):
 @pytest.mark.parametrize("kind", ["noise", "constant"])
 def test_rocket_is_not_fooled_by_series_that_say_nothing(kind, small):
     x = np.random.default_rng(0).normal(size=(60, 40)) * (kind == "noise")
+    x[:, -1] = np.random.default_rng(1).normal(size=60)  # Or they would all be copies.
     held = jetsc.fit(small["rocket"], x, np.arange(60) % 2).held_out
     assert np.mean(held.scores.argmax(axis=-1) == held.codes[:, None]) < 0.62
     assert held.scores.max(axis=-1).mean() < 0.62

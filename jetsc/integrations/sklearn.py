@@ -57,6 +57,7 @@ class EarlyClassifier(ClassifierMixin, BaseEstimator):
                 self.__dict__.pop(name, None)
         else:
             X, y = validate_data(self, X, y, ensure_min_samples=2, **_ARRAY_CHECKS)
+            X = X[:, None] if X.ndim == 2 else X  # A table of one column has one sample a series.
         check_classification_targets(y)
         self.classifier_ = fit_estimator(self, X, y, groups)
         self.classes_ = self.classifier_.classes

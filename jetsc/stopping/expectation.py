@@ -87,7 +87,9 @@ def _estimate(
         [errors[0], np.mean(~right * np.maximum(1 - 2 * withheld, 0) ** (_LEARNING / 2))]
     )
     worth = cases / np.interp(errors[0], [0, 1 - 1 / classes], _OVERLAP)
-    low, high = betaincinv(worth * (1 - ends) + 1, worth * ends + 1, [0.05, 0.95]).tolist()
+    # The top is Clopper and Pearson's, which does not rule out perfection.
+    wins, losses = worth * (1 - ends) + 1, worth * ends + [1, 0]
+    low, high = np.where(losses > 0, betaincinv(wins, losses, [0.05, 0.95]), 1).tolist()
     return (
         float((cases * (1 - errors.mean()) + 1) / (cases + 2)),
         low,
