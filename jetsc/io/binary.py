@@ -28,7 +28,7 @@ def read_array(array: np.ndarray, options: ReadOptions, one_run: bool = False) -
     columns = (options.label, options.id, options.values, options.ignore, options.time)
     is_table = array.ndim == 2 and any(c not in (None, "none") for c in columns)
     if one_run and array.ndim <= 2:
-        return replace(frame_table(pd.DataFrame(array)), typed=False)
+        return replace(frame_table(pd.DataFrame(array), options.recordings), typed=False)
     if array.dtype.names or (is_table and options.labels is None):
         return frame_table(pd.DataFrame(array))
     return Dataset(_series(array, options, options.label is None and options.labels is None))
@@ -64,7 +64,7 @@ def read_npz(data: bytes, options: ReadOptions) -> Dataset:
     )
 
 
-def read_parquet(data: bytes) -> Table:
+def read_parquet(data: bytes, options: ReadOptions) -> Table:
     """A Parquet table."""
     import pyarrow.parquet as parquet
 
@@ -78,7 +78,7 @@ def read_parquet(data: bytes) -> Table:
     # Repeated text is stored once, and must not be expanded before its length is checked.
     text = sorted({chunk.path_in_schema for chunk in chunks if chunk.physical_type == "BYTE_ARRAY"})
     table = parquet.ParquetFile(io.BytesIO(data), read_dictionary=text).read(use_threads=False)
-    return frame_table(table.to_pandas(use_threads=False))
+    return frame_table(table.to_pandas(use_threads=False), options.recordings)
 
 
 def load_array(data: bytes) -> np.ndarray:

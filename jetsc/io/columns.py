@@ -33,6 +33,7 @@ NANOSECONDS = {
 KEY_ROLES = ("id", "time", "label", "group", "channel")
 _ROLE_OPTIONS = (*KEY_ROLES, "values", "ignore")
 _MAY_SHARE = {"id", "label", "group"}  # A subject and an activity can together name a series.
+_MARKS = re.compile(r"(is)?(anomaly|changepoint|attack|fault|failure|event|annotation)")
 _BRACKETED_UNIT = re.compile(r"\s*[(\[][^()\[\]]*[)\]]$")  # as in "Time (s)"
 
 
@@ -143,6 +144,9 @@ def find_roles(names: list[str], options: ReadOptions) -> Roles:
         for column, name in enumerate(names)
         if column not in claimed
     }
+    if options.recordings:  # As channels, these would give the label away.
+        marks = (c for c in usual if _MARKS.fullmatch(name_key(names[c])))
+        usual |= {c: "label" for c in marks if name_key(names[c]) not in channel_keys}
     if "id" not in usual.values():  # A group can be a series too.
         usual |= {column: "id" for column in chosen["group"] if role_of(names[column]) == "id"}
     # Beside a column that is plainly the time, T is a measurement.

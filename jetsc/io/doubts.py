@@ -12,7 +12,7 @@ from jetsc.io.grid import Readings
 from jetsc.io.options import ReadOptions
 from jetsc.io.table import Table
 
-_SUBJECT = re.compile(r"(subj(ect)?|patient|participant|person|user|machine|unit|device)(n[or])?")
+SUBJECT = re.compile(r"(subj(ect)?|patient|participant|person|user|machine|unit|device)(n[or])?")
 _CHANNEL = re.compile(r"(param(eter)?|sensor|signal|metric|measurement|tag|topic|kind)(name)?")
 _VALUE = re.compile(r"values?|val|reading|result|state")
 _PLAIN_SWITCHES = (["off", "on"], ["closed", "open"])  # channels even if they never change
@@ -178,7 +178,7 @@ def refuse_hidden_time(table: Table, roles: Roles, options: ReadOptions, rows: R
 
 def _is_like_subject(name: str, values: np.ndarray) -> bool:
     """Whether it is named so, or has each whole number in one block of rows, unlike a switch."""
-    if _SUBJECT.fullmatch(name_key(name)):
+    if SUBJECT.fullmatch(name_key(name)):
         return True
     blocks = values[np.r_[True, np.diff(values) != 0]]
     if len(blocks) > len(values) / 2 or (blocks % 1).any():

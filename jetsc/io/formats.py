@@ -39,13 +39,13 @@ _UNSUPPORTED = re.compile(r"\.(xls|ods|jsonl?|mat|pkl|pickle|h5|feather|tsf)")
 def parse(source: Any, options: ReadOptions, one_run: bool = False) -> tuple[str, Dataset | Table]:
     """The name and contents of a file, an open file, a data frame or an array."""
     if isinstance(source, pd.DataFrame):
-        return "", frame_table(source)
+        return "", frame_table(source, options.recordings)
     if hasattr(source, "dims"):
         return "", Dataset(as_batch(source))
     if isinstance(source, np.ndarray):
         return "", read_array(source, options, one_run)
     if hasattr(source, "__arrow_c_stream__") and hasattr(source, "columns"):  # polars, pyarrow
-        return "", frame_table(pa.table(source).to_pandas())
+        return "", frame_table(pa.table(source).to_pandas(), options.recordings)
     if not (is_path(source) or hasattr(source, "read")):
         raise ValueError(f"expected a file, a folder, a data frame or an array: {source!r:.60}")
     with _damaged():
@@ -96,7 +96,7 @@ def _by_format(name: str, data: bytes, options: ReadOptions, one_run: bool) -> D
         case ".npz":
             return read_npz(data, options)
         case ".parquet" | ".pq":
-            return read_parquet(data)
+            return read_parquet(data, options)
         case ".xlsx" | ".xlsm":
             from jetsc.io.workbook import sheet_as_csv  # openpyxl is slow to import.
 

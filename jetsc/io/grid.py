@@ -5,9 +5,10 @@ at or before then, so it is final once a later reading has come. `grid_slots` an
 serve live lines too; `arrange` applies them to whole series.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,9 +16,11 @@ import pandas as pd
 from jetsc.io.cells import Cells
 from jetsc.io.options import ReadOptions
 from jetsc.io.times import HOUR, Times
-from jetsc.series.arrays import Dataset, blank_batch, check_size
+from jetsc.series.arrays import check_size
 
 JITTER = 0.4  # the share of a step by which even times may stray: rounding, or months' lengths
+_MOST_GAPS = 0.25  # the share of a recording's steps that may skip times
+_MOST_STRETCH = 10  # how many times as long those may make the recordings
 
 Where = Callable[[int], str]
 
@@ -35,6 +38,23 @@ class Readings(NamedTuple):
     channel: np.ndarray
     samples: list[np.ndarray]
     where: Where
+
+
+class Placed(NamedTuple):
+    """Where readings go.
+
+    Attributes:
+        order, slots: (rows,) the rows by series and then by time, and the sample of each of those.
+        reading, clock: as a Dataset's.
+        times, grid: the rows' times, and the grid's step in their terms.
+    """
+
+    order: np.ndarray
+    slots: np.ndarray
+    reading: dict[str, Any]
+    clock: Callable[[int, int], str | None] | None = None
+    times: Times | None = None
+    grid: float | None = None
 
 
 def grid_step(times: Times, options: ReadOptions) -> float | None:
@@ -65,16 +85,17 @@ def even_steps(gaps: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
     return counts.astype(np.int64), (abs(exact - counts) > JITTER) | ((counts == 0) & (gaps != 0))
 
 
-def in_file_order(rows: Readings, cases: int) -> Dataset:
-    """The series (cases, channels, time) of readings that have no stamps."""
+def in_file_order(rows: Readings) -> Placed:
+    """The places of readings that have no stamps."""
     slots = pd.Series(rows.series).groupby([rows.series, rows.channel]).cumcount().to_numpy()
-    return Dataset(_fill(rows, cases, np.arange(len(slots)), slots, held=False))
+    order = _by_series(rows.series)
+    return Placed(order, slots[order], {})
 
 
 def arrange(
     rows: Readings, cases: int, stamps: Cells, ways: list[Times], options: ReadOptions
-) -> Dataset:
-    """The series (cases, channels, time) of readings, given the `ways` to read their stamps."""
+) -> Placed:
+    """The places of readings, given the `ways` to read their stamps."""
     if not ways[0].valid.all():
         row = int(ways[0].valid.argmin())
         hint = f"as {options.time_format}" if options.time_format else "(see --time-format)"
@@ -102,30 +123,34 @@ def arrange(
         total = np.cumsum(moves)
         slots = total - np.maximum.accumulate(total * first)
         clock = partial(_own_stamp, stamps, order, slots, series)
-    x = _fill(rows, cases, order, slots, held=bool(step))
-    return Dataset(x, reading={"every": every, "step": usual, "day_first": day_first}, clock=clock)
+    reading = {"every": every, "step": usual, "day_first": day_first}
+    return Placed(order, slots, reading, clock, times, step)
 
 
-def _fill(
-    rows: Readings, cases: int, order: np.ndarray, slots: np.ndarray, held: bool
-) -> np.ndarray:
-    """Put the rows, taken in `order`, in their `slots`. Samples that are `held` last."""
-    channels, length = int(rows.channel.max()) + len(rows.samples), int(slots.max()) + 1
-    check_size((cases, channels, length))
-    series = rows.series[order]
-    spots = (series * channels + rows.channel[order]) * length + slots
-    if not held:
+def fill(rows: Readings, cases: int, placed: Placed, padded: bool) -> np.ndarray:
+    """The series: (cases, channels, time) if `padded`, else (cases,) arrays of (channels, time)."""
+    channels, order = int(rows.channel.max()) + len(rows.samples), placed.order
+    series, ends = rows.series[order], np.ones(cases, dtype=np.int64)
+    np.maximum.at(ends, series, placed.slots + 1)
+    shape = (cases, channels, int(ends.max())) if padded else (channels, int(ends.sum()))
+    check_size(shape)
+    room = np.full(cases, ends.max()) if padded else ends
+    starts, stride = channels * (room.cumsum() - room), room[series]
+    spots = starts[series] + rows.channel[order] * stride + placed.slots
+    if not placed.grid:
         _refuse_repeats(spots, order, rows.where)
-    x = blank_batch(cases, channels, length)
-    for offset, samples in enumerate(column[order] for column in rows.samples):
-        seen = ~np.isnan(samples) if held else slice(None)
-        x.reshape(-1)[offset * length :][spots[seen]] = samples[seen]  # The last of several stays.
-    if held:
-        ends = np.zeros(cases, dtype=np.int64)
-        ends[series] = slots + 1
-        for one, end in zip(x, ends, strict=True):
-            latest = np.maximum.accumulate(np.arange(end) * ~np.isnan(one[:, :end]), axis=1)
-            one[:, :end] = np.take_along_axis(one, latest, axis=1)
+    flat = np.full(math.prod(shape), np.nan)
+    for samples in (column[order] for column in rows.samples):
+        seen = ~np.isnan(samples) if placed.grid else slice(None)
+        flat[spots[seen]] = samples[seen]  # The last of several stays.
+        spots += stride
+    if padded:
+        x = flat.reshape(shape)
+    else:
+        x = np.fromiter((one.reshape(channels, -1) for one in np.split(flat, starts[1:])), object)
+    for one, end in zip(x, ends, strict=True) if placed.grid else ():
+        latest = np.maximum.accumulate(np.arange(end) * ~np.isnan(one[:, :end]), axis=1)
+        one[:, :end] = np.take_along_axis(one, latest, axis=1)
     return x
 
 
@@ -196,8 +221,10 @@ def _moves(
         usual = float(np.quantile(gaps[gaps > 0], 0.5, method="lower"))
         trained = options.known.step and way.span(options.known.step)
         moves, uneven = even_steps(gaps, trained or usual)
-        # A gap is kept as missing samples only at the rate that training showed.
-        if not trained or abs(usual / trained - 1) > JITTER:
+        at_rate = abs(usual / (trained or usual) - 1) <= JITTER
+        if options.recordings and at_rate and _has_few_gaps(moves[gaps > 0]):
+            uneven &= moves < 2  # A logger that pauses need not go on in step.
+        elif not (trained and at_rate):  # A series keeps gaps only at training's rate.
             uneven |= moves > 1
         if not uneven.any():
             settled = all(
@@ -211,6 +238,10 @@ def _moves(
         f"{whose} step is {step}. Give --every {step!r} or another "
         "step for a grid, or --every none to take each time as the next sample"
     )
+
+
+def _has_few_gaps(moves: np.ndarray) -> bool:
+    return bool((moves > 1).mean() <= _MOST_GAPS and moves.mean() <= _MOST_STRETCH)
 
 
 def _refuse_repeats(spots: np.ndarray, rows: np.ndarray, where: Where) -> None:

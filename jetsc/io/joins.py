@@ -34,7 +34,13 @@ def folder_roles(table: Table, files: Table, options: ReadOptions) -> tuple[list
         return label if options.labels is None else [], group
     if columns_in(table, options, "label") or "label" in map(role_of, table.names):
         return [], group
-    if label or group == [1] or len(files.text(1).words) == 1 or not options.use_labels:
+    if (
+        options.recordings
+        or label
+        or group == [1]
+        or len(files.text(1).words) == 1
+        or not options.use_labels
+    ):
         return label, group
     if len(files.names) > 2:
         raise ValueError(
@@ -115,7 +121,7 @@ def _rows_by_id(table: Table, data: Dataset, options: ReadOptions) -> tuple[list
     columns = (usual or [0]) if data.ids is None else range(len(table.names))
     choices = [[c] for c in columns if c not in labels and role_of(table.names[c]) != "label"]
     choices = [same] if same and -1 not in same else choices
-    found = [(keys, _find(ids, table.joined(keys))) for keys in choices or [[0]]]
+    found = [(keys, find_ids(ids, table.joined(keys))) for keys in choices or [[0]]]
 
     def merit(choice: tuple[list[int], np.ndarray]) -> tuple[int, bool]:
         return int((choice[1] >= 0).sum()), role_of(table.names[choice[0][0]]) == "id"
@@ -134,7 +140,7 @@ def _rows_by_id(table: Table, data: Dataset, options: ReadOptions) -> tuple[list
     return keys, rows
 
 
-def _find(ids: list[str], keys: Text) -> np.ndarray:
+def find_ids(ids: list[str], keys: Text) -> np.ndarray:
     """The first row with each id, or -1. A key may be a file's name, or 7.0 for 7 or 007."""
     firsts = np.unique(keys.codes, return_index=True)[1].tolist()
     rows: dict[Any, int] = {}

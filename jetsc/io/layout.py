@@ -26,11 +26,11 @@ def read_table(table: Table, options: ReadOptions, from_archive: bool = False) -
     table = replace(table, decimal=decimal or ".")
     roles = find_roles(table.names, options)
     _refuse_series_in_cells(table, roles)
-    layout = options.layout or _layout(table, roles, options)
+    layout = "long" if options.recordings else options.layout or _layout(table, roles, options)
     if layout == "long":
-        data, roles, series = read_long(table, roles, options)
+        data, roles, series, rows = read_long(table, roles, options)
     else:
-        data, roles, series = read_wide(table, roles, options, from_archive)
+        data, roles, series, rows = read_wide(table, roles, options, from_archive)
     channels = table.text(roles.channel[0]).words.tolist() if roles.channel else []
     select(table.names + channels, options.ignore, "ignore")  # Refuses a name that is neither.
     groups = None
@@ -47,7 +47,9 @@ def read_table(table: Table, options: ReadOptions, from_archive: bool = False) -
     columns = _names_by_role(table, roles if layout == "long" else roles._replace(time=[]))
     columns["left out"] += data.columns.pop("left out", ())
     reading, columns = (data.reading or {}) | learned, columns | data.columns
-    return Found(replace(data, groups=groups, reading=reading, columns=columns), roles, series)
+    return Found(
+        replace(data, groups=groups, reading=reading, columns=columns), roles, series, rows
+    )
 
 
 def _names_by_role(table: Table, roles: Roles) -> dict[str, tuple[str, ...]]:

@@ -1,7 +1,6 @@
 """Tables with a sample, or one channel's reading, a row."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,9 +10,9 @@ import pyarrow as pa
 from jetsc.io.cells import Text, join_text, parse_numbers, parse_samples, two_states
 from jetsc.io.columns import Roles, listed, match_channels, only_one, role_of, select, time_columns
 from jetsc.io.doubts import find_channel, refuse_hidden_roles, refuse_hidden_time, sort_out_words
-from jetsc.io.grid import Readings, arrange, in_file_order
+from jetsc.io.grid import Placed, Readings, arrange, fill, in_file_order
 from jetsc.io.options import ReadOptions
-from jetsc.io.table import Found, Table, series_labels
+from jetsc.io.table import Found, Rows, Table, series_labels
 from jetsc.io.times import joined_stamps, parse_times
 from jetsc.series.arrays import Dataset
 
@@ -22,7 +21,8 @@ def read_long(table: Table, roles: Roles, options: ReadOptions) -> Found:
     """The series of a long table, in order of first appearance: (cases, channels, time)."""
     series = _series(table, roles, options)
     label = only_one(roles.label, table.names, "label")
-    y = series_labels(table, label, series) if label is not None and options.use_labels else None
+    wanted = options.use_labels and not options.recordings
+    y = series_labels(table, label, series) if label is not None and wanted else None
     if table.headed and not roles.channel and options.channel is None:
         roles = find_channel(table, roles, options, series.codes)
     if table.headed and options.values is None:
@@ -44,17 +44,32 @@ def read_long(table: Table, roles: Roles, options: ReadOptions) -> Found:
     samples, states = _samples(table, roles.values, channel, channels, options)
     rows = Readings(codes, channel, samples, table.place)
     refuse_hidden_roles(table, roles, options, rows)
-    data = _in_time(table, roles, options, rows, len(series.words))
+    placed, cases = _in_time(table, roles, options, rows, len(series.words)), len(series.words)
+    x = fill(rows, cases, placed, padded=not options.recordings)
     words = tuple(f"{name} ({zero} = 0, {one} = 1)" for name, (zero, one) in states.items())
-    data = replace(
-        data,
+    data = Dataset(
+        x,
         y=y,
         ids=series.words.astype(str) if roles.id or table.runs else None,
         channels=channels,
-        reading=(data.reading or {}) | {"states": states},
+        reading=placed.reading | {"states": states},
         columns={"left out": unused, "words": words},
+        clock=placed.clock,
     )
-    return Found(data, roles, series)
+    kept_rows = _rows(table, label, codes, placed, x) if options.recordings else None
+    return Found(data, roles, series, kept_rows)
+
+
+def _rows(
+    table: Table, label: int | None, series: np.ndarray, placed: Placed, x: np.ndarray
+) -> Rows:
+    slots = np.empty_like(placed.slots)
+    slots[placed.order] = placed.slots
+    starts = np.searchsorted(series[placed.order], np.arange(len(x) + 1))
+    lengths = np.array([one.shape[1] for one in x])
+    return Rows(
+        table, label, series, slots, placed.order, starts, lengths, placed.times, placed.grid
+    )
 
 
 def _series(table: Table, roles: Roles, options: ReadOptions) -> Text:
@@ -150,12 +165,12 @@ def _samples(
 
 def _in_time(
     table: Table, roles: Roles, options: ReadOptions, rows: Readings, cases: int
-) -> Dataset:
+) -> Placed:
     columns = time_columns(roles, table.names, options)
     if options.time is None:
         refuse_hidden_time(table, roles, options, rows)
     if not columns:
-        return in_file_order(rows, cases)
+        return in_file_order(rows)
     stamps = joined_stamps([table.columns[column] for column in columns])
     ways = parse_times(stamps, options, table.decimal, table.names[columns[0]])
     return arrange(rows, cases, stamps, ways, options)

@@ -5,14 +5,20 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
 from datetime import timedelta
 from typing import Any
 
 Columns = str | int | Sequence[str | int] | None
 
-_CHOICES = {"layout": ("wide", "long"), "header": ("yes", "no", True, False), "decimal": (".", ",")}
+_CHOICES = {
+    "layout": ("wide", "long"),
+    "header": ("yes", "no", True, False),
+    "decimal": (".", ","),
+    "events_by": ("rows", "times"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +58,7 @@ class Reading:
     sep: str | None = None
     encoding: str | None = None
     sheet: str | None = None
+    unlabelled: str | None = None
 
 
 def _option(about: str) -> Any:
@@ -63,7 +70,7 @@ class ReadOptions:
     """The user's options, each as Python gives it or as a command line's text.
 
     One that is None is taken from `known` if that suits the file, and else found from the file.
-    Messages spell options as flags; `as_keywords` respells them for Python.
+    Messages spell options as flags; `spelled_for_python` respells them.
     """
 
     layout: str | None = _option("wide (a series a row) or long (a sample a row)")
@@ -86,6 +93,10 @@ class ReadOptions:
     encoding: str | None = _option("the text encoding (default: utf-8)")
     sheet: str | None = _option("the sheet of an Excel workbook")
     member: str | None = _option("the file to read in a zip: its name, train or test")
+    events: Any = _option("a second table of labelled stretches: id, start, stop and label")
+    events_by: str | None = _option("rows or times: what the events' starts and stops are")
+    unlabelled: Any = _option("the label of the samples that have none, such as normal")
+    recordings: bool = False  # whether a label may change within a series
     channel_names: tuple[str, ...] = ()
     use_labels: bool = True
     known: Reading = field(default_factory=Reading)
@@ -93,7 +104,8 @@ class ReadOptions:
     def __post_init__(self) -> None:
         for name, allowed in _CHOICES.items():
             if (value := getattr(self, name)) not in (None, *allowed):
-                raise ValueError(f"--{name} must be {allowed[0]!r} or {allowed[1]!r}: {value!r}")
+                flag = f"--{name.replace('_', '-')}"
+                raise ValueError(f"{flag} must be {allowed[0]!r} or {allowed[1]!r}: {value!r}")
         if self.sep not in (None, "tab", "space") and not re.fullmatch(r'[^"\r\n]', self.sep or ""):
             raise ValueError(f"--sep must be one character, tab or space: {self.sep!r}")
         if not re.fullmatch(r"None|\d{1,9}", str(self.skip_rows)):
@@ -132,15 +144,22 @@ class ReadOptions:
         return self.known.time_axis if self.time_axis is None else int(self.time_axis)
 
     @property
+    def otherwise(self) -> str | None:
+        """`unlabelled` as text, stated or remembered."""
+        return self.known.unlabelled if self.unlabelled is None else str(self.unlabelled)
+
+    @property
     def gridded(self) -> bool:
         """Whether readings go on a grid."""
         return self.spacing not in (None, "none")
 
 
 OPTION_HELP = {one.name: one.metadata["help"] for one in fields(ReadOptions) if one.metadata}
+RECORDING_OPTIONS = ("events", "events_by", "unlabelled")
 _FLAG = re.compile(
     rf"--({'|'.join(OPTION_HELP).replace('_', '-')})(?![\w-])"
-    r"(?: (?:(first|last|none|yes|no|wide|long|folder\d?|\d+[a-z]+|[A-Z:]{3,})\b|('.*?'|\d+)))?"
+    r"(?: (?:(first|last|none|yes|no|wide|long|rows|times|folder\d?|\d+[a-z]+|[A-Z:]{3,})\b"
+    r"|('.*?'|\d+)))?"
 )
 
 
@@ -163,10 +182,14 @@ def is_path(source: Any) -> bool:
     return isinstance(source, str | os.PathLike)
 
 
-def as_keywords(message: str) -> str:
-    """A message with each flag spelled as the keyword: `--label first` as `label='first'`."""
+@contextmanager
+def spelled_for_python() -> Iterator[None]:
+    """Spell each flag in an error as the keyword: `--label first` as `label='first'`."""
 
     def keyword(flag: re.Match[str]) -> str:
         return f"{flag[1].replace('-', '_')}={repr(flag[2]) if flag[2] else flag[3] or '...'}"
 
-    return _FLAG.sub(keyword, message)
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(_FLAG.sub(keyword, str(error))) from None

@@ -85,7 +85,7 @@ def as_run(parsed: Any, options: ReadOptions) -> Table:
     if parsed.headed or options.axis not in (1, -1):
         return parsed
     samples = parsed.numbers(range(len(parsed.names)), options.sentinels)
-    return replace(frame_table(pd.DataFrame(samples.T)), typed=False)
+    return replace(frame_table(pd.DataFrame(samples.T), options.recordings), typed=False)
 
 
 def read_runs(sources: Sequence[Any], ids: Sequence[str], options: ReadOptions) -> Table:
@@ -99,7 +99,7 @@ def read_runs(sources: Sequence[Any], ids: Sequence[str], options: ReadOptions) 
         if tables and (max(order) < 0 or table.headed != tables[0].headed):
             raise ValueError(
                 f"{ids[0]} and {ids[codes[0]]} share no columns: move the one that is no run, or "
-                "name it with --labels"
+                f"name it with --{'events' if options.recordings else 'labels'}"
             )
         for slot in (slot for slot, column in enumerate(order) if column < 0):
             order[slot] = len(names)

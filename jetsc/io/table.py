@@ -24,10 +24,14 @@ from jetsc.io.cells import (
 )
 from jetsc.io.columns import Roles
 from jetsc.io.sources import MAX_COLUMNS, check_limit
+from jetsc.io.times import Times
 from jetsc.series.arrays import Dataset, check_size, nested_columns
 from jetsc.series.labels import parse_labels
 
-_MONITOR = ". A label that changes over time is a task for a monitor, not for a classifier"
+FOR_A_MONITOR = (
+    ". A label that changes over time is a task for a monitor: see `jetsc fit --monitor`, or "
+    "read_recordings in Python"
+)
 _MISSING_LABEL = ("", "?", "nan", "NaN", "#N/A", "<NA>")
 
 
@@ -172,6 +176,50 @@ class Table:
         labels = text if is_text(cells) else np.array(cells.take(rows).to_pylist())
         return labels if labels.dtype.kind in "biuf" else text.astype(str)
 
+    def coded_labels(self, column: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's place (rows,) among the column's distinct labels, or -1; and those labels."""
+        text = self.label_text(column)
+        firsts = pd.Series(text.codes).drop_duplicates().index.to_numpy()[text.words != ""]
+        if not len(firsts):
+            return np.full(len(self.rows), -1), np.array([])
+        labels, codes = np.unique(self.labels([column], firsts), return_inverse=True)  # type: ignore
+        by_word = np.full(len(text.words), -1)
+        by_word[text.codes[firsts]] = codes
+        return by_word[text.codes], labels
+
+
+class Coded(NamedTuple):
+    """Labels for each sample: a (time,) array for each series of places in `labels`, or -1."""
+
+    codes: list[np.ndarray]
+    labels: np.ndarray
+
+
+class Rows(NamedTuple):
+    """Where the rows of a long table went.
+
+    Attributes:
+        table, label: the rows that were used, and the column of their labels.
+        series, slots: (rows,) each row's series, and its sample there.
+        order, starts: the rows by series and then by time, and where each series starts in that.
+        lengths: (cases,) the series' samples.
+        times, grid: the rows' times, and the step of the grid that they were put on.
+    """
+
+    table: Table
+    label: int | None
+    series: np.ndarray
+    slots: np.ndarray
+    order: np.ndarray
+    starts: np.ndarray
+    lengths: np.ndarray
+    times: Times | None
+    grid: float | None
+
+    def of(self, case: int) -> np.ndarray:
+        """The rows of one series, in time order."""
+        return self.order[self.starts[case] : self.starts[case + 1]]
+
 
 class Found(NamedTuple):
     """The series in a table, the roles that its columns took, and each row's series."""
@@ -179,6 +227,7 @@ class Found(NamedTuple):
     data: Dataset
     roles: Roles
     series: Text
+    rows: Rows | None = None  # of recordings
 
 
 def per_series(table: Table, column: int, text: Text, series: Text, what: str) -> np.ndarray:
@@ -193,7 +242,7 @@ def per_series(table: Table, column: int, text: Text, series: Text, what: str) -
         raise ValueError(
             f"{table.place(row, column)}: {owner} has the {what} "
             f"{text.at(rows[series.codes[row]])!r} and {text.at(row)!r}; --id names the column(s) "
-            f"that tell series apart{_MONITOR if what == 'labels' else ''}"
+            f"that tell series apart{FOR_A_MONITOR if what == 'labels' else ''}"
         )
     return rows
 
@@ -218,10 +267,11 @@ def chained(parts: Sequence[Cells]) -> Cells:
     return pa.chunked_array([c if c.type == kind else c.cast(kind) for c in chunks], kind)
 
 
-def frame_table(frame: pd.DataFrame) -> Table:
+def frame_table(frame: pd.DataFrame, gaps: bool = False) -> Table:
     """A DataFrame as a Table. Its index becomes a column, unless that only counts the rows.
 
-    Where cells hold whole series, each row is a run.
+    Where cells hold whole series, each row is a run. With `gaps`, an empty row among floats is
+    kept, as a missing sample.
     """
     check_size(frame.shape)
     check_limit(frame.shape[1], MAX_COLUMNS, "columns")
@@ -239,7 +289,9 @@ def frame_table(frame: pd.DataFrame) -> Table:
         cells = pd.concat([*(pd.Series(index.get_level_values(i)) for i in levels), cells], axis=1)
         names = [str(index.names[i] or unnamed[i]) for i in levels] + names
     headed = not numbered or any(name for name in names[: len(names) - frame.shape[1]])
-    cells, runs = cells.set_axis(range(len(names)), axis=1).dropna(how="all"), None
+    cells, runs = cells.set_axis(range(len(names)), axis=1), None
+    if not (gaps and all(kind.kind == "f" for kind in cells.dtypes)):
+        cells = cells.dropna(how="all")
     if nested := nested_columns(cells):
         cells = cells.explode(nested)
         runs = Text.of(cells.index.to_numpy(), map(str, range(len(frame))))

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from jetsc.io.cells import parse_number, without
-from jetsc.io.grid import Readings, arrange
+from jetsc.io.grid import Readings, arrange, fill
 from jetsc.io.options import ReadOptions
 from jetsc.io.sources import MAX_NAME_LENGTH, check_limit, naming
 from jetsc.io.times import parse_times
@@ -139,4 +139,6 @@ def _by_stamps(cases: list[_Case], options: ReadOptions) -> Dataset:
     rows = Readings(
         series, 0 * series, list(samples), lambda row: f"line {cases[series[row]].line}"
     )
-    return arrange(rows, len(cases), stamps, parse_times(stamps, options), options)
+    placed = arrange(rows, len(cases), stamps, parse_times(stamps, options), options)
+    x = fill(rows, len(cases), placed, padded=True)
+    return Dataset(x, reading=placed.reading, clock=placed.clock)

@@ -1,0 +1,193 @@
+"""Recordings: a label for each sample, from a column or from a table of events."""
+
+import random
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+from jetsc import read_series
+from jetsc.io.recordings import read_recordings
+
+nan = np.nan
+PLAIN = "flow\n" + "".join(f"{i}.5\n" for i in range(6))
+DATED = "time,flow\n" + "".join(f"2024-03-01 08:00:0{i},{i}.5\n" for i in range(6))
+TIMED = "time_ms,flow\n" + "".join(f"{i}0,{i}.5\n" for i in range(6))
+COUNTED = "time,flow\n" + "".join(f"{i + 1},{i}.5\n" for i in range(6))
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def write(files):
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text, encoding="utf-8")
+
+    return write
+
+
+def spelled(logs):
+    return ["".join("." if label is None else str(label)[0] for label in y) for y in logs.y]
+
+
+def test_a_column_labels_each_sample_and_skipped_times_are_missing(write):
+    rows = [(0, "0.0"), (1, "0.0"), (2, ""), (3, "1.0"), (5, "1.0"), (6, "1"), (7, "1"), (9, "0")]
+    rows += [(10, "0"), (11, "0")]
+    lines = [f"2020-03-01 15:44:{t:02};{t}.5;{-t};{label};0.0" for t, label in rows]
+    header = "datetime;flow;heat;anomaly;changepoint"
+    write({"rig/a/1.csv": "\n".join([header, *lines]), "rig/b/1.csv": f"{header}\n{lines[0]}"})
+    logs = read_recordings("rig", label="anomaly", group="folder")
+    assert spelled(logs) == ["00.11111.000", "0"]
+    assert [type(label) for label in logs.y[0][:3]] == [int, int, type(None)]
+    assert_array_equal(logs.x[0][1], [0, -1, -2, -3, nan, -5, -6, -7, nan, -9, -10, -11])
+    assert (logs.x[1].shape, logs.channels, logs.interval) == ((2, 1), ("flow", "heat"), 1)
+    assert (logs.ids.tolist(), logs.groups.tolist()) == (["a/1", "b/1"], ["a", "b"])
+    assert logs.stamp(0, 6) == "2020-03-01 15:44:05"
+    later = read_recordings("rig/a/1.csv", reading=logs.reading)
+    assert_array_equal(later.x[0], logs.x[0])
+    assert spelled(later) == spelled(logs)[:1]
+    assert read_recordings("rig", reading=logs.reading, use_labels=False).y is None
+    with pytest.raises(ValueError, match=r"'anomaly', 'changepoint' could be the label"):
+        read_recordings("rig")
+    with pytest.raises(ValueError, match="read_recordings"):
+        read_series("rig", label="anomaly")
+
+
+def test_irregular_times_need_a_grid_on_which_labels_last(write):
+    times = [("00:00", "ok"), ("00:07", "ok"), ("00:25", "bad"), ("00:26", "bad"), ("00:50", "")]
+    write({"a.csv": "time,flow,label\n" + "".join(f"{t},1.5,{y}\n" for t, y in times)})
+    with pytest.raises(ValueError, match="every="):
+        read_recordings("a.csv")
+    logs = read_recordings("a.csv", every="10min")
+    assert (spelled(logs), logs.interval, logs.ids.tolist()) == (["ooobb."], 600, ["a"])
+    assert read_recordings("a.csv", every="none").interval is None
+
+
+def test_recordings_take_no_more_room_than_their_samples():
+    frame = pd.DataFrame({"id": np.r_[np.zeros(30_000, int), np.arange(1, 10_000)], "v": 0.5})
+    logs = read_recordings(frame)
+    assert (len(logs.x), logs.x[0].shape, logs.x[1].shape, logs.y) == (
+        10_000,
+        (1, 30_000),
+        (1, 1),
+        None,
+    )
+
+
+def test_a_channel_a_row_and_a_label_for_a_whole_recording(write):
+    rows = "".join(f"{t},{c},{t}.5,{'b' * (c == 'p' and t == 1)}\n" for t in range(3) for c in "pq")
+    write(
+        {"a.csv": f"time,channel,value,label\n{rows}", "all/up/1.csv": PLAIN, "all/no/2.csv": PLAIN}
+    )
+    logs = read_recordings("a.csv")
+    assert (spelled(logs), logs.x[0].shape) == ([".b."], (2, 3))
+    assert spelled(read_recordings("all", label="folder")) == ["nnnnnn", "uuuuuu"]
+    assert spelled(read_recordings("all", labels={"1": "a", "2": "b"})) == ["bbbbbb", "aaaaaa"]
+    assert read_recordings("all").y is None
+
+
+@pytest.mark.parametrize(
+    ("recording", "events", "options", "labels"),
+    [
+        (PLAIN, "start,stop,label\n1,3,a\n3,4,b", {}, ".aab.."),
+        (PLAIN, "Log of faults\n\nBegin;End;Type\n4;;b\n\n0;2;a\n1;3;a", {}, "aaa.bb"),
+        (PLAIN, "start,stop\n1,3", {"unlabelled": "ok"}, "oeeooo"),
+        (PLAIN, "onset,duration,label\n1,2,7", {"unlabelled": 0}, "077000"),
+        (PLAIN, "event_id,file,start,stop,label,note\n1,a.csv,0,6,a,x", {}, "aaaaaa"),
+        (DATED, "start,stop,label\n1,3,a", {}, ".aa..."),
+        (DATED, "from,to,label\n2024-03-01T07:00,2024-03-01T08:00:01.5,a", {}, "aa...."),
+        (DATED, "start,end,label\n01/03/2024 08:00:04,01/03/2024 09:00,a", {}, "....aa"),
+        (DATED, "start,duration_s,label\n2024-03-01 08:00:02,2,a", {}, "..aa.."),
+        (DATED, "start,stop,label\n2024-03-01 08:00:01,,a", {"every": "2s"}, ".aaa"),
+        (TIMED, "start (s),stop (s),label\n0.01,0.03,a", {}, ".aa..."),
+        (TIMED, "start,stop,label\n10,30,a", {}, ".aa..."),
+        (TIMED, "start_row,stop_row,label\n0,2,a", {}, "aa...."),
+        (COUNTED, "start,stop,label\n1,3,a", {"events_by": "rows"}, ".aa..."),
+        (COUNTED, "start,stop,label\n1,3,a", {"events_by": "times"}, "aa...."),
+    ],
+)
+def test_events_as_people_write_them(write, recording, events, options, labels):
+    write({"a.csv": recording, "events.csv": events})
+    assert spelled(read_recordings("a.csv", events="events.csv", **options)) == [labels]
+
+
+@pytest.mark.parametrize(
+    ("recording", "events", "message"),
+    [
+        (PLAIN, "start,stop,label\n0,5,a\n1,2,a\n3,4,b", "row 2 and row 4 give one sample two"),
+        (PLAIN, "start,stop,label\n1,3,a\n4,7,a", "row 3: .* has 6 rows"),
+        (PLAIN, "start,stop,label\n-1,3,a", "row 2: .* has 6 rows"),
+        (PLAIN, "start,stop,label\n3,3,a", "the stop must be after the start"),
+        (PLAIN, "start,stop,label\n0.5,3,a", "the recordings have no times"),
+        (PLAIN, "start,stop,label\n0,1,a\n1,2,a\nsoon,3,a", "row 4, column 'start': cannot read"),
+        (PLAIN, "start,stop,label\n0,1,a\n1,3,", "row 3, column 'label': the label is missing"),
+        (PLAIN, "when,label\n1,a", "one column called start"),
+        (PLAIN, "id,start,stop,label\na,0,1,a\nb,1,3,a", "row 3.* there is no recording 'b'"),
+        (PLAIN, "start,stop,cause,crew\n0,1,a,b", "could be the label"),
+        (PLAIN.replace("2.5", '""'), "start,stop,label\n1,3,a", "there are empty ones"),
+        (COUNTED, "start,stop,label\n1,3,a", "events_by='rows', or events_by='times'"),
+        (DATED, "start,stop\n2024-03-02 08:00,2024-03-02 09:00", "runs from 2024-03-01T08:00:00"),
+        (DATED, "start,stop\n2024-03-01 08:00Z,2024-03-01 09:00Z", "with no time zone"),
+    ],
+)
+def test_events_that_cannot_be_right_are_refused(write, recording, events, message):
+    write({"a.csv": recording, "events.csv": events})
+    with pytest.raises(ValueError, match=f"^events.csv: .*{message}"):
+        read_recordings("a.csv", events="events.csv")
+
+
+def test_events_among_the_recordings_give_subjects_and_serve_any_part_of_them(write):
+    events = "id,subject,label,start,stop\nr1,7,sit,0,2\nr2,8,walk,2,6\nr3,7,,,\n"
+    write({f"logs/runs/r{i}.csv": PLAIN for i in (1, 2, 3)} | {"logs/events.csv": events})
+    for source in ("logs", "logs/runs"):
+        logs = read_recordings(source, events="events.csv")
+        assert spelled(logs) == ["ss....", "..wwww", "......"]
+        assert (logs.groups.tolist(), logs.interval) == (["7", "8", "7"], None)
+    part = read_recordings("logs/runs/r2.csv", events="logs/events.csv", reading=logs.reading)
+    assert (spelled(part), part.groups.tolist()) == (["..wwww"], ["8"])
+    with pytest.raises(ValueError, match="events="):
+        read_recordings("logs")
+    with pytest.raises(ValueError, match="is for recordings"):
+        read_series("logs/runs", events="logs/events.csv")
+    write({"logs/runs/r4.csv": PLAIN})
+    with pytest.raises(ValueError, match="no row gives the subject of recording 'r4'"):
+        read_recordings("logs", events="events.csv")
+    assert read_recordings("logs", events="events.csv", group="none").groups is None
+
+
+def test_an_empty_row_of_a_frame_keeps_its_place():
+    events = pd.DataFrame({"start": [2], "stop": [3], "label": [True]})
+    logs = read_recordings(pd.DataFrame({"v": [0.5, nan, 1.5]}), events=events, unlabelled=False)
+    assert_array_equal(logs.x[0], [[0.5, nan, 1.5]])
+    assert [repr(label) for label in logs.y[0]] == ["False", "False", "True"]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_column_and_events_by_row_or_time_agree(seed):
+    rng, rows, events = random.Random(seed), [], []
+    for name in "abc":
+        row, time = 0, rng.randrange(100)
+        for _ in range(rng.randrange(2, 6)):
+            label, length, start = rng.choice(["x", "y", None]), rng.randrange(4, 9), time
+            for step in range(length):
+                rows.append((name, time, rng.random(), label))
+                time += 2 if step == 1 and rng.random() < 0.5 else 1
+            events += [(name, label, row, row + length, start, time)] * (label is not None)
+            row += length
+    rng.shuffle(events)
+    frame = pd.DataFrame(rows, columns=["id", "time", "v", "label"])
+    events = pd.DataFrame(events, columns=["id", "label", "start", "stop", "from", "to"])
+    logs = read_recordings(frame.sample(frac=1, random_state=seed).sort_values("id"))
+    for name, x, y in zip(logs.ids, logs.x, logs.y, strict=True):
+        own = frame[frame.id == name]
+        assert_array_equal(x[0, own.time - own.time.min()], own.v)
+        assert pd.Series(y[own.time - own.time.min()]).fillna("").tolist() == list(
+            own.label.fillna("")
+        )
+    for by, unused in (("rows", ["from", "to"]), ("times", ["start", "stop"])):
+        joined = read_recordings(frame, events=events.drop(columns=unused), events_by=by)
+        assert spelled(joined) == spelled(logs)
+        assert joined.channels == ("v",)
