@@ -79,7 +79,7 @@ def read_folder(
             raise UnknownClassError(f"cannot load {folder}: {error}") from None
         except (PermissionError, ImportError, MemoryError):
             raise
-        except Exception as error:  # Orbax and TensorStore raise many kinds, bare Exception too
+        except Exception as error:  # TensorStore and a model's own class raise many kinds
             if _read_manifest(folder) == manifest:  # else a save overtook this load: try again
                 raise ValueError(f"the model {folder} is damaged: {_cause(error)}") from error
 
@@ -141,18 +141,32 @@ def _write_arrays(folder: Path, arrays: Arrays) -> dict[str, Any]:
 
 
 def _read_arrays(folder: Path, manifest: dict[str, Any]) -> Arrays:
-    """Check every file first: Orbax meets damage with tracebacks from its other threads."""
+    """Check every file first: TensorStore reads a missing part of an array as zeros."""
     if _manifest_digest(manifest) != manifest["sha256"]:
         raise ValueError(f"{MANIFEST} does not match its checksum")
     place = folder / manifest["arrays"]
     for name, checksum in manifest["files"].items():
         if not (place / name).is_file() or _file_digest(place / name) != checksum:
             raise ValueError(f"{place.name}/{name} is missing or does not match its checksum")
-    with _checkpointer() as orbax:
-        arrays = {name: np.asarray(array) for name, array in orbax.restore(place).items()}
+    arrays = _restore(place)
     for name, (shape, dtype) in manifest["empty_arrays"].items():
         arrays[name] = np.empty(0, dtype).reshape(shape)
     return arrays
+
+
+def _restore(place: Path) -> Arrays:
+    """Read with TensorStore, as Orbax does. Importing Orbax takes longer than a prediction."""
+    import tensorstore
+
+    base = {"driver": "file", "path": f"{place.as_posix()}/"}
+    store = tensorstore.KvStore.open({"driver": "ocdbt", "base": base}).result()
+    keys = [key.decode().rpartition("/") for key in store.list().result()]
+    opened = {
+        name: tensorstore.open({"driver": "zarr"}, kvstore=store / f"{name}/", read=True)
+        for name, _, part in keys
+        if part == ".zarray"
+    }
+    return {name: array.result().read().result() for name, array in opened.items()}
 
 
 def _read_manifest(folder: Path) -> dict[str, Any]:
@@ -192,7 +206,10 @@ def _checkpointer() -> Iterator[Any]:
     try:
         import orbax.checkpoint as ocp
 
-        with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
+        handler = ocp.PyTreeCheckpointHandler(
+            use_ocdbt=True, use_zarr3=False
+        )  # as `_restore` reads
+        with ocp.Checkpointer(handler) as checkpointer:
             yield checkpointer
     finally:
         logging.root.removeHandler(placeholder)

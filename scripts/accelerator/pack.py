@@ -17,7 +17,7 @@ from scripts.accelerator.wheels import ROOT, SETS, WHEELS, dependencies
 
 # Large, or tied to the version of JAX: a Python that is set up for JAX is taken to have them.
 ASSUMED = {
-    *("jax", "flax", "optax", "chex", "orbax-checkpoint"),
+    *("jax", "flax", "optax", "chex", "orbax-checkpoint", "tensorstore"),
     *("numpy", "scipy", "pandas", "pyarrow", "matplotlib"),
 }
 PLATFORMS = ("manylinux_2_28", "manylinux_2_27", "manylinux_2_17", "manylinux2014")
