@@ -1,0 +1,36 @@
+"""`jetsc export`."""
+
+import argparse
+from pathlib import Path
+
+from jetsc.cli.guarantee import add_guarantee_options, certified_model
+from jetsc.cli.inputs import add_file_options, add_model
+from jetsc.cli.output import check_outside, note
+from jetsc.cli.rules import add_rule_options
+
+DESCRIPTION = (
+    "Write a model as one ONNX file, which runs without JAX or jetsc. "
+    "It takes a raw sample and a state, and gives the probabilities, the decision and the next "
+    "state."
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
+    parser.add_argument(
+        "--out",
+        type=Path,
+        metavar="ONNX",
+        help="the file to write or replace (default: MODEL.onnx, in this folder)",
+    )
+    add_rule_options(parser)
+    add_guarantee_options(parser)
+    add_file_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    out = args.out or Path(f"{args.model.resolve().name}.onnx")
+    check_outside(args.model, out, "--out")
+    certified_model(args).export(out)
+    note(f"Wrote {out}")
+    return 0

@@ -1,0 +1,159 @@
+"""A stream's whole step as one ONNX file, converted from the JAX function. See docs/export.md."""
+
+import functools
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jetsc.storage.files import replacing
+from jetsc.training.familiarity import CAUSES
+from jetsc.version import __version__
+
+OPSET = 21
+FORMAT_VERSION = 1  # of the inputs, the outputs and the metadata
+
+_TRIAL_SAMPLES, _TRIAL_GAPS = 24, 0.1
+_TOLERANCE = 1e-3  # of a probability; rounding alone stays far below it
+
+Step = Callable[[Array, Array], dict[str, Array]]
+
+
+def write_onnx(fitted: Any, stepper: Any, path: str | os.PathLike[str], **notes: Any) -> None:
+    """Write `stepper`, which is the classifier's or monitor's `fitted`, as the file `path`.
+
+    `notes` go into the metadata, as JSON. Nothing is written unless onnxruntime agrees with JAX.
+    """
+    path = Path(path).expanduser()
+    if path.suffix.lower() != ".onnx" or path.is_dir():
+        raise ValueError(f"export writes a file whose name ends in .onnx, not {path}")
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"there is no folder {path.parent}")
+    _load_converter()
+    step, state = _one_stream(stepper)
+    samples = _trial_samples(fitted.scaler)
+    with jax.enable_x64():  # A raw sample may need more digits than float32 has.
+        content = _convert(step, samples[0], state, _metadata(fitted) | notes)
+        _check_agreement(content, step, samples, state)
+    with replacing(path) as file:
+        file.write(content)
+
+
+def _one_stream(stepper: Any) -> tuple[Step, np.ndarray]:
+    """The step from a sample (channels,) and a state to outputs by name, and the first state.
+
+    The state is one float64 vector, which holds every other type exactly. Its first number is 0
+    until the stream has started, so that a caller needs only zeros.
+    """
+    blanks, structure = jax.tree.flatten(jax.device_get(jax.jit(lambda: stepper.start(1))()))
+    ends = np.cumsum([1, *(blank.size for blank in blanks)]).tolist()
+
+    def step(sample: Array, state: Array) -> dict[str, Array]:
+        leaves = [
+            jnp.where(state[0] == 0, blank, state[a:b].reshape(blank.shape).astype(blank.dtype))
+            for blank, a, b in zip(blanks, ends, ends[1:], strict=False)
+        ]
+        new, status = stepper.step(structure.unflatten(leaves), sample[None])
+        parts = [leaf.reshape(-1).astype(state.dtype) for leaf in jax.tree.leaves(new)]
+        outputs = {name: value[0] for name, value in status._asdict().items()}
+        return outputs | {"next_state": jnp.concatenate([np.ones(1), *parts])}
+
+    return step, np.zeros(ends[-1])
+
+
+def _metadata(fitted: Any) -> dict[str, Any]:
+    doubts, reading = np.arange(1 + len(CAUSES) * fitted.shape.channels), fitted.reading or {}
+    return {
+        "format_version": FORMAT_VERSION,
+        "jetsc_version": __version__,
+        "classes": fitted.classes.tolist(),
+        "channels": fitted.channel_names,
+        "reasons": fitted.reasons(doubts).tolist(),
+        **{name: reading.get(name) for name in ("every", "step", "states", "missing")},
+    }
+
+
+@functools.cache
+def _load_converter() -> None:
+    """Import jax2onnx, and teach it that `unfused` changes nothing."""
+    try:
+        from jax2onnx.plugins.jax.lax.stop_gradient import StopGradientPlugin
+        from jax2onnx.plugins.plugin_system import register_primitive
+    except ImportError as error:
+        raise ValueError(f"exporting needs jetsc's `export` extra ({error})") from error
+    register_primitive(jaxpr_primitive="unfused")(type("Unfused", (StopGradientPlugin,), {}))
+
+
+def _convert(step: Step, sample: np.ndarray, state: np.ndarray, metadata: dict[str, Any]) -> bytes:
+    import jax2onnx
+    import onnx_ir
+    from onnx_ir.passes import common as passes
+
+    inputs = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in (sample, state)]
+    names = list(jax.eval_shape(step, *inputs))
+    try:
+        model = jax2onnx.to_onnx(
+            lambda *arrays: jax.tree.leaves(step(*arrays)),
+            inputs,
+            model_name="jetsc",
+            opset=OPSET,
+            return_mode="ir",
+            input_names=["sample", "state"],
+            output_names=names,
+        )
+    except NotImplementedError as error:
+        raise ValueError(f"jax2onnx cannot convert this model's or rule's step: {error}") from error
+    _select_flags_as_bytes(model)
+    used = {value for node in model.graph.all_nodes() for value in node.inputs}
+    for graph in model.graphs():  # onnxruntime warns of every unused constant
+        for name, value in list(graph.initializers.items()):
+            if value not in used and not value.is_graph_output():
+                del graph.initializers[name]
+    passes.ClearMetadataAndDocStringPass()(model)
+    model.metadata_props.update({name: json.dumps(value) for name, value in metadata.items()})
+    return onnx_ir.to_proto(model).SerializeToString()
+
+
+def _select_flags_as_bytes(model: Any) -> None:
+    """onnxruntime has no `Where` between booleans, which ONNX allows and jax2onnx writes."""
+    import onnx_ir
+    from onnx_ir import DataType
+
+    for node in list(model.graph.all_nodes()):
+        if node.op_type == "Where" and node.outputs[0].dtype == DataType.BOOL:
+            condition, *choices = node.inputs
+            casts = [onnx_ir.node("Cast", [flags], {"to": DataType.UINT8}) for flags in choices]
+            where = onnx_ir.node("Where", [condition, *(cast.outputs[0] for cast in casts)])
+            back = onnx_ir.node("Cast", where.outputs, {"to": DataType.BOOL})
+            onnx_ir.convenience.replace_nodes_and_values(
+                node.graph, node, [node], [*casts, where, back], node.outputs, back.outputs
+            )
+
+
+def _trial_samples(scaler: Any) -> np.ndarray:
+    """Raw noise (time, channels) of the training data's size, with some readings missing."""
+    rng, shape = np.random.default_rng(0), (_TRIAL_SAMPLES, len(scaler.centre))
+    noise = scaler.centre + scaler.scale * rng.normal(size=shape)
+    return np.where(rng.random(shape) < _TRIAL_GAPS, np.nan, noise)
+
+
+def _check_agreement(content: bytes, step: Step, samples: np.ndarray, state: np.ndarray) -> None:
+    """A model of the user's own may hold what jax2onnx converts wrongly, or onnxruntime lacks."""
+    import onnxruntime
+
+    ours, compiled = {"next_state": state}, jax.jit(step)
+    try:
+        session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+        for sample in samples:
+            ours = compiled(sample, ours["next_state"])
+            proba, state = session.run(["proba", "next_state"], {"sample": sample, "state": state})
+            if not np.allclose(proba, ours["proba"], rtol=0, atol=_TOLERANCE):
+                raise ValueError("its probabilities differ from jetsc's")
+    except Exception as error:  # onnxruntime's errors have no common base
+        raise ValueError(f"the converted step fails in onnxruntime: {error}") from error
