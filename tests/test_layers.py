@@ -16,14 +16,19 @@ LAYERS = [
     {"models"},
     {"stopping"},
     {"pipeline", "fitted", "storage", "streaming", "classifier", "fitting"}
-    | {"results", "evaluation", "explanation", "testing"},
+    | {"results", "evaluation", "explanation", "testing", "monitoring", "loading", "export"},
     {"io", "datasets"},
     {"plots", "reporting", "sweep", "cli", "integrations", "__init__", "__main__"},
 ]
-DRAW_THEMSELVES = {"evaluation", "explanation"}  # Their `plot` methods import `plots` when called.
+DRAW_THEMSELVES = {
+    "evaluation",
+    "explanation",
+    "monitoring",
+}  # Their `plot` methods import `plots` when called.
 
-JAX = {"jax", "flax", "optax", "orbax"}
+JAX = {"jax", "flax", "optax", "orbax", "tensorstore"}
 INPUT_OUTPUT = {"io", "logging", "orbax", "os", "pathlib", "pickle", "shutil", "sys", "tqdm"}
+INPUT_OUTPUT |= {"tensorstore"}
 
 
 def imports_of(path):

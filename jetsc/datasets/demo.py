@@ -3,9 +3,13 @@
 import numpy as np
 
 from jetsc.series.arrays import Dataset
+from jetsc.series.recordings import Recordings
 
 _LENGTH = 64
 _TRAIN_CASES, _TEST_CASES = 90, 180
+
+DEMO_RECORDINGS = "DemoPump"
+_PUMPS, _TRAIN_PUMPS, _PUMP_SECONDS = 12, 8, 3600
 
 
 def _bell_funnel(rng: np.random.Generator) -> dict[str, np.ndarray]:
@@ -55,3 +59,37 @@ def make_demo(name: str) -> tuple[Dataset, Dataset]:
         return Dataset(np.array(series), np.array(labels), name=name, synthetic=True)
 
     return draw(_TRAIN_CASES), draw(_TEST_CASES)
+
+
+def make_demo_recordings() -> tuple[Recordings, Recordings]:
+    """Training and test recordings of made-up pumps: an hour of each, a sample a second."""
+    rng = np.random.default_rng(len(DEMO_SETS))
+    x, y = zip(*(_pump(rng) for _ in range(_PUMPS)), strict=True)
+    ids = np.array([f"pump-{number + 1}" for number in range(_PUMPS)])
+    channels = ("flow", "pressure", "vibration")
+    train, test = (
+        Recordings(list(x[own]), list(y[own]), ids[own], channels, 1.0, DEMO_RECORDINGS, True)
+        for own in (slice(_TRAIN_PUMPS), slice(_TRAIN_PUMPS, None))
+    )
+    return train, test
+
+
+def _pump(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """A blockage lowers the flow and raises the pressure, and a worn bearing hums.
+
+    Each pump has its own working point, and a demand that moves flow and pressure together.
+    """
+    time, labels = np.arange(_PUMP_SECONDS), np.full(_PUMP_SECONDS, "normal", object)
+    faults = {"blockage": np.zeros(len(time)), "bearing": np.zeros(len(time))}
+    for number, kind in enumerate(rng.permutation([*faults] * 2).tolist()):
+        start, length = 400 + 800 * number + rng.integers(300), rng.integers(120, 280)
+        labels[start : start + length] = kind
+        onset = np.minimum(np.arange(1, length + 1) / rng.uniform(5, 40), 1)
+        faults[kind][start : start + length] = rng.uniform(0.6, 1.4) * onset
+    periods, phases = rng.uniform(300, 1500, (3, 1)), rng.uniform(0, 1, (3, 1))
+    demand = np.sin(2 * np.pi * (time / periods + phases)).mean(axis=0)
+    flow = rng.uniform(28, 34) + demand - 1.2 * faults["blockage"]
+    pressure = rng.uniform(2, 2.6) + 0.1 * demand + 0.12 * faults["blockage"]
+    hum = 0.25 * faults["bearing"] * np.sin(2 * np.pi * time / rng.uniform(4, 6))
+    noise = np.array([[0.5], [0.05], [rng.uniform(0.15, 0.22)]]) * rng.normal(size=(3, len(time)))
+    return (np.stack([flow, pressure, 1 + hum]) + noise).round(3), labels

@@ -23,7 +23,8 @@ def new_figure(width: float, height: float, title: str) -> Figure:
 
 
 def colour(index: int) -> Any:
-    return colormaps["tab10"](index % 10)
+    """Ten strong colours, then a paler shade of each."""
+    return colormaps["tab20"](2 * (index % 10) + index // 10 % 2)
 
 
 def as_text(label: Any, longest: int = _LONGEST_LABEL) -> str:

@@ -1,13 +1,16 @@
-"""A classifier as a description in JSON and named arrays, and back."""
+"""A classifier or a monitor as a description in JSON and named arrays, and back."""
 
 import os
 from typing import Any
 
 import jax
 import numpy as np
+from flax.traverse_util import unflatten_dict
 
 from jetsc import models  # noqa: F401
 from jetsc.fitted import Fitted
+from jetsc.monitoring.fitted import FittedMonitor
+from jetsc.monitoring.judging import Tally
 from jetsc.series.scores import HeldOut
 from jetsc.settings import check_storable, describe, rebuild
 from jetsc.stopping import rules  # noqa: F401 (a stored class is found among those that are defined)
@@ -18,6 +21,9 @@ from jetsc.storage.folder import Arrays, read_folder, write_folder
 from jetsc.training.familiarity import Familiar
 from jetsc.training.network import Shape
 from jetsc.training.scaling import Scaler
+
+_SHARED_PARTS = ("variables", "priors", "scaler", "familiar", "calibration", "held_out")
+_MONITOR_SETTINGS = ("window", "normal", "budget", "sample_seconds")
 
 
 def write_model(clf: Fitted, path: str | os.PathLike[str]) -> None:
@@ -32,10 +38,14 @@ def write_model(clf: Fitted, path: str | os.PathLike[str]) -> None:
     write_folder(path, description, arrays)
 
 
-def read_model(path: str | os.PathLike[str]) -> Fitted:
+def write_monitor(monitor: FittedMonitor, path: str | os.PathLike[str]) -> None:
+    write_folder(path, *take_apart(monitor))
+
+
+def read_model(path: str | os.PathLike[str]) -> Fitted | FittedMonitor:
     """Load a folder of any released format."""
 
-    def assemble(version: int, description: dict[str, Any], arrays: Arrays) -> Fitted:
+    def assemble(version: int, description: dict[str, Any], arrays: Arrays) -> Any:
         if version == 1:
             description, arrays = version1.upgrade_model(description, arrays)
         return _assemble(description, arrays)
@@ -43,60 +53,63 @@ def read_model(path: str | os.PathLike[str]) -> Fitted:
     return read_folder(path, assemble)
 
 
-def fingerprint(clf: Fitted) -> str:
-    """A digest of all that a classifier holds, which saving and loading leave unchanged."""
-    return digest(*take_apart(clf))
+def fingerprint(model: Fitted | FittedMonitor) -> str:
+    """A digest of all that a model holds, which saving and loading leave unchanged."""
+    return digest(*take_apart(model))
 
 
-def take_apart(clf: Fitted) -> tuple[dict[str, Any], Arrays]:
+def take_apart(model: Fitted | FittedMonitor) -> tuple[dict[str, Any], Arrays]:
     """What JSON holds, and host arrays by dotted name."""
+    parts = {part: getattr(model, part) for part in _SHARED_PARTS}
     description = {
-        "model": describe(clf.model),
-        "shape": {axis: int(size) for axis, size in clf.shape._asdict().items()},
-        "classes": clf.classes.tolist(),
-        "classes_dtype": clf.classes.dtype.str,
-        "channel_names": clf.channel_names,
-        "normalise": clf.scaler.kind,
-        "policy": describe(clf.policy),
-        "reading": clf.reading,
+        "shape": {axis: int(size) for axis, size in model.shape._asdict().items()},
+        "classes": model.classes.tolist(),
+        "classes_dtype": model.classes.dtype.str,
+        "channel_names": model.channel_names,
+        "normalise": model.scaler.kind,
+        "reading": model.reading,
     }
-    parts = (
-        "variables",
-        "priors",
-        "seen",
-        "seen_groups",
-        "scaler",
-        "familiar",
-        "calibration",
-        "held_out",
-    )
-    return description, _by_name({part: getattr(clf, part) for part in parts})
+    if isinstance(model, FittedMonitor):
+        own = {name: describe(getattr(model, name)) for name in _MONITOR_SETTINGS}
+        return description | {"monitor": own}, _by_name(parts)
+    description |= {"model": describe(model.model), "policy": describe(model.policy)}
+    return description, _by_name(parts | {"seen": model.seen, "seen_groups": model.seen_groups})
 
 
-def _assemble(description: dict[str, Any], arrays: Arrays) -> Fitted:
+def _assemble(description: dict[str, Any], arrays: Arrays) -> Fitted | FittedMonitor:
     """The inverse of `take_apart`."""
 
     def part(name: str) -> dict[str, Any]:
         prefix = f"{name}."
         return {k.removeprefix(prefix): a for k, a in arrays.items() if k.startswith(prefix)}
 
-    model, shape = rebuild(description["model"]), Shape(**description["shape"])
     names = description["channel_names"]
+    shared: dict[str, Any] = {
+        "classes": np.array(description["classes"], dtype=description["classes_dtype"]),
+        "priors": arrays["priors"],
+        "scaler": Scaler(kind=description["normalise"], **part("scaler")),
+        "familiar": Familiar(**part("familiar")),
+        "calibration": Calibration(**part("calibration")),
+        "channel_names": None if names is None else tuple(names),
+        "reading": description["reading"],
+    }
+    if "monitor" in description:
+        return FittedMonitor(
+            variables=unflatten_dict(part("variables"), sep="."),
+            held_out=Tally(**part("held_out")),
+            **{name: rebuild(description["monitor"][name]) for name in _MONITOR_SETTINGS},
+            **shared,
+        )
+    model, shape = rebuild(description["model"]), Shape(**description["shape"])
     return Fitted(
         model=model,
         shape=shape,
-        classes=np.array(description["classes"], dtype=description["classes_dtype"]),
-        priors=arrays["priors"],
-        scaler=Scaler(kind=description["normalise"], **part("scaler")),
-        familiar=Familiar(**part("familiar")),
         variables=_fill(model.network(shape).blank_variables(), part("variables")),
-        calibration=Calibration(**part("calibration")),
         held_out=HeldOut(**part("held_out")),
         policy=rebuild(description["policy"]),
         seen=arrays["seen"],
         seen_groups=arrays["seen_groups"],
-        channel_names=None if names is None else tuple(names),
-        reading=description["reading"],
+        **shared,
     )
 
 

@@ -8,15 +8,15 @@ streams come and go, and a tick costs what its own streams cost.
 import heapq
 import math
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jetsc.streaming.packing import Packing
-from jetsc.streaming.step import Status, Stepper, StreamState
-from jetsc.training.scaling import Readings
+from jetsc.streaming.step import StreamState
+from jetsc.training.scaling import Readings, Scaler
 
 PAGE_SLOTS = 1024
 PAGE_BYTES = 64 * 2**20  # a model with a large state gets fewer slots a page
@@ -24,6 +24,17 @@ CPU_BLOCK = 32  # streams stepped together; half as many if their state would pa
 CACHE_BYTES = 2**19
 TINY_BLOCK, TINY_BYTES = 128, 2**15  # With so little state, a block's fixed cost matters most.
 _PROGRAMS = 256  # that stay compiled
+
+
+class Steps(Protocol):
+    """A JAX tree that steps streams: a classifier's stepper, or a monitor's."""
+
+    @property
+    def scaler(self) -> Scaler: ...
+
+    def start(self, cases: int) -> StreamState: ...
+
+    def advance(self, state: StreamState, readings: Readings) -> StreamState: ...
 
 
 class _Program(NamedTuple):
@@ -38,8 +49,8 @@ class _Program(NamedTuple):
 class StatePool:
     """Slots of stream state: take some, step them, give them back."""
 
-    def __init__(self, stepper: Stepper) -> None:
-        self._scaler, stepper = stepper.pipeline.intake.scaler, jax.device_put(stepper)
+    def __init__(self, stepper: Steps) -> None:
+        self._scaler, stepper = stepper.scaler, jax.device_put(stepper)
         self._weights, structure = jax.tree.flatten(stepper)
         self.blank: StreamState = jax.device_get(_start_one(stepper))
         self._state, self._status = Packing.of(self.blank), Packing.of(self.blank.status)
@@ -85,8 +96,8 @@ class StatePool:
         for page in unused[1:]:
             del self._pages[page], self._free[page]
 
-    def step(self, slots: np.ndarray, samples: np.ndarray, fresh: np.ndarray) -> Status:
-        """Advance distinct slots (n,) by raw samples (n, channels). `fresh` ones start anew."""
+    def step(self, slots: np.ndarray, samples: np.ndarray, fresh: np.ndarray) -> Any:
+        """The status of distinct slots (n,) after raw samples (n, channels). `fresh` start anew."""
         pages = self._by_page(slots)
         launched = [self._step_page(p, rows, samples[at], fresh[at]) for p, at, rows in pages]
         status = _rows_like(launched[0], len(slots))
@@ -146,7 +157,7 @@ def _rows_like(arrays: list[Any], count: int) -> list[np.ndarray]:
 
 
 @jax.jit
-def _start_one(stepper: Stepper) -> StreamState:
+def _start_one(stepper: Steps) -> StreamState:
     return stepper.start(1)
 
 

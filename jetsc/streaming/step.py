@@ -10,7 +10,7 @@ from jetsc.pipeline import Pipeline
 from jetsc.series.namespace import as_floats
 from jetsc.stopping.policy import Policy, start_memories, step_memories
 from jetsc.training.network import step_logits
-from jetsc.training.scaling import Readings
+from jetsc.training.scaling import Readings, Scaler
 
 
 class Status(NamedTuple):
@@ -31,7 +31,7 @@ class Status(NamedTuple):
 class StreamState(NamedTuple):
     """Every array has the streams first."""
 
-    status: Status
+    status: Any  # a named tuple with `seen`, which is 0 only for a new stream
     intake: Any
     memory: Any  # the policy's
     network: Any
@@ -43,6 +43,10 @@ class Stepper:
 
     pipeline: Pipeline
     policy: Policy
+
+    @property
+    def scaler(self) -> Scaler:
+        return self.pipeline.intake.scaler
 
     def start(self, cases: int) -> StreamState:
         """The state of `cases` streams that have seen nothing."""
@@ -58,7 +62,7 @@ class Stepper:
 
     def step(self, state: StreamState, sample: Any) -> tuple[StreamState, Status]:
         """Advance each stream by a raw `sample` (cases, channels), in which NaN is missing."""
-        state = self.advance(state, self.pipeline.intake.scaler.read(as_floats(sample)))
+        state = self.advance(state, self.scaler.read(as_floats(sample)))
         return state, state.status
 
     def advance(self, state: StreamState, readings: Readings) -> StreamState:

@@ -1,7 +1,7 @@
 """The file that carries streams across a restart. docs/streams.md describes the format."""
 
 import json
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,12 +9,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jetsc.fitted import Fitted
 from jetsc.settings import HOME, describe
-from jetsc.stopping.policy import Policy
 from jetsc.storage.digests import digest
 from jetsc.storage.files import check_version, replacing
-from jetsc.streaming import version1
 from jetsc.streaming.step import StreamState
 from jetsc.version import __version__
 
@@ -32,15 +29,20 @@ class Snapshot(NamedTuple):
     notes: dict[str, Any]
 
 
-def owner(clf: Fitted, policy: Policy) -> str:
-    """A digest of what gives stream state its meaning: the weights, the labels and the rule.
+class Released(NamedTuple):
+    """How to read a file of version 1."""
 
-    A fitted rule counts as it was asked for, since rounding may fit it a little differently.
-    """
-    rule = policy if policy.rule is None or policy.certified else policy.rule
-    weights = jax.tree.leaves((clf.variables, clf.scaler.centre, clf.calibration.sharpness))
+    owner: Callable[[], str]
+    upgrade: Callable[..., tuple[np.ndarray, StreamState]]  # of its arrays, and `blank`
+
+
+def owner(model: Any, rule: Any) -> str:
+    """A digest of what gives stream state its meaning: the weights, the labels and the rule."""
+    weights = jax.tree.leaves((model.variables, model.scaler.centre, model.calibration.sharpness))
     arrays = {str(number): np.asarray(leaf) for number, leaf in enumerate(weights)}
-    return digest([clf.classes.tolist(), clf.scaler.kind, _without_homes(describe(rule))], arrays)
+    return digest(
+        [model.classes.tolist(), model.scaler.kind, _without_homes(describe(rule))], arrays
+    )
 
 
 def write_snapshot(path: Path, snapshot: Snapshot) -> None:
@@ -63,17 +65,18 @@ def write_snapshot(path: Path, snapshot: Snapshot) -> None:
         np.savez(file, **contents)
 
 
-def read_snapshot(path: Path, clf: Fitted, policy: Policy, blank: StreamState) -> Snapshot:
+def read_snapshot(path: Path, own: str, blank: StreamState, version1: Released | None) -> Snapshot:
     """Read a file of any released format, for streams of which a new one is `blank`."""
     header = _read_header(path)
     version = header.get("format_version")
     check_version(version, FORMAT_VERSION, f"the stream state {path}")
-    if header.get("owner") != (version1.owner if version == 1 else owner)(clf, policy):
+    released = version1 if version == 1 else None
+    if header.get("owner") != (released.owner() if released else own):
         raise ValueError(f"the streams in {path} were saved with another model or rule")
     with _opened(path) as archive:
         ids = [_id_from_json(one) for one in header["ids"]]
-        if version == 1:
-            running, state = version1.upgrade_streams(archive, clf, policy, blank)
+        if released:
+            running, state = released.upgrade(archive, blank=blank)
         else:
             running = archive["running"]
             state = jax.tree.map_with_path(lambda at, _: archive[_name(at)], blank)

@@ -1,0 +1,15 @@
+"""Opening a saved model of either kind."""
+
+from os import PathLike
+from typing import Any
+
+from jetsc.classifier import Classifier
+from jetsc.fitted import Fitted
+from jetsc.monitoring.monitor import Monitor
+from jetsc.storage.models import read_model
+
+
+def load(path: str | PathLike[str]) -> Any:
+    """The `Classifier` or `Monitor` whose `save` wrote the folder `path`."""
+    model = read_model(path)
+    return (Classifier if isinstance(model, Fitted) else Monitor)(**vars(model))

@@ -1,0 +1,16 @@
+from .alarms import Alarms as Alarms
+from .alarms import Heard as Heard
+from .alarms import Notice as Notice
+from .alarms import Trigger as Trigger
+from .budget import Budget as Budget
+from .budget import Outlook as Outlook
+from .evaluation import MonitorEvaluation as MonitorEvaluation
+from .evaluation import evaluate_monitor as evaluate_monitor
+from .events import Stretches as Stretches
+from .fitting import fit_monitor as fit_monitor
+from .judging import Tally as Tally
+from .judging import judge as judge
+from .monitor import Monitor as Monitor
+from .streams import MonitorStreams as MonitorStreams
+from .streams import MonitorUpdate as MonitorUpdate
+from .streams import MonitorUpdates as MonitorUpdates

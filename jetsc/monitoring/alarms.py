@@ -1,0 +1,195 @@
+"""From probabilities to alarms: Page's cumulative sum of each class's lead, and what it reports."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jetsc.monitoring.sentry import Signs
+
+NONE = -1  # In place of a class's code.
+# Evidence is a lead in log odds, times the windows for which it has lasted.
+LEVELS = np.geomspace(0.02, 40, 48).astype(np.float32)
+HOLD = 1.0  # The least contrary evidence that ends an alarm, so that one event raises one.
+
+_LARGEST_LEAD = 5.0  # So that no single sample is proof.
+_LEAST_PROBA = 1e-30
+_PRIOR_DISCOUNT = 0.5  # A rare class leads before it is likeliest; the level keeps the budget.
+_BLOCK = 1024  # Samples to a compiled call.
+
+
+class Heard(NamedTuple):
+    """Consecutive samples of one recording, as a monitor took them."""
+
+    proba: np.ndarray  # (time, classes)
+    signs: Signs  # each (time,)
+
+    @classmethod
+    def plainly(cls, proba: np.ndarray) -> "Heard":
+        """Any model's probabilities (time, classes), with no sample missing or in doubt."""
+        none = np.zeros(len(proba), np.int32)
+        return cls(proba.astype(np.float32), Signs(none == 0, none > 0, none))
+
+
+class Tension(NamedTuple):
+    evidence: Any  # (cases, classes)
+    active: Any  # (cases,) the code of the alarm that is on, or NONE
+
+
+class Trigger(NamedTuple):
+    """Raises a class's alarm when its evidence reaches `level`, and ends it when that is gone."""
+
+    level: Any  # (1,) or (cases,)
+    priors: Any  # (classes,)
+    normal: Any  # the resting class's code, or NONE
+    window: Any
+
+    def start(self, cases: int) -> Tension:
+        evidence = jnp.zeros((cases, len(self.priors)), jnp.float32)
+        return Tension(evidence, jnp.full(cases, NONE, jnp.int32))
+
+    def step(self, tension: Tension, proba: Array, signs: Signs) -> Tension:
+        """After samples (cases,) with the probabilities `proba` (cases, classes)."""
+        return self._add(tension, *self._leads(proba, signs))
+
+    def replay(self, chunks: Iterable[Heard]) -> Iterator[tuple[Heard, np.ndarray]]:
+        """Each chunk of one recording, with the alarm that is on (time, levels) at each level."""
+        tension = self.start(len(self.level))
+        for chunk in chunks:
+            blocks = []
+            for start in range(0, len(chunk.proba), _BLOCK):
+                tension, active = _replay(self, tension, _block(chunk, start))
+                blocks.append(active)
+            yield chunk, np.concatenate(blocks)[: len(chunk.proba)]
+
+    def _leads(self, proba: Array, signs: Signs) -> tuple[Array, Array]:
+        """(rows, classes): the evidence that samples add while an alarm is on, and while none is.
+
+        In the second, the likeliest event is set against rest alone, so that an event which might
+        be of either of two kinds is not missed.
+        """
+        codes = jnp.arange(proba.shape[1])[None]
+        resting = codes == self.normal
+        proba = jnp.where(resting & signs.strange[:, None], 0, proba)
+        scores = jnp.log(proba + _LEAST_PROBA) - _PRIOR_DISCOUNT * jnp.log(self.priors)[None]
+        is_top = codes == scores.argmax(axis=1)[:, None]
+
+        def best(among: Array) -> Array:
+            return jnp.where(among, scores, np.finfo(np.float32).min).max(axis=1, keepdims=True)
+
+        def lead(rival: Array) -> Array:
+            leads = scores - jnp.where(is_top, rival, best(is_top))
+            leads = jnp.clip(leads, -_LARGEST_LEAD, _LARGEST_LEAD) / self.window
+            return jnp.where(signs.heard[:, None] & ~resting, leads, 0)
+
+        second = best(~is_top)
+        return lead(second), lead(jnp.where(self.normal == NONE, second, best(resting)))
+
+    def _add(self, tension: Tension, while_on: Array, while_off: Array) -> Tension:
+        codes, level = jnp.arange(while_on.shape[1])[None], self.level[:, None]
+        full, active = jnp.maximum(level, HOLD), tension.active[:, None]
+        evidence = tension.evidence + jnp.where(active == NONE, while_off, while_on)
+        evidence = jnp.clip(evidence, 0, full)
+        # Where events are set apart by rest, renaming one takes as much as ending it.
+        needed = jnp.where((active == NONE) | (self.normal == NONE), level, full)
+        ready = (evidence >= needed) & (codes != active)
+        raised = jnp.where(ready, codes, NONE).max(axis=1, keepdims=True)
+        lasts = jnp.where((evidence > 0) & (codes == active), codes, NONE).max(axis=1)
+        evidence = jnp.where(raised == NONE, evidence, full * (codes == raised))
+        return Tension(evidence, jnp.where(raised[:, 0] == NONE, lasts, raised[:, 0]))
+
+
+def _block(chunk: Heard, start: int) -> Heard:
+    """Padded with samples that are not heard."""
+
+    def cut(array: np.ndarray) -> np.ndarray:
+        block = np.zeros((_BLOCK, *array.shape[1:]), array.dtype)
+        block[: len(array) - start] = array[start : start + _BLOCK]
+        return block
+
+    return jax.tree.map(cut, chunk)
+
+
+@jax.jit
+def _replay(trigger: Trigger, tension: Tension, block: Heard) -> tuple[Tension, Array]:
+    def add(tension: Tension, leads: tuple[Array, Array]) -> tuple[Tension, Array]:
+        tension = trigger._add(tension, leads[0][None], leads[1][None])
+        return tension, tension.active
+
+    return lax.scan(add, tension, trigger._leads(*block))
+
+
+class Notice(NamedTuple):
+    """Something that a monitor reports, once `time` samples have been seen."""
+
+    kind: str  # an event's "alarm", and that it is "over"; a sensor "broken", and "recovered"
+    label: Any  # the event's; None for a sensor
+    time: int
+    confidence: float  # the label's probability; NaN for a sensor
+    reason: str  # which channel is at fault and how, or empty
+
+
+class Broken(NamedTuple):
+    """Spells of trouble with a sensor: the samples seen when each was found and had gone."""
+
+    time: np.ndarray
+    stop: np.ndarray  # the recording's length, if it had not gone by then
+    reason: np.ndarray
+
+
+class Alarms(NamedTuple):
+    """For each alarm (alarms,): the event, the samples seen, and the event's probability then.
+
+    `reason` is empty, unless a channel was in doubt: the event may then be its sensor's doing.
+    """
+
+    label: np.ndarray
+    time: np.ndarray
+    confidence: np.ndarray
+    reason: np.ndarray
+    broken: Broken
+
+    @classmethod
+    def of(cls, notices: list[Notice], classes: np.ndarray, length: int) -> "Alarms":
+        """From all the notices of a recording of `length` samples."""
+
+        def column(rows: list[Notice], name: str, kind: Any) -> np.ndarray:
+            return np.array([getattr(row, name) for row in rows], kind)
+
+        raised = [notice for notice in notices if notice.kind == "alarm"]
+        sensors = [notice for notice in notices if notice.kind in ("broken", "recovered")]
+        times, is_broken = (
+            column(sensors, "time", np.int64),
+            column(sensors, "kind", str) == "broken",
+        )
+        spells = times, np.append(times, length)[1:], column(sensors, "reason", str)
+        kinds = {"label": classes.dtype, "time": np.int64, "confidence": np.float32, "reason": str}
+        return cls(
+            *(column(raised, name, kind) for name, kind in kinds.items()),
+            Broken(*(part[is_broken] for part in spells)),
+        )
+
+
+def changes(
+    before: tuple[np.ndarray, np.ndarray],
+    after: tuple[np.ndarray, np.ndarray],
+    times: np.ndarray,
+    proba: np.ndarray,
+    classes: np.ndarray,
+    reasons: Callable[[np.ndarray], np.ndarray],
+) -> Iterator[tuple[int, Notice]]:
+    """The notices of n samples, each with its row, from (active, doubt) before and after them."""
+    for row in np.flatnonzero((before[0] != after[0]) | (before[1] != after[1])).tolist():
+        time, doubts = int(times[row]), np.array([before[1][row], after[1][row]])
+        was_wrong, wrong = map(str, reasons(doubts))
+        if doubts[0] != doubts[1]:
+            kind = "broken" if wrong else "recovered"
+            yield row, Notice(kind, None, time, np.nan, wrong or was_wrong)
+        if before[0][row] != after[0][row]:
+            for kind, code in (("over", before[0][row]), ("alarm", after[0][row])):
+                if code != NONE:
+                    label, confidence = classes[code].item(), float(proba[row, code])
+                    yield row, Notice(kind, label, time, confidence, wrong)

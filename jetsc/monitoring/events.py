@@ -1,0 +1,131 @@
+"""Labels along recordings, as stretches; and the checks that recordings pass on their way in."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jetsc.series.arrays import as_batch, time_last
+from jetsc.series.labels import encode_labels, label_codes
+
+_CHECKED_AT_ONCE = 2**16  # Samples.
+
+
+class Stretches(NamedTuple):
+    """The labelled stretches of one recording, in order: from `start` up to but not `stop`."""
+
+    start: np.ndarray
+    stop: np.ndarray
+    code: np.ndarray  # -1 for a label that the monitor lacks
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.stop - self.start
+
+    def take(self, rows: np.ndarray) -> "Stretches":
+        return Stretches(*(part[rows] for part in self))
+
+    def between(self, start: int, stop: int) -> "Stretches":
+        """Those of a part of the recording, counted from its start."""
+        own = self.take((self.stop > start) & (self.start < stop))
+        return Stretches(*(np.clip(end, start, stop) - start for end in own[:2]), own.code)
+
+    def at(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Whether each position is labelled, and its code if it is."""
+        row = np.searchsorted(self.stop, times, side="right")
+        return np.append(self.start, np.inf)[row] <= times, np.append(self.code, -1)[row]
+
+    @staticmethod
+    def join(parts: Sequence["Stretches"]) -> "Stretches":
+        return Stretches(*map(np.concatenate, zip(*parts, strict=True)))
+
+    @staticmethod
+    def of(y: Any, lengths: Sequence[int], classes: Any = None) -> tuple[list["Stretches"], Any]:
+        """Check the labels of recordings; return their stretches, and the classes if not given."""
+        if y is None:
+            raise ValueError("the recordings have no labels")
+        if not hasattr(y, "__len__") or len(y) != len(lengths):
+            raise ValueError(
+                f"y must hold an array of labels (time,) for each of the {len(lengths)} "
+                "recording(s); for one recording, pass [x] and [y]"
+            )
+        runs = [_runs(*own, number) for number, own in enumerate(zip(y, lengths, strict=True))]
+        labels = [label for *_, own in runs for label in own]
+        if not labels:
+            raise ValueError("no sample of the recordings has a label")
+        if classes is not None:
+            codes = label_codes(classes, labels, len(labels))
+        elif len(set(labels)) == 1:
+            raise ValueError(f"every labelled sample is {labels[0]!r}: a monitor needs 2 labels")
+        else:
+            classes, codes = encode_labels(labels, len(labels))
+        by_recording = np.split(codes, np.cumsum([len(own) for *_, own in runs])[:-1])
+        found = zip(runs, by_recording, strict=True)
+        return [Stretches(start, stop, own) for (start, stop, _), own in found], classes
+
+
+def as_recordings(x: Any, channels: int | None = None) -> list[np.ndarray]:
+    """Check a list of recordings; return each as (channels, time), copied only if it must be."""
+    if hasattr(x, "interval"):
+        raise ValueError("expected a list of recordings, not a Recordings: pass its .x")
+    if hasattr(x, "columns") or not hasattr(x, "__len__") or len(x) == 0:
+        raise ValueError("x must be a list of recordings, each (channels, time) or (time,)")
+    recordings = []
+    for number, recording in enumerate(x):
+        try:
+            recordings.append(as_recording(recording, channels))
+        except ValueError as error:
+            raise ValueError(f"recording {number}: {error}") from None
+        channels = len(recordings[0])
+    return recordings
+
+
+def as_recording(recording: Any, channels: int | None) -> np.ndarray:
+    """Check one recording, a piece at a time; return it as (channels, time)."""
+    if hasattr(recording, "columns"):
+        raise ValueError(
+            "it is a table: pass jetsc.read_recordings(table).x, or table.to_numpy().T"
+        )
+    array = recording if np.ma.isMaskedArray(recording) else np.asarray(recording)
+    if array.ndim not in (1, 2) or array.size == 0:
+        raise ValueError(
+            f"a recording must be (channels, time) or (time,), not {array.shape}; a function that "
+            "takes several takes a list, even of one"
+        )
+    array = array[None] if array.ndim == 1 else array
+    if len(array) != channels if channels else len(array) > array.shape[1]:
+        raise ValueError(
+            f"its shape is {array.shape}: expected ({channels or 'channels'}, time)"
+            + ", so transpose it" * (channels in (None, array.shape[1]))
+        )
+    if type(array) is not np.ndarray or array.dtype.kind not in "biuf":
+        array = np.asarray(as_batch(time_last(_unmasked(array)[None]))[0])
+    for start in range(0, array.shape[1], _CHECKED_AT_ONCE):
+        if (infinite := np.isinf(array[:, start : start + _CHECKED_AT_ONCE]).any(axis=0)).any():
+            raise ValueError(
+                f"sample {start + infinite.argmax()} (counting from 0) is infinite: "
+                "use NaN for a missing sample"
+            )
+    return array
+
+
+def _unmasked(array: np.ndarray) -> np.ndarray:
+    return np.ma.where(array.mask, np.nan, array.data).data if np.ma.isMaskedArray(array) else array  # type: ignore[attr-defined]
+
+
+def _runs(y: Any, length: int, number: int) -> tuple[np.ndarray, np.ndarray, list[Any]]:
+    """Where each run of one label starts and stops, and its label."""
+    if hasattr(y, "isna"):  # pandas' NA cannot be compared.
+        y = y.astype(object).where(~y.isna(), None)
+    labels = np.asarray(y) if hasattr(y, "dtype") else np.array(y, dtype=object)
+    if labels.shape != (length,):
+        raise ValueError(
+            f"recording {number} has {length:,} samples, but its labels have shape {labels.shape}: "
+            "expected one for each sample, with None where there is none"
+        )
+    is_nan = labels != labels
+    differs = (labels[1:] != labels[:-1]) & ~(is_nan[1:] & is_nan[:-1])
+    edges = np.r_[0, np.flatnonzero(differs) + 1, length]
+    firsts = labels[edges[:-1]].tolist()
+    kept = np.flatnonzero([label not in (None, "") and label == label for label in firsts])
+    return edges[kept], edges[kept + 1], [firsts[run] for run in kept]

@@ -1,0 +1,69 @@
+"""All that `fit_monitor` learns: what saving, streams and pictures need of a monitor."""
+
+import logging
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from jetsc.monitoring.alarms import NONE, Trigger
+from jetsc.monitoring.budget import Budget, Outlook, outlook
+from jetsc.monitoring.judging import Tally
+from jetsc.monitoring.network import MonitorNetwork
+from jetsc.monitoring.sentry import Sentry
+from jetsc.monitoring.step import Watcher
+from jetsc.stopping.calibration import Calibration
+from jetsc.training.familiarity import Familiar, reasons
+from jetsc.training.network import Shape, Variables
+from jetsc.training.scaling import Scaler
+
+_log = logging.getLogger("jetsc")
+
+
+@dataclass(frozen=True, eq=False)
+class FittedMonitor:
+    """A monitor's weights, with its scaling, calibration, held-out record and own budget."""
+
+    window: int
+    classes: np.ndarray
+    normal: Any  # The resting label, or None.
+    budget: Budget
+    sample_seconds: float | None
+    priors: np.ndarray = field(repr=False)
+    scaler: Scaler = field(repr=False)
+    familiar: Familiar = field(repr=False)
+    variables: Variables = field(repr=False)
+    calibration: Calibration = field(repr=False)
+    held_out: Tally = field(repr=False)
+    channel_names: tuple[str, ...] | None = None
+    reading: dict[str, Any] | None = field(default=None, repr=False)  # How its files were read.
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(len(self.scaler.centre), self.window, len(self.classes))
+
+    @property
+    def watcher(self) -> Watcher:
+        network, sentry = (
+            MonitorNetwork(self.shape),
+            Sentry(self.scaler, self.familiar, self.window),
+        )
+        return Watcher(network, self.variables, sentry, self.calibration, self.priors)
+
+    def expected(self, budget: Budget | None = None) -> Outlook:
+        """What held-out training recordings say of `budget`; None is the monitor's own."""
+        return outlook(
+            self.held_out, self.budget if budget is None else budget, self.sample_seconds
+        )
+
+    def trigger_for(self, budget: Budget | None) -> Trigger:
+        """What keeps `budget`, with no retraining. Warns if the data cannot support a new one."""
+        expected = self.expected(budget)
+        if budget is not None and not expected.supported:
+            _log.warning(expected.caveat)
+        normal = NONE if self.normal is None else self.classes.tolist().index(self.normal)
+        return Trigger(np.float32([expected.level]), self.priors, normal, self.window)
+
+    def reasons(self, doubts: np.ndarray) -> np.ndarray:
+        """Which sensor is broken and how, as text (n,), from `doubts` (n,)."""
+        return reasons(doubts, self.shape.channels, self.channel_names)

@@ -1,0 +1,202 @@
+"""`fit_monitor`: from labelled recordings to a monitor, in memory that their length does not set.
+
+Pieces of the recordings set the scaling and the kernels. One pass then gathers features at a
+bounded number of samples, for the head. A second replays each recording under a head that never saw
+its group, and counts the false alarms at every level.
+"""
+
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from jetsc.monitoring.alarms import LEVELS, NONE, Trigger
+from jetsc.monitoring.budget import Budget, outlook
+from jetsc.monitoring.events import Stretches, as_recordings
+from jetsc.monitoring.heads import Heads, Rows, fit_heads
+from jetsc.monitoring.judging import Tally, judge
+from jetsc.monitoring.monitor import Monitor
+from jetsc.monitoring.network import Features, MonitorNetwork
+from jetsc.monitoring.parts import Parts, divide
+from jetsc.monitoring.sentry import Sentry
+from jetsc.monitoring.step import Watcher
+from jetsc.ops.blas import one_blas_thread
+from jetsc.series.labels import label_codes
+from jetsc.training.familiarity import Familiar
+from jetsc.training.intake import Intake
+from jetsc.training.network import Shape
+from jetsc.training.preparation import check_seeds, progress_bar
+
+WINDOWS = (8, 4096)  # The shortest and longest, in samples.
+MOST_CHANNELS, MOST_CLASSES = 128, 100
+
+_WINDOWS_AN_EVENT = 5
+_USUAL_BUDGET = 50  # Windows to a false alarm.
+_RESTING = {"0", "0.0", "false", "normal", "ok", "none", "no", "good", "healthy", "rest", "idle"}
+_PIECE = 8  # Windows.
+_MOST_PIECES, _MOST_PIECE_VALUES = 512, 2**22
+_ROWS_A_WINDOW, _FEWEST_ROWS, _MOST_ROWS = 8, 200, 24_000  # The fewest are for each class.
+
+_log = logging.getLogger("jetsc")
+
+
+@one_blas_thread()
+def fit_monitor(
+    x: Any,
+    y: Any,
+    *,
+    window: int | None = None,
+    normal: Any = ...,
+    groups: Any = None,
+    budget: Budget | None = None,
+    sample_seconds: float | None = None,
+    seed: int = 0,
+    progress: bool = False,
+) -> Monitor:
+    """Learn to name what is happening at each sample, and set alarms on held-out recordings.
+
+    Args:
+        x: A list of recordings, each (channels, time) or (time,). NaN is a missing sample.
+        y: For each, (time,) labels, numbers or text. None, NaN or "" is an unlabelled sample.
+        window: Roughly how many past samples matter. None is a fifth of the usual event.
+        normal: The resting label, which raises no alarm, or None if there is none. By default, a
+            label such as 0 or "normal", if it is the commonest or one of two.
+        groups: (recordings,) the subject or machine of each. A group is held out as one.
+        budget: The false alarms to allow. None is one in 50 windows.
+        sample_seconds: The time between samples, which a budget for an hour needs.
+        progress: Show a bar on standard error.
+    """
+    recordings, (seed,) = as_recordings(x), check_seeds([seed])
+    labels, classes = Stretches.of(y, [own.shape[1] for own in recordings])
+    stretches = Stretches.join(labels)
+    samples = np.bincount(stretches.code, stretches.lengths)
+    rest, priors = _resting_code(normal, classes, samples), np.float32(samples / samples.sum())
+    window = _choose_window(stretches.take(stretches.code != rest)) if window is None else window
+    shape = _checked_shape(len(recordings[0]), window, len(classes))
+    budget = Budget(1, _USUAL_BUDGET * shape.horizon) if budget is None else budget
+    sample_seconds = _checked_timing(budget, sample_seconds)
+    parts, rng = divide(recordings, labels, groups, classes, rest), np.random.default_rng(seed)
+
+    with progress_bar("Monitor", progress) as advance:
+        watcher, folds = _first_watcher(parts, shape, samples, priors, rng), parts.folds(seed)
+        heads = fit_heads(_rows(watcher, parts, folds, samples, classes, advance), priors, rng)
+        trigger, tallies = Trigger(LEVELS, priors, rest, shape.horizon), []
+        for part in np.flatnonzero(folds != NONE):
+            chunks = _with_head(watcher, heads, heads.by_fold[folds[part]]).hear(parts.x[part])
+            tallies.append(judge(trigger, chunks, parts.labels[part]))
+            advance(0.5 / (folds != NONE).sum())
+    monitor = Monitor(
+        window=shape.horizon,
+        classes=classes,
+        normal=None if rest == NONE else classes[rest].item(),
+        budget=budget,
+        sample_seconds=sample_seconds,
+        priors=priors,
+        scaler=watcher.sentry.scaler,
+        familiar=watcher.sentry.familiar,
+        variables=_with_head(watcher, heads, heads.final).variables,
+        calibration=heads.calibration,
+        held_out=Tally.join(tallies),
+    )
+    return monitor.with_budget(budget)
+
+
+def _resting_code(normal: Any, classes: np.ndarray, samples: np.ndarray) -> int:
+    if normal is ...:
+        named = [code for code, label in enumerate(classes) if str(label).lower() in _RESTING]
+        likely = [code for code in named if len(classes) == 2 or code == samples.argmax()]
+        return max(likely, key=samples.__getitem__, default=NONE)
+    try:
+        return NONE if normal is None else int(label_codes(classes, [normal], 1)[0])
+    except ValueError:
+        known = ", ".join(map(repr, classes.tolist()))
+        raise ValueError(f"normal is {normal!r}, which is not a label ({known:.200})") from None
+
+
+def _choose_window(events: Stretches) -> int:
+    """A share of the usual event, but no longer than those of the briefest class."""
+    briefest = min(np.median(events.lengths[events.code == own]) for own in np.unique(events.code))
+    return int(np.clip(min(np.median(events.lengths) / _WINDOWS_AN_EVENT, briefest), *WINDOWS))
+
+
+def _checked_shape(channels: int, window: Any, classes: int) -> Shape:
+    if not (isinstance(window, Integral) and WINDOWS[0] <= int(window) <= WINDOWS[1]):
+        raise ValueError(
+            f"window must be a whole number of samples from {WINDOWS[0]} to {WINDOWS[1]:,}, not "
+            f"{window!r}; for a longer one, put the recordings on a coarser grid"
+        )
+    for count, most, what in (
+        (channels, MOST_CHANNELS, "channels"),
+        (classes, MOST_CLASSES, "labels"),
+    ):
+        if count > most:
+            raise ValueError(f"the recordings have {count:,} {what}: a monitor takes up to {most}")
+    return Shape(channels, int(window), classes)
+
+
+def _checked_timing(budget: Budget, seconds: Any) -> float | None:
+    """Try the budget on no recordings, so that a bad one is found before fitting and not after."""
+    if not (seconds is None or (isinstance(seconds, Real) and 0 < float(seconds) < math.inf)):
+        raise ValueError(f"sample_seconds must be a number above 0, not {seconds!r}")
+    none, zeros = np.zeros(0), np.zeros(len(LEVELS))
+    outlook(Tally(np.array(0), none, none, zeros[None][:0], zeros, zeros, zeros), budget, seconds)
+    return seconds and float(seconds)
+
+
+def _share_out(wanted: np.ndarray, most: int) -> np.ndarray:
+    """(classes,) counts of at least 1, with the largest cut until they come to about `most`."""
+    ascending = np.sort(wanted)
+    ceilings = (most - np.cumsum(ascending) + ascending) / np.arange(len(wanted), 0, -1)
+    return np.ceil(np.clip(wanted, 1, max(ceilings.max(), 1))).astype(int)
+
+
+def _first_watcher(
+    parts: Parts, shape: Shape, samples: np.ndarray, priors: np.ndarray, rng: np.random.Generator
+) -> Watcher:
+    """With the scaling and kernels that pieces of the recordings give, and no head yet."""
+    length = min(_PIECE * shape.horizon, max(own.shape[1] for own in parts.x))
+    most = min(_MOST_PIECES, _MOST_PIECE_VALUES // (length * shape.channels))
+    *places, codes = parts.pick(_share_out(samples / shape.horizon, most))
+    pieces = np.full((len(codes), shape.channels, length), np.nan)
+    for piece, part, time in zip(
+        pieces, *places, strict=True
+    ):  # Each ends at its sample, if it can.
+        own = parts.x[part][:, max(time + 1 - length, 0) :][:, :length]
+        piece[:, length - own.shape[1] :] = own
+    if np.isnan(pieces).all():
+        raise ValueError("the labelled samples of the recordings are all missing")
+    sentry, network = Sentry.fit(pieces, codes, shape.horizon), MonitorNetwork(shape)
+    intake = Intake(sentry.scaler, Familiar.anything(shape.channels))
+    parameters = network.first_parameters(intake.take(pieces, on_host=True)[0], rng)
+    return Watcher(network, {"params": parameters}, sentry, None, priors)
+
+
+def _rows(
+    watcher: Watcher,
+    parts: Parts,
+    folds: np.ndarray,
+    samples: np.ndarray,
+    classes: np.ndarray,
+    advance: Callable[[float], Any],
+) -> Rows:
+    wanted = np.maximum(samples * _ROWS_A_WINDOW / watcher.network.shape.horizon, _FEWEST_ROWS)
+    owners, times, codes = parts.pick(_share_out(np.minimum(wanted, samples), _MOST_ROWS))
+    found = []
+    for part in (used := np.unique(owners)):
+        features, heard = watcher.features(parts.x[part], times[owners == part])
+        found.append((*(own[heard] for own in features), heard))
+        advance(0.5 / len(used))
+    shares, measures, heard = map(np.concatenate, zip(*found, strict=True))
+    owners, codes = owners[heard], codes[heard]
+    if (lacking := np.bincount(codes, minlength=len(classes)) == 0).any():
+        raise ValueError(f"the samples labelled {classes[lacking][0].item()!r} are all missing")
+    return Rows(Features(shares, measures), codes, parts.groups[owners], folds[owners])
+
+
+def _with_head(watcher: Watcher, heads: Heads, head: dict[str, np.ndarray]) -> Watcher:
+    parameters = watcher.variables["params"] | {"mixes": heads.mixes._asdict(), "head": head}
+    return replace(watcher, variables={"params": parameters}, calibration=heads.calibration)

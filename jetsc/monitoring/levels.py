@@ -1,0 +1,90 @@
+"""Each channel's level and liveliness at several time scales, and against its own baseline.
+
+Means are kept as offsets from the latest sample. Their rounding is then a share of the offset, and
+not of the signal, and a slow mean never stalls on a step too small for float32.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+MEASURES = 18  # For each channel.
+
+_MEAN_SPANS = np.float32([1 / 16, 1 / 4, 1, 4])  # In windows. The last is the recent past.
+_CHANGE_SPANS = np.float32([1 / 16, 1 / 4, 1, 8])  # The last is the noise, and the baseline's span.
+_SETTLING = 1 / 4  # The windows for which a new baseline is a plain mean.
+_PULL = 0.7  # In noises: the most that a level counts for in its baseline, unless it lasts.
+_JOLT = 20.0  # In noises: the most that one change counts for in the noise.
+_GAP_GAIN = 3.0  # Gaps are linear up to about a third of the noise, and logarithmic beyond.
+_LEAST_CHANGE = 0.05  # In noises, so that a still channel has a logarithm.
+_LEAST_DOUBT = 1e-3  # Bounds how fast a baseline follows a level that has lasted.
+
+
+class Levels(NamedTuple):
+    """Arrays (..., channels), but for the first three."""
+
+    age: Array  # (...) samples so far, which stops at the longest span
+    means: Array  # (..., 4, channels) less `last`
+    changes: Array  # (..., 4, channels) the mean size of a change from one sample to the next
+    last: Array
+    baseline: Array  # less `last`
+    away: Array  # from -1 to 1: how steadily the level has been to one side of the baseline
+
+    @classmethod
+    def blank(cls, cases: int, channels: int) -> "Levels":
+        four, one = (jnp.zeros((cases, *spans, channels), jnp.float32) for spans in ((4,), ()))
+        return cls(jnp.zeros(cases, jnp.float32), four, four, one, one, one)
+
+    @property
+    def swing(self) -> Array:
+        """(..., channels): the latest sample less the mean of the recent past."""
+        return -self.means[..., -1, :]
+
+    def rates(self, spans: np.ndarray, window: int) -> Array:
+        """(..., spans, 1): the latest sample's weight in a mean that is plain until it is full."""
+        samples = np.maximum(spans * window, 1).reshape(*[1] * self.age.ndim, -1)
+        return 1 / jnp.minimum(jnp.maximum(self.age, 1)[..., None], samples)[..., None]
+
+    def add(self, sample: Array, least_noise: Array, window: int) -> "Levels":
+        """After `sample` (cases, channels)."""
+        slowest = float(_CHANGE_SPANS[-1] * window)
+        moved = jnp.where(self.age[:, None] > 0, sample - self.last, 0)
+        new = self._replace(age=jnp.minimum(self.age + 1, slowest))
+        means = (self.means - moved[:, None]) * (1 - new.rates(_MEAN_SPANS, window))
+
+        noise = self.changes[:, -1] + least_noise[None]
+        unit = jnp.where(new.age[:, None] > _SETTLING * window, noise, np.finfo(np.float16).max)
+        rates, size = new.rates(_CHANGE_SPANS, window), jnp.abs(moved)
+        sizes = jnp.stack([size, size, size, jnp.minimum(size, _JOLT * unit)], axis=1)
+        changes = self.changes + rates * (sizes - self.changes)
+
+        # An event hardly moves the baseline, but a level that lasts becomes the new one.
+        gap = means[:, 0] - (self.baseline - moved)
+        pull = _PULL * unit / jnp.square(1 + _LEAST_DOUBT - jnp.abs(self.away))
+        baseline = self.baseline - moved + rates[:, -1] * jnp.clip(gap, -pull, pull)
+        away = self.away + (jnp.clip(gap / noise, -1, 1) - self.away) / slowest
+        return Levels(new.age, means, changes, sample, baseline, away)
+
+    def measures(self, least_noise: Array) -> Array:
+        """(..., 18 * channels). Two thirds of them do not depend on a channel's offset or gain."""
+        means, recent = self.means[..., :-1, :], self.means[..., -1:, :]
+        floor = jnp.broadcast_to(least_noise, recent.shape)
+        noise = self.changes[..., -1:, :] + floor
+        gaps = _squashed((means - self.baseline[..., None, :]) / noise)
+        liveliness = jnp.log(self.changes[..., :-1, :] + floor + _LEAST_CHANGE * noise)
+        parts = (
+            self.last[..., None, :] + means,
+            liveliness,
+            liveliness - jnp.log(noise),
+            _squashed((means - recent) / noise),
+            gaps,
+            jnp.abs(gaps),
+        )
+        return jnp.concatenate(parts, axis=-2).reshape(*self.age.shape, -1)
+
+
+def _squashed(gaps: Array) -> Array:
+    size = _GAP_GAIN * jnp.abs(gaps)
+    return jnp.sign(gaps) * jnp.log(size + jnp.sqrt(1 + size * size))  # arcsinh, at less cost

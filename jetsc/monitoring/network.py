@@ -1,0 +1,148 @@
+"""CausalRocket with no start: its shares fade with age, and one head serves all times."""
+
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jetsc.models.rocket.kernels import BIASES, KERNELS, TAPS, Bank, draw_bank, ramps, responses
+from jetsc.models.rocket.network import soften
+from jetsc.monitoring.levels import Levels
+from jetsc.ops.fusion import unfused
+from jetsc.series.namespace import namespace
+from jetsc.training.network import Examples, Network
+
+_GROUPS = 5
+_SHARE_SPANS = np.float32([1 / 8, 1 / 2])  # In windows.
+_REACH = 1 / 2  # The windows that the widest kernel spans.
+_QUIET_NOISE = 0.1  # A channel's least noise, as a share of its usual noise.
+_STEPPED_NOISE, _ROUNDING = 1e-3, 1e-5  # The same where it is usually still; and in any case.
+
+
+class Memory(NamedTuple):
+    levels: Levels
+    swings: Array  # (cases, reach, channels) the latest, oldest first
+    shares: Array  # (cases, 2, shares)
+
+
+class Features(NamedTuple):
+    shares: Any  # (..., 2 * shares)
+    measures: Any  # (..., 18 * channels)
+
+
+class Mixes(NamedTuple):
+    """Ramps of a few measures each, which let a linear head bend and combine them."""
+
+    low: Any  # (measures,) the range in training: beyond it, a measure counts as at its edge
+    high: Any
+    centre: Any
+    mixing: Any  # (measures, mixes), in units of the ramp's width
+    biases: Any  # (mixes,)
+
+    def apply(self, measures: Any) -> tuple[Any, Any]:
+        """`measures` (rows, measures), limited and centred; and their mixes (rows, mixes)."""
+        xp = namespace(measures, *self)
+        centred = xp.clip(measures, self.low[None], self.high[None]) - self.centre[None]
+        return centred, xp.clip(centred @ self.mixing - self.biases[None], -1, 1)
+
+
+class MonitorNetwork(Network):
+    """Its shape's `horizon` is the window. Series may be of any length, and `time` is not read.
+
+    Its parameters are the `bank`, each channel's `least_noise`, the `mixes`, and a `head` of
+    weights for the `shares`, `measures` and `mixes`, and an `intercept`.
+    """
+
+    @nn.nowrap
+    def first_parameters(self, pieces: np.ndarray, rng: np.random.Generator) -> dict[str, Any]:
+        """All that `features` needs, from scaled pieces of recordings (cases, channels, time)."""
+        usual = np.median(np.abs(np.diff(pieces)).mean(axis=-1), axis=0)
+        least_noise = np.where(usual > 0, _QUIET_NOISE * usual, _STEPPED_NOISE) + _ROUNDING
+        swings = (pieces - pieces.mean(axis=-1, keepdims=True))[..., 1 - self.reach :]
+        cases = np.arange(len(swings))
+        examples = Examples(swings, np.full_like(cases, swings.shape[-1]), cases, cases)
+        bank = draw_bank(_GROUPS, examples, rng)
+        return {"bank": bank._asdict(), "least_noise": least_noise.astype(np.float32)}
+
+    @property
+    def reach(self) -> int:
+        """The samples that the kernels read, with one more for a difference."""
+        return max(TAPS, int(_REACH * self.shape.horizon)) + 1
+
+    @nn.nowrap
+    def start(self, cases: int) -> Memory:
+        swings = jnp.zeros((cases, self.reach, self.shape.channels), jnp.float32)
+        shares = jnp.zeros((cases, len(_SHARE_SPANS), _GROUPS * BIASES * KERNELS), jnp.float32)
+        return Memory(Levels.blank(cases, self.shape.channels), swings, shares)
+
+    def step(self, state: Memory, sample: Array, time: Array) -> tuple[Memory, Array]:
+        least_noise, window = self._own("least_noise"), self.shape.horizon
+        levels = state.levels.add(sample, least_noise, window)
+        swings = jnp.concatenate([state.swings[:, 1:], levels.swing[:, None]], axis=1)
+        above = unfused(self._ramps(swings, jnp.full((1, 1), self.reach - 1))[0])
+        shares = _fade(state.shares, above, levels.rates(_SHARE_SPANS, window))
+        features = Features(shares.reshape(len(shares), -1), levels.measures(least_noise))
+        return Memory(levels, swings, shares), self._read_out(features)
+
+    def __call__(self, x: Array) -> Array:
+        return self.advance(self.start(x.shape[1]), x, jnp.ones(x.shape[:2], bool))[1]
+
+    def advance(self, state: Memory, x: Array, heard: Array) -> tuple[Memory, Array]:
+        """`step` through the samples of `x` that are `heard` (time, cases), many times faster."""
+        state, features = self.features(state, x, heard)
+        rows = Features(*(part.reshape(heard.size, -1) for part in features))
+        return state, self._read_out(rows).reshape(*heard.shape, -1)
+
+    def features(self, state: Memory, x: Array, heard: Array) -> tuple[Memory, Features]:
+        """`advance`, up to the head."""
+        least_noise, window = self._own("least_noise"), self.shape.horizon
+
+        def add(levels: Levels, now: tuple[Array, Array]) -> tuple[Levels, Levels]:
+            return (if_heard(now[1], levels.add(now[0], least_noise, window), levels),) * 2
+
+        def fade(shares: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+            return (_fade(shares, *now),) * 2
+
+        last_levels, levels = lax.scan(add, state.levels, (x, heard))
+        # Samples that are not heard leave no gap among the swings.
+        newest, case = self.reach - 1 + jnp.cumsum(heard, axis=0), jnp.arange(x.shape[1])
+        swings = jnp.pad(state.swings, ((0, 0), (0, len(x)), (0, 0)))
+        swings = swings.at[case[None], newest].add(levels.swing * heard[..., None])
+        rates = levels.rates(_SHARE_SPANS, window) * heard[..., None, None]
+        last_shares, shares = lax.scan(fade, state.shares, (self._ramps(swings, newest), rates))
+        kept = newest[-1][:, None] + jnp.arange(1 - self.reach, 1)[None]
+        return (
+            Memory(last_levels, swings[case[:, None], kept], last_shares),
+            Features(shares.reshape(*heard.shape, -1), levels.measures(least_noise)),
+        )
+
+    def _own(self, name: str) -> Any:
+        return jax.tree.map(jnp.asarray, self.get_variable("params", name))
+
+    def _ramps(self, swings: Array, newest: Array) -> Array:
+        """(looks, cases, shares), with the kernels' newest taps at `newest` (looks, cases)."""
+        bank = Bank(**self._own("bank"))
+        above = jax.vmap(ramps, (None, 1))(bank, responses(bank, swings, newest))
+        return above.reshape(len(newest), len(swings), -1)
+
+    def _read_out(self, features: Features) -> Array:
+        head = self._own("head")
+        measures, mixes = Mixes(**self._own("mixes")).apply(features.measures)
+        logits = features.shares @ head["shares"] + measures @ head["measures"]
+        return soften(logits + mixes @ head["mixes"] + head["intercept"][None])
+
+
+def if_heard(heard: Array, new: Any, old: Any) -> Any:
+    """Of two trees of arrays (cases, ...), `new` for the cases that are `heard` (cases,)."""
+
+    def choose(new: Array, old: Array) -> Array:
+        return jnp.where(heard.reshape(-1, *[1] * (new.ndim - 1)), new, old)
+
+    return jax.tree.map(choose, new, old)
+
+
+def _fade(shares: Array, above: Array, rates: Array) -> Array:
+    return shares + rates * (above[:, None] - shares)

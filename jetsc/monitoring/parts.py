@@ -1,0 +1,121 @@
+"""Dividing training recordings: into parts that can be held out, and into samples of them."""
+
+import itertools
+import logging
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jetsc.monitoring.alarms import NONE
+from jetsc.monitoring.events import Stretches
+from jetsc.series.fingerprints import fingerprints
+from jetsc.series.groups import group_names, joined
+from jetsc.series.splits import folds, groups_in_class
+
+_PARTS = 10  # That recordings are cut into, if they cannot be held out whole.
+_COMPARED_SAMPLES = 4096  # Of a recording, to find its copies.
+
+_log = logging.getLogger("jetsc")
+
+
+class Parts(NamedTuple):
+    """Recordings, or parts of them that count as recordings."""
+
+    x: list[np.ndarray]
+    labels: list[Stretches]
+    groups: np.ndarray  # (parts,) from 0
+
+    @property
+    def stretches(self) -> tuple[Stretches, np.ndarray]:
+        """All the labelled stretches, and the part that each is in."""
+        counts = [len(own.code) for own in self.labels]
+        return Stretches.join(self.labels), np.repeat(np.arange(len(counts)), counts)
+
+    @property
+    def spread(self) -> np.ndarray:
+        """(classes,): the number of groups that have each class."""
+        stretches, part = self.stretches
+        return groups_in_class(stretches.code, self.groups[part])
+
+    def can_hold_out(self, normal: int) -> bool:
+        spread = self.spread
+        return (spread > 1).sum() > 1 and (normal == NONE or spread[normal] > 1)
+
+    def folds(self, seed: int) -> np.ndarray:
+        """(parts,): the fold, from 0, that holds out each part; -1 if it must always train."""
+        stretches, part = self.stretches
+        fold = np.full(len(self.x), NONE)
+        splits = folds(stretches.code, seed, groups=self.groups[part])
+        for number, held_out in enumerate(own for _, own in splits if len(own)):
+            fold[part[held_out]] = number
+        return fold
+
+    def pick(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The part, position and code of `counts` (classes,) labelled samples, evenly spread."""
+        stretches, part = self.stretches
+        picked = []
+        for code, count in enumerate(counts):
+            rows = np.flatnonzero(stretches.code == code)
+            ends = np.cumsum(stretches.lengths[rows])
+            places = ((np.arange(count) + 0.5) * ends[-1] / count).astype(np.int64)
+            which = np.searchsorted(ends, places, side="right")
+            times = stretches.stop[rows[which]] - (ends[which] - places)
+            picked.append([part[rows[which]], times, np.full(count, code)])
+        parts, times, codes = np.concatenate(picked, axis=1)
+        order = np.lexsort((times, parts))
+        return parts[order], times[order], codes[order]
+
+
+def divide(
+    x: list[np.ndarray], labels: list[Stretches], groups: Any, classes: np.ndarray, normal: int
+) -> Parts:
+    """The largest units that can be held out: groups, else recordings, else parts of them."""
+    names = group_names(groups, len(x))
+    steps = [-(-own.shape[1] // _COMPARED_SAMPLES) for own in x]
+    samples = (own[None, :, ::step].astype(float) for own, step in zip(x, steps, strict=True))
+    copies = np.concatenate([fingerprints(sample) for sample in samples])
+    parts = Parts(x, labels, joined(names, copies))
+    if not parts.can_hold_out(normal):
+        parts, unit = parts._replace(groups=joined(copies)), "single recordings"
+        if not parts.can_hold_out(normal):
+            parts, unit = _cut(parts, normal), "parts of the recordings, cut between events,"
+        if not parts.can_hold_out(normal):
+            raise ValueError(
+                f"the label {classes[parts.spread.argmin()].item()!r} has only one stretch: a "
+                "monitor needs two or more, so that it can be tried on one that it has not seen"
+            )
+        _log.warning(
+            f"Too few {'recordings' if names is None else 'groups'} have each label, so {unit} "
+            "are held out instead. Expect more false alarms on another machine, person or day."
+        )
+    if len(alone := classes[parts.spread < 2]):
+        _log.warning(
+            "Some labels are in one recording or group only, so nothing is known of how well they "
+            f"are found: {', '.join(map(str, alone)):.200}."
+        )
+    return parts
+
+
+def _cut(parts: Parts, normal: int) -> Parts:
+    """Cut each recording, but not its copies, so that each label is in several parts."""
+    x, labels = [], []
+    for number in np.unique(parts.groups, return_index=True)[1]:
+        whole, own = parts.x[number], parts.labels[number]
+        for start, stop in itertools.pairwise(_cuts(own, whole.shape[1], normal)):
+            x.append(whole[:, start:stop])
+            labels.append(own.between(start, stop))
+    return Parts(x, labels, np.arange(len(x)))
+
+
+def _cuts(labels: Stretches, length: int, normal: int) -> list[int]:
+    """Each lies halfway between two events, so that a part starts at rest."""
+    events = labels.take(labels.code != normal)
+    if not len(events.code):
+        return sorted({0, length // 2, length})
+    between = (events.stop[:-1] + events.start[1:]) // 2  # before each event but the first
+    cuts = set(np.linspace(0, len(events.code), _PARTS + 1).astype(int))
+    for code in np.unique(events.code):
+        own = np.flatnonzero(events.code == code)
+        if len(own) > 1 and not any(own[0] < cut <= own[-1] for cut in cuts):
+            cuts.add(own[len(own) // 2])
+    return np.r_[0, between, length][sorted(cuts)].tolist()

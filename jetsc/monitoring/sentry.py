@@ -1,0 +1,68 @@
+"""A monitor's intake: a classifier's scaling and watch for broken channels, which can recover."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jetsc.training.familiarity import Familiar, Watch
+from jetsc.training.scaling import Readings, Scaler
+
+_BRIEF = 4  # A channel may always be missing or still for this many samples.
+_MOSTLY_STILL = 0.5  # A channel that was still for this share of a piece may be so for ever.
+_LONGEST_COUNT = 2**30
+
+
+class Signs(NamedTuple):
+    """What the intake makes of some samples."""
+
+    heard: Any  # the model reads it: it is observed, and no channel is failing
+    strange: Any  # it is heard, though a value is far outside its training range
+    doubt: Any  # positive, and naming the cause, until a window after a channel was last broken
+
+
+class Guard(NamedTuple):
+    scaler: Any
+    watch: Watch  # whose `doubt` is that of `Signs`
+    lasting: Any  # (cases,) the samples for which that doubt will stand unless it is renewed
+
+
+class Sentry(NamedTuple):
+    scaler: Scaler
+    familiar: Familiar
+    window: Any
+
+    @classmethod
+    def fit(cls, pieces: np.ndarray, codes: np.ndarray, window: int) -> "Sentry":
+        """From raw pieces of recordings (cases, channels, time), with a label's code for each.
+
+        A signal with no end will outlast every spell in training, so the limits are generous.
+        """
+        scaler = Scaler.fit(pieces, codes, "global")
+        familiar = Familiar.fit(scaler.read(pieces.transpose(2, 0, 1)), scaler.kind)
+        usual = familiar.usual_spells
+        usual = np.where(usual > _MOSTLY_STILL * pieces.shape[-1], np.inf, 2 * usual + _BRIEF)
+        longest = usual + np.maximum(usual, window) / 2
+        return cls(scaler, familiar._replace(usual_spells=usual, longest_spells=longest), window)
+
+    def start(self, cases: int) -> Guard:
+        none = jnp.zeros(cases, jnp.int32)
+        return Guard(self.scaler.start(cases), self.familiar.start(cases), none)
+
+    def step(self, guard: Guard, readings: Readings) -> tuple[Guard, tuple[Any, Signs]]:
+        """From readings (cases, channels): the new state, the scaled sample and its signs."""
+        scaler, scaled = self.scaler.step(guard.scaler, readings)
+        observed, held = readings.present.any(axis=-1), guard.watch.doubt
+        # To a classifier, a sample with no channel is padding. Here it lengthens every silence.
+        gap = ~observed[:, None, None] & np.array([True, False])[None, :, None]
+        spells = jnp.minimum(guard.watch.spells + gap, _LONGEST_COUNT)
+        watch = self.familiar.step(guard.watch._replace(spells=spells, doubt=0 * held), readings)
+
+        now, expired = watch.doubt, guard.lasting == 0
+        renewed = (now > 0) & (expired | (now == held))
+        doubt = jnp.where(renewed, now, jnp.where(expired, 0, held))
+        lasting = jnp.where(renewed, self.window, jnp.maximum(guard.lasting - 1, 0))
+        # One wild value is a glitch, and is passed over. More may be an event beyond any yet seen.
+        strange = (now > 2 * scaled.shape[-1]) & (held > 0)
+        signs = Signs(observed & ((now == 0) | strange), strange, doubt)
+        return Guard(scaler, watch._replace(doubt=doubt), lasting), (scaled, signs)

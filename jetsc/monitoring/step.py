@@ -1,0 +1,156 @@
+"""A monitor as pure JAX functions: a sample at a time for streams, and in blocks for recordings."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array, lax
+
+from jetsc.monitoring.alarms import NONE, Heard, Trigger
+from jetsc.monitoring.network import Features, MonitorNetwork, if_heard
+from jetsc.monitoring.sentry import Sentry, Signs
+from jetsc.series.namespace import as_floats
+from jetsc.stopping.calibration import Calibration
+from jetsc.streaming.step import StreamState
+from jetsc.training.network import Variables, step_logits
+from jetsc.training.scaling import Readings, Scaler
+
+LAP = 2**30  # Samples are counted in laps, since JAX's whole numbers end at about two billion.
+
+_BLOCK = 256  # Samples to a compiled call: their features stay in the processor's cache.
+_CHUNK = 32 * _BLOCK  # Samples on the host at once.
+
+
+class MonitorStatus(NamedTuple):
+    """Where n streams stand: arrays (n,), and `proba` (n, classes)."""
+
+    proba: Any
+    alarm: Any  # the code of the class whose alarm this sample raised, or -1
+    active: Any  # the code of the alarm that is on, or -1
+    doubt: Any  # positive while a sensor is broken
+    seen: Any  # samples so far, less `laps` * 2**30
+    laps: Any
+
+
+@struct.dataclass
+class Watcher:
+    """All that stands between a raw sample and a probability, as a JAX tree."""
+
+    network: MonitorNetwork = struct.field(pytree_node=False)
+    variables: Variables
+    sentry: Sentry
+    calibration: Calibration | None  # None until the head is fitted
+    priors: Any  # (classes,): the answer before any sample
+
+    def proba(self, logits: Any) -> Any:
+        assert self.calibration is not None
+        return self.calibration.apply(logits, np.int32(1))
+
+    def hear(self, recording: np.ndarray) -> Iterator[Heard]:
+        """A raw recording (channels, time), a chunk at a time."""
+        has_begun = False
+        for logits, signs in self._chunks(recording, "advance"):
+            begun = np.logical_or.accumulate(signs.heard) | has_begun
+            has_begun = begun[-1]
+            yield Heard(np.where(begun[:, None], self.proba(logits), self.priors[None]), signs)
+
+    def features(self, recording: np.ndarray, times: np.ndarray) -> tuple[Features, np.ndarray]:
+        """The features at the sorted positions `times` (n,), and whether each was heard."""
+        found, read = [], recording[:, : times[-1] + 1]
+        for number, (features, signs) in enumerate(self._blocks(read, "features")):
+            first, last = np.searchsorted(times, np.array([number, number + 1]) * _BLOCK)
+            rows = times[first:last] % _BLOCK
+            found.append([np.asarray(part)[rows] for part in (*features, signs.heard)])
+        shares, measures, heard = map(np.concatenate, zip(*found, strict=True))
+        return Features(shares, measures), heard
+
+    def _chunks(self, recording: np.ndarray, method: str) -> Iterator[tuple[Any, Signs]]:
+        blocks, length = self._blocks(recording, method), recording.shape[1]
+        for start in range(0, length, _CHUNK):
+            samples = min(_CHUNK, length - start)
+            parts = [next(blocks) for _ in range(0, samples, _BLOCK)]
+            yield jax.tree.map(lambda *own, n=samples: np.concatenate(own)[:n], *parts)
+
+    def _blocks(self, recording: np.ndarray, method: str) -> Iterator[tuple[Any, Signs]]:
+        """What the network's `method` gives for each block, the last one padded."""
+        own = jax.device_put(self)
+        state = _start(own)
+        for start in range(0, recording.shape[1], _CHUNK):
+            raw = recording[:, start : start + _CHUNK].T.astype(np.float64)
+            raw = np.pad(raw, ((0, -len(raw) % _BLOCK), (0, 0)), constant_values=np.nan)
+            readings = np.stack(self.sentry.scaler.read(raw[:, None]), axis=1, dtype=np.float32)
+            for block in np.split(readings, len(raw) // _BLOCK):
+                state, found = _run_block(own, state, block, method)
+                yield found
+
+
+@jax.jit
+def _start(watcher: Watcher) -> Any:
+    return watcher.sentry.start(1), watcher.network.start(1)
+
+
+@partial(jax.jit, static_argnames="method")
+def _run_block(watcher: Watcher, state: Any, block: Array, method: str) -> tuple[Any, Any]:
+    readings = Readings(block[:, 0], block[:, 1], block[:, 2] > 0)
+    guard, (scaled, signs) = lax.scan(watcher.sentry.step, state[0], readings)
+    with jax.default_matmul_precision("highest"):
+        memory, found = watcher.network.apply(
+            watcher.variables, state[1], scaled, signs.heard, method=method
+        )
+    return (guard, memory), jax.tree.map(lambda part: part[:, 0], (found, signs))
+
+
+@struct.dataclass
+class MonitorStepper:
+    """A monitor under one budget, as `start` and `step` on any number of streams."""
+
+    watcher: Watcher
+    trigger: Trigger
+
+    @property
+    def scaler(self) -> Scaler:
+        return self.watcher.sentry.scaler
+
+    def start(self, cases: int) -> StreamState:
+        """The state of `cases` streams that have seen nothing."""
+        watcher, tension, none = (
+            self.watcher,
+            self.trigger.start(cases),
+            jnp.zeros(cases, jnp.int32),
+        )
+        proba = jnp.tile(jnp.asarray(watcher.priors)[None], (cases, 1))
+        status = MonitorStatus(proba, tension.active, tension.active, none, none, none)
+        return StreamState(
+            status, watcher.sentry.start(cases), tension, watcher.network.start(cases)
+        )
+
+    def step(self, state: StreamState, sample: Any) -> tuple[StreamState, MonitorStatus]:
+        """Advance each stream by a raw `sample` (cases, channels), in which NaN is missing."""
+        state = self.advance(state, self.scaler.read(as_floats(sample)))
+        return state, state.status
+
+    def advance(self, state: StreamState, readings: Readings) -> StreamState:
+        """`step`, once the scaler has read the sample."""
+        watcher, was = self.watcher, state.status
+        guard, (scaled, signs) = watcher.sentry.step(state.intake, readings)
+        memory, logits = step_logits(
+            watcher.network, watcher.variables, state.network, scaled, was.seen
+        )
+        memory, proba = if_heard(
+            signs.heard, (memory, watcher.proba(logits)), (state.network, was.proba)
+        )
+        tension = self.trigger.step(state.memory, proba, signs)
+        lapped = was.seen == LAP
+        status = MonitorStatus(
+            proba=proba,
+            alarm=jnp.where(tension.active == was.active, NONE, tension.active),
+            active=tension.active,
+            doubt=signs.doubt,
+            seen=jnp.where(lapped, 1, was.seen + 1),
+            laps=was.laps + lapped,
+        )
+        return StreamState(status, guard, tension, memory)
