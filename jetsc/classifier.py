@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from jetsc import pipeline
+from jetsc.export import write_onnx
 from jetsc.fitted import Fitted
 from jetsc.series.arrays import as_batch
 from jetsc.series.fingerprints import check_new_groups, check_unseen
@@ -19,7 +20,7 @@ from jetsc.series.labels import label_codes
 from jetsc.series.scores import Fresh, Scored
 from jetsc.stopping.expectation import Expectation, expected_outcome
 from jetsc.stopping.policy import Policy, Rule, Stop, check_rule_kind, decide_chunk
-from jetsc.storage.models import read_model, write_model
+from jetsc.storage.models import write_model
 from jetsc.streaming.step import Stepper
 from jetsc.streaming.streams import Streams
 from jetsc.training.preparation import with_copies
@@ -129,7 +130,6 @@ class Classifier(Fitted):
         """Write a folder that `jetsc.load` reads. Only an earlier model is ever replaced."""
         write_model(self, path)
 
-
-def load(path: str | PathLike[str]) -> Classifier:
-    """Load the classifier that `Classifier.save` wrote to the folder `path`."""
-    return Classifier(**vars(read_model(path)))
+    def export(self, path: str | PathLike[str], rule: Rule | None = None) -> None:
+        """Write a stream's whole step as one ONNX file, which runs without JAX or jetsc."""
+        write_onnx(self, self.as_stepper(rule), path, horizon=self.horizon)

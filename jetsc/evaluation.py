@@ -6,7 +6,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
 from jetsc.classifier import Classifier
 from jetsc.metrics import (
@@ -29,7 +28,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 # The thresholds of the threshold curve: from "stop at once" to "never stop".
-CURVE_THRESHOLDS = np.concatenate([np.arange(45) / 50, expit(np.arange(2.2, 14, 0.4)), [np.inf]])
+CURVE_THRESHOLDS = np.concatenate(
+    [np.arange(45) / 50, 1 / (1 + np.exp(-np.arange(2.2, 14, 0.4))), [np.inf]]
+)
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,9 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jetsc.classifier import Classifier, load
+from jetsc.classifier import Classifier
 from jetsc.evaluation import evaluate
 from jetsc.fitting import fit
+from jetsc.loading import load
 from jetsc.models import CausalRocket
 from jetsc.series.arrays import Dataset, series_lengths
 from jetsc.stopping.policy import Policy, Rule

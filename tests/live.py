@@ -102,7 +102,7 @@ def in_pieces(lines, rng, then=b""):
 
 def stream(clf, *options, stdin):
     """Run the command, with no time spent on loading the model."""
-    with mock.patch("jetsc.classifier.load", return_value=clf):
+    with mock.patch("jetsc.loading.load", return_value=clf):
         return jetsc_command("stream", "model", *options, stdin=stdin)
 
 

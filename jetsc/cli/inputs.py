@@ -37,8 +37,8 @@ def file_options(args: argparse.Namespace) -> dict[str, Any]:
 
 def load_model(args: argparse.Namespace) -> "Classifier":
     """The saved classifier, with the stopping rule that the options ask for."""
-    from jetsc.classifier import load
     from jetsc.compilation import enable_cache
+    from jetsc.loading import load
 
     enable_cache()
     clf = load(args.model)

@@ -9,9 +9,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
+import scipy
 from jax import Array
-from scipy.special import log_softmax
 
 from jetsc.metrics import PREFIXES, prefix_times
 from jetsc.models.convnet import EAConvNet
@@ -53,7 +52,9 @@ class Ensemble(Model):
         rows = functools.reduce(np.intersect1d, (np.sort(member.rows) for member in members))
         times = functools.reduce(np.union1d, (member.held_out.times for member in members))
         held = [_restrict(member, rows, times) for member in members]
-        evidence = np.stack([log_softmax(own.scores, axis=-1) for own in held], axis=-1)
+        evidence = np.stack(
+            [scipy.special.log_softmax(own.scores, axis=-1) for own in held], axis=-1
+        )
         weights = _fit_weights(held[0]._replace(scores=evidence))
 
         variables: Variables = {"params": {"weights": weights}}
@@ -129,4 +130,4 @@ def _fit_weights(held: HeldOut) -> np.ndarray:
 def _log_loss(log_weights: Array, evidence: Array, truth: Array) -> Array:
     """The loss at weights that are `exp(log_weights)` times an equal share."""
     logits = evidence @ (jnp.exp(log_weights) / len(log_weights))
-    return _LOOKS / PREFIXES * optax.softmax_cross_entropy(logits, truth).sum()
+    return _LOOKS / PREFIXES * -(truth * jax.nn.log_softmax(logits)).sum()

@@ -3,10 +3,10 @@
 import math
 
 import numpy as np
-from scipy.special import bdtr, expit, rel_entr
+import scipy
 
 # Fixed before any data are seen, as a guarantee requires. Increasing; tested from the top.
-LEVELS = np.concatenate([[0.0], expit(np.arange(-100, 161) / 10)])
+LEVELS = np.concatenate([[0.0], 1 / (1 + np.exp(-np.arange(-100, 161) / 10))])
 
 
 def groups_needed(limit: float, delta: float) -> int:
@@ -31,8 +31,10 @@ def _p_values(losses: np.ndarray, groups: np.ndarray, limit: float) -> np.ndarra
     _, codes, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     count = len(sizes)
     if count == len(losses):
-        return bdtr(losses.sum(axis=0), count, limit)
+        return scipy.special.bdtr(losses.sum(axis=0), count, limit)
     # The worse of the means over series and over groups, so that a large group cannot hide.
     risk = np.maximum(losses.mean(axis=0), (1 / sizes[codes]) @ losses / count).clip(max=limit)
-    hoeffding = np.exp(-count * (rel_entr(risk, limit) + rel_entr(1 - risk, 1 - limit)))
-    return np.minimum(hoeffding, math.e * bdtr(np.ceil(count * risk), count, limit))
+    hoeffding = np.exp(
+        -count * (scipy.special.rel_entr(risk, limit) + scipy.special.rel_entr(1 - risk, 1 - limit))
+    )
+    return np.minimum(hoeffding, math.e * scipy.special.bdtr(np.ceil(count * risk), count, limit))

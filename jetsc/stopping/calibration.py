@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
 from numpy.typing import ArrayLike
 
@@ -100,7 +100,7 @@ def _log_loss(
 ) -> Array:
     """The loss of prefixes with the log factors `at_knots`, given weighted one-hot `truth`."""
     scaled = _scaled(logits, guess * jnp.exp(basis @ at_knots), log_priors)
-    return optax.softmax_cross_entropy(scaled, truth).sum()
+    return -(truth * jax.nn.log_softmax(scaled)).sum()
 
 
 def _scaled(logits: Any, sharpness: Any, log_priors: Any) -> Any:

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betaincinv
+import scipy
 
 from jetsc.metrics import harmonic_mean, share_seen
 from jetsc.series.groups import effective_cases
@@ -89,7 +89,9 @@ def _estimate(
     worth = cases / np.interp(errors[0], [0, 1 - 1 / classes], _OVERLAP)
     # The top is Clopper and Pearson's, which does not rule out perfection.
     wins, losses = worth * (1 - ends) + 1, worth * ends + [1, 0]
-    low, high = np.where(losses > 0, betaincinv(wins, losses, [0.05, 0.95]), 1).tolist()
+    low, high = np.where(
+        losses > 0, scipy.special.betaincinv(wins, losses, [0.05, 0.95]), 1
+    ).tolist()
     return (
         float((cases * (1 - errors.mean()) + 1) / (cases + 2)),
         low,

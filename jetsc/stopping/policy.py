@@ -173,6 +173,9 @@ def step_memories(
         return kept, jnp.asarray(answer, jnp.int32), jnp.logical_and(stop, observed)
 
     with jax.default_matmul_precision("highest"):
+        if len(proba) == 1:  # For export: jax2onnx mistranslates a table's lookup under `vmap`.
+            alone = jax.tree.map(lambda a: a[0], (memory, proba, time.reshape(1), observed))
+            return jax.tree.map(lambda a: a[None], one_series(*alone))
         every_series = jax.vmap(one_series, (0, 0, 0 if time.ndim else None, 0))
         return every_series(memory, proba, time, observed)
 

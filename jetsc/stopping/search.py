@@ -5,7 +5,7 @@ by a prior and by held-out cost: a safe guess with no data, and nearly the best 
 """
 
 import numpy as np
-from scipy.special import expit, logit, softmax
+import scipy
 
 from jetsc.stopping.replay import Objective, Replay, first_reaching
 
@@ -42,7 +42,10 @@ def falling_thresholds(
 
 def falling_line(replay: Replay, level: float, fall: float, rival_weight: float) -> np.ndarray:
     """One member (P,) of that family."""
-    return expit(level - fall * np.sqrt(replay.progress)) * (1 + rival_weight) - rival_weight
+    return (
+        scipy.special.expit(level - fall * np.sqrt(replay.progress)) * (1 + rival_weight)
+        - rival_weight
+    )
 
 
 def best_constant(replay: Replay) -> float:
@@ -50,8 +53,8 @@ def best_constant(replay: Replay) -> float:
     evidence = _evidence(
         replay, replay.steady_loss(), Objective(), _log_odds(replay.confidence, 0), LEVELS
     )
-    weight = softmax(_bell(LEVELS, _safe_level(Objective()), LEVEL_SPREAD) + evidence)
-    return float(expit(weight @ LEVELS))
+    weight = scipy.special.softmax(_bell(LEVELS, _safe_level(Objective()), LEVEL_SPREAD) + evidence)
+    return float(scipy.special.expit(weight @ LEVELS))
 
 
 def margin_line(replay: Replay) -> tuple[float, float]:
@@ -96,18 +99,22 @@ def _evidence(
 def _average_line(
     log_weight: np.ndarray, levels: np.ndarray, falls: np.ndarray
 ) -> tuple[float, float]:
-    weight = softmax(log_weight)  # (falls, levels)
+    weight = scipy.special.softmax(log_weight)  # (falls, levels)
     return float(weight.sum(axis=0) @ levels), float(weight.sum(axis=1) @ falls)
 
 
 def _safe_level(objective: Objective) -> float:
     """The log odds at which the risk equals the cost of the wait that would remove it."""
-    return -logit(np.clip(RESOLVING_SHARE * objective.delay_at(*USUAL_OUTCOME), *SAFE_RISKS))
+    return -scipy.special.logit(
+        np.clip(RESOLVING_SHARE * objective.delay_at(*USUAL_OUTCOME), *SAFE_RISKS)
+    )
 
 
 def _log_odds(signal: np.ndarray, rival_weight: float) -> np.ndarray:
     """A signal, whose range is -`rival_weight` to 1, on the whole real line."""
-    return logit(np.clip((signal + rival_weight) / (1 + rival_weight), _CERTAIN, 1 - _CERTAIN))
+    return scipy.special.logit(
+        np.clip((signal + rival_weight) / (1 + rival_weight), _CERTAIN, 1 - _CERTAIN)
+    )
 
 
 def _bell(values: np.ndarray, centre: float, spread: float) -> np.ndarray:

@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jetsc.classifier import Classifier, load
+from jetsc.classifier import Classifier
 from jetsc.compilation import compile_clock
 from jetsc.evaluation import Evaluation, evaluate_rules
 from jetsc.fitting import check_rule, fit_seeds
+from jetsc.loading import load
 from jetsc.series.arrays import Dataset
 from jetsc.series.splits import FOLDS, cut_each_class
 from jetsc.settings import describe

@@ -6,7 +6,7 @@ A case is left out with the rest of its group. The cases of a group must be next
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+import scipy
 
 _PENALTIES = np.logspace(-3, 1, 9)  # For features whose mean square norm is about 1.
 _PENALTY_CASES = 384
@@ -38,7 +38,7 @@ def best_penalty(gram: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> f
     place_in_group = np.arange(len(groups)) - _starts(groups).repeat(_sizes(groups))
     rows = np.sort(np.argsort(place_in_group, kind="stable")[:_PENALTY_CASES])
     gram, groups = gram[np.ix_(rows, rows)], groups[rows]
-    values, vectors = linalg.eigh(gram + _INTERCEPT, driver="evd", check_finite=False)
+    values, vectors = scipy.linalg.eigh(gram + _INTERCEPT, driver="evd", check_finite=False)
     projected = vectors.T @ targets[rows]
 
     def error(penalty: float) -> float:
@@ -54,8 +54,8 @@ def solve_ridge(gram: np.ndarray, targets: np.ndarray, groups: np.ndarray, penal
     system = gram.astype(np.float64)
     system[np.diag_indices_from(system)] = np.diag(system) * (1 + _JITTER) + penalty
     system += _INTERCEPT
-    factor = linalg.cholesky(system.T, lower=True, overwrite_a=True, check_finite=False)
-    inverse_factor, _ = linalg.lapack.dtrtri(factor, lower=True, overwrite_c=True)
+    factor = scipy.linalg.cholesky(system.T, lower=True, overwrite_a=True, check_finite=False)
+    inverse_factor, _ = scipy.linalg.lapack.dtrtri(factor, lower=True, overwrite_c=True)
     dual = inverse_factor.T @ (inverse_factor @ targets)
     left_out = targets - _residuals(inverse_factor, dual, groups)
     # A left-out score carries the others' mean target, as far as its weights on them sum to one.
@@ -127,7 +127,7 @@ def fit_discriminant(
     residuals = scores - means[codes]
     prior_cases = classes + cases
     noise = prior_cases * np.square(residuals).mean() + cases * _SCORE_NOISE**2 / classes
-    inverse_scatter = linalg.inv(residuals.T @ residuals + noise * np.eye(classes))
+    inverse_scatter = scipy.linalg.inv(residuals.T @ residuals + noise * np.eye(classes))
     precision = _HEAVY_TAILS * (cases + prior_cases)
     weights = precision * inverse_scatter @ means.T
     intercept = _HEAVY_TAILS * np.log(priors) - np.einsum("ck,kc->c", means, weights) / 2

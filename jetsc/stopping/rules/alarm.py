@@ -6,8 +6,8 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array
-from scipy.special import expit, logit
 
 from jetsc.series.groups import effective_cases
 from jetsc.series.labels import label_codes
@@ -123,9 +123,11 @@ class Alarm(Rule):
     ) -> AlarmThreshold:
         """The threshold is raised as far as loses no held-out case, to spend no budget idly."""
         peaks = _held_out_signal(policy, held)[held.codes == policy.code].max(axis=1)
-        convincing = expit(logit(held.priors[policy.code]) + _CONVINCING)
+        convincing = scipy.special.expit(
+            scipy.special.logit(held.priors[policy.code]) + _CONVINCING
+        )
         threshold = max(threshold, min(convincing, _OF_THE_WEAKEST * min(peaks, default=0)))
-        first = expit(logit(min(threshold, 1)) + policy.caution)
+        first = scipy.special.expit(scipy.special.logit(min(threshold, 1)) + policy.caution)
         level = f"{first:.3g}, easing to {threshold:.3g}" if policy.caution else f"{threshold:.3g}"
         summary = f"raise an alarm once {self.label!r} has probability {level}: {basis}"
         return replace(policy, threshold=np.array(threshold, float), summary=summary)
