@@ -453,7 +453,7 @@ def test_published_errors_stand_beside_results_on_the_same_split_only(data, fits
     heading, adiac, _, mean = (r.split(" & ") for r in path.read_text().splitlines() if "&" in r)
     own, other = (result.measures["full_error"] for result in sweep.results[:2])
     assert own != other
-    assert heading[:3] == ["Data set", "one", "HIVE-COTE 2 (published)"]
+    assert heading[2] == r"\rotatebox{90}{HIVE-COTE 2 (published)}"
     assert adiac[:3] == ["Adiac", f"{own:.3f}", "0.194"]
     assert mean[:3] == ["Mean of 2 sets", f"{own:.3f}", "0.163"]
     assert Page(sweep.out / "report.html").text.count("HIVE-COTE 2 (published)") == 1

@@ -33,6 +33,7 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#2
 DASHES = ("none", "6 3", "2 2")
 CHART_WIDTH, CHART_HEIGHT = 400, 200
 
+_LATEX_HEADING_ROOM, _LATEX_PAGE_ROWS = 48, 40  # characters and rows that fit an article's page
 _LATEX_ESCAPES = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
@@ -83,7 +84,9 @@ class Report:
     def latex_files(self) -> Iterator[tuple[str, str]]:
         """The path and text of each table."""
         for protocol, shown in self._protocols.items():
-            tables = {name: shown[name] for name in ("means", "published")}
+            tables = {"published": shown["published"]}
+            if shown["means"] is not None:  # Its measures would not fit across a page.
+                tables["means"] = shown["means"].T.rename_axis("Measure")
             for measure in shown["sets"].columns.intersection(list(HEADINGS)):
                 by_set = shown["sets"][measure].unstack("model", fill_value="", sort=False)
                 tables[measure] = by_set.rename_axis("Data set")
@@ -155,9 +158,16 @@ def _latex(table: pd.DataFrame) -> str:
     def escape(cell: Any) -> str:
         return str(cell).translate(_LATEX_ESCAPES)
 
-    cells = table.reset_index(allow_duplicates=True).map(escape).rename(columns=escape)
-    layout = "l" + "r" * len(table.columns)
-    return cells.rename_axis(columns=None).to_latex(index=False, escape=False, column_format=layout)
+    cells = table.reset_index(allow_duplicates=True).map(escape).rename_axis(columns=None)
+    first, *others = map(escape, cells.columns)
+    if sum(map(len, others)) > _LATEX_HEADING_ROOM:
+        others = [rf"\rotatebox{{90}}{{{heading}}}" for heading in others]
+    return cells.set_axis([first, *others], axis=1).to_latex(
+        index=False,
+        escape=False,
+        column_format="l" + "r" * len(others),
+        longtable=len(cells) > _LATEX_PAGE_ROWS,
+    )
 
 
 def _style(index: int) -> dict[str, str]:
