@@ -76,6 +76,7 @@ def fits(monkeypatch, fitted):
         return [clf.with_rule(options["rule"])] * len(seeds)
 
     monkeypatch.setattr(jobs, "fit_seeds", fit_seeds)
+    monkeypatch.setattr(jobs.Job, "compile_ahead", lambda *_: None)
     return calls
 
 

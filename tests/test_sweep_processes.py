@@ -23,13 +23,24 @@ MODELS = {"sinn-paper": SINN.paper(steps=STEPS)}
 OPTIONS = ["--models", "sinn-paper", "--steps", str(STEPS)]
 SWEEP = [sys.executable, "-m", "jetsc.sweep", *OPTIONS]
 
-FOUR_DEVICES = f"""
-from jetsc import SINN
+# Three seeds of one job; then three jobs of the script's own class, of which one kills its worker.
+THREE_DEVICES = f"""
+import dataclasses, os, pathlib, jax, jetsc
 from jetsc.sweep import run_sweep
 
-model = SINN.paper(steps={STEPS})
+jax.config.update("jax_num_cpu_devices", 3)
+jetsc.compilation.enable_cache()
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Noting(jetsc.SINN):
+    def fit(self, task, seeds):
+        pathlib.Path(f"{{os.getpid()}}.pid").touch()
+        return os._exit(9) if self.steps == 1 else super().fit(task, seeds)
+
+model = Noting.paper(steps={STEPS})
 run_sweep("{DEMO_SETS[0]}", {{"sinn-paper": model}}, 3, "replicas")
-run_sweep("{DEMO_SETS[0]}", dict.fromkeys("abcd", model), 1, "one-seed")
+models = dict(a=model, b=model, c=model.with_most_steps(1))
+print(run_sweep("{DEMO_SETS[0]}", models, 1, "one-seed").problems)
 """
 
 # The command, with a second job that never ends, so that a signal is sure to land in mid-job.
@@ -138,13 +149,18 @@ def stored(folder):
     return merge_sweeps([folder], folder).complete().results
 
 
-def test_four_devices_are_all_used_and_match_one(env, local, tmp_path):
-    four = env | {"JAX_NUM_CPU_DEVICES": "4"}
-    subprocess.run([sys.executable, "-c", FOUR_DEVICES], env=four, cwd=tmp_path, check=True)
-    replicas, one_seed = stored(tmp_path / "replicas"), stored(tmp_path / "one-seed")
+def test_devices_share_a_jobs_seeds_or_get_a_process_each_and_match_one(env, local, tmp_path):
+    command = [sys.executable, "-c", THREE_DEVICES]
+    problems = subprocess.check_output(command, env=env, cwd=tmp_path, text=True)
+    replicas = stored(tmp_path / "replicas")
+    one_seed = merge_sweeps([tmp_path / "one-seed"], tmp_path / "one-seed").results
     assert [result.devices for result in replicas] == [["cpu:0", "cpu:1", "cpu:2"]] * 3
-    assert sorted(result.devices for result in one_seed) == [[f"cpu:{n}"] for n in range(4)]
+    assert sorted(result.devices for result in one_seed) == [["cpu:0"], ["cpu:1"]]
     assert_match(replicas + one_seed, local)
+    assert "model='c', protocol='archive', reason='its worker process died" in problems
+    pids = [int(path.stem) for path in tmp_path.glob("*.pid")]
+    assert len(pids) == 4
+    assert not any(map(psutil.pid_exists, pids))
 
 
 def interrupt(env, folder, number):
@@ -237,4 +253,4 @@ def test_ray_runs_outside_code_that_matches_in_a_fresh_worker_for_each_gpu_job(
         assert result.measures["same_earliness"] == pytest.approx(here.measures["same_earliness"])
     assert "Results reused: 1" in ran.stderr
     assert len(list(tmp_path.glob("*.pid"))) == 3  # the script's process, and two workers
-    assert "failed: a Ray worker has other source code for own_rule.SameAnswer" in ran.stderr
+    assert "failed: a worker has other source code for own_rule.SameAnswer" in ran.stderr

@@ -2,24 +2,50 @@
 
 import threading
 from concurrent.futures import Future
+from dataclasses import dataclass
+from types import SimpleNamespace
 
+import jax
 import numpy as np
 import pytest
 
 from jetsc import SINN, CausalRocket, EAConvNet
 from jetsc.datasets.archive import ARCHIVE
 from jetsc.series import cut_each_class
-from jetsc.sweep import workers as devices
+from jetsc.sweep import devices, execution
 from jetsc.sweep.jobs import DataSummary, Job, Recipe
 from jetsc.sweep.planning import Request, deal_shards
 from jetsc.sweep.results import Cell
 from jetsc.sweep.scheduler import Forecast, run_jobs
-from jetsc.sweep.workers import LocalDevices
+
+
+@dataclass(frozen=True, kw_only=True)
+class ByLastDigit(SINN):
+    """Lengths that end alike share a program, and the time is the length."""
+
+    def programs(self, shape, cases):
+        return {shape.horizon % 10}
+
+    def guess_seconds(self, train_cases, test_cases, channels, length, fits=1):
+        return length
 
 
 def job(length=100, seeds=1, model="sinn"):
-    cell = Cell(f"Set{length}", model, "archive")
-    return Job(cell, Recipe(SINN()), tuple(range(seeds)), DataSummary(100, 100, 1, length))
+    cell, data = Cell(f"Set{length}", model, "archive"), DataSummary(100, 100, 1, length)
+    return Job(cell, Recipe(ByLastDigit()), tuple(range(seeds)), data)
+
+
+def compile_one(*_):
+    jax.jit(lambda x: -x)(1.0)
+
+
+@pytest.fixture(autouse=True)
+def held(monkeypatch):
+    """No program is held at first, and none is really dropped."""
+    programs = execution.Programs()
+    for module in (devices, execution):
+        monkeypatch.setattr(module, "HELD", programs)
+    monkeypatch.setattr(jax, "clear_caches", lambda: None)
 
 
 class Failing:
@@ -28,77 +54,106 @@ class Failing:
     lanes = 1
 
     def __init__(self):
-        self.lengths, self.shares = [], []
+        self.lengths = []
 
     def has_room(self):
         return True
 
-    def submit(self, job, share, load):
+    def submit(self, job, later, load):
         self.lengths.append(job.data.length)
-        self.shares.append(share)
         future = Future()
         future.set_exception(RuntimeError(f"no\n{job.cell.dataset}"))
         return future
 
 
-def test_the_longest_job_starts_first_and_every_failure_is_reported():
+def test_the_longest_job_starts_first_then_its_like_and_every_failure_is_reported():
     workers = Failing()
-    jobs = [job(length) for length in (50, 900, 20, 300)]
+    jobs = [job(length) for length in (51, 900, 20, 302, 300, 12)]
     problems = list(run_jobs(jobs, workers, None, None, False))
-    assert workers.lengths == [900, 300, 50, 20]
-    guesses = [own.guess for own in jobs]
-    assert workers.shares[0] == pytest.approx(guesses[1] / sum(guesses))
-    assert workers.shares[-1] == 1
+    assert workers.lengths == [900, 300, 20, 302, 12, 51]
     assert {p.reason for p in problems} == {f"RuntimeError: no Set{n}" for n in workers.lengths}
 
 
-@pytest.fixture
-def held_jobs(monkeypatch):
-    """Jobs run until the test ends, or until `release` is set, and return their devices."""
-    release = threading.Event()
-    monkeypatch.setattr(devices, "run_job", lambda *args: release.wait() and args[-1])
-    yield release
-    release.set()
-
-
 @pytest.mark.parametrize(
-    ("seeds", "shares", "dealt"),
+    ("seeds", "lengths", "dealt"),
     [
-        (1, [0.9, 0.9, 0.9, 1], ["a", "b", "c", "d"]),
-        (8, [1], ["abcd"]),
-        (3, [0.9, 1], ["abc", "d"]),
-        (4, [0.5, 1], ["ab", "cd"]),
-        (4, [0.01, 0.01, 0.01, 0.01], ["a", "b", "c", "d"]),
+        (1, [900, 90, 9, 1, 1], ["a", "b", "c", "d"]),
+        (8, [10], ["abcd"]),
+        (3, [10, 90], ["abc", "d"]),
+        (4, [50, 50], ["ab", "cd"]),
+        (4, [10] * 9, ["a", "b", "c", "d"]),
     ],
 )
-def test_every_device_gets_work_before_any_gets_more(held_jobs, seeds, shares, dealt):
-    workers, futures = LocalDevices("abcd", jobs_per_device=2), []
-    for share in shares * 2:
-        assert workers.has_room()
-        futures.append(workers.submit(job(seeds=seeds), share, lambda name: (None, None)))
-    assert not workers.has_room()
-    held_jobs.set()
-    assert ["".join(future.result()) for future in futures] == dealt * 2
+def test_a_job_gets_its_share_of_the_devices(seeds, lengths, dealt):
+    groups = devices.deal_devices("abcd", [job(length, seeds) for length in lengths])
+    assert list(map("".join, groups)) == dealt
+
+
+def test_every_device_gets_work_before_any_gets_more(monkeypatch):
+    release, jobs = threading.Event(), [job() for _ in range(6)]
+
+    def run_job(job, train, test, cards):
+        release.wait()
+        return [(SimpleNamespace(measures={"compilations": 0, "compile_s": 0}), cards[0].id)]
+
+    monkeypatch.setattr(execution, "run_job", run_job)
+    cards = [SimpleNamespace(id=number, platform="tpu") for number in range(3)]
+    workers = devices.LocalDevices(cards, jobs, jobs_per_device=2)
+    futures = [workers.submit(one, [], lambda _: (None, None)) for one in jobs]
+    is_full = not workers.has_room()
+    release.set()
+    assert is_full
+    assert [future.result()[0][1] for future in futures] == [0, 1, 2, 0, 1, 2]
     assert workers.has_room()
 
 
-def test_compiled_programs_are_dropped_once_many_have_piled_up(monkeypatch):
-    cleared = []
-    monkeypatch.setattr(devices, "_programs_held", 0)
-    monkeypatch.setattr(devices, "PROGRAMS_KEPT", 2)
-    monkeypatch.setattr(devices.jax, "clear_caches", lambda: cleared.append(number))
-    monkeypatch.setattr(devices, "run_job", lambda *_: devices.jax.jit(lambda x: -x)(1.0))
-    for number in range(7):  # noqa: B007
-        devices.run_and_tidy(None, None, None, None)
-    assert cleared == [2, 5]
+def test_a_later_job_with_new_programs_is_compiled_ahead_and_charged_for_it(monkeypatch):
+    compiled, ready = [], threading.Event()
+
+    def compile_ahead(job, cards):
+        compiled.append(job.data.length)
+        compile_one()
+        ready.set()
+
+    def run_job(*_):
+        assert ready.wait(60)  # So it was compiled while this job ran.
+        return [(SimpleNamespace(measures={"compilations": 0, "compile_s": 0}), None)]
+
+    monkeypatch.setattr(Job, "compile_ahead", compile_ahead)
+    monkeypatch.setattr(execution, "run_job", run_job)
+    jobs = [job(length) for length in (90, 81, 70, 62, 52)]
+    workers, seconds = devices.LocalDevices(jax.devices()[:1], jobs, jobs_per_device=2), []
+    for number, one in enumerate(jobs):
+        ((result, _),) = workers.submit(one, jobs[number + 1 :], lambda _: (None, None)).result()
+        seconds.append(result.measures["compile_s"])
+    workers.close()
+    assert compiled == [62]
+    assert np.flatnonzero(seconds).tolist() == [3]
 
 
-def test_a_ray_worker_refuses_a_job_from_another_jetsc(monkeypatch):
+@pytest.mark.parametrize(
+    ("lengths", "cleared_before"),
+    [([1, 2, 3, 4, 5, 6, 7], [4, 7]), ([1, 2, 3, 13, 4, 5], [4]), ([1, 2, 3, 4, 5, 6, 11], [6])],
+)
+def test_programs_are_dropped_once_many_have_piled_up_unless_a_job_wants_them(
+    monkeypatch, lengths, cleared_before
+):
+    cleared, jobs = [], list(map(job, lengths))
+    monkeypatch.setattr(execution, "PROGRAMS_KEPT", 2)
+    monkeypatch.setattr(execution, "MOST_PROGRAMS", 4)
+    monkeypatch.setattr(jax, "clear_caches", lambda: cleared.append(one.data.length))
+    monkeypatch.setattr(execution, "run_job", compile_one)
+    for number, one in enumerate(jobs):
+        execution.run_here(one, (None, None), None, devices.programs_of(jobs[number + 1 :]))
+    assert cleared == cleared_before
+
+
+def test_a_worker_refuses_a_job_from_another_jetsc(monkeypatch):
     sent = job()
     assert sent.recipe.key
     monkeypatch.setattr("jetsc.sweep.sources._AS_IMPORTED", "another")
     with pytest.raises(ValueError, match="other source code for jetsc"):
-        devices._run_on_ray(sent, None, None)
+        execution.run_in_worker(sent, None, None, set())
 
 
 def test_the_forecast_learns_each_models_speed():

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy  # Its parts load on first use, and one model needs no `stats`.
 
 SIGNIFICANCE = 0.05
 TIE_DECIMALS = 9  # means over seeds that differ only by rounding are ties
@@ -38,7 +38,7 @@ def compare(scores: pd.DataFrame, higher_is_better: bool = True) -> Comparison:
     if datasets < 2 or models < 2:
         raise ValueError("a comparison needs two models that share two data sets")
     ranks = gains.rank(axis=1, ascending=False).mean().sort_values(kind="stable").to_dict()
-    quantile = stats.studentized_range.ppf(1 - SIGNIFICANCE, models, np.inf) / np.sqrt(2)
+    quantile = scipy.stats.studentized_range.ppf(1 - SIGNIFICANCE, models, np.inf) / np.sqrt(2)
     difference = float(quantile * np.sqrt(models * (models + 1) / (6 * datasets)))
     return Comparison(
         datasets, ranks, _pairs(gains, ranks), difference, _cliques(ranks, difference)
@@ -55,7 +55,9 @@ def holm(p_values: Sequence[float]) -> np.ndarray:
 def _pairs(gains: pd.DataFrame, ranks: dict[str, float]) -> list[Pair]:
     names = list(itertools.combinations(ranks, 2))
     leads = [(gains[first] - gains[second]).round(TIE_DECIMALS) for first, second in names]
-    p_values = [stats.wilcoxon(lead[lead != 0]).pvalue if lead.any() else 1.0 for lead in leads]
+    p_values = [
+        scipy.stats.wilcoxon(lead[lead != 0]).pvalue if lead.any() else 1.0 for lead in leads
+    ]
     return [
         Pair(*pair, int(sum(lead > 0)), int(sum(lead == 0)), int(sum(lead < 0)), float(p_value))
         for pair, lead, p_value in zip(names, leads, holm(p_values), strict=True)

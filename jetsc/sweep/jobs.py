@@ -1,8 +1,9 @@
 """The unit of work: fit and score some seeds of one model on one split of a data set."""
 
+import contextlib
 import secrets
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -41,6 +42,7 @@ EXTRA_RULES: dict[str, Rule] = {
 TUNING_SEED = 0  # fixed, so that a result does not depend on which other seeds were asked for
 
 Outcome = list[tuple[Result, Predictions]]  # one pair for each seed of a job
+Loader = Callable[[str], tuple[Dataset, Dataset]]
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,7 @@ class DataSummary(NamedTuple):
     test: int
     channels: int
     length: int
+    classes: int = 2
     digest: str = ""
 
 
@@ -111,8 +114,25 @@ class Job:
     def guess(self) -> float:
         """Roughly how many seconds it takes, from sizes alone."""
         fits = len(self.seeds) + self.recipe.candidates
-        train, test, channels, length, _ = self.data
+        train, test, channels, length, *_ = self.data
         return self.recipe.model.guess_seconds(train, test, channels, length, fits)
+
+    @cached_property
+    def programs(self) -> frozenset[int]:
+        """Names of the programs that it compiles, as far as its model can tell before the fit."""
+        with contextlib.suppress(Exception):  # The fit will report what is wrong.
+            if not self.recipe.candidates:
+                return frozenset(map(hash, self.recipe.model.programs(*self._sizes)))
+        return frozenset()
+
+    def compile_ahead(self, devices: Sequence[Any]) -> None:
+        with contextlib.suppress(Exception), jax.default_device(devices[0]):
+            self.recipe.model.compile_ahead(*self._sizes, len(self.seeds), devices)
+
+    @property
+    def _sizes(self) -> tuple[Shape, int]:
+        shape = Shape(self.data.channels, self.data.length, self.data.classes)
+        return shape, max(shape.classes, round(self.data.train * self.recipe.train_fraction))
 
     @property
     def name(self) -> str:
@@ -123,10 +143,15 @@ class Job:
         return Entry(*self.cell, seed, key, self.resample)
 
 
+def programs_of(jobs: Iterable[Job]) -> set[int]:
+    return {name for job in jobs for name in job.programs}
+
+
 def summarise(train: Dataset, test: Dataset) -> DataSummary:
     channels = train.x.shape[1] if train.x.ndim == 3 else 1
     content = short_digest([_data_digest(train), _data_digest(test)])
-    return DataSummary(len(train.x), len(test.x), channels, train.x.shape[-1], content)
+    classes = len(np.unique(np.asarray(train.y)))
+    return DataSummary(len(train.x), len(test.x), channels, train.x.shape[-1], classes, content)
 
 
 def _data_digest(data: Dataset) -> str:

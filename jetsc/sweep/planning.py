@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from jetsc.datasets.archive import ARCHIVE, OfflineError, is_local, load_ucr
@@ -12,6 +12,8 @@ from jetsc.sweep.jobs import DataSummary, Job, Recipe, summarise
 from jetsc.sweep.results import Cell, Problem
 from jetsc.sweep.scheduler import progress_bar, say
 from jetsc.sweep.store import Manifest, Store, short_digest
+
+KEPT_BYTES = 2**28  # of the sets that planning has read, so that their jobs need not read them
 
 _TYPICAL_SET = DataSummary(train=200, test=400, channels=1, length=300)
 
@@ -26,6 +28,7 @@ class Request:
     seeds: tuple[int, ...]
     data_dir: Path | str | None = None
     resamples: int = 1
+    _kept: dict[str, tuple[Dataset, Dataset]] = field(default_factory=dict, repr=False)
 
     def grid(self) -> list[Cell]:
         return [
@@ -36,7 +39,15 @@ class Request:
         ]
 
     def load(self, dataset: str) -> tuple[Dataset, Dataset]:
-        return load_ucr(dataset, self.data_dir)
+        if dataset in self._kept:
+            return self._kept[dataset]
+        data = load_ucr(dataset, self.data_dir)
+        if (
+            sum(split.x.nbytes for pair in (data, *self._kept.values()) for split in pair)
+            < KEPT_BYTES
+        ):
+            self._kept[dataset] = data
+        return data
 
 
 def deal_shards(request: Request, count: int) -> list[list[Cell]]:
@@ -89,7 +100,7 @@ def plan(
 def _survey(
     request: Request, wanted: set[str], progress: bool
 ) -> tuple[dict[str, DataSummary], list[Problem]]:
-    """Fetch and read each set once, keeping only its summary. One set's fault stops no other."""
+    """Fetch and read each set once, for its summary. One set's fault stops no other."""
     summaries, problems, offline = {}, [], False
     names = [name for name in request.datasets if name in wanted]
     for name in progress_bar(progress, iterable=names, desc="Reading data", unit="set"):

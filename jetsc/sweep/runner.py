@@ -11,13 +11,14 @@ import jax
 from jetsc.datasets.archive import resolve_name, select_datasets
 from jetsc.models import Model
 from jetsc.stopping import Rule, check_rule_kind
+from jetsc.sweep.cluster import connect
+from jetsc.sweep.devices import LocalDevices
 from jetsc.sweep.jobs import EXTRA_RULES, NORMALISATION, Recipe
 from jetsc.sweep.outputs import Extras, write_outputs
 from jetsc.sweep.planning import Request, plan
 from jetsc.sweep.results import Sweep
 from jetsc.sweep.scheduler import run_jobs, say
 from jetsc.sweep.store import Entry, Manifest, Store, short_digest, write_atomically
-from jetsc.sweep.workers import LocalDevices, connect
 
 MAX_SEEDS = 1000  # over all resamples
 MAX_SHARDS = 10_000
@@ -76,10 +77,12 @@ def run_sweep(
     store, extras = Store(Path(out).expanduser()), Extras(tsml, latex, figures, published)
     with contextlib.ExitStack() as stack:
         cluster = stack.enter_context(connect(ray)) if ray else None
-        workers = cluster or LocalDevices(jax.local_devices(), jobs_per_device)
         store.claim()
         manifest, jobs = plan(request, shard, store, progress)
         store.save_manifest(manifest)
+        workers = cluster or stack.enter_context(
+            contextlib.closing(LocalDevices(jax.local_devices(), jobs, jobs_per_device))
+        )
         reused = len(manifest.entries) - sum(len(job.seeds) for job in jobs)
         say(f"Jobs to run: {len(jobs)} ({workers.describe()}). Results reused: {reused}.", progress)
         try:

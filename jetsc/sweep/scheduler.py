@@ -9,10 +9,11 @@ from typing import Any
 
 from tqdm import tqdm
 
-from jetsc.sweep.jobs import Job, Outcome
+from jetsc.sweep.cluster import RayCluster
+from jetsc.sweep.devices import LocalDevices
+from jetsc.sweep.jobs import Job, Loader, Outcome
 from jetsc.sweep.results import Problem
 from jetsc.sweep.store import Store
-from jetsc.sweep.workers import Loader, Workers
 
 REFRESH_SECONDS = 1.0
 _BAR = "|{bar:16}| {n_fmt}/{total_fmt} jobs, {elapsed}{postfix}"
@@ -37,6 +38,16 @@ class Forecast:
             return job.guess * sum(self._taken.values()) / sum(self._guessed.values())
         return job.guess
 
+    def in_order(self, waiting: Iterable[Job], jobs: Iterable[Job]) -> list[Job]:
+        """Longest first, but each job follows the longest of all `jobs` that has its programs."""
+        leads = {job.programs: self.seconds(job) for job in sorted(jobs, key=self.seconds)}
+
+        def rank(job: Job) -> tuple[float, float]:
+            own = self.seconds(job)
+            return leads[job.programs] if job.programs else own, own
+
+        return sorted(waiting, key=rank, reverse=True)
+
     def time_left(self, waiting: Iterable[Job], running: Mapping[Job, float], lanes: int) -> float:
         """Seconds to the end, given how long each running job has run and how many run at once."""
         left = [self.seconds(job) for job in waiting]
@@ -57,7 +68,11 @@ def progress_bar(progress: bool, **settings: Any) -> tqdm:
 
 
 def run_jobs(
-    jobs: Sequence[Job], workers: Workers, load: Loader, store: Store, progress: bool
+    jobs: Sequence[Job],
+    workers: LocalDevices | RayCluster,
+    load: Loader,
+    store: Store,
+    progress: bool,
 ) -> Iterator[Problem]:
     """Run every job, and yield a problem for each that fails."""
     forecast, waiting = Forecast(), list(jobs)
@@ -70,10 +85,8 @@ def run_jobs(
     with progress_bar(progress, total=len(jobs), bar_format=_BAR) as bar:
         while waiting or running:
             while waiting and workers.has_room():
-                waiting.sort(key=forecast.seconds)
-                share = forecast.seconds(waiting[-1]) / sum(map(forecast.seconds, waiting))
-                job = waiting.pop()
-                running[workers.submit(job, share, load)] = job, time.monotonic()
+                job, *waiting = forecast.in_order(waiting, jobs)
+                running[workers.submit(job, waiting, load)] = job, time.monotonic()
             names = ", ".join(f"{job.cell.dataset} {job.cell.model}" for job, _ in running.values())
             bar.set_postfix_str(f"{time_left()}: {names}")
             for future in wait(running, REFRESH_SECONDS, FIRST_COMPLETED).done:
