@@ -105,7 +105,7 @@ def test_a_decision_that_was_not_written_comes_after_the_restart(failure, logged
 
 
 def test_a_wild_time_that_is_sent_again_does_not_count_again(base, tmp_path):
-    lines = ["id,time,x,y", *(f"a,{time},0,0" for time in (1, 2, 10**9, 4, 5))]
+    lines = ["id,time,x,y", *(f"a,{time},0,0" for time in (1, 2, 10**9, 4, 5)), ""]
     for _ in range(2):
         stream(base, "--fixed-time", 9, "--state", tmp_path / "state", stdin="\n".join(lines))
     assert base.streams(jetsc.FixedTime(9)).restore(tmp_path / "state")["a"].time == 5
@@ -122,7 +122,7 @@ def test_an_id_that_is_used_again_survives_any_replay(wild, base, tmp_path):
         for start in {min(1, stop), stop - 1}:
             (tmp_path / "state").write_bytes(b"")
             texts = (
-                "\n".join(["id,time,x,y,end", *part]) for part in (lines[:stop], lines[start:])
+                "\n".join(["id,time,x,y,end", *part, ""]) for part in (lines[:stop], lines[start:])
             )
             rows = [row for text in texts for row in stream(base, *options, stdin=text).rows]
             assert [int(row["time"]) for row in rows] == list(map(len, times)), (start, stop)
@@ -140,7 +140,7 @@ def run_of(times, value=0):
 
 def times_decided(clf, state, *runs):
     """The time of each decision, where the command is started once for each list of lines."""
-    texts = ("\n".join(["id,time,flow,heat,end", *lines]) for lines in runs)
+    texts = ("\n".join(["id,time,flow,heat,end", *lines, ""]) for lines in runs)
     ran = [stream(clf, "--fixed-time", 19, "--state", state, stdin=text) for text in texts]
     return [int(row["time"]) for one in ran for row in one.rows]
 
@@ -174,6 +174,30 @@ def test_a_replayed_end_spares_a_run_that_began_with_a_wild_time(base, tmp_path)
     lines = run_of([11, 12, 13]) + run_of([-(10**9), 22, 23, 24, 25])
     clf = remembering(base, ["id,time,flow,heat", "a,0,0,0", "a,1,0,0"], tmp_path / "model")
     assert times_decided(clf, tmp_path / "state", lines[:-2], lines[1:]) == [3, 5]
+
+
+@pytest.mark.parametrize("wild", [-(10**9), 10**9])
+def test_a_run_that_begins_with_a_wild_time_is_decided_once(wild, base, tmp_path):
+    lines = run_of([11, 12, 13]) + run_of([wild, 22, 23, 24]) + run_of([31, 32])
+    assert times_decided(base, tmp_path / "state", lines[:10], lines[1:]) == [3, 4, 2]
+
+
+def test_a_replay_may_start_between_the_channels_of_a_runs_first_time(base, tmp_path):
+    rows = [f"a,{time},{name},0,\n" for time in range(3) for name in ("flow", "heat")]
+    clf = remembering(base, ["id,time,flow,heat", "a,0,0,0"], tmp_path / "model")
+    texts = ("".join(["id,time,channel,value,end\n", *r, "a,,,,true\n"]) for r in (rows, rows[1:]))
+    runs = [stream(clf, "--state", tmp_path / "state", stdin=text).rows for text in texts]
+    assert list(map(len, runs)) == [1, 0]
+
+
+def test_a_line_that_its_source_cut_gives_way_to_the_whole_one(base, tmp_path):
+    header, first, second = "id,time,x,y\n", "a,1,0,0\n", "a,2,0,0.75\n"
+    options = "--fixed-time", 2, "--state", tmp_path / "state"
+    cut = stream(base, *options, stdin=header + first + second[:-2])
+    assert (cut.status, cut.rows) == (0, [])
+    assert "no line break" in cut.err
+    whole = stream(base, *options[:2], stdin=header + first + second).rows
+    assert stream(base, *options, stdin=header + second).rows == whole != []
 
 
 def test_an_unreadable_time_in_a_replay_opens_no_stream_on_a_grid(base, tmp_path):

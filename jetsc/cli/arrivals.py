@@ -34,10 +34,11 @@ def held_signals() -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
-def arrivals(signals: list[int]) -> Iterator[list[bytes]]:
+def arrivals(signals: list[int]) -> Iterator[tuple[list[bytes], bool]]:
     """The whole lines in each read, or none after a pause. A signal raises KeyboardInterrupt.
 
-    An endless line is cut just past the limit.
+    With each comes whether it is a last line that has no line break. An endless line is cut just
+    past the limit.
     """
     unfinished = b""
     while True:
@@ -45,11 +46,11 @@ def arrivals(signals: list[int]) -> Iterator[list[bytes]]:
         if block:
             *lines, unfinished = (unfinished + block).split(b"\n")
             unfinished = unfinished[: MAX_LINE_BYTES + 1]
-        yield lines if block else []
+        yield lines if block else [], False
         if signals:  # even at the input's end, which the same signal may have caused
             raise KeyboardInterrupt
         if block == b"":
-            yield [unfinished] if unfinished else []
+            yield [unfinished] if unfinished else [], True
             return
 
 

@@ -13,13 +13,12 @@ from jetsc.cli.output import decision_row
 from jetsc.io.lines import LineReader
 from jetsc.io.messages import Message, Remarks
 from jetsc.io.options import ReadOptions
-from jetsc.io.tracks import UNUSED, Past, Track, Tracker
+from jetsc.io.replays import Replays
+from jetsc.io.tracks import UNUSED, Track, Tracker
 from jetsc.streaming import Streams, Update
 
 _NOTES = "jetsc stream"  # the key of this command's part of `Streams.notes`
-_SAVED = [
-    f.name for f in fields(Track) if f.name not in ("samples", "ended_at", "resumed", "behind")
-]
+_SAVED = [f.name for f in fields(Track) if f.name not in ("samples", "ended_at")]
 
 
 class Relay:
@@ -46,6 +45,7 @@ class Relay:
         self._reader = LineReader(self._channels, options, self.remarks)
         self._stamps = self._reader.stamps
         self._tracker = Tracker(self._channels, live.classifier.horizon, self._stamps, self.remarks)
+        self._replays = Replays(self._stamps, self.remarks)
         self._made: list[tuple[int, Any]] = []  # rows, with the lines that made them
         if notes:
             self._resume(notes)
@@ -62,11 +62,11 @@ class Relay:
             return self._reader.form.is_json
         return self._was_json if self.outbox else None
 
-    def take(self, lines: list[bytes]) -> None:
-        """Read lines, and put the decisions that they bring in the outbox."""
+    def take(self, lines: list[bytes], may_be_cut: bool = False) -> None:
+        """Read lines, or one that `may_be_cut`, and put what they bring in the outbox."""
         messages = self._reader.read(lines)
         self.is_whole = False
-        self._tracker.take(messages, self.now)
+        self._tracker.take(self._replays.sift(messages, lines, self.now, may_be_cut), self.now)
         self._push()
 
     def finish(self) -> None:
@@ -75,15 +75,18 @@ class Relay:
 
     def expire(self, idle: float | None) -> bool:
         """End the streams that have had no line for `idle` seconds, or all. Whether any did."""
-        tracks = self._tracker.tracks.values()
-        ending = [track for track in tracks if idle is None or self.now - track.heard >= idle]
+        tracks, before = self._tracker.tracks.values(), self.now - (idle or 0)
         self.is_whole = False
+        waiting = self._replays.give_up({t.stream for t in tracks if t.heard <= before}, before)
+        self._tracker.take(waiting, before)
+        ending = [track for track in tracks if track.heard <= before]
         for track in ending:
             self._tracker.end(track, self._reader.line + 1)
+            self._replays.end(track.stream)
             if idle is not None and not track.decided:
                 self.warnings.append(f"stream {track.stream!r} is idle, and was ended (see --idle)")
         self._push()
-        return bool(ending)
+        return bool(ending or waiting)
 
     def save(self, path: Any) -> None:
         """Write the streams, their tracks and the outbox as one file."""
@@ -100,7 +103,7 @@ class Relay:
             },
             "clock": [stamps.name, stamps.example],
             "usual": tracker.usual,
-            "ended": [[stream, *past] for stream, past in tracker.ended.items()],
+            "replays": self._replays.saved(),
             "tracks": {name: [getattr(track, name) for track in tracks] for name in _SAVED},
         }
         self.live.save(path)
@@ -112,13 +115,11 @@ class Relay:
         if notes["every"] == _grid(stamps.options):
             stamps.read([example], notes["shown"]["decimal"] or ".")
         tracker.usual = notes["usual"]
-        tracker.ended = {stream: Past(*past) for stream, *past in notes["ended"]}
-        tracker.resumed = set(tracker.ended)
+        self._replays.restore(notes["replays"])
         for values in zip(*notes["tracks"].values(), strict=True):
-            track = Track(**dict(zip(notes["tracks"], values, strict=True)), resumed=True)
+            track = Track(**dict(zip(notes["tracks"], values, strict=True)))
             track.given = {int(channel): time for channel, time in track.given.items()}
-            track.latest = track.latest and Message(*track.latest)
-            track.doubted = [Message(*message) for message in track.doubted]
+            track.doubted = list(map(Message.restored, track.doubted))
             tracker.tracks[track.stream] = track
 
     def _push(self) -> None:
@@ -136,7 +137,6 @@ class Relay:
                 if not ended[stream].decided:
                     self._decide(ended[stream], update, ended[stream].ended_at)
         self._tracker.due.clear()
-        self._tracker.forget_oldest()
         self.outbox += [row for _, row in sorted(self._made, key=itemgetter(0))]
         self._made, self.is_whole = [], True
 

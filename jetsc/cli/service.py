@@ -56,12 +56,12 @@ class Service:
 
     def _listen(self, signals: list[int]) -> None:
         relay, since = self._relay, time.monotonic()
-        for lines in arrivals(signals):
+        for lines, is_unfinished in arrivals(signals):
             # Time for which the output blocks, or the command is down, makes no stream idle.
             relay.now += time.monotonic() - since
             since = time.monotonic()
             if lines:
-                relay.take(lines)
+                relay.take(lines, may_be_cut=is_unfinished and bool(self._state))
                 self._changed = True
             if relay.now - self._checked_at >= self._idle / _IDLE_CHECKS:
                 self._checked_at = relay.now

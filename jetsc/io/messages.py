@@ -1,7 +1,11 @@
 """What live lines say once they are read, and what must be said about them."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+LEAP = 10  # A gap is in doubt if it is this many times those that a stream has shown.
+MOST_KEPT = 1000  # of a stream's doubted lines, and of its wild times
 
 
 class Message(NamedTuple):
@@ -14,6 +18,17 @@ class Message(NamedTuple):
     channels: Sequence[int] | None  # those that `values` are for; None for a chunk
     values: list[Any]  # numbers, with NaN for missing; for a chunk, a list of whole samples
     ends: bool  # whether the stream ends here
+
+    @classmethod
+    def restored(cls, fields: list[Any]) -> "Message":
+        """From its fields as JSON gives them back."""
+        message = cls(*fields)
+        return message._replace(channels=message.channels and tuple(message.channels))
+
+    @property
+    def only_ends(self) -> bool:
+        """Whether it is an end with no sample."""
+        return self.ends and self.channels is not None and all(map(math.isnan, self.values))
 
 
 class Remarks:

@@ -1,28 +1,20 @@
-"""Messages as each stream's samples: in time order, each once, and placed as a file's would be.
+"""Messages as each stream's samples: in time order, and placed as a file's would be.
 
 A time that does not fit waits for the stream's next time to show whether it is true. So neither a
 wild time nor a late line harms the lines after it.
 """
 
 import math
-import zlib
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from jetsc.io.grid import JITTER, even_steps, grid_slots
-from jetsc.io.messages import Message, Remarks
+from jetsc.io.messages import LEAP, MOST_KEPT, Message, Remarks
 from jetsc.io.stamps import StampReader
 
-LEAP = 10  # A gap is in doubt if it is this many times the step and the stream's longest so far.
-MOST_ENDED = 100_000  # ids whose times are remembered after their end
-
-_MOST_KEPT = 1000  # of a stream's doubted lines, and of its wild times
-_MOST_RUNS = 100  # An id whose count has gone on through more streams is taken never to start anew.
-
 UNUSED = "more lines came after the decision, and are not used (an end frees the id)"
-_REPEATED = "lines that were counted earlier came again, and were passed over"
 _UNEVEN = "the times are uneven, and each is the next sample (see --every)"
 
 
@@ -35,41 +27,19 @@ class Track:
     decided: bool = False
     unfamiliar: bool = False
     stamp: str = ""  # the latest as written
-    latest: Any = None  # its last message with a sample
     first: Any = None
     before: Any = None  # the time before `last`
     last: Any = None
     longest: float = 0  # gap between times
-    leap: Any = None  # the times around that gap
     count: int = 0  # samples that are final
     at: int | None = None  # `count` when `last` came
     open: list[float] | None = None  # the sample after those
     given: dict[int, Any] = field(default_factory=dict)  # its channels, each with its time
-    doubted: list[Message] = field(default_factory=list)  # they share a time, unless an `echo`
-    echo: bool = False  # its lines wait, as they may all be an ended stream's, sent again
+    doubted: list[Message] = field(default_factory=list)  # they share a time
     wild: list[Any] = field(default_factory=list)  # times that proved false
     marks: list[Any] = field(default_factory=list)  # a sample's count from 1, line and stamp
     samples: list[float] = field(default_factory=list)  # final, not yet pushed, end to end
     ended_at: int | None = None  # the line
-    resumed: bool = False  # it was restored, and has had no new time since
-    behind: bool = False  # its last line was an earlier stream's, sent again
-
-
-class Past(NamedTuple):
-    """An id's ended streams, as far back as each began after the one before."""
-
-    origin: Any
-    upto: Any
-    leap: Any  # the two times around the longest gap, if that may be a wrong clock's
-    wild: list[Any]
-    lasts: list[int]  # a checksum of the last line of each recent stream
-
-    def is_before(self, time: Any) -> bool:
-        """Whether a stream at `time` goes on from these."""
-        return time > self.upto or bool(self.leap and self.leap[0] < time < self.leap[1])
-
-    def spans(self, time: Any) -> bool:
-        return time >= self.origin and not self.is_before(time)
 
 
 class Tracker:
@@ -77,15 +47,12 @@ class Tracker:
 
     Attributes:
         due: the tracks that have samples to push or have ended. The caller empties it.
-        ended: each id's past, oldest first.
         usual: the gap that the input has shown between samples, once it has.
     """
 
     def __init__(self, channels: int, horizon: int, stamps: StampReader, remarks: Remarks) -> None:
         self.tracks: dict[Any, Track] = {}
         self.due: dict[Track, None] = {}
-        self.ended: dict[Any, Past] = {}
-        self.resumed: set[Any] = set()  # those of `ended` that were restored
         self.usual: float | None = None
         self._stamps, self._remarks, self._horizon = stamps, remarks, horizon
         self._gridded = stamps.options.gridded
@@ -94,89 +61,24 @@ class Tracker:
     def take(self, messages: list[Message], now: float) -> None:
         """Place messages that came at the time `now`."""
         for message in messages:
-            track = self.tracks.get(message.stream) or self._open(message)
-            if track is None:
-                continue
+            if not (track := self.tracks.get(message.stream)):
+                if message.only_ends or self._is_off_grid(message):
+                    continue
+                track = self.tracks[message.stream] = Track(message.stream)
             track.heard = now
-            if track.echo and self._held(track, message):
-                continue
-            if track.decided and message.channels != () and not track.resumed:
+            if track.decided and message.channels != ():
                 self._remarks.notice(UNUSED, track.stream)
             if message.ends:
                 self._take_last(track, message)
-                continue
-            track.latest = message
-            if not self._took_plainly(track, message):
+            elif not self._took_plainly(track, message):
                 self._admit(track, message)
 
     def end(self, track: Track, line: int) -> None:
         """Make all of a stream's samples final, and free its id."""
-        while track.doubted:  # An echo's last line may be doubted once more.
-            self._settle(track, None)
+        self._settle(track, None)
         self._close_sample(track, line)
         track.ended_at, self.due[track] = line, None
         del self.tracks[track.stream]
-        if track.last is not None:
-            self.ended[track.stream] = self._past(track, self.ended.pop(track.stream, None))
-            self.resumed.discard(track.stream)
-
-    def forget_oldest(self) -> None:
-        """Keep `ended` within its limit."""
-        if len(self.ended) > 1.1 * MOST_ENDED:
-            self.ended = dict(list(self.ended.items())[-MOST_ENDED:])
-
-    def _past(self, track: Track, past: Past | None) -> Past:
-        """What to remember of an id, once the stream that followed its `past` has ended."""
-        first, upto, before, wild = track.first, track.last, track.before, track.wild
-        scale = self._stamps.grid or self._stamps.step or self.usual or 0
-        gaps = [track.leap]
-        if upto > first and upto - before > LEAP * max(before - first, scale):
-            # Nothing has shown that the last time is true.
-            upto, wild, gaps = before, [*wild, *{upto, track.latest.time} - {None}], []
-        origin, lasts = first, [_checksum(track.latest)]
-        if past and past.is_before(first):
-            origin = past.origin
-            gaps += [past.leap, (past.upto, first)] * (first > past.upto)
-            lasts += [] if self._stamps.are_dates else past.lasts[:_MOST_RUNS]
-        leaps = (gap for gap in gaps if gap and gap[1] - gap[0] > self._horizon * scale)
-        return Past(origin, upto, max(leaps, key=np.ptp, default=None), wild, lasts)
-
-    def _open(self, message: Message) -> Track | None:
-        """A new track, unless the message has no sample, or is from a stream that has ended."""
-        stream, time = message.stream, message.time
-        if _only_ends(message) or self._is_off_grid(message):
-            return None
-        track, past = Track(stream), self.ended.get(stream)
-        if past and time is not None:
-            resumed, dated = stream in self.resumed, self._stamps.are_dates
-            if time == past.origin:  # A count may start anew.
-                is_old = resumed and dated
-            else:
-                is_old = (resumed or dated) and past.spans(time)
-            is_wild = resumed and time in past.wild
-            is_steady = dated or len(past.lasts) > _MOST_RUNS
-            if is_steady and (is_wild or (is_old and time != past.upto)):
-                self._remarks.notice(_REPEATED, stream)
-                return None
-            track.echo = is_old or is_wild
-            if past.is_before(time) and not is_wild:
-                track.before, track.wild = past.upto if time > past.upto else None, past.wild
-        self.tracks[stream] = track
-        return track
-
-    def _held(self, track: Track, message: Message) -> bool:
-        """Keep an echo's lines until an ended stream's last comes again, or they prove new."""
-        past, time = self.ended.get(track.stream), message.time
-        if past and _checksum(message) in past.lasts:
-            self._remarks.notice(_REPEATED, track.stream)
-            del self.tracks[track.stream]
-            return True
-        if past and not message.ends and (time is None or time in past.wild or past.spans(time)):
-            track.doubted.append(message)
-            track.latest = message
-            return True
-        self._settle(track, None)
-        return False
 
     def _took_plainly(self, track: Track, message: Message) -> bool:
         """A short way through `_admit` for the usual line: a whole sample, at the usual gap."""
@@ -189,8 +91,8 @@ class Tracker:
             if abs((gap := time - track.last) / (self._stamps.step or self.usual) - 1) > JITTER:
                 return False
             track.before, track.last, track.at = track.last, time, track.count
-            track.longest, track.behind = gap if gap > track.longest else track.longest, False
-        track.stamp, track.resumed, track.count = stamp, False, track.count + 1
+            track.longest = gap if gap > track.longest else track.longest
+        track.stamp, track.count = stamp, track.count + 1
         if not track.decided:
             track.samples += values
             track.marks.append((track.count, line, stamp))
@@ -198,22 +100,11 @@ class Tracker:
         return True
 
     def _take_last(self, track: Track, message: Message) -> None:
-        """An end counts unless it is an earlier stream's, sent again. It may repeat a time."""
-        time = message.time
-        if not _only_ends(message) or (self._gridded and time is not None and message.channels):
-            track.latest = message
+        """An end may repeat a time. On a grid, its time closes samples as any other does."""
+        timed = self._gridded and message.time is not None and message.channels
+        if timed or not message.only_ends:
             self._admit(track, message)
-        if not self._is_earlier(track, time):
-            self.end(track, message.line)
-
-    def _is_earlier(self, track: Track, time: Any) -> bool:
-        """Whether a line at this time is from an earlier stream with the track's id."""
-        past = self.ended.get(track.stream)
-        if time is None or not past or track.first is None or not past.is_before(track.first):
-            return track.behind
-        if time in past.wild:
-            return track.resumed
-        return time < track.first and past.spans(time)
+        self.end(track, message.line)
 
     def _admit(self, track: Track, message: Message) -> None:
         time, last = message.time, track.last
@@ -221,12 +112,11 @@ class Tracker:
             self._settle(track, None)
             self._place(track, message)
             return
-        track.behind = self._is_earlier(track, time)
         if track.wild and time in track.wild and time - last > 2 * track.longest:
             self._refuse(track, message)
             return
         if track.doubted:
-            self._settle(track, time if len(track.doubted) < _MOST_KEPT else None)
+            self._settle(track, time if len(track.doubted) < MOST_KEPT else None)
             last = track.last
         if time > last:
             scale = self._stamps.grid or self._stamps.step
@@ -250,23 +140,23 @@ class Tracker:
                 if 0 < LEAP * max(time - doubted, scale) < last - time:
                     self._disown_last(track, messages[0])
             elif doubted - time > time - last:
-                track.wild = [*track.wild[-_MOST_KEPT:], doubted]
+                track.wild = [*track.wild[-MOST_KEPT:], doubted]
                 for message in messages:
                     self._remarks.complain(message.line, f"skipped: {_wild(track, message.stamp)}")
                 messages = []
             elif last == track.first and doubted - last > self._horizon * scale:
                 self._disown_last(track, messages[0])
-        echo, track.doubted, track.echo = track.echo, [], False
+        track.doubted = []
         for message in messages:
-            (self._admit if echo else self._place)(track, message)
+            self._place(track, message)
 
     def _disown_last(self, track: Track, message: Message) -> None:
         """The stream's last time was wild. Its sample stays, and `message` comes next."""
         self._remarks.complain(message.line, f"going on from here: {_wild(track, track.stamp)}")
-        track.wild = [*track.wild[-_MOST_KEPT:], track.last]
+        track.wild = [*track.wild[-MOST_KEPT:], track.last]
         if track.first == track.last:
             track.first = None
-        track.last, track.longest, track.leap, track.at = None, 0, None, None
+        track.last, track.longest, track.at = None, 0, None
         track.given = dict.fromkeys(track.given, message.time)
 
     def _place(self, track: Track, message: Message) -> None:
@@ -291,7 +181,6 @@ class Tracker:
         else:
             if message.stamp or not track.given.keys().isdisjoint(message.channels or self._all):
                 self._close_sample(track, message.line)
-            track.resumed = False
             self._fill(track, message)
 
     def _is_same_moment(self, track: Track, message: Message) -> bool:
@@ -301,12 +190,10 @@ class Tracker:
 
     def _advance(self, track: Track, time: Any) -> None:
         if track.last is not None:
-            track.before = track.last
-            if time - track.last > track.longest:
-                track.longest, track.leap = time - track.last, (track.last, time)
+            track.before, track.longest = track.last, max(track.longest, time - track.last)
         elif track.first is None:
             track.first = time
-        track.last, track.resumed, track.behind = time, False, False
+        track.last = time
 
     def _keep_gap(self, track: Track, message: Message, gap: float) -> None:
         """At the step that training showed, a gap is missing samples. Others are only noticed."""
@@ -367,9 +254,7 @@ class Tracker:
             if time < track.first:
                 self._refuse(track, message)
                 return
-            if track.resumed:
-                self._remarks.notice(_REPEATED, track.stream)
-            elif _slot(time, track.first, step) < track.count:
+            if _slot(time, track.first, step) < track.count:
                 self._remarks.complain(message.line, f"too late for its sample: {_early(track)}")
         for channel, value in zip(message.channels, message.values, strict=False):
             if value == value and time >= track.given.get(channel, time):
@@ -392,14 +277,12 @@ class Tracker:
         track.count += copies
 
     def _refuse(self, track: Track, message: Message) -> None:
-        if track.resumed:
-            self._remarks.notice(_REPEATED, track.stream)
-        elif message.time in track.wild:
+        if message.time in track.wild:
             self._remarks.complain(message.line, f"skipped: {_wild(track, message.stamp)}")
         elif message.time is not None and message.time < track.last:
             self._remarks.complain(message.line, f"skipped: {_early(track)}")
-            if message.time < track.first and not track.behind:
-                track.wild = [*track.wild[-_MOST_KEPT:], message.time]
+            if message.time < track.first:
+                track.wild = [*track.wild[-MOST_KEPT:], message.time]
         else:
             self._remarks.complain(
                 message.line,
@@ -408,16 +291,8 @@ class Tracker:
             )
 
 
-def _only_ends(message: Message) -> bool:
-    return message.ends and message.channels is not None and all(map(math.isnan, message.values))
-
-
 def _adds_channels(track: Track, message: Message) -> bool:
     return bool(track.open and message.channels and track.given.keys().isdisjoint(message.channels))
-
-
-def _checksum(message: Message) -> int:
-    return zlib.crc32(ascii((message.stamp, message.values)).encode())
 
 
 def _slot(time: Any, start: Any, step: float) -> int:
