@@ -18,7 +18,7 @@ import pytest
 
 import jetsc
 from jetsc.cli import service
-from jetsc.cli.relay import Relay
+from jetsc.cli.answers import DecisionRelay
 from jetsc.io.options import read_options
 from jetsc.storage.files import replacing
 from tests.live import (
@@ -91,7 +91,7 @@ def test_restarts_anywhere_with_any_replay_give_the_batchs_decisions(
 def test_a_decision_that_was_not_written_comes_after_the_restart(failure, logged, tmp_path):
     clf, lines, expected = logged("even")
     live = jetsc.Streams(clf, follow=False)
-    relay = Relay(live, read_options(clf.reading))
+    relay = DecisionRelay(live, read_options(clf.reading))
     source = mock.Mock(buffer=io.BytesIO("\n".join([*lines, ""]).encode()))
     output = mock.Mock(**{"flush.side_effect": failure, "fileno.side_effect": OSError})
     with (
@@ -192,6 +192,7 @@ def test_a_replay_may_start_between_the_channels_of_a_runs_first_time(base, tmp_
 
 def test_a_line_that_its_source_cut_gives_way_to_the_whole_one(base, tmp_path):
     header, first, second = "id,time,x,y\n", "a,1,0,0\n", "a,2,0,0.75\n"
+    base = remembering(base, [header, first], tmp_path / "model")
     options = "--fixed-time", 2, "--state", tmp_path / "state"
     cut = stream(base, *options, stdin=header + first + second[:-2])
     assert (cut.status, cut.rows) == (0, [])
@@ -209,7 +210,7 @@ def test_an_unreadable_time_in_a_replay_opens_no_stream_on_a_grid(base, tmp_path
 @pytest.mark.parametrize("earlier", ["", '{"id": "a"}\n', '{"id": "a"}\n{"id": "b", "lab'])
 def test_a_decision_is_not_glued_to_a_line_that_a_full_disk_cut(earlier, base, tmp_path):
     (out := tmp_path / "out").write_text(earlier)
-    relay = Relay(jetsc.Streams(base, follow=False), read_options())
+    relay = DecisionRelay(jetsc.Streams(base, follow=False), read_options())
     source = mock.Mock(buffer=io.BytesIO(b'{"id": "b", "value": [0, 0], "end": true}'))
     with out.open("a") as log, mock.patch("sys.stdin", source), mock.patch("sys.stdout", log):
         service.Service(relay, tmp_path / "state", 60, 60).run()

@@ -5,12 +5,14 @@ nothing heavy until they run, so that `--help` and a mistyped option answer at o
 """
 
 import argparse
+import atexit
+import gc
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from jetsc.cli import datasets, evaluate, explain, fit, predict, report, stream, sweep
+from jetsc.cli import datasets, evaluate, explain, export, fit, predict, report, stream, sweep
 from jetsc.cli.budget import add_steps
 from jetsc.cli.inputs import count
 from jetsc.cli.status import INCOMPLETE, MISTAKE, resumable, run_command
@@ -19,6 +21,9 @@ from jetsc.version import __version__
 # All but `main` are for the experiment scripts, which behave like these commands.
 __all__ = ["INCOMPLETE", "add_steps", "count", "main", "resumable", "run_command"]
 
+# Each search for garbage goes through all JAX's objects, and frequent ones halve `stream`'s rate.
+_OBJECTS_A_COLLECTION = 200_000
+
 _COMMANDS = {
     "fit": fit,
     "predict": predict,
@@ -26,6 +31,7 @@ _COMMANDS = {
     "report": report,
     "explain": explain,
     "stream": stream,
+    "export": export,
     "sweep": sweep,
     "datasets": datasets,
 }
@@ -33,6 +39,9 @@ _COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
+    if argv is None:  # The process is this command's own.
+        gc.set_threshold(_OBJECTS_A_COLLECTION)
+        atexit.register(gc.freeze)
     args = _parser().parse_args(argv)
     return run_command(lambda: _COMMANDS[args.command].run(args))
 

@@ -30,14 +30,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from jetsc.datasets.archive import is_local, load_ucr
+    from jetsc.datasets.demo import DEMO_RECORDINGS
 
     if args.sets is None and (args.download or args.export):
         raise ValueError("say which sets: all, paper, demo, local or Name,Name")
     names = _select(args.sets, args.data_dir)
     for name in names:
         if args.export:
-            _export(*load_ucr(name, args.data_dir), args.export)
-        elif args.download and not is_local(name, args.data_dir):
+            _export(*_load(name, args.data_dir), args.export)
+        elif args.download and name != DEMO_RECORDINGS and not is_local(name, args.data_dir):
             load_ucr(name, args.data_dir)
             note(f"Downloaded {name}")
     write_csv([_COLUMNS, *(_row(name, args.data_dir) for name in names)])
@@ -46,28 +47,39 @@ def run(args: argparse.Namespace) -> int:
 
 def _select(sets: str | None, data_dir: Path | None) -> list[str]:
     from jetsc.datasets.archive import select_datasets
+    from jetsc.datasets.demo import DEMO_RECORDINGS
 
+    if sets is not None and sets.lower() == DEMO_RECORDINGS.lower():
+        return [DEMO_RECORDINGS]
     if sets is not None:
         return select_datasets(sets, data_dir)
     try:
-        return select_datasets("demo,all,local", data_dir)
+        return [DEMO_RECORDINGS, *select_datasets("demo,all,local", data_dir)]
     except ValueError:  # nothing is on disk
-        return select_datasets("demo,all", data_dir)
+        return [DEMO_RECORDINGS, *select_datasets("demo,all", data_dir)]
+
+
+def _load(name: str, data_dir: Path | None) -> tuple[Any, Any]:
+    from jetsc.datasets.archive import load_ucr
+    from jetsc.datasets.demo import DEMO_RECORDINGS, make_demo_recordings
+
+    return make_demo_recordings() if name == DEMO_RECORDINGS else load_ucr(name, data_dir)
 
 
 def _row(name: str, data_dir: Path | None) -> tuple[Any, ...]:
     import numpy as np
 
-    from jetsc.datasets.archive import ARCHIVE, DEMO_SETS, is_local, load_ucr
+    from jetsc.datasets.archive import ARCHIVE, DEMO_SETS, is_local
+    from jetsc.datasets.demo import DEMO_RECORDINGS
 
     if entry := ARCHIVE.get(name):
         sizes = entry.train, entry.test, entry.classes, entry.length
         return name, *sizes, "UCR", is_local(name, data_dir)
-    if name not in DEMO_SETS:
+    if name not in (*DEMO_SETS, DEMO_RECORDINGS):
         return name, "", "", "", "", "data-dir", True  # sizes would mean reading every file
-    train, test = load_ucr(name)
+    train, test = _load(name, None)
     classes = len(np.unique(np.asarray(train.y)))
-    return name, len(train.x), len(test.x), classes, train.x.shape[-1], "synthetic", True
+    return name, len(train.x), len(test.x), classes, train.x[0].shape[-1], "synthetic", True
 
 
 def _export(train: "Dataset", test: "Dataset", folder: Path) -> None:
@@ -88,9 +100,11 @@ def _long_rows(data: "Dataset", split: str) -> Iterator[tuple[Any, ...]]:
     batch = as_batch(data.x)
     channels = batch.shape[1]
     unnamed = ["value"] if channels == 1 else [f"value_{n}" for n in range(channels)]
-    yield "id", "time", *(data.channels or unnamed), "label"
-    labels = np.asarray(data.y).tolist()
-    for case, (length, label) in enumerate(zip(series_lengths(batch), labels, strict=True)):
+    interval = getattr(data, "interval", None)
+    yield "id", "time_s" if interval else "time", *(data.channels or unnamed), "label"
+    labels = np.asarray(data.y).reshape(len(batch), -1)  # one for each series, or for each sample
+    for case, length in enumerate(series_lengths(batch)):
+        own = np.broadcast_to(labels[case], batch.shape[2]).tolist()
         name = f"{split}-{case}" if data.ids is None else data.ids[case]
         for time, sample in enumerate(batch[case, :, : max(length, 1)].T.tolist()):
-            yield name, time, *sample, label
+            yield name, f"{time * (interval or 1):.12g}", *sample, own[time]

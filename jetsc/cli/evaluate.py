@@ -4,16 +4,20 @@ import argparse
 from typing import TYPE_CHECKING, Any
 
 import jetsc
-from jetsc.cli.guarantee import add_guarantee_options, certified_model
-from jetsc.cli.inputs import add_file_options, add_files, add_model, read_file
-from jetsc.cli.measures import expected_measures, write_measures
+from jetsc.cli.guarantee import add_model_options, certified_model
+from jetsc.cli.inputs import add_files, add_model, read_for
+from jetsc.cli.measures import expected_measures, outlook_measures, write_measures
+from jetsc.cli.monitors import is_monitor
 from jetsc.cli.output import note, plot_path, save_plot
-from jetsc.cli.rules import add_rule_options
 
 if TYPE_CHECKING:
+    from jetsc import Classifier, Dataset, Monitor, Recordings
     from jetsc.results import Measures
 
-DESCRIPTION = "Measure a model's accuracy, earliness and recall of each class on labelled series."
+DESCRIPTION = (
+    "Measure a model's accuracy, earliness and recall of each class on labelled series. "
+    "For a monitor, it gives the events found, the delay and the false alarms."
+)
 
 _MEASURES = (
     "accuracy",
@@ -31,18 +35,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     add_files(parser, "labelled series that the model was not fitted on")
     add = parser.add_argument
-    add("--plot", type=plot_path, metavar="IMAGE", help="draw accuracy against earliness")
+    add("--plot", type=plot_path, metavar="IMAGE", help="draw the trade-off")
     add("--json", action="store_true", help="print the results as JSON")
-    add_rule_options(parser)
-    add_guarantee_options(parser)
-    add_file_options(parser)
+    add_model_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    model = certified_model(args)
+    data = read_for(model, args.file, args, labelled=True)
+    result = (_score_monitor if is_monitor(model) else _score_classifier)(model, data, args.json)
+    if args.plot:
+        save_plot(result.plot(), args.plot)
+    return 0
+
+
+def _score_monitor(monitor: "Monitor", data: "Recordings", as_json: bool) -> Any:
+    from jetsc.reporting.monitors import class_columns, monitor_caveats
+
+    result = jetsc.evaluate_monitor(monitor, data.x, data.y)
+    for caveat in monitor_caveats(result):
+        note(f"warning: {caveat}")
+    measures = {"recordings": len(data.x), "budget": str(result.budget), **result.summary()}
+    measures |= outlook_measures(result.expected)
+    write_measures(measures, class_columns(result), "recall", as_json)
+    return result
+
+
+def _score_classifier(clf: "Classifier", data: "Dataset", as_json: bool) -> Any:
     from jetsc.reporting.findings import caveats, class_sizes
 
-    clf = certified_model(args)
-    data = read_file(args.file, args, clf.channel_names, labelled=True, reading=clf.reading)
     result = jetsc.evaluate(clf, data.x, data.y)
     for caveat in caveats(clf, data.x, data.groups, result):
         note(f"warning: {caveat}")
@@ -55,10 +76,8 @@ def run(args: argparse.Namespace) -> int:
         "earliness": result.class_earliness.tolist(),
     }
     measures = _measures(result) | expected_measures(result.expected, clf.priors)
-    write_measures(measures, by_class, "recall", args.json)
-    if args.plot:
-        save_plot(result.plot(), args.plot)
-    return 0
+    write_measures(measures, by_class, "recall", as_json)
+    return result
 
 
 def _measures(result: "Measures") -> dict[str, Any]:

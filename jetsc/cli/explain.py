@@ -4,10 +4,10 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from jetsc.cli.guarantee import add_guarantee_options, certified_model
-from jetsc.cli.inputs import add_file_options, add_files, add_model, read_file, series_ids
-from jetsc.cli.output import DECISION_COLUMNS, decision_row, note, plot_path, save_plot, write_csv
-from jetsc.cli.rules import add_rule_options
+from jetsc.cli.guarantee import add_model_options, certified_model
+from jetsc.cli.inputs import add_files, add_model, chosen_case, read_for, series_ids
+from jetsc.cli.monitors import is_monitor
+from jetsc.cli.output import DECISION_COLUMNS, decision_row, plot_path, save_plot, write_csv
 
 DESCRIPTION = (
     "Show the stretches of one series that drove its decision. "
@@ -28,31 +28,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--plot", type=plot_path, metavar="IMAGE", help="draw the decision and its stretches")
     add("--model-plot", type=plot_path, metavar="IMAGE", help="draw what the model has learned")
-    add_rule_options(parser)
-    add_guarantee_options(parser)
-    add_file_options(parser)
+    add_model_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from jetsc.explanation import explain
 
     clf = certified_model(args)
-    read = partial(
-        read_file, args=args, channel_names=clf.channel_names, labelled=False, reading=clf.reading
-    )
+    if is_monitor(clf):
+        raise ValueError(
+            "explain is for classifiers: for a monitor, `jetsc predict --plot IMAGE` draws a "
+            "recording with its probabilities and alarms"
+        )
+    read = partial(read_for, clf, args=args, labelled=False)
     data = read(args.file)
-    ids = series_ids(data)
-    chosen = ids[0] if args.series is None else args.series
-    if chosen not in ids:
-        raise ValueError(f"there is no series {chosen!r}: the ids start {ids[:3]}")
-    if args.series is None and len(ids) > 1:
-        note(f"Explaining the first of {len(ids)} series; --series chooses another.")
+    case = chosen_case(data, args.series)
     background = read(args.background).x if args.background else None
 
-    case = ids.index(chosen)
     why = explain(clf, data.x[case], background=background)
     answer = why.label, why.time, why.confidence, why.forced, why.unfamiliar, why.reason
-    decision = decision_row(chosen, *answer, data.stamp(case, why.time))
+    decision = decision_row(series_ids(data)[case], *answer, data.stamp(case, why.time))
     rows = [(*decision, start, stop, round(share, 3)) for start, stop, share in why.stretches]
     rows = rows or [(*decision, "", "", "")]
     write_csv([(*DECISION_COLUMNS, "start", "stop", "share"), *rows])

@@ -3,10 +3,9 @@
 import argparse
 from pathlib import Path
 
-from jetsc.cli.guarantee import add_guarantee_options, certified_model
-from jetsc.cli.inputs import add_file_options, add_model
+from jetsc.cli.guarantee import add_model_options, certified_model
+from jetsc.cli.inputs import add_model
 from jetsc.cli.output import check_outside, note
-from jetsc.cli.rules import add_rule_options
 
 DESCRIPTION = (
     "Write a model as one ONNX file, which runs without JAX or jetsc. "
@@ -23,9 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="ONNX",
         help="the file to write or replace (default: MODEL.onnx, in this folder)",
     )
-    add_rule_options(parser)
-    add_guarantee_options(parser)
-    add_file_options(parser)
+    add_model_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jetsc
-from jetsc.cli.inputs import load_model, read_file
-from jetsc.cli.rules import chosen_rule, given, share
+from jetsc.cli.inputs import add_file_options, load_model, read_file
+from jetsc.cli.monitors import add_budget_options
+from jetsc.cli.rules import add_rule_options, chosen_rule, given, share
 
 if TYPE_CHECKING:
     import numpy as np
@@ -80,8 +81,16 @@ def chosen_promise(
     return Promise(rule, fresh)
 
 
-def certified_model(args: argparse.Namespace) -> "Classifier":
-    """The saved classifier with the rule that the options ask for, certified if they ask that."""
+def add_model_options(parser: argparse.ArgumentParser, ends: bool = False) -> None:
+    """All that `certified_model` and `read_for` take. `ends` is for commands that write alarms."""
+    add_rule_options(parser)
+    add_guarantee_options(parser)
+    add_budget_options(parser, ends)
+    add_file_options(parser)
+
+
+def certified_model(args: argparse.Namespace) -> Any:
+    """`load_model`, with a classifier's rule certified if the options ask that."""
     clf = load_model(args)
     promise = chosen_promise(args, clf.classes, clf.channel_names, clf.reading)
     return clf if promise is None else promise.certified(clf)

@@ -2,17 +2,19 @@
 
 import argparse
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from jetsc.cli.monitors import chosen_budget, is_monitor, refuse_other_options
 from jetsc.cli.output import note
 from jetsc.cli.rules import chosen_rule
 from jetsc.io.options import OPTION_HELP, read_options
 
 if TYPE_CHECKING:
-    from jetsc.classifier import Classifier
     from jetsc.series.arrays import Dataset
 
+_Paths = Path | Sequence[Path]
 _MOST_NAMES = 12
 
 
@@ -35,34 +37,47 @@ def file_options(args: argparse.Namespace) -> dict[str, Any]:
     return {name: vars(args).get(name) for name in OPTION_HELP}
 
 
-def load_model(args: argparse.Namespace) -> "Classifier":
-    """The saved classifier, with the stopping rule that the options ask for."""
+def load_model(args: argparse.Namespace) -> Any:
+    """The saved classifier or monitor, with the rule or budget that the options ask for."""
     from jetsc.compilation import enable_cache
     from jetsc.loading import load
 
     enable_cache()
-    clf = load(args.model)
-    rule = chosen_rule(args, clf.classes)
-    return clf if rule is None else clf.with_rule(rule)
+    model = load(args.model)
+    refuse_other_options(args, is_monitor(model))
+    if is_monitor(model):
+        model = replace(model, sample_seconds=args.interval or model.sample_seconds)
+        budget = chosen_budget(args, model.sample_seconds)
+        return model if budget is None else model.with_budget(budget)
+    rule = chosen_rule(args, model.classes)
+    return model if rule is None else model.with_rule(rule)
+
+
+def read_for(model: Any, path: _Paths, args: argparse.Namespace, *, labelled: bool) -> Any:
+    """Files read as the model's own were: a classifier's series, or a monitor's recordings."""
+    how = {"labelled": labelled, "reading": model.reading, "recordings": is_monitor(model)}
+    return read_file(path, args, model.channel_names, **how)
 
 
 def read_file(
-    path: Path | Sequence[Path],
+    path: _Paths,
     args: argparse.Namespace,
     channel_names: Sequence[str] | None,
     *,
     labelled: bool,
     reading: Mapping[str, Any] | None = None,
-) -> "Dataset":
-    """The series in files or folders, with the named channels in that order."""
+    recordings: bool = False,
+) -> Any:
+    """The series or `recordings` in files or folders, with the named channels in that order."""
     from jetsc.io.files import read_source
+    from jetsc.io.recordings import read_logs
 
     options = read_options(reading, channel_names, use_labels=labelled, **file_options(args))
-    data = read_source(path, options)
+    data = read_logs(path, options) if recordings else read_source(path, options)
     if labelled and data.y is None:
         raise ValueError(
             f"{path if isinstance(path, Path) else path[0]} has no labels: name their column with "
-            "--label, or their file with --labels"
+            f"--label, or their file with --{'events' if recordings else 'labels'}"
         )
     if absent := data.columns.get("absent"):
         note(f"warning: these channels have no readings, so are missing: {', '.join(absent):.200}")
@@ -86,6 +101,16 @@ def describe_columns(data: "Dataset") -> list[str]:
 def series_ids(data: "Dataset") -> list[str]:
     """The file's ids, or else the series' positions from 0."""
     return [str(one) for one in (range(len(data.x)) if data.ids is None else data.ids)]
+
+
+def chosen_case(data: "Dataset", name: str | None) -> int:
+    """The position of the series that `--series` names, or else of the first."""
+    ids = series_ids(data)
+    if name is not None and name not in ids:
+        raise ValueError(f"there is no series {name!r}: the ids start {ids[:3]}")
+    if name is None and len(ids) > 1:
+        note(f"Taking the first of {len(ids)} series; --series chooses another.")
+    return 0 if name is None else ids.index(name)
 
 
 def count(text: str, least: int = 1) -> int:

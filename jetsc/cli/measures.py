@@ -10,6 +10,7 @@ from jetsc.cli.output import printable
 if TYPE_CHECKING:
     import numpy as np
 
+    from jetsc.monitoring.budget import Outlook
     from jetsc.stopping import Expectation
 
 _MOST_CLASSES, _WEAKEST = 20, 10  # A terminal gets every class up to the first, else the weakest.
@@ -28,6 +29,13 @@ def expected_measures(expected: "Expectation", priors: "np.ndarray") -> dict[str
         "cost": expected.cost,
     }
     return {f"expected_{name}": float(v) for name, v in measures.items() if v is not None}
+
+
+def outlook_measures(outlook: "Outlook") -> dict[str, Any]:
+    """What a monitor's held-out training recordings showed, by the names that commands print."""
+    names = "events", "found", "delay", "false_alarms", "quiet_samples", "rate"
+    held_out = {f"held_out_{name}": getattr(outlook, name) for name in names}
+    return held_out | {"budget_supported": outlook.supported}
 
 
 def write_measures(
@@ -91,7 +99,8 @@ def _class_lines(classes: list[dict[str, Any]], weakest_by: str) -> Iterator[str
     for label, *cells in table:
         yield "  ".join([label.ljust(first), *map(str.rjust, cells, others)])
     if shown is not classes:
-        yield f"(the {_WEAKEST} of {len(classes)} classes with the lowest recall; --json has all)"
+        lowest = f"lowest {weakest_by.removeprefix('expected_')}"
+        yield f"(the {_WEAKEST} of {len(classes)} classes with the {lowest}; --json has all)"
 
 
 def _shortened(text: str) -> str:

@@ -5,7 +5,7 @@ import csv
 import logging
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
@@ -15,7 +15,10 @@ from jetsc.io.spreadsheet import as_cell
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from jetsc.monitoring.alarms import Notice
+
 DECISION_COLUMNS = ("id", "label", "time", "confidence", "forced", "unfamiliar", "reason", "stamp")
+NOTICE_COLUMNS = ("id", "kind", "label", "time", "confidence", "reason", "stamp")
 
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
@@ -65,6 +68,18 @@ def decision_row(
 ) -> tuple[Any, ...]:
     """The cells under DECISION_COLUMNS. `stamp` is the source's time then, if it has times."""
     return series, label, time, round(confidence, 6), forced, unfamiliar, reason, stamp or ""
+
+
+def notice_rows(
+    stream: Any, notices: Iterable["Notice"], stamp: Callable[[int], str | None], ends: bool
+) -> list[tuple[Any, ...]]:
+    """The cells under NOTICE_COLUMNS for a monitor's alarms and faults, and maybe their `ends`."""
+    rows = []
+    for kind, label, time, confidence, reason in notices:
+        if ends or kind in ("alarm", "broken"):
+            sure = None if label is None else round(confidence, 6)
+            rows.append((stream, kind, label, time, sure, reason, stamp(time) or ""))
+    return rows
 
 
 def plot_path(text: str) -> Path:

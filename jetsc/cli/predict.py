@@ -1,31 +1,59 @@
 """`jetsc predict`."""
 
 import argparse
+from functools import partial
+from typing import Any
 
-from jetsc.cli.guarantee import add_guarantee_options, certified_model
-from jetsc.cli.inputs import add_file_options, add_files, add_model, read_file, series_ids
-from jetsc.cli.output import DECISION_COLUMNS, decision_row, write_csv
-from jetsc.cli.rules import add_rule_options
+from jetsc.cli.guarantee import add_model_options, certified_model
+from jetsc.cli.inputs import add_files, add_model, chosen_case, read_for, series_ids
+from jetsc.cli.monitors import is_monitor
+from jetsc.cli.output import (
+    DECISION_COLUMNS,
+    NOTICE_COLUMNS,
+    decision_row,
+    notice_rows,
+    plot_path,
+    save_plot,
+    write_csv,
+)
 
 DESCRIPTION = (
-    "Decide each series in a file, as early as the rule allows. "
-    f"It prints CSV: {','.join(DECISION_COLUMNS)}."
+    "Decide each series in a file, as early as the rule allows, or list a monitor's alarms. "
+    f"It prints CSV: {','.join(DECISION_COLUMNS)}; or {','.join(NOTICE_COLUMNS)}."
 )
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     add_files(parser, "series, or a folder of runs; any labels are ignored")
-    add_rule_options(parser)
-    add_guarantee_options(parser)
-    add_file_options(parser)
+    add = parser.add_argument
+    add("--plot", type=plot_path, metavar="IMAGE", help="draw a recording with a monitor's alarms")
+    add("--series", metavar="ID", help="the recording to draw (default: the first)")
+    add_model_options(parser, ends=True)
 
 
 def run(args: argparse.Namespace) -> int:
-    clf = certified_model(args)
-    data = read_file(args.file, args, clf.channel_names, labelled=False, reading=clf.reading)
-    decisions = clf.decide(data.x)
+    model = certified_model(args)
+    if (args.plot or args.series) and not is_monitor(model):
+        raise ValueError("--plot and --series are for a monitor: see `jetsc explain`")
+    data = read_for(model, args.file, args, labelled=False)
+    if is_monitor(model):
+        return _watch(model, data, args)
+    decisions = model.decide(data.x)
     columns = (column.tolist() for column in decisions)
     stamps = map(data.stamp, range(len(data.x)), decisions.time.tolist())
     write_csv([DECISION_COLUMNS, *map(decision_row, series_ids(data), *columns, stamps)])
+    return 0
+
+
+def _watch(monitor: Any, data: Any, args: argparse.Namespace) -> int:
+    drawn = chosen_case(data, args.series) if args.plot else 0
+    write_csv([NOTICE_COLUMNS])
+    for case, name in enumerate(series_ids(data)):
+        notices = monitor.notices(data.x[case])
+        write_csv(notice_rows(name, notices, partial(data.stamp, case), args.ends))
+    if args.plot:
+        from jetsc.plots import plot_recording
+
+        save_plot(plot_recording(monitor, data.x[drawn]), args.plot)
     return 0

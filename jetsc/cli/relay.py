@@ -1,6 +1,5 @@
-"""The core of `jetsc stream`: lines in, decisions out, and all that a restart needs of them."""
+"""The core of `jetsc stream`: lines in, rows out, and all that a restart needs of them."""
 
-from bisect import bisect_right
 from collections import defaultdict
 from dataclasses import fields, replace
 from itertools import chain, zip_longest
@@ -9,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from jetsc.cli.output import decision_row
 from jetsc.io.lines import LineReader
 from jetsc.io.messages import Message, Remarks
 from jetsc.io.options import ReadOptions
 from jetsc.io.replays import Replays
-from jetsc.io.tracks import UNUSED, Track, Tracker
-from jetsc.streaming import Streams, Update
+from jetsc.io.tracks import Track, Tracker
+from jetsc.streaming.fleet import Fleet
 
 _NOTES = "jetsc stream"  # the key of this command's part of `Streams.notes`
 _SAVED = [f.name for f in fields(Track) if f.name not in ("samples", "ended_at")]
@@ -24,14 +22,25 @@ _SAVED = [f.name for f in fields(Track) if f.name not in ("samples", "ended_at")
 class Relay:
     """Lines that arrive together are pushed together, so a busy input costs less a line.
 
+    A subclass makes the rows. `horizon` and `endless` are as `Tracker` takes them.
+
     Attributes:
-        outbox: the rows of decisions that have not been written. The caller empties it.
+        outbox: the rows, under `columns`, that have not been written. The caller empties it.
         remarks, warnings: what to say about lines, and about streams.
         now: the seconds for which the command has been listening, in this run and earlier ones.
         is_whole: False if an error left a batch of lines half done, so that it cannot be saved.
     """
 
-    def __init__(self, live: Streams, options: ReadOptions) -> None:
+    columns: tuple[str, ...]
+
+    def __init__(
+        self,
+        live: Fleet[Any, Any],
+        options: ReadOptions,
+        channels: int,
+        horizon: int,
+        endless: bool,
+    ) -> None:
         notes = live.notes.get(_NOTES, {})
         is_open = len(live) or (notes and notes["tracks"]["stream"])
         if is_open and notes.get("every") != _grid(options):
@@ -41,23 +50,22 @@ class Relay:
         self.outbox: list[Any] = []
         self.warnings: list[str] = []
         self.now, self._was_json, self.is_whole = 0.0, False, True
-        self._channels = live.classifier.shape.channels
-        self._reader = LineReader(self._channels, options, self.remarks)
+        self._channels, self._reader = channels, LineReader(channels, options, self.remarks)
         self._stamps = self._reader.stamps
-        self._tracker = Tracker(self._channels, live.classifier.horizon, self._stamps, self.remarks)
+        self._tracker = Tracker(channels, horizon, endless, self._stamps, self.remarks)
         self._replays = Replays(self._stamps, self.remarks)
         self._made: list[tuple[int, Any]] = []  # rows, with the lines that made them
         if notes:
             self._resume(notes)
-        for stream in live:  # Where other code saved them, decided streams count as delivered.
+        for stream in live:  # Where other code saved them, what they have said counts as delivered.
             if stream not in self._tracker.tracks:
                 update = live[stream]
-                track = Track(stream, self.now, update.decided, count=update.time)
+                track = Track(stream, self.now, not endless and update.decided, count=update.time)
                 self._tracker.tracks[stream] = track
 
     @property
     def is_json(self) -> bool | None:
-        """Whether decisions are JSON, or CSV; None while there is nothing to show which."""
+        """Whether rows are JSON, or CSV; None while there is nothing to show which."""
         if self._reader.form:
             return self._reader.form.is_json
         return self._was_json if self.outbox else None
@@ -66,8 +74,8 @@ class Relay:
         """Read lines, or one that `may_be_cut`, and put what they bring in the outbox."""
         messages = self._reader.read(lines)
         self.is_whole = False
-        self._tracker.take(self._replays.sift(messages, lines, self.now, may_be_cut), self.now)
-        self._push()
+        self._place(self._replays.sift(messages, lines, self.now, may_be_cut), self.now)
+        self.is_whole = True
 
     def finish(self) -> None:
         """At the input's end, refuse it if none of its lines fitted the model."""
@@ -78,14 +86,13 @@ class Relay:
         tracks, before = self._tracker.tracks.values(), self.now - (idle or 0)
         self.is_whole = False
         waiting = self._replays.give_up({t.stream for t in tracks if t.heard <= before}, before)
-        self._tracker.take(waiting, before)
+        self._place(waiting, before)
         ending = [track for track in tracks if track.heard <= before]
         for track in ending:
             self._tracker.end(track, self._reader.line + 1)
             self._replays.end(track.stream)
-            if idle is not None and not track.decided:
-                self.warnings.append(f"stream {track.stream!r} is idle, and was ended (see --idle)")
-        self._push()
+        self._push(are_idle=idle is not None)
+        self.is_whole = True
         return bool(ending or waiting)
 
     def save(self, path: Any) -> None:
@@ -119,80 +126,57 @@ class Relay:
         for values in zip(*notes["tracks"].values(), strict=True):
             track = Track(**dict(zip(notes["tracks"], values, strict=True)))
             track.given = {int(channel): time for channel, time in track.given.items()}
-            track.doubted = list(map(Message.restored, track.doubted))
+            track.doubted = [Message.restored(message) for message in track.doubted]
             tracker.tracks[track.stream] = track
 
-    def _push(self) -> None:
+    def _place(self, messages: list[Message], now: float) -> None:
+        for _ in self._tracker.take(messages, now):
+            self._push()
+        while self._tracker.restarted:
+            self._replays.forget(self._tracker.restarted.pop())
+
+    def _push(self, are_idle: bool = False) -> None:
         """Push what is due. An id that has ended and begun again takes a turn for each stream."""
         by_id = defaultdict(list)
         for track in self._tracker.due:
             by_id[track.stream].append(track)
         for turn in zip_longest(*by_id.values()):
             tracks = [track for track in turn if track]
-            self._advance([track for track in tracks if track.samples])
+            if moving := [track for track in tracks if track.samples]:
+                self._advance(moving)
             ended = {
                 t.stream: t for t in tracks if t.ended_at is not None and t.stream in self.live
             }
             for stream, update in self.live.close_all(ended).items() if ended else ():
-                if not ended[stream].decided:
-                    self._decide(ended[stream], update, ended[stream].ended_at)
+                self._close(ended[stream], update, are_idle)
         self._tracker.due.clear()
         self.outbox += [row for _, row in sorted(self._made, key=itemgetter(0))]
-        self._made, self.is_whole = [], True
+        self._made = []
 
     def _advance(self, tracks: list[Track]) -> None:
-        if not tracks:
-            return
         ids = [track.stream for track in tracks]
         counts = [len(track.samples) // self._channels for track in tracks]
         samples = np.fromiter(chain.from_iterable(track.samples for track in tracks), float)
-        updates = self.live.push_array(ids, samples.reshape(-1, self._channels), counts=counts)
-        for position in np.flatnonzero(updates.unfamiliar):
-            if not (track := tracks[position]).unfamiliar:
-                track.unfamiliar = True
-                self.warnings.append(
-                    f"stream {track.stream!r} is unfamiliar, so it gets no early answer: "
-                    f"{updates.reason[position]}"
-                )
-        for track in (tracks[position] for position in np.flatnonzero(updates.decided)):
-            update = self.live[track.stream]
-            if track.marks[-1][0] > update.time:
-                self.remarks.notice(UNUSED, track.stream)
-            self._decide(track, update, None)
-        horizon = self.live.classifier.horizon
-        for track, length in zip(tracks, self.live.lengths(ids).tolist(), strict=True):
+        for track in tracks:
             track.samples = []
-            # A later decision is at a sample yet to come, the last observed one, or the horizon.
-            if (marks := track.marks) and marks[-1][0] <= length:
-                del marks[:-1]
-            elif marks:
-                kept = {_mark(marks, length), _mark(marks, horizon)}
-                track.marks = [marks[index] for index in sorted(kept)]
+        updates = self.live.push_array(ids, samples.reshape(-1, self._channels), counts=counts)
+        self._answer(tracks, updates)
 
-    def _decide(self, track: Track, update: Update, line: int | None) -> None:
-        _, made_at, stamp = (
-            track.marks[_mark(track.marks, update.time)] if track.marks else (0, 0, "")
-        )
-        clock, grid = self._stamps.clock, self._stamps.grid
+    def _locate(self, track: Track, given: int) -> tuple[int, int, str]:
+        """The number, line and stamp of the sample that the model had as number `given`."""
+        mark = track.marks[track.mark_at(given)] if track.marks else (0, 0, "", track.skipped)
+        (_, line, stamp, skipped), clock, grid = mark, self._stamps.clock, self._stamps.grid
         if clock and grid and track.first is not None:
-            stamp = clock.spell(track.first + (update.time - 1) * grid)
-        row = decision_row(
-            track.stream,
-            update.label,
-            update.time,
-            update.confidence,
-            update.forced,
-            update.unfamiliar,
-            update.reason,
-            stamp if update.time else None,
-        )
-        self._made.append((line or made_at, row))
-        track.decided, track.marks = True, []
+            stamp = clock.spell(track.first + (given + skipped - 1) * grid)
+        return given + skipped, line, stamp
 
+    def _answer(self, tracks: list[Track], updates: Any) -> None:
+        """Make the rows for streams that have had samples, and drop the marks that are done."""
+        raise NotImplementedError
 
-def _mark(marks: list[Any], count: int) -> int:
-    """The position of the last mark at or before sample number `count`."""
-    return max(bisect_right(marks, count, key=itemgetter(0)) - 1, 0)
+    def _close(self, track: Track, update: Any, is_idle: bool) -> None:
+        """Make the rows for a stream that has ended."""
+        raise NotImplementedError
 
 
 def _grid(options: ReadOptions) -> str | None:

@@ -3,10 +3,9 @@
 import argparse
 from pathlib import Path
 
-from jetsc.cli.guarantee import add_guarantee_options, certified_model
-from jetsc.cli.inputs import add_file_options, add_files, add_model, read_file
+from jetsc.cli.guarantee import add_model_options, certified_model
+from jetsc.cli.inputs import add_files, add_model, read_for
 from jetsc.cli.output import check_outside, note
-from jetsc.cli.rules import add_rule_options
 
 DESCRIPTION = (
     "Write one web page that says in plain words how a model does on labelled series. "
@@ -26,9 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a new file, or a report to replace (default: MODEL-report.html, in this folder)",
     )
     add("--title", metavar="TEXT", help="the page's heading (default: the two names)")
-    add_rule_options(parser)
-    add_guarantee_options(parser)
-    add_file_options(parser)
+    add_model_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -39,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
     check_outside(args.model, out, "--out")
     check_report_path(out)
     clf = certified_model(args)
-    data = read_file(args.file, args, clf.channel_names, labelled=True, reading=clf.reading)
+    data = read_for(clf, args.file, args, labelled=True)
     source = args.file[0].resolve().name if len(args.file) == 1 else f"{len(args.file):,} files"
     title = args.title or f"{model} on {source}"
     write_report(clf, data.x, data.y, out, groups=data.groups, title=title)

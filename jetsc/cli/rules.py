@@ -66,7 +66,8 @@ def add_rule_options(parser: argparse.ArgumentParser, default: str = "the model'
         "--false-alarms",
         type=share,
         metavar="P",
-        help="the share of other series that may raise --alarm, such as 0.1 or 10%% (0.05)",
+        help="the share of other series that may raise --alarm, such as 0.1 or 10%% (0.05); or how "
+        "many a monitor may raise --per some span",
     )
 
 

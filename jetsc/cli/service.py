@@ -1,24 +1,21 @@
 """The loop of `jetsc stream`: standard input, through a relay, to standard output and the state."""
 
-import gc
 import io
 import json
 import os
 import stat
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
 from jetsc.cli.arrivals import arrivals, held_signals
-from jetsc.cli.output import DECISION_COLUMNS, note, write_csv
+from jetsc.cli.output import note, write_csv
 from jetsc.cli.relay import Relay
 
 _NOTICE_SECONDS = 60  # between two notices of a kind
 _EXAMPLES = 3
-_OBJECTS_A_COLLECTION = 200_000
 _IDLE_CHECKS = 100  # in the span of the idle time
 
 
@@ -35,7 +32,7 @@ class Service:
     def run(self) -> None:
         """Relay until the input ends; then save the streams, or with no state end them."""
         relay = self._relay
-        with held_signals() as signals, _collecting_seldom():
+        with held_signals() as signals:
             self._save()  # shows now, not at the end, that it can be written
             if _output_is_a_file() and _output_may_be_cut():
                 print()
@@ -73,13 +70,13 @@ class Service:
             since = time.monotonic()
 
     def _deliver(self) -> None:
-        """Write the outbox. If that fails, its decisions stay in it, and so in the state."""
+        """Write the outbox. If that fails, its rows stay in it, and so in the state."""
         relay, text = self._relay, io.StringIO()
         if relay.is_json:
             for row in relay.outbox:
-                print(json.dumps(dict(zip(DECISION_COLUMNS, row, strict=True))), file=text)
+                print(json.dumps(dict(zip(relay.columns, row, strict=True))), file=text)
         elif relay.is_json is not None:
-            write_csv([DECISION_COLUMNS] * (not self._has_header) + relay.outbox, text)
+            write_csv([relay.columns] * (not self._has_header) + relay.outbox, text)
             self._has_header = True
         if text.tell():
             sys.stdout.write(text.getvalue())
@@ -107,22 +104,11 @@ class Service:
 
     def _save(self) -> None:
         if self._state:
-            # The decisions must be on disk before the state that says they are.
+            # The rows must be on disk before the state that says they are.
             if _output_is_a_file():
                 os.fsync(sys.stdout.fileno())
             self._relay.save(self._state)
         self._saved_at, self._changed = self._relay.now, False
-
-
-@contextmanager
-def _collecting_seldom() -> Iterator[None]:
-    """A batch's many small objects would set off searches of all JAX's, and halve the rate."""
-    usual = gc.get_threshold()
-    gc.set_threshold(_OBJECTS_A_COLLECTION, *usual[1:])
-    try:
-        yield
-    finally:
-        gc.set_threshold(*usual)
 
 
 def _output_is_a_file() -> bool:

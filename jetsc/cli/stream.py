@@ -2,20 +2,20 @@
 
 import argparse
 import math
-import re
 from pathlib import Path
+from typing import Any
 
 from jetsc.cli.inputs import add_file_options, add_model, count, file_options, load_model
+from jetsc.cli.monitors import add_budget_options, is_monitor, seconds
 from jetsc.cli.output import check_outside
 from jetsc.cli.rules import add_rule_options
 from jetsc.cli.status import INCOMPLETE
-from jetsc.io.columns import NANOSECONDS
 from jetsc.io.options import read_options
 
 DESCRIPTION = (
-    "Read samples on standard input, and write each decision as soon as it is made. "
+    "Read samples on standard input, and write each decision or alarm as soon as it is made. "
     'A line is CSV, such as pump-7,0.31, or JSON, such as {"id": "pump-7", "value": 0.31}; '
-    "decisions come in the same form."
+    "answers come in the same form."
 )
 
 _FILE_OPTIONS = (
@@ -48,37 +48,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "7d, or the span of the longest training series if that is more)",
     )
     add_rule_options(parser)
+    add_budget_options(parser, ends=True)
     add_file_options(parser, _FILE_OPTIONS.split())
 
 
 def run(args: argparse.Namespace) -> int:
-    from jetsc.cli.relay import Relay
+    from jetsc.cli.answers import DecisionRelay, NoticeRelay
     from jetsc.cli.service import Service
     from jetsc.streaming import Streams
 
     check_outside(args.model, args.state, "--state")
-    clf = load_model(args)
-    options = read_options(clf.reading, clf.channel_names, use_labels=False, **file_options(args))
-    live = Streams(clf, follow=False)
+    model = load_model(args)
+    options = read_options(
+        model.reading, model.channel_names, use_labels=False, **file_options(args)
+    )
+    live: Any = model.streams() if is_monitor(model) else Streams(model, follow=False)
     if args.state and args.state.exists() and args.state.stat().st_size:
         live.restore(args.state)
-    step = _seconds(options.spacing) or _seconds(options.known.step) or 0
-    idle = args.idle or max(_IDLE_SECONDS, step * clf.horizon)
-    service = Service(Relay(live, options), args.state, args.save_every, idle)
+    step = seconds(options.spacing) or seconds(options.known.step) or 0
+    idle = args.idle or max(_IDLE_SECONDS, step * model.shape.horizon)
+    relay = (
+        NoticeRelay(live, options, args.ends) if is_monitor(model) else DecisionRelay(live, options)
+    )
+    service = Service(relay, args.state, args.save_every, idle)
     service.run()
     return INCOMPLETE if service.bad_lines else 0
 
 
-def _seconds(text: str | None) -> float | None:
-    """A length of time with its unit, such as 30min."""
-    match = re.fullmatch(r"(\d*\.?\d+) ?(\w+)", text or "")
-    return (
-        float(match[1]) * NANOSECONDS[match[2]] / 1e9 if match and match[2] in NANOSECONDS else None
-    )
-
-
 def _idle(text: str) -> float:
     text = text.strip().lower()
-    if seconds := math.inf if text == "none" else _seconds(text) or _seconds(f"{text}s"):
-        return seconds
+    if length := math.inf if text == "none" else seconds(text) or seconds(f"{text}s"):
+        return length
     raise argparse.ArgumentTypeError(f"needs a time such as 90s, 30min or 7d, or none: {text!r}")

@@ -20,7 +20,7 @@ class Message(NamedTuple):
     ends: bool  # whether the stream ends here
 
     @classmethod
-    def restored(cls, fields: list[Any]) -> "Message":
+    def restored(cls, fields: Sequence[Any]) -> "Message":
         """From its fields as JSON gives them back."""
         message = cls(*fields)
         return message._replace(channels=message.channels and tuple(message.channels))

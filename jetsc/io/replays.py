@@ -103,6 +103,11 @@ class Replays:
                 del self._ended[oldest]
                 self._doubts.pop(oldest, None)
 
+    def forget(self, stream: Any) -> None:
+        """Keep only a stream's latest times, as the earlier ones will come again on new lines."""
+        if history := self._open.get(stream):
+            history.own, history.former, history.endings = history.own[-1:], [], []
+
     def saved(self) -> dict[str, Any]:
         """As plain JSON."""
         return {

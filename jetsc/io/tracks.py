@@ -5,7 +5,10 @@ wild time nor a late line harms the lines after it.
 """
 
 import math
+from bisect import bisect_right
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -14,6 +17,10 @@ from jetsc.io.grid import JITTER, even_steps, grid_slots
 from jetsc.io.messages import LEAP, MOST_KEPT, Message, Remarks
 from jetsc.io.stamps import StampReader
 
+_MOST_FILLED = 2**20  # values that gaps may add before they are pushed
+_MOST_EARLY = 100  # rising times before a stream's last that show its clock to have been set back
+
+_SET_BACK = "begins anew, as its clock seems to have been set back"
 UNUSED = "more lines came after the decision, and are not used (an end frees the id)"
 _UNEVEN = "the times are uneven, and each is the next sample (see --every)"
 
@@ -32,34 +39,52 @@ class Track:
     last: Any = None
     longest: float = 0  # gap between times
     count: int = 0  # samples that are final
+    skipped: int = 0  # those of an endless stream's gaps that the model is not given
     at: int | None = None  # `count` when `last` came
     open: list[float] | None = None  # the sample after those
     given: dict[int, Any] = field(default_factory=dict)  # its channels, each with its time
     doubted: list[Message] = field(default_factory=list)  # they share a time
     wild: list[Any] = field(default_factory=list)  # times that proved false
-    marks: list[Any] = field(default_factory=list)  # a sample's count from 1, line and stamp
+    early: Any = None  # `last`, the latest time before it that came since, and how many times rose
+    marks: list[Any] = field(default_factory=list)  # samples given so far, line, stamp, `skipped`
     samples: list[float] = field(default_factory=list)  # final, not yet pushed, end to end
     ended_at: int | None = None  # the line
 
+    def mark_at(self, given: int) -> int:
+        """The position of the last mark at or before the model's sample number `given`."""
+        return max(bisect_right(self.marks, given, key=itemgetter(0)) - 1, 0)
+
 
 class Tracker:
-    """Every open stream's track, for a model of some `channels` and `horizon`.
+    """Every open stream's track, for a model of some `channels`.
+
+    A series has all its samples up to the `horizon`. An `endless` stream has that many of each gap,
+    and begins anew if its clock is set back.
 
     Attributes:
         due: the tracks that have samples to push or have ended. The caller empties it.
+        restarted: the ids whose clocks were set back. The caller empties it.
         usual: the gap that the input has shown between samples, once it has.
     """
 
-    def __init__(self, channels: int, horizon: int, stamps: StampReader, remarks: Remarks) -> None:
+    def __init__(
+        self, channels: int, horizon: int, endless: bool, stamps: StampReader, remarks: Remarks
+    ) -> None:
         self.tracks: dict[Any, Track] = {}
         self.due: dict[Track, None] = {}
+        self.restarted: list[Any] = []
         self.usual: float | None = None
-        self._stamps, self._remarks, self._horizon = stamps, remarks, horizon
-        self._gridded = stamps.options.gridded
+        self._stamps, self._remarks, self._horizon, self._endless = (
+            stamps,
+            remarks,
+            horizon,
+            endless,
+        )
+        self._gridded, self._filled = stamps.options.gridded, 0
         self._blank, self._all = [math.nan] * channels, tuple(range(channels))
 
-    def take(self, messages: list[Message], now: float) -> None:
-        """Place messages that came at the time `now`."""
+    def take(self, messages: list[Message], now: float) -> Iterator[None]:
+        """Place messages that came at the time `now`. Yields whenever `due` should be emptied."""
         for message in messages:
             if not (track := self.tracks.get(message.stream)):
                 if message.only_ends or self._is_off_grid(message):
@@ -70,8 +95,18 @@ class Tracker:
                 self._remarks.notice(UNUSED, track.stream)
             if message.ends:
                 self._take_last(track, message)
-            elif not self._took_plainly(track, message):
+            elif self._took_plainly(track, message):
+                continue
+            else:
                 self._admit(track, message)
+                if self._endless and _is_set_back(track, message.time):
+                    self._remarks.complain(message.line, f"stream {track.stream!r} {_SET_BACK}")
+                    self.end(track, message.line)
+                    self.restarted.append(track.stream)
+            if self._filled > _MOST_FILLED:
+                self._filled = 0
+                yield
+        yield
 
     def end(self, track: Track, line: int) -> None:
         """Make all of a stream's samples final, and free its id."""
@@ -95,7 +130,7 @@ class Tracker:
         track.stamp, track.count = stamp, track.count + 1
         if not track.decided:
             track.samples += values
-            track.marks.append((track.count, line, stamp))
+            track.marks.append((track.count - track.skipped, line, stamp, track.skipped))
             self.due[track] = None
         return True
 
@@ -212,7 +247,7 @@ class Tracker:
             )
         else:
             moves, uneven = even_steps(np.array(gap, dtype=float), step)
-            if uneven:
+            if uneven and not (self._endless and moves > 1):  # A pause need not end in step.
                 self._remarks.complain(
                     message.line, "taken at the nearest step: its time is uneven"
                 )
@@ -269,12 +304,16 @@ class Tracker:
         self, track: Track, sample: list[float], copies: int, line: int | None = None
     ) -> None:
         """Make samples final. Past the horizon, one says as much as many."""
+        given = min(copies, self._horizon if self._endless else max(self._horizon - track.count, 1))
         if not track.decided:
-            track.samples += sample * min(copies, max(self._horizon - track.count, 1))
-            self.due[track] = None
+            track.samples += sample * given
+            self.due[track], self._filled = None, self._filled + len(sample) * given
             if line is not None:
-                track.marks.append((track.count + 1, line, track.stamp))
+                track.marks.append(
+                    (track.count - track.skipped + 1, line, track.stamp, track.skipped)
+                )
         track.count += copies
+        track.skipped += (copies - given) * self._endless
 
     def _refuse(self, track: Track, message: Message) -> None:
         if message.time in track.wild:
@@ -289,6 +328,15 @@ class Tracker:
                 f"sample skipped: stream {track.stream!r} already has one at this time "
                 "(--time none counts every line)",
             )
+
+
+def _is_set_back(track: Track, time: Any) -> bool:
+    """Count a time that is before the stream's last, and say whether many such have risen."""
+    if time is None or track.last is None or time >= track.last:
+        return False
+    last, latest, rises = track.early or (None, None, 0)
+    track.early = track.last, time, rises + (time > latest) if last == track.last else 0
+    return track.early[2] >= _MOST_EARLY
 
 
 def _adds_channels(track: Track, message: Message) -> bool:

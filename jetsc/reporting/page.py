@@ -1,4 +1,4 @@
-"""The report's page: no scripts, no outside links, and none of the series' values."""
+"""The report's page: one file, with no scripts and no outside links."""
 
 import base64
 import io
@@ -10,49 +10,52 @@ import jinja2
 import numpy as np
 
 from jetsc.classifier import Classifier
-from jetsc.evaluation import Evaluation, evaluate_rules
-from jetsc.reporting import findings
-from jetsc.reporting.channels import channel_effects
-from jetsc.series.arrays import as_batch
-from jetsc.series.groups import group_names
-from jetsc.stopping import Alarm, FixedTime, Rule, Threshold
+from jetsc.monitoring.budget import Budget
+from jetsc.monitoring.monitor import Monitor
+from jetsc.reporting.classifiers import classifier_facts
+from jetsc.reporting.monitors import monitor_facts
+from jetsc.stopping import Rule
 from jetsc.storage.files import replacing
 from jetsc.version import __version__
 
 _MARK = b'<meta name="generator" content="jetsc report">'  # Near the top of the template.
 _MARK_WITHIN = 512
-
-_FIXED_TIMES = (0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1)
-_THRESHOLDS = (0, 0.1, 0.2, 0.35, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.995, 0.999)
-_ALARM_BUDGETS = (0.01, 0.02, 0.05, 0.1, 0.2)
-_MOST_MIX_UPS = 10
+_DOTS_AN_INCH = 130
+_UNITS = {"days": 86_400, "hours": 3600, "minutes": 60}
 
 
 def write_report(
-    clf: Classifier,
+    model: Classifier | Monitor,
     x: Any,
     y: Any,
     path: str | os.PathLike[str],
     rule: Rule | None = None,
     *,
+    budget: Budget | None = None,
     groups: Any = None,
-    title: str = "How the classifier does",
-) -> Evaluation:
-    """Evaluate `clf`, write what that shows as one HTML page, and return the evaluation.
+    title: str | None = None,
+) -> Any:
+    """Evaluate a classifier or monitor, write one HTML page about it, and return the evaluation.
 
     Args:
-        x: (cases, time), (cases, channels, time) or a list of series, none of them trained on.
-        y: (cases,) their labels.
+        x, y: as `evaluate` or `evaluate_monitor` takes them, with none that was trained on.
         path: A new file, or an earlier report. No other file is ever replaced.
-        rule: The stopping rule; None is the classifier's own.
-        groups: (cases,) the subject or machine of each series, which widens the intervals.
+        rule, budget: A classifier's stopping rule, or a monitor's budget; None is its own.
+        groups: (cases,) the subject or machine of each, which widens a classifier's intervals.
     """
     check_report_path(path)
-    batch = as_batch(x, clf.shape.channels)
-    names = group_names(groups, len(batch))
-    result, rivals = _evaluate(clf if rule is None else clf.with_rule(rule), batch, y)
-    template = _templates().get_template("report.html")
-    page = template.render(_facts(clf, batch, names, result), title=title, **rivals)
+    kind = "monitor" if isinstance(model, Monitor) else "classifier"
+    if (rule if kind == "monitor" else budget) is not None:
+        raise ValueError("a classifier takes a rule, and a monitor takes a budget")
+    result: Any
+    if isinstance(model, Monitor):
+        result, facts = monitor_facts(model, x, y, budget, groups)
+    else:
+        result, facts = classifier_facts(
+            model if rule is None else model.with_rule(rule), x, y, groups
+        )
+    common = {"result": result, "title": title or f"How the {kind} does", "version": __version__}
+    page = _templates().get_template(f"{kind}.html").render(facts | common)
     check_report_path(path)
     with replacing(Path(path).expanduser().resolve()) as file:
         file.write(page.encode(errors="replace"))
@@ -75,54 +78,6 @@ def _is_report(path: Path) -> bool:
         return _MARK in file.read(_MARK_WITHIN)
 
 
-def _evaluate(clf: Classifier, batch: np.ndarray, y: Any) -> tuple[Evaluation, dict[str, Any]]:
-    """The classifier's own rule, and the rules that it is shown beside, from one scoring pass."""
-    watched = (clf.policy.rule or clf.policy).watched_class(clf.classes)
-    budgets = () if watched is None else _ALARM_BUDGETS
-    families: dict[str, list[Rule]] = {
-        "by_time": [FixedTime(fraction=share) for share in _FIXED_TIMES],
-        "by_threshold": [Threshold(value) for value in _THRESHOLDS],
-        "by_budget": [Alarm(clf.classes.tolist()[watched or 0], budget) for budget in budgets],
-    }
-    rules = [rule for family in families.values() for rule in family]
-    result, *others = evaluate_rules(clf, batch, y, [None, *rules])
-    results = iter(others)
-    rivals = {name: [next(results) for _ in family] for name, family in families.items()}
-    return result, {**rivals, "watched": watched}
-
-
-def _facts(
-    clf: Classifier, batch: np.ndarray, names: np.ndarray | None, result: Evaluation
-) -> dict[str, Any]:
-    groups = np.arange(len(batch)) if names is None else names
-    effects, swapped = channel_effects(clf, batch, result)
-    classes, reading = findings.class_rows(result, groups), clf.reading or {}
-    return {
-        "clf": clf,
-        "result": result,
-        "accuracy": findings.Share.of(result.decision_codes == result.true_codes, groups),
-        "classes": classes,
-        "may_be_guessing": findings.may_be_guessing(classes),
-        "mix_ups": findings.mix_ups(result, _MOST_MIX_UPS),
-        "reliability": findings.reliability(result, groups),
-        "reasons": findings.reason_counts(result),
-        "caveats": findings.caveats(clf, batch, names, result),
-        "effects": effects,
-        "swapped": swapped,
-        "groups": None if names is None else len(set(names)),
-        "step": _step(reading),
-        "label_columns": reading.get("roles", {}).get("label", []),
-        "model": type(clf.model).__name__,
-        "version": __version__,
-    }
-
-
-def _step(reading: dict[str, Any]) -> str | None:
-    """The time between samples, if the training files gave it with a unit."""
-    step = reading.get("step") if reading.get("every") in (None, "none") else reading["every"]
-    return step if step and step[-1].isalpha() else None
-
-
 def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("jetsc.reporting"),
@@ -132,6 +87,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.filters |= {"percent": _percent, "commas": "{:,.0f}".format, "picture": _picture}
+    templates.filters |= {"figure": _figure, "duration": _duration, "drawn": _drawn}
     return templates
 
 
@@ -140,6 +96,22 @@ def _percent(share: float) -> str:
     if np.isnan(share):
         return "unknown"
     return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
+
+
+def _figure(number: float) -> str:
+    """Two or three figures, with no exponent."""
+    if np.isnan(number):
+        return "unknown"
+    return (
+        f"{number:,.0f}"
+        if number >= 10
+        else np.format_float_positional(number, 2, fractional=False, trim="-")
+    )
+
+
+def _duration(seconds: float) -> str:
+    unit = next((unit for unit, length in _UNITS.items() if seconds >= 2 * length), "seconds")
+    return f"{_figure(seconds / _UNITS.get(unit, 1))} {unit}"
 
 
 def _picture(confusion: np.ndarray) -> str:
@@ -151,4 +123,14 @@ def _picture(confusion: np.ndarray) -> str:
     strength = np.sqrt(confusion / np.maximum(confusion.sum(axis=1, keepdims=True), 1))
     picture = io.BytesIO()
     imsave(picture, 1 - strength[..., None] * (1 - colours), format="png")
+    return _address(picture)
+
+
+def _drawn(figure: Any) -> str:
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi=_DOTS_AN_INCH)
+    return _address(picture)
+
+
+def _address(picture: io.BytesIO) -> str:
     return f"data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}"

@@ -1,0 +1,91 @@
+"""What `jetsc stream` makes of a model's updates: a classifier's decisions, a monitor's notices."""
+
+import numpy as np
+
+from jetsc.cli.output import DECISION_COLUMNS, NOTICE_COLUMNS, decision_row, notice_rows
+from jetsc.cli.relay import Relay
+from jetsc.io.options import ReadOptions
+from jetsc.io.tracks import UNUSED, Track
+from jetsc.monitoring.alarms import Notice
+from jetsc.monitoring.streams import MonitorStreams, MonitorUpdate, MonitorUpdates
+from jetsc.streaming import Streams, Update, Updates
+
+_GAP_WINDOWS = 32  # of a gap that a monitor is given: its state has long stood still by then
+_SILENT = "no line has come for the --idle time"
+
+
+class DecisionRelay(Relay):
+    """One decision for each stream."""
+
+    columns = DECISION_COLUMNS
+    live: Streams
+
+    def __init__(self, live: Streams, options: ReadOptions) -> None:
+        shape = live.classifier.shape
+        super().__init__(live, options, shape.channels, live.classifier.horizon, endless=False)
+
+    def _answer(self, tracks: list[Track], updates: Updates) -> None:
+        for position in np.flatnonzero(updates.unfamiliar):
+            if not (track := tracks[position]).unfamiliar:
+                track.unfamiliar = True
+                self.warnings.append(
+                    f"stream {track.stream!r} is unfamiliar, so it gets no early answer: "
+                    f"{updates.reason[position]}"
+                )
+        for track in (tracks[position] for position in np.flatnonzero(updates.decided)):
+            update = self.live[track.stream]
+            if track.marks[-1][0] > update.time:
+                self.remarks.notice(UNUSED, track.stream)
+            self._decide(track, update, None)
+        horizon = self.live.classifier.horizon
+        lengths = self.live.lengths([track.stream for track in tracks])
+        for track, length in zip(tracks, lengths.tolist(), strict=True):
+            # A later decision is at a sample yet to come, the last observed one, or the horizon.
+            if (marks := track.marks) and marks[-1][0] <= length:
+                del marks[:-1]
+            elif marks:
+                kept = {track.mark_at(length), track.mark_at(horizon)}
+                track.marks = [marks[index] for index in sorted(kept)]
+
+    def _close(self, track: Track, update: Update, is_idle: bool) -> None:
+        if not track.decided:
+            self._decide(track, update, track.ended_at)
+            if is_idle:
+                self.warnings.append(f"stream {track.stream!r} is idle, and was ended (see --idle)")
+
+    def _decide(self, track: Track, update: Update, line: int | None) -> None:
+        _, made_at, stamp = self._locate(track, update.time)
+        answer = update.confidence, update.forced, update.unfamiliar, update.reason
+        row = decision_row(
+            track.stream, update.label, update.time, *answer, stamp if update.time else None
+        )
+        self._made.append((line or made_at, row))
+        track.decided, track.marks = True, []
+
+
+class NoticeRelay(Relay):
+    """A row for each alarm and each broken sensor, and with `ends` for the end of each."""
+
+    columns = NOTICE_COLUMNS
+
+    def __init__(self, live: MonitorStreams, options: ReadOptions, ends: bool) -> None:
+        self._ends, monitor = ends, live.monitor
+        longest = _GAP_WINDOWS * monitor.window
+        super().__init__(live, options, monitor.shape.channels, longest, endless=True)
+
+    def _answer(self, tracks: list[Track], updates: MonitorUpdates) -> None:
+        for track in tracks:
+            for notice in updates.notices.get(track.stream, ()):
+                self._tell(track, notice)
+            del track.marks[:-1]
+
+    def _close(self, track: Track, update: MonitorUpdate, is_idle: bool) -> None:
+        if (
+            is_idle
+        ):  # A source that has stopped leaves the monitor as blind as a broken sensor does.
+            self._tell(track, Notice("broken", None, update.time, np.nan, _SILENT))
+
+    def _tell(self, track: Track, notice: Notice) -> None:
+        time, line, stamp = self._locate(track, notice.time)
+        rows = notice_rows(track.stream, [notice._replace(time=time)], lambda _: stamp, self._ends)
+        self._made += [(line, row) for row in rows]

@@ -1,0 +1,68 @@
+"""What a report says of a monitor."""
+
+from typing import Any
+
+import numpy as np
+
+from jetsc.monitoring.budget import Budget
+from jetsc.monitoring.evaluation import MonitorEvaluation, evaluate_monitor
+from jetsc.monitoring.events import Stretches, as_recordings
+from jetsc.monitoring.measures import MonitorMeasures
+from jetsc.monitoring.monitor import Monitor
+from jetsc.series.groups import group_names
+
+_OVER_BUDGET = 2  # times, before the rate is called a miss and not chance
+
+
+def monitor_facts(
+    monitor: Monitor, x: Any, y: Any, budget: Budget | None, groups: Any
+) -> tuple[MonitorEvaluation, dict[str, Any]]:
+    """The evaluation, and what its page shows. `curve` and `example` are figures."""
+    from jetsc.plots import plot_recording
+
+    monitor = monitor if budget is None else monitor.with_budget(budget)
+    recordings = as_recordings(x, monitor.shape.channels)
+    names, result = group_names(groups, len(recordings)), evaluate_monitor(monitor, recordings, y)
+    labels, _ = Stretches.of(y, [own.shape[1] for own in recordings], monitor.classes)
+    busiest, columns = int(np.argmax([len(own.code) for own in labels])), class_columns(result)
+    return result, {
+        "monitor": monitor,
+        "recordings": len(recordings),
+        "groups": None if names is None else len(set(names)),
+        "classes": [
+            dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
+        ],
+        "caveats": monitor_caveats(result),
+        "curve": result.plot(),
+        "example": plot_recording(monitor, recordings[busiest], list(y)[busiest]),
+    }
+
+
+def class_columns(result: MonitorMeasures) -> dict[str, list[Any]]:
+    """A table with a row for each class."""
+    return {
+        "label": result.classes.tolist(),
+        "events": result.class_events.tolist(),
+        "found": result.class_found.tolist(),
+        "delay": result.class_delay.tolist(),
+        "precision": result.precision.tolist(),
+        "recall": result.recall.tolist(),
+        "f1": result.f1.tolist(),
+    }
+
+
+def monitor_caveats(result: MonitorMeasures) -> list[str]:
+    """What to beware of in these results."""
+    budget, unknown, broken = result.budget, int(result.unknown.sum()), result.broken_samples
+    is_over = result.false_alarms > 1 and result.rate > _OVER_BUDGET * budget.false_alarms
+    is_short = result.quiet_samples < result.expected.needed_samples
+    said = {
+        result.expected.caveat: not result.expected.supported,
+        f"These recordings had {result.rate:.3g} false alarms {budget.span}, which is well over "
+        f"the budget of {budget.false_alarms:g}.": is_over,
+        f"These recordings have too little quiet time to show that the budget is kept: that takes "
+        f"{result.expected.needed_samples:,} samples.": is_short and not is_over,
+        f"{unknown:,} samples have labels that the monitor lacks, and count as missed.": unknown,
+        f"A sensor was reported as broken for {broken:,} samples.": broken,
+    }
+    return [text for text, holds in said.items() if holds]

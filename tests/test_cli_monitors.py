@@ -1,0 +1,197 @@
+"""The commands, and the report, on a monitor."""
+
+import io
+import json
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import jetsc
+from jetsc.cli import answers, service
+from jetsc.datasets.demo import make_demo_recordings
+from jetsc.io import tracks
+from jetsc.io.options import read_options
+from tests.command_line import assert_one_line_error, jetsc_command
+from tests.live import decisions, in_pieces, stream
+
+HEADER = "id,time,flow,heat"
+EPOCH = np.datetime64("2025-03-14T23:00:00")
+LENGTH, STARTS, LASTS = 400, (100, 260), 50
+FAULT = "<b>=leak"
+
+
+def make_lines(name, seed, times=range(LENGTH)):
+    values = np.random.default_rng(seed).normal(size=(LENGTH, 2)).round(3)
+    for start in STARTS:
+        values[start : start + LASTS, 0] += 4
+    return [f"{name},{EPOCH + t},{a},{b}" for t, (a, b) in zip(times, values, strict=True)]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Recordings, a table of their events, and the monitor that `jetsc fit` made of them."""
+    folder = tmp_path_factory.mktemp("monitor")
+    for split, names in (("train", "abc"), ("test", "de")):
+        lines = [line for name in names for line in make_lines(name, ord(name))]
+        events = [f"{name},{s},{s + LASTS},{FAULT}" for name in names for s in STARTS]
+        (folder / f"{split}.csv").write_text("\n".join([HEADER, *lines]))
+        (folder / f"{split}-events.csv").write_text("\n".join(["id,start,stop,label", *events]))
+    options = [
+        "--monitor",
+        "--unlabelled",
+        "ok",
+        "--window",
+        "16",
+        "--per",
+        "300",
+        "--json",
+        "--quiet",
+    ]
+    data = folder / "train.csv", "--events", folder / "train-events.csv"
+    ran = jetsc_command("fit", *data, *options, "--out", folder / "model")
+    assert ran.status == 0, ran.err
+    (folder / "fit.json").write_text(ran.out)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def monitor(folder):
+    return jetsc.load(folder / "model")
+
+
+def batch(monitor, lines):
+    """What the file of these lines gives, as (id, kind, time, stamp)."""
+    logs = jetsc.read_recordings(io.StringIO("\n".join([HEADER, *lines])), reading=monitor.reading)
+    return sorted(
+        (name, notice.kind, notice.time, logs.stamp(case, notice.time))
+        for case, name in enumerate(logs.ids)
+        for notice in monitor.notices(logs.x[case])
+    )
+
+
+def said(rows):
+    return sorted((row["id"], row["kind"], int(row["time"]), row["stamp"]) for row in rows)
+
+
+def test_fit_learns_from_a_log_of_faults_and_keeps_its_options(folder, monitor):
+    printed = json.loads((folder / "fit.json").read_text())
+    assert (monitor.window, monitor.normal, monitor.sample_seconds) == (16, "ok", 1)
+    assert (monitor.budget, monitor.channel_names) == (jetsc.Budget(1, 300), ("flow", "heat"))
+    assert (printed["held_out_events"], printed["held_out_found"]) == (6, 6)
+
+
+def test_evaluate_and_the_report_give_the_librarys_results_under_any_budget(folder, monitor):
+    data = folder / "model", folder / "test.csv", "--events", folder / "test-events.csv"
+    logs = jetsc.read_recordings(data[1], events=data[3], reading=monitor.reading)
+    result = jetsc.evaluate_monitor(monitor, logs.x, logs.y, jetsc.Budget(30, "hour"))
+    budget = "--false-alarms", 30, "--per", "hour"
+    printed = json.loads(jetsc_command("evaluate", *data, *budget, "--json").out)
+    assert printed.items() >= result.summary().items() >= {"events": 4, "found": 4}.items()
+    assert printed["budget"] == "30 false alarms an hour"
+    assert [row["f1"] for row in printed["classes"]] == result.f1.tolist()
+
+    assert jetsc_command("report", *data, *budget, "--out", folder / "page.html").status == 0
+    page = (folder / "page.html").read_text()
+    assert "<b>4 of 4</b>" in page
+    assert "where the budget is 30<" in page
+    assert (page.count("data:image/png"), FAULT in page, "&lt;b&gt;=leak" in page) == (
+        2,
+        False,
+        True,
+    )
+
+
+def test_predict_lists_each_alarm_once(folder, monitor):
+    ran = jetsc_command("predict", folder / "model", folder / "test.csv")
+    lines = (folder / "test.csv").read_text().splitlines()[1:]
+    assert said(ran.rows) == [row for row in batch(monitor, lines) if row[1] == "alarm"]
+    assert [row["label"] for row in ran.rows] == [FAULT] * 4
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("predict model test.csv --threshold 0.9", "--threshold is for a classifier"),
+        ("predict model test.csv --false-alarms 2", "such as --per hour"),
+        ("evaluate model test.csv", "or their file with --events"),
+        ("explain model test.csv", "jetsc predict --plot"),
+        ("fit train.csv --out new --window 9", "--window is for a monitor"),
+        ("fit train.csv --out new --events train-events.csv", "jetsc fit --monitor"),
+        (
+            "fit train.csv --out new --monitor --id id --label id --every none --per day",
+            "--interval",
+        ),
+    ],
+)
+def test_options_that_do_not_fit_are_refused(command, cause, folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    assert_one_line_error(jetsc_command(*command.split()), cause)
+
+
+def test_a_log_of_faults_alone_asks_for_a_label_for_rest(folder):
+    data = folder / "train.csv", "--events", folder / "train-events.csv"
+    ran = jetsc_command("fit", *data, "--monitor", "--normal", "fine", "--out", folder / "new")
+    assert (ran.status, ran.err.endswith("--unlabelled fine\n")) == (2, True)
+
+
+def test_restarts_and_replays_neither_lose_nor_repeat_a_row(monitor, tmp_path):
+    gapped = make_lines("e", 1, [time + 90 * (time > 200) for time in range(LENGTH)])
+    lines = [line for pair in zip(make_lines("d", 0), gapped, strict=True) for line in pair]
+    rng, rows, done = np.random.default_rng(0), [], 0
+    for stop in (215, 230, 403, 560, len(lines)):
+        again = in_pieces([HEADER, *lines[rng.integers(done + 1) : stop]], rng)
+        ran = stream(monitor, "--ends", "--state", tmp_path / "state", stdin=again)
+        assert ran.status == 0, ran.err
+        rows, done = rows + ran.rows, stop
+    assert said(rows) == batch(monitor, lines)
+    assert {row["kind"] for row in rows} == {"alarm", "over", "broken", "recovered"}
+    assert stream(monitor, "--state", tmp_path / "state", "--per", 9, stdin=HEADER).status == 0
+
+
+def test_a_long_gap_costs_little_and_keeps_the_count(monitor):
+    def run(gap):
+        lines = make_lines("d", 0, [time + gap * (time > 200) for time in range(LENGTH)])
+        return lines, said(stream(monitor, "--ends", stdin="\n".join([HEADER, *lines])).rows)
+
+    with mock.patch.object(tracks, "_MOST_FILLED", 10):
+        lines, rows = run(2000)
+    assert rows == batch(monitor, lines)
+    later = [(kind, time + (10**8 - 2000) * (time > 2000)) for _, kind, time, _ in rows]
+    assert [row[1:3] for row in run(10**8)[1]] == later
+
+
+def test_what_is_kept_of_a_stream_does_not_grow(monitor, tmp_path):
+    relay = answers.NoticeRelay(monitor.streams(), read_options(monitor.reading), ends=False)
+    lines = make_lines("d", 0, [time + time // 20 * 11 for time in range(LENGTH)])
+    relay.take([line.encode() for line in (HEADER, *lines[:200])])
+    relay.save(tmp_path / "state")
+    assert len(json.dumps(relay.live.notes)) < 2500  # The lines' stamps alone would take 4,400.
+
+
+def test_a_clock_that_is_set_back_does_not_blind_it(monitor, tmp_path):
+    lines = make_lines("d", 0)[:90] + make_lines("d", 0, range(-(10**4), LENGTH - 10**4))
+    state = "--state", tmp_path / "state"
+    first = stream(monitor, *state, stdin="\n".join([HEADER, *lines[:300], ""]))
+    assert "begins anew" in first.err
+    (row,) = stream(monitor, *state, stdin="\n".join([HEADER, *lines[300:], ""])).rows
+    assert 0 <= (np.datetime64(row["stamp"]) - EPOCH).astype(int) + 10**4 - STARTS[1] < LASTS
+
+
+def test_a_silent_source_is_reported_in_the_form_of_its_lines(monitor):
+    reads = [b'{"id": 7, "flow": 0.1, "heat": 0.2}\n', None, None, b""]
+    with (
+        mock.patch("jetsc.cli.arrivals._read", side_effect=reads),
+        mock.patch.object(service, "time", **{"monotonic.side_effect": range(0, 10**6, 60)}),
+    ):
+        (row,) = decisions(stream(monitor, "--idle", "1min", stdin=""))
+    assert row == {**row, "id": 7, "kind": "broken", "label": None, "confidence": None, "time": 1}
+
+
+def test_the_demo_recordings_export_as_they_are(tmp_path):
+    assert jetsc_command("datasets", "demopump", "--export", tmp_path).status == 0
+    logs = jetsc.read_recordings(tmp_path / "DemoPump-test.csv")
+    test = make_demo_recordings()[1]
+    np.testing.assert_array_equal(logs.x, test.x)
+    np.testing.assert_array_equal(logs.y, test.y)
+    assert (logs.interval, logs.channels) == (test.interval, test.channels)
