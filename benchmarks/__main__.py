@@ -53,7 +53,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         conditions = {"busy_percent": psutil.cpu_percent(0.5), "smoke": args.smoke}
         try:
             with tempfile.TemporaryDirectory() as scratch:
-                table = pd.DataFrame(PARTS[name](Setting(sizes, args.data_dir, Path(scratch))))
+                setting = Setting(sizes, args.data_dir, Path(scratch), machine["device"] != "cpu")
+                table = pd.DataFrame(PARTS[name](setting))
         except MeasurementError as error:
             print(f"{name} failed: {error}", file=sys.stderr)
             failed = True

@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from benchmarks.lines import lines
-from benchmarks.process import Task, in_turns, measure
+from benchmarks.process import Task, cache_in, in_turns, measure
 from benchmarks.reading import reading
 from benchmarks.tables import Row
 from benchmarks.timing import Setting
+from benchmarks.usage import channels, early, export, features, startup
 from jetsc.datasets import ARCHIVE, select_datasets
 
 STREAMS = 100
@@ -28,15 +29,16 @@ def step(setting: Setting) -> Iterator[Row]:
     """
     sizes, bundle = setting.sizes, setting.scratch / "bundle.npz"
 
-    def peer_task(length: int, layout: str, compiled: bool) -> Task:
+    def peer_task(length: int, layout: str, compiled: bool, graphed: bool) -> Task:
         cold = {"TORCHINDUCTOR_CACHE_DIR": str(setting.scratch / f"{length}-{bool(layout)}")}
-        arguments = (bundle, bool(layout), compiled, sizes.round_steps)
+        arguments = (bundle, bool(layout), compiled, graphed, sizes.round_steps)
         return Task("workers.pytorch:training_step", arguments, cold, optional=True)
 
     for length in sizes.lengths:
         peers = {
-            system + layout: peer_task(length, layout, compiled)
+            system + graph + layout: peer_task(length, layout, compiled, bool(graph))
             for system, compiled in (("PyTorch eager", False), ("torch.compile", True))
+            for graph in ("", ", CUDA graph")[: 1 + setting.on_gpu]
             for layout in ("", ", channels last")
             if sizes.torch_compile or not compiled
         }
@@ -131,8 +133,7 @@ def cache(setting: Setting) -> Iterator[Row]:
     name = "rocket" if "rocket" in sizes.models else sizes.models[0]
     measure("workers.classifiers:save_models", [(name, sizes.lengths[0], model)])
     for verb, title in (("sweep", " ".join(sizes.demo)), ("predict", f"({name})")):
-        folder = str(setting.scratch / f"cache-{verb}")
-        env = {"JAX_ENABLE_COMPILATION_CACHE": "true", "JAX_COMPILATION_CACHE_DIR": folder}
+        env = cache_in(setting.scratch / f"cache-{verb}")
         for state in ("cold", "warm"):
             sweep = [*sizes.demo, "--out", setting.scratch / state]
             arguments = [verb, *(sweep if verb == "sweep" else [model, f"{model}.npy"])]
@@ -222,7 +223,10 @@ def fit(setting: Setting) -> Iterator[Row]:
 
 PARTS: dict[str, Callable[[Setting], Iterator[Row]]] = {
     part.__name__: part
-    for part in (step, prefixes, streams, scaling, cache, programs, race, fit, reading, lines)
+    for part in (
+        *(step, prefixes, streams, scaling, cache, programs, race, fit, reading, lines),
+        *(early, startup, channels, export, features),
+    )
 }
 
 

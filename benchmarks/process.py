@@ -123,10 +123,20 @@ def _started(task: Task, limit_s: float | None) -> Iterator[_Process]:
             child.wait()
 
 
+def cache_in(folder: Path | str) -> dict[str, str]:
+    """The environment that keeps a task's compiled programs in `folder`."""
+    return {"JAX_ENABLE_COMPILATION_CACHE": "true", "JAX_COMPILATION_CACHE_DIR": str(folder)}
+
+
 def peak_mb() -> float:
-    """The most host memory that this process has held; on Linux, no less than its parent's."""
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+    """The most host memory that this process has held."""
+    if sys.platform == "linux":  # where `getrusage` gives no less than the parent's
+        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+    return megabytes(resource.getrusage(resource.RUSAGE_SELF))
+
+
+def megabytes(usage: resource.struct_rusage) -> float:
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
 
 
 def _serve(function: str, arguments: list[Any], pipe: Connection) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from benchmarks.process import MeasurementError, measure
+from benchmarks.process import MeasurementError, cache_in, measure
 from benchmarks.tables import RESULTS, hardware, record, show
 
 
@@ -21,15 +21,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         "python -m benchmarks.sweep", description=__doc__, allow_abbrev=False
     )
     add = parser.add_argument
-    add("--out", type=Path, required=True, metavar="DIR", help="a new folder for the sweep")
+    add("--out", type=Path, metavar="DIR", help="a new folder, to keep the sweep's results in")
     add("--data-dir", metavar="DIR", help="where sets are read from and downloaded to")
     add("--table", type=Path, default=RESULTS / "sweeps.csv", metavar="FILE")
     args, options = parser.parse_known_args(argv)
-    if args.out.exists():
+    if args.out and args.out.exists():
         parser.error(f"{args.out} exists, and a sweep that resumes is no timing")
-    places = ["--out", args.out, *(["--data-dir", args.data_dir] if args.data_dir else [])]
-    with tempfile.TemporaryDirectory() as cache:
-        env = {"JAX_ENABLE_COMPILATION_CACHE": "true", "JAX_COMPILATION_CACHE_DIR": cache}
+    with tempfile.TemporaryDirectory() as scratch:
+        out, env = args.out or Path(scratch, "sweep"), cache_in(Path(scratch, "compiled"))
+        places = ["--out", out, *(["--data-dir", args.data_dir] if args.data_dir else [])]
         started = time.perf_counter()
         try:
             found = measure("workers.classifiers:command", ["sweep", *options, *places], env=env)
@@ -37,9 +37,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             print(error, file=sys.stderr)
             return 1
         seconds = time.perf_counter() - started
+        results = pd.read_csv(out / "results.csv")
     row = {
         "options": " ".join(options),
-        "sets": pd.read_csv(args.out / "results.csv").dataset.nunique(),
+        "sets": results.dataset.nunique(),
         "seconds": round(seconds),
         "compiled": found["compiled"],
         "peak MB": round(found["peak_mb"]),

@@ -20,7 +20,17 @@ SCORES = ROOT / "runs" / "baseline"
 
 Row = dict[str, Any]
 
-_PACKAGES = ("jetsc", "jax", "flax", "numpy", "torch", "aeon", "numba", "scikit-learn")
+_PACKAGES = (
+    "jetsc",
+    "jax",
+    "flax",
+    "numpy",
+    "torch",
+    "aeon",
+    "numba",
+    "scikit-learn",
+    "onnxruntime",
+)
 
 
 def cores() -> int:
@@ -60,7 +70,7 @@ def record(rows: pd.DataFrame, path: Path, keys: Sequence[str]) -> None:
     """Add `rows` to the table at `path`, in place of all its rows with the same `keys`."""
     keys = list(keys)
     if path.exists():
-        earlier = pd.read_csv(path, dtype=dict.fromkeys(keys, str))
+        earlier = pd.read_csv(path, dtype=dict.fromkeys([*keys, "commit"], str))
         replaced = earlier.set_index(keys).index.isin(rows.set_index(keys).index)
         rows = pd.concat([earlier[~replaced], rows])
     save(rows.sort_values(keys, kind="stable"), path)

@@ -27,6 +27,11 @@ class Sizes:
     peer_allowance: int = 3  # PyTorch trains for at least this many times our seconds
     peer_seconds: float = 240.0
     fit_sets: str = "paper"
+    early_sets: str = "FreezerSmallTrain"
+    early_steps: int = 200
+    channels: int = 1000
+    short_steps: int = 20  # of a network whose fit is timed for all that surrounds its steps
+    inputs: tuple[tuple[int, int], ...] = ((64, 60), (800, 400))  # cases and length: small, large
 
 
 SMOKE = Sizes(
@@ -44,6 +49,11 @@ SMOKE = Sizes(
     race_steps=(2,),
     peer_seconds=1.0,
     fit_sets="ItalyPowerDemand",
+    early_sets="ItalyPowerDemand",
+    early_steps=2,
+    channels=10,
+    short_steps=2,
+    inputs=((64, 20), (64, 20)),
 )
 
 
@@ -54,6 +64,7 @@ class Setting:
     sizes: Sizes
     data_dir: str | None
     scratch: Path
+    on_gpu: bool
 
 
 def once(call: Callable[[], object]) -> float:

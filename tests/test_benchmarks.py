@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import subprocess
 
 import jax
 import numpy as np
@@ -11,7 +12,7 @@ from scipy.special import softmax
 from sklearn.linear_model import RidgeClassifier
 
 import jetsc
-from benchmarks import baseline, compare, minirocket, parts, rules, sweep
+from benchmarks import baseline, commits, compare, minirocket, parts, rules, sweep
 from benchmarks.__main__ import main
 from benchmarks.process import MeasurementError, Task, in_turns, measure
 from benchmarks.workers import programs
@@ -82,6 +83,35 @@ def test_a_timed_sweep_is_recorded_by_its_options_and_never_resumes(tmp_path, mo
     assert (row.options, row.sets, row.compiled) == ("--datasets paper", 2, 5)
     with pytest.raises(SystemExit, match="2"):
         sweep.main(command)
+
+
+SWEEP_OF_A_COMMIT = """
+import os, pathlib, sys
+assert not os.path.exists(os.environ["JAX_COMPILATION_CACHE_DIR"])
+print(sys.argv[4], file=open({log!r}, "a"))
+os.mkdir(sys.argv[-1])
+rows = "compilations,harmonic_mean,prefix_auc,full_error\\n2,{score},0,0\\n3,0,0,0"
+pathlib.Path(sys.argv[-1], "results.csv").write_text(rows)
+"""
+
+
+def test_two_commits_each_run_their_own_code_and_resume(tmp_path, monkeypatch):
+    monkeypatch.setattr(commits, "ROOT", tmp_path)
+    (tmp_path / "jetsc").mkdir()
+    (tmp_path / "jetsc/__init__.py").touch()
+    git, log = ["git", "-c", "user.name=a", "-c", "user.email=a@example.org"], tmp_path / "log"
+    for score in (0.4, 0.8):
+        source = SWEEP_OF_A_COMMIT.format(log=str(log), score=score)
+        (tmp_path / "jetsc/sweep.py").write_text(source)
+        for words in (["init"], ["add", "jetsc"], ["commit", "--no-gpg-sign", "-m", "Next"]):
+            subprocess.run([*git, *words], cwd=tmp_path, check=True, capture_output=True)
+    command = ["HEAD~", "--datasets", DEMO_SETS[0], "--table", str(tmp_path / "commits.csv")]
+    for models in (["a"], ["a", "b,c"]):
+        assert commits.main([*command, "--models", *models]) == 0
+    assert log.read_text().split() == ["a", "a", "b,c", "b,c"]
+    table = pd.read_csv(tmp_path / "commits.csv")
+    assert table[["HM", "compiled"]].to_numpy().tolist() == [[0.2, 5], [0.4, 5]] * 2
+    assert table["speed-up"][1] == pytest.approx(table.seconds[0] / table.seconds[1], rel=1e-4)
 
 
 def test_a_failed_measurement_names_its_cause():

@@ -81,7 +81,8 @@ def test_each_call_runs_the_next_part_and_a_failure_holds_up_no_other(call, tmp_
     (tmp_path / "fail-tests1").touch()
     assert call() == (run.FAILED, ["tests1", "tests2"])
     assert call() == (0, ["benchmarks1", "benchmarks2"])
-    assert "Left: sweep." in capsys.readouterr().out
+    assert "Left: cold, sweep." in capsys.readouterr().out
+    assert call() == (0, ["cold1", "cold2"])
     assert call() == (0, ["sweep1", "sweep2"])
     assert call() == (run.FAILED, [])
     (tmp_path / "fail-tests1").unlink()

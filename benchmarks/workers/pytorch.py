@@ -21,13 +21,16 @@ _PRECISIONS = {"highest": "highest", "float32": "highest", "BF16_BF16_F32": "med
 _WARM_UP = 0.05
 _VALIDATIONS = 18
 _PATIENCE = 5
+_STEPS_BEFORE_CAPTURE = 3
 _PACE_STEPS = 10  # between looks at the clock
 
 
 class Trainer:
     """The paper's recipe: one geometric truncation a series, RMSprop and an L2 penalty."""
 
-    def __init__(self, arrays: Arrays, channels_last: bool, compiled: bool = False) -> None:
+    def __init__(
+        self, arrays: Arrays, channels_last: bool, compiled: bool = False, graphed: bool = False
+    ) -> None:
         self.network = network = TorchConvNet(arrays, channels_last)
         self.x = torch.tensor(arrays["x"], device=network.device)
         self.codes = torch.tensor(arrays["codes"], device=network.device).long()
@@ -39,8 +42,11 @@ class Trainer:
         biases = [value for value in network.parameters() if value.ndim == 1]
         decayed = {"params": weights, "weight_decay": float(arrays["weight_decay"])}
         groups: list[dict[str, Any]] = [decayed, {"params": biases}]
-        self._optimiser = torch.optim.RMSprop(groups, self.rate, alpha=0.99, foreach=True)
+        self._optimiser = torch.optim.RMSprop(
+            groups, self.rate, alpha=0.99, foreach=True, capturable=graphed
+        )
         self._loss = torch.compile(self.loss, dynamic=False) if compiled else self.loss
+        self._take_step = self._as_cuda_graph() if graphed else self._step
 
     def loss(self, x: Tensor, lengths: Tensor, codes: Tensor) -> Tensor:
         return torch.nn.functional.cross_entropy(self.network(x, lengths), codes)
@@ -51,13 +57,39 @@ class Trainer:
             self.steps += 1
             for group in self._optimiser.param_groups:
                 group["lr"] = self.rate * min(1, self.steps / self._warm_up)
-            drawn = torch.empty(len(rows), device=rows.device).geometric_(self._ending)
-            lengths = drawn.clamp(max=self.network.horizon).long()
-            self._optimiser.zero_grad()
-            loss = self._loss(self.x[rows], lengths, self.codes[rows])
-            loss.backward()
-            self._optimiser.step()
+            loss = self._take_step(rows)
         return loss.item()
+
+    def _step(self, rows: Tensor) -> Tensor:
+        drawn = torch.empty(len(rows), device=rows.device).geometric_(self._ending)
+        lengths = drawn.clamp(max=self.network.horizon).long()
+        self._optimiser.zero_grad()
+        loss = self._loss(self.x[rows], lengths, self.codes[rows])
+        loss.backward()
+        self._optimiser.step()
+        return loss.detach()
+
+    def _as_cuda_graph(self) -> Callable[[Tensor], Tensor]:
+        """The whole of `_step` as one launch. Its learning rate stays as it was captured."""
+        held, graph, aside = (
+            next(self._batches).clone(),
+            torch.cuda.CUDAGraph(),
+            torch.cuda.Stream(),
+        )
+        aside.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(aside):  # Compiling and choosing kernels cannot be captured.
+            for _ in range(_STEPS_BEFORE_CAPTURE):
+                self._step(held)
+        torch.cuda.current_stream().wait_stream(aside)
+        with torch.cuda.graph(graph):
+            loss = self._step(held)
+
+        def replay(rows: Tensor) -> Tensor:
+            held.copy_(rows)
+            graph.replay()
+            return loss
+
+        return replay
 
     def _draw_batches(self, batch: int) -> Iterator[Tensor]:
         while True:
@@ -65,11 +97,13 @@ class Trainer:
             yield from torch.cat(passes).to(self.x.device).split(batch)
 
 
-def training_step(bundle: str, channels_last: bool, compiled: bool, steps: int) -> dict[str, Any]:
-    trainer = Trainer(_load(bundle), channels_last, compiled)
+def training_step(
+    bundle: str, channels_last: bool, compiled: bool, graphed: bool, steps: int
+) -> dict[str, Any]:
+    trainer = Trainer(_load(bundle), channels_last, compiled, graphed)
     cold, warm = (once(partial(trainer.advance, 2)) for _ in range(2))
     steps = steps if trainer.network.device == "cuda" else 1  # Only a GPU queues work.
-    compile_s = cold - warm if compiled else math.nan
+    compile_s = cold - warm if compiled and not graphed else math.nan
     return {"call": partial(trainer.advance, steps), "steps": steps, "compile_s": compile_s}
 
 

@@ -18,10 +18,11 @@ from scripts.accelerator.limit import Deadline, run_until
 from scripts.accelerator.wheels import ROOT, SETS, WHEELS, absent, dependencies, unpack_absent
 
 FAILED, MISTAKE, STOPPED, INTERRUPTED = 1, 2, 3, 130
-PARTS = ("tests", "benchmarks", "sweep")
+PARTS = ("tests", "benchmarks", "cold", "sweep")
 TESTS = ("test_contract", "test_operators", "test_released_formats")
 BENCHMARKS = ("step", "prefixes")
-NEEDS = {"tests": ["pytest"], "benchmarks": ["psutil"], "sweep": []}  # besides jetsc's own
+# Besides jetsc's own dependencies.
+NEEDS = {"tests": ["pytest"], "benchmarks": ["psutil"], "cold": ["psutil"], "sweep": []}
 # JAX's "bfloat16" only names its default, which on a GPU is TF32.
 PRECISIONS = {"float32": "highest", "tf32": "tensorfloat32", "bfloat16": "BF16_BF16_F32"}
 
@@ -40,11 +41,15 @@ def plan(args: argparse.Namespace, out: Path) -> dict[str, Steps]:
     """Each part's steps. A step that is stopped starts again, and the sweep then resumes."""
     smoke, short = (["--smoke"], ["--steps", "10"]) if args.rehearse else ([], [])
     benchmarks = ["benchmarks", *smoke, "--out", str(out / "benchmarks"), "--only"]
-    sweep = ["jetsc", "sweep", "--datasets", args.datasets, "--out", str(out / "sweep"), *short]
+    sweep = ["--datasets", args.datasets, *short, "--models", "convnet,sinn,rocket"]
+    cold = ["benchmarks.sweep", *sweep, "--table", str(out / "benchmarks" / "sweeps.csv")]
     return {
         "tests": {name: ["pytest", "-q", f"tests/{name}.py"] for name in TESTS},
         "benchmarks": {name: [*benchmarks, name] for name in BENCHMARKS},
-        "sweep": {args.datasets: [*sweep, "--models", "convnet,sinn,rocket", "--seeds", "3"]},
+        "cold": {args.datasets: cold},
+        "sweep": {
+            args.datasets: ["jetsc", "sweep", *sweep, "--seeds", "3", "--out", str(out / "sweep")]
+        },
     }
 
 

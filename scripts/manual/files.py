@@ -42,7 +42,7 @@ class Files(NamedTuple):
 
 
 def _read(path: Path) -> pd.DataFrame:
-    table = pd.read_csv(path, dtype={"dataset": str})
+    table = pd.read_csv(path, dtype={"dataset": str, "commit": str})
     if "step_cap" in table or ("smoke" in table and table.smoke.any()):
         raise ValueError(f"{path} records a trial with --steps or --smoke: run it again in full")
     return table

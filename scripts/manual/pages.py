@@ -29,6 +29,7 @@ NAMES = {
     "minirocket": "MiniRocket baseline",
     "minirocket+our-rule": "MiniRocket, jetsc's rule",
     "teaser": "TEASER",
+    "monitor": "a monitor",
     "dataset": "set",
     "harmonic_mean": "HM",
     "prefix_auc": "prefix AUC",
@@ -45,7 +46,10 @@ def filled(page: str, files: Files) -> str:
             write = pkgutil.resolve_name(f"{__package__}.{name}")
         except (AttributeError, ImportError) as error:
             raise ValueError(f"a page asks for {name}, but {error}") from error
-        made: Block | Sequence[Block] = write(files)
+        try:
+            made: Block | Sequence[Block] = write(files)
+        except FileNotFoundError:
+            made = "This is unmeasured."
         blocks = [made] if isinstance(made, Block) else made
         return opening + "".join(f"\n{markdown(block)}\n" for block in blocks) + f"\n{closing}"
 

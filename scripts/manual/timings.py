@@ -69,6 +69,34 @@ def cache(files: Files) -> pd.DataFrame:
     return _rounded(files.benchmark("cache"))
 
 
+def early(files: Files) -> pd.DataFrame:
+    return _rounded(in_order(files.benchmark("early")))
+
+
+def startup(files: Files) -> pd.DataFrame:
+    return _rounded(in_order(files.benchmark("startup")))
+
+
+def channels(files: Files) -> pd.DataFrame:
+    return _rounded(in_order(files.benchmark("channels")))
+
+
+def export(files: Files) -> pd.DataFrame:
+    return _rounded(in_order(files.benchmark("export")))
+
+
+def features(files: Files) -> pd.DataFrame:
+    return _rounded(files.benchmark("features"))
+
+
+def commits(files: Files) -> list[Block]:
+    rows = files.benchmark("commits")
+    costs = _rounded(rows[["seconds", "speed-up", "compiled", "peak MB"]])
+    accuracy = rows[["HM", "prefix AUC", "full-length error"]]
+    table = rows[["models", "commit"]].map("`{}`".format).join([rows.sets, costs, accuracy])
+    return [f"Timed on {'; '.join(rows.hardware.unique())}:", table]
+
+
 def programs(files: Files) -> pd.DataFrame:
     return files.benchmark("programs")
 
