@@ -110,11 +110,7 @@ def _convert(step: Step, sample: np.ndarray, state: np.ndarray, metadata: dict[s
     except NotImplementedError as error:
         raise ValueError(f"jax2onnx cannot convert this model's or rule's step: {error}") from error
     _select_flags_as_bytes(model)
-    used = {value for node in model.graph.all_nodes() for value in node.inputs}
-    for graph in model.graphs():  # onnxruntime warns of every unused constant
-        for name, value in list(graph.initializers.items()):
-            if value not in used and not value.is_graph_output():
-                del graph.initializers[name]
+    _drop_loose_ends(model)
     passes.ClearMetadataAndDocStringPass()(model)
     model.metadata_props.update({name: json.dumps(value) for name, value in metadata.items()})
     return onnx_ir.to_proto(model).SerializeToString()
@@ -134,6 +130,18 @@ def _select_flags_as_bytes(model: Any) -> None:
             onnx_ir.convenience.replace_nodes_and_values(
                 node.graph, node, [node], [*casts, where, back], node.outputs, back.outputs
             )
+
+
+def _drop_loose_ends(model: Any) -> None:
+    """onnxruntime warns of unused constants, and of inner shapes that jax2onnx noted wrongly."""
+    used = {value for node in model.graph.all_nodes() for value in node.inputs}
+    for graph in model.graphs():
+        for name, value in list(graph.initializers.items()):
+            if value not in used and not value.is_graph_output():
+                del graph.initializers[name]
+        for value in (value for node in graph for value in node.outputs):
+            if not value.is_graph_output():
+                value.shape = None
 
 
 def _trial_samples(scaler: Any) -> np.ndarray:

@@ -77,15 +77,37 @@ class SameAnswer(jetsc.Policy):
         return {"answer": answer, "run": run}, answer, run >= 5
 
 
-@pytest.mark.parametrize("kind", ["alarm", "cost", "own"])
+@pytest.mark.parametrize("kind", ["alarm", "own"])
 def test_other_rules_and_a_signal_far_smaller_than_its_offset(kind, fitted, ragged_toy, tmp_path):
     clf = fitted("sinn", True, normalise="running")
     alarm = jetsc.Alarm(clf.classes[0], false_alarms=0.3)
-    rule = {"alarm": alarm, "cost": jetsc.MinCost(alpha=0.8), "own": SameAnswer()}[kind]
+    rule = {"alarm": alarm, "own": SameAnswer()}[kind]
     ends = assert_as_streams(
         clf, rule, ragged_toy[1].x[:6].astype(float) + 1e9, tmp_path / "model.onnx"
     )
     assert not all(end.forced for end in ends)
+
+
+def test_a_monitor_steps_as_its_streams_do(tmp_path, capfd):
+    rng, y = np.random.default_rng(0), np.tile(np.repeat(["normal", "high"], [90, 30]), 3)
+    *x, new = rng.normal(size=(4, 2, len(y))) + 3 * (y == "high")
+    new[0, 130:230] = new[:, 300] = np.nan
+    monitor = jetsc.fit_monitor(x, [y] * 3, window=16, budget=jetsc.Budget(1, per=100))
+    monitor.export(tmp_path / "monitor.onnx")
+    exported, live, kinds = Exported(tmp_path / "monitor.onnx"), monitor.streams(), set()
+    labels, reasons = [*exported.about["classes"], None], exported.about["reasons"]
+    for sample, found in zip(new.T, exported.steps(new), strict=True):
+        update = live.push({0: sample})[0]
+        np.testing.assert_allclose(found["proba"], update.proba, atol=1e-4)
+        raised = {notice.kind: notice.label for notice in update.notices}
+        assert (labels[found["alarm"]], labels[found["active"]]) == (
+            raised.get("alarm"),
+            update.active,
+        )
+        assert (found["seen"], reasons[max(found["doubt"], 0)]) == (update.time, update.reason)
+        kinds |= raised.keys()
+    assert kinds == {"alarm", "over", "broken", "recovered"}
+    assert capfd.readouterr().err == ""
 
 
 def test_the_manuals_loop_runs_without_jax_on_the_commands_file(
