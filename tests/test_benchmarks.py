@@ -21,7 +21,7 @@ from jetsc.compilation import compile_clock
 from jetsc.datasets.archive import DEMO_SETS, PAPER_SETS
 from jetsc.metrics import harmonic_mean
 from jetsc.models import MODELS
-from jetsc.training import Shape
+from jetsc.training import Shape, replicas, scoring
 
 
 @pytest.mark.parametrize("name", ["convnet-paper", "convnet"])
@@ -133,14 +133,15 @@ def test_an_optional_task_may_fail_and_another_may_not(capsys):
 
 
 def test_the_counted_programs_are_those_that_fitting_compiles():
-    sets = [(4, 13, 2), (5, 13, 2)]
+    sets, model = [(4, 13, 2), (7, 15, 2)], jetsc.SINN(steps=2)
     # The small programs that every length shares are not counted.
-    jetsc.fit(jetsc.SINN(steps=2), random_examples(4, 12).x, np.arange(4) % 2)
+    jetsc.fit(model, random_examples(4, 40).x, np.arange(4) % 2).predict(np.zeros((1, 40)))
+    replicas._sharded.cache_clear()  # Other tests share these programs.
+    scoring._compiled_logits.clear_cache()
     with compile_clock() as clock:
         for cases, length, classes in sets:
             x, *_ = random_examples(cases, length)
-            clf = jetsc.fit(jetsc.SINN(steps=2), x, np.arange(cases) % classes)
-            clf.predict(x)
+            jetsc.fit(model, x, np.arange(cases) % classes).predict(x)
     counted = programs.count("sinn", sets)
     assert clock.programs == counted["training"] + counted["scoring"] == counted["unshared"] / 2
 

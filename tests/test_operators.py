@@ -1,5 +1,8 @@
 """Each fast operator against a slow, obvious one, on this platform and as lowered for a GPU."""
 
+import functools
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +12,9 @@ from jax import lax
 import jetsc
 from jetsc.ops import convolution, pooling, running, spectral
 from jetsc.ops.fusion import unfused
-from jetsc.training import Examples, Shape, step
+from jetsc.series.splits import Split
+from jetsc.training import Examples, Run, Shape, step
+from jetsc.training.padding import pad_examples
 
 
 @pytest.fixture(autouse=True)
@@ -211,17 +216,18 @@ def test_scoring_and_training_lower_for_cuda(name):
 
     model, shape = jetsc.MODELS[name], Shape(1, 200, 3)
     network = model.network(shape)
-    variables = network.blank_variables()
-    text = lowered(network.apply, variables, np.zeros((200, 2, 1), np.float32))
+    text = lowered(network.apply, network.blank_variables(), np.zeros((200, 2, 1), np.float32))
     if name != "rocket":
-        batch = Examples(
-            np.zeros((50, 1, 200), np.float32), np.full(50, 200), *np.zeros((2, 50), int)
-        )
-        program, knobs = model.program(shape), model.knobs()
-        gradient = jax.grad(lambda v: step.loss(program, v, batch, knobs, jax.random.key(0)))
-        text += lowered(gradient, variables)
+        rows = np.arange(6, dtype=np.int32)
+        data = Examples(np.zeros((6, 1, 200), np.float32), 0 * rows + 200, rows % 3, rows)
+        run = Run(model.with_most_steps(3), shape, data, Split(rows, rows), 0)
+        plan = step.Round(run.search_leg(0, 7), np.int32(3), np.True_)
+        one_round = functools.partial(step.run_round, run.program, fixed=True)
+        text += lowered(one_round, run.state, plan, pad_examples(run.program.network, data))
         assert ("stablehlo.convolution" in text) == name.startswith("convnet")
-        assert "stablehlo.while" not in text  # The CPU's reductions.
+        # One loop, to a constant: none of the CPU's reductions, and nothing that asks the host.
+        (condition,) = re.findall(r"cond \{(.*?)\} do", text, re.DOTALL)
+        assert "stablehlo.constant dense<7>" in condition
         assert "[b, 0, 1, f]" not in text  # Its direct convolution.
         assert "x2304xf32" not in text  # Its transform of a kernel of 48 by 48 filters.
     assert "stablehlo.dot_general" in text

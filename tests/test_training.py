@@ -5,6 +5,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -12,12 +13,26 @@ import pytest
 
 import jetsc
 from jetsc.compilation import compile_clock
+from jetsc.datasets.catalogue import ARCHIVE
+from jetsc.metrics import PREFIXES, prefix_times
 from jetsc.models.convnet.model import GRID
 from jetsc.models.rocket import fitting as rocket
 from jetsc.models.rocket import ridge
 from jetsc.series import HeldOut, as_batch, splits
-from jetsc.training import Leg, Replicas, Task, Trained, augment, descent, prepare, step
-from jetsc.training.scoring import held_out_logits
+from jetsc.training import (
+    Examples,
+    Replicas,
+    Shape,
+    Task,
+    Trained,
+    augment,
+    descent,
+    padding,
+    prepare,
+    step,
+)
+from jetsc.training.network import prefix_logits
+from jetsc.training.scoring import chunk_size, held_out_logits, logit_chunks
 
 
 @pytest.fixture
@@ -64,59 +79,146 @@ def test_jitter_reads_nothing_past_a_series_end():
     np.testing.assert_allclose(jitter(0.0)[:12], x[:12])
 
 
+def searched(model, prepared, data=None, seeds=(0,), **layout):
+    """Runs that have searched on the first split."""
+    data, split = data or prepared.data, splits.validation_split(prepared.data.codes, 0)
+    runs = [descent.Run(model, prepared.shape, data, split, seed) for seed in seeds]
+    descent.search(Replicas(runs[0].program, data, 2, jax.devices(), **layout), runs)
+    return runs
+
+
 def test_every_part_of_a_sinn_trains(prepared, small):
-    data, shape, *_ = prepared
-    run = descent.Run(small["sinn"], shape, data, splits.validation_split(data.codes, 0), 0)
-    before = run.state.variables
-    descent.search(Replicas(run.program, data, 1, jax.devices()), [run], lambda _: None)
-    moved = jax.tree.map(lambda a, b: bool((a != b).any()), before, run.state.variables)
+    (before,) = searched(replace(small["sinn"], learning_rate=1e-30), prepared)
+    (after,) = searched(small["sinn"], prepared)
+    moved = jax.tree.map(
+        lambda a, b: np.abs(a - b).max() > 1e-3, before.best().variables, after.best().variables
+    )
     assert jax.tree.leaves(moved) == [True] * 4
 
 
-def test_early_stopping_keeps_the_best_weights(prepared, small, monkeypatch):
+@pytest.mark.parametrize("rho", [1.0, None])
+def test_early_stopping_on_the_device_is_that_of_a_plain_loop(prepared, small, rho):
     data, shape, *_ = prepared
-    scores = iter([0.5, 0.9] + [0.6] * 20)
-    monkeypatch.setattr(descent, "prefix_auc", lambda held: next(scores))
-    model = replace(small["sinn"], refit=False, steps=180)
-    run = descent.Run(model, shape, data, splits.validation_split(data.codes, 0), 0)
-    replicas, history = Replicas(run.program, data, 1, jax.devices()), []
-    while not run.stopped:
-        descent.search(replicas, [run], lambda _: None)
-        history.append(run.state.variables)
-    assert run.steps < 100
-    assert run.result.variables is history[1]
+    model = replace(small["sinn"], refit=False, steps=180, rho=rho, learning_rate=0.3)
+    (run,) = searched(model, prepared)
+
+    plain = descent.Run(model, shape, data, run.split, 0)
+    replicas, scores, history = Replicas(run.program, data, 1, jax.devices()), [], []
+    assert run.program.network.stride == 2
+    for leg in plain.search_course(1)[::2]:
+        descent.descend(replicas, {plain: [leg]})
+        history.append(plain.state.weights.params)
+        held = plain.scored(history[-1]).held_out
+        lengths = held.lengths[:, None]
+        times = prefix_times(held.lengths) if rho else lengths.repeat(PREFIXES, axis=1)
+        answers = np.take_along_axis(held.scores.argmax(-1), times + times % 2 - 1, axis=1)
+        scores.append(np.sum(answers == held.codes[:, None]))
+        if len(scores) - 1 - np.argmax(scores) == 5:
+            break
+    assert run.steps == plain.steps < 180
+    assert run.state.record.most_right == max(scores)
+    latest_best = np.flatnonzero(scores == max(scores))[-1]
+    np.testing.assert_array_equal(run.state.record.best, history[latest_best])
 
 
-def test_held_out_scores_owe_nothing_to_held_out_labels(prepared, small):
-    data, shape, *_ = prepared
-    split = splits.validation_split(data.codes, 0)
-    wrong = data.codes.copy()
-    wrong[split.held_out] = (wrong[split.held_out] + 1) % 3
-    scores = []
-    for examples in (data, data._replace(codes=wrong)):
-        run = descent.Run(small["sinn"], shape, examples, split, 0)
-        descent.search(Replicas(run.program, examples, 1, jax.devices()), [run], lambda _: None)
-        scores.append(run.result.held_out.scores)
-    np.testing.assert_array_equal(*scores)
+def test_held_out_labels_change_no_weight(prepared, small):
+    wrong = prepared.data.codes.copy()
+    held = splits.validation_split(wrong, 0).held_out
+    wrong[held] = (wrong[held] + 1) % 3
+    model = replace(small["sinn"], steps=6)  # Too few validations to stop early.
+    (honest,) = searched(model, prepared)
+    (misled,) = searched(model, prepared, prepared.data._replace(codes=wrong))
+    assert honest.state.record.most_right > misled.state.record.most_right
+    jax.tree.map(np.testing.assert_array_equal, honest.state.weights, misled.state.weights)
 
 
-def test_vectorised_replicas_equal_lone_ones(prepared, small):
-    data, shape, *_ = prepared
-    split = splits.validation_split(data.codes, 0)
-    runs = [
-        descent.Run(replace(small["sinn"], rho=0.3 * n), shape, data, split, n) for n in (1, 2, 3)
-    ]
-    plans = [
-        run.plan(Leg(split.train, lambda steps: 0.01 / (1 + steps), range(2 + n)))
-        for n, run in enumerate(runs)
-    ]
+def test_an_accelerators_fixed_and_vectorised_rounds_equal_a_cpus(prepared, small):
+    model = replace(small["sinn"], refit=False, steps=230, learning_rate=0.05)
     alone, together = (
-        Replicas(runs[0].program, data, 3, jax.devices(), width).advance(
-            [run.state for run in runs], plans
-        )
-        for width in (1, 2)
+        searched(model, prepared, seeds=range(3), as_accelerator=fixed) for fixed in (False, True)
     )
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), alone, together)
+    assert len({run.steps for run in alone}) > 1
+    for a, b in zip(alone, together, strict=True):
+        assert a.steps == b.steps
+        np.testing.assert_allclose(a.best().held_out.scores, b.best().held_out.scores, atol=0.01)
+
+
+def test_weights_cross_to_the_host_once_however_many_rounds(prepared, small, monkeypatch):
+    (run,) = searched(small["sinn"], prepared)
+    replicas, course = Replicas(run.program, prepared.data, 1, jax.devices()), []
+    for _ in range(3):
+        course += [run.search_leg(0, 150), run.validation()]
+    fetched, fetch = [], jax.device_get
+    monkeypatch.setattr(jax, "device_get", lambda x: fetched.append(x) or fetch(x))
+    with jax.transfer_guard("disallow"):
+        (state,) = replicas.advance([run.state], [course])
+        large = [x for x in fetched if any(np.size(leaf) > 1 for leaf in jax.tree.leaves(x))]
+        run.best()
+    assert state.record.steps == run.steps + 450
+    assert [type(x) for x in large if not isinstance(x, np.ndarray)] == [step.TrainState]
+
+
+@pytest.mark.parametrize("name", ["convnet", "sinn"])
+def test_padding_changes_no_loss_gradient_or_logit(name, small):
+    rng, shape, model = np.random.default_rng(0), Shape(1, 21, 3), small[name]
+    network, program = model.network(shape), replace(model.program(shape), augments=True)
+    assert program.network.shape == Shape(1, 32, 16)
+    x, rows = rng.normal(size=(4, 1, 21)).astype(np.float32), np.arange(4, dtype=np.int32)
+    data = Examples(x, np.int32([21, 21, 13, 1]), rows % 3, rows)
+    variables = jax.tree.map(
+        lambda blank: rng.normal(0, 0.1, blank.shape).astype(np.float32), network.blank_variables()
+    )
+    padded = padding.pad_variables(network, variables)
+    knobs = replace(model, label_smoothing=0.2, dropout=0.3, rho=0.5).knobs()
+
+    def gradient(program, variables, data):
+        def loss(params):
+            both = variables | {"params": params}
+            return step.loss(program, both, data, knobs, jax.random.key(0))[0]
+
+        return jax.device_get(jax.jit(jax.value_and_grad(loss))(variables["params"]))
+
+    wanted, plain = gradient(replace(program, network=network), padded | variables, data)
+    loss, found = gradient(program, padded, padding.pad_examples(program.network, data).take(rows))
+    assert loss == pytest.approx(wanted, rel=1e-5)
+    for own, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(plain), strict=True):
+        room = 1e-4 * np.abs(theirs).max()  # The padding's own gradient must be zero.
+        np.testing.assert_allclose(own, padding.pad_to(theirs, own.shape), atol=room)
+    ((_, logits),) = logit_chunks(network, variables, x)
+    exact = jax.jit(prefix_logits, static_argnums=0)(network, variables, x)
+    np.testing.assert_allclose(logits, exact, atol=1e-4)
+
+
+def test_what_is_compiled_ahead_serves_sets_of_other_sizes(toy):
+    model, (train, _) = jetsc.SINN(steps=12, batch=16), toy
+    model.compile_ahead(Shape(1, 60, 2), 300, 1, jax.devices())
+    data, shape, *_ = prepare(as_batch(train.x), train.y, "global")
+    assert len(model.candidates(shape, data.codes)) == 3
+    done = []
+    with compile_clock() as clock, jax.default_device(jax.devices()[0]):
+        (fit,) = model.fit(Task(shape, data, jax.devices(), done.append), [0])
+    assert clock.programs == 0
+    assert sum(done) == pytest.approx(1)
+    assert fit.variables["params"]["centres"].shape == (40, 1, 3 * fit.model.nodes)
+
+
+def test_the_whole_archive_needs_at_most_100_programs():
+    programs = set()
+    for entry in ARCHIVE.values():
+        for model in (jetsc.EAConvNet(), jetsc.SINN()):
+            programs |= model.programs(Shape(1, entry.length, entry.classes), entry.train)
+    assert 50 < len(programs) <= 100
+
+
+def test_an_accelerator_scores_larger_chunks_by_its_memory():
+    def card(gigabytes):
+        stats = {"bytes_limit": gigabytes * 2**30}
+        return SimpleNamespace(platform="gpu", memory_stats=lambda: stats)
+
+    network = jetsc.EAConvNet().network(Shape(1, 2709, 2))
+    cpu, small, large = (chunk_size(network, d) for d in (jax.devices("cpu")[0], card(8), card(64)))
+    assert cpu == 1 < small
+    assert large == pytest.approx(8 * small, abs=8)
 
 
 FOUR_DEVICES = """

@@ -12,7 +12,7 @@ from benchmarks.timing import CLASSES, repeat
 from jetsc.compilation import compile_clock
 from jetsc.models import FILTERS, MODELS, EAConvNet
 from jetsc.series import validation_split
-from jetsc.training import Examples, Leg, Replicas, Run, Shape, Variables, train_step
+from jetsc.training import Examples, Replicas, Run, Shape, Variables, train_step
 
 _RECIPE = ("rho", "dropout", "weight_decay", "learning_rate", "batch", "steps")
 _VMAP_CHUNK = 10
@@ -58,14 +58,13 @@ def training_step(length: int, steps: int, bundle: str) -> dict[str, Any]:
     """The paper's recipe as `fit` runs it, `steps` to a dispatch. Operations are for one step."""
     model, shape, data = EAConvNet.paper(), Shape(1, length, CLASSES), random_examples(500, length)
     run = Run(model, shape, data, validation_split(data.codes, 0), seed=0)
-    np.savez(bundle, x=data.x, codes=data.codes, **export(model, shape, run.state.variables))
-    replicas = Replicas(run.program, data, 1, jax.local_devices())
+    variables = run.variables(run.state.weights.params)
+    np.savez(bundle, x=data.x, codes=data.codes, **export(model, shape, variables))
+    replicas = Replicas(run.program, data, 1, jax.local_devices()[:1])
 
     def advance(count: int = steps) -> None:
-        plan = run.plan(
-            Leg(run.split.train, lambda steps: 0 * steps + model.learning_rate, range(count))
-        )
-        (run.state,) = replicas.advance([run.state], [plan])
+        leg = run.leg(run.split.train, np.full(count, model.learning_rate))
+        (run.state,) = replicas.advance([run.state], [[leg]])
 
     with compile_clock() as clock:
         advance(2)

@@ -1,10 +1,12 @@
 """Shepard interpolation (equations 4 and 5 of the SINN paper), and where its nodes start."""
 
+from collections.abc import Mapping
+
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from scipy.spatial.distance import cdist
+import scipy  # Its parts load on first use, and only fitting needs them.
+from jax import Array, lax
 
 from jetsc.training.network import Weighted
 
@@ -25,10 +27,19 @@ class ShepardLayer(Weighted):
         self.log_exponent = self.weight("log_exponent")
         self.outputs = self.weight("outputs", self.nodes, self.classes)
 
-    def __call__(self, distances: Array) -> Array:
-        """Log probabilities (..., classes) from distances (..., nodes)."""
-        weights = jax.nn.softmax(-jnp.exp(self.log_exponent) * jnp.log(distances + TOUCHING))
-        return jnp.log(weights @ jax.nn.softmax(self.outputs) + _LEAST_PROBABILITY)
+    def __call__(self, distances: Array, true_sizes: Mapping[str, Array] | None = None) -> Array:
+        """Log probabilities (..., classes) from distances (..., nodes), leaving out any padding."""
+        closeness = -jnp.exp(self.log_exponent) * jnp.log(distances + TOUCHING)
+        outputs = self.outputs
+        if true_sizes:
+            closeness = _only_first(true_sizes["nodes"], closeness)
+            outputs = _only_first(true_sizes["classes"], outputs)
+        return jnp.log(jax.nn.softmax(closeness) @ jax.nn.softmax(outputs) + _LEAST_PROBABILITY)
+
+
+def _only_first(count: Array, logits: Array) -> Array:
+    places = lax.broadcasted_iota(jnp.int32, logits.shape, logits.ndim - 1)
+    return jnp.where(places < count, logits, -jnp.inf)
 
 
 def initial_shepard(classes: int, nodes_per_class: int) -> dict[str, np.ndarray]:
@@ -51,7 +62,7 @@ def _kmeans(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndar
     """Lloyd's rounds. Unlike SciPy's, they take repeated points and fewer points than centres."""
     centres = points[np.resize(rng.permutation(len(points)), count)]
     for _ in range(_KMEANS_ROUNDS):
-        nearest = cdist(points, centres, "sqeuclidean").argmin(axis=1)
+        nearest = scipy.spatial.distance.cdist(points, centres, "sqeuclidean").argmin(axis=1)
         for centre in np.unique(nearest):
             centres[centre] = points[nearest == centre].mean(axis=0)
     return centres

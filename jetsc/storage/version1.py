@@ -18,6 +18,8 @@ _RULE_KINDS = {
     "min-cost": "MinCost",
     "guarantee": "Guarantee",
 }
+# Settings that version 1 lacked, at the values that give its networks.
+_LATER_SETTINGS: dict[str, dict[str, Any]] = {"EAConvNet": {"round_length": False}}
 
 
 def upgrade_model(description: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
@@ -31,7 +33,8 @@ def upgrade_model(description: dict[str, Any], arrays: Arrays) -> tuple[dict[str
         "rival_weight": old["rival_weight"],
         **{name: describe(arrays.get(f"policy.{name}")) for name in _TABLES},
     }
-    return description | {"policy": policy, "reading": None}, arrays | _added(arrays)
+    new = {"model": _upgrade_settings(description["model"]), "policy": policy, "reading": None}
+    return description | new, arrays | _added(arrays)
 
 
 def downgrade_model(description: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
@@ -48,8 +51,22 @@ def downgrade_model(description: dict[str, Any], arrays: Arrays) -> tuple[dict[s
     }
     tables = {f"policy.{name}": rebuild(new[name]) for name in _TABLES if new.get(name)}
     kept = {key: value for key, value in description.items() if key != "reading"}
+    kept["model"] = _downgrade_settings(kept["model"])
     added = _added(arrays)
     return kept | {"policy": policy}, {k: a for k, a in arrays.items() if k not in added} | tables
+
+
+def _upgrade_settings(model: dict[str, Any]) -> dict[str, Any]:
+    if "members" in model:
+        return model | {"members": [_upgrade_settings(member) for member in model["members"]]}
+    return model | _LATER_SETTINGS.get(model["kind"], {})
+
+
+def _downgrade_settings(model: dict[str, Any]) -> dict[str, Any]:
+    if "members" in model:
+        return model | {"members": [_downgrade_settings(member) for member in model["members"]]}
+    later = _LATER_SETTINGS.get(model["kind"], {})
+    return {name: value for name, value in model.items() if name not in later}
 
 
 def _added(arrays: Arrays) -> Arrays:

@@ -1,5 +1,4 @@
 from .descent import GradientModel as GradientModel
-from .descent import Leg as Leg
 from .descent import Run as Run
 from .model import Model as Model
 from .model import Task as Task
@@ -10,6 +9,5 @@ from .network import Shape as Shape
 from .network import Variables as Variables
 from .preparation import prepare as prepare
 from .replicas import Replicas as Replicas
-from .replicas import padded_cases as padded_cases
 from .scaling import Normalisation as Normalisation
 from .step import train_step as train_step

@@ -1,7 +1,7 @@
 """Catching a network whose answer for a prefix depends on anything but that prefix."""
 
 import numpy as np
-from scipy.special import log_softmax
+import scipy  # Its parts load on first use, and only fitting needs them.
 
 from jetsc.training.network import Examples, Network, Variables
 from jetsc.training.scoring import logit_chunks
@@ -21,7 +21,7 @@ def check_causal(network: Network, variables: Variables, data: Examples) -> None
 
     def score(x: np.ndarray) -> np.ndarray:
         chunks = logit_chunks(network, variables, x)
-        return log_softmax(np.concatenate([logits for _, logits in chunks]), axis=-1)
+        return scipy.special.log_softmax(np.concatenate([own for _, own in chunks]), axis=-1)
 
     (alone,) = score(series[None])
     together = score(np.concatenate([series[None], np.where(past[:, None], series, noise)]))

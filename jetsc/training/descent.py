@@ -3,29 +3,35 @@
 import copy
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, Self
 
 import jax
 import numpy as np
-import optax
 
 from jetsc.series.scores import HeldOut
 from jetsc.series.splits import FOLDS, Split, groups_in_class, training_folds
-from jetsc.series.times import coarse_times, held_out_times
+from jetsc.series.times import held_out_times
 from jetsc.training.model import Model, Task, Trained
 from jetsc.training.network import Examples, Shape, Variables
+from jetsc.training.padding import (
+    crop_variables,
+    pad_to,
+    pad_variables,
+    padded_cases,
+    shared_network,
+)
 from jetsc.training.replicas import Replicas
-from jetsc.training.scoring import held_out_logits, prefix_auc
-from jetsc.training.step import Knobs, Program, Round, initial_state
+from jetsc.training.scoring import held_out_logits
+from jetsc.training.step import NEVER_TRUNCATED, Knobs, Leg, Program, initial_state, unflatten
 
-_LONGEST_ROUND = 100
 _VALIDATIONS, _VALIDATIONS_WITHOUT_REFIT = 6, 18
-_PATIENCE, _PATIENCE_WITHOUT_REFIT = 3, 5  # Validations without a new best prefix AUC.
+_PATIENCE, _PATIENCE_WITHOUT_REFIT = 3, 5  # Validations without a new best score.
+_ENDLESS_PATIENCE = np.int32(2**30)
 _WARM_UP, _REFIT_SHARE = 0.05, 0.5  # Shares of the steps.
+_AVERAGING = 0.04
 _ENOUGH_HELD_OUT = 70  # Series. With fewer in the first fold, more folds are trained.
-_NEVER_TRUNCATED = 1e9  # A mean length, in horizons.
 _SECONDS_TO_COMPILE = 3.5
 
 _first_variables = jax.jit(lambda network, seed: network.first_variables(seed), static_argnums=0)
@@ -87,11 +93,32 @@ class GradientModel(Model):
 
     def program(self, shape: Shape) -> Program:
         drawn = self.truncation == "drawn"
-        return Program(self.network(shape), self.optimiser, drawn, self.augment > 0)
+        network = shared_network(self.network(shape))
+        return Program(network, self.batch, self.optimiser, drawn, self.augment > 0)
+
+    def programs(self, shape: Shape, cases: int) -> set[Hashable]:
+        found: set[Hashable] = set()
+        for candidate in self.candidates(shape, np.arange(cases) % shape.classes):
+            program = candidate.program(shape)
+            rows = padded_cases(program.network, cases)
+            found |= {(program, rows), (program.validating, rows), program.network}
+        return found
+
+    def compile_ahead(self, shape: Shape, cases: int, seeds: int, devices: Sequence[Any]) -> None:
+        # One step on blank series compiles just what a fit will look for.
+        codes, rows = np.arange(cases) % shape.classes, np.arange(min(cases, shape.classes))
+        x = np.zeros((cases, shape.channels, shape.horizon), np.float32)
+        data = Examples(x, np.full(cases, shape.horizon), codes, np.arange(cases))
+        with jax.default_device(devices[0]):
+            for candidate in self.candidates(shape, codes):
+                run = Run(candidate.with_most_steps(1), shape, data, Split(rows, rows[:1]), 0)
+                search(_replicas(run.program, data, seeds, devices), [run])
+                run.best()
 
     def knobs(self) -> Knobs:
-        values = (getattr(self, name) for name in Knobs._fields)
-        return Knobs(*(np.float32(_NEVER_TRUNCATED if v is None else v) for v in values))
+        rho, averaging = self.rho or NEVER_TRUNCATED, _AVERAGING if self.refit else 1
+        own = (self.dropout, self.weight_decay, self.label_smoothing, self.augment)
+        return Knobs(*np.array([rho, *own, averaging], np.float32))
 
     def fit(self, task: Task, seeds: Sequence[int]) -> list[Trained]:
         """For each seed, the candidate that validates best, fully trained."""
@@ -109,14 +136,6 @@ class GradientModel(Model):
         return training + super().guess_seconds(train_cases, test_cases, channels, length, fits)
 
 
-class Leg(NamedTuple):
-    """A stretch of training on `rows`, at the rates that `schedule` gives for `steps`."""
-
-    rows: np.ndarray
-    schedule: optax.Schedule
-    steps: range
-
-
 class Run:
     """One replica's progress. It draws its own batches, so it does not depend on its company."""
 
@@ -125,20 +144,16 @@ class Run:
     ) -> None:
         assert model.steps is not None
         self.model, self.split = model, split
-        self.program = model.program(shape)
+        self.network, self.program = model.network(shape), model.program(shape)
         self._data, self._rng = data, np.random.default_rng(seed)
         variables = model.initial_variables(shape, data.take(split.train), self._rng)
-        self.state = initial_state(self.program, variables)
-        self._times = held_out_times(data.lengths, shape.classes)
-        self._coarse_times = coarse_times(data.lengths)
+        self.state = initial_state(self.program, pad_variables(self.network, variables))
         self._warm_up = _WARM_UP * model.steps
-        self.most_steps = max(1, round(model.steps * (1 - _REFIT_SHARE * model.refit)))
-        self.steps, self.best_score, self._stale = 0, -np.inf, 0
+        self._most_steps = max(1, round(model.steps * (1 - _REFIT_SHARE * model.refit)))
 
     @property
-    def stopped(self) -> bool:
-        patience = _PATIENCE if self.model.refit else _PATIENCE_WITHOUT_REFIT
-        return self.steps >= self.most_steps or self._stale >= patience
+    def steps(self) -> int:
+        return int(self.state.record.steps)
 
     def twin(self) -> "Run":
         """A run that goes on from here by itself."""
@@ -146,57 +161,80 @@ class Run:
         (twin._rng,) = self._rng.spawn(1)
         return twin
 
-    def search_leg(self, stop: int | None = None) -> Leg:
-        """From here to `stop` or the next validation, at a rate that warms up and then stays."""
-        validations = _VALIDATIONS if self.model.refit else _VALIDATIONS_WITHOUT_REFIT
-        stop = stop or min(self.steps + -(-self.most_steps // validations), self.most_steps)
-        schedule = optax.linear_schedule(0, self.model.learning_rate, self._warm_up)
-        return Leg(self.split.train, schedule, range(self.steps + 1, stop + 1))
+    def leg(self, rows: np.ndarray, rates: np.ndarray) -> Leg:
+        """A step at each of `rates`, on batches from whole shuffled passes over `rows`."""
+        shape = (len(rates), self.model.batch)
+        passes = np.tile(rows.astype(np.int32), (-(-math.prod(shape) // len(rows)), 1))
+        batches = np.resize(self._rng.permuted(passes, axis=1), shape)
+        seeds = self._rng.integers(2**31, size=len(rates), dtype=np.int32)
+        knobs, rates = self.model.knobs(), rates.astype(np.float32)
+        return Leg(batches, rates, seeds, knobs, np.False_, _ENDLESS_PATIENCE)
+
+    def search_leg(self, start: int, stop: int) -> Leg:
+        """Steps at a rate that warms up and then stays."""
+        warmth = np.minimum(np.arange(start + 1, stop + 1) / self._warm_up, 1)
+        return self.leg(self.split.train, self.model.learning_rate * warmth)
 
     def final_leg(self, rows: np.ndarray) -> Leg:
         """As many steps as the search took, at a rate that falls to zero."""
-        schedule = optax.linear_schedule(self.model.learning_rate, 0, self.steps)
-        return Leg(rows, schedule, range(self.steps))
+        return self.leg(rows, np.linspace(self.model.learning_rate, 0, self.steps, endpoint=False))
 
-    def plan(self, leg: Leg) -> Round:
-        """The first round of `leg`, on batches from whole shuffled passes over its rows."""
-        needed = _LONGEST_ROUND * self.model.batch
-        passes = np.tile(leg.rows, (-(-needed // len(leg.rows)), 1))
-        drawn = self._rng.permuted(passes, axis=1).ravel()[:needed].astype(np.int32)
-        with jax.enable_x64():  # The small rates of a warm-up come from a difference.
-            rates = leg.schedule(leg.steps.start + np.arange(_LONGEST_ROUND, dtype=float))
-        return Round(
-            steps=np.int32(len(leg.steps[:_LONGEST_ROUND])),
-            rows=drawn.reshape(_LONGEST_ROUND, -1),
-            rates=np.asarray(rates).astype(np.float32),
-            seed=self._rng.integers(2**31, dtype=np.int32),
-            knobs=self.model.knobs(),
-        )
+    def validation(self) -> Leg:
+        """One pass over the held-out series, unchanged and at a rate of zero."""
+        held, batch = self.split.held_out.astype(np.int32), self.model.batch
+        steps, none = -(-len(held) // batch), np.float32(0)
+        rows = (pad_to(held + 1, (steps * batch,)) - 1).reshape(steps, batch)
+        knobs = self.model.knobs()._replace(dropout=none, augment=none)
+        rates, seeds = np.zeros(steps, np.float32), np.zeros(steps, np.int32)
+        return Leg(rows, rates, seeds, knobs, np.True_, _ENDLESS_PATIENCE)
 
-    def score(self, variables: Variables) -> HeldOut:
-        rows = self.split.held_out
-        return held_out_logits(self.program.network, variables, self._data, rows, self._times)
+    def search_course(self, share: float) -> list[Leg]:
+        """Training and validation in turn, from here until `share` of the search is done."""
+        refit = self.model.refit
+        between = -(-self._most_steps // (_VALIDATIONS if refit else _VALIDATIONS_WITHOUT_REFIT))
+        legs = []
+        for start in range(self.steps, math.ceil(share * self._most_steps), between):
+            stop = min(start + between, self._most_steps)
+            legs += [self.search_leg(start, stop), self.validation()]
+        if not len(self.split.held_out):
+            return legs
+        patience = np.int32(_PATIENCE if refit else _PATIENCE_WITHOUT_REFIT)
+        return [leg._replace(patience=patience) for leg in legs]
 
-    def validate(self) -> None:
-        """Score the held-out series, and keep the best result."""
-        variables: Variables = self.state.variables
-        if self.model.refit:
-            variables = {**variables, "params": self.state.average}
-        held = self.score(variables)
-        score = prefix_auc(held.at(self._coarse_times)) if held.cases else self.steps
-        if score >= self.best_score:
-            self.result = Trained(self.model, variables, held, self.split.held_out)
-        self._stale = 0 if score > self.best_score else self._stale + 1
-        self.best_score = max(score, self.best_score)
+    def variables(self, params: np.ndarray) -> Variables:
+        """The network's own variables, with one of the state's vectors of parameters."""
+        padded = {**self.state.constants, "params": unflatten(self.program.network, params)}
+        return crop_variables(self.network, padded)
+
+    def scored(self, params: np.ndarray) -> Trained:
+        """The network with these parameters, and its logits on the held-out series."""
+        variables, rows = self.variables(params), self.split.held_out
+        times = held_out_times(self._data.lengths, self.network.shape.classes)
+        held = held_out_logits(self.network, variables, self._data, rows, times)
+        return Trained(self.model, variables, held, rows)
+
+    def best(self) -> Trained:
+        return self.scored(self.state.record.best)
 
 
-def search(replicas: Replicas, runs: Sequence[Run], progress: Callable[[float], object]) -> None:
-    """Train each run that has not stopped up to its next validation, and validate it."""
-    legs = {run: run.search_leg() for run in runs if not run.stopped}
-    _descend(replicas, legs, lambda run, steps: progress(steps / run.most_steps))
-    for run, leg in legs.items():
-        run.steps += len(leg.steps)
-        run.validate()
+Progress = Callable[[float], object]
+
+
+def descend(
+    replicas: Replicas, courses: dict[Run, list[Leg]], progress: Progress = lambda _: None
+) -> None:
+    """Take each run through its legs."""
+    runs = [run for run, legs in courses.items() if legs]
+    states = replicas.advance([run.state for run in runs], [courses[run] for run in runs], progress)
+    for run, state in zip(runs, states, strict=True):
+        run.state = state
+
+
+def search(
+    replicas: Replicas, runs: Sequence[Run], share: float = 1, progress: Progress = lambda _: None
+) -> None:
+    """Train each run until it stops early, or `share` of its search is done."""
+    descend(replicas, {run: run.search_course(share) for run in runs}, progress)
 
 
 def _fit(model: GradientModel, task: Task, seeds: Sequence[int]) -> list[Trained]:
@@ -205,30 +243,38 @@ def _fit(model: GradientModel, task: Task, seeds: Sequence[int]) -> list[Trained
     splits = [_scored_folds(data, seed) for seed in seeds]
     halves = len(candidates) + model.refit * 2 * len(splits[0])
     progress = task.part(1 / (len(seeds) * halves)).progress
+    replicas = {
+        program: _replicas(program, data, len(seeds), task.devices)
+        for program in dict.fromkeys(candidate.program(shape) for candidate in candidates)
+    }
     searches = []
     for candidate in candidates:
         runs = [
             Run(candidate, shape, data, s[0], seed) for s, seed in zip(splits, seeds, strict=True)
         ]
-        replicas = Replicas(runs[0].program, data, len(runs), task.devices)
-        while not all(run.stopped for run in runs):
-            search(replicas, runs, progress)
-        progress(sum(1 - run.steps / run.most_steps for run in runs))
+        search(replicas[runs[0].program], runs, progress=progress)
         searches.append(runs)
 
     winners = [
-        max(rivals, key=lambda run: run.best_score) for rivals in zip(*searches, strict=True)
+        max(rivals, key=lambda run: run.state.record.most_right)
+        for rivals in zip(*searches, strict=True)
     ]
     if not model.refit:
-        return [run.result for run in winners]
+        return [run.best() for run in winners]
     others = {
         run: [Run(run.model, shape, data, split, seed + n) for n, split in enumerate(own[1:], 1)]
         for run, own, seed in zip(winners, splits, seeds, strict=True)
     }
+    finished: dict[Run, Trained] = {}
     for program in dict.fromkeys(run.program for run in winners):
         alike = {run: own for run, own in others.items() if run.program == program}
-        _finish(alike, task._replace(progress=progress))
-    return [run.result for run in winners]
+        finished |= _finish(replicas[program], alike, np.arange(len(data.x)), progress)
+    return [finished[run] for run in winners]
+
+
+def _replicas(program: Program, data: Examples, seeds: int, devices: Sequence[Any]) -> Replicas:
+    """One layout for the search and the folds, so that both run one program."""
+    return Replicas(program, data, seeds, devices[: seeds * (1 + FOLDS)])
 
 
 def _scored_folds(data: Examples, seed: int) -> list[Split]:
@@ -244,44 +290,27 @@ def _folds_for(cases: float) -> int:
     return min(math.ceil(FOLDS * _ENOUGH_HELD_OUT / cases), FOLDS)
 
 
-def _finish(winners: dict[Run, list[Run]], task: Task) -> None:
+def _finish(
+    replicas: Replicas, winners: dict[Run, list[Run]], everything: np.ndarray, progress: Progress
+) -> dict[Run, Trained]:
     """Finish each winner on all the data, and its folds in the same way on their own rows.
 
     The folds are a twin of the winner, and new runs that first catch up with its search. Their
     held-out scores stand for the winner's.
     """
-
-    def report(run: Run, steps: int) -> None:
-        task.progress(steps / max(run.steps, 1))
-
-    count = sum(2 + len(own) for own in winners.values())
-    replicas = Replicas(next(iter(winners)).program, task.data, count, task.devices)
-    legs = {fold: fold.search_leg(run.steps) for run, own in winners.items() for fold in own}
-    for fold, leg in legs.items():
-        fold.steps = len(leg.steps)
-    _descend(replicas, legs, report)
+    behind = {fold: [fold.search_leg(0, run.steps)] for run, own in winners.items() for fold in own}
+    descend(replicas, behind, progress)
 
     folds = {run: [run.twin(), *own] for run, own in winners.items()}
-    legs = {run: run.final_leg(np.arange(len(task.data.x))) for run in winners}
+    courses = {run: [run.final_leg(everything)] for run in winners}
     for fold in itertools.chain(*folds.values()):
         if len(fold.split.held_out):
-            legs[fold] = fold.final_leg(fold.split.train)
-    _descend(replicas, legs, report)
+            courses[fold] = [fold.final_leg(fold.split.train)]
+    descend(replicas, courses, progress)
+    finished = {}
     for run, own in folds.items():
-        held = HeldOut.join([fold.score(fold.state.variables) for fold in own])
-        rows = np.concatenate([fold.split.held_out for fold in own])
-        run.result = Trained(run.model, run.state.variables, held, rows)
-
-
-def _descend(
-    replicas: Replicas, legs: dict[Run, Leg], report: Callable[[Run, int], object]
-) -> None:
-    """Take each run through its leg, a round at a time."""
-    while legs:
-        plans = [run.plan(leg) for run, leg in legs.items()]
-        states = replicas.advance([run.state for run in legs], plans)
-        for run, state, plan in zip(legs, states, plans, strict=True):
-            run.state = state
-            report(run, int(plan.steps))
-        rest = {run: leg._replace(steps=leg.steps[_LONGEST_ROUND:]) for run, leg in legs.items()}
-        legs = {run: leg for run, leg in rest.items() if leg.steps}
+        parts = [fold.scored(fold.state.weights.params) for fold in own]
+        held = HeldOut.join([part.held_out for part in parts])
+        rows = np.concatenate([part.rows for part in parts])
+        finished[run] = Trained(run.model, run.variables(run.state.weights.params), held, rows)
+    return finished

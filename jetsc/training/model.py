@@ -1,6 +1,6 @@
 """What a model must do: name its network, and fit it. docs/extending.md is the guide."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass
@@ -94,6 +94,13 @@ class Model(Settings):
         with ThreadPoolExecutor(len(task.devices)) as pool:
             fits = [pool.submit(copy_context().run, fit_one, n) for n in range(len(seeds))]
             return [fit.result() for fit in fits]
+
+    def programs(self, shape: Shape, cases: int) -> set[Hashable]:
+        """A name for each program that `compile_ahead` makes. Fits with the same one share it."""
+        return set()
+
+    def compile_ahead(self, shape: Shape, cases: int, seeds: int, devices: Sequence[Any]) -> None:
+        """Compile what fitting `cases` series with so many `seeds`, and then scoring, will run."""
 
     def usual_sharpness(self, share_seen: np.ndarray) -> np.ndarray:
         """The factor that usually calibrates the logits, after each share of a series."""

@@ -1,5 +1,6 @@
 """What a network must do: one function of a prefix, for whole series and for streams."""
 
+import functools
 from typing import Any, NamedTuple
 
 import chex
@@ -10,6 +11,8 @@ import numpy as np
 from jax import Array
 
 Variables = dict[str, Any]
+
+TRUE_SIZES = "true_sizes"  # The collection that tells a padded network what is not padding.
 
 _USUAL_FLOATS_PER_SAMPLE = 256
 
@@ -94,16 +97,31 @@ class Network(nn.Module):
         return _USUAL_FLOATS_PER_SAMPLE + self.shape.channels + self.shape.classes
 
     @nn.nowrap
+    def with_padding(self) -> "Network":
+        """A network of round sizes, in which this one can run and so share its compilations.
+
+        Given this one's variables, padded with zeros at the end of each axis, and its `true_sizes`
+        as the collection `TRUE_SIZES`, it must give the same logits for the true times and classes.
+        """
+        return self
+
+    @nn.nowrap
+    def true_sizes(self) -> dict[str, int]:
+        return {"horizon": self.shape.horizon, "classes": self.shape.classes}
+
+    def declare_variables(self) -> None:
+        """Make every variable exist. Any way that traces less than a whole pass is quicker."""
+        self(jnp.zeros((self.shape.horizon, 1, self.shape.channels), jnp.float32))
+
+    @nn.nowrap
     def first_variables(self, seed: Any) -> Variables:
         """Variables from the module's own initialisers."""
-        x = jnp.zeros((self.shape.horizon, 1, self.shape.channels), jnp.float32)
-        return dict(self.init(jax.random.key(seed), x))
+        return dict(self.init(jax.random.key(seed), method="declare_variables"))
 
     @nn.nowrap
     def blank_variables(self) -> Variables:
         """Zeros in the structure, shapes and types of this network's variables."""
-        outline = jax.eval_shape(self.first_variables, 0)
-        return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), outline)
+        return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), outline(self))
 
 
 class Weighted(nn.Module):
@@ -111,6 +129,15 @@ class Weighted(nn.Module):
 
     def weight(self, name: str, *shape: int) -> Array:
         return self.param(name, nn.initializers.zeros, shape, jnp.float32)
+
+    def declare_variables(self) -> None:
+        """Flax runs `setup` before any method, even this one."""
+
+
+@functools.lru_cache(maxsize=256)
+def outline(network: Network) -> Variables:
+    """The shape and type of each of a network's variables."""
+    return jax.eval_shape(network.first_variables, 0)
 
 
 def prefix_logits(network: Network, variables: Variables, x: Array) -> Array:

@@ -1,27 +1,31 @@
 """Running a network over any number of series with one compilation and bounded memory."""
 
+import itertools
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import numpy as np
 
 from jetsc.metrics import prefix_times
+from jetsc.ops.memory import working_floats
 from jetsc.series.scores import HeldOut
 from jetsc.series.splits import withheld_share
 from jetsc.series.times import period
-from jetsc.training.network import Examples, Network, Variables, prefix_logits
+from jetsc.training.network import TRUE_SIZES, Examples, Network, Variables, prefix_logits
+from jetsc.training.padding import pad_to, pad_variables, shared_network
 
-LARGEST_CHUNK = 64
-
-_CHUNK_FLOATS = 6_000_000
+_LARGEST_CHUNK, _LARGEST_CPU_CHUNK = 512, 64  # A lone series costs as much as a whole chunk.
 
 _compiled_logits = jax.jit(prefix_logits, static_argnums=0)
 
 
-def chunk_size(network: Network) -> int:
-    """Series to a compiled call. It depends on the network alone, and so does the compilation."""
+def chunk_size(network: Network, device: Any = None) -> int:
+    """Series to a compiled call on `device`. Like the compilation, it does not depend on data."""
+    device = device or jax.local_devices()[0]
     floats = network.floats_per_sample() * network.shape.horizon
-    return int(np.clip(_CHUNK_FLOATS // floats, 1, LARGEST_CHUNK))
+    largest = _LARGEST_CPU_CHUNK if device.platform == "cpu" else _LARGEST_CHUNK
+    return int(np.clip(working_floats(device) // floats, 1, largest))
 
 
 def logit_chunks(
@@ -29,18 +33,23 @@ def logit_chunks(
 ) -> Iterator[tuple[slice, np.ndarray]]:
     """Logits (rows, time, classes) of scaled series (cases, channels, time), a few rows at a time.
 
-    Short chunks and series are padded to one shape.
+    Short chunks and series are padded to one shape. The device works a chunk ahead of the host.
     """
-    size, time = chunk_size(network), x.shape[-1]
-    variables = jax.device_put(variables)
-    devices = (device for leaf in jax.tree.leaves(variables) for device in leaf.devices())
-    device = next(devices, None)
-    for start in range(0, len(x), size):
-        part = x[start : start + size]
-        padded = np.pad(part, ((0, size - len(part)), (0, 0), (0, network.shape.horizon - time)))
+    shared, time = shared_network(network), x.shape[-1]
+    variables = jax.device_put(pad_variables(network, variables))
+    (device,) = variables[TRUE_SIZES]["horizon"].devices()
+    size = chunk_size(shared, device)
+
+    def dispatch(start: int) -> jax.Array:
+        chunk = pad_to(x[start : start + size], (size, x.shape[1], shared.shape.horizon))
         with jax.default_device(device):  # As in `fit`, or the same program would compile again.
-            logits = np.asarray(_compiled_logits(network, variables, padded))
-        yield slice(start, start + len(part)), logits[: len(part), :time]
+            return _compiled_logits(shared, variables, jax.device_put(chunk))
+
+    starts = range(0, len(x), size)
+    pending = itertools.pairwise(itertools.chain(map(dispatch, starts), [None]))
+    for start, (logits, _) in zip(starts, pending, strict=True):
+        rows = slice(start, min(start + size, len(x)))
+        yield rows, jax.device_get(logits)[: rows.stop - start, :time, : network.shape.classes]
 
 
 def held_out_logits(

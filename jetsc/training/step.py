@@ -1,22 +1,28 @@
-"""One gradient step, and a compiled round of many. Pure functions of one replica."""
+"""One gradient step, and a compiled round of many. Pure functions of one replica.
 
-from dataclasses import dataclass
+A round either trains or validates. Both run the same steps, so both are one program: a validating
+round counts its right answers and throws its updates away.
+"""
+
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array, lax
 
+from jetsc.metrics import PREFIXES
 from jetsc.ops.fusion import unfused
 from jetsc.training import augment
-from jetsc.training.network import Examples, Network, Variables
+from jetsc.training.network import TRUE_SIZES, Examples, Network, Variables, outline
 
-_AVERAGE_DECAY = 0.96
+NEVER_TRUNCATED = 1e9  # A mean length, in horizons.
+
 _MOMENT_DECAY = 0.99  # Of the mean squared gradient, for either optimiser.
 _SHORTEST_MEAN = 1.001  # A mean length of one sample would make a logarithm infinite.
+_IMPOSSIBLE = -1e9  # The logit of a class that is padding.
 
 
 @dataclass(frozen=True)
@@ -24,9 +30,15 @@ class Program:
     """The settings that shape the compiled code. Fits that share one share a compilation."""
 
     network: Network
+    batch: int
     optimiser: str
     draws_truncation: bool
     augments: bool
+
+    @property
+    def validating(self) -> "Program":
+        """Validation needs every window, which a drawn truncation does not score."""
+        return replace(self, draws_truncation=False)
 
 
 class Knobs(NamedTuple):
@@ -37,62 +49,142 @@ class Knobs(NamedTuple):
     weight_decay: Any
     label_smoothing: Any
     augment: Any
+    averaging: Any  # The weight of each step's parameters in their running average.
+
+
+class Weights(NamedTuple):
+    """Parameters are one vector, so that an update is one kernel and not one for each array."""
+
+    params: Any
+    average: Any  # It follows the parameters slowly, and is what validation sees.
+    optimiser: Any
+
+
+class Record(NamedTuple):
+    """What early stopping remembers."""
+
+    steps: Any
+    right: Any  # Answers, in the validation that is under way.
+    most_right: Any
+    best: Any  # The latest average that got so many right.
+    stale: Any  # Validations since the first that did.
 
 
 class TrainState(NamedTuple):
-    """`average` follows the parameters slowly; it is what validation sees."""
+    weights: Weights
+    record: Record
+    constants: Variables  # Every collection but the parameters.
+    decayed: Any  # 1 for each parameter that weight decay acts on.
 
-    variables: Variables
-    average: Variables
-    optimiser: optax.OptState
+
+class Leg(NamedTuple):
+    """A stretch of training, or one validation. A replica that has lost `patience` skips it."""
+
+    rows: Any  # (steps, batch), with -1 in a validation's empty places
+    rates: Any  # (steps,)
+    seeds: Any  # (steps,)
+    knobs: Knobs
+    validates: Any
+    patience: Any
 
 
 class Round(NamedTuple):
-    """The first `steps` of `rows` (steps, batch) and `rates` (steps,) are used."""
+    """A piece of a leg, padded to a fixed length, of which the first `steps` count."""
 
+    leg: Leg
     steps: Any
-    rows: Any
-    rates: Any
-    seed: Any
-    knobs: Knobs
+    is_last: Any
 
 
 def initial_state(program: Program, variables: Variables) -> TrainState:
-    """On the host: every optimiser here starts from zeros."""
-    outline = jax.eval_shape(_optimiser(program.optimiser, 0.0).init, variables["params"])
-    zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), outline)
-    return TrainState(variables, variables["params"], zeros)
+    """On the host, from padded variables. Every optimiser here starts from zeros."""
+    named = jax.tree.leaves_with_path(variables["params"])
+    params = np.concatenate([np.ravel(leaf) for _, leaf in named], dtype=np.float32)
+    decays = [str(path[-1].key).startswith(("kernel", "weights")) for path, _ in named]
+    decayed = np.repeat(np.float32(decays), [np.size(leaf) for _, leaf in named])
+    moments = jax.eval_shape(_optimiser(program.optimiser, 0.0).init, params)
+    zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), moments)
+    record = Record(np.int32(0), np.int32(0), np.int32(-1), params, np.int32(0))
+    constants = {name: tree for name, tree in variables.items() if name != "params"}
+    return TrainState(Weights(params, params, zeros), record, constants, decayed)
 
 
-def run_round(program: Program, state: TrainState, plan: Round, data: Examples) -> TrainState:
-    """Take a round's steps in one dispatch, with the data on the device."""
+def unflatten(network: Network, params: Any) -> Variables:
+    """A network's tree of parameters, from their vector on the host or the device."""
+    leaves, tree = jax.tree.flatten(outline(network)["params"])
+    edges = np.cumsum([leaf.size for leaf in leaves])[:-1]
+    parts = np.split(params, edges) if isinstance(params, np.ndarray) else jnp.split(params, edges)
+    return tree.unflatten(
+        part.reshape(leaf.shape).astype(leaf.dtype)
+        for part, leaf in zip(parts, leaves, strict=True)
+    )
 
-    def take_step(step: Array, state: TrainState) -> TrainState:
-        batch = data.take(plan.rows[step])
-        key = jax.random.fold_in(jax.random.key(plan.seed), step)
-        return train_step(program, state, batch, plan.knobs, plan.rates[step], key)
 
-    return lax.fori_loop(0, plan.steps, take_step, state)
+def run_round(
+    program: Program, state: TrainState, plan: Round, data: Examples, *, fixed: bool
+) -> TrainState:
+    """Take a round's steps in one dispatch, with the data on the device.
+
+    A `fixed` round runs its whole length and masks the spare steps, as a GPU would wait for the
+    host at each turn of a loop with a traced count. A CPU does better to skip them.
+    """
+    leg, before = plan.leg, state.weights
+    going = state.record.stale < leg.patience
+    steps = jnp.where(going, plan.steps, 0)
+
+    def take_step(step: Array, carried: tuple[Weights, Array]) -> tuple[Weights, Array]:
+        rows, key = leg.rows[step], jax.random.key(leg.seeds[step])
+        now = state._replace(weights=carried[0])
+        weights, right = train_step(program, now, data.take(rows), leg.knobs, leg.rates[step], key)
+        after = weights, carried[1] + right.sum(where=rows >= 0, dtype=jnp.int32)
+        return _choose(step < steps, after, carried) if fixed else after
+
+    first = before._replace(params=_choose(leg.validates, before.average, before.params))
+    turns = len(leg.rates) if fixed else steps
+    after, right = lax.fori_loop(0, turns, take_step, (first, jnp.int32(0)))
+    trained = state.record._replace(steps=state.record.steps + steps)
+    counted = state.record._replace(right=state.record.right + right)
+    counted = _choose(going & plan.is_last, _judge(counted, before.average), counted)
+    weights, record = _choose(leg.validates, (before, counted), (after, trained))
+    return state._replace(weights=weights, record=record)
+
+
+def _judge(record: Record, average: Array) -> Record:
+    """Close a validation of the weights `average`."""
+    return record._replace(
+        right=jnp.int32(0),
+        most_right=jnp.maximum(record.right, record.most_right),
+        best=_choose(record.right >= record.most_right, average, record.best),
+        stale=_choose(record.right > record.most_right, jnp.int32(0), record.stale + 1),
+    )
+
+
+def _choose(condition: Array, if_so: Any, if_not: Any) -> Any:
+    return jax.tree.map(lambda a, b: lax.select(condition, a, b), if_so, if_not)
 
 
 def train_step(
     program: Program, state: TrainState, batch: Examples, knobs: Knobs, rate: Array, key: Array
-) -> TrainState:
-    def objective(params: Variables) -> Array:
-        return loss(program, {**state.variables, "params": params}, batch, knobs, key)
+) -> tuple[Weights, Array]:
+    """The new weights, and how many of each series' prefixes (cases,) the old ones got right."""
 
-    params = state.variables["params"]
-    optimiser = _optimiser(program.optimiser, knobs.weight_decay)
-    updates, moments = optimiser.update(jax.grad(objective)(params), state.optimiser, params)
-    params = jax.tree.map(lambda value, update: value - rate * update, params, updates)
-    average = optax.incremental_update(params, state.average, 1 - _AVERAGE_DECAY)
-    return TrainState({**state.variables, "params": params}, average, moments)
+    def objective(params: Array) -> tuple[Array, Array]:
+        tree = jax.tree.map(unfused, unflatten(program.network, params))
+        return loss(program, {**state.constants, "params": tree}, batch, knobs, key)
+
+    params, average, moments = state.weights
+    gradient, logits = jax.grad(objective, has_aux=True)(params)
+    optimiser = _optimiser(program.optimiser, knobs.weight_decay * state.decayed)
+    update, moments = optimiser.update(unfused(gradient), moments, params)
+    params = params - rate * update
+    weights = Weights(params, knobs.averaging * params + (1 - knobs.averaging) * average, moments)
+    return weights, right_prefixes(logits, batch, program.network.stride, knobs.rho)
 
 
 def loss(
     program: Program, variables: Variables, batch: Examples, knobs: Knobs, key: Array
-) -> Array:
-    """Mean cross-entropy under the truncation prior: at one draw, or in expectation."""
+) -> tuple[Array, Array]:
+    """Mean cross-entropy under the truncation prior, at one draw or in expectation; and logits."""
     network: Any = program.network
     x, lengths = jnp.transpose(batch.x, (2, 0, 1)), jnp.asarray(batch.lengths)
     size = (1 + augment.DRAWS + network.droppable, len(lengths))
@@ -102,7 +194,8 @@ def loss(
         x = unfused(augment.jitter(x, lengths, for_jitter, knobs.augment))
     keep = unfused(jnp.where(knobs.dropout <= for_dropout.T, 1 / (1 - knobs.dropout), 0))
 
-    mean_length = knobs.rho * network.shape.horizon
+    classes = variables[TRUE_SIZES]["classes"]
+    mean_length = knobs.rho * variables[TRUE_SIZES]["horizon"]
     if program.draws_truncation:
         cut = draw_truncation(for_length[0], mean_length, lengths)
         logits = network.apply(variables, x, cut, keep, method="ends")[None]
@@ -111,9 +204,25 @@ def loss(
         logits = network.apply(variables, x, lengths, keep, method="windows")
         shares = window_shares(len(logits), network.stride, mean_length, lengths)
     chex.assert_shape(logits, (*shares.shape, network.shape.classes))
-    targets = jax.nn.one_hot(batch.codes, network.shape.classes, dtype=jnp.float32)[None]
-    targets = optax.smooth_labels(targets, knobs.label_smoothing)
-    return (shares * optax.softmax_cross_entropy(logits, targets)).sum(axis=0).mean()
+    is_class = jnp.arange(network.shape.classes)[None, None] < classes
+    logits = jnp.where(is_class, logits, _IMPOSSIBLE)
+    truth = jax.nn.one_hot(batch.codes, network.shape.classes, dtype=jnp.float32)[None]
+    targets = (1 - knobs.label_smoothing) * truth + knobs.label_smoothing / classes * is_class
+    return -(shares[..., None] * targets * jax.nn.log_softmax(logits)).sum() / len(lengths), logits
+
+
+def right_prefixes(logits: Array, batch: Examples, stride: int, rho: Array) -> Array:
+    """(cases,): right answers at the twenty standard prefixes, each at its nearest window's end.
+
+    A model that trains on whole series is asked about the whole series each time.
+    """
+    lengths = batch.lengths[None]
+    seen = -(-jnp.arange(1, PREFIXES + 1)[:, None] * lengths // PREFIXES)
+    nearest, last = (seen + stride // 2) // stride - 1, (lengths - 1) // stride
+    is_whole = (seen == lengths) | (rho >= NEVER_TRUNCATED)
+    windows = jnp.where(is_whole, last, jnp.maximum(nearest, 0))
+    answers = jnp.take_along_axis(logits.argmax(axis=-1), windows, axis=0, mode="clip")
+    return (answers == batch.codes[None]).sum(axis=0)
 
 
 def draw_truncation(uniform: Array, mean: Array, lengths: Array) -> Array:
@@ -135,18 +244,14 @@ def _log_survival(mean: Array) -> Array:
     return jnp.log1p(-1 / jnp.maximum(mean, _SHORTEST_MEAN))
 
 
-def _optimiser(name: str, weight_decay: Any) -> optax.GradientTransformation:
+def _optimiser(name: str, weight_decay: Any) -> Any:
     """The direction of descent, without its learning rate.
 
     RMSprop takes the paper's L2 penalty through its gradient; Adam decays weights directly.
     """
-    decay = optax.add_decayed_weights(weight_decay, _decayed)
+    import optax  # Slow to import, and only training needs it.
+
+    decay = optax.add_decayed_weights(weight_decay)
     if name == "rmsprop":
         return optax.chain(decay, optax.scale_by_rms(_MOMENT_DECAY, eps_in_sqrt=False))
     return optax.chain(optax.scale_by_adam(b2=_MOMENT_DECAY), decay)
-
-
-def _decayed(params: Variables) -> Variables:
-    return jax.tree_util.tree_map_with_path(
-        lambda path, _: str(path[-1].key).startswith(("kernel", "weights")), params
-    )

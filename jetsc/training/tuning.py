@@ -14,6 +14,7 @@ from jetsc.training.descent import GradientModel, Run, search
 from jetsc.training.preparation import check_model, check_seeds, prepare, progress_bar
 from jetsc.training.replicas import Replicas
 from jetsc.training.scaling import Normalisation
+from jetsc.training.scoring import prefix_auc
 
 _RUNGS = (1 / 3, 2 / 3, 1)  # Shares of training after which all but the best third are dropped.
 
@@ -65,11 +66,11 @@ def tune(
             runs = list(itertools.chain(*alive.values()))
             for program in dict.fromkeys(run.program for run in runs):
                 alike = [run for run in runs if run.program == program]
-                _train_to(rung, alike, Replicas(program, data, len(alike), devices))
+                search(Replicas(program, data, len(alike), devices[: len(alike)]), alike, rung)
                 advance(len(alike) / len(runs) / len(_RUNGS))
             for candidate, own in alive.items():
                 settings = {name: getattr(candidate, name) for name in model.tuning_grid()}
-                score = float(np.mean([run.best_score for run in own]))
+                score = float(np.mean([prefix_auc(run.best().held_out) for run in own]))
                 rows[candidate] = {**settings, "prefix_auc": score, "trained": rung}
             ranked = sorted(alive, key=lambda candidate: -rows[candidate]["prefix_auc"])
             alive = {candidate: alive[candidate] for candidate in ranked[: -(-len(ranked) // 3)]}
@@ -84,8 +85,3 @@ def _draw_candidates(model: GradientModel, budget: int, seed: int) -> list[Gradi
         replace(model, **points[i]) for i in np.random.default_rng(seed).permutation(len(points))
     )
     return list(dict.fromkeys([model, *drawn]))[:budget]
-
-
-def _train_to(share: float, runs: list[Run], replicas: Replicas) -> None:
-    while behind := [r for r in runs if not r.stopped and r.steps < share * r.most_steps]:
-        search(replicas, behind, lambda _: None)

@@ -56,6 +56,9 @@ class ShepardHead(Weighted):
         self.log_scales = self.weight("log_scales", self.classes, self.features)
         self.shepard = ShepardLayer(self.classes, self.classes)
 
+    def declare_variables(self) -> None:
+        self.shepard.declare_variables()
+
     def __call__(self, parts: list[Array], phase: Array) -> Array:
         """Logits (cases, classes), with a phase (cases,), or (1,) for all."""
         centres = jnp.tensordot(_knot_shares(phase, self.knots), self.centres, 1)

@@ -11,6 +11,7 @@ from jetsc.models.convnet.network import ConvNetwork
 from jetsc.models.shepard import initial_shepard
 from jetsc.training.descent import GradientModel
 from jetsc.training.network import Examples, Shape, Variables
+from jetsc.training.padding import round_up
 
 GRID: dict[str, tuple[Any, ...]] = {
     "rho": (0.25, 0.5, 1.0, 2.0),
@@ -20,6 +21,7 @@ GRID: dict[str, tuple[Any, ...]] = {
 }
 _DIRECT_DECAYS = (0.0, 0.005, 0.05, 0.5)  # Adam decays weights directly, on another scale.
 _KERNEL_SHARES = (0.03, 0.05, 0.10)  # Of the horizon: each branch's first kernel.
+_HORIZONS = (32, 64, 96, 160, 192, 324, 512, 768, 1024, 1536, 2048, 3072)
 _MOST_TAPS = 96  # Without a cap, cost grows with the square of the length.
 _SHORT_DEEP_TAPS = (3, 5, 9)
 _DEEP_POSITIONS = 32
@@ -42,6 +44,8 @@ class EAConvNet(GradientModel):
         knots: The head's weights are interpolated between this many times; 1 fixes them.
         head: "linear", or "sinn" for Shepard interpolation between one node a class.
         initialisation: "scaled" by each layer's inputs, or "uniform" on [-0.5, 0.5].
+        round_length: Size the kernels and pooling for the next of twelve round lengths, not for
+            the horizon itself, so that data sets share compilations.
     """
 
     pool: int | None = None
@@ -52,6 +56,7 @@ class EAConvNet(GradientModel):
     knots: int = 4
     head: Literal["linear", "sinn"] = "linear"
     initialisation: Literal["scaled", "uniform"] = "scaled"
+    round_length: bool = True
     dropout: float = 0.1
     weight_decay: float = 0.05
     learning_rate: float = 0.003
@@ -76,6 +81,7 @@ class EAConvNet(GradientModel):
             rich_features=False,
             knots=1,
             initialisation="uniform",
+            round_length=False,
             truncation="drawn",
             dropout=0.4,
             weight_decay=1e-5,
@@ -103,9 +109,10 @@ class EAConvNet(GradientModel):
         return int(np.clip(60 * round(math.sqrt(cases)), 400, 3000))
 
     def network(self, shape: Shape) -> "ConvNetwork":
-        taps = [int(np.clip(round(s * shape.horizon), 2, _MOST_TAPS)) for s in _KERNEL_SHARES]
+        length = round_up(shape.horizon, _HORIZONS) if self.round_length else shape.horizon
+        taps = [int(np.clip(round(s * length), 2, _MOST_TAPS)) for s in _KERNEL_SHARES]
         deep_taps = _SHORT_DEEP_TAPS if self.short_deep_kernels else taps
-        pool = self.pool or max(1, round(math.sqrt(shape.horizon / _DEEP_POSITIONS)))
+        pool = self.pool or max(1, round(math.sqrt(length / _DEEP_POSITIONS)))
         return ConvNetwork(
             shape,
             taps=(tuple(taps), tuple(deep_taps), tuple(deep_taps)),
@@ -115,6 +122,7 @@ class EAConvNet(GradientModel):
             rich_features=self.rich_features,
             knots=self.knots,
             shepard_head=self.head == "sinn",
+            round_horizon=length if self.round_length else None,
         )
 
     def initial_variables(

@@ -12,7 +12,10 @@ from jetsc.models.convnet.heads import LinearHead, ShepardHead
 from jetsc.models.convnet.trunk import FILTERS, Summary, Taps, Trunk, TrunkState
 from jetsc.ops import convolution
 from jetsc.ops.running import delayed
-from jetsc.training.network import Network
+from jetsc.training.network import TRUE_SIZES, Network, Shape
+from jetsc.training.padding import round_up
+
+_CLASSES = (16, 32, 48, 64)
 
 
 class ConvState(NamedTuple):
@@ -21,7 +24,10 @@ class ConvState(NamedTuple):
 
 
 class ConvNetwork(Network):
-    """`taps` holds each layer's three kernel sizes; the rest is as in `EAConvNet`."""
+    """`taps` holds each layer's three kernel sizes; the rest is as in `EAConvNet`.
+
+    With a `round_horizon`, it trains and scores padded to that length.
+    """
 
     taps: Taps
     pool: int
@@ -30,6 +36,7 @@ class ConvNetwork(Network):
     rich_features: bool
     knots: int
     shepard_head: bool
+    round_horizon: int | None
 
     @property
     def stride(self) -> int:
@@ -52,6 +59,10 @@ class ConvNetwork(Network):
             self.gain = self.variable(
                 "constants", "difference_gain", jnp.zeros, self.shape.channels, jnp.float32
             )
+
+    def declare_variables(self) -> None:
+        self.trunk.declare_variables()
+        self.head.declare_variables()
 
     def __call__(self, x: Array) -> Array:
         parts = self._features(self.trunk.every_prefix(self._series_inputs(x)))
@@ -93,6 +104,14 @@ class ConvNetwork(Network):
         padded = math.ceil(self.shape.horizon / self.stride) * self.stride
         return floats * padded // self.shape.horizon
 
+    @nn.nowrap
+    def with_padding(self) -> "ConvNetwork":
+        if self.round_horizon is None:
+            return self
+        channels, _, classes = self.shape
+        classes = classes if self.shepard_head else round_up(classes, _CLASSES)
+        return self.clone(shape=Shape(channels, self.round_horizon, classes))
+
     def _series_inputs(self, x: Array) -> Array:
         return self._inputs(x, delayed(x), (jnp.arange(len(x)) > 0)[:, None, None])
 
@@ -111,4 +130,5 @@ class ConvNetwork(Network):
 
     def _phase(self, seen: Array) -> Array:
         """Where `seen` samples fall between the head's knots, which are denser at the start."""
-        return jnp.sqrt(jnp.minimum(seen.astype(jnp.float32) / self.shape.horizon, 1))
+        horizon = self.get_variable(TRUE_SIZES, "horizon", self.shape.horizon)
+        return jnp.sqrt(jnp.minimum(seen.astype(jnp.float32) / horizon, 1))

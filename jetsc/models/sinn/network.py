@@ -8,9 +8,13 @@ from jax import Array
 from jetsc.models.shepard import ShepardLayer
 from jetsc.ops.distances import weighted_distances
 from jetsc.ops.running import accumulate, in_windows, reached
-from jetsc.training.network import Network, Weighted
+from jetsc.training.network import TRUE_SIZES, Network, Shape, Weighted
+from jetsc.training.padding import round_up
 
-_TRAINED_PREFIXES = 24
+_TRAINED_PREFIXES = 32  # Of the round horizon.
+# A whole fit costs less than its compilation, so the round sizes are few and far apart.
+_HORIZONS = (32, 64, 128, 256, 512, 1024, 2048, 4096)
+_NODES, _CLASSES = (64, 256), (16, 64)
 
 
 class SINNNetwork(Network, Weighted):
@@ -23,7 +27,7 @@ class SINNNetwork(Network, Weighted):
 
     @property
     def stride(self) -> int:
-        return -(-self.shape.horizon // _TRAINED_PREFIXES)
+        return -(-round_up(self.shape.horizon, _HORIZONS) // _TRAINED_PREFIXES)
 
     def setup(self) -> None:
         size = (self.shape.horizon, self.shape.channels, self.nodes)
@@ -31,22 +35,26 @@ class SINNNetwork(Network, Weighted):
         self.log_scales = self.weight("log_scales", *size)
         self.shepard = ShepardLayer(self.nodes, self.shape.classes)
 
+    def declare_variables(self) -> None:
+        self.shepard.declare_variables()
+
     def __call__(self, x: Array) -> Array:
-        return jax.vmap(self.shepard)(accumulate(jnp.add, self._metrics(x)))
+        return jax.vmap(self._interpolate)(accumulate(jnp.add, self._metrics(x)))
 
     def truncated(self, x: Array, lengths: Array) -> Array:
-        return self.shepard(jnp.where(reached(len(x), lengths), self._metrics(x), 0).sum(axis=0))
+        metrics = jnp.where(reached(len(x), lengths), self._metrics(x), 0)
+        return self._interpolate(metrics.sum(axis=0))
 
     def windows(self, x: Array, lengths: Array, keep: Array) -> Array:
-        return self.shepard(accumulate(jnp.add, self._by_window(x, lengths)))
+        return self._interpolate(accumulate(jnp.add, self._by_window(x, lengths)))
 
     def ends(self, x: Array, lengths: Array, keep: Array) -> Array:
-        return self.shepard(self._by_window(x, lengths).sum(axis=0))
+        return self._interpolate(self._by_window(x, lengths).sum(axis=0))
 
     def step(self, state: Array, sample: Array, time: Array) -> tuple[Array, Array]:
         now = (jnp.asarray(values)[time] for values in (self.centres, self.log_scales))
         distances = state + _metric(sample, *now)
-        return distances, self.shepard(distances)
+        return distances, self._interpolate(distances)
 
     @nn.nowrap
     def start(self, cases: int) -> Array:
@@ -55,6 +63,19 @@ class SINNNetwork(Network, Weighted):
     @nn.nowrap
     def floats_per_sample(self) -> int:
         return self.nodes * (self.shape.channels + 3)
+
+    @nn.nowrap
+    def with_padding(self) -> "SINNNetwork":
+        channels, horizon, classes = self.shape
+        shape = Shape(channels, round_up(horizon, _HORIZONS), round_up(classes, _CLASSES))
+        return SINNNetwork(shape, round_up(self.nodes, _NODES))
+
+    @nn.nowrap
+    def true_sizes(self) -> dict[str, int]:
+        return super().true_sizes() | {"nodes": self.nodes}
+
+    def _interpolate(self, distances: Array) -> Array:
+        return self.shepard(distances, self.variables.get(TRUE_SIZES))
 
     def _metrics(self, x: Array) -> Array:
         """(time, cases, nodes): what each sample adds to its distance from each node."""
