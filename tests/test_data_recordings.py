@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from jetsc import read_series
-from jetsc.io.recordings import read_recordings
+from jetsc import read_recordings, read_series
+from jetsc.io import recordings
 
 nan = np.nan
 PLAIN = "flow\n" + "".join(f"{i}.5\n" for i in range(6))
@@ -156,6 +156,36 @@ def test_events_among_the_recordings_give_subjects_and_serve_any_part_of_them(wr
     with pytest.raises(ValueError, match="no row gives the subject of recording 'r4'"):
         read_recordings("logs", events="events.csv")
     assert read_recordings("logs", events="events.csv", group="none").groups is None
+
+
+def test_a_large_folder_is_read_in_parts_that_give_the_same(write, monkeypatch):
+    events = "file,subject,label,start,stop\na/1.csv,7,1,0,2\nb/1.csv,8,jam,2,6\nc/1.csv,7,,,\n"
+    swapped = "flow,time,note\n" + "".join(
+        f"{i}.25,2024-03-01 09:00:0{i},\n" for i in (0, 1, 2, 3, 4, 6)
+    )
+    swapped = swapped.replace(",\n", ",checked\n", 1)
+    write({"all/a/1.csv": DATED, "all/b/1.csv": swapped, "all/c/1.csv": DATED, "e.csv": events})
+
+    def read():
+        logs = read_recordings("all", events="e.csv", unlabelled=0)
+        arrays = [one.tolist() for one in (*logs.x, *logs.y, logs.ids, logs.groups)]
+        return repr((arrays, logs.channels, logs.interval, logs.stamp(1, 2)))
+
+    whole = read()
+    assert "['1', '1', '0', '0', '0', '0']" in whole
+    monkeypatch.setattr(recordings, "_PART_BYTES", 1)
+    assert read() == whole
+    with pytest.raises(ValueError, match=r"there is no recording 'a/1\.csv'"):
+        read_recordings("all/a", events="e.csv")
+
+
+def test_a_code_for_the_label_is_not_taken_for_a_channel():
+    frame = pd.DataFrame({"flow": [0.5, 1, 0, 2], "mode": [3, 3, 5, 3], "label": [*"aaba"]})
+    frame["note"] = ["", "oiled", "", ""]
+    with pytest.raises(ValueError, match="'mode' changes only when the label does"):
+        read_recordings(frame, time="none")
+    assert read_recordings(frame, ignore="mode").channels == ("flow",)
+    assert read_recordings(frame, values="flow,mode").channels == ("flow", "mode")
 
 
 def test_an_empty_row_of_a_frame_keeps_its_place():

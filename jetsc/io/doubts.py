@@ -52,7 +52,8 @@ def sort_out_words(table: Table, roles: Roles, options: ReadOptions, series: np.
         remarks = [c for c in remarks if not _is_two_state(table.text(c), series)]
     # With the label and the series' identity accounted for, other words are remarks.
     has_label = roles.label or options.label is not None or not options.use_labels
-    if has_label and ((roles.id and roles.time) or table.runs or roles.channel):
+    are_notes = options.recordings and all("" in table.text(column).words for column in remarks)
+    if has_label and ((roles.id and roles.time) or table.runs or roles.channel or are_notes):
         return roles._replace(values=[c for c in roles.values if c not in remarks])
     if remarks := list(filter(table.holds_text, remarks)):
         raise ValueError(

@@ -1,13 +1,13 @@
 """A table of events, each from its start up to but not including its stop, as samples' labels."""
 
-import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from jetsc.io.cells import Text
 from jetsc.io.columns import find_each, listed, name_key, only_one, role_of, select
 from jetsc.io.doubts import SUBJECT
 from jetsc.io.joins import attach, columns_in, find_ids
@@ -24,14 +24,13 @@ _LONE_LABEL = "event"  # of a table that has no column of labels
 
 
 def event_labels(
-    data: Dataset, rows: Rows, events: Table, paths: Sequence[str], options: ReadOptions
+    data: Dataset, rows: Rows, events: Table, paths: Mapping[str, bool], options: ReadOptions
 ) -> tuple[Dataset, Coded]:
     """The recordings with any groups that `events` gives, and each sample's label."""
     events = replace(events, decimal=shown_decimal(events, replace(options, decimal=None)) or ".")
     bounds = find_bounds(events.names)
     free = [column for column in range(len(events.names)) if column not in bounds]
     keys, cases = _recordings(events, free, data, paths, options)
-    events, cases = events.keep(cases >= 0), cases[cases >= 0]
     group = columns_in(events, options, "group")
     if options.group is None and data.groups is None and not group:
         group = [c for c in free if SUBJECT.fullmatch(name_key(events.names[c]).removesuffix("id"))]
@@ -44,7 +43,7 @@ def event_labels(
         "left out": data.columns["left out"] + tuple(events.names[c] for c in free if c != label),
     }
     # A row with neither bound only lists its recording.
-    filled = ~(events.text(bounds[0]).blank & events.text(bounds[1]).blank)
+    filled = ~(events.text(bounds[0]).blank & events.text(bounds[1]).blank) & (cases >= 0)
     coded = Coded([np.full(length, -1) for length in rows.lengths], np.array([]))
     if filled.any():
         events, cases = events.keep(filled), cases[filled]
@@ -53,7 +52,7 @@ def event_labels(
 
 
 def _recordings(
-    events: Table, free: list[int], data: Dataset, paths: Sequence[str], options: ReadOptions
+    events: Table, free: list[int], data: Dataset, paths: Mapping[str, bool], options: ReadOptions
 ) -> tuple[list[int], np.ndarray]:
     """The columns that name the recordings, and each event's (events,); -1 for a file not read."""
     ids, label = np.asarray(data.ids).tolist(), columns_in(events, options, "label")
@@ -72,9 +71,10 @@ def _recordings(
         return keys, names.codes  # A lone data frame has no name to match.
     cases = np.full(len(names.words), -1)
     cases[names.codes[firsts[firsts >= 0]]] = np.flatnonzero(firsts >= 0)
-    unread = _unread(paths) if -1 in cases and cases.max() >= 0 else set()
+    near = _files_near(paths) if -1 in cases else {}
     for code in np.flatnonzero(cases < 0):
-        if run_name(os.path.basename(names.words[code])) not in unread:
+        parts = run_name(names.words[code]).split("/")
+        if near.get("/".join(parts[-2:]), near.get(parts[-1], True)):
             raise ValueError(
                 f"{events.place((names.codes == code).argmax(), keys[0])}: there is no recording "
                 f"{names.words[code]!r}; they are called {listed(range(len(ids)), ids)}"
@@ -93,11 +93,15 @@ def _is_label(name: str) -> bool:
     )
 
 
-def _unread(paths: Sequence[str]) -> set[str]:
-    """The names of the other files in the recordings' folders and in the folders beside those."""
-    read = {Path(path).absolute() for path in paths}
-    near = (file for top in {path.parent.parent for path in read} for file in top.glob("*/*"))
-    return {run_name(file.name) for file in near if file not in read}
+def _files_near(paths: Mapping[str, bool]) -> dict[str, bool]:
+    """Names for the files in and beside the recordings' folders, and whether any was read."""
+    read = {Path(path).absolute() for path, is_read in paths.items() if is_read}
+    names: dict[str, bool] = {}
+    for top in {Path(path).absolute().parent.parent for path in paths}:
+        for file in top.glob("*/*"):
+            for name in map(run_name, (file.name, f"{file.parent.name}/{file.name}")):
+                names[name] = names.get(name, False) or file in read
+    return names
 
 
 def _grouped(
@@ -111,7 +115,7 @@ def _grouped(
             f"no row gives the {events.names[group[0]]} of recording {ids[unlisted[0]]!r}: add one "
             "with no start or stop, or give --group none"
         )
-    owners = events.joined(group)._replace(codes=cases, words=ids)
+    events, owners = events.keep(cases >= 0), Text(cases[cases >= 0], ids)
     firsts = per_series(events, group[0], events.joined(group), owners, "groups")
     return attach(data, events, firsts, [], group, options)
 

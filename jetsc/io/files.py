@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, replace
+from itertools import compress, repeat
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
@@ -37,14 +38,14 @@ class Source(NamedTuple):
         data: x is (cases, channels, time), or for recordings (cases,) arrays of (channels, time).
         rows: where a long table's rows went.
         labels: the second table.
-        by_file: whether each of the `paths` was a run.
+        paths, by_file: the files, each with whether it was read; and whether each is a run.
     """
 
     data: Dataset
     rows: Rows | None
     labels: Table | None
     name: str
-    paths: list[str]
+    paths: dict[str, bool]
     by_file: bool
 
 
@@ -88,10 +89,10 @@ def read_source(source: Any, options: ReadOptions) -> Dataset:
     return replace(data, x=time_last(data.x[:, 0] if data.x.shape[1] == 1 else data.x))
 
 
-def open_source(source: Any, options: ReadOptions) -> Source:
-    """The series in a source, before a second table is joined to them."""
+def open_source(source: Any, options: ReadOptions, part: np.ndarray | None = None) -> Source:
+    """The series in a source, before a second table is joined. `part` picks among its files."""
     sources = as_sources(source)
-    name, parsed, paths, files = _gather(sources, options)
+    name, parsed, paths, files = _gather(sources, options, part)
     with named_if_path(options.labels):
         labels = None if options.labels is None else read_labels(options)
     with named_if_path(sources[0] if len(sources) == 1 else None):
@@ -106,7 +107,8 @@ def open_source(source: Any, options: ReadOptions) -> Source:
         data = _match_channels(parsed, options)
         if options.every not in (None, "none") and data.clock is None:
             raise ValueError("--every needs a long table's times: name their column with --time")
-    return Source(data, rows, labels, PurePath(name).stem, paths, files is not None)
+    read = dict(zip(paths, repeat(True) if part is None else part, strict=False))
+    return Source(data, rows, labels, PurePath(name).stem, read, files is not None)
 
 
 def as_sources(source: Any) -> list[Any]:
@@ -121,7 +123,7 @@ def named_if_path(source: Any) -> Any:
     return naming(Path(source).expanduser()) if is_path(source) else nullcontext()
 
 
-def _gather(sources: list[Any], options: ReadOptions) -> _Gathered:
+def _gather(sources: list[Any], options: ReadOptions, part: np.ndarray | None) -> _Gathered:
     """The sources' name, contents and paths, and a table of the files if each is a run."""
     first = sources[0]
     if len(sources) == 1 and not (is_path(first) and Path(first).expanduser().is_dir()):
@@ -129,8 +131,10 @@ def _gather(sources: list[Any], options: ReadOptions) -> _Gathered:
     if not all(map(is_path, sources)):
         return "", read_runs(sources, list(map(str, range(len(sources)))), options), [], None
     paths, others = find_files(sources, options.labels)
-    files = describe_files(paths)
-    table = read_runs(paths, files.text(0).at().tolist(), options)
+    read, files = paths, describe_files(paths)
+    if part is not None:
+        read, files = list(compress(paths, part)), files.keep(part)
+    table = read_runs(read, files.text(0).at().tolist(), options)
     name = Path(first).name if len(sources) == 1 else ""
     return name, replace(table, skipped=table.skipped + others), paths, files
 

@@ -250,7 +250,8 @@ def _refuse_repeats(spots: np.ndarray, rows: np.ndarray, where: Where) -> None:
     earlier, later = rows[spots == spots[repeated.argmax()]][:2]
     raise ValueError(
         f"{where(earlier)} and {where(later)} have the same id and time: name what tells them "
-        "apart with --id, --time or --channel, or give --every to keep the later one"
+        "apart with --id, --time or --channel, or give --every to keep the later one, or "
+        "--time none to count every row"
     )
 
 

@@ -1,21 +1,33 @@
 """`read_recordings`: long tables as recordings, with a label for each sample."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jetsc.io.events import event_labels
 from jetsc.io.files import Source, as_sources, finished, named_if_path, open_source
 from jetsc.io.joins import join_labels
-from jetsc.io.options import ReadOptions, is_path, read_options, spelled_for_python
+from jetsc.io.options import Reading, ReadOptions, is_path, read_options, spelled_for_python
+from jetsc.io.runs import find_files
 from jetsc.io.table import Coded, Rows
 from jetsc.io.times import SECOND, Times
 from jetsc.series.arrays import Dataset
 from jetsc.series.labels import parse_labels
 from jetsc.series.recordings import Recordings
+
+_PART_BYTES = 2**26  # of files that are read as one table
+
+
+class _Part(NamedTuple):
+    data: Dataset
+    coded: Coded | None
+    interval: float | None
 
 
 def read_recordings(
@@ -51,22 +63,68 @@ def read_logs(source: Any, options: ReadOptions) -> Recordings:
         raise ValueError("recordings need a sample a row, not --layout wide")
     second = options.labels if options.events is None else _beside(options.events, source)
     options = replace(options, recordings=True, labels=second)
-    opened = open_source(source, options)
-    with named_if_path(second):
-        data, coded = _labels(opened, options)
-    data = finished(data, opened, options)
+    first, *others = _parts(source, options)
+    parts = [_read_part(source, options, first)]
+    data, _, interval = parts[0]
+    if others:
+        known = Reading(**data.reading or {})
+        later = replace(options, known=known, channel_names=data.channels or ())
+        parts += [_read_part(source, later, part) for part in others]
+    each = [part.data for part in parts]
+    owners = [(own, case) for own in each for case in range(len(own.x))]
     return Recordings(
-        list(data.x),
-        coded and _decoded(coded, options),
-        np.asarray(data.ids),
+        [x for own in each for x in own.x],
+        _decoded(parts, options),
+        np.concatenate([own.ids for own in each]),
         data.channels,
-        _interval(opened.rows and opened.rows.times, data.reading or {}),
+        interval,
         data.name,
-        groups=data.groups,
+        groups=None if data.groups is None else np.concatenate([own.groups for own in each]),
         reading=data.reading,
         columns=data.columns,
-        clock=data.clock,
+        clock=partial(_stamp, owners) if data.clock else None,
     )
+
+
+def _parts(source: Any, options: ReadOptions) -> list[np.ndarray | None]:
+    """Masks of the files to read together, as a table takes far more room than its samples."""
+    sources = as_sources(source)
+    if not all(map(is_path, sources)):
+        return [None]
+    sizes = np.array([os.path.getsize(path) for path in find_files(sources, options.labels)[0]])
+    numbers = (sizes.cumsum() - sizes) // _PART_BYTES
+    return [numbers == number for number in np.unique(numbers)]
+
+
+def _read_part(source: Any, options: ReadOptions, part: np.ndarray | None) -> _Part:
+    opened = open_source(source, options, part)
+    with named_if_path(options.labels):
+        data, coded = _labels(opened, options)
+    data = finished(data, opened, options)
+    if coded and not (options.values or options.channel_names or "channel" in data.columns):
+        _refuse_label_as_channel(data, coded)
+    return _Part(data, coded, _interval(opened.rows and opened.rows.times, data.reading or {}))
+
+
+def _refuse_label_as_channel(data: Dataset, coded: Coded) -> None:
+    """A column that changes, but never while a label lasts, may be that label's code."""
+    changes = np.zeros((2, len(data.x[0])), dtype=bool)
+    lasts = False
+    for x, codes in zip(data.x, coded.codes, strict=True):
+        moves, within = abs(np.diff(x)) > 0, (np.diff(codes) == 0) & (codes[1:] >= 0)
+        changes |= [moves.any(axis=1), (moves & within).any(axis=1)]
+        lasts |= within.any()
+    if lasts and len(data.x[0]) > 1 and (suspect := changes[0] & ~changes[1]).any():
+        raise ValueError(
+            f"column {(data.channels or ())[suspect.argmax()]!r} changes only when the label does, "
+            "so it may give the answer away: leave it out with --ignore, or list the channels "
+            "with --values"
+        )
+
+
+def _stamp(owners: list[tuple[Dataset, int]], case: int, samples: int) -> str | None:
+    data, own = owners[case]
+    return data.stamp(own, samples)
 
 
 def _interval(times: Times | None, reading: Mapping[str, Any]) -> float | None:
@@ -126,16 +184,22 @@ def _by_sample(codes: np.ndarray, rows: Rows, case: int) -> np.ndarray:
     return before if rows.grid else np.where(before == after, before, -1)
 
 
-def _decoded(coded: Coded, options: ReadOptions) -> list[np.ndarray] | None:
-    labels = coded.labels.tolist()
+def _decoded(parts: list[_Part], options: ReadOptions) -> list[np.ndarray] | None:
+    """Each recording's labels. Those from several places are all numbers, or else all text."""
+    coded = [part.coded for part in parts if part.coded]
+    labels = [label for own in coded for label in own.labels.tolist()]
     rest: Any = options.otherwise
-    if rest is None and not labels:
+    if len(coded) < len(parts) or not (labels or rest):
         return None
-    if rest is not None:
-        others = [False, True] if coded.labels.dtype == bool else labels
-        spelled = {str(label).lower(): label for label in others if not isinstance(label, str)}
-        rest = spelled.get(rest.lower(), rest)
-        if isinstance(rest, str):  # They are all numbers, or all text.
-            *labels, rest = parse_labels(map(str, [*labels, rest])).tolist()
-    table = np.array([*labels, rest], dtype=object)
-    return [table[codes] for codes in coded.codes]
+    flags = [False, True] if labels and isinstance(labels[0], bool) else labels
+    typed = {str(label).lower(): label for label in flags if not isinstance(label, str)}
+    labels += [] if rest is None else [typed.get(rest.lower(), rest)]
+    if len({isinstance(label, str) for label in labels}) > 1 or labels == [rest]:
+        labels = parse_labels(map(str, labels)).tolist()
+    table = np.array(labels + [None] * (rest is None), dtype=object)
+    starts = accumulate((len(own.labels) for own in coded), initial=0)
+    return [
+        table[np.where(codes < 0, -1, codes + start)]
+        for own, start in zip(coded, starts, strict=False)
+        for codes in own.codes
+    ]
