@@ -149,6 +149,23 @@ def test_restarts_and_replays_neither_lose_nor_repeat_a_row(monitor, tmp_path):
     assert stream(monitor, "--state", tmp_path / "state", "--per", 9, stdin=HEADER).status == 0
 
 
+def test_a_kill_just_after_an_alarm_does_not_repeat_it(monitor, tmp_path):
+    lines, state, kept = make_lines("d", 0)[80:150], tmp_path / "state", []
+    reads = iter(["\n".join([HEADER, *lines, ""]).encode(), None, b""])
+
+    def read():
+        kept.append(state.read_bytes())
+        return next(reads)
+
+    with (
+        mock.patch("jetsc.cli.arrivals._read", read),
+        mock.patch.object(service, "_REST_A_SAVE", 0),
+    ):
+        assert len(stream(monitor, "--state", state, stdin="").rows) == 1
+    state.write_bytes(kept[1])
+    assert stream(monitor, "--state", state, stdin="\n".join([HEADER, *lines, ""])).rows == []
+
+
 def test_a_long_gap_costs_little_and_keeps_the_count(monitor):
     def run(gap):
         lines = make_lines("d", 0, [time + gap * (time > 200) for time in range(LENGTH)])

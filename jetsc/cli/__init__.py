@@ -39,11 +39,14 @@ _COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
-    if argv is None:  # The process is this command's own.
-        gc.set_threshold(_OBJECTS_A_COLLECTION)
+    args, usual = _parser().parse_args(argv), gc.get_threshold()
+    if argv is None:  # The process is this command's own, so it need not search as it exits.
         atexit.register(gc.freeze)
-    args = _parser().parse_args(argv)
-    return run_command(lambda: _COMMANDS[args.command].run(args))
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
+    try:
+        return run_command(lambda: _COMMANDS[args.command].run(args))
+    finally:
+        gc.set_threshold(*usual)
 
 
 class _Parser(argparse.ArgumentParser):

@@ -46,7 +46,7 @@ class Relay:
         if is_open and notes.get("every") != _grid(options):
             raise ValueError(f"the streams were saved under --every {notes.get('every') or 'none'}")
         options = replace(options, known=replace(options.known, **notes.get("shown", {})))
-        self.live, self.remarks = live, Remarks()
+        self.live, self.remarks, self.is_endless = live, Remarks(), endless
         self.outbox: list[Any] = []
         self.warnings: list[str] = []
         self.now, self._was_json, self.is_whole = 0.0, False, True

@@ -16,6 +16,7 @@ from jetsc.cli.relay import Relay
 
 _NOTICE_SECONDS = 60  # between two notices of a kind
 _EXAMPLES = 3
+_REST_A_SAVE = 10  # times as long as a save takes, at least, between those that alarms bring on
 _IDLE_CHECKS = 100  # in the span of the idle time
 
 
@@ -26,6 +27,7 @@ class Service:
         self.bad_lines = 0
         self._relay, self._state, self._save_every, self._idle = relay, state, save_every, idle
         self._saved_at = self._checked_at = relay.now
+        self._wait, self._saving_took = save_every, 0.0
         self._changed = self._has_header = False
         self._noticed_at: dict[str, float] = {}
 
@@ -65,7 +67,7 @@ class Service:
                 self._changed |= relay.expire(self._idle)
             relay.now += time.monotonic() - since
             self._deliver()
-            if self._changed and relay.now - self._saved_at >= self._save_every:
+            if self._changed and relay.now - self._saved_at >= self._wait:
                 self._save()
             since = time.monotonic()
 
@@ -82,6 +84,8 @@ class Service:
             sys.stdout.write(text.getvalue())
             sys.stdout.flush()
             self._changed = True
+        if relay.outbox and relay.is_endless:  # From an older state, an alarm would come again.
+            self._wait = min(self._save_every, _REST_A_SAVE * self._saving_took)
         relay.outbox.clear()
         self._remark(last=False)
 
@@ -107,8 +111,10 @@ class Service:
             # The rows must be on disk before the state that says they are.
             if _output_is_a_file():
                 os.fsync(sys.stdout.fileno())
+            began = time.monotonic()
             self._relay.save(self._state)
-        self._saved_at, self._changed = self._relay.now, False
+            self._saving_took = time.monotonic() - began
+        self._saved_at, self._changed, self._wait = self._relay.now, False, self._save_every
 
 
 def _output_is_a_file() -> bool:

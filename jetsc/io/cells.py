@@ -105,6 +105,11 @@ def parse_number(cell: str, decimal: str) -> float | None:
         return {"true": 1.0, "false": 0.0}.get(cell.lower())
 
 
+def any_number(cell: str) -> float | None:
+    """`parse_number` with either decimal mark, before a table has shown its own."""
+    return parse_number(cell, "," if "," in cell else ".")
+
+
 def parse_numbers(
     cells: Cells, decimal: str, missing: Sequence[str] = ()
 ) -> tuple[np.ndarray, np.ndarray]:

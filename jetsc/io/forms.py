@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from jetsc.io.cells import parse_number
+from jetsc.io.cells import any_number, parse_number
 from jetsc.io.columns import (
     find_each,
     find_roles,
@@ -116,7 +116,7 @@ class Form:
                     f"{self._channels} value(s), or the first line must name the columns"
                 )
             has_id = len(cells) > self._channels
-            if has_id and (_number(cells[0]) or 0) % 1 > 0:
+            if has_id and (any_number(cells[0]) or 0) % 1 > 0:
                 raise ValueError(
                     f"the input has no header, and {cells[0]!r:.40} looks like a time or a value, "
                     "not an id: give --id first, or --id none with --time or --values"
@@ -131,7 +131,9 @@ class Form:
         if len(cells) > 1 and not any(cells[1:]):  # "value," is a header, and "pump-7," is not
             return self._is_value(cells[0])
         last, states = next(filter(None, reversed(cells)), ""), self._options.known.states
-        return _number(last) is None and not any(last.lower() in pair for pair in states.values())
+        return any_number(last) is None and not any(
+            last.lower() in pair for pair in states.values()
+        )
 
     def _is_value(self, name: str) -> bool:
         return name_key(name) in {*_PLAIN_VALUE_NAMES, *map(name_key, self._options.channel_names)}
@@ -202,7 +204,3 @@ def _lacking(keys: list[str], options: ReadOptions) -> list[str]:
     stated = (options.time, options.label, options.channel, options.values)
     named = [name.strip() for text in stated if isinstance(text, str) for name in text.split(",")]
     return [n for n in named if n.lower() != "none" and not select(keys, n, "", strict=False)]
-
-
-def _number(cell: str) -> float | None:
-    return parse_number(cell, "," if "," in cell else ".")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jetsc.io.cells import FRACTION, parse_number
+from jetsc.io.cells import FRACTION, any_number
 from jetsc.io.columns import role_of
 
 SAMPLE_ROWS = 50
@@ -101,12 +101,8 @@ def _uncommented(row: Row, usual: int) -> Row:
     return bare if extent(bare) == usual else row
 
 
-def _number(cell: str) -> float | None:
-    return parse_number(cell, "," if "," in cell else ".")
-
-
 def _is_number(cell: str) -> bool:
-    return bool(_MAY_BE_NUMBER.match(cell)) and _number(cell) is not None
+    return bool(_MAY_BE_NUMBER.match(cell)) and any_number(cell) is not None
 
 
 def _numbers(row: Row) -> int:
@@ -129,13 +125,13 @@ def _is_units(row: Row, names: Row, below: list[Row]) -> bool:
     )
     if named or any(_is_number(cell) or _NO_UNIT.search(cell) for cell in row):
         return False
-    words = [i for i, cell in enumerate(row) if _number(cell) is None]
+    words = [i for i, cell in enumerate(row) if any_number(cell) is None]
     return _over_numbers(words, below) and not any(row[i] in _under(i, below) for i in words)
 
 
 def _is_header(row: Row, below: list[Row], from_archive: bool) -> bool:
-    words = [i for i, cell in enumerate(row) if _number(cell) is None]
-    numbers = np.array([_number(cell) for cell in row if _is_number(cell)], dtype=float)
+    words = [i for i, cell in enumerate(row) if any_number(cell) is None]
+    numbers = np.array([any_number(cell) for cell in row if _is_number(cell)], dtype=float)
     if len(words) > len(numbers):
         return len(numbers) == 0 or _over_numbers(words, below)
     if len(numbers) < 2 or not np.isfinite(numbers).all():

@@ -4,8 +4,9 @@ A line that its id's history may hold waits. If a line that is known by its chec
 waiting ones were a replay. If a line comes that the history cannot hold, they were not.
 """
 
+import math
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -66,21 +67,18 @@ class Replays:
         if may_be_cut and messages and not _is_whole(last := messages[0], lines[0]):
             self._cuts[lines[0]] = last, now
             self._remarks.notice(_KEPT, last.stream)
-            return self._count_cuts(lambda m, _: m.stream == last.stream and m.time < last.time)
+            return self._count_cuts({last.stream}, below=last.time)
         counted: list[Message] = []
-        wary = {cut.stream for cut, _ in self._cuts.values()}
+        cut = {message.stream for message, _ in self._cuts.values()}
         for message in messages:
-            history = self._open.get(stream := message.stream)
-            if (
-                history
-                and not (stream in self._doubts or stream in wary)
-                and history.extend(message)
-            ):
+            stream = message.stream
+            history, is_wary = self._open.get(stream), stream in self._doubts or stream in cut
+            if history and not is_wary and history.extend(message):
                 counted.append(message)
                 self._behind = False
             elif new := self._judge(message, now):
-                if stream in wary and (history or not message.only_ends):
-                    counted += self._count_cuts(lambda m, _, own=stream: m.stream == own)  # type: ignore[misc]
+                if stream in cut and (history or not message.only_ends):
+                    counted += self._count_cuts({stream})
                 counted += self._count(new)
         self._last = counted[-1].stream if counted else self._last
         return counted
@@ -91,7 +89,7 @@ class Replays:
         for stream, doubt in list(self._doubts.items()):
             if doubt.held and (stream in streams or doubt.since <= before):
                 counted += self._count(self._release(stream, doubt))
-        return counted + self._count_cuts(lambda m, since: m.stream in streams or since <= before)
+        return counted + self._count_cuts(streams, before=before)
 
     def end(self, stream: Any) -> None:
         """Close a stream's run."""
@@ -133,9 +131,15 @@ class Replays:
             self._cuts[bytes.fromhex(line)] = Message.restored(message), since
         self._last = saved["last"]
 
-    def _count_cuts(self, is_due: Callable[[Message, float], bool]) -> list[Message]:
-        due = [self._cuts.pop(line) for line, cut in list(self._cuts.items()) if is_due(*cut)]
-        return [message for cut in due for message in self._count(self._judge(*cut))]
+    def _count_cuts(
+        self, streams: Collection[Any], below: Any = math.inf, before: float = -math.inf
+    ) -> list[Message]:
+        """Those of some streams with times `below` one, and any that came `before` a time."""
+        counted = []
+        for line, (message, since) in list(self._cuts.items()):
+            if (message.stream in streams and message.time < below) or since <= before:
+                counted += self._count(self._judge(*self._cuts.pop(line)))
+        return counted
 
     def _count(self, messages: list[Message]) -> list[Message]:
         for message in messages:
@@ -169,11 +173,12 @@ class Replays:
             self._remarks.notice(_REPEATED, stream)
             self._behind = bool(doubt.proved or doubt.expected or stream != self._last)
             return []
-        is_first_end = (
-            message.ends and doubt.restored and self._behind and not doubt.held and history.former
-        )
-        if not is_first_end and (message.ends or (time is None and not doubt.held)):
-            return [*self._release(stream, doubt), message] * (time is None or not dated or own)
+        # While other ids are in a replay, an end that comes first may be the former run's.
+        is_stale = message.ends and doubt.restored and self._behind and history.former
+        cannot_wait = message.ends or (time is None and not doubt.held)
+        if cannot_wait and (doubt.held or not is_stale):
+            released = self._release(stream, doubt)
+            return [] if dated and former and not own else [*released, message]
         doubt.held.append(message)
         doubt.since, self._behind = now, True
         if len(doubt.held) > 2 * MOST_KEPT and (own or dated):  # They cannot be a new run.
