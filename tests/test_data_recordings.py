@@ -146,7 +146,7 @@ def test_events_among_the_recordings_give_subjects_and_serve_any_part_of_them(wr
         logs = read_recordings(source, events="events.csv")
         assert spelled(logs) == ["ss....", "..wwww", "......"]
         assert (logs.groups.tolist(), logs.interval) == (["7", "8", "7"], None)
-    part = read_recordings("logs/runs/r2.csv", events="logs/events.csv", reading=logs.reading)
+    part = read_recordings("logs/runs/r2.csv", events="events.csv", reading=logs.reading)
     assert (spelled(part), part.groups.tolist()) == (["..wwww"], ["8"])
     with pytest.raises(ValueError, match="events="):
         read_recordings("logs")

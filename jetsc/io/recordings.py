@@ -139,6 +139,7 @@ def _beside(events: Any, source: Any) -> Any:
     if not is_path(events) or not is_path(first := next(iter(as_sources(source)))):
         return events
     place = Path(first).expanduser().absolute()
+    place = place if place.is_dir() else place.parent
     places = [folder / Path(events).expanduser() for folder in (Path(), place, place.parent)]
     return next(filter(Path.exists, places), events)
 
