@@ -46,6 +46,7 @@ def startup(setting: Setting) -> Iterator[Row]:
     The ratio is to `python -c "import jax"`.
     """
     sizes, env = setting.sizes, cache_in(setting.scratch / "compiled")
+    env["PYTHONDONTWRITEBYTECODE"] = ""  # An installed package has its bytecode.
     paths = {name: setting.scratch / name for name in sizes.models}
     measure("workers.classifiers:save_models", [(n, sizes.lengths[0], p) for n, p in paths.items()])
     commands: dict[str, list[Any]] = {"import jax": ["-c", "import jax"]}
