@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+from tqdm import tqdm
 
 from jetsc.compilation import CompileClock
 from jetsc.sweep.execution import HELD, run_here, run_in_worker
@@ -168,6 +169,7 @@ def _set_up(settings: dict[str, Any], sweep: int) -> None:
         signal.SIGINT, signal.SIG_IGN
     )  # Ctrl-C is for the sweep, which stops its workers.
     threading.Thread(target=end_with_the_sweep, daemon=True).start()
+    tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which a stopped worker would leak.
     own = jax.config.values
     for name, value in settings.items():
         if own.get(name, value) != value:
