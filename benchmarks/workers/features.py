@@ -65,8 +65,9 @@ def export_models(names: Sequence[str], length: int, folder: str) -> dict[str, A
     fitted = {name: jetsc.fit(barely_trained(jetsc.MODELS[name]), x, codes) for name in names}
     files = {name: f"{folder}/{name}.onnx" for name in (*names, "monitor")}
     monitor = jetsc.fit_monitor(*_recordings(*_series(40, length, 0)))
-    for name, one in (*fitted.items(), ("monitor", monitor)):
-        one.export(files[name])
+    monitor.export(files["monitor"])
+    for name, clf in fitted.items():
+        clf.export(files[name])
     return {"files": files}
 
 

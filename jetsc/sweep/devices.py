@@ -1,5 +1,6 @@
 """Jobs on this machine: in threads on one group of devices, and in processes on several."""
 
+import gc
 import os
 import signal
 import threading
@@ -102,6 +103,8 @@ class LocalDevices:
         for lane in self._lanes:
             if lane.process:
                 lane.process.shutdown(kill_workers=True)
+        if self._is_parted:
+            gc.collect()  # Or their queues' semaphores are reported as leaked after Ctrl-C.
 
     def _compile_ahead(self, starting: Job, later: Sequence[Job], devices: list[Any]) -> None:
         """Compile for the next few jobs that have new programs, but not those about to start."""

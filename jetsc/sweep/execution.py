@@ -13,7 +13,7 @@ from jetsc.sweep.jobs import Job, Outcome, run_job
 from jetsc.sweep.sources import identify
 
 # Each program holds memory and, on a CPU, many of the process's limited memory maps.
-PROGRAMS_KEPT, MOST_PROGRAMS = 60, 180
+PROGRAMS_KEPT, MOST_PROGRAMS = 60, 120
 
 
 class Programs:
