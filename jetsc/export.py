@@ -59,7 +59,7 @@ def _one_stream(stepper: Any) -> tuple[Step, np.ndarray]:
             jnp.where(state[0] == 0, blank, state[a:b].reshape(blank.shape).astype(blank.dtype))
             for blank, a, b in zip(blanks, ends, ends[1:], strict=False)
         ]
-        new, status = stepper.step(structure.unflatten(leaves), sample[None])
+        new, status = stepper.step(jax.tree.unflatten(structure, leaves), sample[None])
         parts = [leaf.reshape(-1).astype(state.dtype) for leaf in jax.tree.leaves(new)]
         outputs = {name: value[0] for name, value in status._asdict().items()}
         return outputs | {"next_state": jnp.concatenate([np.ones(1), *parts])}

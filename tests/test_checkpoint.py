@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import jetsc
+from jetsc.storage import folder as storage
 from jetsc.storage.folder import MANIFEST
 from jetsc.storage.models import fingerprint
 
@@ -231,3 +232,16 @@ def test_what_is_not_a_model_is_named(tmp_path):
 
 def test_a_model_does_not_hold_the_path_that_it_was_saved_at(saved):
     assert not any(saved.parent.name.encode() in whole for whole in contents(saved).values())
+
+
+def test_arrays_are_read_as_orbax_reads_them(tmp_path):
+    arrays = {"a/b.c": np.array(3, np.float32), "é x": np.arange(5, dtype=np.uint64)}
+    arrays |= {"zeros": np.zeros((2, 3), bool), "gaps": np.array([np.nan, 0.0])}
+    storage.write_folder(tmp_path / "a %20 #é", {}, arrays)
+    (place,) = tmp_path.glob("*/jetsc-arrays-*")
+    with storage._checkpointer() as orbax:
+        theirs = orbax.restore(place)
+    ours = storage.read_folder(place.parent, lambda version, description, found: found)
+    assert ours.keys() == theirs.keys() == arrays.keys()
+    for name, array in ours.items():
+        np.testing.assert_array_equal(array, theirs[name], strict=True)
