@@ -33,7 +33,7 @@ class Head(NamedTuple):
         for start in range(0, len(prefixes), _CHUNK):
             features = _features(self.transform, prefixes[start : start + _CHUNK])
             parts.append(self.ridge.decision_function(self.scaler.transform(features)))
-        return self.sharpness * _by_class(np.concatenate(parts))
+        return self.sharpness * by_class(np.concatenate(parts))
 
 
 class Scores(NamedTuple):
@@ -70,8 +70,8 @@ def fit_head(prefixes: np.ndarray, codes: np.ndarray, seed: int = 0) -> tuple[He
         return -np.square(predicted.reshape(targets.shape) - targets).mean()
 
     ridge = RidgeClassifierCV(PENALTIES, scoring=score, store_cv_results=True).fit(features, codes)
-    left_out = _by_class(ridge.cv_results_[..., np.abs(PENALTIES - ridge.alpha_).argmin()])
-    sharpness = _best_sharpness(left_out, codes)
+    left_out = by_class(ridge.cv_results_[..., np.abs(PENALTIES - ridge.alpha_).argmin()])
+    sharpness = best_sharpness(left_out, codes)
     return Head(transform, scaler, ridge, sharpness), sharpness * left_out
 
 
@@ -102,13 +102,13 @@ def _features(transform: Any, prefixes: np.ndarray) -> np.ndarray:
     return transform.transform(prefixes)
 
 
-def _by_class(scores: np.ndarray) -> np.ndarray:
+def by_class(scores: np.ndarray) -> np.ndarray:
     """A column for each class: with two classes, a ridge classifier has only the second's."""
     scores = scores.reshape(len(scores), -1)
     return np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
 
 
-def _best_sharpness(scores: np.ndarray, codes: np.ndarray) -> float:
+def best_sharpness(scores: np.ndarray, codes: np.ndarray) -> float:
     def loss(log_sharpness: float) -> float:
         log_proba = log_softmax(np.exp(log_sharpness) * scores.astype(float), axis=1)
         return -log_proba[np.arange(len(codes)), codes].mean()

@@ -1,7 +1,7 @@
+from .alarms import LEVELS as LEVELS
 from .alarms import Alarms as Alarms
 from .alarms import Heard as Heard
 from .alarms import Notice as Notice
-from .alarms import Trigger as Trigger
 from .budget import Budget as Budget
 from .budget import Outlook as Outlook
 from .evaluation import MonitorEvaluation as MonitorEvaluation

@@ -28,10 +28,10 @@ class Heard(NamedTuple):
     signs: Signs  # each (time,)
 
     @classmethod
-    def plainly(cls, proba: np.ndarray) -> "Heard":
-        """Any model's probabilities (time, classes), with no sample missing or in doubt."""
+    def plainly(cls, proba: np.ndarray, observed: np.ndarray) -> "Heard":
+        """Any model's probabilities (time, classes), with no sample in doubt."""
         none = np.zeros(len(proba), np.int32)
-        return cls(proba.astype(np.float32), Signs(none == 0, none > 0, none))
+        return cls(proba.astype(np.float32), Signs(observed, none > 0, none))
 
 
 class Tension(NamedTuple):

@@ -12,6 +12,7 @@ from jetsc.settings import Settings
 
 SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
 
+_FEW_MISNAMED = 0.1  # As a share of the events.
 _LEAST_EXPECTED = 3  # Seeing no false alarm where three are allowed shows the rate, 19 times in 20.
 
 
@@ -129,5 +130,5 @@ def level_for(tally: Tally, allowed: float) -> int:
     harmless = np.logical_and.accumulate(tally.found[level:] >= tally.found[level]).sum() - 1
     level += int(np.clip(math.ceil(-math.log2(allowed)), 0, harmless))
     # An event's first samples can look like another's, and a short wait then names it rightly.
-    stop = max(level + 1, int(np.searchsorted(LEVELS, HOLD)))
-    return level + int(tally.misnamed[level:stop].argmin())
+    misnamed = tally.misnamed[level : max(level + 1, int(np.searchsorted(LEVELS, HOLD)))]
+    return level + int(np.maximum(misnamed, _FEW_MISNAMED * len(tally.codes)).argmin())

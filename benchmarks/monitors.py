@@ -1,0 +1,206 @@
+"""Monitors on real logs, beside classifiers of a sliding window. docs/monitors.md has the results.
+
+LOGS holds `skab/`, as published, and `hapt/`, with `recordings/` and `events.csv`.
+"""
+
+import argparse
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+import psutil
+from sklearn.metrics import accuracy_score, f1_score
+
+import jetsc
+from benchmarks.process import measure
+from benchmarks.sliding import RIVALS, Training, Tuned, fit_sliding, minirocket, tune
+from benchmarks.tables import RESULTS, Row, hardware, record, save, show, versions
+from benchmarks.timing import repeat
+from jetsc.monitoring import LEVELS, Heard, Stretches, Tally, judge
+
+SETS = ("hapt", "skab")
+BUDGETS = (0.25, 1, 4)  # As multiples of the default.
+SEEDS = (0, 1, 2)
+
+_TEST_SUBJECTS = (2, 4, 9, 10, 12, 13)
+_TIMED_SAMPLES, _WINDOWS, _TIMED_SECONDS = 200_000, 4000, 3.0
+_FLEET = 1000
+_ENDURANCE, _COPIES = 10_000_000, 100
+
+Split = tuple[jetsc.Recordings, jetsc.Recordings]
+
+
+def load(logs: Path, name: str) -> Split:
+    """The training and test recordings. Each of SKAB's is its own group."""
+    if name == "hapt":
+        events = logs / "hapt" / "events.csv"
+        whole = jetsc.read_recordings(logs / "hapt" / "recordings", events=events, group="subject")
+        is_test = np.isin(np.asarray(whole.groups, int), _TEST_SUBJECTS)
+    else:
+        whole = jetsc.read_recordings(logs / "skab", label="anomaly", ignore="changepoint")
+        whole = replace(whole, groups=whole.ids)
+        is_test = np.array([int(Path(own).name) % 3 == 0 for own in whole.ids])
+    return _take(whole, ~is_test), _take(whole, is_test)
+
+
+def _take(logs: jetsc.Recordings, chosen: np.ndarray) -> jetsc.Recordings:
+    rows = np.flatnonzero(chosen)
+    x, y = ([own[row] for row in rows] for own in (logs.x, logs.y or []))
+    return replace(logs, x=x, y=y, ids=logs.ids[rows], groups=np.asarray(logs.groups)[rows])
+
+
+def _fit(train: jetsc.Recordings, seed: int = 0) -> jetsc.Monitor:
+    return jetsc.fit_monitor(train.x, train.y, groups=train.groups, seed=seed)
+
+
+def _codes(logs: jetsc.Recordings, monitor: jetsc.Monitor) -> list[np.ndarray]:
+    """Each sample's class, or -1 if it is unlabelled or was not observed."""
+    classes = pd.Index(monitor.classes.tolist(), dtype=object)
+    pairs = zip(logs.x, logs.y or [], strict=True)
+    return [np.where(np.isnan(x).all(axis=0), -1, classes.get_indexer(y)) for x, y in pairs]
+
+
+def scores(
+    proba: Callable[[np.ndarray], np.ndarray], test: jetsc.Recordings, monitor: jetsc.Monitor
+) -> Row:
+    """Any model's scores by sample, and its alarms under `monitor`'s trigger.
+
+    For each budget, the level is the one with the least wait among those that keep to it on these
+    very recordings, so that all models are compared at the same rate of false alarms.
+    """
+    probas, truth = list(map(proba, test.x)), np.concatenate(_codes(test, monitor))
+    pair = truth[truth >= 0], np.concatenate(probas).argmax(axis=1)[truth >= 0]
+    row = {"accuracy": accuracy_score(*pair), "macro_f1": f1_score(*pair, average="macro")}
+    row["f1"] = f1_score(*pair) if len(monitor.classes) == 2 else np.nan
+    labels, _ = Stretches.of(test.y, list(map(len, probas)), monitor.classes)
+    trigger = monitor.trigger_for(None)._replace(level=LEVELS)
+    tally = Tally.join(
+        judge(trigger, [Heard.plainly(own, ~np.isnan(x).all(axis=0))], stretches)
+        for own, x, stretches in zip(probas, test.x, labels, strict=True)
+    )
+    for times in BUDGETS:
+        allowed = times * tally.quiet_samples / monitor.budget.samples(None)
+        waits = np.where(tally.false_alarms <= allowed, tally.wait, np.nan)
+        level = np.nan_to_num(waits, nan=np.inf).argmin()
+        row |= {f"wait_{times}": waits[level], f"found_{times}": tally.found[level]}
+        row[f"delay_{times}"] = tally.delay[level]
+    return row | {"events": len(tally.codes)}
+
+
+def accuracy(logs: Path) -> Iterator[Row]:
+    """Scores on the test recordings, and the wait for an alarm at equal rates of false alarms."""
+    for name in SETS:
+        train, test = load(logs, name)
+        for seed in SEEDS:
+            monitor = _fit(train, seed)
+            about = {"dataset": name, "model": "monitor", "seed": seed, "window": monitor.window}
+            yield about | scores(monitor.proba, test, monitor)
+        training = Training(train.x, _codes(train, monitor), np.asarray(train.groups))
+        for model, rival in RIVALS.items():
+            tuned = tune(rival, training)
+            about = {"dataset": name, "model": model, "seed": 0} | tuned._asdict()
+            yield about | scores(fit_sliding(rival, training, tuned), test, monitor)
+
+
+def budgets(logs: Path) -> Iterator[Row]:
+    """False alarms on the test recordings, at levels that the training recordings set."""
+    for name in SETS:
+        train, test = load(logs, name)
+        for seed in SEEDS:
+            monitor = _fit(train, seed)
+            for times in BUDGETS:
+                budget = replace(monitor.budget, false_alarms=times)
+                found = jetsc.evaluate_monitor(monitor, test.x, test.y, budget)
+                about = {"dataset": name, "seed": seed, "budget": times, "per": budget.per}
+                yield about | {"supported": found.expected.supported} | found.summary()
+
+
+def speed(logs: Path) -> Iterator[Row]:
+    """Samples a second, answering at each. MiniRocket has the window that `accuracy` chose."""
+    tuned = pd.read_csv(RESULTS / "monitors_accuracy.csv").query("model == 'minirocket'")
+    for name, window in zip(tuned.dataset, tuned.window, strict=True):
+        train, test = load(logs, name)
+        monitor, joined = _fit(train), np.concatenate(test.x, axis=1)
+        long = np.tile(joined, -(-_TIMED_SAMPLES // joined.shape[1]))[:, :_TIMED_SAMPLES]
+        fleet = partial(monitor.streams().push_array, range(_FLEET), long[:, :_FLEET].T)
+        row = {"dataset": name, "recording": _rate(partial(monitor.proba, long), _TIMED_SAMPLES)}
+        row["streams"] = _rate(fleet, _FLEET)
+        codes = [np.where(np.arange(len(own)) % 50, -1, own) for own in _codes(train, monitor)]
+        few = Training(train.x, codes, np.asarray(train.groups))  # The weights do not matter here.
+        for features in (10_000, 2100):  # aeon's default, and about as many as a monitor has
+            proba = fit_sliding(minirocket(features), few, Tuned(window, 1e3, 0, 1))
+            row[f"minirocket_{features}"] = _rate(partial(proba, long[:, :_WINDOWS]), _WINDOWS)
+        yield row
+
+
+def _rate(call: Callable[[], object], samples: int) -> float:
+    call()
+    return samples / statistics.median(repeat(call, _TIMED_SECONDS))
+
+
+def endurance(logs: Path) -> Iterator[Row]:
+    """One stream for ten million samples; then fitting to a hundred times each set."""
+    yield {"trial": "stream", "dataset": "skab"} | measure("monitors:drift", str(logs), _ENDURANCE)
+    for name in SETS:
+        for copies in (1, _COPIES):
+            found = measure("monitors:fit_copies", str(logs), name, copies)
+            yield {"trial": "fit", "dataset": name, "copies": copies} | found
+
+
+def drift(logs: str, samples: int) -> Row:
+    """Step through one recording over and over. Its last lap should equal a batch's fortieth."""
+    train, test = load(Path(logs), "skab")
+    monitor, lap = _fit(train), test.x[0].astype(np.float32)
+    stepper, laps, sizes = monitor.as_stepper(), -(-samples // lap.shape[1]), []
+    run = jax.jit(lambda state: jax.lax.scan(stepper.step, state, lap.T[:, None]))
+    state = stepper.start(1)
+    for _ in range(laps):
+        state, status = jax.block_until_ready(run(state))
+        sizes.append(psutil.Process().memory_info().rss / 2**20)
+    settled = monitor.proba(np.tile(lap, 40))[-lap.shape[1] :]
+    return {
+        "samples": laps * lap.shape[1],
+        "drift": float(np.abs(status.proba[:, 0] - settled).max()),
+        "growth_mb": sizes[-1] - sizes[len(sizes) // 100],
+        "state_bytes": sum(leaf.nbytes for leaf in jax.tree.leaves(state)),
+    }
+
+
+def fit_copies(logs: str, name: str, copies: int) -> Row:
+    """Fit to copies of all a set's recordings. They share memory, so the peak is fitting's own."""
+    train, test = load(Path(logs), name)
+    x, y = train.x + test.x, (train.y or []) + (test.y or [])
+    groups, started = np.r_[train.groups, test.groups], time.process_time()
+    jetsc.fit_monitor(x * copies, y * copies, groups=np.tile(groups, copies))
+    return {"samples": copies * sum(map(len, y)), "cpu_s": time.process_time() - started}
+
+
+PARTS = {part.__name__: part for part in (accuracy, budgets, speed, endurance)}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("python -m benchmarks.monitors", description=__doc__)
+    parser.add_argument("logs", type=Path, metavar="LOGS")
+    parser.add_argument("parts", nargs="+", choices=PARTS, metavar="PART", help=", ".join(PARTS))
+    parser.add_argument("--out", type=Path, default=RESULTS, metavar="DIR")
+    args = parser.parse_args(argv)
+    for name in args.parts:
+        machine = {"part": f"monitors_{name}", "hardware": hardware(), "versions": versions()}
+        machine |= {"busy_percent": psutil.cpu_percent(0.5), "smoke": False}
+        table = pd.DataFrame(PARTS[name](args.logs))
+        show(PARTS[name].__doc__ or name, table)
+        save(table, args.out / f"monitors_{name}.csv")
+        if name == "speed":
+            record(pd.DataFrame([machine]), args.out / "machines.csv", ["part"])
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
