@@ -86,7 +86,7 @@ def scores(
         for own, x, stretches in zip(probas, test.x, labels, strict=True)
     )
     for times in BUDGETS:
-        allowed = times * tally.quiet_samples / monitor.budget.samples(None)
+        allowed = times * tally.quiet_samples / int(monitor.budget.per)
         waits = np.where(tally.false_alarms <= allowed, tally.wait, np.nan)
         level = np.nan_to_num(waits, nan=np.inf).argmin()
         row |= {f"wait_{times}": waits[level], f"found_{times}": tally.found[level]}
@@ -102,10 +102,17 @@ def accuracy(logs: Path) -> Iterator[Row]:
             monitor = _fit(train, seed)
             about = {"dataset": name, "model": "monitor", "seed": seed, "window": monitor.window}
             yield about | scores(monitor.proba, test, monitor)
+
+
+def rivals(logs: Path) -> Iterator[Row]:
+    """The same for classifiers of a sliding window, which answer at every sample too."""
+    for name in SETS:
+        train, test = load(logs, name)
+        monitor = _fit(train)
         training = Training(train.x, _codes(train, monitor), np.asarray(train.groups))
         for model, rival in RIVALS.items():
             tuned = tune(rival, training)
-            about = {"dataset": name, "model": model, "seed": 0} | tuned._asdict()
+            about = {"dataset": name, "model": model} | tuned._asdict()
             yield about | scores(fit_sliding(rival, training, tuned), test, monitor)
 
 
@@ -123,8 +130,8 @@ def budgets(logs: Path) -> Iterator[Row]:
 
 
 def speed(logs: Path) -> Iterator[Row]:
-    """Samples a second, answering at each. MiniRocket has the window that `accuracy` chose."""
-    tuned = pd.read_csv(RESULTS / "monitors_accuracy.csv").query("model == 'minirocket'")
+    """Samples a second, answering at each. MiniRocket has the window that `rivals` chose."""
+    tuned = pd.read_csv(RESULTS / "monitors_rivals.csv").query("model == 'minirocket'")
     for name, window in zip(tuned.dataset, tuned.window, strict=True):
         train, test = load(logs, name)
         monitor, joined = _fit(train), np.concatenate(test.x, axis=1)
@@ -182,7 +189,7 @@ def fit_copies(logs: str, name: str, copies: int) -> Row:
     return {"samples": copies * sum(map(len, y)), "cpu_s": time.process_time() - started}
 
 
-PARTS = {part.__name__: part for part in (accuracy, budgets, speed, endurance)}
+PARTS = {part.__name__: part for part in (accuracy, rivals, budgets, speed, endurance)}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -60,7 +60,9 @@ def _ridge_held_out(rival: Rival, features: Any, labels: Any, folds: Any) -> Ite
 
 def _held_out(rival: Rival, features: Any, labels: Any, folds: Any) -> Iterator[np.ndarray]:
     for classifier in map(rival.classifier, rival.settings):
-        scores = cross_val_predict(classifier, features, labels, cv=folds, method="decision_function")
+        scores = cross_val_predict(
+            classifier, features, labels, cv=folds, method="decision_function"
+        )
         yield by_class(scores)
 
 
@@ -139,7 +141,9 @@ def fit_sliding(rival: Rival, training: Training, tuned: Tuned) -> Callable[...,
 
     def proba(recording: np.ndarray) -> np.ndarray:
         windows = _windows(recording, scaler, tuned.window)
-        chunks = (windows[start : start + _CHUNK].copy() for start in range(0, len(windows), _CHUNK))
+        chunks = (
+            windows[start : start + _CHUNK].copy() for start in range(0, len(windows), _CHUNK)
+        )
         scores = by_class(np.concatenate(list(map(model.decision_function, chunks))))
         return softmax(tuned.sharpness * scores - offsets, axis=1)
 

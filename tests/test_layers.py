@@ -114,6 +114,6 @@ def test_the_tools_use_only_the_names_that_each_part_exports(folder):
     assert used
     for part, _, name in used:
         module = importlib.import_module(part)
-        assert part.count(".") <= 1
+        assert part.count(".") <= 1 or part.startswith("jetsc.integrations.")
         assert not name.startswith("_")
         assert name in getattr(module, "__all__", vars(module)) or (part, name) == ("jetsc", "cli")

@@ -1,3 +1,4 @@
 from .archive import ARCHIVE as ARCHIVE
 from .archive import PAPER_SETS as PAPER_SETS
 from .archive import select_datasets as select_datasets
+from .demo import make_demo_recordings as make_demo_recordings

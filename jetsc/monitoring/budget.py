@@ -45,17 +45,6 @@ class Budget(Settings):
             return f"{'an' if self.per == 'hour' else 'a'} {self.per}"
         return f"in {self.per:,} samples"
 
-    def samples(self, sample_seconds: float | None) -> float:
-        """`per` as a number of samples."""
-        if not isinstance(self.per, str):
-            return self.per
-        if sample_seconds is None:
-            raise ValueError(
-                f"a budget for {self.span} needs the time between samples: fit with "
-                "sample_seconds, or give the budget for a number of samples"
-            )
-        return SECONDS[self.per] / sample_seconds
-
     def __str__(self) -> str:
         return f"{self.false_alarms:g} false alarm{'s' * (self.false_alarms != 1)} {self.span}"
 
@@ -98,11 +87,23 @@ class Outlook(NamedTuple):
         ).rstrip()
 
 
-def outlook(tally: Tally, budget: Budget, sample_seconds: float | None) -> Outlook:
-    """From a held-out `tally` at each of LEVELS."""
+def samples_in(budget: Budget, sample_seconds: float | None) -> float:
+    """The span of a user's `budget`, as a number of samples."""
     if not isinstance(budget, Budget):
         raise ValueError(f"budget must be such as jetsc.Budget(1, per='hour'), not {budget!r}")
-    span, quiet = budget.samples(sample_seconds), int(tally.quiet_samples)
+    if not isinstance(budget.per, str):
+        return budget.per
+    if sample_seconds is None:
+        raise ValueError(
+            f"a budget for {budget.span} needs the time between samples: fit with "
+            "sample_seconds, or give the budget for a number of samples"
+        )
+    return SECONDS[budget.per] / sample_seconds
+
+
+def outlook(tally: Tally, budget: Budget, sample_seconds: float | None) -> Outlook:
+    """From a held-out `tally` at each of LEVELS."""
+    span, quiet = samples_in(budget, sample_seconds), int(tally.quiet_samples)
     level = level_for(tally, budget.false_alarms * max(quiet, 1) / span)
     false_alarms = int(tally.false_alarms[level])
     return Outlook(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jetsc.monitoring.alarms import LEVELS, Heard
-from jetsc.monitoring.budget import Budget
+from jetsc.monitoring.budget import Budget, samples_in
 from jetsc.monitoring.events import Stretches, as_recordings
 from jetsc.monitoring.judging import Tally, judge
 from jetsc.monitoring.measures import MonitorMeasures
@@ -60,7 +60,7 @@ def evaluate_monitor(
         classes=monitor.classes,
         normal=monitor.normal,
         expected=expected,
-        budget_samples=expected.budget.samples(monitor.sample_seconds),
+        budget_samples=samples_in(expected.budget, monitor.sample_seconds),
         curve=curve,
         confusion=confusion[:-1],
         unknown=confusion[-1],

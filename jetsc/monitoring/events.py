@@ -116,7 +116,7 @@ def _unmasked(array: np.ndarray) -> np.ndarray:
 def _runs(y: Any, length: int, number: int) -> tuple[np.ndarray, np.ndarray, list[Any]]:
     """Where each run of one label starts and stops, and its label."""
     if hasattr(y, "isna"):  # pandas' NA cannot be compared.
-        y = y.astype(object).where(~y.isna(), None)
+        y = y.to_numpy(dtype=object, na_value=None)
     labels = np.asarray(y) if hasattr(y, "dtype") else np.array(y, dtype=object)
     if labels.shape != (length,):
         raise ValueError(

@@ -10,7 +10,7 @@ from jetsc.monitoring.alarms import NONE, Trigger
 from jetsc.monitoring.budget import Budget, Outlook, outlook
 from jetsc.monitoring.judging import Tally
 from jetsc.monitoring.network import MonitorNetwork
-from jetsc.monitoring.sentry import Sentry
+from jetsc.monitoring.sentry import Sentry, outage
 from jetsc.monitoring.step import Watcher
 from jetsc.stopping.calibration import Calibration
 from jetsc.training.familiarity import Familiar, reasons
@@ -66,4 +66,6 @@ class FittedMonitor:
 
     def reasons(self, doubts: np.ndarray) -> np.ndarray:
         """Which sensor is broken and how, as text (n,), from `doubts` (n,)."""
-        return reasons(doubts, self.shape.channels, self.channel_names)
+        is_outage = doubts == outage(self.shape.channels)
+        named = reasons(doubts * ~is_outage, self.shape.channels, self.channel_names)
+        return np.where(is_outage, "no channel has readings", named)

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from jetsc.monitoring.alarms import LEVELS, NONE, Trigger
-from jetsc.monitoring.budget import Budget, outlook
+from jetsc.monitoring.budget import Budget, samples_in
 from jetsc.monitoring.events import Stretches, as_recordings
 from jetsc.monitoring.heads import Heads, Rows, fit_heads
 from jetsc.monitoring.judging import Tally, judge
@@ -38,7 +38,7 @@ _WINDOWS_AN_EVENT = 5
 _USUAL_BUDGET = 50  # Windows to a false alarm.
 _RESTING = {"0", "0.0", "false", "normal", "ok", "none", "no", "good", "healthy", "rest", "idle"}
 _PIECE = 8  # Windows.
-_MOST_PIECES, _MOST_PIECE_VALUES = 512, 2**22
+_PIECES, _MOST_PIECE_VALUES = (8, 512), 2**22  # The fewest and most pieces.
 _ROWS_A_WINDOW, _FEWEST_ROWS, _MOST_ROWS = 8, 200, 24_000  # The fewest are for each class.
 
 _log = logging.getLogger("jetsc")
@@ -79,7 +79,10 @@ def fit_monitor(
     shape = _checked_shape(len(recordings[0]), window, len(classes))
     budget = Budget(1, _USUAL_BUDGET * shape.horizon) if budget is None else budget
     sample_seconds = _checked_timing(budget, sample_seconds)
-    parts, rng = divide(recordings, labels, groups, classes, rest), np.random.default_rng(seed)
+    parts, rng = (
+        divide(recordings, labels, groups, classes, rest, seed),
+        np.random.default_rng(seed),
+    )
 
     with progress_bar("Monitor", progress) as advance:
         watcher, folds = _first_watcher(parts, shape, samples, priors, rng), parts.folds(seed)
@@ -139,11 +142,10 @@ def _checked_shape(channels: int, window: Any, classes: int) -> Shape:
 
 
 def _checked_timing(budget: Budget, seconds: Any) -> float | None:
-    """Try the budget on no recordings, so that a bad one is found before fitting and not after."""
+    """A bad budget is found before fitting, and not after."""
     if not (seconds is None or (isinstance(seconds, Real) and 0 < float(seconds) < math.inf)):
         raise ValueError(f"sample_seconds must be a number above 0, not {seconds!r}")
-    none, zeros = np.zeros(0), np.zeros(len(LEVELS))
-    outlook(Tally(np.array(0), none, none, zeros[None][:0], zeros, zeros, zeros), budget, seconds)
+    samples_in(budget, seconds)
     return seconds and float(seconds)
 
 
@@ -159,7 +161,7 @@ def _first_watcher(
 ) -> Watcher:
     """With the scaling and kernels that pieces of the recordings give, and no head yet."""
     length = min(_PIECE * shape.horizon, max(own.shape[1] for own in parts.x))
-    most = min(_MOST_PIECES, _MOST_PIECE_VALUES // (length * shape.channels))
+    most = int(np.clip(_MOST_PIECE_VALUES // (length * shape.channels), *_PIECES))
     *places, codes = parts.pick(_share_out(samples / shape.horizon, most))
     pieces = np.full((len(codes), shape.channels, length), np.nan)
     for piece, part, time in zip(
@@ -194,7 +196,9 @@ def _rows(
     owners, codes = owners[heard], codes[heard]
     if (lacking := np.bincount(codes, minlength=len(classes)) == 0).any():
         raise ValueError(f"the samples labelled {classes[lacking][0].item()!r} are all missing")
-    return Rows(Features(shares, measures), codes, parts.groups[owners], folds[owners])
+    return Rows(
+        Features(shares, measures), codes, parts.groups[owners], folds[owners], folds.max() + 1
+    )
 
 
 def _with_head(watcher: Watcher, heads: Heads, head: dict[str, np.ndarray]) -> Watcher:

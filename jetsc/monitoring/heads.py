@@ -30,6 +30,7 @@ class Rows(NamedTuple):
     codes: np.ndarray
     groups: np.ndarray
     folds: np.ndarray  # -1 for a row that always trains
+    fold_count: int
 
 
 class Heads(NamedTuple):
@@ -93,7 +94,7 @@ def _ridges(design: np.ndarray, rows: Rows, weights: np.ndarray, classes: int) -
     The penalty falls until the held-out error rises.
     """
     root, targets = np.sqrt(weights, dtype=np.float32)[:, None], np.eye(classes)[rows.codes]
-    members = [rows.folds == fold for fold in range(-1, rows.folds.max() + 1)]
+    members = [rows.folds == fold for fold in range(-1, rows.fold_count)]
     sums = []
     for member in members:
         own = design[member]

@@ -15,6 +15,7 @@ MEASURES = 18  # For each channel.
 _MEAN_SPANS = np.float32([1 / 16, 1 / 4, 1, 4])  # In windows. The last is the recent past.
 _CHANGE_SPANS = np.float32([1 / 16, 1 / 4, 1, 8])  # The last is the noise, and the baseline's span.
 _SETTLING = 1 / 4  # The windows for which a new baseline is a plain mean.
+_UNBOUNDED = 1e4  # Until then, this stands for the noise in both limits below.
 _PULL = 0.7  # In noises: the most that a level counts for in its baseline, unless it lasts.
 _JOLT = 20.0  # In noises: the most that one change counts for in the noise.
 _GAP_GAIN = 3.0  # Gaps are linear up to about a third of the noise, and logarithmic beyond.
@@ -55,7 +56,7 @@ class Levels(NamedTuple):
         means = (self.means - moved[:, None]) * (1 - new.rates(_MEAN_SPANS, window))
 
         noise = self.changes[:, -1] + least_noise[None]
-        unit = jnp.where(new.age[:, None] > _SETTLING * window, noise, np.finfo(np.float16).max)
+        unit = jnp.where(new.age[:, None] > _SETTLING * window, noise, _UNBOUNDED)
         rates, size = new.rates(_CHANGE_SPANS, window), jnp.abs(moved)
         sizes = jnp.stack([size, size, size, jnp.minimum(size, _JOLT * unit)], axis=1)
         changes = self.changes + rates * (sizes - self.changes)

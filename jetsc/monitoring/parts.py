@@ -10,7 +10,7 @@ from jetsc.monitoring.alarms import NONE
 from jetsc.monitoring.events import Stretches
 from jetsc.series.fingerprints import fingerprints
 from jetsc.series.groups import group_names, joined
-from jetsc.series.splits import folds, groups_in_class
+from jetsc.series.splits import folds
 
 _PARTS = 10  # That recordings are cut into, if they cannot be held out whole.
 _COMPARED_SAMPLES = 4096  # Of a recording, to find its copies.
@@ -31,15 +31,10 @@ class Parts(NamedTuple):
         counts = [len(own.code) for own in self.labels]
         return Stretches.join(self.labels), np.repeat(np.arange(len(counts)), counts)
 
-    @property
-    def spread(self) -> np.ndarray:
-        """(classes,): the number of groups that have each class."""
+    def held_out(self, seed: int) -> np.ndarray:
+        """(classes,): whether any fold holds out each class."""
         stretches, part = self.stretches
-        return groups_in_class(stretches.code, self.groups[part])
-
-    def can_hold_out(self, normal: int) -> bool:
-        spread = self.spread
-        return (spread > 1).sum() > 1 and (normal == NONE or spread[normal] > 1)
+        return np.bincount(stretches.code, self.folds(seed)[part] != NONE) > 0
 
     def folds(self, seed: int) -> np.ndarray:
         """(parts,): the fold, from 0, that holds out each part; -1 if it must always train."""
@@ -67,7 +62,12 @@ class Parts(NamedTuple):
 
 
 def divide(
-    x: list[np.ndarray], labels: list[Stretches], groups: Any, classes: np.ndarray, normal: int
+    x: list[np.ndarray],
+    labels: list[Stretches],
+    groups: Any,
+    classes: np.ndarray,
+    normal: int,
+    seed: int,
 ) -> Parts:
     """The largest units that can be held out: groups, else recordings, else parts of them."""
     names = group_names(groups, len(x))
@@ -75,23 +75,29 @@ def divide(
     samples = (own[None, :, ::step].astype(float) for own, step in zip(x, steps, strict=True))
     copies = np.concatenate([fingerprints(sample) for sample in samples])
     parts = Parts(x, labels, joined(names, copies))
-    if not parts.can_hold_out(normal):
+
+    def suffice(parts: Parts) -> bool:
+        held_out = parts.held_out(seed)
+        return held_out.sum() > 1 and (normal == NONE or held_out[normal])
+
+    if not suffice(parts):
         parts, unit = parts._replace(groups=joined(copies)), "single recordings"
-        if not parts.can_hold_out(normal):
+        if not suffice(parts):
             parts, unit = _cut(parts, normal), "parts of the recordings, cut between events,"
-        if not parts.can_hold_out(normal):
+        if not suffice(parts):
+            rarest = classes[np.bincount(parts.stretches[0].code).argmin()].item()
             raise ValueError(
-                f"the label {classes[parts.spread.argmin()].item()!r} has only one stretch: a "
-                "monitor needs two or more, so that it can be tried on one that it has not seen"
+                f"the label {rarest!r} has too few stretches: a monitor needs two or more, so that "
+                "it can be tried on one that it has not seen"
             )
         _log.warning(
             f"Too few {'recordings' if names is None else 'groups'} have each label, so {unit} "
             "are held out instead. Expect more false alarms on another machine, person or day."
         )
-    if len(alone := classes[parts.spread < 2]):
+    if len(alone := classes[~parts.held_out(seed)]):
         _log.warning(
-            "Some labels are in one recording or group only, so nothing is known of how well they "
-            f"are found: {', '.join(map(str, alone)):.200}."
+            "Some labels could not be held out, and need more recordings or groups, so nothing is "
+            f"known of how well they are found: {', '.join(map(str, alone)):.200}."
         )
     return parts
 

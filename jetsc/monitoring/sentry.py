@@ -5,12 +5,18 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jetsc.training.familiarity import Familiar, Watch
+from jetsc.training.familiarity import CAUSES, Familiar, Watch
 from jetsc.training.scaling import Readings, Scaler
 
-_BRIEF = 4  # A channel may always be missing or still for this many samples.
+_BRIEF = 4  # A channel may always be missing for this many samples.
+_LEEWAY = 1.5  # Past this many times its longest spell in training, a channel is not heard.
 _MOSTLY_STILL = 0.5  # A channel that was still for this share of a piece may be so for ever.
 _LONGEST_COUNT = 2**30
+
+
+def outage(channels: int) -> int:
+    """The doubt that stands for no readings at all. It follows those that name a channel."""
+    return len(CAUSES) * channels + 1
 
 
 class Signs(NamedTuple):
@@ -40,9 +46,10 @@ class Sentry(NamedTuple):
         """
         scaler = Scaler.fit(pieces, codes, "global")
         familiar = Familiar.fit(scaler.read(pieces.transpose(2, 0, 1)), scaler.kind)
-        usual = familiar.usual_spells
-        usual = np.where(usual > _MOSTLY_STILL * pieces.shape[-1], np.inf, 2 * usual + _BRIEF)
-        longest = usual + np.maximum(usual, window) / 2
+        seen = familiar.usual_spells
+        seen = np.where(seen > _MOSTLY_STILL * pieces.shape[-1], np.inf, seen)
+        usual = _LEEWAY * seen + np.float32([[_BRIEF], [0]])
+        longest = usual + np.maximum(usual, window / 2)
         return cls(scaler, familiar._replace(usual_spells=usual, longest_spells=longest), window)
 
     def start(self, cases: int) -> Guard:
@@ -58,11 +65,18 @@ class Sentry(NamedTuple):
         spells = jnp.minimum(guard.watch.spells + gap, _LONGEST_COUNT)
         watch = self.familiar.step(guard.watch._replace(spells=spells, doubt=0 * held), readings)
 
-        now, expired = watch.doubt, guard.lasting == 0
+        now, expired, channels = watch.doubt, guard.lasting == 0, scaled.shape[-1]
+        is_outage = (now > 0) & (watch.spells[:, 0] > _BRIEF).all(axis=-1)
+        now = jnp.where(is_outage, outage(channels), now)
         renewed = (now > 0) & (expired | (now == held))
         doubt = jnp.where(renewed, now, jnp.where(expired, 0, held))
         lasting = jnp.where(renewed, self.window, jnp.maximum(guard.lasting - 1, 0))
-        # One wild value is a glitch, and is passed over. More may be an event beyond any yet seen.
-        strange = (now > 2 * scaled.shape[-1]) & (held > 0)
+        # One wild value is a glitch, and one repeated is a sensor at its stop. Others may be an
+        # event beyond any yet seen.
+        wild = (
+            now[:, None]
+            == (len(CAUSES) - 1) * channels + 1 + np.arange(channels, dtype=np.int32)[None]
+        )
+        strange = (wild & (watch.spells[:, 1] == 0)).any(axis=-1) & (held > 0)
         signs = Signs(observed & ((now == 0) | strange), strange, doubt)
         return Guard(scaler, watch._replace(doubt=doubt), lasting), (scaled, signs)

@@ -52,8 +52,11 @@ class Watcher:
 
     def hear(self, recording: np.ndarray) -> Iterator[Heard]:
         """A raw recording (channels, time), a chunk at a time."""
-        has_begun = False
-        for logits, signs in self._chunks(recording, "advance"):
+        blocks, has_begun = self._blocks(recording, "advance"), False
+        for start in range(0, recording.shape[1], _CHUNK):
+            samples = min(_CHUNK, recording.shape[1] - start)
+            parts = [next(blocks) for _ in range(0, samples, _BLOCK)]
+            logits, signs = jax.tree.map(lambda *own, n=samples: np.concatenate(own)[:n], *parts)
             begun = np.logical_or.accumulate(signs.heard) | has_begun
             has_begun = begun[-1]
             yield Heard(np.where(begun[:, None], self.proba(logits), self.priors[None]), signs)
@@ -67,13 +70,6 @@ class Watcher:
             found.append([np.asarray(part)[rows] for part in (*features, signs.heard)])
         shares, measures, heard = map(np.concatenate, zip(*found, strict=True))
         return Features(shares, measures), heard
-
-    def _chunks(self, recording: np.ndarray, method: str) -> Iterator[tuple[Any, Signs]]:
-        blocks, length = self._blocks(recording, method), recording.shape[1]
-        for start in range(0, length, _CHUNK):
-            samples = min(_CHUNK, length - start)
-            parts = [next(blocks) for _ in range(0, samples, _BLOCK)]
-            yield jax.tree.map(lambda *own, n=samples: np.concatenate(own)[:n], *parts)
 
     def _blocks(self, recording: np.ndarray, method: str) -> Iterator[tuple[Any, Signs]]:
         """What the network's `method` gives for each block, the last one padded."""

@@ -5,6 +5,7 @@ import sys
 from scripts import figure3, sinn_prototypes, tradeoff
 from scripts.common import figures
 from scripts.common.experiment import Experiment
+from scripts.manual import monitors
 from scripts.manual.files import Files
 
 FROM_RESULTS = {
@@ -31,3 +32,4 @@ def refit(files: Files, data_dir: str | None) -> None:
     options = ["--out", str(files.results), *(["--data-dir", data_dir] if data_dir else [])]
     for script in OF_MODELS:
         script.run(Experiment(script.parser.parse_args(options)))
+    figures.write_png(monitors.picture(), files.results / "monitor.png")

@@ -1,0 +1,329 @@
+"""Monitors: the model against slow oracles, and what a user sees of one."""
+
+import json
+import logging
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from sklearn.metrics import f1_score
+
+import jetsc
+from jetsc.datasets.demo import make_demo_recordings
+from jetsc.monitoring import LEVELS, Heard, Stretches, Tally, fitting, judge
+from jetsc.monitoring.alarms import NONE, Trigger
+from jetsc.monitoring.budget import level_for
+from jetsc.monitoring.parts import divide
+from jetsc.monitoring.step import LAP
+from jetsc.storage.models import fingerprint
+
+GUIDE = Path(__file__).parents[1] / "docs" / "monitors.md"
+QUIET = slice(0, 390)  # No demo pump has a fault so soon.
+
+
+@pytest.fixture(scope="module")
+def tutorial(tmp_path_factory):
+    """The names that the guide's tutorial leaves, and the folder that it ran in."""
+    section = GUIDE.read_text(encoding="utf-8").split("## Tutorial")[1].split("\n## ")[0]
+    names, folder = {}, tmp_path_factory.mktemp("tutorial")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        for code in re.findall(r"```python\n(.*?)```", section, re.DOTALL):
+            exec(code, names)
+    return names | {"folder": folder}
+
+
+@pytest.fixture(scope="module")
+def mon(tutorial):
+    return replace(tutorial["mon"], channel_names=tutorial["test"].channels)
+
+
+@pytest.fixture(scope="module")
+def pumps():
+    return make_demo_recordings()[1]
+
+
+def same(notices, others):
+    """Confidences may differ by rounding."""
+    return [n._replace(confidence=0) for n in notices] == [n._replace(confidence=0) for n in others]
+
+
+def test_the_tutorial_finds_the_faults_within_its_budget(tutorial, pumps):
+    result, mon = tutorial["result"], tutorial["mon"]
+    assert (mon.normal, mon.expected().supported) == ("normal", True)
+    assert result.found >= 0.85 * result.events == 0.85 * 16
+    assert result.rate <= 2 * mon.budget.false_alarms
+    assert result.repeats <= 1
+    assert result.delay < mon.window
+    assert {p.name for p in tutorial["folder"].glob("*.png")} == {"delay.png", "pump.png"}
+
+    truth = np.concatenate(pumps.y).astype(str)
+    answers = mon.classes[np.concatenate([mon.proba(x) for x in pumps.x]).argmax(axis=1)]
+    assert result.accuracy == pytest.approx(np.mean(answers == truth))
+    assert result.f1 == pytest.approx(f1_score(truth, answers, average=None))
+    assert result.class_events.tolist() == [8, 8, 0]
+
+
+def test_streams_give_the_batchs_answers_through_gaps_faults_and_a_restart(mon, pumps, tmp_path):
+    x = np.stack([own[:, 300:1000] for own in pumps.x[:2]])
+    x[np.random.default_rng(0).random(x.shape) < 0.05] = np.nan
+    x[0, :, :3] = x[0, :, 200:270] = np.nan
+    x[1, 1, 30:130], x[1, 2, 600:640] = 2.3, 50 + x[1, 2, 600:640]
+    live, probas, notices = mon.streams(), [], {0: [], 1: []}
+    for time in range(400):
+        updates = live.push_array([0, 1], x[..., time])
+        probas.append(updates.proba)
+        for stream, found in updates.notices.items():
+            notices[stream] += found
+    live.save(tmp_path / "state.npz")
+    mon.save(tmp_path / "model")
+    loaded = jetsc.load(tmp_path / "model")
+    assert fingerprint(loaded) == fingerprint(mon)
+    live = loaded.streams().restore(tmp_path / "state.npz")
+    for stream, update in live.push(dict(enumerate(x[..., 400:]))).items():
+        batch = mon.proba(x[stream])
+        np.testing.assert_allclose(np.stack(probas)[:, stream], batch[:400], atol=1e-4)
+        np.testing.assert_allclose(update.proba, batch[-1], atol=1e-4)
+        assert update.time == 700
+        assert same([*notices[stream], *update.notices], mon.notices(x[stream]))
+        assert {"alarm", "broken", "recovered"} <= {n.kind for n in mon.notices(x[stream])}
+    np.testing.assert_allclose(mon.proba(x[0])[:3], [mon.priors] * 3)
+    other = replace(mon, calibration=mon.calibration._replace(sharpness=np.float32([2])))
+    with pytest.raises(ValueError, match="another model"):
+        other.streams().restore(tmp_path / "state.npz")
+
+
+def test_a_bad_sample_spoils_no_other_stream_and_a_closed_id_starts_anew(mon, pumps):
+    live, sample = mon.streams(), pumps.x[0][:, 0]
+    first = live.push({"a": sample, "b": [1, np.inf, 1]})
+    assert (first["a"].time, first["b"].time) == (1, 0)
+    assert "infinite" in first["b"].error
+    live.push({"a": pumps.x[0][:, 1:9]})
+    assert live.close("a").time == 9
+    again = live.push({"a": dict(zip(mon.channel_names, sample, strict=True))})["a"]
+    np.testing.assert_array_equal(again.proba, first["a"].proba)
+
+
+def test_an_answer_depends_on_no_later_sample(mon, pumps):
+    np.testing.assert_allclose(
+        mon.proba(pumps.x[0][:, :601]), mon.proba(pumps.x[0])[:601], atol=1e-6
+    )
+
+
+def test_a_long_signal_does_not_drift_and_no_counter_overflows(mon, pumps, tmp_path):
+    lap = pumps.x[0][:, :2000]
+    laps = mon.proba(np.tile(lap, 40)).reshape(40, 2000, -1)
+    np.testing.assert_allclose(laps[-1], laps[9], atol=1e-4)
+
+    live, path = mon.streams(), tmp_path / "state.npz"
+    live.push({"old": lap[:, :5]})
+    live.save(path)
+    arrays = dict(np.load(path))
+    arrays["status.seen"][:], arrays["status.laps"][:] = LAP - 1, 4
+    arrays["intake.watch.spells"][:, 0] = 2**30
+    np.savez(path, **arrays)
+    live = mon.streams().restore(path)
+    update = live.push({"old": np.full((3, 3), np.nan)})["old"]
+    assert (update.time, update.reason) == (5 * LAP + 2, "no channel has readings")
+    live.save(path)
+    assert np.load(path)["intake.watch.spells"].max() <= 2**30 + 1
+    assert json.loads(arrays["header"].tobytes())["format_version"] == 2
+
+
+@pytest.mark.parametrize(
+    ("channels", "value", "reason"),
+    [
+        (0, 31.0, "flow is stuck"),
+        (0, 0.0, "flow is (stuck|far outside its training range)"),
+        (1, np.nan, "pressure has no readings"),
+        (slice(None), np.nan, "no channel has readings"),
+    ],
+)
+def test_a_broken_sensor_is_reported_as_that_and_recovers(mon, pumps, channels, value, reason):
+    whole = pumps.x[1]
+    x = np.concatenate([whole[:, :100], whole[:, QUIET], whole[:, 100:]], axis=1)
+    x[channels, 100:490] = value
+    alarms, plain = mon.alarms(x), mon.alarms(whole)
+    assert all(re.fullmatch(reason, words) for words in alarms.broken.reason)
+    assert 100 < alarms.broken.time[0] < 100 + mon.window
+    assert 490 < alarms.broken.stop[-1] <= 492 + mon.window
+    assert alarms.label.tolist() == plain.label.tolist()
+    assert len(plain.broken.time) == 0
+
+
+@pytest.mark.parametrize("size", [3, 30, 1e4])
+def test_a_fault_far_beyond_any_in_training_raises_an_alarm(mon, pumps, size):
+    hum, blocked = pumps.x[1][:, QUIET].copy(), pumps.x[1][:, QUIET].copy()
+    hum[2, 250:] += size * np.sin(np.arange(140) * 1.2)
+    blocked[:2, 250:] += size * np.array([[-1.2], [0.12]])
+    for x in (hum, blocked):
+        alarms = mon.alarms(x)
+        assert 250 < alarms.time[0] < 250 + mon.window
+        assert size < 30 or "far outside" in alarms.reason[0]
+
+
+def test_one_glitch_is_no_event(mon, pumps):
+    x = pumps.x[1].copy()
+    x[0, 200] = -1e6
+    assert mon.alarms(x).label.tolist() == mon.alarms(pumps.x[1]).label.tolist()
+    assert mon.alarms(x).broken.time.tolist() == [201]
+
+
+def test_the_budget_changes_with_no_retraining_and_says_when_it_is_unsupported(mon, caplog):
+    outlooks = [mon.expected(jetsc.Budget(count, "hour")) for count in (0.01, 1, 4, 20)]
+    levels = [outlook.level for outlook in outlooks]
+    assert levels == sorted(levels, reverse=True)
+    assert levels[0] > levels[-1]
+    assert [outlook.supported for outlook in outlooks] == [False, True, True, True]
+    assert mon.expected(jetsc.Budget(4, 3600))[1:] == outlooks[2][1:]
+    with caplog.at_level(logging.WARNING, "jetsc"):
+        assert mon.with_budget(jetsc.Budget(1, "week")).variables is mon.variables
+    assert "too little quiet data" in caplog.text
+    with pytest.raises(ValueError, match="sample_seconds"):
+        replace(mon, sample_seconds=None).with_budget(jetsc.Budget(1, "hour"))
+
+
+def test_the_level_keeps_a_false_alarm_in_hand_and_ignores_a_dip():
+    false_alarms, none = np.zeros(len(LEVELS), int), np.zeros(len(LEVELS), int)
+    false_alarms[:6] = 1, 9, 5, 3, 1, 1
+    delays = np.where(np.arange(len(LEVELS)) < 9, 1.0, np.nan)[None]
+    tally = Tally(np.array(100), none[:1], none[:1], delays, false_alarms, none, none)
+    assert [level_for(tally, n) for n in (10, 6, 4, 2, 1, 0.5, 1e-9)] == [0, 2, 3, 4, 6, 7, 8]
+
+
+def slow_judgement(active, truth, normal, slack):
+    """Delays, and false, misnamed and repeated alarms, from each sample's alarm and label."""
+    times = range(len(truth))
+    raised = [t for t in times if active[t] != NONE and (t == 0 or active[t] != active[t - 1])]
+    counts = {"false": 0, "misnamed": 0, "repeats": 0}
+    for t in raised:
+        if truth[t] is not None and active[t] not in truth[max(t - slack, 0) : t + slack + 1]:
+            counts["false" if normal in (NONE, truth[t]) else "misnamed"] += 1
+    delays = []
+    for start in times:
+        code = truth[start]
+        if code in (None, normal) or (start and truth[start - 1] == code):
+            continue
+        stop = next((t for t in times[start:] if truth[t] != code), len(truth))
+        other = max((t + 1 for t in range(start) if truth[t] not in (None, code)), default=0)
+        own = [t for t in raised if active[t] == code and other - slack <= t < stop + slack]
+        own = [t for t in own if t >= start or (active[t : start + 1] == code).all()]
+        delays.append(max(own[0] - start, 0) if own else np.nan)
+        counts["repeats"] += sum(t < stop for t in own[1:])
+    return delays, *counts.values()
+
+
+@pytest.mark.parametrize("normal", [0, NONE])
+@pytest.mark.parametrize("seed", range(3))
+def test_judging_agrees_with_a_slow_oracle(seed, normal):
+    rng = np.random.default_rng(seed)
+    truth = np.repeat(rng.choice([None, 0, 1, 2], 40), rng.integers(1, 60, 40))
+    believed = np.repeat(rng.integers(3, size=len(truth)), 12)[: len(truth)]
+    proba = np.eye(3)[believed] * 3 + rng.random((len(truth), 3))
+    trigger, cut = Trigger(LEVELS, np.full(3, 1 / 3, np.float32), normal, 8), len(truth) // 3
+    chunks = [Heard.plainly(part, np.ones(len(part), bool)) for part in np.split(proba, [cut])]
+    (labels,), _ = Stretches.of([truth], [len(truth)], np.arange(3))
+    tally = judge(trigger, chunks, labels)
+    active = np.concatenate([active for _, active in trigger.replay(chunks)])
+    for level in (0, 20, 27):
+        delays, *counts = slow_judgement(active[:, level], list(truth), normal, 4)
+        np.testing.assert_array_equal(tally.delays[:, level], delays)
+        assert [own[level] for own in tally[-3:]] == counts
+    assert tally.false_alarms[0] > 0 < tally.found[0]
+    quiet = sum(code is not None and normal in (NONE, code) for code in truth)
+    assert tally.quiet_samples == quiet
+
+
+def test_one_event_raises_one_alarm_though_it_flickers_or_is_of_doubtful_kind():
+    rest, fault, either = [0.98, 0.01, 0.01], [0.05, 0.9, 0.05], [0.02, 0.49, 0.49]
+    event = ([fault] * 10 + [rest] * 2) * 5
+    proba = np.array([rest] * 30 + event + [rest] * 30 + event + [rest] * 30 + [either] * 10)
+    trigger = Trigger(LEVELS, np.full(3, 1 / 3, np.float32), 0, 20)
+    ((_, active),) = trigger.replay([Heard.plainly(proba, np.ones(len(proba), bool))])
+    on = active[:, 15] != NONE
+    assert (np.flatnonzero(on[1:] & ~on[:-1]) + 1).tolist() == [31, 121, 211]
+
+
+def two_tones(seconds):
+    labels = np.where(np.arange(seconds) // 100 % 2, "fast", "slow")
+    phase = np.cumsum(np.where(labels == "fast", 1.3, 0.5))
+    return np.sin(phase) + np.random.default_rng(0).normal(0, 0.2, seconds), labels
+
+
+def test_one_recording_with_no_resting_label_and_more_samples_than_rows(monkeypatch, caplog):
+    x, y = two_tones(3000)
+    rows, fit_heads = [], fitting.fit_heads
+    monkeypatch.setattr(fitting, "_MOST_ROWS", 300)
+    monkeypatch.setattr(fitting, "fit_heads", lambda *a: rows.append(a[0]) or fit_heads(*a))
+    with caplog.at_level(logging.WARNING, "jetsc"):
+        mon = jetsc.fit_monitor([x[:2400]], [y[:2400]])
+    assert "parts of the recordings" in caplog.text
+    assert len(rows[0].codes) == 300
+    assert mon.normal is None
+    assert 8 <= mon.window <= 20
+    assert mon.alarms(x[2400:]).label.tolist() == ["slow", "fast"] * 3
+
+
+def test_groups_and_copies_are_held_out_whole():
+    train, _ = make_demo_recordings()
+    x, y = [*train.x, train.x[0].copy()], [*train.y, train.y[0]]
+    labels, classes = Stretches.of(y, list(map(len, y)))
+    folds = divide(x, labels, list("aabbccdde"), classes, 2, 0).folds(0)
+    assert folds[0] == folds[8]
+    assert folds[:8:2].tolist() == folds[1:8:2].tolist()
+    assert sorted(folds[:8:2]) == [0, 1, 2, 3]
+
+
+def test_unlabelled_samples_may_be_spelled_in_several_ways():
+    for y in ([0, 0, None, None, 1], np.array([0, 0, np.nan, np.nan, 1]), [*"aa", "", "", "b"]):
+        (found,), _ = Stretches.of([y], [5])
+        assert jax.tree.map(np.ndarray.tolist, found) == ([0, 4], [2, 5], [0, 1])
+
+
+X, Y = two_tones(400)
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "options", "message"),
+    [
+        (np.stack([X, X]), Y, {}, r"pass \[x\] and \[y\]"),
+        ([np.stack([X, X], axis=1)], [Y], {}, "transpose"),
+        ([X, np.stack([X, X])], [Y, Y], {}, r"recording 1: .*expected \(1, time\)"),
+        ([np.r_[X[:-1], np.inf]], [Y], {}, "sample 399 .* is infinite"),
+        ([Y], [Y], {}, "real numbers"),
+        ([X], [Y[1:]], {}, "400 samples, but its labels"),
+        ([X], None, {}, "no labels"),
+        ([X], [[None] * 400], {}, "no sample"),
+        ([X], [["ok"] * 400], {}, "needs 2 labels"),
+        ([X], [X], {}, "measurements"),
+        ([X], [np.arange(400) > 300], {}, "too few stretches"),
+        ([X * np.nan], [Y], {}, "all missing"),
+        ([X], [Y], {"normal": "ok"}, "not a label"),
+        ([X], [Y], {"window": 2.5}, "window must be"),
+        ([X], [Y], {"groups": [1, 2]}, "groups has shape"),
+        ([X], [Y], {"budget": 0.1}, "jetsc.Budget"),
+        ([X], [Y], {"budget": jetsc.Budget(1, "hour")}, "sample_seconds"),
+        ([X], [Y], {"sample_seconds": 0}, "above 0"),
+    ],
+)
+def test_bad_input_gets_a_clear_error(x, y, options, message):
+    with pytest.raises(ValueError, match=message):
+        jetsc.fit_monitor(x, y, **options)
+
+
+@pytest.mark.parametrize("fields", [(0, 10), (np.nan, 10), (1, "1h"), (1, 0.5), (1, None)])
+def test_a_bad_budget_is_refused(fields):
+    with pytest.raises(ValueError, match="Budget: "):
+        jetsc.Budget(*fields)
+
+
+def test_a_label_never_seen_is_a_missed_event_and_quiet_recordings_can_be_scored(mon, pumps):
+    x, y = pumps.x[0], np.where(pumps.y[0] == "bearing", "leak", pumps.y[0])
+    result = jetsc.evaluate_monitor(mon, [x], [y])
+    assert (result.events, result.class_events.sum(), result.misnamed) == (4, 2, 2)
+    assert result.unknown.sum() == (y == "leak").sum()
+    quiet = jetsc.evaluate_monitor(mon, [x[:, QUIET]] * 2, [y[QUIET], [None] * 390])
+    assert (quiet.events, quiet.quiet_samples, np.isnan(quiet.delay)) == (0, 390, True)
