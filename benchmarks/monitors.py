@@ -153,12 +153,11 @@ def _rate(call: Callable[[], object], samples: int) -> float:
 
 
 def endurance(logs: Path) -> Iterator[Row]:
-    """One stream for ten million samples; then fitting to a hundred times each set."""
+    """One stream for ten million samples; then fitting to the larger set, and a hundred times it."""
     yield {"trial": "stream", "dataset": "skab"} | measure("monitors:drift", str(logs), _ENDURANCE)
-    for name in SETS:
-        for copies in (1, _COPIES):
-            found = measure("monitors:fit_copies", str(logs), name, copies)
-            yield {"trial": "fit", "dataset": name, "copies": copies} | found
+    for copies in (1, _COPIES):
+        found = measure("monitors:fit_copies", str(logs), "hapt", copies)
+        yield {"trial": "fit", "dataset": "hapt", "copies": copies} | found
 
 
 def drift(logs: str, samples: int) -> Row:
@@ -199,7 +198,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--out", type=Path, default=RESULTS, metavar="DIR")
     args = parser.parse_args(argv)
     for name in args.parts:
-        machine = {"part": f"monitors_{name}", "hardware": hardware(), "versions": versions()}
+        machine: Row = {"part": f"monitors_{name}", "hardware": hardware(), "versions": versions()}
         machine |= {"busy_percent": psutil.cpu_percent(0.5), "smoke": False}
         table = pd.DataFrame(PARTS[name](args.logs))
         show(PARTS[name].__doc__ or name, table)

@@ -189,9 +189,11 @@ def test_the_budget_changes_with_no_retraining_and_says_when_it_is_unsupported(m
 def test_the_level_keeps_a_false_alarm_in_hand_and_ignores_a_dip():
     false_alarms, none = np.zeros(len(LEVELS), int), np.zeros(len(LEVELS), int)
     false_alarms[:6] = 1, 9, 5, 3, 1, 1
-    delays = np.where(np.arange(len(LEVELS)) < 9, 1.0, np.nan)[None]
-    tally = Tally(np.array(100), none[:1], none[:1], delays, false_alarms, none, none)
+    delays = np.where(np.arange(len(LEVELS)) < 9, 5.0 * np.arange(len(LEVELS)), np.nan)[None]
+    tally = Tally(np.array(100), none[:1], np.array([99]), delays, false_alarms, none, none)
     assert [level_for(tally, n) for n in (10, 6, 4, 2, 1, 0.5, 1e-9)] == [0, 2, 3, 4, 6, 7, 8]
+    assert level_for(tally._replace(delays=np.maximum(delays, 25)), 10) == 5  # none is any sooner
+    assert level_for(tally._replace(misnamed=1 * (delays[0] < 12)), 10) == 3
 
 
 def slow_judgement(active, truth, normal, slack):

@@ -65,7 +65,7 @@ class Trigger(NamedTuple):
                 blocks.append(active)
             yield chunk, np.concatenate(blocks)[: len(chunk.proba)]
 
-    def _leads(self, proba: Array, signs: Signs) -> tuple[Array, Array]:
+    def _leads(self, proba: Any, signs: Signs) -> tuple[Array, Array]:
         """(rows, classes): the evidence that samples add while an alarm is on, and while none is.
 
         In the second, the likeliest event is set against rest alone, so that an event which might
@@ -166,16 +166,18 @@ class Alarms(NamedTuple):
             column(sensors, "kind", str) == "broken",
         )
         spells = times, np.append(times, length)[1:], column(sensors, "reason", str)
-        kinds = {"label": classes.dtype, "time": np.int64, "confidence": np.float32, "reason": str}
         return cls(
-            *(column(raised, name, kind) for name, kind in kinds.items()),
+            column(raised, "label", classes.dtype),
+            column(raised, "time", np.int64),
+            column(raised, "confidence", np.float32),
+            column(raised, "reason", str),
             Broken(*(part[is_broken] for part in spells)),
         )
 
 
 def changes(
-    before: tuple[np.ndarray, np.ndarray],
-    after: tuple[np.ndarray, np.ndarray],
+    before: Any,
+    after: Any,
     times: np.ndarray,
     proba: np.ndarray,
     classes: np.ndarray,

@@ -12,6 +12,7 @@ from jetsc.settings import Settings
 
 SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
 
+_LITTLE_LATER = 1.05  # As a multiple of the wait, besides one sample.
 _FEW_MISNAMED = 0.1  # As a share of the events.
 _LEAST_EXPECTED = 3  # Seeing no false alarm where three are allowed shows the rate, 19 times in 20.
 
@@ -128,8 +129,12 @@ def level_for(tally: Tally, allowed: float) -> int:
     # A low level can have few false alarms only because each one lasts.
     most = np.maximum.accumulate(tally.false_alarms[::-1])[::-1]
     level = min(int((most > max(allowed - 1, 0)).sum()), len(LEVELS) - 1)
-    harmless = np.logical_and.accumulate(tally.found[level:] >= tally.found[level]).sum() - 1
-    level += int(np.clip(math.ceil(-math.log2(allowed)), 0, harmless))
+    found, wait = tally.found[level:], tally.wait[level:]
+    loses_none = np.logical_and.accumulate(found >= found[0])
+    caution = min(math.ceil(-math.log2(allowed)), loses_none.sum() - 1)
+    # A budget is a limit: it is not spent where that would hardly bring alarms any sooner.
+    thrift = np.logical_and.accumulate(loses_none & (wait <= _LITTLE_LATER * wait[0] + 1)).sum() - 1
     # An event's first samples can look like another's, and a short wait then names it rightly.
     misnamed = tally.misnamed[level : max(level + 1, int(np.searchsorted(LEVELS, HOLD)))]
-    return level + int(np.maximum(misnamed, _FEW_MISNAMED * len(tally.codes)).argmin())
+    patience = np.maximum(misnamed, _FEW_MISNAMED * len(tally.codes)).argmin()
+    return level + int(max(caution, thrift, patience))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jetsc.series.arrays import as_batch, time_last
+from jetsc.series.arrays import as_batch
 from jetsc.series.labels import encode_labels, label_codes
 
 _CHECKED_AT_ONCE = 2**16  # Samples.
@@ -28,7 +28,8 @@ class Stretches(NamedTuple):
     def between(self, start: int, stop: int) -> "Stretches":
         """Those of a part of the recording, counted from its start."""
         own = self.take((self.stop > start) & (self.start < stop))
-        return Stretches(*(np.clip(end, start, stop) - start for end in own[:2]), own.code)
+        first, last = (np.clip(end, start, stop) - start for end in (own.start, own.stop))
+        return Stretches(first, last, own.code)
 
     def at(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Whether each position is labelled, and its code if it is."""
@@ -99,7 +100,7 @@ def as_recording(recording: Any, channels: int | None) -> np.ndarray:
             + ", so transpose it" * (channels in (None, array.shape[1]))
         )
     if type(array) is not np.ndarray or array.dtype.kind not in "biuf":
-        array = np.asarray(as_batch(time_last(_unmasked(array)[None]))[0])
+        array = np.asarray(as_batch([array])[0])
     for start in range(0, array.shape[1], _CHECKED_AT_ONCE):
         if (infinite := np.isinf(array[:, start : start + _CHECKED_AT_ONCE]).any(axis=0)).any():
             raise ValueError(
@@ -107,10 +108,6 @@ def as_recording(recording: Any, channels: int | None) -> np.ndarray:
                 "use NaN for a missing sample"
             )
     return array
-
-
-def _unmasked(array: np.ndarray) -> np.ndarray:
-    return np.ma.where(array.mask, np.nan, array.data).data if np.ma.isMaskedArray(array) else array  # type: ignore[attr-defined]
 
 
 def _runs(y: Any, length: int, number: int) -> tuple[np.ndarray, np.ndarray, list[Any]]:

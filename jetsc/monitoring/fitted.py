@@ -62,7 +62,7 @@ class FittedMonitor:
         if budget is not None and not expected.supported:
             _log.warning(expected.caveat)
         normal = NONE if self.normal is None else self.classes.tolist().index(self.normal)
-        return Trigger(np.float32([expected.level]), self.priors, normal, self.window)
+        return Trigger(np.array([expected.level], np.float32), self.priors, normal, self.window)
 
     def reasons(self, doubts: np.ndarray) -> np.ndarray:
         """Which sensor is broken and how, as text (n,), from `doubts` (n,)."""

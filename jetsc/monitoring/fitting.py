@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from jetsc.monitoring.alarms import LEVELS, NONE, Trigger
-from jetsc.monitoring.budget import Budget, samples_in
+from jetsc.monitoring.budget import Budget, Outlook, samples_in
 from jetsc.monitoring.events import Stretches, as_recordings
 from jetsc.monitoring.heads import Heads, Rows, fit_heads
 from jetsc.monitoring.judging import Tally, judge
@@ -74,7 +74,10 @@ def fit_monitor(
     labels, classes = Stretches.of(y, [own.shape[1] for own in recordings])
     stretches = Stretches.join(labels)
     samples = np.bincount(stretches.code, stretches.lengths)
-    rest, priors = _resting_code(normal, classes, samples), np.float32(samples / samples.sum())
+    rest, priors = (
+        _resting_code(normal, classes, samples),
+        (samples / samples.sum()).astype(np.float32),
+    )
     window = _choose_window(stretches.take(stretches.code != rest)) if window is None else window
     shape = _checked_shape(len(recordings[0]), window, len(classes))
     budget = Budget(1, _USUAL_BUDGET * shape.horizon) if budget is None else budget
@@ -105,7 +108,18 @@ def fit_monitor(
         calibration=heads.calibration,
         held_out=Tally.join(tallies),
     )
-    return monitor.with_budget(budget)
+    _mention_weakness(monitor.expected())
+    return monitor
+
+
+def _mention_weakness(expected: Outlook) -> None:
+    if not expected.supported:
+        _log.warning(expected.caveat)
+    if expected.found < expected.events / 2:
+        _log.warning(
+            f"Only {expected.found:,} of {expected.events:,} held-out events were found: the "
+            "monitor needs more recordings, another window or a larger budget."
+        )
 
 
 def _resting_code(normal: Any, classes: np.ndarray, samples: np.ndarray) -> int:
@@ -145,8 +159,9 @@ def _checked_timing(budget: Budget, seconds: Any) -> float | None:
     """A bad budget is found before fitting, and not after."""
     if not (seconds is None or (isinstance(seconds, Real) and 0 < float(seconds) < math.inf)):
         raise ValueError(f"sample_seconds must be a number above 0, not {seconds!r}")
-    samples_in(budget, seconds)
-    return seconds and float(seconds)
+    checked = None if seconds is None else float(seconds)
+    samples_in(budget, checked)
+    return checked
 
 
 def _share_out(wanted: np.ndarray, most: int) -> np.ndarray:

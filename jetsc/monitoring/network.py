@@ -16,7 +16,7 @@ from jetsc.series.namespace import namespace
 from jetsc.training.network import Examples, Network
 
 _GROUPS = 5
-_SHARE_SPANS = np.float32([1 / 8, 1 / 2])  # In windows.
+_SHARE_SPANS = np.array([1 / 8, 1 / 2], np.float32)  # In windows.
 _REACH = 1 / 2  # The windows that the widest kernel spans.
 _QUIET_NOISE = 0.1  # A channel's least noise, as a share of its usual noise.
 _STEPPED_NOISE, _ROUNDING = 1e-3, 1e-5  # The same where it is usually still; and in any case.

@@ -48,7 +48,7 @@ class Sentry(NamedTuple):
         familiar = Familiar.fit(scaler.read(pieces.transpose(2, 0, 1)), scaler.kind)
         seen = familiar.usual_spells
         seen = np.where(seen > _MOSTLY_STILL * pieces.shape[-1], np.inf, seen)
-        usual = _LEEWAY * seen + np.float32([[_BRIEF], [0]])
+        usual = _LEEWAY * seen + np.array([[_BRIEF], [0]], np.float32)
         longest = usual + np.maximum(usual, window / 2)
         return cls(scaler, familiar._replace(usual_spells=usual, longest_spells=longest), window)
 

@@ -92,7 +92,8 @@ def _start(watcher: Watcher) -> Any:
 @partial(jax.jit, static_argnames="method")
 def _run_block(watcher: Watcher, state: Any, block: Array, method: str) -> tuple[Any, Any]:
     readings = Readings(block[:, 0], block[:, 1], block[:, 2] > 0)
-    guard, (scaled, signs) = lax.scan(watcher.sentry.step, state[0], readings)
+    taken: Any = lax.scan(watcher.sentry.step, state[0], readings)
+    guard, (scaled, signs) = taken
     with jax.default_matmul_precision("highest"):
         memory, found = watcher.network.apply(
             watcher.variables, state[1], scaled, signs.heard, method=method

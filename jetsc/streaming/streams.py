@@ -142,5 +142,5 @@ class Streams(Fleet[Update, Updates]):
 
     @property
     def _version1(self) -> Released:
-        own = {"clf": self.classifier, "policy": self.policy}
+        own: dict[str, Any] = {"clf": self.classifier, "policy": self.policy}
         return Released(partial(version1.owner, **own), partial(version1.upgrade_streams, **own))

@@ -84,8 +84,8 @@ def endurance(files: Files) -> str:
         f"probabilities were within {stream.drift:.0e} of a batch's early ones. Its state was "
         f"{stream.state_bytes:,.0f} bytes throughout, and the process had grown by "
         f"{stream.growth_mb:z.1f} MB. Fitting to HAPT's {once.samples:,} samples peaked at "
-        f"{once.peak_mb:,.0f} MB, and to {many.copies:.0f} times as many at {many.peak_mb:,.0f} MB, "
-        "not counting the extra recordings."
+        f"{once.peak_mb:,.0f} MB, and to {many.copies:.0f} times as many at "
+        f"{many.peak_mb:,.0f} MB, not counting the extra recordings."
     )
 
 
