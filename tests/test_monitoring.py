@@ -123,13 +123,13 @@ def test_a_long_signal_does_not_drift_and_no_counter_overflows(mon, pumps, tmp_p
     live.save(path)
     arrays = dict(np.load(path))
     arrays["status.seen"][:], arrays["status.laps"][:] = LAP - 1, 4
-    arrays["intake.watch.spells"][:, 0] = 2**30
+    arrays["intake.spells"][:, 0] = 2**30
     np.savez(path, **arrays)
     live = mon.streams().restore(path)
     update = live.push({"old": np.full((3, 3), np.nan)})["old"]
     assert (update.time, update.reason) == (5 * LAP + 2, "no channel has readings")
     live.save(path)
-    assert np.load(path)["intake.watch.spells"].max() <= 2**30 + 1
+    assert np.load(path)["intake.spells"].max() <= 2**30 + 1
     assert json.loads(arrays["header"].tobytes())["format_version"] == 2
 
 
