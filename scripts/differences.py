@@ -24,6 +24,7 @@ CHANGES = {
     "maxima-only": ["rich_features"],
     "fixed-head": ["knots"],
     "paper-pooling": ["pool"],
+    "exact-length": ["round_length"],
     "paper-dropout": ["dropout"],
     "no-label-smoothing": ["label_smoothing"],
     "no-refit": ["refit"],

@@ -1,6 +1,7 @@
 """Why the printed recipe falls short of Table 2 on some sets: its uniform first weights?
 
-Each model is the preset with one change. This is a diagnosis on test splits, and chose no default.
+Each model is the preset with one or two changes. This is a diagnosis on test splits, and chose
+no default.
 """
 
 import jetsc
@@ -11,6 +12,7 @@ from scripts.common.tables import over_seeds, save_table
 CHANGES: dict[str, dict[str, object]] = {
     "as-printed": {},
     "scaled-weights": {"initialisation": "scaled"},
+    "scaled-and-refit": {"initialisation": "scaled", "refit": True},
     "lower-rate": {"learning_rate": 0.001},
     "more-steps": {"steps": 12_000},
 }

@@ -1,6 +1,7 @@
 """Gradient training: search on a split with early stopping, then finish on all the data."""
 
 import copy
+import functools
 import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
@@ -30,7 +31,8 @@ _VALIDATIONS, _VALIDATIONS_WITHOUT_REFIT = 6, 18
 _PATIENCE, _PATIENCE_WITHOUT_REFIT = 3, 5  # Validations without a new best score.
 _ENDLESS_PATIENCE = np.int32(2**30)
 _WARM_UP, _REFIT_SHARE = 0.05, 0.5  # Shares of the steps.
-_AVERAGING = 0.04
+_FOLD_FINISH = 0.5  # Of the final network's last leg.
+_AVERAGING = 0.04  # The weight of each step in the running average that validation sees.
 _ENOUGH_HELD_OUT = 70  # Series. With fewer in the first fold, more folds are trained.
 _SECONDS_TO_COMPILE = 3.5
 
@@ -63,7 +65,7 @@ class GradientModel(Model):
     augment: float = 0.0
     refit: bool = True
 
-    seconds_a_step: ClassVar[float] = 5e-5  # Roughly, for each sample of length.
+    seconds_a_step: ClassVar[float] = 1.5e-6  # Roughly, for each sample of a batch.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -131,8 +133,8 @@ class GradientModel(Model):
         self, train_cases: int, test_cases: int, channels: int, length: int, fits: int = 1
     ) -> float:
         steps: float = fits * (self.steps or self.default_steps(train_cases))
-        steps *= _folds_for(train_cases) + 0.5 if self.refit else 1
-        training = _SECONDS_TO_COMPILE + steps * length * self.seconds_a_step
+        steps *= 0.5 + _folds_for(train_cases) * (1 + _FOLD_FINISH) / 2 if self.refit else 1
+        training = _SECONDS_TO_COMPILE + steps * self.batch * length * self.seconds_a_step
         return training + super().guess_seconds(train_cases, test_cases, channels, length, fits)
 
 
@@ -175,9 +177,10 @@ class Run:
         warmth = np.minimum(np.arange(start + 1, stop + 1) / self._warm_up, 1)
         return self.leg(self.split.train, self.model.learning_rate * warmth)
 
-    def final_leg(self, rows: np.ndarray) -> Leg:
-        """As many steps as the search took, at a rate that falls to zero."""
-        return self.leg(rows, np.linspace(self.model.learning_rate, 0, self.steps, endpoint=False))
+    def final_leg(self, rows: np.ndarray, share: float = 1) -> Leg:
+        """A `share` of as many steps as the search took, at a rate that falls to zero."""
+        steps = math.ceil(share * self.steps)
+        return self.leg(rows, np.linspace(self.model.learning_rate, 0, steps, endpoint=False))
 
     def validation(self) -> Leg:
         """One pass over the held-out series, unchanged and at a rate of zero."""
@@ -243,16 +246,13 @@ def _fit(model: GradientModel, task: Task, seeds: Sequence[int]) -> list[Trained
     splits = [_scored_folds(data, seed) for seed in seeds]
     halves = len(candidates) + model.refit * 2 * len(splits[0])
     progress = task.part(1 / (len(seeds) * halves)).progress
-    replicas = {
-        program: _replicas(program, data, len(seeds), task.devices)
-        for program in dict.fromkeys(candidate.program(shape) for candidate in candidates)
-    }
+    replicas = functools.partial(_replicas, data=data, seeds=len(seeds), devices=task.devices)
     searches = []
     for candidate in candidates:
         runs = [
             Run(candidate, shape, data, s[0], seed) for s, seed in zip(splits, seeds, strict=True)
         ]
-        search(replicas[runs[0].program], runs, progress=progress)
+        search(replicas(runs[0].program), runs, progress=progress)
         searches.append(runs)
 
     winners = [
@@ -268,7 +268,7 @@ def _fit(model: GradientModel, task: Task, seeds: Sequence[int]) -> list[Trained
     finished: dict[Run, Trained] = {}
     for program in dict.fromkeys(run.program for run in winners):
         alike = {run: own for run, own in others.items() if run.program == program}
-        finished |= _finish(replicas[program], alike, np.arange(len(data.x)), progress)
+        finished |= _finish(replicas(program), alike, np.arange(len(data.x)), progress)
     return [finished[run] for run in winners]
 
 
@@ -293,7 +293,7 @@ def _folds_for(cases: float) -> int:
 def _finish(
     replicas: Replicas, winners: dict[Run, list[Run]], everything: np.ndarray, progress: Progress
 ) -> dict[Run, Trained]:
-    """Finish each winner on all the data, and its folds in the same way on their own rows.
+    """Finish each winner on all the data, and its folds more briefly on their own rows.
 
     The folds are a twin of the winner, and new runs that first catch up with its search. Their
     held-out scores stand for the winner's.
@@ -305,7 +305,7 @@ def _finish(
     courses = {run: [run.final_leg(everything)] for run in winners}
     for fold in itertools.chain(*folds.values()):
         if len(fold.split.held_out):
-            courses[fold] = [fold.final_leg(fold.split.train)]
+            courses[fold] = [fold.final_leg(fold.split.train, _FOLD_FINISH)]
     descend(replicas, courses, progress)
     finished = {}
     for run, own in folds.items():

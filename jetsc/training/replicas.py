@@ -35,6 +35,7 @@ class Replicas:
         self._program, self._devices = program, tuple(devices)
         self._fixed = as_accelerator or devices[0].platform != "cpu"
         self._width = min(-(-count // len(devices)), _MOST_VECTORISED) if self._fixed else 1
+        self._round_steps = _ROUND if self._fixed else _CPU_ROUND
         self._size = len(devices) * self._width
         mesh = jax.sharding.Mesh(np.array(devices), _AXIS)
         self._by_device = jax.NamedSharding(mesh, jax.P(_AXIS))
@@ -63,15 +64,16 @@ class Replicas:
         courses: Sequence[Sequence[Leg]],
         progress: Callable[[float], object],
     ) -> list[TrainState]:
-        rounds = list(_side_by_side(courses, _ROUND if self._fixed else _CPU_ROUND))
-        state, done = self._put(states), 0
+        spare = self._size - len(states)
+        rounds = list(_side_by_side([*courses, *[()] * spare], self._round_steps))
+        state, done = self._put([*states, *[states[0]] * spare]), 0
         for plans in rounds:
             program = self._program.validating if plans[0].leg.validates else self._program
             run = _sharded(program, self._devices, self._width, self._fixed)
             earlier, state = state, run(state, self._put(plans), self._data)
             # The device decides when to stop. The host learns of it a round late, and so never
             # leaves the device waiting.
-            stale = jax.device_get(earlier.record.stale).ravel()
+            stale = jax.device_get(earlier.record.stale).ravel()[: len(states)]
             if all(own >= plan.leg.patience for own, plan in zip(stale, plans, strict=False)):
                 break
             progress(len(states) / len(rounds))
@@ -81,13 +83,12 @@ class Replicas:
         return [_pick(result, divmod(n, self._width)) for n in range(len(states))]
 
     def _put(self, trees: Sequence[Any]) -> Any:
-        """One tree (devices, width, ...) on the devices. Spare places repeat the first replica."""
+        """The replicas' trees as one (devices, width, ...), on the devices."""
 
         def stack(*leaves: Any) -> np.ndarray:
             return np.stack(leaves).reshape(-1, self._width, *np.shape(leaves[0]))
 
-        stacked = jax.tree.map(stack, *trees, *[trees[0]] * (self._size - len(trees)))
-        return jax.device_put(stacked, self._by_device)
+        return jax.device_put(jax.tree.map(stack, *trees), self._by_device)
 
 
 def _side_by_side(courses: Sequence[Sequence[Leg]], size: int) -> Iterator[list[Round]]:

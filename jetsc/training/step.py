@@ -15,6 +15,7 @@ from jax import Array, lax
 
 from jetsc.metrics import PREFIXES
 from jetsc.ops.fusion import unfused
+from jetsc.series.namespace import namespace
 from jetsc.training import augment
 from jetsc.training.network import TRUE_SIZES, Examples, Network, Variables, outline
 
@@ -74,7 +75,7 @@ class TrainState(NamedTuple):
     weights: Weights
     record: Record
     constants: Variables  # Every collection but the parameters.
-    decayed: Any  # 1 for each parameter that weight decay acts on.
+    decayed: Any  # For each parameter, whether weight decay acts on it.
 
 
 class Leg(NamedTuple):
@@ -101,7 +102,7 @@ def initial_state(program: Program, variables: Variables) -> TrainState:
     named = jax.tree.leaves_with_path(variables["params"])
     params = np.concatenate([np.ravel(leaf) for _, leaf in named], dtype=np.float32)
     decays = [str(path[-1].key).startswith(("kernel", "weights")) for path, _ in named]
-    decayed = np.repeat(np.float32(decays), [np.size(leaf) for _, leaf in named])
+    decayed = np.repeat(decays, [np.size(leaf) for _, leaf in named])
     moments = jax.eval_shape(_optimiser(program.optimiser, 0.0).init, params)
     zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), moments)
     record = Record(np.int32(0), np.int32(0), np.int32(-1), params, np.int32(0))
@@ -113,11 +114,8 @@ def unflatten(network: Network, params: Any) -> Variables:
     """A network's tree of parameters, from their vector on the host or the device."""
     leaves, tree = jax.tree.flatten(outline(network)["params"])
     edges = np.cumsum([leaf.size for leaf in leaves])[:-1]
-    parts = np.split(params, edges) if isinstance(params, np.ndarray) else jnp.split(params, edges)
-    return tree.unflatten(
-        part.reshape(leaf.shape).astype(leaf.dtype)
-        for part, leaf in zip(parts, leaves, strict=True)
-    )
+    parts = zip(namespace(params).split(params, edges), leaves, strict=True)
+    return jax.tree.unflatten(tree, [a.reshape(leaf.shape).astype(leaf.dtype) for a, leaf in parts])
 
 
 def run_round(

@@ -26,6 +26,7 @@ _MOST_TAPS = 96  # Without a cap, cost grows with the square of the length.
 _SHORT_DEEP_TAPS = (3, 5, 9)
 _DEEP_POSITIONS = 32
 _FIRST_SPREADS = {"bias_0": 0.5, "centres": 0.3}  # Other weights but the kernels start at zero.
+_FIRST_LAYER_SCALE = 0.3  # Small random filters are sooner outweighed by learned ones.
 _LEAST_SPREAD = 1e-4  # Differences smaller than this are rounding, and are not amplified.
 
 
@@ -59,6 +60,7 @@ class EAConvNet(GradientModel):
     round_length: bool = True
     dropout: float = 0.1
     weight_decay: float = 0.05
+    batch: int = 16
     learning_rate: float = 0.003
     label_smoothing: float = 0.05
     augment: float = 2.0
@@ -105,8 +107,8 @@ class EAConvNet(GradientModel):
         return grid
 
     def default_steps(self, cases: int) -> int:
-        """Steps grow with the square root of the number of series, within limits."""
-        return int(np.clip(60 * round(math.sqrt(cases)), 400, 3000))
+        """A hundred steps to get going, then 48 passes over the data, within limits."""
+        return int(np.clip(100 + 48 * cases // self.batch, 200, 6000))
 
     def network(self, shape: Shape) -> "ConvNetwork":
         length = round_up(shape.horizon, _HORIZONS) if self.round_length else shape.horizon
@@ -134,6 +136,7 @@ class EAConvNet(GradientModel):
                 return rng.uniform(-0.5, 0.5, blank.shape).astype(np.float32)
             if name.startswith("kernel"):
                 spread = math.sqrt(2 / blank[..., 0].size)
+                spread *= _FIRST_LAYER_SCALE if name.startswith("kernel_0") else 1
             else:
                 spread = _FIRST_SPREADS.get(name, 0.0)
             return rng.normal(0, spread, blank.shape).astype(np.float32)

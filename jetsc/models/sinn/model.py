@@ -27,7 +27,7 @@ class SINN(GradientModel):
     learning_rate: float = 0.02
     augment: float = 1.0
 
-    seconds_a_step: ClassVar[float] = 5e-7
+    seconds_a_step: ClassVar[float] = 5e-8
 
     def __post_init__(self) -> None:
         super().__post_init__()

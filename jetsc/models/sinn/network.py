@@ -67,6 +67,8 @@ class SINNNetwork(Network, Weighted):
     @nn.nowrap
     def with_padding(self) -> "SINNNetwork":
         channels, horizon, classes = self.shape
+        if horizon > _HORIZONS[-1]:
+            return self
         shape = Shape(channels, round_up(horizon, _HORIZONS), round_up(classes, _CLASSES))
         return SINNNetwork(shape, round_up(self.nodes, _NODES))
 
