@@ -19,7 +19,7 @@ from jetsc.series.groups import group_names
 from jetsc.series.labels import label_codes
 from jetsc.series.scores import Fresh, Scored
 from jetsc.stopping.expectation import Expectation, expected_outcome
-from jetsc.stopping.policy import Policy, Rule, Stop, check_rule_kind, decide_chunk
+from jetsc.stopping.policy import Policy, Rule, Stop, check_rule_kind
 from jetsc.storage.models import write_model
 from jetsc.streaming.step import Stepper
 from jetsc.streaming.streams import Streams
@@ -70,9 +70,7 @@ class Classifier(Fitted):
     def decide(self, x: Any, rule: Rule | None = None) -> Decisions:
         """Stop each series as early as `rule` allows; None is this classifier's own rule."""
         policy, batch = self.policy_for(rule), as_batch(x, self.shape.channels, whole=True)
-        chunks = pipeline.score_chunks(self.pipeline, batch)
-        parts = [decide_chunk(policy, chunk, self.horizon) for chunk in chunks]
-        stop = Stop(*map(np.concatenate, zip(*parts, strict=True)))
+        stop = pipeline.decide_on_host(self.pipeline, policy, batch)
         return Decisions(
             self.classes[stop.answer],
             stop.time,

@@ -1,12 +1,11 @@
 """A classifier as pure JAX functions: from raw series to probabilities, and to a decision.
 
 There are three stages: intake, network and calibration. Batches on the host run the same three,
-with the network in the program that training compiled. Streams run them a sample at a time.
+a stretch of time at a time, in programs that all data share. Streams run them a sample at a time.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -15,13 +14,17 @@ import numpy as np
 from flax import struct
 from jax import Array
 
+from jetsc.ops.blocks import join, take
+from jetsc.ops.memory import working_floats
 from jetsc.series.namespace import as_floats, namespace
 from jetsc.series.scores import Scored
 from jetsc.stopping.calibration import Calibration
-from jetsc.stopping.policy import Policy, Stop, block_size, first_stop
+from jetsc.stopping.policy import Policy, Stop, first_stop
 from jetsc.training.intake import Intake
 from jetsc.training.network import Network, Variables, prefix_logits
-from jetsc.training.scoring import logit_chunks
+from jetsc.training.scoring import Scorer, scorer_for
+
+_MOST_DECIDING = 2048  # Series at once. The more, the fuller the chunks of those that go on.
 
 
 @struct.dataclass
@@ -35,10 +38,19 @@ class Pipeline:
     priors: Any  # (classes,): the answer before any sample
 
 
+class _Heard(NamedTuple):
+    """Some series up to a time. Every array has the cases first."""
+
+    scaled: Any  # (cases, channels, time)
+    proba: Any  # (cases, time, classes)
+    observed: Any  # (cases, time)
+    doubts: Any
+
+
 def prefix_proba(pipeline: Pipeline, x: Any) -> Array:
     """Probabilities (cases, time, classes) of raw series (cases, [channels,] time)."""
     x = _with_channels(pipeline, x)
-    proba, _, _ = _score(pipeline, x, on_host=False)
+    proba = _hear(pipeline, x).proba
     return proba[:, np.minimum(np.arange(x.shape[-1]), proba.shape[1] - 1)]
 
 
@@ -46,45 +58,83 @@ def decide(pipeline: Pipeline, policy: Policy, x: Any) -> Stop:
     """Each raw series' decision under `policy`."""
     x = _with_channels(pipeline, x)
     ends = jnp.minimum(pipeline.intake.scaler.lengths(x), pipeline.network.shape.horizon)
-    return first_stop(policy, *_score(pipeline, x, on_host=False), ends)
+    return first_stop(policy, *_hear(pipeline, x)[1:], ends)  # type: ignore[call-arg]
 
 
 def score_chunks(pipeline: Pipeline, batch: np.ndarray) -> Iterator[Scored]:
     """`prefix_proba` up to the horizon on the host, a few series at a time, compiling once."""
+    scorer = scorer_for(pipeline.network, pipeline.variables)
+    for rows in _blocks(pipeline, scorer, len(batch), scorer.cases):
+        series = batch[rows]
+        heard, _ = _hear_more(pipeline, scorer, series[..., : pipeline.network.shape.horizon])
+        lengths = pipeline.intake.scaler.lengths(series)
+        yield Scored(rows, heard.proba, heard.observed, lengths, heard.doubts)
+
+
+def decide_on_host(pipeline: Pipeline, policy: Policy, batch: np.ndarray) -> Stop:
+    """`decide` for NumPy series. At each of the scorer's pauses, those that have answered leave."""
+    scorer = scorer_for(pipeline.network, pipeline.variables, len(batch))
+    parts = []
+    for rows in _blocks(pipeline, scorer, len(batch), _MOST_DECIDING):
+        series = batch[rows]
+        ends = np.minimum(pipeline.intake.scaler.lengths(series), pipeline.network.shape.horizon)
+        waiting, past, start = np.arange(len(series)), None, 0
+        for pause in np.unique(np.minimum(scorer.pauses, max(ends.max(), 1))):
+            past = _hear_more(pipeline, scorer, series[waiting, :, start:pause], past)
+            stop = first_stop(policy, *past[0][1:], ends[waiting])  # type: ignore[call-arg]
+            goes_on = stop.forced & (ends[waiting] > pause)
+            parts.append(take((rows.start + waiting, stop), ~goes_on))
+            if not goes_on.any():
+                break
+            waiting, past, start = waiting[goes_on], take(past, goes_on), pause
+    places, stop = join(parts)
+    return take(stop, places.argsort())
+
+
+def _blocks(pipeline: Pipeline, scorer: Scorer, cases: int, most: int) -> Iterator[slice]:
     channels, horizon, classes = pipeline.network.shape
-    size = block_size(horizon, max(classes, channels))
-    pipeline = replace(pipeline, variables=jax.device_put(pipeline.variables))
-    for start in range(0, len(batch), size):
-        series = batch[start : start + size]
-        proba, observed, doubts = _score(pipeline, series, on_host=True)
-        rows, lengths = slice(start, start + len(series)), pipeline.intake.scaler.lengths(series)
-        yield Scored(rows, proba, observed, lengths, doubts)
-
-
-def _score(pipeline: Pipeline, x: Any, *, on_host: bool) -> tuple[Any, Any, Any]:
-    """Up to the horizon: probabilities (cases, time, classes), what was observed, and doubts."""
-    scaled, observed, doubts = pipeline.intake.take(
-        x[..., : pipeline.network.shape.horizon], on_host=on_host
+    size = int(
+        np.clip(working_floats(scorer.device) // (horizon * max(classes, channels)), 1, most)
     )
-    run = _network_in_chunks if on_host else _network_pass
-    times = np.arange(1, observed.shape[1] + 1, dtype=np.int32)
-    proba = pipeline.calibration.apply(run(pipeline.network, pipeline.variables, scaled), times)
-    if on_host and observed.all():
-        return proba, observed, doubts
-    # Where nothing is observed, the last probabilities stand.
-    xp = namespace(proba)
-    heard = xp.maximum.accumulate(observed * times[None], axis=1)
+    size = size // scorer.cases * scorer.cases or size
+    return (slice(start, min(start + size, cases)) for start in range(0, cases, size))
+
+
+def _hear(pipeline: Pipeline, x: Any) -> _Heard:
+    network, variables = pipeline.network, jax.tree.map(jnp.asarray, pipeline.variables)
+    scaled, observed, doubts, _ = pipeline.intake.take(
+        x[..., : network.shape.horizon], on_host=False
+    )
+    padded = jnp.pad(scaled, ((0, 0), (0, 0), (0, network.shape.horizon - scaled.shape[-1])))
+    logits = prefix_logits(network, variables, padded)[:, : scaled.shape[-1]]
+    proba = _probabilities(pipeline, logits, observed, 0, pipeline.priors[None, None])
+    return _Heard(scaled, proba, observed, doubts)
+
+
+def _hear_more(
+    pipeline: Pipeline, scorer: Scorer, x: np.ndarray, past: Any = None
+) -> tuple[_Heard, Any]:
+    """Series after more raw samples `x`, and their state. The pair is the next call's `past`."""
+    was, (intake, memory) = past or (None, (None, None))
+    scaled, observed, doubts, intake = pipeline.intake.take(x, on_host=True, state=intake)
+    start, standing = 0, pipeline.priors[None, None]
+    if was:
+        start, standing = was.proba.shape[1], was.proba[:, -1:]
+        scaled = np.concatenate([was.scaled, scaled], axis=-1)
+    logits, memory = scorer.score(scaled, start, memory)
+    new = _probabilities(pipeline, logits, observed, start, standing), observed, doubts
+    return _Heard(scaled, *(join([was[1:], new], axis=1) if was else new)), (intake, memory)
+
+
+def _probabilities(pipeline: Pipeline, logits: Any, observed: Any, start: int, before: Any) -> Any:
+    """For the samples after `start`. Where nothing is observed, the last probabilities stand."""
+    xp, places = namespace(logits), np.arange(1, observed.shape[1] + 1, dtype=np.int32)
+    proba = pipeline.calibration.apply(logits, start + places)
+    if xp is np and observed.all():
+        return proba
+    heard = xp.maximum.accumulate(observed * places[None], axis=1)
     latest = proba[xp.arange(len(proba))[:, None], xp.maximum(heard - 1, 0)]
-    return xp.where(heard[..., None] > 0, latest, pipeline.priors[None, None]), observed, doubts
-
-
-def _network_pass(network: Network, variables: Variables, x: Any) -> Array:
-    padded = jnp.pad(x, ((0, 0), (0, 0), (0, network.shape.horizon - x.shape[-1])))
-    return prefix_logits(network, jax.tree.map(jnp.asarray, variables), padded)[:, : x.shape[-1]]
-
-
-def _network_in_chunks(network: Network, variables: Variables, x: Any) -> Any:
-    return np.concatenate([logits for _, logits in logit_chunks(network, variables, x)])
+    return xp.where(heard[..., None] > 0, latest, before)
 
 
 def _with_channels(pipeline: Pipeline, x: Any) -> Any:

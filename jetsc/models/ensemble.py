@@ -1,7 +1,7 @@
 """Several models that answer as one, with weights fitted on the series that all held out."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -20,6 +20,7 @@ from jetsc.series.scores import HeldOut
 from jetsc.series.times import period
 from jetsc.training.model import Model, Task, Trained
 from jetsc.training.network import Network, Shape, Variables, Weighted
+from jetsc.training.scoring import Scorer, scorer_for
 
 _LOOKS = 2.0  # A series' prefixes are correlated: together they count as this many cases.
 _WEIGHT_SPREAD = 0.4  # Prior standard deviation of each log weight, about an equal share.
@@ -67,6 +68,13 @@ class Ensemble(Model):
             model, variables, held[0]._replace(scores=evidence @ weights, withheld=withheld), rows
         )
 
+    def programs(self, shape: Shape, cases: int) -> set[Hashable]:
+        return set().union(*(member.programs(shape, cases) for member in self.members))
+
+    def compile_ahead(self, shape: Shape, cases: int, seeds: int, devices: Sequence[Any]) -> None:
+        for member in self.members:
+            member.compile_ahead(shape, cases, seeds, devices)
+
     def with_most_steps(self, steps: int) -> Self:
         return replace(self, members=tuple(m.with_most_steps(steps) for m in self.members))
 
@@ -85,15 +93,15 @@ class EnsembleNetwork(Network, Weighted):
         self.weights = self.weight("weights", len(self.members))
 
     def __call__(self, x: Array) -> Array:
-        return self._combine([member(x) for member in self.members])
+        return _combine(self.weights, [member(x) for member in self.members])
 
     def truncated(self, x: Array, lengths: Array) -> Array:
-        return self._combine([member.truncated(x, lengths) for member in self.members])
+        return _combine(self.weights, [member.truncated(x, lengths) for member in self.members])
 
     def step(self, state: tuple[Any, ...], sample: Array, time: Array) -> tuple[Any, Array]:
         pairs = zip(self.members, state, strict=True)
         states, logits = zip(*(m.step(own, sample, time) for m, own in pairs), strict=True)
-        return states, self._combine(list(logits))
+        return states, _combine(self.weights, logits)
 
     @nn.nowrap
     def start(self, cases: int) -> tuple[Any, ...]:
@@ -103,9 +111,34 @@ class EnsembleNetwork(Network, Weighted):
     def floats_per_sample(self) -> int:
         return max(member.floats_per_sample() for member in self.members)
 
-    def _combine(self, logits: list[Array]) -> Array:
-        terms = (w * jax.nn.log_softmax(own) for w, own in zip(self.weights, logits, strict=True))
-        return sum(terms, jnp.zeros((), jnp.float32))
+
+@scorer_for.register(EnsembleNetwork)
+class EnsembleScorer(Scorer):
+    """Each member runs in its own programs, which are compiled already."""
+
+    def __init__(self, network: EnsembleNetwork, variables: Variables, deciding: int = 0) -> None:
+        self._weights = jax.device_get(variables["params"]["weights"])
+        self._members = [
+            scorer_for(member, member_variables(variables, number), deciding)
+            for number, member in enumerate(network.members)
+        ]
+        self.device, self.cases = self._members[0].device, max(m.cases for m in self._members)
+        self.pauses = min((member.pauses for member in self._members), key=len)
+
+    def score(self, x: np.ndarray, start: int = 0, memory: Any = None) -> tuple[np.ndarray, Any]:
+        pairs = zip(self._members, memory or [None] * len(self._members), strict=True)
+        logits, memory = zip(*(member.score(x, start, own) for member, own in pairs), strict=True)
+        return _combine(self._weights, logits), memory
+
+
+def member_variables(variables: Variables, number: int) -> Variables:
+    name = f"members_{number}"
+    return {kind: tree[name] for kind, tree in variables.items() if name in tree}
+
+
+def _combine(weights: Any, logits: Sequence[Any]) -> Any:
+    """The weighted sum of log probabilities, less a constant for each prefix."""
+    return sum(w * own for w, own in zip(weights, logits, strict=True))
 
 
 def _restrict(member: Trained, rows: np.ndarray, times: np.ndarray) -> HeldOut:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
+from jetsc.models.rocket.discriminant import fit_discriminant
 from jetsc.models.rocket.network import soften
-from jetsc.models.rocket.ridge import fit_discriminant
 from jetsc.monitoring.network import Features, Mixes
 from jetsc.series.scores import HeldOut
 from jetsc.stopping.calibration import Calibration, fit_calibration

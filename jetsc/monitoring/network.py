@@ -65,7 +65,7 @@ class MonitorNetwork(Network):
         cases = np.arange(len(swings))
         examples = Examples(swings, np.full_like(cases, swings.shape[-1]), cases, cases)
         bank = draw_bank(_GROUPS, examples, rng)
-        return {"bank": bank._asdict(), "least_noise": least_noise.astype(np.float32)}
+        return {"bank": bank.parameters(), "least_noise": least_noise.astype(np.float32)}
 
     @property
     def reach(self) -> int:

@@ -5,6 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jetsc.classifier import Classifier
+from jetsc.models.ensemble import member_variables
 from jetsc.plots import style
 from jetsc.plots.sample import Sample
 from jetsc.training.network import Network, Variables
@@ -44,8 +45,7 @@ def plot_ensemble(clf: Classifier, sample: Sample) -> Figure:
 
     weights = clf.variables["params"]["weights"]
     for number, (model, weight) in enumerate(zip(clf.model.members, weights, strict=True)):  # type: ignore[attr-defined]
-        name = f"members_{number}"
-        own = {kind: tree[name] for kind, tree in clf.variables.items() if name in tree}
+        own = member_variables(clf.variables, number)
         draw(model.network(clf.shape), own, label=f"{type(model).__name__}, weight {weight:.2f}")
     draw(clf.network, clf.variables, label="together", color="black", ls="--")
     measure = "Accuracy" if sample.labelled else "Agreement with the final answer"

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from jetsc.series.times import last_true
+
 MAX_VALUES = 250_000_000  # in one batch, padding included: 2 GB of float64
 
 _LAYOUTS = "(cases, time), (cases, channels, time) or a list of series"
@@ -97,8 +99,7 @@ def as_batch(x: Any, channels: int | None = None, whole: bool = False) -> np.nda
 
 def series_lengths(batch: np.ndarray) -> np.ndarray:
     """Each series' last observed sample + 1, or 0 if none: (cases, channels, time) -> (cases,)."""
-    observed = ~np.isnan(batch).all(axis=1)
-    return np.where(observed.any(axis=1), observed.shape[1] - observed[:, ::-1].argmax(axis=1), 0)
+    return last_true(~np.isnan(batch).all(axis=1))
 
 
 def pad_series(series: Sequence[Any]) -> np.ndarray:

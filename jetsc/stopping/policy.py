@@ -5,7 +5,8 @@ function that hears one series' probabilities a sample at a time, and says when 
 """
 
 import copy
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -15,13 +16,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jetsc.ops.blocks import scan_in_blocks
 from jetsc.series.namespace import namespace
 from jetsc.series.scores import Fresh, HeldOut, Scored
 from jetsc.series.times import last_true, period
 from jetsc.settings import Settings
 
-_LARGEST_BLOCK = 64
-_BLOCK_VALUES = 2_000_000
+_REPLAY_VALUES = 2_000_000
 _NOTES = ("rule", "summary", "certified")  # Of a policy, and no part of its compiled program.
 
 
@@ -81,13 +82,14 @@ class Policy(Rule):
 
     def over_time(self, proba: Any, observed: Any) -> tuple[Any, Any]:
         """`step`'s answers and stops (n, T), for probabilities (n, T, K) and `observed` (n, T)."""
-        if not isinstance(proba, np.ndarray):
-            return _scan_steps(self, proba, observed)
-        cases, length, classes = proba.shape
-        # Sizes are rounded up, so that few programs are compiled.
-        padding = [(0, (1 << (n - 1).bit_length()) - n) for n in (max(cases, 1), length)]
-        padded = np.pad(proba.astype(np.float32), [*padding, (0, 0)]), np.pad(observed, padding)
-        answers, stops = (np.asarray(a)[:cases, :length] for a in _scan_steps(self, *padded))
+        xp, (cases, length, classes) = namespace(proba), proba.shape
+        times = xp.broadcast_to(xp.arange(1, length + 1, dtype=np.int32)[:, None], (length, cases))
+        by_time = proba.swapaxes(0, 1).astype(np.float32), times, observed.T
+        if xp is not np:
+            memory = start_memories(self, cases, classes)
+            answers, stops = lax.scan(functools.partial(_hear, self), memory, by_time)[1]
+            return answers.T, stops.T
+        answers, stops = (a.T for a in scan_in_blocks(_starter(classes), _hear, self, by_time)[1])
         if ((answers < 0) | (answers >= classes))[observed].any():
             raise ValueError(
                 f"{type(self).__name__}.step must answer a code from 0 to {classes - 1}"
@@ -97,7 +99,7 @@ class Policy(Rule):
     def replay(self, held: HeldOut) -> tuple[np.ndarray, np.ndarray]:
         """The answers and stopping times, each (N,), that it would give held-out series."""
         samples = np.arange(1, held.horizon + 1)
-        size = block_size(held.horizon, held.scores.shape[2])
+        size = max(_REPLAY_VALUES // (held.horizon * held.scores.shape[2]), 1)
         answers, times = np.zeros((2, held.cases), int)
         for rows in (slice(start, start + size) for start in range(0, held.cases, size)):
             proba, lengths = held.scores[rows][:, period(held.times, samples)], held.lengths[rows]
@@ -158,7 +160,7 @@ def start_memories(policy: Policy, cases: int, classes: int) -> Any:
 def step_memories(
     policy: Policy, memory: Any, proba: Array, time: Array, observed: Array
 ) -> tuple[Any, Array, Array]:
-    """`Policy.step` on probabilities (n, K) at `time` (n,) or (); it hears only `observed` ones."""
+    """`Policy.step` on probabilities (n, K) at `time` (n,); it hears only `observed` ones."""
 
     def one_series(memory: Any, proba: Array, time: Array, observed: Array) -> Any:
         new, answer, stop = policy.step(memory, proba, time)
@@ -174,10 +176,9 @@ def step_memories(
 
     with jax.default_matmul_precision("highest"):
         if len(proba) == 1:  # For export: jax2onnx mistranslates a table's lookup under `vmap`.
-            alone = jax.tree.map(lambda a: a[0], (memory, proba, time.reshape(1), observed))
+            alone = jax.tree.map(lambda a: a[0], (memory, proba, time, observed))
             return jax.tree.map(lambda a: a[None], one_series(*alone))
-        every_series = jax.vmap(one_series, (0, 0, 0 if time.ndim else None, 0))
-        return every_series(memory, proba, time, observed)
+        return jax.vmap(one_series)(memory, proba, time, observed)
 
 
 def first_stop(policy: Policy, proba: Any, observed: Any, doubts: Any, ends: Any) -> Stop:
@@ -202,21 +203,15 @@ def decide_chunk(policy: Policy, chunk: Scored, horizon: int) -> Stop:
     return first_stop(policy, chunk.proba, chunk.observed, chunk.doubts, ends)
 
 
-@jax.jit
-def _scan_steps(policy: Policy, proba: Array, observed: Array) -> tuple[Array, Array]:
-    def hear(memory: Any, now: Any) -> tuple[Any, Any]:
-        memory, answer, stop = step_memories(policy, memory, *now)
-        return memory, (answer, stop)
-
-    cases, length, classes = proba.shape
-    by_time = proba.swapaxes(0, 1), jnp.arange(1, length + 1, dtype=jnp.int32), observed.T
-    _, (answers, stops) = lax.scan(hear, start_memories(policy, cases, classes), by_time)
-    return answers.T, stops.T
+def _hear(policy: Policy, memory: Any, now: Any) -> tuple[Any, Any]:
+    memory, answer, stop = step_memories(policy, memory, *now)
+    return memory, (answer, stop)
 
 
-def block_size(horizon: int, width: int) -> int:
-    """How many series go to a compiled call, if each has `width` values at each time."""
-    return int(np.clip(_BLOCK_VALUES // (horizon * width), 1, _LARGEST_BLOCK))
+@functools.cache
+def _starter(classes: int) -> Callable[[Policy, int], Any]:
+    """Always the same function, which is then compiled once."""
+    return functools.partial(start_memories, classes=classes)
 
 
 def _arrays_and_rest(policy: Policy) -> tuple[list[Any], Any]:

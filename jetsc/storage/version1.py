@@ -19,7 +19,10 @@ _RULE_KINDS = {
     "guarantee": "Guarantee",
 }
 # Settings that version 1 lacked, at the values that give its networks.
-_LATER_SETTINGS: dict[str, dict[str, Any]] = {"EAConvNet": {"round_length": False}}
+_LATER_SETTINGS: dict[str, dict[str, Any]] = {
+    "EAConvNet": {"round_length": False},
+    "CausalRocket": {"gated": False},
+}
 
 
 def upgrade_model(description: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:

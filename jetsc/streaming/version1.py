@@ -29,7 +29,7 @@ def upgrade_streams(
     decided, was_running = arrays["decided"], arrays["running"]
     running = was_running | ~decided  # A stream now keeps its slot until it has decided.
     state = jax.tree.map(lambda leaf: np.repeat(leaf, running.sum(), axis=0), blank)
-    for number, leaf in enumerate(jax.tree.leaves(state.network)):
+    for number, leaf in enumerate(a for a in jax.tree.leaves(state.network) if all(a.shape[1:])):
         leaf[was_running[running]] = arrays[f"network.{number}"]
 
     basis = np.where(decided[:, None], arrays["decisive_proba"], arrays["proba"])

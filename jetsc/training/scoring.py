@@ -1,6 +1,7 @@
 """Running a network over any number of series with one compilation and bounded memory."""
 
-import itertools
+import functools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,9 +14,11 @@ from jetsc.series.scores import HeldOut
 from jetsc.series.splits import withheld_share
 from jetsc.series.times import period
 from jetsc.training.network import TRUE_SIZES, Examples, Network, Variables, prefix_logits
-from jetsc.training.padding import pad_to, pad_variables, shared_network
+from jetsc.training.padding import pad_to, pad_variables, round_up, shared_network
 
 _LARGEST_CHUNK, _LARGEST_CPU_CHUNK = 512, 64  # A lone series costs as much as a whole chunk.
+_RESTARTS = (1 / 8, 1 / 3, 1)  # Shares of the horizon. Each is a program of its own.
+_WORTH_COMPILING = 2**17  # Samples.
 
 _compiled_logits = jax.jit(prefix_logits, static_argnums=0)
 
@@ -28,28 +31,55 @@ def chunk_size(network: Network, device: Any = None) -> int:
     return int(np.clip(working_floats(device) // floats, 1, largest))
 
 
+class Scorer:
+    """Logits of the host's series, a stretch of time at a time. This one starts over for each.
+
+    Attributes:
+        cases: Series to a compiled call.
+        pauses: The times, up to the horizon, at which it pays to drop series that have answered,
+            when `deciding` series may answer early.
+    """
+
+    def __init__(self, network: Network, variables: Variables, deciding: int = 0) -> None:
+        self._classes, self._shared = network.shape.classes, shared_network(network)
+        self._variables = jax.device_put(pad_variables(network, variables))
+        (self.device,) = self._variables[TRUE_SIZES]["horizon"].devices()
+        self.cases = chunk_size(self._shared, self.device)
+        shares = _RESTARTS if deciding * network.shape.horizon >= _WORTH_COMPILING else (1,)
+        self._lengths = [math.ceil(share * self._shared.shape.horizon) for share in shares]
+        self.pauses = np.unique(np.minimum(self._lengths, network.shape.horizon))
+
+    def score(self, x: np.ndarray, start: int = 0, memory: Any = None) -> tuple[np.ndarray, Any]:
+        """Logits (cases, time - start, classes) of scaled series (cases, channels, time).
+
+        Also returns the `memory` with which to go on later: any tree of arrays (cases, ...).
+        """
+        cases, channels, time = x.shape
+        shape = self.cases, channels, round_up(time, self._lengths)
+        chunks = (pad_to(x[at : at + self.cases], shape) for at in range(0, cases, self.cases))
+        with jax.default_device(self.device):  # As in `fit`, or it would compile again.
+            logits = [
+                _compiled_logits(self._shared, self._variables, jax.device_put(chunk))
+                for chunk in chunks
+            ]
+        parts = [own[:, start:time, : self._classes] for own in jax.device_get(logits)]
+        return np.concatenate(parts)[:cases], None
+
+
+@functools.singledispatch
+def scorer_for(network: Network, variables: Variables, deciding: int = 0) -> Scorer:
+    """A kind of network may register a scorer of its own."""
+    return Scorer(network, variables, deciding)
+
+
 def logit_chunks(
     network: Network, variables: Variables, x: np.ndarray
 ) -> Iterator[tuple[slice, np.ndarray]]:
-    """Logits (rows, time, classes) of scaled series (cases, channels, time), a few rows at a time.
-
-    Short chunks and series are padded to one shape. The device works a chunk ahead of the host.
-    """
-    shared, time = shared_network(network), x.shape[-1]
-    variables = jax.device_put(pad_variables(network, variables))
-    (device,) = variables[TRUE_SIZES]["horizon"].devices()
-    size = chunk_size(shared, device)
-
-    def dispatch(start: int) -> jax.Array:
-        chunk = pad_to(x[start : start + size], (size, x.shape[1], shared.shape.horizon))
-        with jax.default_device(device):  # As in `fit`, or the same program would compile again.
-            return _compiled_logits(shared, variables, jax.device_put(chunk))
-
-    starts = range(0, len(x), size)
-    pending = itertools.pairwise(itertools.chain(map(dispatch, starts), [None]))
-    for start, (logits, _) in zip(starts, pending, strict=True):
-        rows = slice(start, min(start + size, len(x)))
-        yield rows, jax.device_get(logits)[: rows.stop - start, :time, : network.shape.classes]
+    """Logits (rows, time, classes) of scaled series (cases, channels, time), a few rows at once."""
+    scorer = scorer_for(network, variables)
+    for start in range(0, len(x), scorer.cases):
+        rows = slice(start, min(start + scorer.cases, len(x)))
+        yield rows, scorer.score(x[rows])[0]
 
 
 def held_out_logits(

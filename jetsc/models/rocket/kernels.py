@@ -5,8 +5,10 @@ a batch disagree.
 """
 
 import itertools
+from operator import itemgetter
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -22,6 +24,7 @@ KERNELS = _PATTERNS.shape[1]
 BIASES = 2
 
 _DIFFERENCED_ONE_IN = 3
+_CHANNELS_A_GROUP = 84  # Unless more are needed for the groups to read them all.
 _MOST_MIXED_CHANNELS = 4
 _BIAS_SAMPLES = 512
 _EARLY_LEAN = 1.5  # Bias samples fall at a uniform draw to this power of a series' length.
@@ -29,6 +32,7 @@ _RAMP_WIDTH = 0.02  # Of the kernel's interquartile range.
 _LEVEL_RAMP_WIDTH = 0.5  # Of its standard deviation: wide, so that a mean ramp measures a level.
 _LEVELS_ONE_IN = (6, 3)  # The fewest and most groups that read levels. Many channels need more.
 _LEVELS_A_CHANNEL = 12
+_PEAK_GAIN = 3.0  # For each standard deviation of a kernel's outputs.
 _LEVEL_SPANS = (1, 3, 9)  # Taps.
 _LEVEL_DILATION = 1 / 64  # The largest, as a share of the horizon.
 _LEAST_RELATIVE_WIDTH, _LEAST_WIDTH = 1e-3, 1e-4  # Both far above float32's rounding.
@@ -39,8 +43,14 @@ class Bank(NamedTuple):
 
     lags: Any  # (groups, taps)
     differenced: Any  # (groups,) 0 or 1
-    kernels: Any  # (groups, taps * channels, kernels), in units of the ramp's width
+    kernels: Any  # (groups, taps * channels read, kernels), in units of the ramp's width
     biases: Any  # (groups, biases, kernels)
+    channels: Any = None  # (groups, channels read); None if every group reads them all
+    gates: Any = None  # like `biases`, but the nth is on the outputs of the nth group further on
+    peak_gains: Any = None  # (groups, kernels)
+
+    def parameters(self) -> dict[str, Any]:
+        return {name: part for name, part in self._asdict().items() if part is not None}
 
 
 class _Kind(NamedTuple):
@@ -61,7 +71,14 @@ def responses(bank: Bank, x: Any, time: Any, case: Any = None) -> Any:
     xp = namespace(x, time, *bank)
     position = time[None, :, :, None] - bank.lags[:, None, None, :]
     case = (xp.arange(len(x)) if case is None else case)[None, None, :, None]
-    taps, before = (x[case, xp.clip(at, 0, x.shape[1] - 1)] for at in (position, position - 1))
+
+    def read(at: Any) -> Any:
+        at = xp.clip(at, 0, x.shape[1] - 1)
+        if bank.channels is None:
+            return x[case, at]
+        return x[case[..., None], at[..., None], bank.channels[:, None, None, None]]
+
+    taps, before = read(position), read(position - 1)
     taps = taps - before * bank.differenced[:, None, None, None, None]
     taps = xp.where(position[..., None] >= 0, taps, 0)
     outputs = taps.reshape(len(taps), -1, bank.kernels.shape[1]) @ bank.kernels
@@ -73,40 +90,81 @@ def ramps(bank: Bank, outputs: Array) -> Array:
     return jnp.clip(outputs.swapaxes(0, 1)[:, :, None] - bank.biases[None], -1, 1)
 
 
-def draw_bank(groups: int, examples: Examples, rng: np.random.Generator) -> Bank:
+def channels_read(groups: int, channels: int) -> int:
+    """By each group of a bank with gates. Cost then grows slowly with the number of channels."""
+    return min(channels, max(_CHANNELS_A_GROUP, -(-channels // groups)))
+
+
+def draw_bank(
+    groups: int, examples: Examples, rng: np.random.Generator, *, gated: bool = False
+) -> Bank:
     """Kernels of shape and of level, with biases at quantiles of their outputs."""
     _, channels, horizon = examples.x.shape
+    read = channels_read(groups, channels) if gated else channels
     fewest, most = (groups // one_in for one_in in _LEVELS_ONE_IN)
     levels = int(np.clip(round(channels * _LEVELS_A_CHANNEL / KERNELS), fewest, most))
     kinds = (
-        _shape_kernels(groups - levels, channels, horizon, rng),
-        _level_kernels(levels, channels, horizon, rng),
+        _shape_kernels(groups - levels, read, horizon, rng),
+        _level_kernels(levels, read, horizon, rng),
     )
-    dilations, differenced, kernels, widths = map(np.concatenate, zip(*kinds, strict=True))
+    # Levels go among the shapes, since neighbours gate each other.
+    order = np.argsort(
+        np.concatenate([(np.arange(n) + 0.5) / n for n in (groups - levels, levels)])
+    )
+    dilations, differenced, kernels, widths = (
+        np.concatenate(parts)[order] for parts in zip(*kinds, strict=True)
+    )
     lags = (dilations[:, None] * np.arange(TAPS)).astype(np.int32)
-    bank = Bank(lags, differenced.astype(np.float32), kernels.reshape(groups, -1, KERNELS), None)
+    kernels = kernels.reshape(groups, -1, KERNELS).astype(np.float32)
+    dealt = np.resize(np.arange(channels, dtype=np.int32), (groups, read))
+    bank = Bank(lags, np.float32(differenced), kernels, None, dealt if read < channels else None)
+    return _fit_bank(bank, _sorted_outputs(bank, examples, rng), widths, gated, rng)
 
+
+def _sorted_outputs(bank: Bank, examples: Examples, rng: np.random.Generator) -> np.ndarray:
+    """(groups, samples, kernels), at random places in the series. One group's taps at a time."""
     case = rng.integers(len(examples.x), size=_BIAS_SAMPLES)
     time = (rng.random(_BIAS_SAMPLES) ** _EARLY_LEAN * examples.lengths[case]).astype(int)
-    outputs = np.sort(responses(bank, examples.x.swapaxes(1, 2), time[None], case)[:, 0], axis=1)
+    each = (jax.tree.map(itemgetter([group]), bank) for group in range(len(bank.lags)))
+    outputs = [responses(own, examples.x.swapaxes(1, 2), time[None], case)[0, 0] for own in each]
+    return np.sort(outputs, axis=1)
 
-    shares = (np.arange(BIASES)[:, None] + rng.random((groups, BIASES, KERNELS))) / BIASES
-    biases = np.take_along_axis(outputs, (shares * _BIAS_SAMPLES).astype(int), axis=1)
+
+def _fit_bank(
+    bank: Bank, outputs: np.ndarray, widths: np.ndarray, gated: bool, rng: np.random.Generator
+) -> Bank:
+    """With biases among its sorted `outputs`, in units of ramps that are `widths` of a spread."""
+    groups = len(outputs)
+
+    def quantiles() -> np.ndarray:
+        strata = rng.random((groups, BIASES, KERNELS)).argsort(axis=1)
+        shares = (strata + rng.random(strata.shape)) / BIASES
+        return np.take_along_axis(outputs, (shares * _BIAS_SAMPLES).astype(int), axis=1)
+
+    biases, gates = quantiles(), quantiles()
     quartiles = outputs[:, [_BIAS_SAMPLES // 4, 3 * _BIAS_SAMPLES // 4]]
     spread, deviation = np.diff(quartiles, axis=1), outputs.std(axis=1, keepdims=True)
     # On a channel that seldom changes, the quartiles differ only by rounding.
-    by_deviation = (spread < _LEAST_WIDTH) | (np.arange(groups) >= groups - levels)[:, None, None]
-    spread = np.where(by_deviation, deviation, spread)
-    width = widths[:, None, None] * spread
-    width = width + _LEAST_RELATIVE_WIDTH * np.abs(biases).max(axis=1)[:, None] + _LEAST_WIDTH
-    kernels, biases = ((part / width).astype(np.float32) for part in (bank.kernels, biases))
-    return bank._replace(kernels=kernels, biases=biases)
+    by_deviation = (spread < _LEAST_WIDTH) | (widths == _LEVEL_RAMP_WIDTH)[:, None, None]
+    width = widths[:, None, None] * np.where(by_deviation, deviation, spread)
+    width += (
+        _LEAST_RELATIVE_WIDTH * np.abs([biases, gates]).max(axis=(0, 2))[:, None] + _LEAST_WIDTH
+    )
+    if gated:  # A ramp then runs from 0 to 1, and not from -1.
+        biases, gates, width = biases - width, gates - width, 2 * width
+        gates = np.stack([np.roll((gates / width)[:, b], -1 - b, 0) for b in range(BIASES)], axis=1)
+        gains = _PEAK_GAIN * width / (deviation + width)
+        bank = bank._replace(gates=np.float32(gates), peak_gains=np.float32(gains[:, 0]))
+    return bank._replace(
+        kernels=np.float32(bank.kernels / width), biases=np.float32(biases / width)
+    )
 
 
 def _shape_kernels(groups: int, channels: int, horizon: int, rng: np.random.Generator) -> _Kind:
     """MiniRocket's patterns on mixes of channels, at dilations that span the horizon."""
     dilations = np.geomspace(1, max(1, (horizon - 1) / (TAPS - 1)), groups).astype(int)
-    kernels = np.einsum("tk,gkc->gtck", _PATTERNS, _channel_mixes((groups, KERNELS, channels), rng))
+    patterns = _PATTERNS[:, rng.random((groups, KERNELS)).argsort(axis=1)]
+    kernels = np.einsum("tgk,gkc->gtck", patterns, _channel_mixes((groups, KERNELS, channels), rng))
     differenced = np.arange(groups) % _DIFFERENCED_ONE_IN == 1
     return _Kind(dilations, differenced, kernels, np.full(groups, _RAMP_WIDTH))
 
@@ -116,7 +174,7 @@ def _level_kernels(groups: int, channels: int, horizon: int, rng: np.random.Gene
     dilations = np.geomspace(1, max(1, horizon * _LEVEL_DILATION), groups).astype(int)
     channel = np.resize(rng.permutation(channels), (groups, 1, 1, KERNELS))
     span = rng.choice(_LEVEL_SPANS, channel.shape)
-    averages = (np.arange(TAPS)[:, None, None] < span) / span
+    averages = (np.arange(TAPS)[:, None, None] < span) / span * rng.choice([-1, 1], span.shape)
     kernels = averages * (np.arange(channels)[:, None] == channel)
     return _Kind(dilations, np.zeros(groups, bool), kernels, np.full(groups, _LEVEL_RAMP_WIDTH))
 

@@ -1,11 +1,11 @@
 """CausalRocket: fixed dilated kernels, running shares above biases, and a head a checkpoint."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from jetsc.models.rocket.features import VIEWS
 from jetsc.models.rocket.fitting import fit_heads
 from jetsc.models.rocket.kernels import BIASES, KERNELS
-from jetsc.models.rocket.network import RocketNetwork
+from jetsc.models.rocket.network import VIEWS, RocketNetwork
 from jetsc.series.times import checkpoints
 from jetsc.training.model import Model, Task, Trained
 from jetsc.training.network import Shape
@@ -19,10 +19,13 @@ class CausalRocket(Model):
         features: Roughly how many features each head reads.
         times: The prefix lengths that get a head, besides the first sample and the horizon. By
             default, `fit` spreads them over the training series' lengths.
+        gated: Count how often two kernels fire together, and read each kernel's peak. Otherwise
+            each is counted alone, as in MiniRocket.
     """
 
     features: int = 9000
     times: tuple[int, ...] | None = None
+    gated: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -37,10 +40,10 @@ class CausalRocket(Model):
         groups = max(1, round(self.features / (VIEWS * BIASES * KERNELS)))
         asked = checkpoints(shape.horizon).tolist() if self.times is None else self.times
         times = {1, shape.horizon} | {time for time in asked if time < shape.horizon}
-        return RocketNetwork(shape, groups, tuple(sorted(times)))
+        return RocketNetwork(shape, groups, tuple(sorted(times)), self.gated)
 
-    def fit_seed(self, task: Task, seed: int) -> Trained:
+    def fit(self, task: Task, seeds: Sequence[int]) -> list[Trained]:
         model = self
         if self.times is None:
             model = replace(self, times=tuple(checkpoints(task.data.lengths).tolist()))
-        return Trained(model, *fit_heads(model.network(task.shape), task, seed))
+        return [Trained(model, *fit) for fit in fit_heads(model.network(task.shape), task, seeds)]

@@ -8,15 +8,24 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jetsc.models.rocket.features import VIEWS, Totals, advance, recency, views
-from jetsc.models.rocket.kernels import BIASES, KERNELS, TAPS, Bank, ramps, responses
+from jetsc.models.rocket.features import (
+    LONGEST_LEG,
+    Fired,
+    Totals,
+    advance,
+    fire,
+    recency,
+    views,
+)
+from jetsc.models.rocket.kernels import BIASES, KERNELS, TAPS, Bank, channels_read
 from jetsc.ops.fusion import unfused
 from jetsc.series.namespace import namespace
 from jetsc.training.network import Network, Weighted
 
+VIEWS = 3  # Features for each share.
+
 _SOFT_LEAD = 6.0  # In logits: leads grow only with their logarithm past about this.
 _SOFT_GAIN = 1.3  # Leaves a lead of middling size, about 4, as it was.
-_PADDING_COST = 64  # Memory hardly grows with length, but a padding row costs a whole pass.
 
 
 class RocketState(NamedTuple):
@@ -25,11 +34,21 @@ class RocketState(NamedTuple):
     logits: Array
 
 
+class Leg(NamedTuple):
+    """Samples to add at once, with their weight, on the way to the checkpoint of a `head`."""
+
+    start: Any
+    stop: Any
+    weight: Any
+    head: Any
+
+
 class RocketNetwork(Network, Weighted):
     """Between checkpoints, the last checkpoint's logits stand."""
 
     groups: int
     checkpoints: tuple[int, ...]
+    gated: bool
 
     @property
     def times(self) -> np.ndarray:
@@ -39,12 +58,36 @@ class RocketNetwork(Network, Weighted):
     def shares(self) -> int:
         return self.groups * BIASES * KERNELS
 
+    @property
+    def channels_read(self) -> int:
+        channels = self.shape.channels
+        return channels_read(self.groups, channels) if self.gated else channels
+
+    @property
+    def legs(self) -> list[Leg]:
+        """From the first sample to the horizon."""
+        starts = np.r_[0, self.times[:-1]]
+        return [
+            Leg(np.int32(at), np.int32(min(at + LONGEST_LEG, stop)), weight, head)
+            for head, (start, stop, weight) in enumerate(
+                zip(starts, self.times, recency(self.times, self.shape.horizon), strict=True)
+            )
+            for at in range(start, stop, LONGEST_LEG)
+        ]
+
     def setup(self) -> None:
+        def positions(name: str, width: int) -> Array:
+            return self.param(name, nn.initializers.zeros, (self.groups, width), jnp.int32)
+
+        read, by_bias = self.channels_read, (self.groups, BIASES, KERNELS)
         self.bank = Bank(
-            self.param("lags", nn.initializers.zeros, (self.groups, TAPS), jnp.int32),
+            positions("lags", TAPS),
             self.weight("differenced", self.groups),
-            self.weight("kernels", self.groups, TAPS * self.shape.channels, KERNELS),
-            self.weight("biases", self.groups, BIASES, KERNELS),
+            self.weight("kernels", self.groups, TAPS * read, KERNELS),
+            self.weight("biases", *by_bias),
+            positions("channels", read) if read < self.shape.channels else None,
+            self.weight("gates", *by_bias) if self.gated else None,
+            self.weight("peak_gains", self.groups, KERNELS) if self.gated else None,
         )
         heads, classes = len(self.times), self.shape.classes
         self.heads = (
@@ -54,40 +97,42 @@ class RocketNetwork(Network, Weighted):
         )
 
     def __call__(self, x: Array) -> Array:
-        bank, heads, horizon = self.bank, self.heads, self.shape.horizon
-        time, cases, _ = x.shape
+        bank, heads, (time, cases, _) = self.bank, self.heads, x.shape
         x, lengths = x.swapaxes(0, 1), jnp.full(cases, time)
-        longest_leg = int(np.diff(self.times, prepend=0).max())
 
-        def to_checkpoint(totals: Totals, leg: Any) -> tuple[Totals, Array]:
-            head, start, stop = leg
-            weight = recency(stop, horizon)
-            totals = advance(bank, totals, x, lengths, start, stop, weight, longest_leg)
-            return totals, _read_out(heads, head, totals)
+        @jax.checkpoint
+        def take_leg(totals: Totals, leg: Leg) -> tuple[Totals, Array]:
+            totals = advance(bank, totals, x, lengths, leg.start, leg.stop, leg.weight)
+            return totals, _read_out(heads, leg.head, totals)
 
-        stops = self.times[self.times <= time]
-        legs = (jnp.arange(len(stops)), jnp.asarray(np.r_[0, stops[:-1]], stops.dtype), stops)
-        logits = lax.scan(to_checkpoint, Totals.blank(cases, self.shares), legs)[1]
+        reached = [leg for leg in self.legs if self.times[leg.head] <= time]
+        legs = Leg(*map(np.array, zip(*reached, strict=True)))
+        logits = lax.scan(take_leg, self.blank_totals(cases), legs)[1]
+        logits = logits[np.isin(legs.stop, self.times)]
         return jax.vmap(lambda seen: logits[self._latest_head(seen)])(jnp.arange(1, time + 1))
 
     def truncated(self, x: Array, lengths: Array) -> Array:
-        time = jnp.arange(len(x))
-        outputs = responses(self.bank, x.swapaxes(0, 1), time[:, None])
-        above = jax.vmap(ramps, (None, 1))(self.bank, outputs).reshape(*x.shape[:2], -1)
-        head = self._latest_head(lengths)
-        used = (time[:, None] < jnp.asarray(self.times)[head][None])[..., None].astype(x.dtype)
-        weight = used * self._recency_of(time)[:, None, None]
-        totals = Totals(*(a.sum(axis=0) for a in (above * used, above * weight, used, weight)))
+        bank, head, time = self.bank, self._latest_head(lengths), jnp.arange(len(x))
+        fired = jax.tree.map(
+            lambda a: a.swapaxes(0, 1), fire(bank, x.swapaxes(0, 1), time[:, None])
+        )
+        used = (time[:, None] < jnp.asarray(self.times)[head][None])[..., None]
+
+        def add(totals: Totals, now: tuple[Fired, Array, Array]) -> tuple[Totals, None]:
+            new = totals.add(bank, now[0], jnp.ones_like(totals.plain_weight), now[1])
+            return jax.tree.map(lambda a, b: jnp.where(now[2], a, b), new, totals), None
+
+        each = fired, self._recency_of(time), used
+        totals = lax.scan(add, self.blank_totals(x.shape[1]), each)[0]
         one_by_one = jax.tree.map(lambda total: total[:, None], totals)
         return jax.vmap(_read_out, (None, 0, 0))(self.heads, head, one_by_one)[:, 0]
 
     def step(self, state: RocketState, sample: Array, time: Array) -> tuple[RocketState, Array]:
         bank, heads, cases = self.bank, self.heads, len(time)
         samples = state.samples.at[jnp.arange(cases), time].set(sample)
-        outputs = responses(bank, samples, time[None])[:, 0]
-        above = unfused(ramps(bank, outputs))
+        fired = jax.tree.map(lambda looks: unfused(looks[:, 0]), fire(bank, samples, time[None]))
         weight = self._recency_of(time)[:, None]
-        totals = state.totals.add(above.reshape(cases, -1), jnp.ones_like(weight), weight)
+        totals = state.totals.add(bank, fired, jnp.ones_like(weight), weight)
         head = self._latest_head(time + 1)
 
         def read_one_head(work: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -105,23 +150,23 @@ class RocketNetwork(Network, Weighted):
     def start(self, cases: int) -> RocketState:
         samples = jnp.zeros((cases, self.shape.horizon, self.shape.channels), jnp.float32)
         logits = jnp.zeros((cases, self.shape.classes), jnp.float32)
-        return RocketState(samples, Totals.blank(cases, self.shares), logits)
+        return RocketState(samples, jax.tree.map(jnp.asarray, self.blank_totals(cases)), logits)
 
     @nn.nowrap
-    def floats_per_sample(self) -> int:
-        return self.shape.channels + self.shape.classes + _PADDING_COST
+    def blank_totals(self, cases: int) -> Totals:
+        return Totals.blank(cases, self.shares, self.gated * self.groups * KERNELS)
 
     def _latest_head(self, seen: Array) -> Array:
         return jnp.searchsorted(self.times, seen, side="right", method="compare_all") - 1
 
     def _recency_of(self, position: Array) -> Array:
         following = jnp.searchsorted(self.times, position + 1, method="compare_all")
-        return recency(jnp.asarray(self.times)[following], self.shape.horizon)
+        return jnp.asarray(recency(self.times, self.shape.horizon))[following]
 
 
 def _read_out(heads: tuple[Array, ...], head: Array, totals: Totals) -> Array:
     centre, weights, intercept = (jnp.asarray(part)[head] for part in heads)
-    return soften(views(totals.shares(), centre) @ weights + intercept[None])
+    return soften(views(totals, centre) @ weights + intercept[None])
 
 
 def soften(logits: Any) -> Any:

@@ -1,0 +1,94 @@
+"""CausalRocket on the host's series, in chunks of one shape, so all data share its programs."""
+
+import itertools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jetsc.models.rocket.features import LONGEST_LEG, Totals, advance, views
+from jetsc.models.rocket.kernels import KERNELS, TAPS, Bank
+from jetsc.models.rocket.network import Leg, RocketNetwork, soften
+from jetsc.ops.blocks import join, take
+from jetsc.ops.memory import working_floats
+from jetsc.series.times import period
+from jetsc.training.network import Variables
+from jetsc.training.padding import pad_to, round_up
+from jetsc.training.scoring import Scorer, scorer_for
+
+_CHUNKS, _CPU_CHUNKS = (512, 256, 128, 64, 32), (64, 32, 16, 8)
+_CPU_LOOKS = 8  # What a CPU holds at once, in samples; an accelerator holds a whole leg.
+_ROUND_LENGTHS, _MOST_PADDED_VALUES = (1024, 4096), 2**24
+_PAUSES = np.array([0.0125, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.55, 0.75, 1])  # Of the horizon.
+
+_advance = jax.jit(advance, donate_argnums=1)
+
+
+def chunk_size(network: RocketNetwork, device: Any) -> int:
+    """Series to a compiled call."""
+    on_cpu = device.platform == "cpu"
+    each_look = 2 * network.groups * (KERNELS + TAPS * network.channels_read)
+    most = working_floats(device) // (each_look * (_CPU_LOOKS if on_cpu else LONGEST_LEG))
+    sizes = _CPU_CHUNKS if on_cpu else _CHUNKS
+    return next((size for size in sizes if size <= most), sizes[-1])
+
+
+def as_chunk(network: RocketNetwork, x: np.ndarray, size: int, cases: int) -> np.ndarray:
+    """Series (rows, channels, time) as (size, time, channels), for `cases` in memory at once."""
+    channels, horizon, _ = network.shape
+    length = round_up(horizon, _ROUND_LENGTHS)
+    length = length if max(cases, size) * length * channels <= _MOST_PADDED_VALUES else horizon
+    return pad_to(x.swapaxes(1, 2), (size, length, channels))
+
+
+@scorer_for.register(RocketNetwork)
+class RocketScorer(Scorer):
+    """It goes on from its totals, so a pause wastes nothing."""
+
+    def __init__(self, network: RocketNetwork, variables: Variables, deciding: int = 0) -> None:
+        self._network, self._legs = network, network.legs
+        params = jax.device_put(dict(variables["params"]))
+        self._heads = [params.pop(name) for name in ("centres", "weights", "intercepts")]
+        self._bank = Bank(**params)
+        (self.device,) = params["lags"].devices()
+        self.cases = chunk_size(network, self.device)
+        self.pauses = np.unique(
+            network.times[period(network.times, np.ceil(_PAUSES * network.shape.horizon))]
+        )
+
+    def score(self, x: np.ndarray, start: int = 0, memory: Any = None) -> tuple[np.ndarray, Any]:
+        network, (cases, _, stop) = self._network, x.shape
+        totals, standing = memory or (None, np.zeros((cases, 0, network.shape.classes), np.float32))
+        legs = [leg for leg in self._legs if start < network.times[leg.head] <= stop]
+        if legs:
+            lots = (slice(at, at + self.cases) for at in range(0, cases, self.cases))
+            with jax.default_device(self.device):  # As in `fit`, or it would compile again.
+                done = [self._take_legs(x[rows], take(totals, rows), legs) for rows in lots]
+            fresh = np.stack(join([logits for _, logits in done]), axis=1)[:cases]
+            standing = np.concatenate([standing, soften(fresh)], axis=1)
+            is_over = stop == network.shape.horizon
+            totals = None if is_over else take(join([own for own, _ in done]), slice(cases))
+        heads = period(network.times, np.arange(start + 1, stop + 1))
+        return standing[:, heads - heads[-1] - 1], (totals, standing[:, -1:])
+
+    def _take_legs(self, x: np.ndarray, totals: Any, legs: list[Leg]) -> tuple[Totals, list[Array]]:
+        """The totals after `legs`, and the logits at each checkpoint on the way."""
+        network, size = self._network, self.cases
+        totals = totals or network.blank_totals(size)
+        totals = jax.tree.map(lambda total: pad_to(total, (size, total.shape[1])), totals)
+        lengths = np.full(size, network.shape.horizon, np.int32)
+        totals, x, lengths = jax.device_put((totals, as_chunk(network, x, size, size), lengths))
+        logits = []
+        for head, own in itertools.groupby(legs, lambda leg: leg.head):
+            for start, stop, weight, _ in own:
+                totals = _advance(self._bank, totals, x, lengths, start, stop, weight)
+            logits.append(_read_out(totals, self._heads, np.int32(head)))
+        return totals, logits
+
+
+@jax.jit
+def _read_out(totals: Totals, heads: list[Array], head: Array) -> Array:
+    centre, weights, intercept = (part[head] for part in heads)
+    return jnp.matmul(views(totals, centre), weights, precision="highest") + intercept[None]
