@@ -84,6 +84,7 @@ def fit_seeds(
     check_model(model)
     seeds, devices = check_seeds(seeds), devices or jax.local_devices()
     batch = as_batch(x)
+    groups = group_names(groups, len(batch))
     data, shape, classes, scaler, familiar = prepare(batch, y, normalise, groups)
     rule = DEFAULT_RULE if rule is None else rule
     priors = (np.bincount(data.codes) / len(data.codes)).astype(np.float32)
@@ -98,7 +99,7 @@ def fit_seeds(
             f"nothing is known of their recall: {', '.join(map(str, unscored)):.200}."
         )
     classifiers = []
-    seen = fingerprints(batch), np.unique(name_fingerprints(group_names(groups, len(batch))))
+    seen = fingerprints(batch), np.unique(name_fingerprints(groups))
     for settled, variables, logits, _ in fits:
         # Of the shortest series, so that no series that has ended counts as barely seen.
         guess = settled.usual_sharpness(logits.coarse().times / data.lengths.min())
@@ -113,4 +114,5 @@ def check_rule(rule: Rule, shape: Shape, classes: np.ndarray, priors: np.ndarray
     """Fit `rule` to no series, so that a bad one is found before training and not after."""
     times, nobody = checkpoints(shape.horizon), np.zeros(0, np.int64)
     scores = np.zeros((0, len(times), shape.classes), np.float32)
-    fit_policy(rule, HeldOut(times, scores, nobody, nobody, nobody, nobody, classes, priors))
+    by_series = dict.fromkeys(("codes", "lengths", "groups", "withheld"), nobody)
+    fit_policy(rule, HeldOut(times, scores, **by_series, classes=classes, priors=priors))

@@ -56,3 +56,14 @@ def test_an_alarm_through_a_classifier(fitted, toy):
     jetsc.testing.check_rule(Alarm("wave", 0.1))
     with pytest.raises(ValueError, match="'wane'"):
         jetsc.fit(jetsc.SINN(), test.x, test.y, rule=Alarm("wane"))
+
+
+def test_a_fault_far_beyond_training_still_raises_its_alarm(fitted, toy):
+    clf, rule = fitted("rocket"), Alarm("rise", 0.1)
+    x = toy[1].x[toy[1].y == "rise"] + 30 * (np.arange(40) >= 7)
+    decisions, live = clf.decide(x, rule), clf.streams(rule).push_array(range(len(x)), x[:, :20])
+    assert (decisions.label == "rise").all()
+    assert decisions.unfamiliar.all()
+    assert live.decided.all()
+    assert (live.time == decisions.time).all()
+    assert clf.decide(x).forced.all()

@@ -143,3 +143,10 @@ def test_a_dead_sensor_is_caught_though_the_first_sample_tells_the_class(small):
     y = np.arange(100) % 2
     x = np.random.default_rng(0).normal(size=(100, 40)) + 9 * y[:, None]
     assert jetsc.fit(small["rocket"], x, y).decide(np.zeros((1, 40))).unfamiliar.all()
+
+
+def test_a_signal_ten_times_fainter_is_unfamiliar(fitted, toy):
+    clf, x = fitted("rocket"), toy[1].x
+    decisions = clf.decide(x / 10)
+    assert set(decisions.reason) == {"channel 0 is far fainter than in training"}
+    assert not clf.decide(0.7 * x, jetsc.FixedTime(fraction=1)).unfamiliar.any()

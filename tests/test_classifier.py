@@ -13,6 +13,7 @@ import pytest
 import jetsc
 from jetsc.series.fingerprints import check_unseen, fingerprints
 from jetsc.settings import describe, rebuild
+from jetsc.stopping import decide_chunk
 from jetsc.training import Shape
 from jetsc.training.familiarity import Familiar
 from jetsc.training.intake import Intake
@@ -196,3 +197,24 @@ def test_sinn_trusts_a_short_series_that_has_ended(small):
     proba = clf.prefix_proba([rng.normal(-1, 0.1, 10)])[0, :, 1]
     assert proba[0] < proba[-1]
     assert proba[-1] > 0.95
+
+
+def test_decide_leaves_out_what_it_need_not_score(name, fitted, ragged_toy, monkeypatch):
+    clf, x = fitted(name, ragged=True), np.resize(ragged_toy[1].x, (70, 2, 40))
+    x[-1] = np.nan
+    monkeypatch.setattr("jetsc.training.scoring._WORTH_COMPILING", 0)
+    monkeypatch.setattr("jetsc.training.scoring._RESTARTS", (0.4, 1))
+    scored, hear = [], jetsc.pipeline._hear_more
+    monkeypatch.setattr(
+        "jetsc.pipeline._hear_more", lambda *a: scored.append(a[2].size) or hear(*a)
+    )
+    for rule in (jetsc.Alarm("wave", 0.1), jetsc.Threshold(0.9), jetsc.FixedTime(3)):
+        policy = clf.policy_for(rule)
+        whole = [decide_chunk(policy, chunk, clf.horizon) for chunk in clf.score_chunks(x)]
+        answer, time, confidence, forced, _ = map(np.concatenate, zip(*whole, strict=True))
+        scored.clear()
+        found = clf.decide(x, rule)
+        np.testing.assert_array_equal(found.label, clf.classes[answer])
+        np.testing.assert_array_equal([found.time, found.forced], [time, forced])
+        np.testing.assert_allclose(found.confidence, confidence, atol=1e-4)
+    assert sum(scored) < x.size / 2

@@ -16,8 +16,6 @@ from jetsc.compilation import compile_clock
 from jetsc.datasets.catalogue import ARCHIVE
 from jetsc.metrics import PREFIXES, prefix_times
 from jetsc.models.convnet.model import GRID
-from jetsc.models.rocket import fitting as rocket
-from jetsc.models.rocket import ridge
 from jetsc.series import HeldOut, as_batch, splits
 from jetsc.training import (
     Examples,
@@ -32,7 +30,7 @@ from jetsc.training import (
     step,
 )
 from jetsc.training.network import prefix_logits
-from jetsc.training.scoring import chunk_size, held_out_logits, logit_chunks
+from jetsc.training.scoring import chunk_size, logit_chunks
 
 
 @pytest.fixture
@@ -257,43 +255,6 @@ def test_nothing_recompiles_for_a_prefix_a_short_batch_or_a_new_fit(
         jetsc.fit(replace(clf.model, **changes), train.x[:-4], train.y[:-4], seed=1)
     assert cold.programs > 0
     assert warm.programs == 0
-
-
-@pytest.mark.parametrize("sizes", [[1] * 12, [3, 1, 3, 5]])
-def test_ridge_leaves_a_group_out_exactly(sizes):
-    rng, groups = np.random.default_rng(0), np.repeat(np.arange(len(sizes)), sizes)
-    features, targets = rng.normal(size=(12, 20)) / 4, np.eye(3)[np.arange(12) % 3]
-    fit = ridge.solve_ridge(features @ features.T, targets, groups, 0.3)
-    for case in range(12):
-        others = groups != groups[case]
-        design = np.c_[features, np.full(12, np.sqrt(10))]
-        normal = design[others].T @ design[others] + 0.3 * np.eye(21)
-        weights = np.linalg.solve(normal, design[others].T @ targets[others])
-        plain = design[case] @ weights
-        shift = plain.sum() * (targets.mean(axis=0) - targets[others].mean(axis=0))
-        np.testing.assert_allclose(fit.left_out[case], plain + shift, atol=1e-3)
-
-
-@pytest.mark.parametrize("kind", ["noise", "constant"])
-def test_rocket_is_not_fooled_by_series_that_say_nothing(kind, small):
-    x = np.random.default_rng(0).normal(size=(60, 40)) * (kind == "noise")
-    x[:, -1] = np.random.default_rng(1).normal(size=60)  # Or they would all be copies.
-    held = jetsc.fit(small["rocket"], x, np.arange(60) % 2).held_out
-    assert np.mean(held.scores.argmax(axis=-1) == held.codes[:, None]) < 0.62
-    assert held.scores.max(axis=-1).mean() < 0.62
-
-
-def test_rocket_solves_a_large_set_in_parts(prepared, small, monkeypatch):
-    data, shape, *_ = prepared
-    data = data.take(np.arange(300) % len(data.x))
-    monkeypatch.setattr(rocket, "_MOST_CHUNKS_SOLVED_TOGETHER", 2)
-    fit = small["rocket"].fit_seed(Task(shape, data, jax.devices(), lambda _: None), 0)
-    scored = held_out_logits(
-        fit.model.network(shape), fit.variables, data, fit.rows, fit.held_out.times
-    )
-    assert (fit.held_out.codes == data.codes[fit.rows]).all()
-    for held in (fit.held_out, scored):
-        assert np.mean(held.scores[:, -1].argmax(axis=-1) == held.codes) > 0.9
 
 
 def test_an_ensemble_weighs_up_the_member_that_knows():

@@ -80,6 +80,10 @@ class Policy(Rule):
     def fit(self, held: HeldOut) -> Self:
         return self
 
+    def may_stop(self, doubts: Any) -> Any:
+        """Whether each of `doubts` allows an early answer. By default, none does."""
+        return doubts == 0
+
     def over_time(self, proba: Any, observed: Any) -> tuple[Any, Any]:
         """`step`'s answers and stops (n, T), for probabilities (n, T, K) and `observed` (n, T)."""
         xp, (cases, length, classes) = namespace(proba), proba.shape
@@ -184,12 +188,12 @@ def step_memories(
 def first_stop(policy: Policy, proba: Any, observed: Any, doubts: Any, ends: Any) -> Stop:
     """Decide from probabilities (n, T, K), `observed` and `doubts` (n, T), and the last times (n,).
 
-    A policy stops only at an observed sample that is in no doubt. If it never does, the decision
+    A policy stops only at an observed sample that its doubts allow. If it never does, the decision
     is forced at the end. The arrays may be NumPy's or JAX's.
     """
     xp = namespace(proba)
     answers, stops = policy.over_time(proba, observed)
-    stops = stops & observed & (doubts == 0)
+    stops = stops & observed & policy.may_stop(doubts)
     forced = ~stops.any(axis=1)
     at = xp.where(forced, xp.maximum(last_true(observed) - 1, 0), stops.argmax(axis=1))
     series = xp.arange(len(at))

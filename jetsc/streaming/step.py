@@ -78,7 +78,7 @@ class Stepper:
         heard = observed & (was.seen < horizon)
         proba = jnp.where(heard[:, None], pipeline.calibration.apply(logits, seen), was.proba)
         memory, answer, stop = step_memories(self.policy, state.memory, proba, seen, heard)
-        stop &= doubt == 0
+        stop &= self.policy.may_stop(doubt)
         # If the sample at the horizon is missing, only a later one shows that the series goes on.
         deciding = ~was.decided & (stop | (observed & (seen == horizon)))
 

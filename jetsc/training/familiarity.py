@@ -1,8 +1,9 @@
 """Noticing, a sample at a time, that a series is unlike anything in training.
 
 A *doubt* is a number for each series and time. It is 0 for an ordinary series, and WAIT while a
-channel has been quiet for longer than usual. Once that has gone on too long, or a value is far out
-of range, the series is unfamiliar for good, and its doubt is positive and names the cause.
+channel is fainter, or has been quiet for longer, than usual. Once that has gone on too long, or a
+value is far out of range, the series is unfamiliar for good: its doubt is positive, and names the
+cause.
 """
 
 import math
@@ -16,7 +17,12 @@ from jetsc.series.namespace import namespace
 from jetsc.training.scaling import Normalisation, Readings
 
 WAIT = -1
-CAUSES = ("has no readings", "is stuck", "is far outside its training range")
+CAUSES = (
+    "has no readings",
+    "is stuck",
+    "is far outside its training range",
+    "is far fainter than in training",
+)
 
 _BROKEN_SHARE, _FEWEST_TO_DROP = 0.005, 20  # Of the training series; and how many there must be.
 _SPELLS, _LEAST_EXTRA, _EXTRA_SHARE = 3, 5, 0.15  # Too long: 3 usual spells, 5 samples, 15% more.
@@ -25,6 +31,11 @@ _QUIET_SERIES = 0.05  # The quantile of mean changes that stands for a quiet ser
 _MARGIN, _TAIL_MARGIN = 1.0, 4.0  # Beyond the range: in its widths, or those of its tail.
 _TAIL = 0.1
 _LIVELY = 3  # The longest usual stillness of a channel that moves at nearly every sample.
+_RUNGS = 1 << np.arange(12, dtype=np.int32)  # Counts of changes at which their sum is compared.
+# Times fainter than the faintest training series, to wait; and to be a fault, which takes more
+# where those series differ among themselves.
+_FAINT, _TOO_FAINT = 1.5, 2.5
+_FEWEST_FAINT, _FAINT_SHARE = 16, 1 / 4  # Changes, and of the horizon, before that is a fault.
 _FEWEST_SERIES = 5  # That must have a channel, for its range to be known.
 
 
@@ -33,6 +44,8 @@ class Watch(NamedTuple):
 
     last: Readings  # (n, channels)
     spells: Any  # (n, 2, channels) samples in a row with no reading; and readings with no change
+    changes: Any  # (n, channels) how many there have been from one reading to the next
+    travel: Any  # (n, channels) the sum of their sizes
     doubt: Any  # (n,)
 
 
@@ -44,12 +57,14 @@ class Familiar(NamedTuple):
     least_change: Any
     usual_spells: Any  # (2, channels)
     longest_spells: Any
+    least_travel: Any  # (2, rungs, channels): under the first a series waits; the second is a fault
 
     @classmethod
     def anything(cls, channels: int) -> "Familiar":
         """No series is ever in doubt."""
         endless = np.full((2, channels), np.inf, np.float32)
-        return cls(-endless[0], endless[0], np.zeros(channels, np.float32), endless, endless)
+        zeros = np.zeros((2, len(_RUNGS), channels), np.float32)
+        return cls(-endless[0], endless[0], zeros[0, 0], endless, endless, zeros)
 
     @classmethod
     def fit(cls, readings: Readings, kind: Normalisation) -> "Familiar":
@@ -60,8 +75,10 @@ class Familiar(NamedTuple):
             values = np.ma.array(readings.coarse, mask=~readings.present)
             familiar = familiar._replace(**_range(values), least_change=_least_change(values))
         watch, longest = _blank(np, cases, channels), np.zeros((cases, 2, channels), np.int32)
-        for now in zip(*readings, strict=True):
+        changes, travel = np.zeros((2, horizon, cases, channels), np.float32)
+        for time, now in enumerate(zip(*readings, strict=True)):
             watch = familiar._count(watch, Readings(*now))
+            changes[time], travel[time] = watch.changes, watch.travel
             longest = np.maximum(longest, watch.spells)
         # The worst few training series may have been broken themselves.
         broken = math.ceil(_BROKEN_SHARE * cases) if cases >= _FEWEST_TO_DROP else 0
@@ -71,6 +88,8 @@ class Familiar(NamedTuple):
         is_sparse = np.stack([usual[0] > horizon / 2, np.zeros(channels, bool)])
         limit = np.where(is_sparse, limit, np.minimum(limit, (usual + horizon) / 2))
         limit = np.maximum(limit, usual + _LEAST_EXTRA)
+        if kind == "global":
+            familiar = familiar._replace(least_travel=_least_travel(changes, travel))
         return familiar._replace(
             usual_spells=usual.astype(np.float32), longest_spells=limit.astype(np.float32)
         )
@@ -85,11 +104,12 @@ class Familiar(NamedTuple):
         """The watch after `readings` (cases, channels)."""
         watch, value = self._count(watch, readings), readings.coarse
         outside = readings.present & ((value < self.low[None]) | (value > self.high[None]))
-        faults = jnp.concatenate(
-            [watch.spells > self.longest_spells[None], outside[:, None]], axis=1
-        )
+        reached = watch.changes[:, None] >= _RUNGS[None, :, None]
+        faint = (reached[:, None] & (watch.travel[:, None, None] < self.least_travel[None])).any(2)
+        too_long = watch.spells > self.longest_spells[None]
+        faults = jnp.concatenate([too_long, outside[:, None], faint[:, 1:]], axis=1)
         faults = faults.reshape(len(faults), -1)
-        waits = (watch.spells > self.usual_spells[None]).any(axis=(1, 2))
+        waits = (watch.spells > self.usual_spells[None]).any(axis=(1, 2)) | faint[:, 0].any(axis=1)
         doubt = jnp.where(faults.any(axis=1), faults.argmax(axis=1) + 1, WAIT * waits)
         return watch._replace(
             doubt=jnp.where(watch.doubt > 0, watch.doubt, doubt).astype(jnp.int32)
@@ -100,11 +120,16 @@ class Familiar(NamedTuple):
         xp, present = namespace(*readings), readings.present
         silent, still = watch.spells[:, 0], watch.spells[:, 1]
         again = present & watch.last.present
-        moved = again & (xp.abs(readings.less(watch.last)) > self.least_change[None])
+        change = xp.where(again, xp.abs(readings.less(watch.last)), 0)
+        moved = change > self.least_change[None]
         silent = xp.where(present, 0, silent + present.any(axis=1, keepdims=True))
         still = xp.where(moved, 0, still + again)
         last = (xp.where(present, new, old) for new, old in zip(readings, watch.last, strict=True))
-        return Watch(Readings(*last), xp.stack([silent, still], axis=1), watch.doubt)
+        spells, changes = (
+            xp.stack([silent, still], axis=1),
+            xp.minimum(watch.changes + again, _RUNGS[-1]),
+        )
+        return Watch(Readings(*last), spells, changes, watch.travel + change, watch.doubt)
 
 
 def reasons(doubts: np.ndarray, channels: int, names: Sequence[str] | None) -> np.ndarray:
@@ -120,7 +145,7 @@ def reasons(doubts: np.ndarray, channels: int, names: Sequence[str] | None) -> n
 def _blank(xp: Any, cases: int, channels: int) -> Watch:
     zeros = xp.zeros((cases, channels), np.float32)
     spells = xp.zeros((cases, 2, channels), np.int32)
-    return Watch(Readings(zeros, zeros, zeros > 0), spells, xp.zeros(cases, np.int32))
+    return Watch(Readings(zeros, zeros, zeros > 0), spells, spells[:, 0], zeros, spells[:, 0, 0])
 
 
 def _range(values: np.ma.MaskedArray) -> dict[str, np.ndarray]:
@@ -141,3 +166,18 @@ def _least_change(values: np.ma.MaskedArray) -> np.ndarray:
     """(channels,). Above zero, so that a signal in much smaller units counts as stuck."""
     changes = np.abs(values[1:] - values[:-1]).mean(axis=0).filled(0)
     return (_STILL * np.quantile(changes, _QUIET_SERIES, axis=0)).astype(np.float32)
+
+
+def _least_travel(changes: np.ndarray, travel: np.ndarray) -> np.ndarray:
+    """(2, rungs, channels), from each training series' running figures (time, cases, channels)."""
+    least = np.zeros((2, len(_RUNGS), changes.shape[-1]), np.float32)
+    for to_wait, to_fail, rung in zip(*least, _RUNGS, strict=True):
+        reached = changes[-1] >= rung
+        if (known := reached.sum(axis=0) >= _FEWEST_SERIES).any():
+            at_rung = np.take_along_axis(travel, (changes >= rung).argmax(axis=0)[None], axis=0)[0]
+            at_rung = np.ma.array(at_rung, mask=~reached)[:, known]
+            faintest, usual = at_rung.min(axis=0), np.ma.median(at_rung, axis=0)
+            to_wait[known] = faintest / _FAINT
+            if rung >= max(_FEWEST_FAINT, _FAINT_SHARE * len(changes)):
+                to_fail[known] = (faintest * np.ma.sqrt(faintest / usual)).filled(0) / _TOO_FAINT
+    return least

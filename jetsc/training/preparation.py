@@ -17,6 +17,7 @@ from jetsc.training.model import Model
 from jetsc.training.network import Examples, Shape
 from jetsc.training.scaling import Normalisation, Scaler
 
+MOST_CHANNELS = 10_000
 MOST_CLASSES = 1000
 MOST_TRAINING_SERIES = 300_000
 
@@ -110,6 +111,11 @@ def _checked_labels(batch: np.ndarray, y: Any) -> tuple[np.ndarray, np.ndarray]:
         raise ValueError(
             f"{len(batch):,} training series is past the limit of {MOST_TRAINING_SERIES:,}: "
             "fit on a sample of them"
+        )
+    if batch.shape[1] > MOST_CHANNELS:
+        raise ValueError(
+            f"{batch.shape[1]:,} channels is past the limit of {MOST_CHANNELS:,}: "
+            "x is (cases, channels, time)"
         )
     classes, codes = encode_labels(y, len(batch))
     if len(classes) > MOST_CLASSES:

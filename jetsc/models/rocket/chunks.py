@@ -49,10 +49,10 @@ class RocketScorer(Scorer):
 
     def __init__(self, network: RocketNetwork, variables: Variables, deciding: int = 0) -> None:
         self._network, self._legs = network, network.legs
-        params = jax.device_put(dict(variables["params"]))
-        self._heads = [params.pop(name) for name in ("centres", "weights", "intercepts")]
-        self._bank = Bank(**params)
-        (self.device,) = params["lags"].devices()
+        params = dict(jax.device_get(variables["params"]))
+        heads = zip(*map(params.pop, ("centres", "weights", "intercepts")), strict=True)
+        self._heads, self._bank = jax.device_put((list(heads), Bank(**params)))
+        (self.device,) = self._bank.lags.devices()
         self.cases = chunk_size(network, self.device)
         self.pauses = np.unique(
             network.times[period(network.times, np.ceil(_PAUSES * network.shape.horizon))]
@@ -84,11 +84,10 @@ class RocketScorer(Scorer):
         for head, own in itertools.groupby(legs, lambda leg: leg.head):
             for start, stop, weight, _ in own:
                 totals = _advance(self._bank, totals, x, lengths, start, stop, weight)
-            logits.append(_read_out(totals, self._heads, np.int32(head)))
+            logits.append(_read_out(totals, *self._heads[head]))
         return totals, logits
 
 
 @jax.jit
-def _read_out(totals: Totals, heads: list[Array], head: Array) -> Array:
-    centre, weights, intercept = (part[head] for part in heads)
+def _read_out(totals: Totals, centre: Array, weights: Array, intercept: Array) -> Array:
     return jnp.matmul(views(totals, centre), weights, precision="highest") + intercept[None]

@@ -65,10 +65,14 @@ def next_penalty(gram: Array, previous: Array, cases: Cases) -> Array:
 def solve_ridge(features: Array, gram: Array, penalty: Array, cases: Cases) -> Ridge:
     """With the `penalty` at that place in PENALTIES."""
     dual, residuals = _dual_and_residuals(gram, penalty, cases)
-    # The dual's entries nearly cancel, so it goes into the narrow type in two parts.
-    coarse = lax.reduce_precision(dual, exponent_bits=8, mantissa_bits=7)
-    parts = jnp.concatenate([coarse.T, (dual - coarse).T]).astype(FEATURE_TYPE)
-    weights = jnp.add(*jnp.split(jnp.matmul(parts, features, preferred_element_type="float32"), 2))
+    # The dual's entries nearly cancel, so it goes into the narrow type in parts that lose nothing.
+    parts, rest = [], dual.T
+    for _ in range(3):
+        parts.append(lax.reduce_precision(rest, exponent_bits=8, mantissa_bits=7))
+        rest -= parts[-1]
+    narrow = jnp.stack(parts).astype(FEATURE_TYPE)
+    weights = jnp.matmul(narrow, features, preferred_element_type="float32")
+    weights = weights[0] + weights[1] + weights[2]
     return Ridge(weights, _constant(cases) * dual.sum(axis=0), cases.targets - residuals)
 
 

@@ -45,6 +45,10 @@ class AlarmThreshold(Policy):
         against = namespace(proba, time).exp(self.caution * (1 - time / self.horizon))
         return own / (own + (1 - own) * against)
 
+    def may_stop(self, doubts: Any) -> Any:
+        """A fault beyond any in training makes a series unfamiliar, and must still be heard."""
+        return doubts >= 0
+
     def step(self, memory: Any, proba: Array, time: Array) -> tuple[Any, Array, Array]:
         raised = self.signal(proba, time) >= self.threshold
         return memory, jnp.where(raised, self.code, proba.at[self.code].set(-1).argmax()), raised

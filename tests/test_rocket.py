@@ -1,0 +1,158 @@
+"""CausalRocket's fast paths, each against a plain float64 form."""
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import jetsc
+from jetsc.compilation import compile_clock
+from jetsc.models.rocket import features, parts, ridge
+from jetsc.models.rocket.kernels import TAPS, draw_bank
+from jetsc.series import as_batch
+from jetsc.testing import check_classifier
+from jetsc.training import Examples, Task, prepare
+from jetsc.training.scoring import held_out_logits
+
+
+def noise(cases, channels, length):
+    x = np.random.default_rng(0).standard_normal((cases, channels, length), np.float32)
+    return Examples(x, np.full(cases, length), np.arange(cases) % 2, np.arange(cases))
+
+
+def plain_outputs(bank, series):
+    """(time, groups, kernels) for one series (channels, time)."""
+    outputs = np.zeros((series.shape[1], *bank.biases.shape[::2]))
+    for group, lags in enumerate(bank.lags):
+        own = series if bank.channels is None else series[bank.channels[group]]
+        own = np.diff(own, prepend=own[:, :1]) if bank.differenced[group] else own
+        for lag, weights in zip(lags, np.split(bank.kernels[group], TAPS), strict=True):
+            outputs[lag:, group] += own[:, : own.shape[1] - lag].T.astype(float) @ weights
+    return outputs
+
+
+@pytest.mark.parametrize(("gated", "channels"), [(True, 2), (True, 100), (False, 2)])
+def test_totals_are_sums_of_ramps_and_gates(gated, channels):
+    data, lengths = noise(3, channels, 30), np.array([30, 17, 1], np.int32)
+    bank = draw_bank(4, data, np.random.default_rng(0), gated=gated)
+    blank = features.Totals.blank(3, bank.biases.size, gated * bank.biases.size // 2)
+    leg = data.x.swapaxes(1, 2), lengths, np.int32(0), np.int32(30), np.float32(0.5)
+    totals = jax.jit(features.advance)(bank, blank, *leg)
+    for case, length in enumerate(lengths):
+        outputs = plain_outputs(bank, data.x[case])[:length, :, None]
+        fired = np.clip(outputs - bank.biases[None], 0 if gated else -1, 1)
+        if gated:
+            partners = np.concatenate([np.roll(outputs, -n, axis=1) for n in (1, 2)], axis=2)
+            fired *= np.clip(partners - bank.gates[None], 0, 1)
+            peaks = outputs[:, :, 0].max(axis=0) * bank.peak_gains
+            assert_allclose(totals.peaks[case], peaks.ravel(), atol=1e-3)
+        assert_allclose(totals.plain[case], fired.sum(axis=0).ravel(), atol=1e-3)
+        assert_allclose(totals.recent[case], totals.plain[case] / 2)
+    assert 0.15 < np.abs(totals.plain[0]).mean() / 30 < 0.6  # Biases lie among the outputs.
+
+
+def test_an_accelerator_adds_the_same_leg_with_no_loop():
+    data = noise(3, 2, 30)
+    bank = draw_bank(3, data, np.random.default_rng(0), gated=True)
+    leg = bank, data.x.swapaxes(1, 2), np.int32(5), np.array([30, 17, 5], np.int32)
+    for pair in zip(
+        *(jax.tree.leaves(jax.jit(f)(*leg)) for f in (features._in_turn, features._at_once)),
+        strict=True,
+    ):
+        assert_allclose(*pair, atol=1e-3)
+    (part,) = parts.divide(data.codes, data.groups, 64)
+    gram, rows = np.zeros((128, 128), np.float32), np.zeros((128, 9), ridge.FEATURE_TYPE)
+    blank = features.Totals.blank(3, bank.biases.size, bank.biases.size // 2)
+    for function, arguments in {
+        features.advance: (bank, blank, leg[1], leg[3], 0, 30, 1.0),
+        ridge.next_penalty: (gram, 3, part.picked_cases),
+        ridge.solve_ridge: (rows, gram, 3, part.cases),
+    }.items():
+        text = jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
+        assert "stablehlo.while" not in text
+        assert "callback" not in text
+
+
+@pytest.mark.parametrize(
+    ("sizes", "rank"),
+    [([1] * 12, 30), ([3, 1, 3, 5], 30), ([1] * 290 + [4] * 5, 400), ([1] * 90, 2)],
+)
+def test_the_float32_ridge_leaves_groups_out_as_float64_refits_do(sizes, rank):
+    rng, groups = np.random.default_rng(0), np.repeat(np.arange(len(sizes)), sizes)
+    (part,) = parts.divide(np.arange(len(groups)) % 3, groups, 64)
+    size, cases, least = len(part.cases.targets), len(groups), len(ridge.PENALTIES) - 1
+    strengths = 1 / np.arange(1, rank + 1)  # As with real features, a few directions dominate.
+    x = (rng.normal(size=(size, rank)) * strengths) @ rng.normal(size=(rank, 400)) / 20
+    x = x.astype(ridge.FEATURE_TYPE)
+
+    @jax.jit
+    def solve(x):
+        rows, gram, _ = ridge.gram_matrix([x], part.cases, part.picked)
+        return ridge.solve_ridge(rows, gram, least, part.cases)
+
+    fit, groups = jax.device_get(solve(x)), groups[part.rows]
+    design = np.c_[x[:cases].astype(float), np.full(cases, np.sqrt(ridge._INTERCEPT / cases))]
+    gram, targets = design @ design.T, part.cases.targets[:cases, :3]
+    system = gram + np.diag(np.diag(gram) * ridge._JITTER * size + ridge.PENALTIES[least])
+
+    def scores(kept):
+        return gram[:, kept] @ np.linalg.solve(system[kept][:, kept], targets[kept])
+
+    fitted = design[:, :-1] @ fit.weights[:3].T + fit.intercept[:3]
+    assert_allclose(fitted, scores(np.full(cases, True)), atol=5e-3)
+    for case in np.linspace(0, cases - 1, 12).astype(int):
+        others = groups != groups[case]
+        assert_allclose(fit.left_out[case, :3], scores(others)[case], atol=5e-3)
+        missing = targets.mean(axis=0) - targets[others].mean(axis=0)
+        assert_allclose(part.missing_share[case], missing, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["noise", "constant"])
+def test_it_is_not_fooled_by_series_that_say_nothing(kind, small):
+    x = np.random.default_rng(0).normal(size=(60, 40)) * (kind == "noise")
+    x[:, -1] = np.random.default_rng(1).normal(size=60)  # Or they would all be copies.
+    held = jetsc.fit(small["rocket"], x, np.arange(60) % 2).held_out
+    assert np.mean(held.scores.argmax(axis=-1) == held.codes[:, None]) < 0.62
+    assert held.scores.max(axis=-1).mean() < 0.62
+
+
+def test_a_large_set_is_solved_in_parts_with_no_stray_transfer(ragged_toy, small, monkeypatch):
+    data, shape, *_ = prepare(as_batch(ragged_toy[0].x), ragged_toy[0].y, "global")
+    data = data.take(np.arange(300) % len(data.x))
+    monkeypatch.setattr(parts, "_MOST_SOLVED_TOGETHER", 128)
+    fetched, fetch = [], jax.device_get
+    monkeypatch.setattr(jax, "device_get", lambda x: fetched.append(x) or fetch(x))
+    with jax.transfer_guard("disallow"):
+        (fit,) = small["rocket"].fit(Task(shape, data, jax.devices(), lambda _: None), [0])
+    assert sum(not isinstance(own, np.ndarray) for own in fetched) == len(fit.held_out.times)
+    assert all(leaf.dtype != ridge.FEATURE_TYPE for leaf in jax.tree.leaves(fetched))
+    scored = held_out_logits(
+        fit.model.network(shape), fit.variables, data, fit.rows, fit.held_out.times
+    )
+    assert (fit.held_out.codes == data.codes[fit.rows]).all()
+    for held in (fit.held_out, scored):
+        assert np.mean(held.scores[:, -1].argmax(axis=-1) == held.codes) > 0.9
+
+
+def test_sets_of_other_sizes_share_the_programs_of_a_fit(small):
+    for cases, length in ((20, 30), (90, 200)):
+        data = noise(cases, 1, length)
+        with compile_clock() as clock:
+            jetsc.fit(small["rocket"], data.x, data.codes).decide(data.x)
+    assert clock.programs == 0
+
+
+def test_readings_that_go_missing_can_tell_the_class(small):
+    data = noise(120, 2, 40)
+    gone = np.random.default_rng(1).random((120, 40)) < np.where(data.codes, 0.6, 0.1)[:, None]
+    data.x[:, 1][gone] = np.nan
+    clf = jetsc.fit(small["rocket"], data.x[:80], data.codes[:80])
+    assert np.mean(clf.predict(data.x[80:]) == data.codes[80:]) > 0.85
+
+
+def test_many_channels_and_long_legs_keep_the_contract():
+    data = noise(12, 90, 100)
+    clf = jetsc.fit(jetsc.CausalRocket(features=1000, times=(3,)), data.x, data.codes)
+    assert clf.network.channels_read < 90
+    assert len(clf.network.legs) > len(clf.network.times)
+    check_classifier(clf, data.x[:2])
