@@ -11,7 +11,7 @@ from jetsc.models.rocket import features, parts, ridge
 from jetsc.models.rocket.kernels import TAPS, draw_bank
 from jetsc.series import as_batch
 from jetsc.testing import check_classifier
-from jetsc.training import Examples, Task, prepare
+from jetsc.training import Examples, Shape, Task, prepare
 from jetsc.training.scoring import held_out_logits
 
 
@@ -139,6 +139,16 @@ def test_sets_of_other_sizes_share_the_programs_of_a_fit(small):
         data = noise(cases, 1, length)
         with compile_clock() as clock:
             jetsc.fit(small["rocket"], data.x, data.codes).decide(data.x)
+    assert clock.programs == 0
+
+
+def test_compiling_ahead_leaves_a_fit_nothing_to_compile(small):
+    data, shape = noise(200, 1, 30), Shape(1, 30, 5)
+    data = data._replace(codes=np.arange(200) % 5)
+    small["rocket"].compile_ahead(shape, 200, 1, jax.devices())
+    with compile_clock() as clock:
+        (fit,) = small["rocket"].fit(Task(shape, data, jax.devices(), lambda _: None), [0])
+        held_out_logits(fit.model.network(shape), fit.variables, data, fit.rows, fit.held_out.times)
     assert clock.programs == 0
 
 

@@ -1,14 +1,20 @@
 """CausalRocket: fixed dilated kernels, running shares above biases, and a head a checkpoint."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
 
 from jetsc.models.rocket.fitting import fit_heads
 from jetsc.models.rocket.kernels import BIASES, KERNELS
 from jetsc.models.rocket.network import VIEWS, RocketNetwork
+from jetsc.models.rocket.parts import part_size
 from jetsc.series.times import checkpoints
 from jetsc.training.model import Model, Task, Trained
-from jetsc.training.network import Shape
+from jetsc.training.network import Examples, Shape
+from jetsc.training.scoring import scorer_for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,3 +53,18 @@ class CausalRocket(Model):
         if self.times is None:
             model = replace(self, times=tuple(checkpoints(task.data.lengths).tolist()))
         return [Trained(model, *fit) for fit in fit_heads(model.network(task.shape), task, seeds)]
+
+    def programs(self, shape: Shape, cases: int) -> set[Hashable]:
+        own = self.features, self.gated, shape.channels
+        return {(*own, "solve", part_size(cases)), (*own, "read out", shape.classes)}
+
+    def compile_ahead(self, shape: Shape, cases: int, seeds: int, devices: Sequence[Any]) -> None:
+        # One checkpoint on one part's worth of blank series compiles just what a fit will run.
+        rows = np.arange(min(cases, part_size(cases)))
+        x = np.zeros((len(rows), shape.channels, shape.horizon), np.float32)
+        data = Examples(x, np.ones_like(rows), rows % shape.classes, rows)
+        network = self.network(shape).clone(checkpoints=(1,))
+        with jax.default_device(devices[0]):
+            task = Task(shape, data, devices, lambda _: None)
+            variables, *_ = fit_heads(network, task, range(min(seeds, len(devices))))[0]
+            scorer_for(network, variables).score(x[:1, :, :1])

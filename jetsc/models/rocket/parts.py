@@ -3,6 +3,7 @@
 A large set has several parts, whose heads are averaged, so cost stays linear in its size.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -26,11 +27,16 @@ class Part(NamedTuple):
     missing_share: np.ndarray
 
 
+def part_size(cases: int) -> int:
+    """The rows of each part, with its padding."""
+    return round_up(math.ceil(cases / math.ceil(cases / _MOST_SOLVED_TOGETHER)), _ROUND_ROWS)
+
+
 def divide(codes: np.ndarray, groups: np.ndarray, chunk: int) -> list[Part]:
     """Parts that are padded to one size, a multiple of `chunk`. Few groups are split."""
     turn = np.random.default_rng(0).permutation(groups.max() + 1)[groups]
     lots = np.array_split(np.argsort(turn, kind="stable"), -(-len(codes) // _MOST_SOLVED_TOGETHER))
-    size = -(-round_up(len(lots[0]), _ROUND_ROWS) // chunk) * chunk
+    size = -(-part_size(len(codes)) // chunk) * chunk
     return [_part(rows, codes, groups, size) for rows in lots]
 
 
