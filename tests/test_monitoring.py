@@ -10,6 +10,7 @@ import jax
 import numpy as np
 import pytest
 from sklearn.metrics import f1_score
+from sklearn.model_selection import KFold
 
 import jetsc
 from jetsc.datasets.demo import make_demo_recordings
@@ -329,3 +330,30 @@ def test_a_label_never_seen_is_a_missed_event_and_quiet_recordings_can_be_scored
     assert result.unknown.sum() == (y == "leak").sum()
     quiet = jetsc.evaluate_monitor(mon, [x[:, QUIET]] * 2, [y[QUIET], [None] * 390])
     assert (quiet.events, quiet.quiet_samples, np.isnan(quiet.delay)) == (0, 390, True)
+
+
+def test_a_rival_reads_only_the_past_and_its_quick_ridge_is_scikit_learns(mon, pumps, monkeypatch):
+    from benchmarks import monitors, sliding
+
+    monkeypatch.setattr(sliding, "WINDOWS", (2, 32))
+    monkeypatch.setattr(sliding, "_TUNING_ROWS", 900)
+    rival = sliding.minirocket()._replace(transform=sliding.boosting().transform, settings=(1, 30))
+    codes = [np.searchsorted(mon.classes, y.astype(str)) for y in pumps.y]
+    training = sliding.Training(pumps.x, codes, pumps.ids)
+    tuned = sliding.tune(rival, training)
+    assert tuned.window == 32
+    proba = sliding.fit_sliding(rival, training, tuned)
+    np.testing.assert_allclose(proba(pumps.x[0][:, :99]), proba(pumps.x[0])[:99], atol=1e-4)
+
+    features, labels = np.random.default_rng(0).normal(size=(60, 9)), np.arange(60) % 3
+    quick, slow = (
+        list(held_out(rival, features, labels, KFold(2)))
+        for held_out in (rival.held_out, sliding.boosting().held_out)
+    )
+    np.testing.assert_allclose(quick, slow, atol=1e-3)
+    ours, result = (
+        monitors.scores(mon.proba, pumps, mon),
+        jetsc.evaluate_monitor(mon, pumps.x, pumps.y),
+    )
+    assert ours["macro_f1"] == pytest.approx(result.macro_f1)
+    assert ours["wait_4"] <= result.wait
