@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import jax
@@ -37,6 +37,7 @@ _ENDURANCE, _COPIES = 10_000_000, 100
 Split = tuple[jetsc.Recordings, jetsc.Recordings]
 
 
+@cache
 def load(logs: Path, name: str) -> Split:
     """The training and test recordings. Each of SKAB's is its own group."""
     if name == "hapt":
@@ -56,7 +57,8 @@ def _take(logs: jetsc.Recordings, chosen: np.ndarray) -> jetsc.Recordings:
     return replace(logs, x=x, y=y, ids=logs.ids[rows], groups=np.asarray(logs.groups)[rows])
 
 
-def _fit(train: jetsc.Recordings, seed: int = 0) -> jetsc.Monitor:
+@cache
+def _fit(train: jetsc.Recordings, seed: int) -> jetsc.Monitor:
     return jetsc.fit_monitor(train.x, train.y, groups=train.groups, seed=seed)
 
 
@@ -108,7 +110,7 @@ def rivals(logs: Path) -> Iterator[Row]:
     """The same for classifiers of a sliding window, which answer at every sample too."""
     for name in SETS:
         train, test = load(logs, name)
-        monitor = _fit(train)
+        monitor = _fit(train, 0)
         training = Training(train.x, _codes(train, monitor), np.asarray(train.groups))
         for model, rival in RIVALS.items():
             tuned = tune(rival, training)
@@ -134,7 +136,7 @@ def speed(logs: Path) -> Iterator[Row]:
     tuned = pd.read_csv(RESULTS / "monitors_rivals.csv").query("model == 'minirocket'")
     for name, window in zip(tuned.dataset, tuned.window, strict=True):
         train, test = load(logs, name)
-        monitor, joined = _fit(train), np.concatenate(test.x, axis=1)
+        monitor, joined = _fit(train, 0), np.concatenate(test.x, axis=1)
         long = np.tile(joined, -(-_TIMED_SAMPLES // joined.shape[1]))[:, :_TIMED_SAMPLES]
         fleet = partial(monitor.streams().push_array, range(_FLEET), long[:, :_FLEET].T)
         row = {"dataset": name, "recording": _rate(partial(monitor.proba, long), _TIMED_SAMPLES)}
@@ -163,7 +165,7 @@ def endurance(logs: Path) -> Iterator[Row]:
 def drift(logs: str, samples: int) -> Row:
     """Step through one recording over and over. Its last lap should equal a batch's fortieth."""
     train, test = load(Path(logs), "skab")
-    monitor, lap = _fit(train), test.x[0].astype(np.float32)
+    monitor, lap = _fit(train, 0), test.x[0].astype(np.float32)
     stepper, laps, sizes = monitor.as_stepper(), -(-samples // lap.shape[1]), []
     run = jax.jit(lambda state: jax.lax.scan(stepper.step, state, lap.T[:, None]))
     state = stepper.start(1)

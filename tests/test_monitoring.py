@@ -352,7 +352,7 @@ def test_a_rival_reads_only_the_past_and_its_quick_ridge_is_scikit_learns(mon, p
     )
     np.testing.assert_allclose(quick, slow, atol=1e-3)
     ours, result = (
-        monitors.scores(mon.proba, pumps, mon),
+        monitors.scores(mon.proba, pumps, mon.with_budget(jetsc.Budget(1, 3600))),
         jetsc.evaluate_monitor(mon, pumps.x, pumps.y),
     )
     assert ours["macro_f1"] == pytest.approx(result.macro_f1)
