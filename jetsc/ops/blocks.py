@@ -1,6 +1,7 @@
 """Scanning the host's arrays along time in blocks of one size, so one program serves any data."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from jax import lax
 
 _CASES, _SAMPLES = 64, 64
+_WIDE, _WIDE_CASES = 64, 8  # With more values to a sample, fewer cases fill a block.
 
 
 def scan_in_blocks(
@@ -19,13 +21,14 @@ def scan_in_blocks(
     It goes on from `state`, a tree of arrays (cases, ...), or else from `start(own, cases)`. Rows
     of zeros, which are padding, must leave the state as it is.
     """
-    time, cases = jax.tree.leaves(inputs)[0].shape[:2]
+    time, cases, *width = jax.tree.leaves(inputs)[0].shape
+    size = _WIDE_CASES if math.prod(width) > _WIDE else _CASES
     own, states, outputs = jax.device_put(own), [], []
-    for first in range(0, max(cases, 1), _CASES):
-        rows, along = slice(first, first + _CASES), []
-        carry = _start(start, own) if state is None else _block(state, (rows,), (_CASES,))
+    for first in range(0, max(cases, 1), size):
+        rows, along = slice(first, first + size), []
+        carry = _start(start, size, own) if state is None else _block(state, (rows,), (size,))
         for sample in range(0, time, _SAMPLES):
-            block = _block(inputs, (slice(sample, sample + _SAMPLES), rows), (_SAMPLES, _CASES))
+            block = _block(inputs, (slice(sample, sample + _SAMPLES), rows), (_SAMPLES, size))
             carry, output = _scan(step, own, carry, jax.device_put(block))
             along.append(output)
         states.append(carry)
@@ -59,9 +62,9 @@ def _block(tree: Any, at: tuple[slice, ...], size: tuple[int, ...]) -> Any:
     return jax.tree.map(padded, take(tree, at))
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _start(start: Callable[..., Any], own: Any) -> Any:
-    return start(own, _CASES)
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _start(start: Callable[..., Any], cases: int, own: Any) -> Any:
+    return start(own, cases)
 
 
 @functools.partial(jax.jit, static_argnums=0)
