@@ -55,10 +55,11 @@ def _one_stream(stepper: Any) -> tuple[Step, np.ndarray]:
     ends = np.cumsum([1, *(blank.size for blank in blanks)]).tolist()
 
     def step(sample: Array, state: Array) -> dict[str, Array]:
-        leaves = [
-            jnp.where(state[0] == 0, blank, state[a:b].reshape(blank.shape).astype(blank.dtype))
-            for blank, a, b in zip(blanks, ends, ends[1:], strict=False)
-        ]
+        (started, *parts), leaves = jnp.split(state, ends[:-1]), []
+        is_new = started[0] == 0
+        for blank, part in zip(blanks, parts, strict=True):
+            leaf = part.reshape(blank.shape).astype(blank.dtype)
+            leaves.append(jnp.where(is_new, blank, leaf) if blank.any() else leaf)
         new, status = stepper.step(jax.tree.unflatten(structure, leaves), sample[None])
         parts = [leaf.reshape(-1).astype(state.dtype) for leaf in jax.tree.leaves(new)]
         outputs = {name: value[0] for name, value in status._asdict().items()}

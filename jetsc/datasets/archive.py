@@ -3,6 +3,7 @@
 import difflib
 import os
 import zipfile
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -40,14 +41,16 @@ def load_ucr(name: str, data_dir: DataDir = None) -> tuple[Dataset, Dataset]:
             NAME_TEST under `data_dir`.
         data_dir: where sets are kept; by default $JETSC_DATA, then the user's cache folder.
     """
-    name = resolve_name(name, data_dir)
+    local = _local_sets(data_dir)
+    name = _resolve(name, local, data_dir)
     if name in DEMO_SETS:
         return make_demo(name)
     from jetsc.io.files import read_series  # pandas is slow to import, and only reading needs it.
 
-    if not is_local(name, data_dir):
+    if name not in local:
         download(name, _folder(data_dir))
-    (train_path, train_member), (test_path, test_member) = _local_sets(data_dir)[name]
+        local = _local_sets(data_dir)
+    (train_path, train_member), (test_path, test_member) = local[name]
     train = read_series(train_path, member=train_member)
     test = read_series(test_path, member=test_member, channel_names=train.channels)
     for data, path in ((train, train_path), (test, test_path)):
@@ -70,7 +73,11 @@ def is_local(name: str, data_dir: DataDir = None) -> bool:
 
 def resolve_name(name: str, data_dir: DataDir = None) -> str:
     """A set's current name, from an old one or one in other letter case or punctuation."""
-    known = list(dict.fromkeys([*DEMO_SETS, *_local_sets(data_dir), *ARCHIVE]))
+    return _resolve(name, _local_sets(data_dir), data_dir)
+
+
+def _resolve(name: str, local: Iterable[str], data_dir: DataDir) -> str:
+    known = list(dict.fromkeys([*DEMO_SETS, *local, *ARCHIVE]))
     if match := _match(name, known):
         return match
     by_key = {name_key(other): other for other in known}
@@ -85,16 +92,17 @@ def select_datasets(spec: str, data_dir: DataDir = None) -> list[str]:
     """The sets meant by names and the groups all, paper, demo and local, separated by commas."""
     groups = {"all": tuple(ARCHIVE), "paper": PAPER_SETS, "demo": DEMO_SETS}
     names: list[str] = []
+    local = _local_sets(data_dir)
     for word in filter(None, map(str.strip, spec.split(","))):
         if word.lower() == "local":
-            if not (local := _local_sets(data_dir)):
+            if not local:
                 raise ValueError(
                     f"no data sets in {_folder(data_dir)}: expected NAME/NAME_TRAIN.tsv and "
                     "NAME/NAME_TEST.tsv (or .ts, .csv, ...) under --data-dir"
                 )
             names += sorted(local, key=str.lower)
         else:
-            names += groups.get(word.lower()) or [resolve_name(word, data_dir)]
+            names += groups.get(word.lower()) or [_resolve(word, local, data_dir)]
     if not names:
         raise ValueError("no data sets named: give all, paper, demo, local or Name,Name")
     return list(dict.fromkeys(names))
