@@ -6,7 +6,6 @@ LOGS holds `skab/`, as published, and `hapt/`, with `recordings/` and `events.cs
 import argparse
 import statistics
 import sys
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -30,7 +29,7 @@ BUDGETS = (0.25, 1, 4)  # As multiples of the default.
 SEEDS = (0, 1, 2)
 
 _TEST_SUBJECTS = (2, 4, 9, 10, 12, 13)
-_TIMED_SAMPLES, _WINDOWS, _TIMED_SECONDS = 200_000, 4000, 3.0
+_TIMED_SAMPLES, _WINDOWS, _TIMED_SECONDS = 200_000, 1000, 3.0
 _FLEET = 1000
 _ENDURANCE, _COPIES = 10_000_000, 100
 
@@ -155,7 +154,7 @@ def _rate(call: Callable[[], object], samples: int) -> float:
 
 
 def endurance(logs: Path) -> Iterator[Row]:
-    """One stream for ten million samples; then fitting to the larger set, and a hundred times it."""
+    """One stream for ten million samples; then fitting to HAPT, and to a hundred times HAPT."""
     yield {"trial": "stream", "dataset": "skab"} | measure("monitors:drift", str(logs), _ENDURANCE)
     for copies in (1, _COPIES):
         found = measure("monitors:fit_copies", str(logs), "hapt", copies)
@@ -185,9 +184,9 @@ def fit_copies(logs: str, name: str, copies: int) -> Row:
     """Fit to copies of all a set's recordings. They share memory, so the peak is fitting's own."""
     train, test = load(Path(logs), name)
     x, y = train.x + test.x, (train.y or []) + (test.y or [])
-    groups, started = np.r_[train.groups, test.groups], time.process_time()
+    groups = np.r_[train.groups, test.groups]
     jetsc.fit_monitor(x * copies, y * copies, groups=np.tile(groups, copies))
-    return {"samples": copies * sum(map(len, y)), "cpu_s": time.process_time() - started}
+    return {"samples": copies * sum(map(len, y))}
 
 
 PARTS = {part.__name__: part for part in (accuracy, rivals, budgets, speed, endurance)}

@@ -265,7 +265,7 @@ def test_one_recording_with_no_resting_label_and_more_samples_than_rows(monkeypa
         mon = jetsc.fit_monitor([x[:2400]], [y[:2400]])
     assert "parts of the recordings" in caplog.text
     assert len(rows[0].codes) == 300
-    assert mon.normal is None
+    assert (mon.normal, mon.expected().supported, mon.budget.per) == (None, True, 800)
     assert 8 <= mon.window <= 20
     assert mon.alarms(x[2400:]).label.tolist() == ["slow", "fast"] * 3
 

@@ -12,6 +12,7 @@ from jetsc.settings import Settings
 
 SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
 
+_USUAL_WINDOWS = 50
 _LITTLE_LATER = 1.05  # As a multiple of the wait, besides one sample.
 _FEW_MISNAMED = 0.1  # As a share of the events.
 _LEAST_EXPECTED = 3  # Seeing no false alarm where three are allowed shows the rate, 19 times in 20.
@@ -86,6 +87,12 @@ class Outlook(NamedTuple):
             f"{self.quiet_samples:,} quiet samples, or {self.rate:.3g} {self.budget.span}. "
             f"{self.found:,} of their {self.events:,} events were found{delay}. {self.caveat}"
         ).rstrip()
+
+
+def usual_budget(tally: Tally, window: int) -> Budget:
+    """One false alarm in 50 windows, or in as long as the held-out `tally` can support."""
+    supported = max(int(tally.quiet_samples) // _LEAST_EXPECTED, 1)
+    return Budget(1, min(_USUAL_WINDOWS * window, supported))
 
 
 def samples_in(budget: Budget, sample_seconds: float | None) -> float:

@@ -57,10 +57,15 @@ class FittedMonitor:
         )
 
     def trigger_for(self, budget: Budget | None) -> Trigger:
-        """What keeps `budget`, with no retraining. Warns if the data cannot support a new one."""
+        """What keeps `budget`, with no retraining. Warns if a new one would serve badly."""
         expected = self.expected(budget)
         if budget is not None and not expected.supported:
             _log.warning(expected.caveat)
+        if budget is not None and expected.found < expected.events / 2:
+            _log.warning(
+                f"Only {expected.found:,} of {expected.events:,} held-out events were found under "
+                f"{budget}: the monitor needs a larger budget, more recordings or another window."
+            )
         normal = NONE if self.normal is None else self.classes.tolist().index(self.normal)
         return Trigger(np.array([expected.level], np.float32), self.priors, normal, self.window)
 

@@ -5,9 +5,8 @@ bounded number of samples, for the head. A second replays each recording under a
 its group, and counts the false alarms at every level.
 """
 
-import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
@@ -15,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from jetsc.monitoring.alarms import LEVELS, NONE, Trigger
-from jetsc.monitoring.budget import Budget, Outlook, samples_in
+from jetsc.monitoring.budget import Budget, samples_in, usual_budget
 from jetsc.monitoring.events import Stretches, as_recordings
 from jetsc.monitoring.heads import Heads, Rows, fit_heads
 from jetsc.monitoring.judging import Tally, judge
@@ -35,13 +34,10 @@ WINDOWS = (8, 4096)  # The shortest and longest, in samples.
 MOST_CHANNELS, MOST_CLASSES = 128, 100
 
 _WINDOWS_AN_EVENT = 5
-_USUAL_BUDGET = 50  # Windows to a false alarm.
 _RESTING = {"0", "0.0", "false", "normal", "ok", "none", "no", "good", "healthy", "rest", "idle"}
 _PIECE = 8  # Windows.
 _PIECES, _MOST_PIECE_VALUES = (8, 512), 2**22  # The fewest and most pieces.
 _ROWS_A_WINDOW, _FEWEST_ROWS, _MOST_ROWS = 8, 200, 24_000  # The fewest are for each class.
-
-_log = logging.getLogger("jetsc")
 
 
 @one_blas_thread()
@@ -66,7 +62,7 @@ def fit_monitor(
         normal: The resting label, which raises no alarm, or None if there is none. By default, a
             label such as 0 or "normal", if it is the commonest or one of two.
         groups: (recordings,) the subject or machine of each. A group is held out as one.
-        budget: The false alarms to allow. None is one in 50 windows.
+        budget: The false alarms to allow. None is one in 50 windows, if the data support that.
         sample_seconds: The time between samples, which a budget for an hour needs.
         progress: Show a bar on standard error.
     """
@@ -80,7 +76,6 @@ def fit_monitor(
     )
     window = _choose_window(stretches.take(stretches.code != rest)) if window is None else window
     shape = _checked_shape(len(recordings[0]), window, len(classes))
-    budget = Budget(1, _USUAL_BUDGET * shape.horizon) if budget is None else budget
     sample_seconds = _checked_timing(budget, sample_seconds)
     parts, rng = (
         divide(recordings, labels, groups, classes, rest, seed),
@@ -90,11 +85,9 @@ def fit_monitor(
     with progress_bar("Monitor", progress) as advance:
         watcher, folds = _first_watcher(parts, shape, samples, priors, rng), parts.folds(seed)
         heads = fit_heads(_rows(watcher, parts, folds, samples, classes, advance), priors, rng)
-        trigger, tallies = Trigger(LEVELS, priors, rest, shape.horizon), []
-        for part in np.flatnonzero(folds != NONE):
-            chunks = _with_head(watcher, heads, heads.by_fold[folds[part]]).hear(parts.x[part])
-            tallies.append(judge(trigger, chunks, parts.labels[part]))
-            advance(0.5 / (folds != NONE).sum())
+        trigger = Trigger(LEVELS, priors, rest, shape.horizon)
+        held_out = Tally.join(_tallies(watcher, heads, trigger, parts, folds, advance))
+    budget = budget or usual_budget(held_out, shape.horizon)
     monitor = Monitor(
         window=shape.horizon,
         classes=classes,
@@ -106,20 +99,9 @@ def fit_monitor(
         familiar=watcher.sentry.familiar,
         variables=_with_head(watcher, heads, heads.final).variables,
         calibration=heads.calibration,
-        held_out=Tally.join(tallies),
+        held_out=held_out,
     )
-    _mention_weakness(monitor.expected())
-    return monitor
-
-
-def _mention_weakness(expected: Outlook) -> None:
-    if not expected.supported:
-        _log.warning(expected.caveat)
-    if expected.found < expected.events / 2:
-        _log.warning(
-            f"Only {expected.found:,} of {expected.events:,} held-out events were found: the "
-            "monitor needs more recordings, another window or a larger budget."
-        )
+    return monitor.with_budget(budget)
 
 
 def _resting_code(normal: Any, classes: np.ndarray, samples: np.ndarray) -> int:
@@ -155,12 +137,13 @@ def _checked_shape(channels: int, window: Any, classes: int) -> Shape:
     return Shape(channels, int(window), classes)
 
 
-def _checked_timing(budget: Budget, seconds: Any) -> float | None:
+def _checked_timing(budget: Budget | None, seconds: Any) -> float | None:
     """A bad budget is found before fitting, and not after."""
     if not (seconds is None or (isinstance(seconds, Real) and 0 < float(seconds) < math.inf)):
         raise ValueError(f"sample_seconds must be a number above 0, not {seconds!r}")
     checked = None if seconds is None else float(seconds)
-    samples_in(budget, checked)
+    if budget is not None:
+        samples_in(budget, checked)
     return checked
 
 
@@ -214,6 +197,21 @@ def _rows(
     return Rows(
         Features(shares, measures), codes, parts.groups[owners], folds[owners], folds.max() + 1
     )
+
+
+def _tallies(
+    watcher: Watcher,
+    heads: Heads,
+    trigger: Trigger,
+    parts: Parts,
+    folds: np.ndarray,
+    advance: Callable[[float], Any],
+) -> Iterator[Tally]:
+    """Of each part that is held out, under the head that never saw it."""
+    for part in (held_out := np.flatnonzero(folds != NONE)):
+        chunks = _with_head(watcher, heads, heads.by_fold[folds[part]]).hear(parts.x[part])
+        yield judge(trigger, chunks, parts.labels[part])
+        advance(0.5 / len(held_out))
 
 
 def _with_head(watcher: Watcher, heads: Heads, head: dict[str, np.ndarray]) -> Watcher:

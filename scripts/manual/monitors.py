@@ -10,7 +10,11 @@ from jetsc.datasets import make_demo_recordings
 from scripts.manual.files import Files
 from scripts.manual.pages import Block
 
-_MODELS = {"minirocket": "sliding MiniRocket", "boosting": "sliding boosting"}
+_MODELS = {
+    "monitor": "jetsc's monitor",
+    "minirocket": "sliding MiniRocket",
+    "boosting": "sliding boosting",
+}
 _BUDGETS = {"0.25": "¼", "1": "1", "4": "4"}
 _UNMEASURED = "Not yet measured: run the part `{}` below."
 
@@ -40,7 +44,9 @@ def budgets(files: Files) -> pd.DataFrame:
     cells = rows.assign(dataset=rows.dataset.str.upper()).groupby(["dataset", "budget"], sort=False)
 
     def each(column: str) -> pd.Series:
-        return cells[column].agg(lambda seeds: ", ".join(f"{value:.0f}" for value in seeds))
+        return cells[column].agg(
+            lambda seeds: ", ".join(map("{:.0f}".format, seeds)).replace("nan", "none")
+        )
 
     return pd.DataFrame(
         {
