@@ -1,4 +1,4 @@
-"""MiniRocket's kernels (Dempster, Schmidt and Webb 2021), made causal, and kernels of level.
+"""MiniRocket's kernels (Dempster, Schmidt and Webb 2021), made causal; short ones; and levels.
 
 Each comparison with a bias is a ramp, not a step, so that rounding cannot make a stream and
 a batch disagree.
@@ -24,6 +24,7 @@ KERNELS = _PATTERNS.shape[1]
 BIASES = 2
 
 _DIFFERENCED_ONE_IN = 3
+_SHORT_SHARE, _SHORT_TAPS = 2 / 3, (2, 3, 4, 5)  # Of the kernels of a bank with gates.
 _CHANNELS_A_GROUP = 84  # Unless more are needed for the groups to read them all.
 _MOST_MIXED_CHANNELS = 4
 _BIAS_SAMPLES = 512
@@ -104,7 +105,7 @@ def draw_bank(
     fewest, most = (groups // one_in for one_in in _LEVELS_ONE_IN)
     levels = int(np.clip(round(channels * _LEVELS_A_CHANNEL / KERNELS), fewest, most))
     kinds = (
-        _shape_kernels(groups - levels, read, horizon, rng),
+        _shape_kernels(groups - levels, read, horizon, _SHORT_SHARE * gated, rng),
         _level_kernels(levels, read, horizon, rng),
     )
     # Levels go among the shapes, since neighbours gate each other.
@@ -160,13 +161,30 @@ def _fit_bank(
     )
 
 
-def _shape_kernels(groups: int, channels: int, horizon: int, rng: np.random.Generator) -> _Kind:
-    """MiniRocket's patterns on mixes of channels, at dilations that span the horizon."""
+def _shape_kernels(
+    groups: int, channels: int, horizon: int, short_share: float, rng: np.random.Generator
+) -> _Kind:
+    """MiniRocket's patterns, or short ones, on mixes of channels, at dilations that span the horizon."""
     dilations = np.geomspace(1, max(1, (horizon - 1) / (TAPS - 1)), groups).astype(int)
     patterns = _PATTERNS[:, rng.random((groups, KERNELS)).argsort(axis=1)]
+    if short_share:
+        is_short = rng.random((groups, KERNELS)) < short_share
+        patterns = np.where(is_short, _short_patterns(groups, rng), patterns)
     kernels = np.einsum("tgk,gkc->gtck", patterns, _channel_mixes((groups, KERNELS, channels), rng))
     differenced = np.arange(groups) % _DIFFERENCED_ONE_IN == 1
     return _Kind(dilations, differenced, kernels, np.full(groups, _RAMP_WIDTH))
+
+
+def _short_patterns(groups: int, rng: np.random.Generator) -> np.ndarray:
+    """(taps, groups, kernels): random weights that sum to zero, on the newest few taps.
+
+    A prefix's last samples have passed under only the first taps of a long kernel.
+    """
+    taps = rng.choice(_SHORT_TAPS, (groups, KERNELS))
+    used = np.arange(TAPS)[:, None, None] < taps
+    weights = rng.normal(size=used.shape) * used
+    weights = (weights - weights.sum(axis=0) / taps) * used
+    return weights / np.abs(weights).max(axis=0)
 
 
 def _level_kernels(groups: int, channels: int, horizon: int, rng: np.random.Generator) -> _Kind:

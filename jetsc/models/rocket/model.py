@@ -25,8 +25,8 @@ class CausalRocket(Model):
         features: Roughly how many features each head reads.
         times: The prefix lengths that get a head, besides the first sample and the horizon. By
             default, `fit` spreads them over the training series' lengths.
-        gated: Count how often two kernels fire together, and read each kernel's peak. Otherwise
-            each is counted alone, as in MiniRocket.
+        gated: Count how often two kernels fire together, with short kernels among them, and read
+            each one's peak. Otherwise MiniRocket's kernels are counted alone.
     """
 
     features: int = 9000
