@@ -9,6 +9,8 @@ from jetsc.classifier import Decisions
 from jetsc.evaluation import evaluate
 from jetsc.integrations.settings import as_distributions, fit_estimator
 from jetsc.models import CausalRocket
+from jetsc.pipeline import decide_on_host
+from jetsc.series.arrays import as_batch
 from jetsc.stopping import Rule, decide_chunk
 from jetsc.training.model import Model
 from jetsc.training.scaling import Normalisation
@@ -66,12 +68,18 @@ class AeonEarlyClassifier(BaseEarlyClassifier):
         return self
 
     def _predict(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
-        answers, _, decided = self._at_decisions(X)
-        return self.classes_[answers], decided
+        clf = self.classifier_
+        stop = decide_on_host(clf.pipeline, clf.policy, as_batch(X, clf.shape.channels))
+        return self.classes_[stop.answer], self._are_decided(X, stop.forced)
 
     def _predict_proba(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
-        _, proba, decided = self._at_decisions(X)
-        return as_distributions(proba), decided
+        clf, parts = self.classifier_, []
+        for chunk in clf.score_chunks(X):
+            stop = decide_chunk(clf.policy, chunk, clf.horizon)
+            at = np.arange(len(stop.time)), np.maximum(stop.time, 1) - 1
+            parts.append((chunk.proba[at], stop.forced))
+        proba, forced = map(np.concatenate, zip(*parts, strict=True))
+        return as_distributions(proba), self._are_decided(X, forced)
 
     _update_predict = _predict
     _update_predict_proba = _predict_proba
@@ -80,15 +88,9 @@ class AeonEarlyClassifier(BaseEarlyClassifier):
         result = evaluate(self.classifier_, X, y)
         return result.harmonic_mean, result.accuracy, result.earliness
 
-    def _at_decisions(self, X: Any) -> tuple[np.ndarray, ...]:
-        """The answers and probabilities where each case stopped or stands, and which stopped."""
-        clf, parts = self.classifier_, []
-        for chunk in clf.score_chunks(X):
-            stop = decide_chunk(clf.policy, chunk, clf.horizon)
-            given = np.array([series.shape[-1] for series in X[chunk.rows]])
-            proba = chunk.proba[np.arange(len(given)), np.maximum(stop.time, 1) - 1]
-            parts.append((stop.answer, proba, ~stop.forced | (given >= clf.horizon)))
-        return tuple(map(np.concatenate, zip(*parts, strict=True)))
+    def _are_decided(self, X: Any, forced: np.ndarray) -> np.ndarray:
+        """A prefix's end forces nothing, since more may come."""
+        return ~forced | (np.array([one.shape[-1] for one in X]) >= self.classifier_.horizon)
 
     @classmethod
     def _get_test_params(cls, parameter_set: str = "default") -> dict[str, Any]:
