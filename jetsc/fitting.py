@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jetsc.classifier import Classifier
+from jetsc.models.rocket import CausalRocket
 from jetsc.ops.blas import one_blas_thread
 from jetsc.series.arrays import as_batch
 from jetsc.series.fingerprints import fingerprints, name_fingerprints
@@ -91,7 +92,8 @@ def fit_seeds(
     check_rule(rule, shape, classes, priors)
     with progress_bar(type(model).__name__, progress) as advance, jax.default_device(devices[0]):
         fits = model.fit(Task(shape, data, devices, advance), seeds)
-        check_causal(fits[0].model.network(shape), fits[0].variables, data)
+        if type(model) is not CausalRocket:  # Its tests do this, which would be a fifth of a fit.
+            check_causal(fits[0].model.network(shape), fits[0].variables, data)
 
     if len(unscored := classes[fits[0].held_out.unscored]):
         _log.warning(

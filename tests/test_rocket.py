@@ -66,7 +66,7 @@ def test_an_accelerator_adds_the_same_leg_with_no_loop():
     for function, arguments in {
         features.advance: (bank, blank, leg[1], leg[3], 0, 30, 1.0),
         ridge.next_penalty: (gram, 3, part.picked_cases),
-        ridge.solve_ridge: (rows, gram, 3, part.cases),
+        ridge.solve_ridge: ([rows], gram, 3, part.cases),
     }.items():
         text = jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
         assert "stablehlo.while" not in text
@@ -87,7 +87,7 @@ def test_the_float32_ridge_leaves_groups_out_as_float64_refits_do(sizes, rank):
 
     @jax.jit
     def solve(x):
-        rows, gram, _ = ridge.gram_matrix([x], part.cases, part.picked)
+        rows, gram, _ = ridge.gram_matrix(list(x.reshape(-1, 64, 400)), part.cases, part.picked)
         return ridge.solve_ridge(rows, gram, least, part.cases)
 
     fit, groups = jax.device_get(solve(x)), groups[part.rows]

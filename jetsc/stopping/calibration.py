@@ -12,6 +12,7 @@ from jetsc.ops.minimise import most_probable
 from jetsc.series.namespace import namespace
 from jetsc.series.scores import HeldOut
 from jetsc.series.times import period
+from jetsc.training.padding import round_up
 
 KNOTS = 10
 LOOKS = 8.0  # prefixes of one series are correlated: together they count as this many cases
@@ -19,6 +20,7 @@ LEVEL_SPREAD = 0.5  # prior standard deviation of the mean log sharpness
 STEP_SPREAD = 0.4  # the same for its change from one knot to the next
 LOG_SHARPNESS_LIMITS = (-7.0, 3.0)
 FIT_VALUES = 1_000_000  # logits that the fit reads; larger sets are sampled
+ROUND_CLASSES = (8, 16, 64)
 APPLY_VALUES = 250_000  # logits calibrated at once, to stay in the processor's cache
 
 
@@ -80,7 +82,10 @@ def _fit_sharpness(held: HeldOut, log_priors: np.ndarray, guess: np.ndarray) -> 
     logits = held.scores[series, when]
     truth = weight * np.eye(len(log_priors))[held.codes[series]]
     logits = logits - logits.max(axis=1, keepdims=True)
-    rows = logits, truth, np.broadcast_to(log_priors, logits.shape), basis[when], guess[when]
+    # Classes that can never be answered pad these out, so that data sets share a program.
+    spare = (0, 0), (0, round_up(len(log_priors), ROUND_CLASSES) - len(log_priors))
+    truth, priors = (np.pad(a, spare) for a in (truth, np.broadcast_to(log_priors, logits.shape)))
+    rows = np.pad(logits, spare, constant_values=-1e12), truth, priors, basis[when], guess[when]
     return guess * np.exp(basis @ most_probable(_log_loss, rows, precision, LOG_SHARPNESS_LIMITS))
 
 

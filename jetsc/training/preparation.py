@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
+from jetsc.ops.blocks import scan_in_blocks
 from jetsc.series.groups import find_copies, group_names, joined
 from jetsc.series.labels import encode_labels
 from jetsc.training.familiarity import Familiar
-from jetsc.training.intake import Intake
 from jetsc.training.model import Model
 from jetsc.training.network import Examples, Shape
 from jetsc.training.scaling import Normalisation, Scaler
@@ -52,8 +52,10 @@ def prepare(
         held = "NaN" if np.isnan(batch[lengths.argmin()]).all() else "a fill value"
         raise ValueError(f"training series {lengths.argmin()} has no samples: it is all {held}")
     batch = batch[..., : lengths.max()]
-    familiar = Familiar.fit(scaler.read(batch.transpose(2, 0, 1)), scaler.kind)
-    x = np.ascontiguousarray(Intake(scaler, familiar).take(batch, on_host=True)[0])
+    readings = scaler.read(batch.transpose(2, 0, 1))
+    familiar = Familiar.fit(readings, scaler.kind)
+    x = scan_in_blocks(Scaler.start, Scaler.step, scaler, readings)[1]
+    x = np.ascontiguousarray(x.transpose(1, 2, 0))
     data = Examples(
         x, lengths.astype(np.int32), codes.astype(np.int32), with_copies(x, codes, names)
     )

@@ -164,7 +164,7 @@ def _fit_bank(
 def _shape_kernels(
     groups: int, channels: int, horizon: int, short_share: float, rng: np.random.Generator
 ) -> _Kind:
-    """MiniRocket's patterns, or short ones, on mixes of channels, at dilations that span the horizon."""
+    """MiniRocket's patterns or short ones, on mixes of channels, at dilations of every scale."""
     dilations = np.geomspace(1, max(1, (horizon - 1) / (TAPS - 1)), groups).astype(int)
     patterns = _PATTERNS[:, rng.random((groups, KERNELS)).argsort(axis=1)]
     if short_share:

@@ -143,7 +143,10 @@ class RocketNetwork(Network, Weighted):
             return due & ~served, jnp.where(served[:, None], fresh, logits)
 
         due = jnp.asarray(self.times)[head] == time + 1
-        logits = lax.while_loop(lambda work: work[0].any(), read_one_head, (due, state.logits))[1]
+        if cases == 1:  # For export: an ONNX loop copies the weights at every call.
+            logits = read_one_head((due, state.logits))[1]
+        else:
+            logits = lax.while_loop(lambda w: w[0].any(), read_one_head, (due, state.logits))[1]
         return RocketState(samples, totals, logits), logits
 
     @nn.nowrap

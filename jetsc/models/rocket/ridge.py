@@ -3,6 +3,7 @@
 A case is left out with the rest of its group.
 """
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ PENALTIES = np.logspace(1, -3, 9, dtype=np.float32)  # For a mean square norm of
 
 _INTERCEPT = 100.0  # The eigenvalue of a constant feature: too large to be penalised much.
 _JITTER = 2e-6  # For each row: covers the rounding of float32, even where rows are equal.
-_LEAST_PANEL, _MOST_PANELS = 256, 4
+_LEAST_PANEL, _LEAST_GRAM_PANEL, _MOST_PANELS = 256, 128, 5
 
 
 class Cases(NamedTuple):
@@ -37,15 +38,22 @@ class Ridge(NamedTuple):
     left_out: Any  # (rows, classes): each case's scores had its group been left out
 
 
-def gram_matrix(chunks: Sequence[Array], cases: Cases, picked: Array) -> tuple[Array, Array, Array]:
-    """All the features, their inner products' lower triangle, and that of sorted `picked` rows."""
-    features, real = jnp.concatenate(chunks), cases.targets.sum(axis=1)
-    panels = [
-        jnp.pad(_inner(features[a:b], features[:b]), ((0, 0), (0, len(features) - b)))
-        for a, b in _panels(len(features))
+def gram_matrix(
+    chunks: Sequence[Array], cases: Cases, picked: Array
+) -> tuple[list[Array], Array, Array]:
+    """The features in panels, their inner products' lower triangle, and that of `picked` rows."""
+    real, size = cases.targets.sum(axis=1), len(chunks[0])
+    bounds = _panels(len(chunks), max(1, _LEAST_GRAM_PANEL // size))
+    panels = [_joined(chunks[first:last]) for first, last in bounds]
+    tiles = [
+        [
+            _inner(left, right) if j <= i else jnp.zeros((len(left), len(right)), jnp.float32)
+            for j, right in enumerate(panels)
+        ]
+        for i, left in enumerate(panels)
     ]
-    gram = (jnp.concatenate(panels) + _constant(cases)) * real[:, None] * real[None]
-    return features, gram, gram[picked][:, picked]
+    gram = (jnp.block(tiles) + _constant(cases)) * real[:, None] * real[None]
+    return panels, gram, gram[picked][:, picked]
 
 
 def next_penalty(gram: Array, previous: Array, cases: Cases) -> Array:
@@ -62,7 +70,7 @@ def next_penalty(gram: Array, previous: Array, cases: Cases) -> Array:
     return places[jax.vmap(error)(places).argmin()]
 
 
-def solve_ridge(features: Array, gram: Array, penalty: Array, cases: Cases) -> Ridge:
+def solve_ridge(panels: list[Array], gram: Array, penalty: Array, cases: Cases) -> Ridge:
     """With the `penalty` at that place in PENALTIES."""
     dual, residuals = _dual_and_residuals(gram, penalty, cases)
     # The dual's entries nearly cancel, so it goes into the narrow type in parts that lose nothing.
@@ -70,9 +78,9 @@ def solve_ridge(features: Array, gram: Array, penalty: Array, cases: Cases) -> R
     for _ in range(3):
         parts.append(lax.reduce_precision(rest, exponent_bits=8, mantissa_bits=7))
         rest -= parts[-1]
-    narrow = jnp.stack(parts).astype(FEATURE_TYPE)
-    weights = jnp.matmul(narrow, features, preferred_element_type="float32")
-    weights = weights[0] + weights[1] + weights[2]
+    narrow = jnp.concatenate(parts).astype(FEATURE_TYPE)
+    products = jnp.matmul(narrow, _joined(panels), preferred_element_type="float32")
+    weights = functools.reduce(jnp.add, jnp.split(products, len(parts)))
     return Ridge(weights, _constant(cases) * dual.sum(axis=0), cases.targets - residuals)
 
 
@@ -90,7 +98,7 @@ def _dual_and_residuals(gram: Array, penalty: Array, cases: Cases) -> tuple[Arra
 
     residuals = [
         dual[a:b] / jnp.square(inverse_columns(a, b - a)).sum(axis=0)[:, None]
-        for a, b in _panels(rows - grouped)
+        for a, b in _panels(rows - grouped, _LEAST_PANEL)
     ]
     if grouped:
         corner = inverse_columns(rows - grouped, grouped)
@@ -105,11 +113,16 @@ def _constant(cases: Cases) -> Array:
     return _INTERCEPT / cases.targets.sum()
 
 
+def _joined(chunks: Sequence[Array]) -> Array:
+    """As plain bits, or a CPU would widen each value and round it again."""
+    return jnp.concatenate([chunk.view(jnp.uint16) for chunk in chunks]).view(FEATURE_TYPE)
+
+
 def _inner(left: Array, right: Array) -> Array:
     return jnp.einsum("if,jf->ij", left, right, preferred_element_type="float32")
 
 
-def _panels(rows: int) -> list[tuple[int, int]]:
+def _panels(rows: int, least: int) -> list[tuple[int, int]]:
     """Bands of a triangular matrix. Taking them in turn skips most of the other triangle."""
-    count = min(-(-rows // _LEAST_PANEL), _MOST_PANELS)
+    count = min(-(-rows // least), _MOST_PANELS)
     return list(itertools.pairwise(np.linspace(0, rows, count + 1).astype(int).tolist()))
