@@ -14,7 +14,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import jetsc
 from jetsc.integrations.aeon import AeonEarlyClassifier
 from jetsc.integrations.sklearn import EarlyClassifier, early_scores, harmonic_mean_scorer
-from jetsc.series.arrays import series_lengths
+from jetsc.series.arrays import as_batch, series_lengths, time_last
 
 
 def unpadded(x):
@@ -128,6 +128,21 @@ def test_aeon_flags_a_forced_decision_only_at_the_trained_length(ragged_toy, sma
     labels, decided = estimator.predict([whole[:, :30], whole])
     assert decided.tolist() == [False, True]
     assert labels.tolist() == [test.y[0]] * 2
+
+
+@pytest.mark.parametrize("estimator", [EarlyClassifier, AeonEarlyClassifier])
+@pytest.mark.parametrize("ragged", [False, True])
+def test_time_last_lets_in_more_channels_than_samples(estimator, ragged, fitted, monkeypatch):
+    def check_only(model, x, y, **options):
+        assert as_batch(x).shape == (6, 5, 4)
+        return fitted("rocket")
+
+    monkeypatch.setattr("jetsc.integrations.settings.fit", check_only)
+    x, y = np.random.default_rng(0).normal(size=(6, 5, 4)), np.arange(6) % 2
+    x = [x[0, :, :3], *x[1:]] if ragged else x
+    with pytest.raises(ValueError, match="time_last"):
+        estimator().fit(x, y)
+    estimator().fit(time_last(x), y)
 
 
 def test_the_core_imports_without_the_extras():

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from jetsc.classifier import Decisions
 from jetsc.evaluation import evaluate
 from jetsc.integrations.settings import as_distributions, fit_estimator, resolve_model
+from jetsc.series.arrays import TimeLast, time_last
 from jetsc.stopping import DEFAULT_RULE, Rule
 from jetsc.training.model import Model
 from jetsc.training.scaling import Normalisation
@@ -56,8 +57,10 @@ class EarlyClassifier(ClassifierMixin, BaseEstimator):
             for name in ("n_features_in_", "feature_names_in_"):
                 self.__dict__.pop(name, None)
         else:
+            vouched = isinstance(X, TimeLast)  # which validation forgets
             X, y = validate_data(self, X, y, ensure_min_samples=2, **_ARRAY_CHECKS)
             X = X[:, None] if X.ndim == 2 else X  # A table of one column has one sample a series.
+            X = time_last(X) if vouched else X
         check_classification_targets(y)
         self.classifier_ = fit_estimator(self, X, y, groups)
         self.classes_ = self.classifier_.classes

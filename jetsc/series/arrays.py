@@ -50,7 +50,7 @@ class Dataset:
         return self.clock(case, samples) if self.clock and samples > 0 else None
 
 
-class _TimeLast(np.ndarray):
+class TimeLast(np.ndarray):
     """An array whose last axis is known to be time, whatever its shape suggests."""
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
@@ -59,8 +59,8 @@ class _TimeLast(np.ndarray):
 
 def time_last(x: Any) -> np.ndarray:
     """Vouch that the last axis of `x` is time, though it is shorter than the channels, or 1."""
-    array = np.asarray(x)
-    return array.view(_TimeLast) if _looks_transposed(array.shape) else array
+    array = pad_series(x) if _is_list_of_series(x) else np.asarray(x)
+    return array.view(TimeLast) if _looks_transposed(array.shape) else array
 
 
 def as_batch(x: Any, channels: int | None = None, whole: bool = False) -> np.ndarray:
@@ -84,7 +84,7 @@ def as_batch(x: Any, channels: int | None = None, whole: bool = False) -> np.nda
         raise ValueError(f"x has shape {batch.shape}: expected {_LAYOUTS}{hint}")
     if batch.size == 0:
         raise ValueError(f"x has shape {batch.shape}, so its series have no samples")
-    if not (vouched := isinstance(x, _TimeLast)):
+    if not (vouched := isinstance(x, TimeLast)):
         _check_axes(batch.shape, channels, whole or channels is None)
     if batch.ndim == 2:
         batch = batch[:, None, :]
@@ -209,9 +209,8 @@ def _as_floats(x: Any, what: str) -> np.ndarray:
             x = np.ma.where(x.mask, np.nan, x.data).data
         array = np.asarray(x)
         if array.dtype.kind == "O":  # float() refuses pandas' NA.
-            array = np.frompyfunc(lambda v: None if str(v) == "<NA>" else v, 1, 1)(array[None])[
-                0, ...
-            ]
+            without_na = np.frompyfunc(lambda v: None if str(v) == "<NA>" else v, 1, 1)
+            array = without_na(array[None])[0, ...]
         if array.dtype.kind in "biufO":
             return array.astype(np.float64, copy=False)
         found = "text" if array.dtype.kind in "SUT" else f"{array.dtype} values"
