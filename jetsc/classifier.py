@@ -30,8 +30,8 @@ class Decisions(NamedTuple):
     """For each series (cases,): the answer, the samples seen, and the answer's probability.
 
     `forced` marks series that ended, or reached the horizon, before the rule was satisfied.
-    `unfamiliar` marks those unlike the training series, which get no early answer; `reason` then
-    says which channel is at fault, and how.
+    `unfamiliar` marks those unlike the training series, which get no early answer but an alarm;
+    `reason` then says which channel is at fault, and how.
     """
 
     label: np.ndarray

@@ -76,11 +76,11 @@ class Scored(NamedTuple):
     proba: np.ndarray  # (n, T, K), T at most the horizon
     observed: np.ndarray  # (n, T), False where every channel is missing
     lengths: np.ndarray  # (n,), which may exceed T
-    doubts: np.ndarray  # (n, T), not 0 where a series is unlike the training ones, and may not stop
+    doubts: np.ndarray  # (n, T), not 0 where a series is unlike the training ones
 
     @property
     def stoppable(self) -> np.ndarray:
-        """(n, T): where a rule may stop."""
+        """(n, T): where a rule may stop, unless it is an alarm."""
         return self.observed & (self.doubts == 0)
 
 

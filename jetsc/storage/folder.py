@@ -206,9 +206,8 @@ def _checkpointer() -> Iterator[Any]:
     try:
         import orbax.checkpoint as ocp
 
-        handler = ocp.PyTreeCheckpointHandler(
-            use_ocdbt=True, use_zarr3=False
-        )  # as `_restore` reads
+        # The layout that `_restore` reads.
+        handler = ocp.PyTreeCheckpointHandler(use_ocdbt=True, use_zarr3=False)
         with ocp.Checkpointer(handler) as checkpointer:
             yield checkpointer
     finally:

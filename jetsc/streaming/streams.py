@@ -25,7 +25,7 @@ class Update(NamedTuple):
     proba: np.ndarray  # (classes,) from all the samples so far
     confidence: float  # the label's probability at `time`
     forced: bool  # the horizon or `close` decided, not the rule
-    unfamiliar: bool  # it is unlike the training series, so it gets no early answer
+    unfamiliar: bool  # it is unlike the training series, so it gets no early answer but an alarm
     reason: str  # why, naming the channel; else empty
     error: str | None = None  # why this push's sample was refused, if it was
 
