@@ -4,6 +4,7 @@ LOGS holds `skab/`, as published, and `hapt/`, with `recordings/` and `events.cs
 """
 
 import argparse
+import itertools
 import statistics
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -137,15 +138,23 @@ def speed(logs: Path) -> Iterator[Row]:
         train, test = load(logs, name)
         monitor, joined = _fit(train, 0), np.concatenate(test.x, axis=1)
         long = np.tile(joined, -(-_TIMED_SAMPLES // joined.shape[1]))[:, :_TIMED_SAMPLES]
-        fleet = partial(monitor.streams().push_array, range(_FLEET), long[:, :_FLEET].T)
         row = {"dataset": name, "recording": _rate(partial(monitor.proba, long), _TIMED_SAMPLES)}
-        row["streams"] = _rate(fleet, _FLEET)
+        row["streams"] = _rate(_fleet(monitor, long), _FLEET)
         codes = [np.where(np.arange(len(own)) % 50, -1, own) for own in _codes(train, monitor)]
         few = Training(train.x, codes, np.asarray(train.groups))  # The weights do not matter here.
         for features in (10_000, 2100):  # aeon's default, and about as many as a monitor has
             proba = fit_sliding(minirocket(features), few, Tuned(window, 1e3, 0, 1))
             row[f"minirocket_{features}"] = _rate(partial(proba, long[:, :_WINDOWS]), _WINDOWS)
         yield row
+
+
+def _fleet(monitor: jetsc.Monitor, recording: np.ndarray) -> Callable[[], object]:
+    """A push of each stream's next sample. The same one again would be a stuck sensor."""
+    live, times = monitor.streams(), itertools.count()
+    starts = np.linspace(0, recording.shape[1], _FLEET, endpoint=False, dtype=int)
+    return lambda: live.push_array(
+        range(_FLEET), recording.take(starts + next(times), axis=1, mode="wrap").T
+    )
 
 
 def _rate(call: Callable[[], object], samples: int) -> float:
@@ -181,12 +190,15 @@ def drift(logs: str, samples: int) -> Row:
 
 
 def fit_copies(logs: str, name: str, copies: int) -> Row:
-    """Fit to copies of all a set's recordings. They share memory, so the peak is fitting's own."""
+    """Fit to views of all a set's recordings. They share memory, so the peak is fitting's own.
+
+    Each starts a sample later than the last, since fitting would pass over an exact copy.
+    """
     train, test = load(Path(logs), name)
     x, y = train.x + test.x, (train.y or []) + (test.y or [])
-    groups = np.r_[train.groups, test.groups]
-    jetsc.fit_monitor(x * copies, y * copies, groups=np.tile(groups, copies))
-    return {"samples": copies * sum(map(len, y))}
+    x, y = ([own[..., start:] for start in range(copies) for own in each] for each in (x, y))
+    jetsc.fit_monitor(x, y, groups=np.tile(np.r_[train.groups, test.groups], copies))
+    return {"samples": sum(map(len, y))}
 
 
 PARTS = {part.__name__: part for part in (accuracy, rivals, budgets, speed, endurance)}

@@ -19,6 +19,7 @@ from jetsc.monitoring.alarms import NONE, Trigger
 from jetsc.monitoring.budget import level_for
 from jetsc.monitoring.parts import divide
 from jetsc.monitoring.step import LAP
+from jetsc.reporting.monitors import monitor_caveats
 from jetsc.storage.models import fingerprint
 
 GUIDE = Path(__file__).parents[1] / "docs" / "monitors.md"
@@ -141,6 +142,7 @@ def test_a_long_signal_does_not_drift_and_no_counter_overflows(mon, pumps, tmp_p
         (0, 0.0, "flow is (stuck|far outside its training range)"),
         (1, np.nan, "pressure has no readings"),
         (slice(None), np.nan, "no channel has readings"),
+        (slice(None), [[31.0], [2.3], [0.1]], "no channel is changing"),
     ],
 )
 def test_a_broken_sensor_is_reported_as_that_and_recovers(mon, pumps, channels, value, reason):
@@ -153,6 +155,37 @@ def test_a_broken_sensor_is_reported_as_that_and_recovers(mon, pumps, channels, 
     assert 490 < alarms.broken.stop[-1] <= 492 + mon.window
     assert alarms.label.tolist() == plain.label.tolist()
     assert len(plain.broken.time) == 0
+
+
+def test_a_sensor_that_is_mostly_missing_in_short_spells_is_reported(mon, pumps):
+    x, times = pumps.x[1].copy(), np.arange(pumps.x[1].shape[1])
+    x[1, times % 200 < 8] = np.nan
+    assert len(mon.alarms(x).broken.time) == 0
+    x[1, (times % 20 > 0) & (times < 350)] = np.nan
+    broken = mon.alarms(x).broken
+    assert broken.reason.tolist() == ["pressure has no readings"]
+    assert broken.time[0] < 2 * mon.window < 350 - 20 < broken.stop[0] <= 352 + mon.window
+
+
+def test_neither_a_constant_channel_nor_a_dead_switch_silences_it(caplog):
+    rng, y = np.random.default_rng(0), np.tile(np.repeat(["normal", "high"], [150, 50]), 3)
+    *x, new = rng.normal(size=(4, 3, len(y))) + 3 * (y == "high")
+    for number, own in enumerate([*x, new]):
+        own[1], own[2] = 50, np.arange(len(y)) > 100 * number + 40
+    with caplog.at_level(logging.WARNING, "jetsc"):
+        mon = jetsc.fit_monitor([*x, x[0]], [y] * 4, window=16, groups=list("abca"))
+    assert "never change are not read: 1 " in caplog.text
+    assert mon.expected().quiet_samples == 3 * 450  # The copy adds none.
+    proba, plain = mon.proba(new), mon.alarms(new)
+    new[1], new[2, 360:] = 500, np.nan
+    np.testing.assert_array_equal(mon.proba(new), proba)
+    assert plain.label.tolist() == mon.alarms(new).label.tolist() == ["high"] * 3
+    assert mon.alarms(new).broken.reason.tolist() == ["channel 2 has no readings"]
+
+    result = jetsc.evaluate_monitor(mon, [new, x[1]], [y] * 2)
+    said = " ".join(monitor_caveats(mon, [new, x[1]], ["b", "b"], result))
+    assert "1 recordings are in the training set" in said
+    assert "2 recordings are from groups" in said
 
 
 @pytest.mark.parametrize("size", [3, 30, 1e4])
@@ -286,6 +319,16 @@ def test_unlabelled_samples_may_be_spelled_in_several_ways():
         assert jax.tree.map(np.ndarray.tolist, found) == ([0, 4], [2, 5], [0, 1])
 
 
+def test_a_words_capitals_make_no_other_label_but_a_letters_do(caplog):
+    y = ["ok", "OK ", "Leak", "ok", "A", "a", "OK", " ", "ok"]
+    with caplog.at_level(logging.WARNING, "jetsc"):
+        (found,), classes = Stretches.of([y], [len(y)])
+    assert "'OK' as 'ok'" in caplog.text
+    assert classes[found.code].tolist() == ["ok", "Leak", "ok", "A", "a", "ok", "ok"]
+    (later,), _ = Stretches.of([["LEAK", "Ok", "new"]], [3], classes)
+    assert later.code.tolist() == [1, 3, -1]
+
+
 X, Y = two_tones(400)
 
 
@@ -304,6 +347,7 @@ X, Y = two_tones(400)
         ([X], [X], {}, "measurements"),
         ([X], [np.arange(400) > 300], {}, "too few stretches"),
         ([X * np.nan], [Y], {}, "all missing"),
+        ([X * 0], [Y], {}, "ever changes"),
         ([X], [Y], {"normal": "ok"}, "not a label"),
         ([X], [Y], {"window": 2.5}, "window must be"),
         ([X], [Y], {"groups": [1, 2]}, "groups has shape"),

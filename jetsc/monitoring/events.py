@@ -1,5 +1,8 @@
 """Labels along recordings, as stretches; and the checks that recordings pass on their way in."""
 
+import itertools
+import logging
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +12,8 @@ from jetsc.series.arrays import as_batch
 from jetsc.series.labels import encode_labels, label_codes
 
 _CHECKED_AT_ONCE = 2**16  # Samples.
+
+_log = logging.getLogger("jetsc")
 
 
 class Stretches(NamedTuple):
@@ -55,14 +60,41 @@ class Stretches(NamedTuple):
         if not labels:
             raise ValueError("no sample of the recordings has a label")
         if classes is not None:
-            codes = label_codes(classes, labels, len(labels))
-        elif len(set(labels)) == 1:
+            codes = codes_among(classes, labels)
+        elif len(set(labels := _spelled_alike(labels))) == 1:
             raise ValueError(f"every labelled sample is {labels[0]!r}: a monitor needs 2 labels")
         else:
             classes, codes = encode_labels(labels, len(labels))
         by_recording = np.split(codes, np.cumsum([len(own) for *_, own in runs])[:-1])
         found = zip(runs, by_recording, strict=True)
         return [Stretches(start, stop, own) for (start, stop, _), own in found], classes
+
+
+def codes_among(classes: np.ndarray, labels: list[Any]) -> np.ndarray:
+    """Each label's position in `classes`, whatever its capitals; or -1."""
+    known = {_plain(label): label for label in classes.tolist() if isinstance(label, str)}
+    spelled = [known.get(_plain(own), own) if isinstance(own, str) else own for own in labels]
+    return label_codes(classes, spelled, len(labels))
+
+
+def _plain(label: Any) -> Any:
+    """A word less its capitals and the space around it. The letters `A` and `a` stay apart."""
+    if not isinstance(label, str):
+        return label
+    word = label.strip()
+    return word.casefold() if len(word) > 1 else word
+
+
+def _spelled_alike(labels: list[Any]) -> list[Any]:
+    """With each word in its commonest spelling, or else `Normal` would be an event."""
+    if not all(isinstance(label, str) for label in labels):
+        return labels
+    usual: dict[str, str] = {}
+    spellings = Counter(labels).most_common()
+    chosen = {label: usual.setdefault(_plain(label), label) for label, _ in spellings}
+    if respelled := [f"{label!r} as {own!r}" for label, own in chosen.items() if label != own]:
+        _log.warning(f"Labels that differ only in capitals are one: {', '.join(respelled):.200}.")
+    return [chosen[label] for label in labels]
 
 
 def as_recordings(x: Any, channels: int | None = None) -> list[np.ndarray]:
@@ -122,7 +154,9 @@ def _runs(y: Any, length: int, number: int) -> tuple[np.ndarray, np.ndarray, lis
         )
     is_nan = labels != labels
     differs = (labels[1:] != labels[:-1]) & ~(is_nan[1:] & is_nan[:-1])
-    edges = np.r_[0, np.flatnonzero(differs) + 1, length]
+    starts = np.r_[0, np.flatnonzero(differs) + 1]
+    words = [_plain(label) for label in labels[starts].tolist()]
+    edges = np.r_[starts[[True, *(a != b for a, b in itertools.pairwise(words))]], length]
     firsts = labels[edges[:-1]].tolist()
-    kept = np.flatnonzero([label not in (None, "") and label == label for label in firsts])
+    kept = np.flatnonzero([_plain(label) not in (None, "") and label == label for label in firsts])
     return edges[kept], edges[kept + 1], [firsts[run] for run in kept]

@@ -10,7 +10,7 @@ from jetsc.monitoring.alarms import NONE, Trigger
 from jetsc.monitoring.budget import Budget, Outlook, outlook
 from jetsc.monitoring.judging import Tally
 from jetsc.monitoring.network import MonitorNetwork
-from jetsc.monitoring.sentry import Sentry, outage
+from jetsc.monitoring.sentry import OUTAGES, Sentry, outage
 from jetsc.monitoring.step import Watcher
 from jetsc.stopping.calibration import Calibration
 from jetsc.training.familiarity import Familiar, reasons
@@ -35,6 +35,9 @@ class FittedMonitor:
     variables: Variables = field(repr=False)
     calibration: Calibration = field(repr=False)
     held_out: Tally = field(repr=False)
+    # Fingerprints of the training recordings, and of the names of their groups.
+    seen: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64), repr=False)
+    seen_groups: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64), repr=False)
     channel_names: tuple[str, ...] | None = None
     reading: dict[str, Any] | None = field(default=None, repr=False)  # How its files were read.
 
@@ -71,6 +74,6 @@ class FittedMonitor:
 
     def reasons(self, doubts: np.ndarray) -> np.ndarray:
         """Which sensor is broken and how, as text (n,), from `doubts` (n,)."""
-        is_outage = doubts == outage(self.shape.channels)
-        named = reasons(doubts * ~is_outage, self.shape.channels, self.channel_names)
-        return np.where(is_outage, "no channel has readings", named)
+        wide = doubts - outage(self.shape.channels)
+        named = reasons(doubts * (wide < 0), self.shape.channels, self.channel_names)
+        return np.where(wide < 0, named, np.take(OUTAGES, wide, mode="clip"))

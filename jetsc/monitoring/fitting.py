@@ -5,6 +5,7 @@ bounded number of samples, for the head. A second replays each recording under a
 its group, and counts the false alarms at every level.
 """
 
+import logging
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -15,16 +16,17 @@ import numpy as np
 
 from jetsc.monitoring.alarms import LEVELS, NONE, Trigger
 from jetsc.monitoring.budget import Budget, samples_in, usual_budget
-from jetsc.monitoring.events import Stretches, as_recordings
+from jetsc.monitoring.events import Stretches, as_recordings, codes_among
 from jetsc.monitoring.heads import Heads, Rows, fit_heads
 from jetsc.monitoring.judging import Tally, judge
 from jetsc.monitoring.monitor import Monitor
 from jetsc.monitoring.network import Features, MonitorNetwork
-from jetsc.monitoring.parts import Parts, divide
+from jetsc.monitoring.parts import Parts, divide, recording_fingerprints
 from jetsc.monitoring.sentry import Sentry
 from jetsc.monitoring.step import Watcher
 from jetsc.ops.blas import one_blas_thread
-from jetsc.series.labels import label_codes
+from jetsc.series.fingerprints import name_fingerprints
+from jetsc.series.groups import group_names
 from jetsc.training.familiarity import Familiar
 from jetsc.training.intake import Intake
 from jetsc.training.network import Shape
@@ -35,9 +37,12 @@ MOST_CHANNELS, MOST_CLASSES = 128, 100
 
 _WINDOWS_AN_EVENT = 5
 _RESTING = {"0", "0.0", "false", "normal", "ok", "none", "no", "good", "healthy", "rest", "idle"}
+_RESTING |= {"nominal", "baseline", "background"}
 _PIECE = 8  # Windows.
 _PIECES, _MOST_PIECE_VALUES = (8, 512), 2**22  # The fewest and most pieces.
 _ROWS_A_WINDOW, _FEWEST_ROWS, _MOST_ROWS = 8, 200, 24_000  # The fewest are for each class.
+
+_log = logging.getLogger("jetsc")
 
 
 @one_blas_thread()
@@ -70,17 +75,13 @@ def fit_monitor(
     labels, classes = Stretches.of(y, [own.shape[1] for own in recordings])
     stretches = Stretches.join(labels)
     samples = np.bincount(stretches.code, stretches.lengths)
-    rest, priors = (
-        _resting_code(normal, classes, samples),
-        (samples / samples.sum()).astype(np.float32),
-    )
+    rest = _resting_code(normal, classes, samples)
+    priors = (samples / samples.sum()).astype(np.float32)
     window = _choose_window(stretches.take(stretches.code != rest)) if window is None else window
     shape = _checked_shape(len(recordings[0]), window, len(classes))
     sample_seconds = _checked_timing(budget, sample_seconds)
-    parts, rng = (
-        divide(recordings, labels, groups, classes, rest, seed),
-        np.random.default_rng(seed),
-    )
+    parts = divide(recordings, labels, groups, classes, rest, seed)
+    rng = np.random.default_rng(seed)
 
     with progress_bar("Monitor", progress) as advance:
         watcher, folds = _first_watcher(parts, shape, samples, priors, rng), parts.folds(seed)
@@ -100,17 +101,20 @@ def fit_monitor(
         variables=_with_head(watcher, heads, heads.final).variables,
         calibration=heads.calibration,
         held_out=held_out,
+        seen=recording_fingerprints(recordings),
+        seen_groups=name_fingerprints(group_names(groups, len(recordings))),
     )
     return monitor.with_budget(budget)
 
 
 def _resting_code(normal: Any, classes: np.ndarray, samples: np.ndarray) -> int:
     if normal is ...:
-        named = [code for code, label in enumerate(classes) if str(label).lower() in _RESTING]
+        words = (str(label).strip().lower() for label in classes)
+        named = [code for code, word in enumerate(words) if word in _RESTING]
         likely = [code for code in named if len(classes) == 2 or code == samples.argmax()]
         return max(likely, key=samples.__getitem__, default=NONE)
     try:
-        return NONE if normal is None else int(label_codes(classes, [normal], 1)[0])
+        return NONE if normal is None else int(codes_among(classes, [normal])[0])
     except ValueError:
         known = ", ".join(map(repr, classes.tolist()))
         raise ValueError(f"normal is {normal!r}, which is not a label ({known:.200})") from None
@@ -162,17 +166,29 @@ def _first_watcher(
     most = int(np.clip(_MOST_PIECE_VALUES // (length * shape.channels), *_PIECES))
     *places, codes = parts.pick(_share_out(samples / shape.horizon, most))
     pieces = np.full((len(codes), shape.channels, length), np.nan)
-    for piece, part, time in zip(
-        pieces, *places, strict=True
-    ):  # Each ends at its sample, if it can.
+    for piece, part, time in zip(pieces, *places, strict=True):
+        # Each ends at its sample, if it can.
         own = parts.x[part][:, max(time + 1 - length, 0) :][:, :length]
         piece[:, length - own.shape[1] :] = own
     if np.isnan(pieces).all():
         raise ValueError("the labelled samples of the recordings are all missing")
-    sentry, network = Sentry.fit(pieces, codes, shape.horizon), MonitorNetwork(shape)
+    sentry = Sentry.fit(pieces, codes, _varying(parts.x), shape.horizon)
+    network = MonitorNetwork(shape)
     intake = Intake(sentry.scaler, Familiar.anything(shape.channels))
     parameters = network.first_parameters(intake.take(pieces, on_host=True)[0], rng)
     return Watcher(network, {"params": parameters}, sentry, None, priors)
+
+
+def _varying(recordings: list[np.ndarray]) -> np.ndarray:
+    """(channels,): whether each has more than one value."""
+    low = np.fmin.reduce([np.fmin.reduce(own, axis=1) for own in recordings])
+    high = np.fmax.reduce([np.fmax.reduce(own, axis=1) for own in recordings])
+    if not (varies := high > low).any():
+        raise ValueError("no channel of the recordings ever changes")
+    if not varies.all():
+        idle = ", ".join(map(str, np.flatnonzero(~varies)))
+        _log.warning(f"Channels that never change are not read: {idle:.200} (counting from 0).")
+    return varies
 
 
 def _rows(
@@ -207,8 +223,8 @@ def _tallies(
     folds: np.ndarray,
     advance: Callable[[float], Any],
 ) -> Iterator[Tally]:
-    """Of each part that is held out, under the head that never saw it."""
-    for part in (held_out := np.flatnonzero(folds != NONE)):
+    """Of each part that is held out, under the head that never saw it. A copy shows no more."""
+    for part in (held_out := np.flatnonzero((folds != NONE) & parts.original)):
         chunks = _with_head(watcher, heads, heads.by_fold[folds[part]]).hear(parts.x[part])
         yield judge(trigger, chunks, parts.labels[part])
         advance(0.5 / len(held_out))

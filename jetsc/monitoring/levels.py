@@ -12,12 +12,10 @@ from jax import Array
 
 MEASURES = 18  # For each channel.
 
-_MEAN_SPANS = np.array(
-    [1 / 16, 1 / 4, 1, 4], np.float32
-)  # In windows. The last is the recent past.
-_CHANGE_SPANS = np.array(
-    [1 / 16, 1 / 4, 1, 8], np.float32
-)  # The last is the noise, and the baseline's span.
+# In windows. The last mean is the recent past. The last change is the noise, and has the
+# baseline's span.
+_MEAN_SPANS = np.array([1 / 16, 1 / 4, 1, 4], np.float32)
+_CHANGE_SPANS = np.array([1 / 16, 1 / 4, 1, 8], np.float32)
 _SETTLING = 1 / 4  # The windows for which a new baseline is a plain mean.
 _UNBOUNDED = 1e4  # Until then, this stands for the noise in both limits below.
 _PULL = 0.7  # In noises: the most that a level counts for in its baseline, unless it lasts.

@@ -13,7 +13,7 @@ from jetsc.monitoring.alarms import NONE, Alarms, Heard, Notice, changes
 from jetsc.monitoring.budget import Budget
 from jetsc.monitoring.events import as_recording
 from jetsc.monitoring.fitted import FittedMonitor
-from jetsc.monitoring.sentry import outage
+from jetsc.monitoring.sentry import OUTAGES, outage
 from jetsc.monitoring.step import MonitorStepper
 from jetsc.monitoring.streams import MonitorStreams
 from jetsc.storage.models import write_monitor
@@ -74,5 +74,5 @@ class Monitor(FittedMonitor):
     def export(self, path: str | PathLike[str], budget: Budget | None = None) -> None:
         """Write the whole step as one ONNX file, which runs without JAX."""
         about = {"window": self.window, "sample_seconds": self.sample_seconds}
-        reasons = self.reasons(np.arange(outage(self.shape.channels) + 1)).tolist()
+        reasons = self.reasons(np.arange(outage(self.shape.channels) + len(OUTAGES))).tolist()
         write_onnx(self, self.as_stepper(budget), path, reasons=reasons, **about)

@@ -24,6 +24,7 @@ class Parts(NamedTuple):
     x: list[np.ndarray]
     labels: list[Stretches]
     groups: np.ndarray  # (parts,) from 0
+    original: np.ndarray  # (parts,) False for a copy of an earlier one
 
     @property
     def stretches(self) -> tuple[Stretches, np.ndarray]:
@@ -61,6 +62,12 @@ class Parts(NamedTuple):
         return parts[order], times[order], codes[order]
 
 
+def recording_fingerprints(x: list[np.ndarray]) -> np.ndarray:
+    """(recordings,) uint64, from a bounded number of samples of each."""
+    thinned = (own[None, :, :: -(-own.shape[1] // _COMPARED_SAMPLES)] for own in x)
+    return np.concatenate([fingerprints(own.astype(float)) for own in thinned])
+
+
 def divide(
     x: list[np.ndarray],
     labels: list[Stretches],
@@ -71,10 +78,9 @@ def divide(
 ) -> Parts:
     """The largest units that can be held out: groups, else recordings, else parts of them."""
     names = group_names(groups, len(x))
-    steps = [-(-own.shape[1] // _COMPARED_SAMPLES) for own in x]
-    samples = (own[None, :, ::step].astype(float) for own, step in zip(x, steps, strict=True))
-    copies = np.concatenate([fingerprints(sample) for sample in samples])
-    parts = Parts(x, labels, joined(names, copies))
+    copies = recording_fingerprints(x)
+    original = np.isin(np.arange(len(x)), np.unique(copies, return_index=True)[1])
+    parts = Parts(x, labels, joined(names, copies), original)
 
     def suffice(parts: Parts) -> bool:
         held_out = parts.held_out(seed)
@@ -105,12 +111,12 @@ def divide(
 def _cut(parts: Parts, normal: int) -> Parts:
     """Cut each recording, but not its copies, so that each label is in several parts."""
     x, labels = [], []
-    for number in np.unique(parts.groups, return_index=True)[1]:
+    for number in np.flatnonzero(parts.original):
         whole, own = parts.x[number], parts.labels[number]
         for start, stop in itertools.pairwise(_cuts(own, whole.shape[1], normal)):
             x.append(whole[:, start:stop])
             labels.append(own.between(start, stop))
-    return Parts(x, labels, np.arange(len(x)))
+    return Parts(x, labels, np.arange(len(x)), np.ones(len(x), bool))
 
 
 def _cuts(labels: Stretches, length: int, normal: int) -> list[int]:

@@ -9,6 +9,8 @@ from jetsc.monitoring.evaluation import MonitorEvaluation, evaluate_monitor
 from jetsc.monitoring.events import Stretches, as_recordings
 from jetsc.monitoring.measures import MonitorMeasures
 from jetsc.monitoring.monitor import Monitor
+from jetsc.monitoring.parts import recording_fingerprints
+from jetsc.series.fingerprints import name_fingerprints
 from jetsc.series.groups import group_names
 
 _OVER_BUDGET = 2  # times, before the rate is called a miss and not chance
@@ -32,7 +34,7 @@ def monitor_facts(
         "classes": [
             dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
         ],
-        "caveats": monitor_caveats(result),
+        "caveats": monitor_caveats(monitor, recordings, names, result),
         "curve": result.plot(),
         "example": plot_recording(monitor, recordings[busiest], list(y)[busiest]),
     }
@@ -51,12 +53,19 @@ def class_columns(result: MonitorMeasures) -> dict[str, list[Any]]:
     }
 
 
-def monitor_caveats(result: MonitorMeasures) -> list[str]:
-    """What to beware of in these results."""
+def monitor_caveats(
+    monitor: Monitor, x: list[np.ndarray], groups: Any, result: MonitorMeasures
+) -> list[str]:
+    """What to beware of in the `result` for the recordings `x`, of the named `groups`."""
+    reused = np.isin(recording_fingerprints(x), monitor.seen).sum()
+    related = np.isin(name_fingerprints(group_names(groups, len(x))), monitor.seen_groups).sum()
     budget, unknown, broken = result.budget, int(result.unknown.sum()), result.broken_samples
     is_over = result.false_alarms > 1 and result.rate > _OVER_BUDGET * budget.false_alarms
     is_short = result.quiet_samples < result.expected.needed_samples
     said = {
+        f"{reused:,} recordings are in the training set, which flatters the results.": reused,
+        f"{related:,} recordings are from groups that were trained on: new groups may do "
+        "worse.": related,
         result.expected.caveat: not result.expected.supported,
         f"These recordings had {result.rate:.3g} false alarms {budget.span}, which is well over "
         f"the budget of {budget.false_alarms:g}.": is_over,
