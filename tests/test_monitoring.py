@@ -347,6 +347,7 @@ X, Y = two_tones(400)
         ([X], [X], {}, "measurements"),
         ([X], [np.arange(400) > 300], {}, "too few stretches"),
         ([X * np.nan], [Y], {}, "all missing"),
+        ([X], [np.where(np.arange(400) % 100 < 30, Y, "")], {}, "--unlabelled normal"),
         ([X * 0], [Y], {}, "ever changes"),
         ([X], [Y], {"normal": "ok"}, "not a label"),
         ([X], [Y], {"window": 2.5}, "window must be"),

@@ -76,6 +76,8 @@ def fit_monitor(
     stretches = Stretches.join(labels)
     samples = np.bincount(stretches.code, stretches.lengths)
     rest = _resting_code(normal, classes, samples)
+    if normal is ... and rest == NONE:
+        _check_restless(classes, samples, sum(own.shape[1] for own in recordings))
     priors = (samples / samples.sum()).astype(np.float32)
     window = _choose_window(stretches.take(stretches.code != rest)) if window is None else window
     shape = _checked_shape(len(recordings[0]), window, len(classes))
@@ -118,6 +120,20 @@ def _resting_code(normal: Any, classes: np.ndarray, samples: np.ndarray) -> int:
     except ValueError:
         known = ", ".join(map(repr, classes.tolist()))
         raise ValueError(f"normal is {normal!r}, which is not a label ({known:.200})") from None
+
+
+def _check_restless(classes: np.ndarray, samples: np.ndarray, total: int) -> None:
+    """With no label for rest, some alarm is always on. A log of faults alone must not give that."""
+    if samples.sum() < total / 2:
+        raise ValueError(
+            "most samples have no label, and no label is for rest: if they are at rest, give them "
+            "one (--unlabelled normal); if not, say that none is (--normal none, or normal=None)"
+        )
+    if samples.max() > samples.sum() / 2:
+        _log.warning(
+            "No label was taken for rest, so each raises an alarm. If "
+            f"{classes[samples.argmax()].item()!r} should not, name it as the normal one."
+        )
 
 
 def _choose_window(events: Stretches) -> int:
