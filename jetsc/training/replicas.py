@@ -14,6 +14,7 @@ from jetsc.training.step import Leg, Program, Round, TrainState, run_round
 _AXIS = "replicas"  # If what we place and what `pmap` returns differed, both would compile.
 _MOST_VECTORISED = 8
 _ROUND, _CPU_ROUND = 10, 100  # Steps. Only an accelerator pays for a round's spare ones.
+_QUICK = {"xla_backend_optimization_level": 1}  # LLVM's later passes make a step no faster.
 
 
 class Replicas:
@@ -37,10 +38,9 @@ class Replicas:
         self._width = min(-(-count // len(devices)), _MOST_VECTORISED) if self._fixed else 1
         self._round_steps = _ROUND if self._fixed else _CPU_ROUND
         self._size = len(devices) * self._width
-        mesh = jax.sharding.Mesh(np.array(devices), _AXIS)
-        self._by_device = jax.NamedSharding(mesh, jax.P(_AXIS))
+        self._by_device = _by_device(devices)
         padded = pad_examples(program.network, data)
-        self._data = jax.device_put(padded, jax.NamedSharding(mesh, jax.P()))
+        self._data = jax.device_put(padded, jax.NamedSharding(self._by_device.mesh, jax.P()))
 
     def advance(
         self,
@@ -127,4 +127,13 @@ def _sharded(
             return jax.vmap(run)(states, plans)
         return _pick(run(_pick(states, 0), _pick(plans, 0)), None)
 
+    def on_lone_cpu(states: TrainState, plans: Round, data: Examples) -> TrainState:
+        return _pick(on_device(_pick(states, 0), _pick(plans, 0), data), None)
+
+    if len(devices) == 1 and devices[0].platform == "cpu":  # `pmap` takes no compiler options.
+        return jax.jit(on_lone_cpu, out_shardings=_by_device(devices), compiler_options=_QUICK)
     return jax.pmap(on_device, _AXIS, in_axes=(0, 0, None), devices=devices)
+
+
+def _by_device(devices: Sequence[Any]) -> jax.NamedSharding:
+    return jax.NamedSharding(jax.sharding.Mesh(np.array(devices), _AXIS), jax.P(_AXIS))

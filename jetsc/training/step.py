@@ -166,12 +166,15 @@ def train_step(
 ) -> tuple[Weights, Array]:
     """The new weights, and how many of each series' prefixes (cases,) the old ones got right."""
 
-    def objective(params: Array) -> tuple[Array, Array]:
-        tree = jax.tree.map(unfused, unflatten(program.network, params))
+    def objective(tree: Variables) -> tuple[Array, Array]:
         return loss(program, {**state.constants, "params": tree}, batch, knobs, key)
 
     params, average, moments = state.weights
-    gradient, logits = jax.grad(objective, has_aux=True)(params)
+    tree = jax.tree.map(unfused, unflatten(program.network, params))
+    by_array, logits = jax.grad(objective, has_aux=True)(tree)
+    # A CPU copies whole vectors into place. Fused with their reshapes, it goes a value at a time.
+    parts = [unfused(part.ravel()) for part in jax.tree.leaves(by_array)]
+    gradient = jnp.concatenate(parts, dtype=params.dtype)
     optimiser = _optimiser(program.optimiser, knobs.weight_decay * state.decayed)
     update, moments = optimiser.update(unfused(gradient), moments, params)
     params = params - rate * update
