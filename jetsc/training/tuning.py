@@ -1,6 +1,7 @@
 """The paper's search: five-fold cross-validation on prefix AUC, with successive halving."""
 
 import itertools
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -60,13 +61,15 @@ def tune(
         ]
         for candidate in _draw_candidates(model, budget, seed)
     }
+    # Every rung has the first one's layout on the devices, since another would compile again.
+    counts = Counter(run.program for own in alive.values() for run in own)
     rows: dict[GradientModel, dict[str, Any]] = {}
     with progress_bar("Tuning", progress) as advance, jax.default_device(devices[0]):
         for rung in _RUNGS:
             runs = list(itertools.chain(*alive.values()))
             for program in dict.fromkeys(run.program for run in runs):
-                alike = [run for run in runs if run.program == program]
-                search(Replicas(program, data, len(alike), devices[: len(alike)]), alike, rung)
+                alike, count = [run for run in runs if run.program == program], counts[program]
+                search(Replicas(program, data, count, devices[:count]), alike, rung)
                 advance(len(alike) / len(runs) / len(_RUNGS))
             for candidate, own in alive.items():
                 settings = {name: getattr(candidate, name) for name in model.tuning_grid()}
