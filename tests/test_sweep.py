@@ -217,6 +217,21 @@ def test_other_source_code_is_run_afresh_unless_it_only_shows_results(data, fits
     assert [fits_after_editing("metrics.py", restart=False) for _ in range(2)] == [1, 1]
 
 
+def test_a_note_from_a_fit_names_its_own_job(data, fits, monkeypatch, caplog):
+    fit, both, logger = jobs.fit_seeds, threading.Barrier(2, timeout=30), logging.getLogger("jetsc")
+
+    def noisy(model, *arguments, **options):
+        both.wait()
+        logger.warning("%d nodes", model.nodes)
+        both.wait()
+        return fit(model, *arguments, **options)
+
+    monkeypatch.setattr(jobs, "fit_seeds", noisy)
+    run_sweep("A", MODELS).complete()
+    logger.warning("done")
+    assert {"A, one, archive: 1 nodes", "A, two, archive: 2 nodes", "done"} <= {*caplog.messages}
+
+
 def test_code_that_cannot_be_identified_is_never_reused(data, fits, caplog):
     lock = threading.Lock()
 

@@ -1,6 +1,7 @@
 """Running jobs in this process, which keeps their compiled programs while they are of use."""
 
 import contextlib
+import logging
 import threading
 from collections.abc import Iterator, Sequence, Set
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import jax
 
 from jetsc.compilation import CompileClock, compile_clock
+from jetsc.ops.blas import one_blas_thread
 from jetsc.series.arrays import Dataset
 from jetsc.sweep.jobs import Job, Outcome, run_job
 from jetsc.sweep.sources import identify
@@ -55,8 +57,25 @@ def run_here(
 ) -> Outcome:
     """Run a job. `later` names the programs of the jobs that have yet to start."""
     HELD.tidy(job.programs | later)
-    with HELD.adding(job):
+    with HELD.adding(job), _naming_notes(job), one_blas_thread():
         return run_job(job, *data, devices)
+
+
+@contextlib.contextmanager
+def _naming_notes(job: Job) -> Iterator[None]:
+    """Start what this thread logs with the job's name, as other jobs are running too."""
+    thread, logger = threading.get_ident(), logging.getLogger("jetsc")
+
+    def name(record: logging.LogRecord) -> bool:
+        if record.thread == thread:
+            record.msg, record.args = f"{job.name}: {record.getMessage()}", None
+        return True
+
+    logger.addFilter(name)
+    try:
+        yield
+    finally:
+        logger.removeFilter(name)
 
 
 def run_in_worker(
