@@ -22,7 +22,7 @@ import pandas as pd
 import jetsc
 from benchmarks.process import ROOT, MeasurementError, cache_in, megabytes
 from benchmarks.tables import RESULTS, Row, hardware, record, show
-from jetsc.datasets import select_datasets
+from jetsc.datasets.archive import default_data_dir, select_datasets
 
 # Of the 54 UCR sets in docs/results/sets.md, two in every three of the 36 with the fewest samples.
 SETS = (
@@ -97,12 +97,12 @@ def _run_sweep(options: Sequence[str], folder: Path) -> Row:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
-    sets = select_datasets(args.datasets, args.data_dir)
-    place = ["--data-dir", str(args.data_dir.resolve())] if args.data_dir else []
+    folder = (args.data_dir or default_data_dir()).expanduser().resolve()  # Sweeps run elsewhere.
+    sets = select_datasets(args.datasets, folder)
     for name in sets:  # Any download is off the clock.
-        jetsc.load_ucr(name, args.data_dir)
+        jetsc.load_ucr(name, folder)
     for models in args.models:
-        options = ["--datasets", ",".join(sets), "--models", models, *place]
+        options = ["--datasets", ",".join(sets), "--models", models, "--data-dir", str(folder)]
         try:
             found = {side: timed_sweep(vars(args)[side], options, args.out) for side in SIDES}
         except MeasurementError as error:

@@ -106,8 +106,9 @@ def test_two_commits_each_run_their_own_code_and_resume(tmp_path, monkeypatch):
         for words in (["init"], ["add", "jetsc"], ["commit", "--no-gpg-sign", "-m", "Next"]):
             subprocess.run([*git, *words], cwd=tmp_path, check=True, capture_output=True)
     command = ["HEAD~", "--datasets", DEMO_SETS[0], "--table", str(tmp_path / "commits.csv")]
-    for models in (["a"], ["a", "b,c"]):
-        assert commits.main([*command, "--models", *models]) == 0
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for models, folder in ((["a"], str(tmp_path / "sets")), (["a", "b,c"], "~/sets")):
+        assert commits.main([*command, "--data-dir", folder, "--models", *models]) == 0
     assert log.read_text().split() == ["a", "a", "b,c", "b,c"]
     table = pd.read_csv(tmp_path / "commits.csv")
     assert table[["HM", "compiled"]].to_numpy().tolist() == [[0.2, 5], [0.4, 5]] * 2
