@@ -102,6 +102,11 @@ def test_evaluate_and_the_report_give_the_librarys_results_under_any_budget(fold
     )
 
 
+def test_evaluate_warns_of_training_recordings(folder):
+    data = folder / "model", folder / "train.csv", "--events", folder / "train-events.csv"
+    assert "3 recordings are in the training set" in jetsc_command("evaluate", *data).err
+
+
 def test_predict_lists_each_alarm_once(folder, monitor):
     ran = jetsc_command("predict", folder / "model", folder / "test.csv")
     lines = (folder / "test.csv").read_text().splitlines()[1:]

@@ -35,9 +35,8 @@ class FittedMonitor:
     variables: Variables = field(repr=False)
     calibration: Calibration = field(repr=False)
     held_out: Tally = field(repr=False)
-    # Fingerprints of the training recordings, and of the names of their groups.
-    seen: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64), repr=False)
-    seen_groups: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64), repr=False)
+    seen: np.ndarray = field(repr=False)  # Fingerprints of the training recordings,
+    seen_groups: np.ndarray = field(repr=False)  # and of the names of their groups.
     channel_names: tuple[str, ...] | None = None
     reading: dict[str, Any] | None = field(default=None, repr=False)  # How its files were read.
 

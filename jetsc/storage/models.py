@@ -22,7 +22,8 @@ from jetsc.training.familiarity import Familiar
 from jetsc.training.network import Shape
 from jetsc.training.scaling import Scaler
 
-_SHARED_PARTS = ("variables", "priors", "scaler", "familiar", "calibration", "held_out")
+_PLAIN_PARTS = ("priors", "seen", "seen_groups")
+_SHARED_PARTS = ("variables", "scaler", "familiar", "calibration", "held_out")
 _MONITOR_SETTINGS = ("window", "normal", "budget", "sample_seconds")
 
 
@@ -60,7 +61,7 @@ def fingerprint(model: Fitted | FittedMonitor) -> str:
 
 def take_apart(model: Fitted | FittedMonitor) -> tuple[dict[str, Any], Arrays]:
     """What JSON holds, and host arrays by dotted name."""
-    parts = {part: getattr(model, part) for part in _SHARED_PARTS}
+    parts = {part: getattr(model, part) for part in (*_SHARED_PARTS, *_PLAIN_PARTS)}
     description = {
         "shape": {axis: int(size) for axis, size in model.shape._asdict().items()},
         "classes": model.classes.tolist(),
@@ -73,7 +74,7 @@ def take_apart(model: Fitted | FittedMonitor) -> tuple[dict[str, Any], Arrays]:
         own = {name: describe(getattr(model, name)) for name in _MONITOR_SETTINGS}
         return description | {"monitor": own}, _by_name(parts)
     description |= {"model": describe(model.model), "policy": describe(model.policy)}
-    return description, _by_name(parts | {"seen": model.seen, "seen_groups": model.seen_groups})
+    return description, _by_name(parts)
 
 
 def _assemble(description: dict[str, Any], arrays: Arrays) -> Fitted | FittedMonitor:
@@ -86,7 +87,7 @@ def _assemble(description: dict[str, Any], arrays: Arrays) -> Fitted | FittedMon
     names = description["channel_names"]
     shared: dict[str, Any] = {
         "classes": np.array(description["classes"], dtype=description["classes_dtype"]),
-        "priors": arrays["priors"],
+        **{name: arrays[name] for name in _PLAIN_PARTS},
         "scaler": Scaler(kind=description["normalise"], **part("scaler")),
         "familiar": Familiar(**part("familiar")),
         "calibration": Calibration(**part("calibration")),
@@ -107,8 +108,6 @@ def _assemble(description: dict[str, Any], arrays: Arrays) -> Fitted | FittedMon
         variables=_fill(model.network(shape).blank_variables(), part("variables")),
         held_out=HeldOut(**part("held_out")),
         policy=rebuild(description["policy"]),
-        seen=arrays["seen"],
-        seen_groups=arrays["seen_groups"],
         **shared,
     )
 
