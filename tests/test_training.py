@@ -282,9 +282,11 @@ def test_tuning_drops_poor_candidates_and_shares_one_compilation(
     monkeypatch.setitem(GRID, "pool", (model.pool,))
     counts = []  # Of replicas. On an accelerator, each count is a program.
     monkeypatch.setattr(tuning, "Replicas", lambda *own: counts.append(own[2]) or Replicas(*own))
+    ahead = []
+    monkeypatch.setattr(type(model), "compile_ahead", lambda *own: ahead.append(own[3]))
     with compile_clock() as clock:
         best, table = jetsc.tune(model, train.x, train.y, budget=4)
     assert clock.programs == 0
-    assert counts == [20, 20, 20]
+    assert ahead + counts == [20] * 4
     assert [row["trained"] for row in table] == [1, 2 / 3, 1 / 3, 1 / 3]
     assert all(getattr(best, name) == table[0][name] for name in GRID)

@@ -3,6 +3,8 @@
 import itertools
 from collections import Counter
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,8 +18,10 @@ from jetsc.training.preparation import check_model, check_seeds, prepare, progre
 from jetsc.training.replicas import Replicas
 from jetsc.training.scaling import Normalisation
 from jetsc.training.scoring import prefix_auc
+from jetsc.training.step import Program
 
 _RUNGS = (1 / 3, 2 / 3, 1)  # Shares of training after which all but the best third are dropped.
+_MOST_COMPILERS = 4  # Threads: one for each pooling factor.
 
 
 class Tuning(NamedTuple):
@@ -62,9 +66,11 @@ def tune(
         for candidate in _draw_candidates(model, budget, seed)
     }
     # Every rung has the first one's layout on the devices, since another would compile again.
-    counts = Counter(run.program for own in alive.values() for run in own)
+    runs = list(itertools.chain(*alive.values()))
+    counts = Counter(run.program for run in runs)
     rows: dict[GradientModel, dict[str, Any]] = {}
     with progress_bar("Tuning", progress) as advance, jax.default_device(devices[0]):
+        _compile_together(runs, counts, len(data.x), devices)
         for rung in _RUNGS:
             runs = list(itertools.chain(*alive.values()))
             for program in dict.fromkeys(run.program for run in runs):
@@ -79,6 +85,21 @@ def tune(
             alive = {candidate: alive[candidate] for candidate in ranked[: -(-len(ranked) // 3)]}
     table = sorted(rows.values(), key=lambda row: (-row["trained"], -row["prefix_auc"]))
     return Tuning(ranked[0], table)
+
+
+def _compile_together(
+    runs: Sequence[Run], counts: Counter[Program], cases: int, devices: Sequence[Any]
+) -> None:
+    """Compiling is most of a small set's tuning, and XLA does it outside the interpreter's lock."""
+
+    def compile_for(run: Run) -> None:
+        count = counts[run.program]
+        run.model.compile_ahead(run.network.shape, cases, count, devices[:count])
+
+    unlike = {run.program: run for run in runs}.values()
+    with ThreadPoolExecutor(_MOST_COMPILERS) as pool:
+        for compiled in [pool.submit(copy_context().run, compile_for, run) for run in unlike]:
+            compiled.result()
 
 
 def _draw_candidates(model: GradientModel, budget: int, seed: int) -> list[GradientModel]:
