@@ -27,7 +27,7 @@ class Sizes:
     peer_allowance: int = 3  # PyTorch trains for at least this many times our seconds
     peer_seconds: float = 240.0
     fit_sets: str = "paper"
-    early_sets: str = "FreezerSmallTrain"
+    early_sets: str = "FreezerSmallTrain,TwoLeadECG"
     early_steps: int = 200
     channels: int = 1000
     short_steps: int = 20  # of a network whose fit is timed for all that surrounds its steps

@@ -8,6 +8,8 @@ import jax
 import pytest
 
 import jetsc
+from jetsc.storage.digests import digest
+from jetsc.storage.models import take_apart
 from jetsc.testing import toy_series
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -69,3 +71,8 @@ def _fitted(name, ragged, normalise):
 @pytest.fixture(scope="session")
 def fitted():
     return lambda name, ragged=False, normalise="global": _fitted(name, ragged, normalise)
+
+
+def fingerprint(model):
+    """A digest of all that a model holds."""
+    return digest(*take_apart(model))

@@ -9,6 +9,9 @@ import pytest
 import jetsc
 from jetsc.series.wild import without_wild
 from jetsc.testing import toy_series
+from jetsc.training.familiarity import Familiar
+from jetsc.training.intake import Intake
+from jetsc.training.scaling import Scaler
 
 FILL = 4294967295
 
@@ -147,6 +150,29 @@ def test_a_dead_sensor_is_caught_though_the_first_sample_tells_the_class(small):
 
 def test_a_signal_ten_times_fainter_is_unfamiliar(fitted, toy):
     clf, x = fitted("rocket"), toy[1].x
-    decisions = clf.decide(x / 10)
-    assert set(decisions.reason) == {"channel 0 is far fainter than in training"}
+    whole = clf.decide(x / 10, jetsc.FixedTime(fraction=1))
+    assert set(whole.reason) == {"channel 0 is far fainter than in training"}
+    # The liveliest class, at a tenth, starts as the quietest training series did.
+    assert clf.decide(x / 10).unfamiliar.mean() > 2 / 3
     assert not clf.decide(0.7 * x, jetsc.FixedTime(fraction=1)).unfamiliar.any()
+
+
+def doubts_of(train, test):
+    scaler = Scaler.fit(train, np.arange(len(train)) % 2, "global")
+    familiar = Familiar.fit(scaler.read(train.transpose(2, 0, 1)), "global")
+    return Intake(scaler, familiar).take(test, on_host=True).doubts
+
+
+@pytest.mark.parametrize("kind", ["rare events", "own gains"])
+def test_ordinary_series_with_many_channels_are_seldom_in_doubt(kind):
+    rng, shape = np.random.default_rng(0), (104, 60, 100)
+    x = rng.normal(size=shape) * np.exp(rng.normal(0, 0.5, (*shape[:2], 1)))
+    x = rng.poisson(0.1, shape).astype(float) if kind == "rare events" else x
+    assert (doubts_of(x[:40], x[40:]) != 0).mean() < 0.04
+
+
+@pytest.mark.parametrize("value", [3, np.nan])
+def test_an_idle_channel_is_familiar_in_a_series_longer_than_most(value):
+    x = np.random.default_rng(0).normal(size=(60, 2, 70))
+    x[:, 1], x[1:, :, 20:] = value, np.nan
+    assert (doubts_of(x, x[:1]) <= 0).all()

@@ -9,11 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 import numpy as np
 import pytest
+from conftest import fingerprint
 
 import jetsc
 from jetsc.storage import folder as storage
 from jetsc.storage.folder import MANIFEST
-from jetsc.storage.models import fingerprint
 
 
 @pytest.fixture

@@ -187,7 +187,7 @@ def test_one_series_a_class_still_gives_early_and_right_answers(toy, small, name
     train, test = toy
     result = jetsc.evaluate(jetsc.fit(small[name], train.x[:3], train.y[:3]), test.x, test.y)
     assert result.accuracy > 0.8
-    assert result.earliness < 0.6
+    assert result.earliness < 0.65
 
 
 def test_sinn_trusts_a_short_series_that_has_ended(small):

@@ -104,3 +104,14 @@ def test_clocks_nest_and_count_only_their_own_thread():
 
 def test_nested_stages_are_timed_once():
     assert CompileClock(spans=[(1, 2), (3, 4), (0, 5), (7, 8)]).seconds == 6
+
+
+def test_the_blas_that_xla_loads_late_is_limited_too():
+    code = """
+from jetsc.ops.blas import one_blas_thread
+import threadpoolctl
+with one_blas_thread():
+    import scipy.linalg
+    assert {pool["num_threads"] for pool in threadpoolctl.threadpool_info()} == {1}
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -9,6 +9,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from conftest import fingerprint
 from sklearn.metrics import f1_score
 from sklearn.model_selection import KFold
 
@@ -20,7 +21,6 @@ from jetsc.monitoring.budget import level_for
 from jetsc.monitoring.parts import divide
 from jetsc.monitoring.step import LAP
 from jetsc.reporting.monitors import monitor_caveats
-from jetsc.storage.models import fingerprint
 
 GUIDE = Path(__file__).parents[1] / "docs" / "monitors.md"
 QUIET = slice(0, 390)  # No demo pump has a fault so soon.

@@ -61,7 +61,7 @@ def test_an_accelerator_adds_the_same_leg_with_no_loop():
     ):
         assert_allclose(*pair, atol=1e-3)
     (part,) = parts.divide(data.codes, data.groups, 64)
-    gram, rows = np.zeros((128, 128), np.float32), np.zeros((128, 9), ridge.FEATURE_TYPE)
+    gram, rows = np.zeros((128, 128), np.float32), np.zeros((128, 9), np.float32)
     blank = features.Totals.blank(3, bank.biases.size, bank.biases.size // 2)
     for function, arguments in {
         features.advance: (bank, blank, leg[1], leg[3], 0, 30, 1.0),
@@ -83,7 +83,7 @@ def test_the_float32_ridge_leaves_groups_out_as_float64_refits_do(sizes, rank):
     size, cases, least = len(part.cases.targets), len(groups), len(ridge.PENALTIES) - 1
     strengths = 1 / np.arange(1, rank + 1)  # As with real features, a few directions dominate.
     x = (rng.normal(size=(size, rank)) * strengths) @ rng.normal(size=(rank, 400)) / 20
-    x = x.astype(ridge.FEATURE_TYPE)
+    x = x.astype(np.float32)
 
     @jax.jit
     def solve(x):
@@ -103,7 +103,8 @@ def test_the_float32_ridge_leaves_groups_out_as_float64_refits_do(sizes, rank):
     for case in np.linspace(0, cases - 1, 12).astype(int):
         others = groups != groups[case]
         assert_allclose(fit.left_out[case, :3], scores(others)[case], atol=5e-3)
-        missing = targets.mean(axis=0) - targets[others].mean(axis=0)
+        means = np.array([targets[groups == group].mean(axis=0) for group in range(len(sizes))])
+        missing = means.mean(axis=0) - np.delete(means, groups[case], axis=0).mean(axis=0)
         assert_allclose(part.missing_share[case], missing, atol=1e-6)
 
 
@@ -125,7 +126,10 @@ def test_a_large_set_is_solved_in_parts_with_no_stray_transfer(ragged_toy, small
     with jax.transfer_guard("disallow"):
         (fit,) = small["rocket"].fit(Task(shape, data, jax.devices(), lambda _: None), [0])
     assert sum(not isinstance(own, np.ndarray) for own in fetched) == len(fit.held_out.times)
-    assert all(leaf.dtype != ridge.FEATURE_TYPE for leaf in jax.tree.leaves(fetched))
+    width = 3 * fit.model.network(shape).shares  # Only a head's weights are features by classes.
+    assert sum(np.shape(a)[1:] == (width,) for a in jax.tree.leaves(fetched)) == len(
+        fit.held_out.times
+    )
     scored = held_out_logits(
         fit.model.network(shape), fit.variables, data, fit.rows, fit.held_out.times
     )
@@ -158,6 +162,15 @@ def test_readings_that_go_missing_can_tell_the_class(small):
     data.x[:, 1][gone] = np.nan
     clf = jetsc.fit(small["rocket"], data.x[:80], data.codes[:80])
     assert np.mean(clf.predict(data.x[80:]) == data.codes[80:]) > 0.85
+
+
+def test_every_channel_is_dealt_to_kernels_of_shape_and_of_level():
+    bank = draw_bank(18, noise(4, 252, 10), np.random.default_rng(0), gated=True)
+    of_level = np.abs(bank.kernels.reshape(18, 9, -1).sum(axis=1)).max(axis=1) > 0.1
+    assert of_level.sum() == 6
+    assert (
+        len(np.unique(bank.channels[of_level])) == len(np.unique(bank.channels[~of_level])) == 252
+    )
 
 
 def test_many_channels_and_long_legs_keep_the_contract():

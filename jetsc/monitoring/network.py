@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jetsc.models.rocket.kernels import BIASES, KERNELS, TAPS, Bank, draw_bank, ramps, responses
+from jetsc.models.rocket.kernels import BIASES, KERNELS, TAPS, Bank, draw_bank, responses
 from jetsc.models.rocket.network import soften
 from jetsc.monitoring.levels import Levels
 from jetsc.ops.fusion import unfused
@@ -125,7 +125,8 @@ class MonitorNetwork(Network):
     def _ramps(self, swings: Array, newest: Array) -> Array:
         """(looks, cases, shares), with the kernels' newest taps at `newest` (looks, cases)."""
         bank = Bank(**self._own("bank"))
-        above = jax.vmap(ramps, (None, 1))(bank, responses(bank, swings, newest))
+        outputs = jnp.moveaxis(responses(bank, swings, newest), 0, 2)
+        above = jnp.clip(outputs[:, :, :, None] - bank.biases[None, None], -1, 1)
         return above.reshape(len(newest), len(swings), -1)
 
     def _read_out(self, features: Features) -> Array:

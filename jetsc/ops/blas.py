@@ -10,7 +10,13 @@ from threadpoolctl import ThreadpoolController
 _lock = threading.Lock()
 _limit = ExitStack()
 _users = 0
-_controller = functools.cache(ThreadpoolController)
+
+
+@functools.cache
+def _controller() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  XLA's solves use its BLAS, which must be loaded to be limited.
+
+    return ThreadpoolController()
 
 
 @contextmanager

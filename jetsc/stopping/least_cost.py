@@ -11,7 +11,7 @@ from jetsc.stopping.replay import Objective, Outcome, Replay, make_replay, rule_
 from jetsc.stopping.search import falling_thresholds
 from jetsc.stopping.thresholds import Thresholds
 
-RIVAL_WEIGHT = 1 / 3  # between confidence and margin, each of which loses on some data
+RIVAL_WEIGHT = 2 / 3  # between confidence and margin, each of which loses on some data
 LOOKAHEAD_SERIES = 150  # fewer cannot show that the look-ahead is better
 LOOKAHEAD_PROOF = 2.0  # the standard errors by which it must win
 

@@ -16,7 +16,6 @@ from jetsc.settings import check_storable, describe, rebuild
 from jetsc.stopping import rules  # noqa: F401 (a stored class is found among those that are defined)
 from jetsc.stopping.calibration import Calibration
 from jetsc.storage import version1
-from jetsc.storage.digests import digest
 from jetsc.storage.folder import Arrays, read_folder, write_folder
 from jetsc.training.familiarity import Familiar
 from jetsc.training.network import Shape
@@ -52,11 +51,6 @@ def read_model(path: str | os.PathLike[str]) -> Fitted | FittedMonitor:
         return _assemble(description, arrays)
 
     return read_folder(path, assemble)
-
-
-def fingerprint(model: Fitted | FittedMonitor) -> str:
-    """A digest of all that a model holds, which saving and loading leave unchanged."""
-    return digest(*take_apart(model))
 
 
 def take_apart(model: Fitted | FittedMonitor) -> tuple[dict[str, Any], Arrays]:

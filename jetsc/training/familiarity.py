@@ -36,6 +36,7 @@ _RUNGS = 1 << np.arange(12, dtype=np.int32)  # Counts of changes at which their 
 # where those series differ among themselves.
 _FAINT, _TOO_FAINT = 1.5, 2.5
 _FEWEST_FAINT, _FAINT_SHARE = 16, 1 / 4  # Changes, and of the horizon, before that is a fault.
+_FEW_CHANNELS = 8  # The limits suit this many. More give an ordinary series more chances to be odd.
 _FEWEST_SERIES = 5  # That must have a channel, for its range to be known.
 
 
@@ -82,14 +83,23 @@ class Familiar(NamedTuple):
             longest = np.maximum(longest, watch.spells)
         # The worst few training series may have been broken themselves.
         broken = math.ceil(_BROKEN_SHARE * cases) if cases >= _FEWEST_TO_DROP else 0
-        usual = np.sort(longest, axis=0)[-1 - broken]
+        # The share by which extremes would grow, had each further channel brought more series.
+        beyond = math.log(max(channels / _FEW_CHANNELS, 1)) / math.log(cases + 1)
+        usual = np.floor(np.sort(longest, axis=0)[-1 - broken] * (1 + beyond))
+        # A channel that was silent or still right through most series may be so at any length.
+        counts = readings.present.sum(axis=0)
+        usual[np.mean([counts == 0, longest[:, 1] >= counts - 1], axis=1) > 0.5] = np.inf
         limit = np.maximum(_SPELLS * usual, usual + _EXTRA_SHARE * horizon)
         # A spell must be able to reach its limit, unless the channel is usually mostly silent.
         is_sparse = np.stack([usual[0] > horizon / 2, np.zeros(channels, bool)])
         limit = np.where(is_sparse, limit, np.minimum(limit, (usual + horizon) / 2))
         limit = np.maximum(limit, usual + _LEAST_EXTRA)
         if kind == "global":
-            familiar = familiar._replace(least_travel=_least_travel(changes, travel))
+            least = _least_travel(changes, travel, beyond)
+            # A channel that moves in rare bursts is not faint for want of one.
+            familiar = familiar._replace(
+                least_travel=least * (usual[1] <= np.maximum(_RUNGS[:, None] / 4, _LIVELY))
+            )
         return familiar._replace(
             usual_spells=usual.astype(np.float32), longest_spells=limit.astype(np.float32)
         )
@@ -168,7 +178,7 @@ def _least_change(values: np.ma.MaskedArray) -> np.ndarray:
     return (_STILL * np.quantile(changes, _QUIET_SERIES, axis=0)).astype(np.float32)
 
 
-def _least_travel(changes: np.ndarray, travel: np.ndarray) -> np.ndarray:
+def _least_travel(changes: np.ndarray, travel: np.ndarray, beyond: float) -> np.ndarray:
     """(2, rungs, channels), from each training series' running figures (time, cases, channels)."""
     least = np.zeros((2, len(_RUNGS), changes.shape[-1]), np.float32)
     for to_wait, to_fail, rung in zip(*least, _RUNGS, strict=True):
@@ -177,7 +187,8 @@ def _least_travel(changes: np.ndarray, travel: np.ndarray) -> np.ndarray:
             at_rung = np.take_along_axis(travel, (changes >= rung).argmax(axis=0)[None], axis=0)[0]
             at_rung = np.ma.array(at_rung, mask=~reached)[:, known]
             faintest, usual = at_rung.min(axis=0), np.ma.median(at_rung, axis=0)
-            to_wait[known] = faintest / _FAINT
+            ratio = (faintest / usual).filled(0)
+            to_wait[known] = faintest * ratio**beyond / _FAINT
             if rung >= max(_FEWEST_FAINT, _FAINT_SHARE * len(changes)):
-                to_fail[known] = (faintest * np.ma.sqrt(faintest / usual)).filled(0) / _TOO_FAINT
+                to_fail[known] = faintest * ratio ** (0.5 + beyond) / _TOO_FAINT
     return least

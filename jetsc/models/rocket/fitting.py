@@ -30,12 +30,8 @@ from jetsc.training.shards import Shards
 _SCALING_ROWS = 128
 _VARIANCE_FLOOR = 0.2  # Of a view's mean variance, so that nearly constant features stay small.
 _LEAST_VARIANCE = 1e-4
-_VIEW_WEIGHTS = (
-    1.0,
-    0.5,
-    0.5,
-    0.25,
-)  # In the Gram matrix: plain and recent shares, peaks, distances.
+# In the Gram matrix: plain and recent shares, peaks, distances.
+_VIEW_WEIGHTS = (1.0, 0.5, 0.5, 0.25)
 _TIE_BREAK = 5e-3  # Where all series look alike, rounding must not give away a series' class.
 _FIRST_PENALTY, _GUESSED_PENALTY = 3, 4  # Places in PENALTIES; one for when none can be tried.
 
@@ -53,9 +49,8 @@ class _Solved(NamedTuple):
     weights: Any
     intercept: Any
     left_out: list[Any]  # for each part
-    votes: dict[
-        tuple[int, int], list[Any]
-    ]  # on a part's chunks, by another part or -1 for the mean
+    # On a part's chunks, by another part or -1 for the mean.
+    votes: dict[tuple[int, int], list[Any]]
 
 
 def fit_heads(
@@ -212,8 +207,7 @@ def _mean_row(rows: Array) -> Array:
 
 
 def _scaled(totals: Totals, scaling: _Scaling) -> Array:
-    features = (views(totals, scaling.centre) - scaling.mean[None]) * scaling.gain[None]
-    return features.astype(ridge.FEATURE_TYPE)
+    return (views(totals, scaling.centre) - scaling.mean[None]) * scaling.gain[None]
 
 
 def _mean(heads: list[Any]) -> Any:
@@ -221,6 +215,4 @@ def _mean(heads: list[Any]) -> Any:
 
 
 def _vote(features: Array, weights: Array, intercept: Array) -> Array:
-    return (
-        jnp.matmul(features.astype(jnp.float32), weights.T, precision="highest") + intercept[None]
-    )
+    return jnp.matmul(features, weights.T, precision="highest") + intercept[None]

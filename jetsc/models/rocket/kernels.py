@@ -9,9 +9,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jetsc.series.namespace import namespace
 from jetsc.training.network import Examples
@@ -25,7 +23,7 @@ BIASES = 2
 
 _DIFFERENCED_ONE_IN = 3
 _SHORT_SHARE, _SHORT_TAPS = 2 / 3, (2, 3, 4, 5)  # Of the kernels of a bank with gates.
-_CHANNELS_A_GROUP = 84  # Unless more are needed for the groups to read them all.
+_CHANNELS_A_GROUP = 84  # Unless more are needed to deal every channel to a group.
 _MOST_MIXED_CHANNELS = 4
 _BIAS_SAMPLES = 512
 _EARLY_LEAN = 1.5  # Bias samples fall at a uniform draw to this power of a series' length.
@@ -86,11 +84,6 @@ def responses(bank: Bank, x: Any, time: Any, case: Any = None) -> Any:
     return outputs.reshape(*taps.shape[:3], -1)
 
 
-def ramps(bank: Bank, outputs: Array) -> Array:
-    """(groups, cases, kernels) -> (cases, groups, biases, kernels), from -1 to 1."""
-    return jnp.clip(outputs.swapaxes(0, 1)[:, :, None] - bank.biases[None], -1, 1)
-
-
 def channels_read(groups: int, channels: int) -> int:
     """By each group of a bank with gates. Cost then grows slowly with the number of channels."""
     return min(channels, max(_CHANNELS_A_GROUP, -(-channels // groups)))
@@ -117,7 +110,10 @@ def draw_bank(
     )
     lags = (dilations[:, None] * np.arange(TAPS)).astype(np.int32)
     kernels = kernels.reshape(groups, -1, KERNELS).astype(np.float32)
-    dealt = np.resize(np.arange(channels, dtype=np.int32), (groups, read))
+    # Each kind is dealt the channels in turn, from opposite ends, so as to reach the most.
+    every = np.arange(channels, dtype=np.int32)
+    hands = np.resize(every, (groups - levels, read)), np.resize(every[::-1], (levels, read))
+    dealt = np.concatenate(hands)[order]
     bank = Bank(lags, np.float32(differenced), kernels, None, dealt if read < channels else None)
     return _fit_bank(bank, _sorted_outputs(bank, examples, rng), widths, gated, rng)
 

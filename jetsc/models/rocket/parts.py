@@ -53,8 +53,9 @@ def _part(rows: np.ndarray, codes: np.ndarray, groups: np.ndarray, size: int) ->
     targets = np.eye(codes.max() + 1, dtype=np.float32)[codes[rows]]
     starts = np.flatnonzero(np.diff(groups[rows], prepend=-1))
     sizes = np.diff(starts, append=len(rows))
-    excess = np.add.reduceat(targets - targets.mean(axis=0), starts)
-    missing = (excess / np.maximum(len(rows) - sizes, 1)[:, None]).repeat(sizes, axis=0)
+    # Groups weigh the same: a ridge heeds many copies of a series hardly more than one.
+    means = np.add.reduceat(targets, starts) / sizes[:, None]
+    missing = ((means - means.mean(axis=0)) / max(len(sizes) - 1, 1)).repeat(sizes, axis=0)
 
     # The penalty's cases are spread over the groups. Padding is picked last.
     place_in_group = np.r_[np.arange(len(rows)) - starts.repeat(sizes), [size] * (size - len(rows))]

@@ -3,7 +3,6 @@
 A case is left out with the rest of its group.
 """
 
-import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -13,14 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-# Features are rounded to this, which halves their memory and the Gram matrix's time. The rounding
-# is far below the least penalty, and products are still summed in float32.
-FEATURE_TYPE = jnp.bfloat16
 PENALTIES = np.logspace(1, -3, 9, dtype=np.float32)  # For a mean square norm of about 1.
 
 _INTERCEPT = 100.0  # The eigenvalue of a constant feature: too large to be penalised much.
 _JITTER = 2e-6  # For each row: covers the rounding of float32, even where rows are equal.
-_LEAST_PANEL, _LEAST_GRAM_PANEL, _MOST_PANELS = 256, 128, 5
+_LEAST_PANEL, _LEAST_GRAM_PANEL, _MOST_PANELS = 256, 128, 8
 
 
 class Cases(NamedTuple):
@@ -44,7 +40,7 @@ def gram_matrix(
     """The features in panels, their inner products' lower triangle, and that of `picked` rows."""
     real, size = cases.targets.sum(axis=1), len(chunks[0])
     bounds = _panels(len(chunks), max(1, _LEAST_GRAM_PANEL // size))
-    panels = [_joined(chunks[first:last]) for first, last in bounds]
+    panels = [jnp.concatenate(chunks[first:last]) for first, last in bounds]
     tiles = [
         [
             _inner(left, right) if j <= i else jnp.zeros((len(left), len(right)), jnp.float32)
@@ -73,14 +69,11 @@ def next_penalty(gram: Array, previous: Array, cases: Cases) -> Array:
 def solve_ridge(panels: list[Array], gram: Array, penalty: Array, cases: Cases) -> Ridge:
     """With the `penalty` at that place in PENALTIES."""
     dual, residuals = _dual_and_residuals(gram, penalty, cases)
-    # The dual's entries nearly cancel, so it goes into the narrow type in parts that lose nothing.
-    parts, rest = [], dual.T
-    for _ in range(3):
-        parts.append(lax.reduce_precision(rest, exponent_bits=8, mantissa_bits=7))
-        rest -= parts[-1]
-    narrow = jnp.concatenate(parts).astype(FEATURE_TYPE)
-    products = jnp.matmul(narrow, _joined(panels), preferred_element_type="float32")
-    weights = functools.reduce(jnp.add, jnp.split(products, len(parts)))
+    shares = jnp.split(dual, np.cumsum([len(panel) for panel in panels[:-1]], dtype=int))
+    weights = sum(
+        jnp.matmul(own.T, panel, precision="highest")
+        for own, panel in zip(shares, panels, strict=True)
+    )
     return Ridge(weights, _constant(cases) * dual.sum(axis=0), cases.targets - residuals)
 
 
@@ -113,13 +106,8 @@ def _constant(cases: Cases) -> Array:
     return _INTERCEPT / cases.targets.sum()
 
 
-def _joined(chunks: Sequence[Array]) -> Array:
-    """As plain bits, or a CPU would widen each value and round it again."""
-    return jnp.concatenate([chunk.view(jnp.uint16) for chunk in chunks]).view(FEATURE_TYPE)
-
-
 def _inner(left: Array, right: Array) -> Array:
-    return jnp.einsum("if,jf->ij", left, right, preferred_element_type="float32")
+    return jnp.einsum("if,jf->ij", left, right, precision="highest")
 
 
 def _panels(rows: int, least: int) -> list[tuple[int, int]]:
