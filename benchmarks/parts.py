@@ -147,7 +147,7 @@ def cache(setting: Setting) -> Iterator[Row]:
 def programs(setting: Setting) -> Iterator[Row]:
     """The programs that `jetsc sweep --datasets all` compiles on one device, from an empty cache.
 
-    They are counted from the archive's sizes, with nothing run. Sets of one shape share theirs.
+    They are counted from the archive's sizes, with nothing run. Sets of like size share theirs.
     """
     sets = [(entry.train, entry.length, entry.classes) for entry in ARCHIVE.values()]
     for name in ("convnet", "sinn"):

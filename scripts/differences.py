@@ -10,8 +10,8 @@ from dataclasses import replace
 import jetsc
 from scripts.common.command import main, options
 from scripts.common.experiment import Experiment, Variant
-from scripts.common.tables import over_seeds, save_table, with_change
-from scripts.common.validation import validation_split
+from scripts.common.tables import save_table
+from scripts.common.validation import against_default
 
 CHANGES = {
     "drawn-truncation": ["truncation", "rho"],
@@ -30,7 +30,6 @@ CHANGES = {
     "no-refit": ["refit"],
     "paper-steps": ["steps"],
 }
-COMPARED = ("prefix_auc", "full_error", "harmonic_mean")
 
 parser = options(__doc__, "Adiac,CricketX,SyntheticControl")
 
@@ -46,17 +45,7 @@ def variants() -> dict[str, Variant]:
 
 
 def run(experiment: Experiment) -> None:
-    models = variants()
-    shares = experiment.plan(list(models))
-    names = dict.fromkeys(name for share in shares for name in share.datasets)
-    splits = {f"{name}-validation": validation_split(experiment.load(name)[0]) for name in names}
-    results = []
-    for share in shares:
-        sets = {f"{name}-validation": splits[f"{name}-validation"] for name in share.datasets}
-        results += experiment.sweep_derived(models[share.label], share, sets)
-    table = with_change(over_seeds(results, COMPARED), COMPARED, model="default")
-    table["series_scored"] = [len(splits[name][1].x) for name in table.dataset]
-    save_table(experiment, "differences", table)
+    save_table(experiment, "differences", against_default(experiment, variants()))
 
 
 if __name__ == "__main__":

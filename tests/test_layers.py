@@ -20,11 +20,8 @@ LAYERS = [
     {"io", "datasets"},
     {"plots", "reporting", "sweep", "cli", "integrations", "__init__", "__main__"},
 ]
-DRAW_THEMSELVES = {
-    "evaluation",
-    "explanation",
-    "monitoring",
-}  # Their `plot` methods import `plots` when called.
+# Their `plot` methods import `plots` when called.
+DRAW_THEMSELVES = {"evaluation", "explanation", "monitoring"}
 
 JAX = {"jax", "flax", "optax", "orbax", "tensorstore"}
 INPUT_OUTPUT = {"io", "logging", "orbax", "os", "pathlib", "pickle", "shutil", "sys", "tqdm"}

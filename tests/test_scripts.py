@@ -13,9 +13,10 @@ import pytest
 import jetsc
 from jetsc.datasets.archive import PAPER_SETS
 from jetsc.series.arrays import Dataset
-from scripts import compare_rules, differences, normalisation, table2
+from scripts import compare_rules, differences, normalisation, stopping_constants, table2
 from scripts.common import command, experiment, tables
 from scripts.common.nearest import nearest_accuracy
+from scripts.common.validation import validation_split
 
 
 @pytest.fixture(scope="module")
@@ -156,9 +157,25 @@ def test_differences_cover_the_whole_recipe_and_hold_out_each_class(toy):
     default, paper = (dataclasses.asdict(jetsc.MODELS[n]) for n in ("convnet", "convnet-paper"))
     changed = {name for names in differences.CHANGES.values() for name in names}
     assert changed >= {name for name in default if default[name] != paper[name]}
-    kept, held = differences.validation_split(toy[0])
+    kept, held = validation_split(toy[0])
     assert np.unique(held.y, return_counts=True)[1].tolist() == [5, 5, 5]
     assert sorted([*kept.x[:, 0], *held.x[:, 0]]) == sorted(toy[0].x[:, 0])
+
+
+def test_gates_are_compared_on_a_validation_third(run):
+    table = run("gates", "--seeds", 1).set_index("model")
+    assert table.series_scored.tolist() == [15, 15]
+    change = table.prefix_auc["ungated"] - table.prefix_auc["default"]
+    assert table.prefix_auc_change["ungated"] == pytest.approx(change, abs=2e-4)
+
+
+def test_each_stopping_constant_is_really_varied(fitted):
+    own = [(fitted("rocket").evidence,) * 2]
+    usual = stopping_constants.measure({}, own)
+    extremes = {"TRUST_SERIES": 0.01, "RIVAL_WEIGHT": 0, "EVIDENCE": 0, "FALL_SPREAD": 0.1}
+    assert set(extremes) == set(stopping_constants.CANDIDATES)
+    for name, value in extremes.items():
+        assert (stopping_constants.measure({name: value}, own) != usual).any(), name
 
 
 def test_rules_are_compared_on_training_series_alone(folder, toy, fitted, monkeypatch, capsys):
@@ -167,7 +184,7 @@ def test_rules_are_compared_on_training_series_alone(folder, toy, fitted, monkey
     monkeypatch.setattr("sys.argv", ["", "--datasets", "GunPoint", "--data-dir", str(folder)])
     compare_rules.main()
     table = pd.read_csv(io.StringIO(capsys.readouterr().out), index_col="rule")
-    kept, held = differences.validation_split(toy[0])
+    kept, held = validation_split(toy[0])
     np.testing.assert_array_equal(fitted_to, [kept.x])
     for name, rule in compare_rules.RULES.items():
         wanted = jetsc.evaluate(clf, held.x, held.y, rule).harmonic_mean

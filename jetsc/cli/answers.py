@@ -29,7 +29,7 @@ class DecisionRelay(Relay):
             if not (track := tracks[position]).unfamiliar:
                 track.unfamiliar = True
                 self.warnings.append(
-                    f"stream {track.stream!r} is unfamiliar, so it gets no early answer: "
+                    f"stream {track.stream!r} is unfamiliar, so only an alarm may come early: "
                     f"{updates.reason[position]}"
                 )
         for track in (tracks[position] for position in np.flatnonzero(updates.decided)):

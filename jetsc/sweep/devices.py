@@ -168,9 +168,8 @@ def _set_up(settings: dict[str, Any], sweep: int) -> None:
             time.sleep(_WATCH_SECONDS)
         os._exit(1)
 
-    signal.signal(
-        signal.SIGINT, signal.SIG_IGN
-    )  # Ctrl-C is for the sweep, which stops its workers.
+    # Ctrl-C is for the sweep, which stops its workers.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=end_with_the_sweep, daemon=True).start()
     tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which a stopped worker would leak.
     own = jax.config.values

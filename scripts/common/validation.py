@@ -1,8 +1,15 @@
 """Scoring on training series, so that a comparison may guide a choice of defaults."""
 
+from collections.abc import Mapping
+
 import numpy as np
+import pandas as pd
 
 from jetsc.series import Dataset, folds
+from scripts.common.experiment import Experiment, Variant
+from scripts.common.tables import over_seeds, with_change
+
+COMPARED = ("prefix_auc", "full_error", "harmonic_mean")
 
 
 def validation_split(train: Dataset, seed: int = 0) -> tuple[Dataset, Dataset]:
@@ -12,3 +19,16 @@ def validation_split(train: Dataset, seed: int = 0) -> tuple[Dataset, Dataset]:
     if not len(held):
         raise ValueError(f"{train.name} cannot be split: no class has two training series")
     return Dataset(train.x[kept], y[kept]), Dataset(train.x[held], y[held])
+
+
+def against_default(experiment: Experiment, models: Mapping[str, Variant]) -> pd.DataFrame:
+    """Each model's scores on validation splits, and their changes from the one called default."""
+    shares = experiment.plan(list(models))
+    names = dict.fromkeys(name for share in shares for name in share.datasets)
+    splits = {f"{name}-validation": validation_split(experiment.load(name)[0]) for name in names}
+    results = []
+    for share in shares:
+        sets = {f"{name}-validation": splits[f"{name}-validation"] for name in share.datasets}
+        results += experiment.sweep_derived(models[share.label], share, sets)
+    table = with_change(over_seeds(results, COMPARED), COMPARED, model="default")
+    return table.assign(series_scored=[len(splits[name][1].x) for name in table.dataset])

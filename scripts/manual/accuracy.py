@@ -4,6 +4,7 @@ import pandas as pd
 
 from benchmarks import compare
 from jetsc.datasets import PAPER_SETS
+from jetsc.sweep.tables import beside_published
 from scripts.manual.files import Files
 from scripts.manual.pages import Block, in_order, signed
 
@@ -40,6 +41,14 @@ def all_sets(files: Files) -> pd.DataFrame:
     models = _sweep(files).groupby(["model", "dataset"], sort=False)[_HEADLINE].mean()
     grouped = models.groupby("model", sort=False)
     return grouped.size().to_frame("sets").join(grouped.mean())
+
+
+def published(files: Files) -> pd.DataFrame:
+    """Mean full-length errors, over the sets that have published figures and all those models."""
+    rows = _sweep(files).query("model != 'ensemble'").assign(train_fraction=1)
+    errors = beside_published(rows).dropna()
+    table = {"sets": len(errors), "full_error": errors.mean().sort_values()}
+    return pd.DataFrame(table).rename_axis("model")
 
 
 def each_set(files: Files) -> pd.DataFrame:

@@ -59,6 +59,25 @@ def differences(files: Files) -> list[Block]:
     return [means.rename_axis("change"), sizes]
 
 
+def gates(files: Files) -> pd.DataFrame:
+    means = _means(files.result("gates"), "model", ["harmonic_mean", "prefix_auc", "full_error"])
+    return means.rename(index={"default": "rocket", "ungated": "`gated=False`"})
+
+
+def stopping_constants(files: Files) -> str:
+    rows = files.result("stopping_constants")
+    grid, held_out = rows.iloc[:-1], rows.iloc[-1]
+    best = grid.loc[grid.chosen_for.idxmax()]
+    return (
+        f"Over {len(grid)} candidates, the mean HM ran from {grid.harmonic_mean.min():.3f} to "
+        f"{grid.harmonic_mean.max():.3f}, and the default rule's cost from "
+        f"{grid.default_cost.min():.3f} to {grid.default_cost.max():.3f}. One candidate won with "
+        f"{best.chosen_for:.0f} of the {held_out.chosen_for:.0f} sets left out, and jetsc uses it: "
+        f"it has {best.harmonic_mean:.3f} and {best.default_cost:.3f}. Scoring each set under the "
+        f"others' winner gives {held_out.harmonic_mean:.3f} and {held_out.default_cost:.3f}."
+    )
+
+
 def sinn_errors(files: Files) -> pd.DataFrame:
     rows = files.result("sinn_errors")
     rivals = list(rows.filter(regex="^published_"))
