@@ -1,5 +1,7 @@
 """CausalRocket's fast paths, each against a plain float64 form."""
 
+import re
+
 import jax
 import numpy as np
 import pytest
@@ -68,9 +70,14 @@ def test_an_accelerator_adds_the_same_leg_with_no_loop():
         ridge.next_penalty: (gram, 3, part.picked_cases),
         ridge.solve_ridge: ([rows], gram, 3, part.cases),
     }.items():
-        text = jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
+        traced = jax.jit(function).trace(*arguments)
+        text = traced.lower(lowering_platforms=("cuda",)).as_text()
         assert "stablehlo.while" not in text
         assert "callback" not in text
+        # A batch of LAPACK calls can deadlock two fits on two cores.
+        on_cpu = traced.lower(lowering_platforms=("cpu",)).as_text()
+        assert ("@lapack" in on_cpu) == (function is not features.advance)
+        assert not re.search(r"@lapack.*tensor<\d+x\d+x\d+x", on_cpu)
 
 
 @pytest.mark.parametrize(

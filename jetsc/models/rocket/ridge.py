@@ -5,6 +5,7 @@ A case is left out with the rest of its group.
 
 import itertools
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -63,7 +64,10 @@ def next_penalty(gram: Array, previous: Array, cases: Cases) -> Array:
         return jnp.square(_dual_and_residuals(gram, place, cases)[1]).sum()
 
     places = jnp.clip(previous + jnp.arange(-1, 2, dtype=jnp.int32), 0, len(PENALTIES) - 1)
-    return places[jax.vmap(error)(places).argmin()]
+    # On a CPU, a batch of factorisations holds one of XLA's threads while it waits for others, so
+    # as many fits at once as there are cores would wait for ever.
+    errors = lax.platform_dependent(places, cpu=partial(lax.map, error), default=jax.vmap(error))
+    return places[errors.argmin()]
 
 
 def solve_ridge(panels: list[Array], gram: Array, penalty: Array, cases: Cases) -> Ridge:
