@@ -45,7 +45,7 @@ def all_sets(files: Files) -> pd.DataFrame:
 
 def published(files: Files) -> pd.DataFrame:
     """Mean full-length errors, over the sets that have published figures and all those models."""
-    rows = _sweep(files).query("model != 'ensemble'").assign(train_fraction=1)
+    rows = _sweep(files).query("model != 'ensemble'").assign(train_fraction=1, resample=0)
     errors = beside_published(rows).dropna()
     table = {"sets": len(errors), "full_error": errors.mean().sort_values()}
     return pd.DataFrame(table).rename_axis("model")
