@@ -37,9 +37,11 @@ parser = options(__doc__, "local", seeds=None)
 def trials(experiment: Experiment, name: str) -> list[tuple[HeldOut, HeldOut]]:
     """For each size of training set: what a rule is fitted to, and what it is scored on."""
     train, found = experiment.load(name)[0], []
-    if np.unique(train.y, return_counts=True)[1].max() < 2:
+    if np.unique(np.asarray(train.y), return_counts=True)[1].max() < 2:
         return []
     kept, held = validation_split(train)
+    assert kept.y is not None
+    assert held.y is not None
     scored = cut_each_class(held.y, min(1, MOST_SCORED / len(held.y)), seed=0)
     for size in {min(size, len(kept.y)) for size in TRAINING_SERIES}:
         rows = cut_each_class(kept.y, size / len(kept.y), seed=0)

@@ -57,7 +57,8 @@ def fit_heads(
     network: RocketNetwork, task: Task, seeds: Sequence[int]
 ) -> list[tuple[Variables, HeldOut, np.ndarray]]:
     """For each seed: the variables, and left-out scores with their rows."""
-    devices, fits = task.devices[: len(seeds)], []
+    devices = task.devices[: len(seeds)]
+    fits: list[tuple[Variables, HeldOut, np.ndarray]] = []
     fitter = _Fitter(network, task.data, Shards(devices))
     for first in range(0, len(seeds), len(devices)):
         rngs = [np.random.default_rng(seed) for seed in seeds[first : first + len(devices)]]
@@ -116,7 +117,7 @@ class _Fitter:
                     for own, chunk in zip(totals, self.chunks, strict=True)
                 ]
             scaling = run(_fit_scaling, [totals[number] for number in self.sample])
-            fits = []
+            fits: list[ridge.Ridge] = []
             for (first, last), (cases, picked, few) in zip(self.bounds, self.cases, strict=True):
                 chunks = [run(_scaled, own, scaling) for own in totals[first:last]]
                 chunks += chunks[:1] * (len(cases.targets) // self.size - len(chunks))
@@ -137,7 +138,7 @@ class _Fitter:
                 votes[number, int(voter)] = [run(_vote, own, *heads[voter]) for own in chunks]
         return _Solved(scaling, *heads[-1], [fit.left_out for fit in fits], votes)  # type: ignore[call-arg]
 
-    def head(self, solved: _Solved, noise: np.ndarray, time: int) -> tuple[np.ndarray, ...]:
+    def head(self, solved: _Solved, noise: np.ndarray, time: int) -> tuple[Any, ...]:
         """A checkpoint's centre, weights and intercept, and the scored series' left-out logits."""
         (_, horizon, classes), codes = self.network.shape, self.data.codes
         scores = _TIE_BREAK / classes * noise

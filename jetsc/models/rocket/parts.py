@@ -66,7 +66,7 @@ def _part(rows: np.ndarray, codes: np.ndarray, groups: np.ndarray, size: int) ->
 
 
 def _cases(targets: np.ndarray, groups: np.ndarray) -> Cases:
-    first = np.append(np.diff(groups) == 0, True).argmax()
+    first = int(np.append(np.diff(groups) == 0, True).argmax())
     needed = len(groups) - first if first < len(groups) - 1 else 0
     last = min(round_up(needed, (*_ROUND_GROUPED_ROWS, len(groups))), len(groups))
     return Cases(targets, groups[len(groups) - last :])
