@@ -22,7 +22,7 @@ import pandas as pd
 import jetsc
 from benchmarks.process import ROOT, MeasurementError, cache_in, megabytes
 from benchmarks.tables import RESULTS, Row, hardware, record, show
-from jetsc.datasets.archive import default_data_dir, select_datasets
+from jetsc.datasets import default_data_dir, select_datasets
 
 # Of the 54 UCR sets in docs/results/sets.md, two in every three of the 36 with the fewest samples.
 SETS = (

@@ -24,7 +24,7 @@ from scripts.common.validation import validation_split
 # Each constant's values, and the modules of `jetsc.stopping` that hold it.
 CANDIDATES: dict[str, tuple[tuple[float, ...], tuple[str, ...]]] = {
     "TRUST_SERIES": ((100, 200, 400), ("replay",)),
-    "RIVAL_WEIGHT": ((1 / 3, 2 / 3), ("least_cost", "rules.balanced")),
+    "RIVAL_WEIGHT": ((1 / 3, 2 / 3), ()),  # Held-out scores carry this one.
     "EVIDENCE": ((2.5, 5.0), ("search",)),
     "FALL_SPREAD": ((2.0, 4.0), ("search",)),
 }
@@ -61,6 +61,7 @@ def outcome(rule: jetsc.Rule, evidence: HeldOut, scored: HeldOut) -> tuple[float
 def measure(constants: dict[str, float], own: list[tuple[HeldOut, HeldOut]]) -> np.ndarray:
     """MEASURES, averaged over one set's trials."""
     default = jetsc.Balanced()
+    own = [(fit._replace(rival_weight=constants["RIVAL_WEIGHT"]), scored) for fit, scored in own]
     with ExitStack() as patches:
         for name, value in constants.items():
             for module in CANDIDATES[name][1]:

@@ -181,7 +181,7 @@ def test_every_channel_is_dealt_to_kernels_of_shape_and_of_level():
 
 
 def test_many_channels_and_long_legs_keep_the_contract():
-    data = noise(12, 90, 70)
+    data = noise(12, 90, 100)
     clf = jetsc.fit(jetsc.CausalRocket(features=1000, times=(3,)), data.x, data.codes)
     assert clf.network.channels_read < 90
     assert len(clf.network.legs) > len(clf.network.times)

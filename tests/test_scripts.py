@@ -9,10 +9,11 @@ import threading
 import numpy as np
 import pandas as pd
 import pytest
+import scipy
 
 import jetsc
 from jetsc.datasets.archive import PAPER_SETS
-from jetsc.series.arrays import Dataset
+from jetsc.series import Dataset, HeldOut
 from scripts import compare_rules, differences, normalisation, stopping_constants, table2
 from scripts.common import command, experiment, tables
 from scripts.common.nearest import nearest_accuracy
@@ -169,13 +170,16 @@ def test_gates_are_compared_on_a_validation_third(run):
     assert table.prefix_auc_change["ungated"] == pytest.approx(change, abs=2e-4)
 
 
-def test_each_stopping_constant_is_really_varied(fitted):
-    own = [(fitted("rocket").evidence,) * 2]
-    usual = stopping_constants.measure({}, own)
-    extremes = {"TRUST_SERIES": 0.01, "RIVAL_WEIGHT": 0, "EVIDENCE": 0, "FALL_SPREAD": 0.1}
-    assert set(extremes) == set(stopping_constants.CANDIDATES)
-    for name, value in extremes.items():
-        assert (stopping_constants.measure({name: value}, own) != usual).any(), name
+def test_each_stopping_constant_is_really_varied():
+    rng, codes = np.random.default_rng(0), np.arange(60) % 4
+    logits = (rng.normal(size=(60, 20, 4)) + 0.4 * np.eye(4)[codes][:, None]).cumsum(axis=1)
+    proba = scipy.special.softmax(logits / 2, axis=-1).astype(np.float32)
+    each = codes, np.full(60, 20), np.arange(60), np.zeros(60)
+    own = [(HeldOut(np.arange(1, 21), proba, *each, np.arange(4), np.full(4, 0.25)),) * 2]
+    usual = {name: values[0] for name, (values, _) in stopping_constants.CANDIDATES.items()}
+    found = stopping_constants.measure(usual, own)
+    for name in usual:
+        assert (stopping_constants.measure(usual | {name: 0.01}, own) != found).any(), name
 
 
 def test_rules_are_compared_on_training_series_alone(folder, toy, fitted, monkeypatch, capsys):

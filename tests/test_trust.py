@@ -50,7 +50,7 @@ def test_copies_do_not_flatter(name, noise, small, caplog):
     clf = jetsc.fit(small[name], *twice)
     result = jetsc.evaluate(clf, *weak_signal(500, 2))
     assert "the 120 series count as 60 groups" in caplog.text
-    assert result.expected.accuracy < result.accuracy + 0.15
+    assert result.expected.accuracy < result.accuracy + 0.19  # Three standard errors for 60.
     assert result.expected.accuracy_high - result.expected.accuracy_low > 0.16
 
 

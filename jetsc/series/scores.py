@@ -28,6 +28,9 @@ class HeldOut(NamedTuple):
     # A rule is also told these two, each (K,).
     classes: Any = None
     priors: Any = None  # each class's share of the training series
+    # What the runner-up counts against an answer: between confidence and margin, each of which
+    # loses on some data. A model keeps its own, so that saved streams still match its rules.
+    rival_weight: Any = 2 / 3
 
     @property
     def cases(self) -> int:

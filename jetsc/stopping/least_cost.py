@@ -11,7 +11,6 @@ from jetsc.stopping.replay import Objective, Outcome, Replay, make_replay, rule_
 from jetsc.stopping.search import falling_thresholds
 from jetsc.stopping.thresholds import Thresholds
 
-RIVAL_WEIGHT = 2 / 3  # between confidence and margin, each of which loses on some data
 LOOKAHEAD_SERIES = 150  # fewer cannot show that the look-ahead is better
 LOOKAHEAD_PROOF = 2.0  # the standard errors by which it must win
 
@@ -19,7 +18,7 @@ LOOKAHEAD_PROOF = 2.0  # the standard errors by which it must win
 def least_cost(held: HeldOut, objective: Objective, costs: np.ndarray | None = None) -> Thresholds:
     """A falling threshold, or the look-ahead where cross-validation shows that to be better."""
     replay = make_replay(sample(held.coarse()), costs)
-    rival_weight = RIVAL_WEIGHT if costs is None else 0.0
+    rival_weight = float(held.rival_weight) if costs is None else 0.0
 
     def simple(part: Replay) -> Thresholds:
         line = falling_thresholds(part, part.steady_loss(), objective, rival_weight)

@@ -73,12 +73,13 @@ def _downgrade_settings(model: dict[str, Any]) -> dict[str, Any]:
 
 
 def _added(arrays: Arrays) -> Arrays:
-    """Version 1 knew no groups or fill values, and found no series unfamiliar."""
+    """Version 1 knew no groups, fill values or unfamiliar series, and had one rival weight."""
     channels = len(arrays["scaler.centre"])
     familiar = Familiar.anything(channels)._asdict()
     return {
         "held_out.groups": np.arange(len(arrays["held_out.codes"]), dtype=np.int32),
         "held_out.withheld": np.zeros(len(arrays["held_out.codes"]), np.float32),
+        "held_out.rival_weight": np.array(1 / 3),
         "seen_groups": np.zeros(0, np.uint64),
         "scaler.fills": np.zeros((0, channels)),
         "scaler.used": np.ones(channels, bool),

@@ -8,3 +8,4 @@ from .results import Sweep as Sweep
 from .runner import merge_sweeps as merge_sweeps
 from .runner import run_sweep as run_sweep
 from .store import Store as Store
+from .tables import beside_published as beside_published

@@ -4,7 +4,7 @@ import pandas as pd
 
 from benchmarks import compare
 from jetsc.datasets import PAPER_SETS
-from jetsc.sweep.tables import beside_published
+from jetsc.sweep import beside_published
 from scripts.manual.files import Files
 from scripts.manual.pages import Block, in_order, signed
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jetsc.series.scores import HeldOut
-from jetsc.stopping.least_cost import RIVAL_WEIGHT, describe_line
+from jetsc.stopping.least_cost import describe_line
 from jetsc.stopping.policy import Rule
 from jetsc.stopping.replay import Objective, Replay, make_replay, sample
 from jetsc.stopping.search import falling_line, falling_thresholds
@@ -40,12 +40,13 @@ class Balanced(Rule):
         loss = replay.trust * replay.loss * own[:, None] + (1 - replay.trust) * forecast
         # No series speaks for a class that was never held out, so its probability is at stake.
         loss += held.scores @ (class_weights * held.unscored)
-        line = falling_thresholds(replay, loss, Objective.of_alpha(self.alpha), RIVAL_WEIGHT)
-        line = np.maximum(line, falling_line(replay, *_LOWEST_LINE, RIVAL_WEIGHT))
+        rival_weight = float(held.rival_weight)
+        line = falling_thresholds(replay, loss, Objective.of_alpha(self.alpha), rival_weight)
+        line = np.maximum(line, falling_line(replay, *_LOWEST_LINE, rival_weight))
         # One sample cannot show that a sensor is alive.
         table = np.where(replay.times > 1, line, np.inf)[:, None]
         summary = describe_line(line)
-        return Thresholds(replay.times, table, RIVAL_WEIGHT, priors=held.priors, summary=summary)
+        return Thresholds(replay.times, table, rival_weight, priors=held.priors, summary=summary)
 
 
 def _forecast(replay: Replay, final: np.ndarray, class_weights: np.ndarray) -> np.ndarray:
