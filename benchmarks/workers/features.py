@@ -18,6 +18,7 @@ import jetsc
 from benchmarks.timing import once
 from benchmarks.workers.classifiers import barely_trained
 from benchmarks.workers.networks import random_examples
+from jetsc.series import time_last
 
 _CLASSES, _CHANNELS = 4, 3
 _RECORDINGS = 4
@@ -56,7 +57,9 @@ def score_test(name: str, way: str, dataset: str, data_dir: str, folder: str) ->
 
 def fit_wide(name: str, channels: int, steps: int) -> dict[str, float]:
     x, model = np.random.default_rng(0).normal(size=(16, channels, 24)), jetsc.MODELS[name]
-    seconds = once(partial(jetsc.fit, model.with_most_steps(steps), x, np.arange(len(x)) % 2))
+    seconds = once(
+        partial(jetsc.fit, model.with_most_steps(steps), time_last(x), np.arange(len(x)) % 2)
+    )
     return {"seconds": seconds, "input_mb": x.nbytes / 1e6}
 
 

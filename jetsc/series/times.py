@@ -11,6 +11,7 @@ from jetsc.series.namespace import namespace
 _EARLY_SHARES = np.array([0.005, 0.0125, 0.025, 0.0375, 0.075, 0.125, 0.175, 0.225])
 _SHORT_SHARES = np.array([0.1, 0.2, 0.35, 0.5, 0.65, 0.8])
 _MOST_HELD_OUT_SCORES = 500_000
+_FEW_TIMES = 256
 
 
 def checkpoints(lengths: np.ndarray | int) -> np.ndarray:
@@ -45,7 +46,10 @@ def held_out_times(lengths: np.ndarray, classes: int) -> np.ndarray:
 def period(times: Any, time: Any) -> Any:
     """The index of the last of `times` (P,) at or before each `time`; 0 before the first."""
     xp = namespace(times, time)
-    return xp.maximum(xp.searchsorted(xp.asarray(times), xp.asarray(time), side="right") - 1, 0)
+    # JAX's own search is a loop, which costs a stream's step more than a few comparisons do.
+    how = {"method": "compare_all"} if xp is not np and len(times) <= _FEW_TIMES else {}
+    found = xp.searchsorted(xp.asarray(times), xp.asarray(time), side="right", **how)
+    return xp.maximum(found - 1, 0)
 
 
 def last_true(mask: Any) -> Any:

@@ -38,11 +38,16 @@ class Totals(NamedTuple):
 
     def add(self, bank: Bank, fired: "Fired", count: Array, recency: Array) -> "Totals":
         """With `count` (cases, 1) more samples."""
-        above = jnp.stack(fired.sums).transpose(2, 1, 0, 3).reshape(len(count), -1)
-        above, peaks = unfused(above), self.peaks
+
+        def by_case(groups_first: Array) -> Array:
+            return unfused(groups_first.swapaxes(0, 1)).reshape(len(count), -1)
+
+        # A choice by bias is several times faster on a CPU than a stack.
+        which = np.arange(BIASES).reshape(1, 1, -1, 1)
+        above = sum(jnp.where(which == b, own[:, :, None], 0) for b, own in enumerate(fired.sums))
+        above, peaks = by_case(jnp.asarray(above)), self.peaks
         if bank.gates is not None:
-            latest = (fired.peaks * bank.peak_gains[:, None]).swapaxes(0, 1)
-            peaks = jnp.maximum(peaks, latest.reshape(peaks.shape))
+            peaks = jnp.maximum(peaks, by_case(fired.peaks * bank.peak_gains[:, None]))
         terms = (above, above * recency, count, count * recency)
         return Totals(*map(jnp.add, self[:-1], terms), peaks)  # type: ignore[call-arg]
 

@@ -1,5 +1,6 @@
 """CausalRocket as a network: running features, and a linear head at each checkpoint."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -146,7 +147,9 @@ class RocketNetwork(Network, Weighted):
         if cases == 1:  # For export: an ONNX loop copies the weights at every call.
             logits = read_one_head((due, state.logits))[1]
         else:
-            logits = lax.while_loop(lambda w: w[0].any(), read_one_head, (due, state.logits))[1]
+            # The compiler lifts the features out of the loop, and would make them at every sample.
+            loop = partial(lax.while_loop, lambda work: work[0].any(), read_one_head)
+            logits = lax.cond(due.any(), loop, lambda work: work, (due, state.logits))[1]
         return RocketState(samples, totals, logits), logits
 
     @nn.nowrap
