@@ -18,7 +18,7 @@ from jetsc.datasets.demo import make_demo_recordings
 from jetsc.monitoring import LEVELS, Heard, Stretches, Tally, fitting, judge
 from jetsc.monitoring.alarms import NONE, Trigger
 from jetsc.monitoring.budget import level_for
-from jetsc.monitoring.parts import divide
+from jetsc.monitoring.parts import divide, recording_fingerprints
 from jetsc.monitoring.step import LAP
 from jetsc.reporting.monitors import monitor_caveats
 
@@ -116,8 +116,8 @@ def test_an_answer_depends_on_no_later_sample(mon, pumps):
 
 
 def test_a_long_signal_does_not_drift_and_no_counter_overflows(mon, pumps, tmp_path):
-    lap = pumps.x[0][:, :2000]
-    laps = mon.proba(np.tile(lap, 40)).reshape(40, 2000, -1)
+    lap = pumps.x[0][:, :2048]
+    laps = mon.proba(np.tile(lap, 40)).reshape(40, 2048, -1)
     np.testing.assert_allclose(laps[-1], laps[9], atol=1e-4)
 
     live, path = mon.streams(), tmp_path / "state.npz"
@@ -197,6 +197,22 @@ def test_a_fault_far_beyond_any_in_training_raises_an_alarm(mon, pumps, size):
         alarms = mon.alarms(x)
         assert 250 < alarms.time[0] < 250 + mon.window
         assert size < 30 or "far outside" in alarms.reason[0]
+
+
+def test_a_fault_that_lasts_for_hours_has_one_alarm_which_ends_with_it(mon):
+    start, stop = 500, 500 + 200 * mon.window
+    noise = np.random.default_rng(0).normal(size=(3, stop + 500))
+    x = np.array([[31], [2.3], [1]]) + np.array([[0.5], [0.05], [0.16]]) * noise
+    x[:2, start:stop] += [[-1.2], [0.12]]
+    alarm, over = notices = mon.notices(x)
+    assert (alarm.label, over.kind) == ("blockage", "over")
+    assert start < alarm.time < start + 2 * mon.window
+    assert stop < over.time < stop + 2 * mon.window
+
+    stepper = mon.as_stepper()
+    status = jax.lax.scan(stepper.step, stepper.start(1), x.T[:, None])[1]
+    np.testing.assert_allclose(status.proba[:, 0], mon.proba(x), atol=1e-4)
+    assert np.flatnonzero(np.diff(status.active[:, 0])).tolist() == [n.time - 2 for n in notices]
 
 
 def test_one_glitch_is_no_event(mon, pumps):
@@ -307,7 +323,8 @@ def test_groups_and_copies_are_held_out_whole():
     train, _ = make_demo_recordings()
     x, y = [*train.x, train.x[0].copy()], [*train.y, train.y[0]]
     labels, classes = Stretches.of(y, list(map(len, y)))
-    folds = divide(x, labels, list("aabbccdde"), classes, 2, 0).folds(0)
+    names, copies = np.array([*"aabbccdde"]), recording_fingerprints(x)
+    folds = divide(x, labels, names, copies, classes, 2, 0).folds(0)
     assert folds[0] == folds[8]
     assert folds[:8:2].tolist() == folds[1:8:2].tolist()
     assert sorted(folds[:8:2]) == [0, 1, 2, 3]

@@ -72,12 +72,12 @@ class Stretches(NamedTuple):
 
 def codes_among(classes: np.ndarray, labels: list[Any]) -> np.ndarray:
     """Each label's position in `classes`, whatever its capitals; or -1."""
-    known = {_plain(label): label for label in classes.tolist() if isinstance(label, str)}
-    spelled = [known.get(_plain(own), own) if isinstance(own, str) else own for own in labels]
+    known = {plain_label(label): label for label in classes.tolist() if isinstance(label, str)}
+    spelled = [known.get(plain_label(own), own) if isinstance(own, str) else own for own in labels]
     return label_codes(classes, spelled, len(labels))
 
 
-def _plain(label: Any) -> Any:
+def plain_label(label: Any) -> Any:
     """A word less its capitals and the space around it. The letters `A` and `a` stay apart."""
     if not isinstance(label, str):
         return label
@@ -91,7 +91,7 @@ def _spelled_alike(labels: list[Any]) -> list[Any]:
         return labels
     usual: dict[str, str] = {}
     spellings = Counter(labels).most_common()
-    chosen = {label: usual.setdefault(_plain(label), label) for label, _ in spellings}
+    chosen = {label: usual.setdefault(plain_label(label), label) for label, _ in spellings}
     if respelled := [f"{label!r} as {own!r}" for label, own in chosen.items() if label != own]:
         _log.warning(f"Labels that differ only in capitals are one: {', '.join(respelled):.200}.")
     return [chosen[label] for label in labels]
@@ -155,8 +155,10 @@ def _runs(y: Any, length: int, number: int) -> tuple[np.ndarray, np.ndarray, lis
     is_nan = labels != labels
     differs = (labels[1:] != labels[:-1]) & ~(is_nan[1:] & is_nan[:-1])
     starts = np.r_[0, np.flatnonzero(differs) + 1]
-    words = [_plain(label) for label in labels[starts].tolist()]
+    words = [plain_label(label) for label in labels[starts].tolist()]
     edges = np.r_[starts[[True, *(a != b for a, b in itertools.pairwise(words))]], length]
     firsts = labels[edges[:-1]].tolist()
-    kept = np.flatnonzero([_plain(label) not in (None, "") and label == label for label in firsts])
+    kept = np.flatnonzero(
+        [plain_label(label) not in (None, "") and label == label for label in firsts]
+    )
     return edges[kept], edges[kept + 1], [firsts[run] for run in kept]

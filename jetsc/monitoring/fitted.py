@@ -46,11 +46,13 @@ class FittedMonitor:
 
     @property
     def watcher(self) -> Watcher:
-        network, sentry = (
-            MonitorNetwork(self.shape),
-            Sentry(self.scaler, self.familiar, self.window),
-        )
+        network = MonitorNetwork(self.shape, self._normal_code)
+        sentry = Sentry(self.scaler, self.familiar, self.window)
         return Watcher(network, self.variables, sentry, self.calibration, self.priors)
+
+    @property
+    def _normal_code(self) -> int:
+        return NONE if self.normal is None else self.classes.tolist().index(self.normal)
 
     def expected(self, budget: Budget | None = None) -> Outlook:
         """What held-out training recordings say of `budget`; None is the monitor's own."""
@@ -68,8 +70,8 @@ class FittedMonitor:
                 f"Only {expected.found:,} of {expected.events:,} held-out events were found under "
                 f"{budget}: the monitor needs a larger budget, more recordings or another window."
             )
-        normal = NONE if self.normal is None else self.classes.tolist().index(self.normal)
-        return Trigger(np.array([expected.level], np.float32), self.priors, normal, self.window)
+        level = np.array([expected.level], np.float32)
+        return Trigger(level, self.priors, self._normal_code, self.window)
 
     def reasons(self, doubts: np.ndarray) -> np.ndarray:
         """Which sensor is broken and how, as text (n,), from `doubts` (n,)."""

@@ -16,7 +16,7 @@ import numpy as np
 
 from jetsc.monitoring.alarms import LEVELS, NONE, Trigger
 from jetsc.monitoring.budget import Budget, samples_in, usual_budget
-from jetsc.monitoring.events import Stretches, as_recordings, codes_among
+from jetsc.monitoring.events import Stretches, as_recordings, codes_among, plain_label
 from jetsc.monitoring.heads import Heads, Rows, fit_heads
 from jetsc.monitoring.judging import Tally, judge
 from jetsc.monitoring.monitor import Monitor
@@ -82,11 +82,13 @@ def fit_monitor(
     window = _choose_window(stretches.take(stretches.code != rest)) if window is None else window
     shape = _checked_shape(len(recordings[0]), window, len(classes))
     sample_seconds = _checked_timing(budget, sample_seconds)
-    parts = divide(recordings, labels, groups, classes, rest, seed)
+    names, seen = group_names(groups, len(recordings)), recording_fingerprints(recordings)
+    parts = divide(recordings, labels, names, seen, classes, rest, seed)
     rng = np.random.default_rng(seed)
 
     with progress_bar("Monitor", progress) as advance:
-        watcher, folds = _first_watcher(parts, shape, samples, priors, rng), parts.folds(seed)
+        network = MonitorNetwork(shape, rest)
+        watcher, folds = _first_watcher(parts, network, samples, priors, rng), parts.folds(seed)
         heads = fit_heads(_rows(watcher, parts, folds, samples, classes, advance), priors, rng)
         trigger = Trigger(LEVELS, priors, rest, shape.horizon)
         held_out = Tally.join(_tallies(watcher, heads, trigger, parts, folds, advance))
@@ -103,15 +105,15 @@ def fit_monitor(
         variables=_with_head(watcher, heads, heads.final).variables,
         calibration=heads.calibration,
         held_out=held_out,
-        seen=recording_fingerprints(recordings),
-        seen_groups=name_fingerprints(group_names(groups, len(recordings))),
+        seen=seen,
+        seen_groups=name_fingerprints(names),
     )
     return monitor.with_budget(budget)
 
 
 def _resting_code(normal: Any, classes: np.ndarray, samples: np.ndarray) -> int:
     if normal is ...:
-        words = (str(label).strip().lower() for label in classes)
+        words = (plain_label(str(label)) for label in classes)
         named = [code for code, word in enumerate(words) if word in _RESTING]
         likely = [code for code in named if len(classes) == 2 or code == samples.argmax()]
         return max(likely, key=samples.__getitem__, default=NONE)
@@ -175,9 +177,14 @@ def _share_out(wanted: np.ndarray, most: int) -> np.ndarray:
 
 
 def _first_watcher(
-    parts: Parts, shape: Shape, samples: np.ndarray, priors: np.ndarray, rng: np.random.Generator
+    parts: Parts,
+    network: MonitorNetwork,
+    samples: np.ndarray,
+    priors: np.ndarray,
+    rng: np.random.Generator,
 ) -> Watcher:
     """With the scaling and kernels that pieces of the recordings give, and no head yet."""
+    shape = network.shape
     length = min(_PIECE * shape.horizon, max(own.shape[1] for own in parts.x))
     most = int(np.clip(_MOST_PIECE_VALUES // (length * shape.channels), *_PIECES))
     *places, codes = parts.pick(_share_out(samples / shape.horizon, most))
@@ -189,7 +196,6 @@ def _first_watcher(
     if np.isnan(pieces).all():
         raise ValueError("the labelled samples of the recordings are all missing")
     sentry = Sentry.fit(pieces, codes, _varying(parts.x), shape.horizon)
-    network = MonitorNetwork(shape)
     intake = Intake(sentry.scaler, Familiar.anything(shape.channels))
     parameters = network.first_parameters(intake.take(pieces, on_host=True)[0], rng)
     return Watcher(network, {"params": parameters}, sentry, None, priors)

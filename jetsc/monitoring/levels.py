@@ -16,6 +16,7 @@ MEASURES = 18  # For each channel.
 # baseline's span.
 _MEAN_SPANS = np.array([1 / 16, 1 / 4, 1, 4], np.float32)
 _CHANGE_SPANS = np.array([1 / 16, 1 / 4, 1, 8], np.float32)
+_IS_SLOWEST = np.arange(4) == 3
 _SETTLING = 1 / 4  # The windows for which a new baseline is a plain mean.
 _UNBOUNDED = 1e4  # Until then, this stands for the noise in both limits below.
 _PULL = 0.7  # In noises: the most that a level counts for in its baseline, unless it lasts.
@@ -50,16 +51,17 @@ class Levels(NamedTuple):
         samples = np.maximum(spans * window, 1).reshape(*[1] * self.age.ndim, -1)
         return 1 / jnp.minimum(jnp.maximum(self.age, 1)[..., None], samples)[..., None]
 
-    def add(self, sample: Array, least_noise: Array, window: int) -> "Levels":
-        """After `sample` (cases, channels)."""
+    def add(self, sample: Array, least_noise: Array, window: int, pace: Array) -> "Levels":
+        """After `sample` (cases, channels). At a `pace` (cases,) of 0, the slowest means stand."""
         slowest = float(_CHANGE_SPANS[-1] * window)
         moved = jnp.where(self.age[:, None] > 0, sample - self.last, 0)
         new = self._replace(age=jnp.minimum(self.age + 1, slowest))
-        means = (self.means - moved[:, None]) * (1 - new.rates(_MEAN_SPANS, window))
+        paces = jnp.where(_IS_SLOWEST[None], pace[:, None], 1)[..., None]
+        means = (self.means - moved[:, None]) * (1 - paces * new.rates(_MEAN_SPANS, window))
 
         noise = self.changes[:, -1] + least_noise[None]
         unit = jnp.where(new.age[:, None] > _SETTLING * window, noise, _UNBOUNDED)
-        rates, size = new.rates(_CHANGE_SPANS, window), jnp.abs(moved)
+        rates, size = paces * new.rates(_CHANGE_SPANS, window), jnp.abs(moved)
         sizes = jnp.stack([size, size, size, jnp.minimum(size, _JOLT * unit)], axis=1)
         changes = self.changes + rates * (sizes - self.changes)
 
@@ -67,7 +69,7 @@ class Levels(NamedTuple):
         gap = means[:, 0] - (self.baseline - moved)
         pull = _PULL * unit / jnp.square(1 + _LEAST_DOUBT - jnp.abs(self.away))
         baseline = self.baseline - moved + rates[:, -1] * jnp.clip(gap, -pull, pull)
-        away = self.away + (jnp.clip(gap / noise, -1, 1) - self.away) / slowest
+        away = self.away + pace[:, None] * (jnp.clip(gap / noise, -1, 1) - self.away) / slowest
         return Levels(new.age, means, changes, sample, baseline, away)
 
     def measures(self, least_noise: Array) -> Array:

@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jetsc.models.rocket.kernels import BIASES, KERNELS, TAPS, Bank, draw_bank, responses
 from jetsc.models.rocket.network import soften
+from jetsc.monitoring.alarms import NONE
 from jetsc.monitoring.levels import Levels
 from jetsc.ops.fusion import unfused
 from jetsc.series.namespace import namespace
@@ -18,6 +19,9 @@ from jetsc.training.network import Examples, Network
 _GROUPS = 5
 _SHARE_SPANS = np.array([1 / 8, 1 / 2], np.float32)  # In windows.
 _REACH = 1 / 2  # The windows that the widest kernel spans.
+_LONG_EVENT = 3.0  # Windows of unrest, past which the baseline slows. One more, and it stands.
+_MOST_UNREST = 6.0  # The windows to spare keep it standing through a flicker.
+LONGEST_ROUND = 256  # Samples.
 _QUIET_NOISE = 0.1  # A channel's least noise, as a share of its usual noise.
 _STEPPED_NOISE, _ROUNDING = 1e-3, 1e-5  # The same where it is usually still; and in any case.
 
@@ -26,6 +30,12 @@ class Memory(NamedTuple):
     levels: Levels
     swings: Array  # (cases, reach, channels) the latest, oldest first
     shares: Array  # (cases, 2, shares)
+    unrest: Array  # (cases,) the windows for which an event has led, less those for which rest has
+
+    @property
+    def pace(self) -> Array:
+        """(cases,): 0 while a long event lasts, or it would become the baseline and seem over."""
+        return 1 - jnp.clip(self.unrest - _LONG_EVENT, 0, 1)
 
 
 class Features(NamedTuple):
@@ -50,11 +60,13 @@ class Mixes(NamedTuple):
 
 
 class MonitorNetwork(Network):
-    """Its shape's `horizon` is the window. Series may be of any length, and `time` is not read.
+    """Its shape's `horizon` is the window. Series may be of any length.
 
     Its parameters are the `bank`, each channel's `least_noise`, the `mixes`, and a `head` of
     weights for the `shares`, `measures` and `mixes`, and an `intercept`.
     """
+
+    normal: int = NONE  # The resting class's code.
 
     @nn.nowrap
     def first_parameters(self, pieces: np.ndarray, rng: np.random.Generator) -> dict[str, Any]:
@@ -72,36 +84,54 @@ class MonitorNetwork(Network):
         """The samples that the kernels read, with one more for a difference."""
         return max(TAPS, int(_REACH * self.shape.horizon)) + 1
 
+    @property
+    def round(self) -> int:
+        """The samples between changes of `unrest`, which a batch can therefore take at once."""
+        return min(1 << self.shape.horizon.bit_length(), LONGEST_ROUND)
+
     @nn.nowrap
     def start(self, cases: int) -> Memory:
         swings = jnp.zeros((cases, self.reach, self.shape.channels), jnp.float32)
         shares = jnp.zeros((cases, len(_SHARE_SPANS), _GROUPS * BIASES * KERNELS), jnp.float32)
-        return Memory(Levels.blank(cases, self.shape.channels), swings, shares)
+        levels = Levels.blank(cases, self.shape.channels)
+        return Memory(levels, swings, shares, jnp.zeros(cases, jnp.float32))
 
     def step(self, state: Memory, sample: Array, time: Array) -> tuple[Memory, Array]:
         least_noise, window = self._own("least_noise"), self.shape.horizon
-        levels = state.levels.add(sample, least_noise, window)
+        levels = state.levels.add(sample, least_noise, window, state.pace)
         swings = jnp.concatenate([state.swings[:, 1:], levels.swing[:, None]], axis=1)
         above = unfused(self._ramps(swings, jnp.full((1, 1), self.reach - 1))[0])
         shares = _fade(state.shares, above, levels.rates(_SHARE_SPANS, window))
         features = Features(shares.reshape(len(shares), -1), levels.measures(least_noise))
-        return Memory(levels, swings, shares), self._read_out(features)
+        logits = self._read_out(features)
+        unrest = self._unrest(state, logits, (time + 1) % self.round == 0)
+        return Memory(levels, swings, shares, unrest), logits
 
     def __call__(self, x: Array) -> Array:
-        return self.advance(self.start(x.shape[1]), x, jnp.ones(x.shape[:2], bool))[1]
+        whole = jnp.pad(x, ((0, -len(x) % self.round), (0, 0), (0, 0)))
+        heard = jnp.ones(whole.shape[:2], bool)
+        return self.advance(self.start(x.shape[1]), whole, heard)[1][: len(x)]
 
     def advance(self, state: Memory, x: Array, heard: Array) -> tuple[Memory, Array]:
-        """`step` through the samples of `x` that are `heard` (time, cases), many times faster."""
-        state, features = self.features(state, x, heard)
-        rows = Features(*(part.reshape(heard.size, -1) for part in features))
-        return state, self._read_out(rows).reshape(*heard.shape, -1)
+        """`step` through whole rounds, where `x` is `heard` (time, cases), many times faster."""
+
+        def take_round(state: Memory, now: tuple[Array, Array]) -> tuple[Memory, Array]:
+            (state, features), heard = self.features(state, *now), now[1]
+            rows = Features(*(part.reshape(heard.size, -1) for part in features))
+            logits = self._read_out(rows).reshape(*heard.shape, -1)
+            return state._replace(unrest=self._unrest(state, logits[-1], heard[-1])), logits
+
+        rounds = jax.tree.map(lambda own: own.reshape(-1, self.round, *own.shape[1:]), (x, heard))
+        state, logits = lax.scan(take_round, state, rounds)
+        return state, logits.reshape(*heard.shape, -1)
 
     def features(self, state: Memory, x: Array, heard: Array) -> tuple[Memory, Features]:
-        """`advance`, up to the head."""
+        """`advance` up to the head, and so with no change of `unrest`."""
         least_noise, window = self._own("least_noise"), self.shape.horizon
 
         def add(levels: Levels, now: tuple[Array, Array]) -> tuple[Levels, Levels]:
-            return (if_heard(now[1], levels.add(now[0], least_noise, window), levels),) * 2
+            new = levels.add(now[0], least_noise, window, state.pace)
+            return (if_heard(now[1], new, levels),) * 2
 
         def fade(shares: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
             return (_fade(shares, *now),) * 2
@@ -115,9 +145,19 @@ class MonitorNetwork(Network):
         last_shares, shares = lax.scan(fade, state.shares, (self._ramps(swings, newest), rates))
         kept = newest[-1][:, None] + jnp.arange(1 - self.reach, 1)[None]
         return (
-            Memory(last_levels, swings[case[:, None], kept], last_shares),
+            Memory(last_levels, swings[case[:, None], kept], last_shares, state.unrest),
             Features(shares.reshape(*heard.shape, -1), levels.measures(least_noise)),
         )
+
+    def _unrest(self, state: Memory, logits: Array, due: Array) -> Array:
+        """After a round that ended in `logits`, for the cases (cases,) that are `due`."""
+        if self.normal == NONE:
+            return state.unrest
+        events = np.delete(np.arange(self.shape.classes, dtype=np.int32), self.normal)
+        # A ramp, not a step, so that rounding cannot set a stream apart from a batch.
+        lead = jnp.clip(logits[:, events].max(axis=1) - logits[:, self.normal], -1, 1)
+        unrest = jnp.clip(state.unrest + lead * (self.round / self.shape.horizon), 0, _MOST_UNREST)
+        return jnp.where(due, unrest, state.unrest)
 
     def _own(self, name: str) -> Any:
         return jax.tree.map(jnp.asarray, self.get_variable("params", name))

@@ -2,14 +2,14 @@
 
 import itertools
 import logging
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from jetsc.monitoring.alarms import NONE
 from jetsc.monitoring.events import Stretches
 from jetsc.series.fingerprints import fingerprints
-from jetsc.series.groups import group_names, joined
+from jetsc.series.groups import joined
 from jetsc.series.splits import folds
 
 _PARTS = 10  # That recordings are cut into, if they cannot be held out whole.
@@ -71,14 +71,16 @@ def recording_fingerprints(x: list[np.ndarray]) -> np.ndarray:
 def divide(
     x: list[np.ndarray],
     labels: list[Stretches],
-    groups: Any,
+    names: np.ndarray | None,
+    copies: np.ndarray,
     classes: np.ndarray,
     normal: int,
     seed: int,
 ) -> Parts:
-    """The largest units that can be held out: groups, else recordings, else parts of them."""
-    names = group_names(groups, len(x))
-    copies = recording_fingerprints(x)
+    """The largest units that can be held out: groups, else recordings, else parts of them.
+
+    `names` and `copies` (recordings,) are each one's group, and its fingerprint.
+    """
     original = np.isin(np.arange(len(x)), np.unique(copies, return_index=True)[1])
     parts = Parts(x, labels, joined(names, copies), original)
 

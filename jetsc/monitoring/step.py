@@ -11,7 +11,7 @@ from flax import struct
 from jax import Array, lax
 
 from jetsc.monitoring.alarms import NONE, Heard, Trigger
-from jetsc.monitoring.network import Features, MonitorNetwork, if_heard
+from jetsc.monitoring.network import LONGEST_ROUND, Features, MonitorNetwork, if_heard
 from jetsc.monitoring.sentry import Sentry, Signs
 from jetsc.series.namespace import as_floats
 from jetsc.stopping.calibration import Calibration
@@ -21,7 +21,7 @@ from jetsc.training.scaling import Readings, Scaler
 
 LAP = 2**30  # Samples are counted in laps, since JAX's whole numbers end at about two billion.
 
-_BLOCK = 256  # Samples to a compiled call: their features stay in the processor's cache.
+_BLOCK = LONGEST_ROUND  # Samples to a compiled call: their features stay in the processor's cache.
 _CHUNK = 32 * _BLOCK  # Samples on the host at once.
 
 
