@@ -152,8 +152,7 @@ def test_a_signal_ten_times_fainter_is_unfamiliar(fitted, toy):
     clf, x = fitted("rocket"), toy[1].x
     whole = clf.decide(x / 10, jetsc.FixedTime(fraction=1))
     assert set(whole.reason) == {"channel 0 is far fainter than in training"}
-    # The liveliest class, at a tenth, starts as the quietest training series did.
-    assert clf.decide(x / 10).unfamiliar.mean() > 2 / 3
+    assert clf.decide(x / 10).unfamiliar.all()
     assert not clf.decide(0.7 * x, jetsc.FixedTime(fraction=1)).unfamiliar.any()
 
 
@@ -176,3 +175,25 @@ def test_an_idle_channel_is_familiar_in_a_series_longer_than_most(value):
     x = np.random.default_rng(0).normal(size=(60, 2, 70))
     x[:, 1], x[1:, :, 20:] = value, np.nan
     assert (doubts_of(x, x[:1]) <= 0).all()
+
+
+def test_a_faint_burst_does_not_pass_for_the_quiet_before_an_ordinary_one():
+    burst = 7
+    x = np.random.default_rng(0).normal(size=(60, 1, burst + 40))
+    x[..., burst:] *= 10
+    assert (doubts_of(x[:40], x[40:] / 10)[:, burst:] != 0).mean() > 0.99
+    assert (doubts_of(x[:40], x[40:]) != 0).mean() < 0.01
+
+
+def test_the_least_travel_is_that_of_the_faintest_series_after_as_many_changes():
+    rng = np.random.default_rng(0)
+    x = np.where(rng.random((12, 2, 30)) < 0.1, np.nan, rng.normal(size=(12, 2, 30)))
+    scaler = Scaler.fit(x, np.arange(12) % 2, "global")
+    familiar = Familiar.fit(scaler.read(x.transpose(2, 0, 1)), "global")
+    for counts in [1, 7], [16, 3]:
+        faintest = [
+            min(np.abs(np.diff(own[~np.isnan(own)]))[:count].sum() for own in x[:, channel])
+            for channel, count in enumerate(counts)
+        ]
+        found = familiar._least_after(np.array([counts]))[0, 0]
+        np.testing.assert_allclose(1.5 * found * scaler.scale, faintest, rtol=1e-4)

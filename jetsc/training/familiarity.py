@@ -31,7 +31,10 @@ _QUIET_SERIES = 0.05  # The quantile of mean changes that stands for a quiet ser
 _MARGIN, _TAIL_MARGIN = 1.0, 4.0  # Beyond the range: in its widths, or those of its tail.
 _TAIL = 0.1
 _LIVELY = 3  # The longest usual stillness of a channel that moves at nearly every sample.
-_RUNGS = 1 << np.arange(12, dtype=np.int32)  # Counts of changes at which their sum is compared.
+# Counts of changes at which their sum is known: each up to 16, then eight to a doubling. With wider
+# gaps, a faint series' first burst would pass for the quiet before an ordinary one's.
+_RUNGS = np.unique(np.r_[:8, (np.arange(8, 17) << np.arange(8)[:, None]).ravel()]).astype(np.int32)
+_LAST_RUNG = (np.searchsorted(_RUNGS, np.arange(_RUNGS[-1] + 2), side="right") - 1).astype(np.int32)
 # Times fainter than the faintest training series, to wait; and to be a fault, which takes more
 # where those series differ among themselves.
 _FAINT, _TOO_FAINT = 1.5, 2.5
@@ -76,7 +79,8 @@ class Familiar(NamedTuple):
             values = np.ma.array(readings.coarse, mask=~readings.present)
             familiar = familiar._replace(**_range(values), least_change=_least_change(values))
         watch, longest = _blank(np, cases, channels), np.zeros((cases, 2, channels), np.int32)
-        changes, travel = np.zeros((2, horizon, cases, channels), np.float32)
+        changes = np.zeros((horizon, cases, channels), np.int16)
+        travel = np.zeros(changes.shape, np.float32)
         for time, now in enumerate(zip(*readings, strict=True)):
             watch = familiar._count(watch, Readings(*now))
             changes[time], travel[time] = watch.changes, watch.travel
@@ -97,9 +101,8 @@ class Familiar(NamedTuple):
         if kind == "global":
             least = _least_travel(changes, travel, beyond)
             # A channel that moves in rare bursts is not faint for want of one.
-            familiar = familiar._replace(
-                least_travel=least * (usual[1] <= np.maximum(_RUNGS[:, None] / 4, _LIVELY))
-            )
+            least *= usual[1] <= np.maximum(_RUNGS[:, None] / 4, _LIVELY)
+            familiar = familiar._replace(least_travel=np.maximum.accumulate(least, axis=1))
         return familiar._replace(
             usual_spells=usual.astype(np.float32), longest_spells=limit.astype(np.float32)
         )
@@ -114,8 +117,7 @@ class Familiar(NamedTuple):
         """The watch after `readings` (cases, channels)."""
         watch, value = self._count(watch, readings), readings.coarse
         outside = readings.present & ((value < self.low[None]) | (value > self.high[None]))
-        reached = watch.changes[:, None] >= _RUNGS[None, :, None]
-        faint = (reached[:, None] & (watch.travel[:, None, None] < self.least_travel[None])).any(2)
+        faint = watch.travel[:, None] < self._least_after(watch.changes)
         too_long = watch.spells > self.longest_spells[None]
         faults = jnp.concatenate([too_long, outside[:, None], faint[:, 1:]], axis=1)
         faults = faults.reshape(len(faults), -1)
@@ -124,6 +126,14 @@ class Familiar(NamedTuple):
         return watch._replace(
             doubt=jnp.where(watch.doubt > 0, watch.doubt, doubt).astype(jnp.int32)
         )
+
+    def _least_after(self, changes: Any) -> Any:
+        """(cases, 2, channels): `least_travel` after so many `changes` (cases, channels)."""
+        _, rungs, channels = self.least_travel.shape
+        first = rungs * channels * np.arange(2)[:, None] + np.arange(channels)
+        rung = jnp.take(_LAST_RUNG, changes, mode="clip")
+        places = rung[:, None] * channels + first[None].astype(np.int32)
+        return jnp.take(self.least_travel.ravel(), places, mode="clip")
 
     def _count(self, watch: Watch, readings: Readings) -> Watch:
         """A sample with no channel at all is a gap or padding, and lengthens no spell."""
@@ -137,7 +147,7 @@ class Familiar(NamedTuple):
         last = (xp.where(present, new, old) for new, old in zip(readings, watch.last, strict=True))
         spells, changes = (
             xp.stack([silent, still], axis=1),
-            xp.minimum(watch.changes + again, _RUNGS[-1]),
+            xp.minimum(watch.changes + again, len(_LAST_RUNG) - 1),
         )
         return Watch(Readings(*last), spells, changes, watch.travel + change, watch.doubt)
 
@@ -180,15 +190,14 @@ def _least_change(values: np.ma.MaskedArray) -> np.ndarray:
 
 def _least_travel(changes: np.ndarray, travel: np.ndarray, beyond: float) -> np.ndarray:
     """(2, rungs, channels), from each training series' running figures (time, cases, channels)."""
+    places = np.nonzero(np.isin(changes, _RUNGS))
+    at_rung = np.full((_LAST_RUNG[changes.max()] + 1, *changes.shape[1:]), np.inf, np.float32)
+    at_rung[_LAST_RUNG[changes[places]], *places[1:]] = travel[places]
+    at_rung = np.ma.masked_invalid(at_rung, copy=False)
+    faintest = at_rung.min(axis=1).filled(0) * (at_rung.count(axis=1) >= _FEWEST_SERIES)
+    ratio = (faintest / np.ma.median(at_rung, axis=1)).filled(0)
+    may_fail = _RUNGS[: len(ratio), None] >= max(_FEWEST_FAINT, _FAINT_SHARE * len(changes))
     least = np.zeros((2, len(_RUNGS), changes.shape[-1]), np.float32)
-    for to_wait, to_fail, rung in zip(*least, _RUNGS, strict=True):
-        reached = changes[-1] >= rung
-        if (known := reached.sum(axis=0) >= _FEWEST_SERIES).any():
-            at_rung = np.take_along_axis(travel, (changes >= rung).argmax(axis=0)[None], axis=0)[0]
-            at_rung = np.ma.array(at_rung, mask=~reached)[:, known]
-            faintest, usual = at_rung.min(axis=0), np.ma.median(at_rung, axis=0)
-            ratio = (faintest / usual).filled(0)
-            to_wait[known] = faintest * ratio**beyond / _FAINT
-            if rung >= max(_FEWEST_FAINT, _FAINT_SHARE * len(changes)):
-                to_fail[known] = faintest * ratio ** (0.5 + beyond) / _TOO_FAINT
+    least[0, : len(ratio)] = faintest * ratio**beyond / _FAINT
+    least[1, : len(ratio)] = faintest * ratio ** (0.5 + beyond) / _TOO_FAINT * may_fail
     return least
