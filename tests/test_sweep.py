@@ -352,7 +352,7 @@ def test_all_attempts_the_128_sets(data, fits, toy, monkeypatch):
     assert [problem.kind for problem in sweep.problems] == ["failed"] * 127
 
 
-def test_shards_in_one_folder_or_merged_equal_one_run(data, fits):
+def test_shards_in_one_folder_or_merged_equal_one_run(data, fits, capsys):
     line = "--datasets A,B --models sinn,rocket --seeds 2"
     assert command(f"{line} --out whole") == 0
     for index in (1, 2, 3):
@@ -363,7 +363,9 @@ def test_shards_in_one_folder_or_merged_equal_one_run(data, fits):
     assert command("--merge part1 part2 --out merged") == 1
     assert "Unfinished" in Page(data.parent / "merged/report.html").text
     assert command("--merge merged part3 --out merged") == 0
-    assert command("--merge --out shared") == 0
+    assert "ignores" not in capsys.readouterr().err
+    assert command("--merge --models sinn --out shared") == 0
+    assert "ignores --models" in capsys.readouterr().err
     for folder in ("shared", "merged"):
         assert rows(folder).drop(columns=TIMINGS).equals(rows("whole").drop(columns=TIMINGS))
     assert command(f"{line} --out merged") == 0

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from jetsc.cli.budget import add_steps, add_tuning, tune_budget
 from jetsc.cli.inputs import count
+from jetsc.cli.output import note
 from jetsc.cli.status import INCOMPLETE, resumable
 
 if TYPE_CHECKING:
@@ -111,6 +112,7 @@ def _run(args: argparse.Namespace) -> "Sweep":
 
     extras = {name: vars(args)[name] for name in ("tsml", "latex", "figures", "published")}
     if args.merge is not None:
+        _remark_on_unused(args)
         return merge_sweeps(args.merge or [args.out], args.out, **extras)
     models = _models(args.models, args.steps)
     enable_cache()
@@ -129,6 +131,16 @@ def _run(args: argparse.Namespace) -> "Sweep":
         progress=True,
         **extras,
     )
+
+
+def _remark_on_unused(args: argparse.Namespace) -> None:
+    parser = argparse.ArgumentParser()
+    _add_what_to_run(parser.add_argument_group())
+    usual = vars(parser.parse_args([]))
+    if given := [
+        f"--{name.replace('_', '-')}" for name in usual if vars(args)[name] != usual[name]
+    ]:
+        note(f"warning: --merge gathers all that its folders hold, and ignores {', '.join(given)}")
 
 
 def _print(sweep: "Sweep") -> None:
