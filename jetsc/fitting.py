@@ -8,7 +8,6 @@ import jax
 import numpy as np
 
 from jetsc.classifier import Classifier
-from jetsc.models.rocket import CausalRocket
 from jetsc.ops.blas import one_blas_thread
 from jetsc.series.arrays import as_batch
 from jetsc.series.fingerprints import fingerprints, name_fingerprints
@@ -18,7 +17,6 @@ from jetsc.series.times import checkpoints
 from jetsc.stopping.calibration import fit_calibration
 from jetsc.stopping.policy import Rule, fit_policy
 from jetsc.stopping.rules import DEFAULT_RULE
-from jetsc.training.causality import check_causal
 from jetsc.training.model import Model, Task
 from jetsc.training.network import Shape
 from jetsc.training.preparation import check_model, check_seeds, prepare, progress_bar
@@ -92,8 +90,7 @@ def fit_seeds(
     check_rule(rule, shape, classes, priors)
     with progress_bar(type(model).__name__, progress) as advance, jax.default_device(devices[0]):
         fits = model.fit(Task(shape, data, devices, advance), seeds)
-        if type(model) is not CausalRocket:  # Its tests do this, which would be a fifth of a fit.
-            check_causal(fits[0].model.network(shape), fits[0].variables, data)
+        fits[0].model.check(shape, fits[0].variables, data)
 
     if len(unscored := classes[fits[0].held_out.unscored]):
         _log.warning(

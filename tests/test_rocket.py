@@ -186,3 +186,15 @@ def test_many_channels_and_long_legs_keep_the_contract():
     assert clf.network.channels_read < 90
     assert len(clf.network.legs) > len(clf.network.times)
     check_classifier(clf, data.x[:2])
+
+
+@pytest.mark.parametrize("channels", [85, 600, 1100])
+def test_every_channel_has_a_kernel_of_shape_and_one_of_level(channels):
+    data = noise(4, channels, 10)
+    groups = jetsc.CausalRocket().network(jetsc.training.Shape(channels, 10, 2)).groups
+    bank = draw_bank(groups, data, np.random.default_rng(0), gated=True)
+    kernels = bank.kernels.reshape(groups, 9, 84, 84)
+    of_level = np.abs(kernels.sum(axis=1)).max(axis=(1, 2)) > 0.1
+    for kind in (of_level, ~of_level):
+        read = bank.channels[kind][kernels[kind].any(axis=(1, 3))]
+        assert len(np.unique(read)) == channels

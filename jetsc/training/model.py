@@ -13,6 +13,7 @@ from jetsc.series.scores import HeldOut
 from jetsc.series.splits import folds
 from jetsc.series.times import held_out_times
 from jetsc.settings import Settings
+from jetsc.training.causality import check_causal
 from jetsc.training.network import Examples, Network, Shape, Variables
 from jetsc.training.scoring import held_out_logits
 
@@ -94,6 +95,10 @@ class Model(Settings):
         with ThreadPoolExecutor(len(task.devices)) as pool:
             fits = [pool.submit(copy_context().run, fit_one, n) for n in range(len(seeds))]
             return [fit.result() for fit in fits]
+
+    def check(self, shape: Shape, variables: Variables, data: Examples) -> None:
+        """Raise ValueError if the fitted network reads the future, or other series."""
+        check_causal(self.network(shape), variables, data)
 
     def programs(self, shape: Shape, cases: int) -> set[Hashable]:
         """A name for each program that `compile_ahead` makes. Fits with the same one share it."""

@@ -5,6 +5,7 @@ a batch disagree.
 """
 
 import itertools
+import math
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -23,7 +24,6 @@ BIASES = 2
 
 _DIFFERENCED_ONE_IN = 3
 _SHORT_SHARE, _SHORT_TAPS = 2 / 3, (2, 3, 4, 5)  # Of the kernels of a bank with gates.
-_CHANNELS_A_GROUP = 84  # Unless more are needed to deal every channel to a group.
 _MOST_MIXED_CHANNELS = 4
 _BIAS_SAMPLES = 512
 _EARLY_LEAN = 1.5  # Bias samples fall at a uniform draw to this power of a series' length.
@@ -84,9 +84,14 @@ def responses(bank: Bank, x: Any, time: Any, case: Any = None) -> Any:
     return outputs.reshape(*taps.shape[:3], -1)
 
 
-def channels_read(groups: int, channels: int) -> int:
-    """By each group of a bank with gates. Cost then grows slowly with the number of channels."""
-    return min(channels, max(_CHANNELS_A_GROUP, -(-channels // groups)))
+def channels_read(channels: int) -> int:
+    """By each group of a bank with gates: at most one for each of its kernels."""
+    return min(channels, KERNELS)
+
+
+def fewest_groups(channels: int) -> int:
+    """That give each channel a kernel of shape and one of level, if it takes several hands."""
+    return 2 * math.ceil(channels / KERNELS) if channels > KERNELS else 1
 
 
 def draw_bank(
@@ -94,9 +99,11 @@ def draw_bank(
 ) -> Bank:
     """Kernels of shape and of level, with biases at quantiles of their outputs."""
     _, channels, horizon = examples.x.shape
-    read = channels_read(groups, channels) if gated else channels
+    read = channels_read(channels) if gated else channels
     fewest, most = (groups // one_in for one_in in _LEVELS_ONE_IN)
     levels = int(np.clip(round(channels * _LEVELS_A_CHANNEL / KERNELS), fewest, most))
+    if read < channels:
+        levels = max(levels, fewest_groups(channels) // 2)
     kinds = (
         _shape_kernels(groups - levels, read, horizon, _SHORT_SHARE * gated, rng),
         _level_kernels(levels, read, horizon, rng),
@@ -110,10 +117,8 @@ def draw_bank(
     )
     lags = (dilations[:, None] * np.arange(TAPS)).astype(np.int32)
     kernels = kernels.reshape(groups, -1, KERNELS).astype(np.float32)
-    # Each kind is dealt the channels in turn, from opposite ends, so as to reach the most.
-    every = np.arange(channels, dtype=np.int32)
-    hands = np.resize(every, (groups - levels, read)), np.resize(every[::-1], (levels, read))
-    dealt = np.concatenate(hands)[order]
+    every = np.arange(channels, dtype=np.int32)  # Each kind's groups are dealt them in turn.
+    dealt = np.concatenate([np.resize(every, (n, read)) for n in (groups - levels, levels)])[order]
     bank = Bank(lags, np.float32(differenced), kernels, None, dealt if read < channels else None)
     return _fit_bank(bank, _sorted_outputs(bank, examples, rng), widths, gated, rng)
 
@@ -196,4 +201,9 @@ def _level_kernels(groups: int, channels: int, horizon: int, rng: np.random.Gene
 def _channel_mixes(shape: tuple[int, int, int], rng: np.random.Generator) -> np.ndarray:
     """For each kernel, signs on a few channels and zeros on the rest."""
     used = rng.integers(1, min(shape[-1], _MOST_MIXED_CHANNELS) + 1, size=(*shape[:-1], 1))
-    return (rng.random(shape).argsort(axis=-1) < used) * rng.choice([-1.0, 1.0], size=shape)
+    mixed = rng.random(shape).argsort(axis=-1) < used
+    if (
+        shape[-1] == KERNELS
+    ):  # A full hand may be its channels' only one, so none is left to chance.
+        mixed |= np.eye(KERNELS, dtype=bool)
+    return mixed * rng.choice([-1.0, 1.0], size=shape)

@@ -8,12 +8,12 @@ import jax
 import numpy as np
 
 from jetsc.models.rocket.fitting import fit_heads
-from jetsc.models.rocket.kernels import BIASES, KERNELS
+from jetsc.models.rocket.kernels import BIASES, KERNELS, fewest_groups
 from jetsc.models.rocket.network import VIEWS, RocketNetwork
 from jetsc.models.rocket.parts import part_size
 from jetsc.series.times import checkpoints
 from jetsc.training.model import Model, Task, Trained
-from jetsc.training.network import Examples, Shape
+from jetsc.training.network import Examples, Shape, Variables
 from jetsc.training.scoring import scorer_for
 
 
@@ -22,7 +22,7 @@ class CausalRocket(Model):
     """Thousands of fixed features and closed-form heads: accurate, and fitted in seconds.
 
     Attributes:
-        features: Roughly how many features each head reads.
+        features: Roughly how many features each head reads, unless the channels need more.
         times: The prefix lengths that get a head, besides the first sample and the horizon. By
             default, `fit` spreads them over the training series' lengths.
         gated: Count how often two kernels fire together, with short kernels among them, and read
@@ -43,7 +43,8 @@ class CausalRocket(Model):
         )
 
     def network(self, shape: Shape) -> RocketNetwork:
-        groups = max(1, round(self.features / (VIEWS * BIASES * KERNELS)))
+        fewest = fewest_groups(shape.channels) if self.gated else 1
+        groups = max(fewest, round(self.features / (VIEWS * BIASES * KERNELS)))
         asked = checkpoints(shape.horizon).tolist() if self.times is None else self.times
         times = {1, shape.horizon} | {time for time in asked if time < shape.horizon}
         return RocketNetwork(shape, groups, tuple(sorted(times)), self.gated)
@@ -53,6 +54,10 @@ class CausalRocket(Model):
         if self.times is None:
             model = replace(self, times=tuple(checkpoints(task.data.lengths).tolist()))
         return [Trained(model, *fit) for fit in fit_heads(model.network(task.shape), task, seeds)]
+
+    def check(self, shape: Shape, variables: Variables, data: Examples) -> None:
+        if type(self).network is not CausalRocket.network:  # Ours is tested, at a fifth of a fit.
+            super().check(shape, variables, data)
 
     def programs(self, shape: Shape, cases: int) -> set[Hashable]:
         own = self.features, self.gated, shape.channels

@@ -21,6 +21,7 @@ from jetsc.models.rocket.features import (
 from jetsc.models.rocket.kernels import BIASES, KERNELS, TAPS, Bank, channels_read
 from jetsc.ops.fusion import unfused
 from jetsc.series.namespace import namespace
+from jetsc.series.times import period
 from jetsc.training.network import Network, Weighted
 
 VIEWS = 3  # Features for each share.
@@ -62,7 +63,7 @@ class RocketNetwork(Network, Weighted):
     @property
     def channels_read(self) -> int:
         channels = self.shape.channels
-        return channels_read(self.groups, channels) if self.gated else channels
+        return channels_read(channels) if self.gated else channels
 
     @property
     def legs(self) -> list[Leg]:
@@ -110,10 +111,10 @@ class RocketNetwork(Network, Weighted):
         legs = Leg(*map(np.array, zip(*reached, strict=True)))
         logits = lax.scan(take_leg, self.blank_totals(cases), legs)[1]
         logits = logits[np.isin(legs.stop, self.times)]
-        return jax.vmap(lambda seen: logits[self._latest_head(seen)])(jnp.arange(1, time + 1))
+        return jax.vmap(lambda seen: logits[period(self.times, seen)])(jnp.arange(1, time + 1))
 
     def truncated(self, x: Array, lengths: Array) -> Array:
-        bank, head, time = self.bank, self._latest_head(lengths), jnp.arange(len(x))
+        bank, head, time = self.bank, period(self.times, lengths), jnp.arange(len(x))
         fired = jax.tree.map(
             lambda a: a.swapaxes(0, 1), fire(bank, x.swapaxes(0, 1), time[:, None])
         )
@@ -134,7 +135,7 @@ class RocketNetwork(Network, Weighted):
         fired = jax.tree.map(lambda looks: unfused(looks[:, 0]), fire(bank, samples, time[None]))
         weight = self._recency_of(time)[:, None]
         totals = state.totals.add(bank, fired, jnp.ones_like(weight), weight)
-        head = self._latest_head(time + 1)
+        head = period(self.times, time + 1)
 
         def read_one_head(work: tuple[Array, Array]) -> tuple[Array, Array]:
             due, logits = work
@@ -161,9 +162,6 @@ class RocketNetwork(Network, Weighted):
     @nn.nowrap
     def blank_totals(self, cases: int) -> Totals:
         return Totals.blank(cases, self.shares, self.gated * self.groups * KERNELS)
-
-    def _latest_head(self, seen: Array) -> Array:
-        return jnp.searchsorted(self.times, seen, side="right", method="compare_all") - 1
 
     def _recency_of(self, position: Array) -> Array:
         following = jnp.searchsorted(self.times, position + 1, method="compare_all")
