@@ -117,8 +117,8 @@ def test_an_answer_depends_on_no_later_sample(mon, pumps):
 
 def test_a_long_signal_does_not_drift_and_no_counter_overflows(mon, pumps, tmp_path):
     lap = pumps.x[0][:, :2048]
-    laps = mon.proba(np.tile(lap, 40)).reshape(40, 2048, -1)
-    np.testing.assert_allclose(laps[-1], laps[9], atol=1e-4)
+    laps = mon.proba(np.tile(lap, 60)).reshape(60, 2048, -1)
+    np.testing.assert_allclose(laps[-1], laps[39], atol=1e-4)
 
     live, path = mon.streams(), tmp_path / "state.npz"
     live.push({"old": lap[:, :5]})
@@ -199,20 +199,36 @@ def test_a_fault_far_beyond_any_in_training_raises_an_alarm(mon, pumps, size):
         assert size < 30 or "far outside" in alarms.reason[0]
 
 
-def test_a_fault_that_lasts_for_hours_has_one_alarm_which_ends_with_it(mon):
-    start, stop = 500, 500 + 200 * mon.window
-    noise = np.random.default_rng(0).normal(size=(3, stop + 500))
+def shifted_pump(length, start, stop, size):
+    """Blocked from `start` to `stop`; or with a negative `size`, running more freely."""
+    noise = np.random.default_rng(0).normal(size=(3, length))
     x = np.array([[31], [2.3], [1]]) + np.array([[0.5], [0.05], [0.16]]) * noise
-    x[:2, start:stop] += [[-1.2], [0.12]]
-    alarm, over = notices = mon.notices(x)
+    x[:2, start:stop] += size * np.array([[-1.2], [0.12]])
+    return x
+
+
+@pytest.mark.parametrize("lost", [np.s_[:0], np.s_[7::8], np.s_[300:1775]], ids=str)
+def test_a_fault_that_lasts_for_hours_has_one_alarm_which_ends_with_it(mon, lost):
+    start, stop = 2000, 2000 + 200 * mon.window
+    x = shifted_pump(stop + 500, start, stop, 1)
+    x[:, lost] = np.nan
+    alarm, over = notices = [notice for notice in mon.notices(x) if notice.label]
     assert (alarm.label, over.kind) == ("blockage", "over")
     assert start < alarm.time < start + 2 * mon.window
     assert stop < over.time < stop + 2 * mon.window
 
-    stepper = mon.as_stepper()
+    stepper, heard = mon.as_stepper(), ~np.isnan(x[0])
     status = jax.lax.scan(stepper.step, stepper.start(1), x.T[:, None])[1]
     np.testing.assert_allclose(status.proba[:, 0], mon.proba(x), atol=1e-4)
+    np.testing.assert_allclose(mon.proba(x[:, heard]), mon.proba(x)[heard], atol=1e-4)
     assert np.flatnonzero(np.diff(status.active[:, 0])).tolist() == [n.time - 2 for n in notices]
+
+
+@pytest.mark.parametrize(("start", "stop"), [(0, 30), (600, 1200), (600, 2400)])
+def test_the_return_from_an_excursion_leaves_no_alarm_on(mon, start, stop):
+    notices = mon.notices(shifted_pump(7000, start, stop, -1.25))
+    assert all(notice.time < stop + 80 * mon.window for notice in notices)
+    assert not notices or notices[-1].kind == "over"
 
 
 def test_one_glitch_is_no_event(mon, pumps):

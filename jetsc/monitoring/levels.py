@@ -16,7 +16,8 @@ MEASURES = 18  # For each channel.
 # baseline's span.
 _MEAN_SPANS = np.array([1 / 16, 1 / 4, 1, 4], np.float32)
 _CHANGE_SPANS = np.array([1 / 16, 1 / 4, 1, 8], np.float32)
-_IS_SLOWEST = np.arange(4) == 3
+_IS_RECENT = np.arange(len(_MEAN_SPANS)) == len(_MEAN_SPANS) - 1
+_HOME_SPAN = 256.0
 _SETTLING = 1 / 4  # The windows for which a new baseline is a plain mean.
 _UNBOUNDED = 1e4  # Until then, this stands for the noise in both limits below.
 _PULL = 0.7  # In noises: the most that a level counts for in its baseline, unless it lasts.
@@ -24,6 +25,7 @@ _JOLT = 20.0  # In noises: the most that one change counts for in the noise.
 _GAP_GAIN = 3.0  # Gaps are linear up to about a third of the noise, and logarithmic beyond.
 _LEAST_CHANGE = 0.05  # In noises, so that a still channel has a logarithm.
 _LEAST_DOUBT = 1e-3  # Bounds how fast a baseline follows a level that has lasted.
+_HOMING_GAIN = 3.0  # A level is fully on its way home once it is a third of a noise nearer.
 
 
 class Levels(NamedTuple):
@@ -35,11 +37,12 @@ class Levels(NamedTuple):
     last: Array
     baseline: Array  # less `last`
     away: Array  # from -1 to 1: how steadily the level has been to one side of the baseline
+    home: Array  # less `last`: the level of the first windows, which then creeps after the baseline
 
     @classmethod
     def blank(cls, cases: int, channels: int) -> "Levels":
         four, one = (jnp.zeros((cases, *spans, channels), jnp.float32) for spans in ((4,), ()))
-        return cls(jnp.zeros(cases, jnp.float32), four, four, one, one, one)
+        return cls(jnp.zeros(cases, jnp.float32), four, four, one, one, one, one)
 
     @property
     def swing(self) -> Array:
@@ -51,26 +54,35 @@ class Levels(NamedTuple):
         samples = np.maximum(spans * window, 1).reshape(*[1] * self.age.ndim, -1)
         return 1 / jnp.minimum(jnp.maximum(self.age, 1)[..., None], samples)[..., None]
 
-    def add(self, sample: Array, least_noise: Array, window: int, pace: Array) -> "Levels":
-        """After `sample` (cases, channels). At a `pace` (cases,) of 0, the slowest means stand."""
+    def add(self, sample: Array, least_noise: Array, window: int, hold: Array) -> "Levels":
+        """After `sample` (cases, channels).
+
+        Under a `hold` (cases,) of 1, the baseline and the recent past stand still, unless the level
+        is nearer home than the baseline is: it is then an excursion that has ended, and no fault.
+        """
         slowest = float(_CHANGE_SPANS[-1] * window)
         moved = jnp.where(self.age[:, None] > 0, sample - self.last, 0)
         new = self._replace(age=jnp.minimum(self.age + 1, slowest))
-        paces = jnp.where(_IS_SLOWEST[None], pace[:, None], 1)[..., None]
+        noise = self.changes[:, -1] + least_noise[None]
+        nearer = jnp.abs(self.baseline - self.home) - jnp.abs(self.means[:, -2] - self.home)
+        pace = jnp.clip(_HOMING_GAIN * nearer / noise, 1 - hold[:, None], 1)
+        paces = jnp.where(_IS_RECENT[None, :, None], pace[:, None], 1)
         means = (self.means - moved[:, None]) * (1 - paces * new.rates(_MEAN_SPANS, window))
 
-        noise = self.changes[:, -1] + least_noise[None]
         unit = jnp.where(new.age[:, None] > _SETTLING * window, noise, _UNBOUNDED)
-        rates, size = paces * new.rates(_CHANGE_SPANS, window), jnp.abs(moved)
+        rates, size = new.rates(_CHANGE_SPANS, window), jnp.abs(moved)
         sizes = jnp.stack([size, size, size, jnp.minimum(size, _JOLT * unit)], axis=1)
         changes = self.changes + rates * (sizes - self.changes)
 
         # An event hardly moves the baseline, but a level that lasts becomes the new one.
         gap = means[:, 0] - (self.baseline - moved)
         pull = _PULL * unit / jnp.square(1 + _LEAST_DOUBT - jnp.abs(self.away))
-        baseline = self.baseline - moved + rates[:, -1] * jnp.clip(gap, -pull, pull)
-        away = self.away + pace[:, None] * (jnp.clip(gap / noise, -1, 1) - self.away) / slowest
-        return Levels(new.age, means, changes, sample, baseline, away)
+        baseline = self.baseline - moved + pace * rates[:, -1] * jnp.clip(gap, -pull, pull)
+        away = self.away + pace * (jnp.clip(gap / noise, -1, 1) - self.away) / slowest
+        home = self.home - moved
+        creep = (baseline - home) / (_HOME_SPAN * window)
+        home += jnp.where(new.age[:, None] < slowest, -rates[:, -1] * home, creep)
+        return Levels(new.age, means, changes, sample, baseline, away, home)
 
     def measures(self, least_noise: Array) -> Array:
         """(..., 18 * channels). Two thirds of them do not depend on a channel's offset or gain."""

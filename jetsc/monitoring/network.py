@@ -19,23 +19,35 @@ from jetsc.training.network import Examples, Network
 _GROUPS = 5
 _SHARE_SPANS = np.array([1 / 8, 1 / 2], np.float32)  # In windows.
 _REACH = 1 / 2  # The windows that the widest kernel spans.
-_LONG_EVENT = 3.0  # Windows of unrest, past which the baseline slows. One more, and it stands.
-_MOST_UNREST = 6.0  # The windows to spare keep it standing through a flicker.
+_LONG_EVENT = 2.0  # Windows of unrest, past which the baseline slows. One more, and it is held.
+_MOST_UNREST = 6.0  # The windows to spare keep it held through a flicker.
 LONGEST_ROUND = 256  # Samples.
 _QUIET_NOISE = 0.1  # A channel's least noise, as a share of its usual noise.
 _STEPPED_NOISE, _ROUNDING = 1e-3, 1e-5  # The same where it is usually still; and in any case.
+
+
+class Unrest(NamedTuple):
+    """The windows for which an event has been likelier than rest, less those for which it was not.
+
+    A long event holds the baseline, or it would become the baseline and seem to be over. The head
+    is asked once in a round of heard samples, and heeded a round later, so that a batch can take a
+    round's worth at once. Arrays are (cases,).
+    """
+
+    heeded: Array
+    latest: Array
+    place: Array  # the samples so far in this round
+
+    def hold(self, is_next_round: Any = False) -> Array:
+        """From 0 to 1."""
+        return jnp.clip(jnp.where(is_next_round, self.latest, self.heeded) - _LONG_EVENT, 0, 1)
 
 
 class Memory(NamedTuple):
     levels: Levels
     swings: Array  # (cases, reach, channels) the latest, oldest first
     shares: Array  # (cases, 2, shares)
-    unrest: Array  # (cases,) the windows for which an event has led, less those for which rest has
-
-    @property
-    def pace(self) -> Array:
-        """(cases,): 0 while a long event lasts, or it would become the baseline and seem over."""
-        return 1 - jnp.clip(self.unrest - _LONG_EVENT, 0, 1)
+    unrest: Unrest
 
 
 class Features(NamedTuple):
@@ -60,7 +72,7 @@ class Mixes(NamedTuple):
 
 
 class MonitorNetwork(Network):
-    """Its shape's `horizon` is the window. Series may be of any length.
+    """Its shape's `horizon` is the window. Series may be of any length, and `time` is not read.
 
     Its parameters are the `bank`, each channel's `least_noise`, the `mixes`, and a `head` of
     weights for the `shares`, `measures` and `mixes`, and an `intercept`.
@@ -86,25 +98,25 @@ class MonitorNetwork(Network):
 
     @property
     def round(self) -> int:
-        """The samples between changes of `unrest`, which a batch can therefore take at once."""
+        """In samples: one or two windows, and a power of two, so that rounds fill a block."""
         return min(1 << self.shape.horizon.bit_length(), LONGEST_ROUND)
 
     @nn.nowrap
     def start(self, cases: int) -> Memory:
         swings = jnp.zeros((cases, self.reach, self.shape.channels), jnp.float32)
         shares = jnp.zeros((cases, len(_SHARE_SPANS), _GROUPS * BIASES * KERNELS), jnp.float32)
-        levels = Levels.blank(cases, self.shape.channels)
-        return Memory(levels, swings, shares, jnp.zeros(cases, jnp.float32))
+        unrest = Unrest(*[jnp.zeros(cases, jnp.float32)] * 3)
+        return Memory(Levels.blank(cases, self.shape.channels), swings, shares, unrest)
 
     def step(self, state: Memory, sample: Array, time: Array) -> tuple[Memory, Array]:
         least_noise, window = self._own("least_noise"), self.shape.horizon
-        levels = state.levels.add(sample, least_noise, window, state.pace)
+        levels = state.levels.add(sample, least_noise, window, state.unrest.hold())
         swings = jnp.concatenate([state.swings[:, 1:], levels.swing[:, None]], axis=1)
         above = unfused(self._ramps(swings, jnp.full((1, 1), self.reach - 1))[0])
         shares = _fade(state.shares, above, levels.rates(_SHARE_SPANS, window))
         features = Features(shares.reshape(len(shares), -1), levels.measures(least_noise))
         logits = self._read_out(features)
-        unrest = self._unrest(state, logits, (time + 1) % self.round == 0)
+        unrest = self._reviewed(state.unrest, logits, 1)
         return Memory(levels, swings, shares, unrest), logits
 
     def __call__(self, x: Array) -> Array:
@@ -113,13 +125,17 @@ class MonitorNetwork(Network):
         return self.advance(self.start(x.shape[1]), whole, heard)[1][: len(x)]
 
     def advance(self, state: Memory, x: Array, heard: Array) -> tuple[Memory, Array]:
-        """`step` through whole rounds, where `x` is `heard` (time, cases), many times faster."""
+        """`step` where `x` is `heard` (time, cases), many times faster. It takes whole rounds."""
 
         def take_round(state: Memory, now: tuple[Array, Array]) -> tuple[Memory, Array]:
             (state, features), heard = self.features(state, *now), now[1]
             rows = Features(*(part.reshape(heard.size, -1) for part in features))
             logits = self._read_out(rows).reshape(*heard.shape, -1)
-            return state._replace(unrest=self._unrest(state, logits[-1], heard[-1])), logits
+            counts = jnp.cumsum(heard, axis=0, dtype=jnp.float32)
+            last = (counts + state.unrest.place[None] >= self.round).argmax(axis=0)
+            at_end = logits[last, jnp.arange(len(last))]
+            unrest = self._reviewed(state.unrest, at_end, counts[-1])
+            return state._replace(unrest=unrest), logits
 
         rounds = jax.tree.map(lambda own: own.reshape(-1, self.round, *own.shape[1:]), (x, heard))
         state, logits = lax.scan(take_round, state, rounds)
@@ -129,16 +145,19 @@ class MonitorNetwork(Network):
         """`advance` up to the head, and so with no change of `unrest`."""
         least_noise, window = self._own("least_noise"), self.shape.horizon
 
-        def add(levels: Levels, now: tuple[Array, Array]) -> tuple[Levels, Levels]:
-            new = levels.add(now[0], least_noise, window, state.pace)
-            return (if_heard(now[1], new, levels),) * 2
+        def add(levels: Levels, now: tuple[Array, ...]) -> tuple[Levels, Levels]:
+            sample, is_heard, is_next_round = now
+            new = levels.add(sample, least_noise, window, state.unrest.hold(is_next_round))
+            return (if_heard(is_heard, new, levels),) * 2
 
         def fade(shares: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
             return (_fade(shares, *now),) * 2
 
-        last_levels, levels = lax.scan(add, state.levels, (x, heard))
+        counts = jnp.cumsum(heard, axis=0)
+        is_next_round = counts.astype(jnp.float32) + state.unrest.place[None] > self.round
+        last_levels, levels = lax.scan(add, state.levels, (x, heard, is_next_round))
         # Samples that are not heard leave no gap among the swings.
-        newest, case = self.reach - 1 + jnp.cumsum(heard, axis=0), jnp.arange(x.shape[1])
+        newest, case = self.reach - 1 + counts, jnp.arange(x.shape[1])
         swings = jnp.pad(state.swings, ((0, 0), (0, len(x)), (0, 0)))
         swings = swings.at[case[None], newest].add(levels.swing * heard[..., None])
         rates = levels.rates(_SHARE_SPANS, window) * heard[..., None, None]
@@ -149,15 +168,17 @@ class MonitorNetwork(Network):
             Features(shares.reshape(*heard.shape, -1), levels.measures(least_noise)),
         )
 
-    def _unrest(self, state: Memory, logits: Array, due: Array) -> Array:
-        """After a round that ended in `logits`, for the cases (cases,) that are `due`."""
+    def _reviewed(self, unrest: Unrest, logits: Array, samples: Any) -> Unrest:
+        """After more heard `samples`. If they ended a round, it was with these `logits`."""
         if self.normal == NONE:
-            return state.unrest
+            return unrest
         events = np.delete(np.arange(self.shape.classes, dtype=np.int32), self.normal)
         # A ramp, not a step, so that rounding cannot set a stream apart from a batch.
         lead = jnp.clip(logits[:, events].max(axis=1) - logits[:, self.normal], -1, 1)
-        unrest = jnp.clip(state.unrest + lead * (self.round / self.shape.horizon), 0, _MOST_UNREST)
-        return jnp.where(due, unrest, state.unrest)
+        latest = jnp.clip(unrest.latest + lead * (self.round / self.shape.horizon), 0, _MOST_UNREST)
+        place = unrest.place + samples
+        ended = Unrest(unrest.latest, latest, place - self.round)
+        return if_heard(place >= self.round, ended, unrest._replace(place=place))
 
     def _own(self, name: str) -> Any:
         return jax.tree.map(jnp.asarray, self.get_variable("params", name))
