@@ -364,8 +364,8 @@ def test_shards_in_one_folder_or_merged_equal_one_run(data, fits, capsys):
     assert "Unfinished" in Page(data.parent / "merged/report.html").text
     assert command("--merge merged part3 --out merged") == 0
     assert "ignores" not in capsys.readouterr().err
-    assert command("--merge --models sinn --out shared") == 0
-    assert "ignores --models" in capsys.readouterr().err
+    assert command("--merge --seeds 1 --out shared") == 0
+    assert "ignores --seeds" in capsys.readouterr().err
     for folder in ("shared", "merged"):
         assert rows(folder).drop(columns=TIMINGS).equals(rows("whole").drop(columns=TIMINGS))
     assert command(f"{line} --out merged") == 0

@@ -5,7 +5,7 @@ import contextlib
 import re
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from jetsc.cli.budget import add_steps, add_tuning, tune_budget
 from jetsc.cli.inputs import count
@@ -22,7 +22,17 @@ DESCRIPTION = (
 )
 
 
+class _Noted(argparse.Action):
+    """Stores a value, and notes that its option was `given`, even at its default."""
+
+    def __call__(self, _: Any, args: argparse.Namespace, value: Any, option: Any = None) -> None:
+        setattr(args, self.dest, value)
+        args.given += (option,)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.register("action", None, _Noted)
+    parser.set_defaults(given=())
     _add_what_to_run(parser.add_argument_group("what to run"))
     _add_where_to_run(parser.add_argument_group("where to run it"))
     add = parser.add_argument_group("files").add_argument
@@ -102,7 +112,7 @@ def run(args: argparse.Namespace) -> int:
         sweep = _run(args)
     _print(sweep)
     # A shard does not answer for the shards that are still running.
-    excused = {"unfinished"} if args.shard else set()
+    excused = {"unfinished"} if args.shard and args.merge is None else set()
     return INCOMPLETE if {problem.kind for problem in sweep.problems} - excused else 0
 
 
@@ -112,7 +122,10 @@ def _run(args: argparse.Namespace) -> "Sweep":
 
     extras = {name: vars(args)[name] for name in ("tsml", "latex", "figures", "published")}
     if args.merge is not None:
-        _remark_on_unused(args)
+        if unused := [own for own in args.given if own not in ("--merge", "--out")]:
+            note(
+                f"warning: --merge gathers all that its folders hold: it ignores {' '.join(unused)}"
+            )
         return merge_sweeps(args.merge or [args.out], args.out, **extras)
     models = _models(args.models, args.steps)
     enable_cache()
@@ -131,16 +144,6 @@ def _run(args: argparse.Namespace) -> "Sweep":
         progress=True,
         **extras,
     )
-
-
-def _remark_on_unused(args: argparse.Namespace) -> None:
-    parser = argparse.ArgumentParser()
-    _add_what_to_run(parser.add_argument_group())
-    usual = vars(parser.parse_args([]))
-    if given := [
-        f"--{name.replace('_', '-')}" for name in usual if vars(args)[name] != usual[name]
-    ]:
-        note(f"warning: --merge gathers all that its folders hold, and ignores {', '.join(given)}")
 
 
 def _print(sweep: "Sweep") -> None:

@@ -34,7 +34,7 @@ _LIVELY = 3  # The longest usual stillness of a channel that moves at nearly eve
 # Counts of changes at which their sum is known: each up to 16, then eight to a doubling. With wider
 # gaps, a faint series' first burst would pass for the quiet before an ordinary one's.
 _RUNGS = np.unique(np.r_[:8, (np.arange(8, 17) << np.arange(8)[:, None]).ravel()]).astype(np.int32)
-_LAST_RUNG = (np.searchsorted(_RUNGS, np.arange(_RUNGS[-1] + 2), side="right") - 1).astype(np.int32)
+_LAST_RUNG = (np.searchsorted(_RUNGS, np.arange(_RUNGS[-1] + 1), side="right") - 1).astype(np.int32)
 # Times fainter than the faintest training series, to wait; and to be a fault, which takes more
 # where those series differ among themselves.
 _FAINT, _TOO_FAINT = 1.5, 2.5
@@ -79,11 +79,11 @@ class Familiar(NamedTuple):
             values = np.ma.array(readings.coarse, mask=~readings.present)
             familiar = familiar._replace(**_range(values), least_change=_least_change(values))
         watch, longest = _blank(np, cases, channels), np.zeros((cases, 2, channels), np.int32)
-        changes = np.zeros((horizon, cases, channels), np.int16)
-        travel = np.zeros(changes.shape, np.float32)
-        for time, now in enumerate(zip(*readings, strict=True)):
+        at_rung = np.full(((horizon > _RUNGS).sum(), cases * channels), np.inf, np.float32)
+        for now in zip(*readings, strict=True):
             watch = familiar._count(watch, Readings(*now))
-            changes[time], travel[time] = watch.changes, watch.travel
+            place = _LAST_RUNG[watch.changes.ravel()], np.arange(cases * channels)
+            at_rung[place] = np.minimum(at_rung[place], watch.travel.ravel())
             longest = np.maximum(longest, watch.spells)
         # The worst few training series may have been broken themselves.
         broken = math.ceil(_BROKEN_SHARE * cases) if cases >= _FEWEST_TO_DROP else 0
@@ -99,7 +99,7 @@ class Familiar(NamedTuple):
         limit = np.where(is_sparse, limit, np.minimum(limit, (usual + horizon) / 2))
         limit = np.maximum(limit, usual + _LEAST_EXTRA)
         if kind == "global":
-            least = _least_travel(changes, travel, beyond)
+            least = _least_travel(at_rung.reshape(-1, cases, channels), horizon, beyond)
             # A channel that moves in rare bursts is not faint for want of one.
             least *= usual[1] <= np.maximum(_RUNGS[:, None] / 4, _LIVELY)
             familiar = familiar._replace(least_travel=np.maximum.accumulate(least, axis=1))
@@ -147,7 +147,7 @@ class Familiar(NamedTuple):
         last = (xp.where(present, new, old) for new, old in zip(readings, watch.last, strict=True))
         spells, changes = (
             xp.stack([silent, still], axis=1),
-            xp.minimum(watch.changes + again, len(_LAST_RUNG) - 1),
+            xp.minimum(watch.changes + again, _RUNGS[-1]),
         )
         return Watch(Readings(*last), spells, changes, watch.travel + change, watch.doubt)
 
@@ -188,16 +188,13 @@ def _least_change(values: np.ma.MaskedArray) -> np.ndarray:
     return (_STILL * np.quantile(changes, _QUIET_SERIES, axis=0)).astype(np.float32)
 
 
-def _least_travel(changes: np.ndarray, travel: np.ndarray, beyond: float) -> np.ndarray:
-    """(2, rungs, channels), from each training series' running figures (time, cases, channels)."""
-    places = np.nonzero(np.isin(changes, _RUNGS))
-    at_rung = np.full((_LAST_RUNG[changes.max()] + 1, *changes.shape[1:]), np.inf, np.float32)
-    at_rung[_LAST_RUNG[changes[places]], *places[1:]] = travel[places]
+def _least_travel(at_rung: np.ndarray, horizon: int, beyond: float) -> np.ndarray:
+    """(2, rungs, channels), from each series' travel at each rung that it reached, or infinity."""
     at_rung = np.ma.masked_invalid(at_rung, copy=False)
-    faintest = at_rung.min(axis=1).filled(0) * (at_rung.count(axis=1) >= _FEWEST_SERIES)
+    faintest = at_rung.min(axis=1).filled(0) * (np.ma.count(at_rung, axis=1) >= _FEWEST_SERIES)
     ratio = (faintest / np.ma.median(at_rung, axis=1)).filled(0)
-    may_fail = _RUNGS[: len(ratio), None] >= max(_FEWEST_FAINT, _FAINT_SHARE * len(changes))
-    least = np.zeros((2, len(_RUNGS), changes.shape[-1]), np.float32)
+    may_fail = _RUNGS[: len(ratio), None] >= max(_FEWEST_FAINT, _FAINT_SHARE * horizon)
+    least = np.zeros((2, len(_RUNGS), at_rung.shape[-1]), np.float32)
     least[0, : len(ratio)] = faintest * ratio**beyond / _FAINT
     least[1, : len(ratio)] = faintest * ratio ** (0.5 + beyond) / _TOO_FAINT * may_fail
     return least

@@ -202,8 +202,7 @@ def _channel_mixes(shape: tuple[int, int, int], rng: np.random.Generator) -> np.
     """For each kernel, signs on a few channels and zeros on the rest."""
     used = rng.integers(1, min(shape[-1], _MOST_MIXED_CHANNELS) + 1, size=(*shape[:-1], 1))
     mixed = rng.random(shape).argsort(axis=-1) < used
-    if (
-        shape[-1] == KERNELS
-    ):  # A full hand may be its channels' only one, so none is left to chance.
+    # A full hand may be its channels' only one, so none is left to chance.
+    if shape[-1] == KERNELS:
         mixed |= np.eye(KERNELS, dtype=bool)
     return mixed * rng.choice([-1.0, 1.0], size=shape)
