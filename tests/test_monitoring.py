@@ -116,9 +116,10 @@ def test_an_answer_depends_on_no_later_sample(mon, pumps):
 
 
 def test_a_long_signal_does_not_drift_and_no_counter_overflows(mon, pumps, tmp_path):
-    lap = pumps.x[0][:, :2048]
-    laps = mon.proba(np.tile(lap, 60)).reshape(60, 2048, -1)
-    np.testing.assert_allclose(laps[-1], laps[39], atol=1e-4)
+    lap = pumps.x[0][:, :2000]
+    unheld = replace(mon, normal=None)  # A held baseline heeds a level of a thousand windows.
+    laps = unheld.proba(np.tile(lap, 40)).reshape(40, 2000, -1)
+    np.testing.assert_allclose(laps[-1], laps[9], atol=1e-4)
 
     live, path = mon.streams(), tmp_path / "state.npz"
     live.push({"old": lap[:, :5]})
@@ -224,11 +225,11 @@ def test_a_fault_that_lasts_for_hours_has_one_alarm_which_ends_with_it(mon, lost
     assert np.flatnonzero(np.diff(status.active[:, 0])).tolist() == [n.time - 2 for n in notices]
 
 
-@pytest.mark.parametrize(("start", "stop"), [(0, 30), (600, 1200), (600, 2400)])
+@pytest.mark.parametrize(("start", "stop"), [(0, 30), (600, 1200), (600, 4200)])
 def test_the_return_from_an_excursion_leaves_no_alarm_on(mon, start, stop):
     notices = mon.notices(shifted_pump(7000, start, stop, -1.25))
-    assert all(notice.time < stop + 80 * mon.window for notice in notices)
-    assert not notices or notices[-1].kind == "over"
+    assert notices[-1].kind == "over"
+    assert notices[-1].time < stop + 40 * mon.window
 
 
 def test_one_glitch_is_no_event(mon, pumps):

@@ -17,7 +17,7 @@ MEASURES = 18  # For each channel.
 _MEAN_SPANS = np.array([1 / 16, 1 / 4, 1, 4], np.float32)
 _CHANGE_SPANS = np.array([1 / 16, 1 / 4, 1, 8], np.float32)
 _IS_RECENT = np.arange(len(_MEAN_SPANS)) == len(_MEAN_SPANS) - 1
-_HOME_SPAN = 256.0
+_HOME_SPAN = 1024.0
 _SETTLING = 1 / 4  # The windows for which a new baseline is a plain mean.
 _UNBOUNDED = 1e4  # Until then, this stands for the noise in both limits below.
 _PULL = 0.7  # In noises: the most that a level counts for in its baseline, unless it lasts.
@@ -25,7 +25,7 @@ _JOLT = 20.0  # In noises: the most that one change counts for in the noise.
 _GAP_GAIN = 3.0  # Gaps are linear up to about a third of the noise, and logarithmic beyond.
 _LEAST_CHANGE = 0.05  # In noises, so that a still channel has a logarithm.
 _LEAST_DOUBT = 1e-3  # Bounds how fast a baseline follows a level that has lasted.
-_HOMING_GAIN = 3.0  # A level is fully on its way home once it is a third of a noise nearer.
+_HOMING_GAIN = 3.0  # A held baseline slows within a third of a noise of home.
 
 
 class Levels(NamedTuple):
@@ -57,15 +57,18 @@ class Levels(NamedTuple):
     def add(self, sample: Array, least_noise: Array, window: int, hold: Array) -> "Levels":
         """After `sample` (cases, channels).
 
-        Under a `hold` (cases,) of 1, the baseline and the recent past stand still, unless the level
-        is nearer home than the baseline is: it is then an excursion that has ended, and no fault.
+        Under a `hold` (cases,) of 1, the baseline follows the level only as far as home, and the
+        recent past waits with it. So a fault lasts, and the end of an excursion does not.
         """
         slowest = float(_CHANGE_SPANS[-1] * window)
         moved = jnp.where(self.age[:, None] > 0, sample - self.last, 0)
         new = self._replace(age=jnp.minimum(self.age + 1, slowest))
         noise = self.changes[:, -1] + least_noise[None]
-        nearer = jnp.abs(self.baseline - self.home) - jnp.abs(self.means[:, -2] - self.home)
-        pace = jnp.clip(_HOMING_GAIN * nearer / noise, 1 - hold[:, None], 1)
+        to_level, to_home = (
+            jnp.clip(_HOMING_GAIN * (own - self.baseline) / noise, -1, 1)
+            for own in (self.means[:, -2], self.home)
+        )
+        pace = jnp.maximum(to_level * to_home, 1 - hold[:, None])
         paces = jnp.where(_IS_RECENT[None, :, None], pace[:, None], 1)
         means = (self.means - moved[:, None]) * (1 - paces * new.rates(_MEAN_SPANS, window))
 
