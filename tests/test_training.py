@@ -112,7 +112,7 @@ def test_early_stopping_on_the_device_is_that_of_a_plain_loop(prepared, small, r
         times = prefix_times(held.lengths) if rho else lengths.repeat(PREFIXES, axis=1)
         answers = np.take_along_axis(held.scores.argmax(-1), times + times % 2 - 1, axis=1)
         scores.append(np.sum(answers == held.codes[:, None]))
-        if len(scores) - 1 - np.argmax(scores) == 5:
+        if len(scores) - 1 - np.argmax(scores) == 12:
             break
     assert run.steps == plain.steps < 180
     assert run.state.record.most_right == max(scores)

@@ -20,7 +20,7 @@ Arrays = Mapping[str, np.ndarray]
 _PRECISIONS = {"highest": "highest", "float32": "highest", "BF16_BF16_F32": "medium"}
 _WARM_UP = 0.05
 _VALIDATIONS = 18
-_PATIENCE = 5
+_PATIENCE = 12
 _STEPS_BEFORE_CAPTURE = 3
 _PACE_STEPS = 10  # between looks at the clock
 

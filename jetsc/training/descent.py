@@ -28,7 +28,8 @@ from jetsc.training.scoring import held_out_logits
 from jetsc.training.step import NEVER_TRUNCATED, Knobs, Leg, Program, initial_state, unflatten
 
 _VALIDATIONS, _VALIDATIONS_WITHOUT_REFIT = 6, 18
-_PATIENCE, _PATIENCE_WITHOUT_REFIT = 3, 5  # Validations without a new best score.
+# Validations without a new best score. The paper's recipe can dip for half its steps, and recover.
+_PATIENCE, _PATIENCE_WITHOUT_REFIT = 3, 12
 _ENDLESS_PATIENCE = np.int32(2**30)
 _WARM_UP, _REFIT_SHARE = 0.05, 0.5  # Shares of the steps.
 _FOLD_FINISH = 0.5  # Of the final network's last leg.
