@@ -32,7 +32,7 @@ SEEDS = (0, 1, 2)
 _TEST_SUBJECTS = (2, 4, 9, 10, 12, 13)
 _TIMED_SAMPLES, _WINDOWS, _TIMED_SECONDS = 200_000, 1000, 3.0
 _FLEET = 1000
-_LAP = 1024  # Samples: whole rounds of any monitor, so that every lap is alike.
+_LAP = 1024  # Heard samples: whole rounds of any monitor, so that every lap is alike.
 _ENDURANCE, _COPIES = 10_000_000, 100
 
 Split = tuple[jetsc.Recordings, jetsc.Recordings]
@@ -174,7 +174,8 @@ def endurance(logs: Path) -> Iterator[Row]:
 def drift(logs: str, samples: int) -> Row:
     """Step through one recording over and over. Its last lap should equal a batch's 2,000th."""
     train, test = load(Path(logs), "skab")
-    monitor, lap = _fit(train, 0), test.x[0][:, :_LAP].astype(np.float32)
+    monitor, lap = _fit(train, 0), test.x[0].astype(np.float32)
+    lap = lap[:, ~np.isnan(lap).all(axis=0)][:, :_LAP]
     stepper, laps, sizes = monitor.as_stepper(), -(-samples // lap.shape[1]), []
     run = jax.jit(lambda state: jax.lax.scan(stepper.step, state, lap.T[:, None]))
     state = stepper.start(1)
