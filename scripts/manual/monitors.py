@@ -16,7 +16,6 @@ _MODELS = {
     "boosting": "sliding boosting",
 }
 _BUDGETS = {"0.25": "¼", "1": "1", "4": "4"}
-_UNMEASURED = "Not yet measured: run the part `{}` below."
 
 
 def accuracy(files: Files) -> list[Block]:
@@ -62,10 +61,7 @@ def budgets(files: Files) -> pd.DataFrame:
 
 
 def speed(files: Files) -> Block | list[Block]:
-    try:
-        rows = files.benchmark("monitors_speed").set_index("dataset").rename(index=str.upper)
-    except FileNotFoundError:
-        return _UNMEASURED.format("speed")
+    rows = files.benchmark("monitors_speed").set_index("dataset").rename(index=str.upper)
     machine = files.benchmark("machines").set_index("part").hardware["monitors_speed"]
     names = {
         "recording": "monitor, one recording",
@@ -79,17 +75,14 @@ def speed(files: Files) -> Block | list[Block]:
 
 
 def endurance(files: Files) -> str:
-    try:
-        rows = files.benchmark("monitors_endurance")
-    except FileNotFoundError:
-        return _UNMEASURED.format("endurance")
+    rows = files.benchmark("monitors_endurance")
     stream = rows[rows.trial == "stream"].iloc[0]
     once, many = (fit for _, fit in rows[rows.trial == "fit"].iterrows())
     return (
         f"After {stream.samples:,} samples of one SKAB recording over and over, a stream's "
         f"probabilities were within {stream.drift:.0e} of a batch's 2,000th lap. Its state was "
         f"{stream.state_bytes:,.0f} bytes throughout, and the process had grown by "
-        f"{stream.growth_mb:z.1f} MB. Fitting to HAPT's {once.samples:,} samples peaked at "
+        f"{max(stream.growth_mb, 0):.1f} MB. Fitting to HAPT's {once.samples:,} samples peaked at "
         f"{once.peak_mb:,.0f} MB, and to {many.copies:.0f} times as many at "
         f"{many.peak_mb:,.0f} MB, not counting the extra recordings."
     )
