@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -23,6 +24,7 @@ from benchmarks.process import measure
 from benchmarks.sliding import RIVALS, Training, Tuned, fit_sliding, minirocket, tune
 from benchmarks.tables import RESULTS, Row, hardware, record, save, show, versions
 from benchmarks.timing import repeat
+from jetsc.datasets.demo import make_demo_recordings, pump_signal
 from jetsc.monitoring import LEVELS, Heard, Stretches, Tally, judge
 
 SETS = ("hapt", "skab")
@@ -33,6 +35,8 @@ _TEST_SUBJECTS = (2, 4, 9, 10, 12, 13)
 _TIMED_SAMPLES, _WINDOWS, _TIMED_SECONDS = 200_000, 1000, 3.0
 _FLEET = 1000
 _LAP = 1024  # Heard samples: whole rounds of any monitor, so that every lap is alike.
+_PUMPS, _RUN, _LONG_FAULT = 20, 7200, range(1200, 6000)  # The last two are in seconds.
+_FAULT_SIZES = (0.6, 0.8, 1.0, 1.4)  # From the faintest in training to the largest.
 _ENDURANCE, _COPIES = 10_000_000, 100
 
 Split = tuple[jetsc.Recordings, jetsc.Recordings]
@@ -132,6 +136,32 @@ def budgets(logs: Path) -> Iterator[Row]:
                 yield about | {"supported": found.expected.supported} | found.summary()
 
 
+def long_runs(logs: Path) -> Iterator[Row]:
+    """Generated pumps unlike the training ones: two hours with no fault, or with one long one."""
+    train, _ = make_demo_recordings()
+    during = np.isin(np.arange(_RUN), _LONG_FAULT)
+    for seed in SEEDS:
+        monitor = jetsc.fit_monitor(train.x, train.y, budget=jetsc.Budget(1, 3600), seed=seed)
+        for kind, size in [
+            ("normal", 0),
+            *itertools.product(("blockage", "bearing"), _FAULT_SIZES),
+        ]:
+            rng, labels = np.random.default_rng([seed, _RUN]), np.where(during, kind, "normal")
+            sizes = {fault: size * (labels == fault) for fault in ("blockage", "bearing")}
+            x = [pump_signal(rng, **sizes) for _ in range(_PUMPS)]
+            found = jetsc.evaluate_monitor(monitor, x, [labels] * _PUMPS).summary()
+            is_on = np.array([_is_on(monitor.notices(own), kind) for own in x])
+            found["on"] = is_on[:, during].mean()
+            found["lingers"] = np.median(is_on[:, _LONG_FAULT.stop :].cumprod(axis=1).sum(axis=1))
+            yield {"seed": seed, "fault": kind, "size": size} | found
+
+
+def _is_on(notices: list[Any], label: str) -> np.ndarray:
+    """(_RUN,): whether the alarm for `label` is on at each sample."""
+    switches = [notice.time for notice in notices if notice.label == label]
+    return np.searchsorted(switches, np.arange(_RUN) + 1, side="right") % 2 == 1
+
+
 def speed(logs: Path) -> Iterator[Row]:
     """Samples a second, answering at each. MiniRocket has the window that `rivals` chose."""
     tuned = pd.read_csv(RESULTS / "monitors_rivals.csv").query("model == 'minirocket'")
@@ -203,7 +233,7 @@ def fit_copies(logs: str, name: str, copies: int) -> Row:
     return {"samples": sum(map(len, y))}
 
 
-PARTS = {part.__name__: part for part in (accuracy, rivals, budgets, speed, endurance)}
+PARTS = {part.__name__: part for part in (accuracy, rivals, budgets, long_runs, speed, endurance)}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

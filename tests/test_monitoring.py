@@ -14,10 +14,10 @@ from sklearn.metrics import f1_score
 from sklearn.model_selection import KFold
 
 import jetsc
-from jetsc.datasets.demo import make_demo_recordings
+from jetsc.datasets.demo import make_demo_recordings, pump_signal
 from jetsc.monitoring import LEVELS, Heard, Stretches, Tally, fitting, judge
 from jetsc.monitoring.alarms import NONE, Trigger
-from jetsc.monitoring.budget import level_for
+from jetsc.monitoring.budget import least_wait, level_for
 from jetsc.monitoring.parts import divide, recording_fingerprints
 from jetsc.monitoring.step import LAP
 from jetsc.reporting.monitors import monitor_caveats
@@ -116,10 +116,10 @@ def test_an_answer_depends_on_no_later_sample(mon, pumps):
 
 
 def test_a_long_signal_does_not_drift_and_no_counter_overflows(mon, pumps, tmp_path):
-    lap = pumps.x[0][:, :2000]
-    unheld = replace(mon, normal=None)  # A held baseline heeds a level of a thousand windows.
-    laps = unheld.proba(np.tile(lap, 40)).reshape(40, 2000, -1)
-    np.testing.assert_allclose(laps[-1], laps[9], atol=1e-4)
+    lap = pumps.x[0][:, :2048]  # Whole rounds, so that the hold comes at the same samples.
+    for own, most in (replace(mon, normal=None), 1e-4), (mon, 0.05):  # Home settles very slowly.
+        laps = own.proba(np.tile(lap, 40)).reshape(40, 2048, -1)
+        np.testing.assert_allclose(laps[-1], laps[9], atol=most)
 
     live, path = mon.streams(), tmp_path / "state.npz"
     live.push({"old": lap[:, :5]})
@@ -216,13 +216,37 @@ def test_a_fault_that_lasts_for_hours_has_one_alarm_which_ends_with_it(mon, lost
     alarm, over = notices = [notice for notice in mon.notices(x) if notice.label]
     assert (alarm.label, over.kind) == ("blockage", "over")
     assert start < alarm.time < start + 2 * mon.window
-    assert stop < over.time < stop + 2 * mon.window
+    assert stop < over.time < stop + 4 * mon.window
 
     stepper, heard = mon.as_stepper(), ~np.isnan(x[0])
     status = jax.lax.scan(stepper.step, stepper.start(1), x.T[:, None])[1]
     np.testing.assert_allclose(status.proba[:, 0], mon.proba(x), atol=1e-4)
     np.testing.assert_allclose(mon.proba(x[:, heard]), mon.proba(x)[heard], atol=1e-4)
     assert np.flatnonzero(np.diff(status.active[:, 0])).tolist() == [n.time - 2 for n in notices]
+
+
+@pytest.mark.parametrize(("fault", "size"), [("blockage", 0.6), ("bearing", 0.9)])
+def test_a_faint_fault_keeps_its_alarm_for_a_hundred_windows(mon, fault, size):
+    rng, sizes = np.random.default_rng(0), {"blockage": np.zeros(6500), "bearing": np.zeros(6500)}
+    sizes[fault][1200:6000] = size
+    kept = 0
+    for _ in range(8):
+        notices = [n for n in mon.notices(pump_signal(rng, **sizes)) if 1200 < n.time < 6000]
+        kept += [(n.kind, n.label) for n in notices] == [("alarm", fault)]
+    assert kept >= 7
+
+
+@pytest.mark.parametrize(("waits", "holds"), [((12, 10), True), ((20, 10), False)])
+def test_the_baseline_is_held_unless_that_makes_alarms_clearly_later(waits, holds, monkeypatch):
+    y, tallies = np.tile(np.repeat(["normal", "high"], [150, 100]), 2), []
+    *x, new = np.random.default_rng(0).normal(size=(4, 3, len(y))) + 3 * (y == "high")
+    monkeypatch.setattr(
+        fitting, "least_wait", lambda tally, _: tallies.append(tally) or waits[len(tallies) - 1]
+    )
+    mon = jetsc.fit_monitor(x, [y] * 3, window=16)
+    assert mon.holds_baseline == holds
+    assert mon.held_out is tallies[not holds]
+    assert np.allclose(mon.proba(new), replace(mon, normal=None).proba(new), atol=1e-6) != holds
 
 
 @pytest.mark.parametrize(("start", "stop"), [(0, 30), (600, 1200), (600, 4200)])
@@ -261,6 +285,8 @@ def test_the_level_keeps_a_false_alarm_in_hand_and_ignores_a_dip():
     assert [level_for(tally, n) for n in (10, 6, 4, 2, 1, 0.5, 1e-9)] == [0, 2, 3, 4, 6, 7, 8]
     assert level_for(tally._replace(delays=np.maximum(delays, 25)), 10) == 5  # none is any sooner
     assert level_for(tally._replace(misnamed=1 * (delays[0] < 12)), 10) == 3
+    sooner = tally._replace(false_alarms=np.maximum(6 - np.arange(len(LEVELS)), 0))
+    assert least_wait(sooner, 2) == np.mean([30, 25, 20, 10, 0])  # with 0, 1, 2, 4 and 6 false
 
 
 def slow_judgement(active, truth, normal, slack):
@@ -314,6 +340,40 @@ def test_one_event_raises_one_alarm_though_it_flickers_or_is_of_doubtful_kind():
     ((_, active),) = trigger.replay([Heard.plainly(proba, np.ones(len(proba), bool))])
     on = active[:, 15] != NONE
     assert (np.flatnonzero(on[1:] & ~on[:-1]) + 1).tolist() == [31, 121, 211]
+
+
+def slow_trigger(proba, level, window):
+    """The alarm that is on after each sample, if classes are equally common and 0 is rest."""
+    evidence, usual, active, found = np.zeros(3), np.zeros(3), NONE, []
+    full = max(level, 1)
+    for scores in np.log(proba):
+        for code, other in (1, 2), (2, 1):
+            rivals = [0] if active == NONE and code == scores.argmax() else [0, other]
+            lead, most = np.clip(scores[code] - scores[rivals].max(), -5, 5), full
+            if active == NONE:
+                usual[code] += (lead - usual[code]) / (8 * window)
+            elif active == code:
+                lead += max(-usual[code] / 3, 0) * (other != scores.argmax())
+                most = np.clip(evidence[code] + 1 / (8 * window), full, full + 4)
+            evidence[code] = np.clip(evidence[code] + lead / window, 0, most)
+        needed = level if active == NONE else max(full, evidence[active])
+        if ready := [code for code in (1, 2) if code != active and evidence[code] >= needed]:
+            active, evidence = ready[-1], full * np.eye(3)[ready[-1]]
+        elif active != NONE and evidence[active] == 0:
+            active = NONE
+        found.append(active)
+    return found
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_trigger_agrees_with_a_slow_oracle(seed):
+    rng = np.random.default_rng(seed)
+    believed = np.repeat(rng.choice([0, 0, 1, 2], 40), rng.geometric(1 / 40, 40))
+    proba = np.exp(3 * np.eye(3)[believed] + 2 * rng.normal(size=(len(believed), 3)))
+    trigger = Trigger(LEVELS[[15, 28]], np.full(3, 1 / 3, np.float32), 0, 8)
+    ((_, active),) = trigger.replay([Heard.plainly(proba, np.ones(len(proba), bool))])
+    assert set(active.ravel()) == {NONE, 1, 2}
+    assert active.T.tolist() == [slow_trigger(proba, level, 8) for level in trigger.level]
 
 
 def two_tones(seconds):

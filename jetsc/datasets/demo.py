@@ -75,21 +75,28 @@ def make_demo_recordings() -> tuple[Recordings, Recordings]:
 
 
 def _pump(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """A blockage lowers the flow and raises the pressure, and a worn bearing hums.
-
-    Each pump has its own working point, and a demand that moves flow and pressure together.
-    """
-    time, labels = np.arange(_PUMP_SECONDS), np.full(_PUMP_SECONDS, "normal", object)
-    faults = {"blockage": np.zeros(len(time)), "bearing": np.zeros(len(time))}
+    """A recording with two faults of each kind, and its labels."""
+    labels = np.full(_PUMP_SECONDS, "normal", object)
+    faults = {"blockage": np.zeros(len(labels)), "bearing": np.zeros(len(labels))}
     for number, kind in enumerate(rng.permutation([*faults] * 2).tolist()):
         start, length = 400 + 800 * number + rng.integers(300), rng.integers(120, 280)
         labels[start : start + length] = kind
         onset = np.minimum(np.arange(1, length + 1) / rng.uniform(5, 40), 1)
         faults[kind][start : start + length] = rng.uniform(0.6, 1.4) * onset
+    return pump_signal(rng, **faults), labels
+
+
+def pump_signal(rng: np.random.Generator, blockage: np.ndarray, bearing: np.ndarray) -> np.ndarray:
+    """(3, time) of a new pump, from the size (time,) of each fault: 0 for none, and usually near 1.
+
+    A blockage lowers the flow and raises the pressure, and a worn bearing hums. Each pump has its
+    own working point, and a demand that moves flow and pressure together.
+    """
+    time = np.arange(len(blockage))
     periods, phases = rng.uniform(300, 1500, (3, 1)), rng.uniform(0, 1, (3, 1))
     demand = np.sin(2 * np.pi * (time / periods + phases)).mean(axis=0)
-    flow = rng.uniform(28, 34) + demand - 1.2 * faults["blockage"]
-    pressure = rng.uniform(2, 2.6) + 0.1 * demand + 0.12 * faults["blockage"]
-    hum = 0.25 * faults["bearing"] * np.sin(2 * np.pi * time / rng.uniform(4, 6))
+    flow = rng.uniform(28, 34) + demand - 1.2 * blockage
+    pressure = rng.uniform(2, 2.6) + 0.1 * demand + 0.12 * blockage
+    hum = 0.25 * bearing * np.sin(2 * np.pi * time / rng.uniform(4, 6))
     noise = np.array([[0.5], [0.05], [rng.uniform(0.15, 0.22)]]) * rng.normal(size=(3, len(time)))
-    return (np.stack([flow, pressure, 1 + hum]) + noise).round(3), labels
+    return (np.stack([flow, pressure, 1 + hum]) + noise).round(3)

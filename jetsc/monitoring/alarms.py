@@ -15,6 +15,8 @@ NONE = -1  # In place of a class's code.
 LEVELS = np.geomspace(0.02, 40, 48).astype(np.float32)
 HOLD = 1.0  # The least contrary evidence that ends an alarm, so that one event raises one.
 
+_SAVING, _MOST_SAVED = 0.125, 4.0  # What an alarm may add to that in a window, and in all.
+_USUAL_SPAN = 8  # Windows.
 _LARGEST_LEAD = 5.0  # So that no single sample is proof.
 _LEAST_PROBA = 1e-30
 _PRIOR_DISCOUNT = 0.5  # A rare class leads before it is likeliest; the level keeps the budget.
@@ -37,10 +39,24 @@ class Heard(NamedTuple):
 class Tension(NamedTuple):
     evidence: Any  # (cases, classes)
     active: Any  # (cases,) the code of the alarm that is on, or NONE
+    usual: Any  # (cases, classes) what a sample has lately added to the evidence with no alarm on
+
+
+class _Leads(NamedTuple):
+    """(rows, classes): the evidence that samples add, and how they count."""
+
+    while_on: Any  # while an alarm is on
+    while_off: Any  # the likeliest event is set against rest alone, in case its kind is in doubt
+    heard: Any  # (rows, 1), and False throughout if no class is rest
+    unrivalled: Any  # `heard`, with no other event likeliest
 
 
 class Trigger(NamedTuple):
-    """Raises a class's alarm when its evidence reaches `level`, and ends it when that is gone."""
+    """Raises a class's alarm when its evidence reaches `level`, and ends it when that is gone.
+
+    If a class is rest, a faint or long event must not seem to end at every lull. So its alarm loses
+    evidence only once its lead is a third of the way back to usual, and saves some as it lasts.
+    """
 
     level: Any  # (1,) or (cases,)
     priors: Any  # (classes,)
@@ -49,11 +65,11 @@ class Trigger(NamedTuple):
 
     def start(self, cases: int) -> Tension:
         evidence = jnp.zeros((cases, len(self.priors)), jnp.float32)
-        return Tension(evidence, jnp.full(cases, NONE, jnp.int32))
+        return Tension(evidence, jnp.full(cases, NONE, jnp.int32), evidence)
 
     def step(self, tension: Tension, proba: Array, signs: Signs) -> Tension:
         """After samples (cases,) with the probabilities `proba` (cases, classes)."""
-        return self._add(tension, *self._leads(proba, signs))
+        return self._add(tension, self._leads(proba, signs))
 
     def replay(self, chunks: Iterable[Heard]) -> Iterator[tuple[Heard, np.ndarray]]:
         """Each chunk of one recording, with the alarm that is on (time, levels) at each level."""
@@ -65,12 +81,7 @@ class Trigger(NamedTuple):
                 blocks.append(active)
             yield chunk, np.concatenate(blocks)[: len(chunk.proba)]
 
-    def _leads(self, proba: Any, signs: Signs) -> tuple[Array, Array]:
-        """(rows, classes): the evidence that samples add while an alarm is on, and while none is.
-
-        In the second, the likeliest event is set against rest alone, so that an event which might
-        be of either of two kinds is not missed.
-        """
+    def _leads(self, proba: Any, signs: Signs) -> _Leads:
         codes = jnp.arange(proba.shape[1])[None]
         resting = codes == self.normal
         proba = jnp.where(resting & signs.strange[:, None], 0, proba)
@@ -85,21 +96,30 @@ class Trigger(NamedTuple):
             leads = jnp.clip(leads, -_LARGEST_LEAD, _LARGEST_LEAD) / self.window
             return jnp.where(signs.heard[:, None] & ~resting, leads, 0)
 
-        second = best(~is_top)
-        return lead(second), lead(jnp.where(self.normal == NONE, second, best(resting)))
+        second, heard = best(~is_top), signs.heard[:, None] & (self.normal != NONE)
+        while_off = lead(jnp.where(self.normal == NONE, second, best(resting)))
+        at_rest = best(resting) >= best(is_top)
+        return _Leads(lead(second), while_off, heard, heard & (is_top | at_rest))
 
-    def _add(self, tension: Tension, while_on: Array, while_off: Array) -> Tension:
-        codes, level = jnp.arange(while_on.shape[1])[None], self.level[:, None]
+    def _add(self, tension: Tension, leads: _Leads) -> Tension:
+        codes, level = jnp.arange(tension.usual.shape[1])[None], self.level[:, None]
         full, active = jnp.maximum(level, HOLD), tension.active[:, None]
-        evidence = tension.evidence + jnp.where(active == NONE, while_off, while_on)
-        evidence = jnp.clip(evidence, 0, full)
+        is_off, is_own, is_restless = active == NONE, codes == active, jnp.equal(self.normal, NONE)
+        change = (leads.while_off - tension.usual) / (_USUAL_SPAN * self.window)
+        usual = tension.usual + jnp.where(leads.heard & is_off, change, 0)
+        benefit = jnp.where(is_own & leads.unrivalled, jnp.maximum(-usual / 3, 0), 0)
+        evidence = tension.evidence + jnp.where(is_off, leads.while_off, leads.while_on + benefit)
+        saved = jnp.clip(tension.evidence + _SAVING / self.window, full, full + _MOST_SAVED)
+        evidence = jnp.clip(evidence, 0, jnp.where(is_own & ~is_restless, saved, full))
+
         # Where events are set apart by rest, renaming one takes as much as ending it.
-        needed = jnp.where((active == NONE) | (self.normal == NONE), level, full)
-        ready = (evidence >= needed) & (codes != active)
-        raised = jnp.where(ready, codes, NONE).max(axis=1, keepdims=True)
-        lasts = jnp.where((evidence > 0) & (codes == active), codes, NONE).max(axis=1)
+        needed = jnp.where(
+            is_off | is_restless, level, evidence.max(axis=1, keepdims=True).clip(full)
+        )
+        raised = jnp.where((evidence >= needed) & ~is_own, codes, NONE).max(axis=1, keepdims=True)
+        lasts = jnp.where((evidence > 0) & is_own, codes, NONE).max(axis=1)
         evidence = jnp.where(raised == NONE, evidence, full * (codes == raised))
-        return Tension(evidence, jnp.where(raised[:, 0] == NONE, lasts, raised[:, 0]))
+        return Tension(evidence, jnp.where(raised[:, 0] == NONE, lasts, raised[:, 0]), usual)
 
 
 def _block(chunk: Heard, start: int) -> Heard:
@@ -115,8 +135,8 @@ def _block(chunk: Heard, start: int) -> Heard:
 
 @jax.jit
 def _replay(trigger: Trigger, tension: Tension, block: Heard) -> tuple[Tension, Array]:
-    def add(tension: Tension, leads: tuple[Array, Array]) -> tuple[Tension, Array]:
-        tension = trigger._add(tension, leads[0][None], leads[1][None])
+    def add(tension: Tension, leads: _Leads) -> tuple[Tension, Array]:
+        tension = trigger._add(tension, _Leads(*(own[None] for own in leads)))
         return tension, tension.active
 
     return lax.scan(add, tension, trigger._leads(*block))

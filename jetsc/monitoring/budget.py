@@ -13,6 +13,7 @@ from jetsc.settings import Settings
 SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
 
 _USUAL_WINDOWS = 50
+_NEAR_USUAL = 2.0 ** np.arange(-1, 4)  # As multiples of the usual budget.
 _LITTLE_LATER = 1.05  # As a multiple of the wait, besides one sample.
 _FEW_MISNAMED = 0.1  # As a share of the events.
 _LEAST_EXPECTED = 3  # Seeing no false alarm where three are allowed shows the rate, 19 times in 20.
@@ -93,6 +94,13 @@ def usual_budget(tally: Tally, window: int) -> Budget:
     """One false alarm in 50 windows, or in as long as the held-out `tally` can support."""
     supported = max(int(tally.quiet_samples) // _LEAST_EXPECTED, 1)
     return Budget(1, min(_USUAL_WINDOWS * window, supported))
+
+
+def least_wait(tally: Tally, window: int) -> float:
+    """To compare monitors: the shortest wait within a budget, averaged over several budgets."""
+    allowed = _NEAR_USUAL[:, None] * tally.quiet_samples / (_USUAL_WINDOWS * window)
+    is_within = tally.false_alarms <= np.maximum(allowed, tally.false_alarms.min())
+    return float(np.where(is_within, tally.wait, np.inf).min(axis=1).mean())
 
 
 def samples_in(budget: Budget, sample_seconds: float | None) -> float:

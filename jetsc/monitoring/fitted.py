@@ -45,6 +45,11 @@ class FittedMonitor:
         return Shape(len(self.scaler.centre), self.window, len(self.classes))
 
     @property
+    def holds_baseline(self) -> bool:
+        """Whether the baseline stops following the signal during a long event."""
+        return bool(self.variables["params"]["holds"])
+
+    @property
     def watcher(self) -> Watcher:
         network = MonitorNetwork(self.shape, self._normal_code)
         sentry = Sentry(self.scaler, self.familiar, self.window)

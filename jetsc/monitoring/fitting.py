@@ -2,20 +2,22 @@
 
 Pieces of the recordings set the scaling and the kernels. One pass then gathers features at a
 bounded number of samples, for the head. A second replays each recording under a head that never saw
-its group, and counts the false alarms at every level.
+its group, and counts the false alarms at every level. With a resting label, both passes are made
+with a hold on the baseline and without, and the held-out alarms choose.
 """
 
+import copy
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jetsc.monitoring.alarms import LEVELS, NONE, Trigger
-from jetsc.monitoring.budget import Budget, samples_in, usual_budget
+from jetsc.monitoring.budget import Budget, least_wait, samples_in, usual_budget
 from jetsc.monitoring.events import Stretches, as_recordings, codes_among, plain_label
 from jetsc.monitoring.heads import Heads, Rows, fit_heads
 from jetsc.monitoring.judging import Tally, judge
@@ -41,8 +43,14 @@ _RESTING |= {"nominal", "baseline", "background"}
 _PIECE = 8  # Windows.
 _PIECES, _MOST_PIECE_VALUES = (8, 512), 2**22  # The fewest and most pieces.
 _ROWS_A_WINDOW, _FEWEST_ROWS, _MOST_ROWS = 8, 200, 24_000  # The fewest are for each class.
+_CLEARLY_LATER = 1.3  # Times the wait without the hold. Chance alone can add a fifth.
 
 _log = logging.getLogger("jetsc")
+
+
+class _Trial(NamedTuple):
+    watcher: Watcher
+    held_out: Tally
 
 
 @one_blas_thread()
@@ -87,11 +95,19 @@ def fit_monitor(
     rng = np.random.default_rng(seed)
 
     with progress_bar("Monitor", progress) as advance:
-        network = MonitorNetwork(shape, rest)
-        watcher, folds = _first_watcher(parts, network, samples, priors, rng), parts.folds(seed)
-        heads = fit_heads(_rows(watcher, parts, folds, samples, classes, advance), priors, rng)
-        trigger = Trigger(LEVELS, priors, rest, shape.horizon)
-        held_out = Tally.join(_tallies(watcher, heads, trigger, parts, folds, advance))
+        first = _first_watcher(parts, MonitorNetwork(shape, rest), samples, priors, rng)
+        folds, choices = parts.folds(seed), (False,) if rest == NONE else (False, True)
+
+        def attempt(holds: bool) -> _Trial:
+            def step(share: float) -> None:
+                advance(share / len(choices))
+
+            watcher = _with(first, holds=np.float32(holds))
+            rows = _rows(watcher, parts, folds, samples, classes, step)
+            return _judged(watcher, fit_heads(rows, priors, copy.deepcopy(rng)), parts, folds, step)
+
+        watcher, held_out = _best(*map(attempt, choices))
+    assert watcher.calibration is not None
     budget = budget or usual_budget(held_out, shape.horizon)
     monitor = Monitor(
         window=shape.horizon,
@@ -102,8 +118,8 @@ def fit_monitor(
         priors=priors,
         scaler=watcher.sentry.scaler,
         familiar=watcher.sentry.familiar,
-        variables=_with_head(watcher, heads, heads.final).variables,
-        calibration=heads.calibration,
+        variables=watcher.variables,
+        calibration=watcher.calibration,
         held_out=held_out,
         seen=seen,
         seen_groups=name_fingerprints(names),
@@ -225,7 +241,7 @@ def _rows(
     owners, times, codes = parts.pick(_share_out(np.minimum(wanted, samples), _MOST_ROWS))
     found = []
     for part in (used := np.unique(owners)):
-        features, heard = watcher.features(parts.x[part], times[owners == part])
+        features, heard = watcher.features(parts.x[part], parts.labels[part], times[owners == part])
         found.append((*(own[heard] for own in features), heard))
         advance(0.5 / len(used))
     shares, measures, heard = map(np.concatenate, zip(*found, strict=True))
@@ -237,21 +253,31 @@ def _rows(
     )
 
 
-def _tallies(
-    watcher: Watcher,
-    heads: Heads,
-    trigger: Trigger,
-    parts: Parts,
-    folds: np.ndarray,
-    advance: Callable[[float], Any],
-) -> Iterator[Tally]:
-    """Of each part that is held out, under the head that never saw it. A copy shows no more."""
+def _judged(
+    watcher: Watcher, heads: Heads, parts: Parts, folds: np.ndarray, advance: Callable[[float], Any]
+) -> _Trial:
+    """Replay each part that is held out, under the head that never saw it. A copy shows no more."""
+    watcher = replace(_with(watcher, mixes=heads.mixes._asdict()), calibration=heads.calibration)
+    network, tallies = watcher.network, []
+    trigger = Trigger(LEVELS, watcher.priors, network.normal, network.shape.horizon)
     for part in (held_out := np.flatnonzero((folds != NONE) & parts.original)):
-        chunks = _with_head(watcher, heads, heads.by_fold[folds[part]]).hear(parts.x[part])
-        yield judge(trigger, chunks, parts.labels[part])
+        chunks = _with(watcher, head=heads.by_fold[folds[part]]).hear(parts.x[part])
+        tallies.append(judge(trigger, chunks, parts.labels[part]))
         advance(0.5 / len(held_out))
+    return _Trial(_with(watcher, head=heads.final), Tally.join(tallies))
 
 
-def _with_head(watcher: Watcher, heads: Heads, head: dict[str, np.ndarray]) -> Watcher:
-    parameters = watcher.variables["params"] | {"mixes": heads.mixes._asdict(), "head": head}
-    return replace(watcher, variables={"params": parameters}, calibration=heads.calibration)
+def _best(free: _Trial, held: _Trial | None = None) -> _Trial:
+    """The hold guards against events longer than any in training, so it has the benefit of doubt.
+
+    It does harm where events crowd together, as activities do: the baseline is then always stale.
+    """
+    if held is None:
+        return free
+    window = free.watcher.network.shape.horizon
+    with_hold, without = (least_wait(own.held_out, window) for own in (held, free))
+    return free if with_hold > _CLEARLY_LATER * without + 1 else held
+
+
+def _with(watcher: Watcher, **parameters: Any) -> Watcher:
+    return replace(watcher, variables={"params": watcher.variables["params"] | parameters})

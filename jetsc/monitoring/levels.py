@@ -4,7 +4,7 @@ Means are kept as offsets from the latest sample. Their rounding is then a share
 not of the signal, and a slow mean never stalls on a step too small for float32.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,7 +16,7 @@ MEASURES = 18  # For each channel.
 # baseline's span.
 _MEAN_SPANS = np.array([1 / 16, 1 / 4, 1, 4], np.float32)
 _CHANGE_SPANS = np.array([1 / 16, 1 / 4, 1, 8], np.float32)
-_IS_RECENT = np.arange(len(_MEAN_SPANS)) == len(_MEAN_SPANS) - 1
+_IS_LAST = np.array([0, 0, 0, 1], np.float32)
 _HOME_SPAN = 1024.0
 _SETTLING = 1 / 4  # The windows for which a new baseline is a plain mean.
 _UNBOUNDED = 1e4  # Until then, this stands for the noise in both limits below.
@@ -25,7 +25,7 @@ _JOLT = 20.0  # In noises: the most that one change counts for in the noise.
 _GAP_GAIN = 3.0  # Gaps are linear up to about a third of the noise, and logarithmic beyond.
 _LEAST_CHANGE = 0.05  # In noises, so that a still channel has a logarithm.
 _LEAST_DOUBT = 1e-3  # Bounds how fast a baseline follows a level that has lasted.
-_HOMING_GAIN = 3.0  # A held baseline slows within a third of a noise of home.
+_HOMING_GAIN = 3.0  # For each squared noise by which home is the nearer.
 
 
 class Levels(NamedTuple):
@@ -37,12 +37,14 @@ class Levels(NamedTuple):
     last: Array
     baseline: Array  # less `last`
     away: Array  # from -1 to 1: how steadily the level has been to one side of the baseline
+    calm: Array  # less `last`: it trails the baseline, and so knows the level before an event
+    calm_noise: Array  # the same for the noise
     home: Array  # less `last`: the level of the first windows, which then creeps after the baseline
 
     @classmethod
     def blank(cls, cases: int, channels: int) -> "Levels":
         four, one = (jnp.zeros((cases, *spans, channels), jnp.float32) for spans in ((4,), ()))
-        return cls(jnp.zeros(cases, jnp.float32), four, four, one, one, one, one)
+        return cls(jnp.zeros(cases, jnp.float32), four, four, *[one] * 6)
 
     @property
     def swing(self) -> Array:
@@ -57,35 +59,41 @@ class Levels(NamedTuple):
     def add(self, sample: Array, least_noise: Array, window: int, hold: Array) -> "Levels":
         """After `sample` (cases, channels).
 
-        Under a `hold` (cases,) of 1, the baseline follows the level only as far as home, and the
-        recent past waits with it. So a fault lasts, and the end of an excursion does not.
+        Under a `hold` (cases,) of 1, the baseline, the recent past and the noise stop following the
+        signal, and go back within a window to what they were before the event.
         """
-        slowest = float(_CHANGE_SPANS[-1] * window)
-        moved = jnp.where(self.age[:, None] > 0, sample - self.last, 0)
-        new = self._replace(age=jnp.minimum(self.age + 1, slowest))
-        noise = self.changes[:, -1] + least_noise[None]
-        to_level, to_home = (
-            jnp.clip(_HOMING_GAIN * (own - self.baseline) / noise, -1, 1)
-            for own in (self.means[:, -2], self.home)
-        )
-        pace = jnp.maximum(to_level * to_home, 1 - hold[:, None])
-        paces = jnp.where(_IS_RECENT[None, :, None], pace[:, None], 1)
-        means = (self.means - moved[:, None]) * (1 - paces * new.rates(_MEAN_SPANS, window))
 
-        unit = jnp.where(new.age[:, None] > _SETTLING * window, noise, _UNBOUNDED)
+        def moving(old: Array, step: Array, held: Any, hold: Array = hold[:, None]) -> Array:
+            return old + step + hold * ((held - old) / window - step)
+
+        slowest, noise = float(_CHANGE_SPANS[-1] * window), self.changes[:, -1] + least_noise[None]
+        moved = jnp.where(self.age[:, None] > 0, sample - self.last, 0)
+        baseline, calm, home = (own - moved for own in (self.baseline, self.calm, self.home))
+        new = self._replace(age=jnp.minimum(self.age + 1, slowest))
+        age, last_held = new.age[:, None], hold[:, None, None] * _IS_LAST[None, :, None]
+
+        means = self.means - moved[:, None]
+        means = moving(means, -new.rates(_MEAN_SPANS, window) * means, calm[:, None], last_held)
+        unit = jnp.where(age > _SETTLING * window, noise, _UNBOUNDED)
         rates, size = new.rates(_CHANGE_SPANS, window), jnp.abs(moved)
         sizes = jnp.stack([size, size, size, jnp.minimum(size, _JOLT * unit)], axis=1)
-        changes = self.changes + rates * (sizes - self.changes)
+        steps = rates * (sizes - self.changes)
+        changes = moving(self.changes, steps, self.calm_noise[:, None], last_held)
 
         # An event hardly moves the baseline, but a level that lasts becomes the new one.
-        gap = means[:, 0] - (self.baseline - moved)
+        gap = means[:, 0] - baseline
         pull = _PULL * unit / jnp.square(1 + _LEAST_DOUBT - jnp.abs(self.away))
-        baseline = self.baseline - moved + pace * rates[:, -1] * jnp.clip(gap, -pull, pull)
-        away = self.away + pace * (jnp.clip(gap / noise, -1, 1) - self.away) / slowest
-        home = self.home - moved
-        creep = (baseline - home) / (_HOME_SPAN * window)
-        home += jnp.where(new.age[:, None] < slowest, -rates[:, -1] * home, creep)
-        return Levels(new.age, means, changes, sample, baseline, away, home)
+        baseline = moving(baseline, rates[:, -1] * jnp.clip(gap, -pull, pull), calm)
+        away = moving(self.away, (jnp.clip(gap / noise, -1, 1) - self.away) / slowest, 0)
+
+        # A level that is nearer to home than to the calm is the end of an excursion.
+        nearer = (home - calm) * (2 * means[:, -2] - home - calm) / jnp.square(noise)
+        homing = jnp.clip(_HOMING_GAIN * nearer.sum(axis=1, keepdims=True), 0, 1)
+        calm = moving(calm, (baseline - calm) / age, calm + homing * (home - calm))
+        calm_noise = self.calm_noise
+        calm_noise = moving(calm_noise, (changes[:, -1] - calm_noise) / age, calm_noise)
+        home += jnp.where(age < slowest, -home / age, (baseline - home) / (_HOME_SPAN * window))
+        return Levels(new.age, means, changes, sample, baseline, away, calm, calm_noise, home)
 
     def measures(self, least_noise: Array) -> Array:
         """(..., 18 * channels). Two thirds of them do not depend on a channel's offset or gain."""

@@ -1,5 +1,6 @@
 """CausalRocket with no start: its shares fade with age, and one head serves all times."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -19,8 +20,8 @@ from jetsc.training.network import Examples, Network
 _GROUPS = 5
 _SHARE_SPANS = np.array([1 / 8, 1 / 2], np.float32)  # In windows.
 _REACH = 1 / 2  # The windows that the widest kernel spans.
-_LONG_EVENT = 2.0  # Windows of unrest, past which the baseline slows. One more, and it is held.
-_MOST_UNREST = 6.0  # The windows to spare keep it held through a flicker.
+_LONG_EVENT = 1.0  # Windows of unrest, past which the baseline slows. One more, and it is held.
+_MOST_UNREST = 8.0  # The windows to spare keep it held through a flicker.
 LONGEST_ROUND = 256  # Samples.
 _QUIET_NOISE = 0.1  # A channel's least noise, as a share of its usual noise.
 _STEPPED_NOISE, _ROUNDING = 1e-3, 1e-5  # The same where it is usually still; and in any case.
@@ -41,6 +42,10 @@ class Unrest(NamedTuple):
     def hold(self, is_next_round: Any = False) -> Array:
         """From 0 to 1."""
         return jnp.clip(jnp.where(is_next_round, self.latest, self.heeded) - _LONG_EVENT, 0, 1)
+
+    def places(self, heard: Array) -> Array:
+        """(time, cases): `place` after each of some more samples, if the round never ended."""
+        return self.place[None] + jnp.cumsum(heard, axis=0, dtype=jnp.float32)
 
 
 class Memory(NamedTuple):
@@ -74,15 +79,16 @@ class Mixes(NamedTuple):
 class MonitorNetwork(Network):
     """Its shape's `horizon` is the window. Series may be of any length, and `time` is not read.
 
-    Its parameters are the `bank`, each channel's `least_noise`, the `mixes`, and a `head` of
-    weights for the `shares`, `measures` and `mixes`, and an `intercept`.
+    Its parameters are the `bank`, each channel's `least_noise`, whether it `holds` its baseline (0
+    or 1), the `mixes`, and a `head` of weights for the `shares`, `measures` and `mixes`, and an
+    `intercept`.
     """
 
     normal: int = NONE  # The resting class's code.
 
     @nn.nowrap
     def first_parameters(self, pieces: np.ndarray, rng: np.random.Generator) -> dict[str, Any]:
-        """All that `features` needs, from scaled pieces of recordings (cases, channels, time)."""
+        """The kernels and least noise, from scaled pieces of recordings (cases, channels, time)."""
         usual = np.median(np.abs(np.diff(pieces)).mean(axis=-1), axis=0)
         least_noise = np.where(usual > 0, _QUIET_NOISE * usual, _STEPPED_NOISE) + _ROUNDING
         swings = (pieces - pieces.mean(axis=-1, keepdims=True))[..., 1 - self.reach :]
@@ -116,7 +122,7 @@ class MonitorNetwork(Network):
         shares = _fade(state.shares, above, levels.rates(_SHARE_SPANS, window))
         features = Features(shares.reshape(len(shares), -1), levels.measures(least_noise))
         logits = self._read_out(features)
-        unrest = self._reviewed(state.unrest, logits, 1)
+        unrest = self._reviewed(state.unrest, self._lead(logits), state.unrest.place + 1)
         return Memory(levels, swings, shares, unrest), logits
 
     def __call__(self, x: Array) -> Array:
@@ -127,22 +133,42 @@ class MonitorNetwork(Network):
     def advance(self, state: Memory, x: Array, heard: Array) -> tuple[Memory, Array]:
         """`step` where `x` is `heard` (time, cases), many times faster. It takes whole rounds."""
 
-        def take_round(state: Memory, now: tuple[Array, Array]) -> tuple[Memory, Array]:
-            (state, features), heard = self.features(state, *now), now[1]
-            rows = Features(*(part.reshape(heard.size, -1) for part in features))
-            logits = self._read_out(rows).reshape(*heard.shape, -1)
-            counts = jnp.cumsum(heard, axis=0, dtype=jnp.float32)
-            last = (counts + state.unrest.place[None] >= self.round).argmax(axis=0)
-            at_end = logits[last, jnp.arange(len(last))]
-            unrest = self._reviewed(state.unrest, at_end, counts[-1])
-            return state._replace(unrest=unrest), logits
+        def read(features: Features) -> tuple[Array, Array]:
+            rows = Features(*(part.reshape(-1, part.shape[-1]) for part in features))
+            logits = self._read_out(rows).reshape(self.round, x.shape[1], -1)
+            return logits, self._lead(logits)
 
-        rounds = jax.tree.map(lambda own: own.reshape(-1, self.round, *own.shape[1:]), (x, heard))
-        state, logits = lax.scan(take_round, state, rounds)
-        return state, logits.reshape(*heard.shape, -1)
+        return self._by_rounds(read, state, x, heard)
 
-    def features(self, state: Memory, x: Array, heard: Array) -> tuple[Memory, Features]:
-        """`advance` up to the head, and so with no change of `unrest`."""
+    def features(
+        self, state: Memory, x: Array, heard: Array, is_event: Array
+    ) -> tuple[Memory, Features]:
+        """`advance` up to the head. The labels `is_event` (time, cases) answer in its place."""
+
+        def read(features: Features, is_event: Array) -> tuple[Features, Array]:
+            return features, jnp.where(is_event, 1.0, -1.0).astype(jnp.float32)
+
+        return self._by_rounds(read, state, x, heard, is_event)
+
+    def _by_rounds(self, read: Callable, state: Memory, *series: Array) -> tuple[Memory, Any]:
+        """`series` are `x`, `heard`, and any more that `read` needs beside a round's features.
+
+        It returns what to keep, and the event's lead (time, cases) over rest.
+        """
+
+        def take_round(state: Memory, now: tuple[Array, ...]) -> tuple[Memory, Any]:
+            x, heard, *more = now
+            state, features = self._take(state, x, heard)
+            (kept, leads), places = read(features, *more), state.unrest.places(heard)
+            at_end = jnp.where(heard & (places == self.round), leads, 0).sum(axis=0)
+            return state._replace(unrest=self._reviewed(state.unrest, at_end, places[-1])), kept
+
+        rounds = tuple(own.reshape(-1, self.round, *own.shape[1:]) for own in series)
+        state, kept = lax.scan(take_round, state, rounds)
+        return state, jax.tree.map(lambda own: own.reshape(-1, *own.shape[2:]), kept)
+
+    def _take(self, state: Memory, x: Array, heard: Array) -> tuple[Memory, Features]:
+        """The features of a round's worth of samples, with no change of `unrest`."""
         least_noise, window = self._own("least_noise"), self.shape.horizon
 
         def add(levels: Levels, now: tuple[Array, ...]) -> tuple[Levels, Levels]:
@@ -153,11 +179,10 @@ class MonitorNetwork(Network):
         def fade(shares: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
             return (_fade(shares, *now),) * 2
 
-        counts = jnp.cumsum(heard, axis=0)
-        is_next_round = counts.astype(jnp.float32) + state.unrest.place[None] > self.round
+        is_next_round = state.unrest.places(heard) > self.round
         last_levels, levels = lax.scan(add, state.levels, (x, heard, is_next_round))
         # Samples that are not heard leave no gap among the swings.
-        newest, case = self.reach - 1 + counts, jnp.arange(x.shape[1])
+        newest, case = self.reach - 1 + jnp.cumsum(heard, axis=0), jnp.arange(x.shape[1])
         swings = jnp.pad(state.swings, ((0, 0), (0, len(x)), (0, 0)))
         swings = swings.at[case[None], newest].add(levels.swing * heard[..., None])
         rates = levels.rates(_SHARE_SPANS, window) * heard[..., None, None]
@@ -168,15 +193,20 @@ class MonitorNetwork(Network):
             Features(shares.reshape(*heard.shape, -1), levels.measures(least_noise)),
         )
 
-    def _reviewed(self, unrest: Unrest, logits: Array, samples: Any) -> Unrest:
-        """After more heard `samples`. If they ended a round, it was with these `logits`."""
+    def _lead(self, logits: Array) -> Array:
+        """(...): the likeliest event's over rest, from -1 to 1.
+
+        A ramp, not a step, so that rounding cannot set a stream apart from a batch.
+        """
+        events = np.delete(np.arange(self.shape.classes, dtype=np.int32), self.normal)
+        return jnp.clip(logits[..., events].max(axis=-1) - logits[..., self.normal], -1, 1)
+
+    def _reviewed(self, unrest: Unrest, lead: Array, place: Array) -> Unrest:
+        """At a later `place`. If the round ended on the way, it was with this `lead`."""
         if self.normal == NONE:
             return unrest
-        events = np.delete(np.arange(self.shape.classes, dtype=np.int32), self.normal)
-        # A ramp, not a step, so that rounding cannot set a stream apart from a batch.
-        lead = jnp.clip(logits[:, events].max(axis=1) - logits[:, self.normal], -1, 1)
-        latest = jnp.clip(unrest.latest + lead * (self.round / self.shape.horizon), 0, _MOST_UNREST)
-        place = unrest.place + samples
+        latest = unrest.latest + lead * (self.round / self.shape.horizon)
+        latest = jnp.clip(latest, 0, _MOST_UNREST * self._own("holds"))
         ended = Unrest(unrest.latest, latest, place - self.round)
         return if_heard(place >= self.round, ended, unrest._replace(place=place))
 

@@ -81,7 +81,7 @@ class Sentry(NamedTuple):
         gap = ~observed[:, None, None] & np.array([True, False])[None, :, None]
         spells = jnp.minimum(guard.spells + gap, _LONGEST_COUNT)
         watch = self.familiar.start(cases)._replace(last=guard.last, spells=spells)
-        watch = self._halting.step(watch, readings)
+        watch = self._halting.step(watch, readings, has_start=False)
         strain, now = self._trouble(watch, guard.strain)
 
         held, expired = guard.doubt, guard.lasting == 0

@@ -1,7 +1,6 @@
 """A monitor as pure JAX functions: a sample at a time for streams, and in blocks for recordings."""
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +10,7 @@ from flax import struct
 from jax import Array, lax
 
 from jetsc.monitoring.alarms import NONE, Heard, Trigger
+from jetsc.monitoring.events import Stretches
 from jetsc.monitoring.network import LONGEST_ROUND, Features, MonitorNetwork, if_heard
 from jetsc.monitoring.sentry import Sentry, Signs
 from jetsc.series.namespace import as_floats
@@ -52,7 +52,7 @@ class Watcher:
 
     def hear(self, recording: np.ndarray) -> Iterator[Heard]:
         """A raw recording (channels, time), a chunk at a time."""
-        blocks, has_begun = self._blocks(recording, "advance"), False
+        blocks, has_begun = self._blocks(recording), False
         for start in range(0, recording.shape[1], _CHUNK):
             samples = min(_CHUNK, recording.shape[1] - start)
             parts = [next(blocks) for _ in range(0, samples, _BLOCK)]
@@ -61,26 +61,34 @@ class Watcher:
             has_begun = begun[-1]
             yield Heard(np.where(begun[:, None], self.proba(logits), self.priors[None]), signs)
 
-    def features(self, recording: np.ndarray, times: np.ndarray) -> tuple[Features, np.ndarray]:
+    def features(
+        self, recording: np.ndarray, labels: Stretches, times: np.ndarray
+    ) -> tuple[Features, np.ndarray]:
         """The features at the sorted positions `times` (n,), and whether each was heard."""
         found, read = [], recording[:, : times[-1] + 1]
-        for number, (features, signs) in enumerate(self._blocks(read, "features")):
+        events = labels.take(labels.code != self.network.normal)
+        for number, (features, signs) in enumerate(self._blocks(read, events)):
             first, last = np.searchsorted(times, np.array([number, number + 1]) * _BLOCK)
             rows = times[first:last] % _BLOCK
             found.append([np.asarray(part)[rows] for part in (*features, signs.heard)])
         shares, measures, heard = map(np.concatenate, zip(*found, strict=True))
         return Features(shares, measures), heard
 
-    def _blocks(self, recording: np.ndarray, method: str) -> Iterator[tuple[Any, Signs]]:
-        """What the network's `method` gives for each block, the last one padded."""
+    def _blocks(
+        self, recording: np.ndarray, events: Stretches | None = None
+    ) -> Iterator[tuple[Any, Signs]]:
+        """Each block's logits, or its features if the `events` are known. The last is padded."""
         own = jax.device_put(self)
         state = _start(own)
         for start in range(0, recording.shape[1], _CHUNK):
             raw = recording[:, start : start + _CHUNK].T.astype(np.float64)
             raw = np.pad(raw, ((0, -len(raw) % _BLOCK), (0, 0)), constant_values=np.nan)
             readings = np.stack(self.sentry.scaler.read(raw[:, None]), axis=1, dtype=np.float32)
-            for block in np.split(readings, len(raw) // _BLOCK):
-                state, found = _run_block(own, state, block, method)
+            known = () if events is None else (events.at(start + np.arange(len(raw)))[0][:, None],)
+            for block in zip(
+                *(np.split(part, len(raw) // _BLOCK) for part in (readings, *known)), strict=True
+            ):
+                state, found = _run_block(own, state, *block)
                 yield found
 
 
@@ -89,14 +97,15 @@ def _start(watcher: Watcher) -> Any:
     return watcher.sentry.start(1), watcher.network.start(1)
 
 
-@partial(jax.jit, static_argnames="method")
-def _run_block(watcher: Watcher, state: Any, block: Array, method: str) -> tuple[Any, Any]:
+@jax.jit
+def _run_block(watcher: Watcher, state: Any, block: Array, *is_event: Array) -> tuple[Any, Any]:
     readings = Readings(block[:, 0], block[:, 1], block[:, 2] > 0)
     taken: Any = lax.scan(watcher.sentry.step, state[0], readings)
     guard, (scaled, signs) = taken
+    method = "features" if is_event else "advance"
     with jax.default_matmul_precision("highest"):
         memory, found = watcher.network.apply(
-            watcher.variables, state[1], scaled, signs.heard, method=method
+            watcher.variables, state[1], scaled, signs.heard, *is_event, method=method
         )
     return (guard, memory), jax.tree.map(lambda part: part[:, 0], (found, signs))
 

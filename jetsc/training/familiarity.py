@@ -82,9 +82,10 @@ class Familiar(NamedTuple):
         at_rung = np.full(((horizon > _RUNGS).sum(), cases * channels), np.inf, np.float32)
         for now in zip(*readings, strict=True):
             watch = familiar._count(watch, Readings(*now))
-            place = _LAST_RUNG[watch.changes.ravel()], np.arange(cases * channels)
-            at_rung[place] = np.minimum(at_rung[place], watch.travel.ravel())
             longest = np.maximum(longest, watch.spells)
+            if kind == "global":
+                place = _LAST_RUNG[watch.changes.ravel()], np.arange(cases * channels)
+                at_rung[place] = np.minimum(at_rung[place], watch.travel.ravel())
         # The worst few training series may have been broken themselves.
         broken = math.ceil(_BROKEN_SHARE * cases) if cases >= _FEWEST_TO_DROP else 0
         # The share by which extremes would grow, had each further channel brought more series.
@@ -113,12 +114,16 @@ class Familiar(NamedTuple):
         used = jnp.where(usual <= _LIVELY, usual, 0).astype(jnp.int32)
         return watch._replace(spells=watch.spells.at[:, 1].set(used[None]))
 
-    def step(self, watch: Watch, readings: Readings) -> Watch:
-        """The watch after `readings` (cases, channels)."""
+    def step(self, watch: Watch, readings: Readings, *, has_start: bool = True) -> Watch:
+        """The watch after `readings` (cases, channels). Faintness is measured from a start."""
         watch, value = self._count(watch, readings), readings.coarse
         outside = readings.present & ((value < self.low[None]) | (value > self.high[None]))
-        faint = watch.travel[:, None] < self._least_after(watch.changes)
-        too_long = watch.spells > self.longest_spells[None]
+        too_long, faint = (
+            watch.spells > self.longest_spells[None],
+            jnp.zeros_like(watch.spells, bool),
+        )
+        if has_start:
+            faint = watch.travel[:, None] < self._least_after(watch.changes)
         faults = jnp.concatenate([too_long, outside[:, None], faint[:, 1:]], axis=1)
         faults = faults.reshape(len(faults), -1)
         waits = (watch.spells > self.usual_spells[None]).any(axis=(1, 2)) | faint[:, 0].any(axis=1)

@@ -60,6 +60,25 @@ def budgets(files: Files) -> pd.DataFrame:
     )
 
 
+def long_runs(files: Files) -> list[Block]:
+    rows = files.benchmark("monitors_long_runs")
+    quiet, faults = rows[rows.fault == "normal"], rows[rows.fault != "normal"]
+    cells = faults.assign(size=faults["size"].map("{:.1f}".format)).groupby(
+        ["fault", "size"], sort=False
+    )
+    table = pd.DataFrame(
+        {
+            "faults": cells.events.sum(),
+            "found": cells.found.sum(),
+            "alarm on for": cells.on.mean().map("{:.0%}".format),
+            "repeats": cells.repeats.sum(),
+            "samples until `over`": cells.lingers.mean().map("{:.0f}".format),
+        }
+    )
+    rates = ", ".join(map("{:.2f}".format, quiet.rate))
+    return [table, f"With no fault, the false alarms an hour were {rates}, by seed."]
+
+
 def speed(files: Files) -> Block | list[Block]:
     rows = files.benchmark("monitors_speed").set_index("dataset").rename(index=str.upper)
     machine = files.benchmark("machines").set_index("part").hardware["monitors_speed"]
@@ -81,8 +100,8 @@ def endurance(files: Files) -> str:
     return (
         f"After {stream.samples:,} samples of one SKAB recording over and over, a stream's "
         f"probabilities were within {stream.drift:.0e} of a batch's 2,000th lap. Its state was "
-        f"{stream.state_bytes:,.0f} bytes throughout, and the process had grown by "
-        f"{max(stream.growth_mb, 0):.1f} MB. Fitting to HAPT's {once.samples:,} samples peaked at "
+        f"{stream.state_bytes:,.0f} bytes throughout, and the process's memory changed by "
+        f"{stream.growth_mb:+.0f} MB. Fitting to HAPT's {once.samples:,} samples peaked at "
         f"{once.peak_mb:,.0f} MB, and to {many.copies:.0f} times as many at "
         f"{many.peak_mb:,.0f} MB, not counting the extra recordings."
     )
