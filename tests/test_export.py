@@ -19,6 +19,7 @@ from tests.command_line import assert_one_line_error, jetsc_command
 onnxruntime = pytest.importorskip("onnxruntime")
 
 MANUAL = Path(__file__).parents[1] / "docs" / "export.md"
+LOOP, MONITORS_LOOP = re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)
 WITHOUT_JAX = "import sys; sys.modules.update(dict.fromkeys(['jax', 'jaxlib', 'flax', 'jetsc']))\n"
 
 
@@ -88,13 +89,13 @@ def test_other_rules_and_a_signal_far_smaller_than_its_offset(kind, fitted, ragg
     assert not all(end.forced for end in ends)
 
 
-def test_a_monitor_steps_as_its_streams_do(tmp_path, capfd):
+def test_a_monitor_steps_as_its_streams_do(tmp_path, capfd, monkeypatch):
     rng, y = np.random.default_rng(0), np.tile(np.repeat(["normal", "high"], [90, 30]), 3)
     *x, new = rng.normal(size=(4, 2, len(y))) + 3 * (y == "high")
     new[0, 130:230] = new[:, 300] = np.nan
     monitor = jetsc.fit_monitor(x, [y] * 3, window=16, budget=jetsc.Budget(1, per=100))
-    monitor.export(tmp_path / "monitor.onnx")
-    exported, live, kinds = Exported(tmp_path / "monitor.onnx"), monitor.streams(), set()
+    replace(monitor, channel_names=("channel 0", "channel 1")).export(tmp_path / "model.onnx")
+    exported, live, kinds = Exported(tmp_path / "model.onnx"), monitor.streams(), set()
     labels, reasons = [*exported.about["classes"], None], exported.about["reasons"]
     for sample, found in zip(new.T, exported.steps(new), strict=True):
         update = live.push({0: sample})[0]
@@ -109,6 +110,11 @@ def test_a_monitor_steps_as_its_streams_do(tmp_path, capfd):
     assert kinds == {"alarm", "over", "broken", "recovered"}
     assert capfd.readouterr().err == ""
 
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame(new.T, columns=exported.about["channels"]).to_csv("run.csv", index=False)
+    exec(LOOP.split("with ")[0] + MONITORS_LOOP, {})
+    assert capfd.readouterr().out == "".join(f"high {t}\n" for t in monitor.alarms(new).time)
+
 
 def test_the_manuals_loop_runs_without_jax_on_the_commands_file(
     fitted, ragged_toy, tmp_path, monkeypatch
@@ -122,8 +128,7 @@ def test_the_manuals_loop_runs_without_jax_on_the_commands_file(
     series[0, 1] = np.nan
     pd.DataFrame({"heat": series[1], "débit": series[0]}).to_csv("run.csv", index=False)
     assert jetsc_command("export", "model", "--threshold", "0.8") == (0, "", "Wrote model.onnx\n")
-    (loop,) = re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)
-    printed = subprocess.check_output([sys.executable, "-X", "utf8", "-c", WITHOUT_JAX + loop])
+    printed = subprocess.check_output([sys.executable, "-X", "utf8", "-c", WITHOUT_JAX + LOOP])
     decision = clf.decide(series[None], jetsc.Threshold(0.8))
     assert printed.decode().split() == [str(decision.label[0]), str(decision.time[0]), "decided"]
     for out, cause in {

@@ -200,6 +200,22 @@ def test_a_fault_far_beyond_any_in_training_raises_an_alarm(mon, pumps, size):
         assert size < 30 or "far outside" in alarms.reason[0]
 
 
+def test_a_value_out_of_range_neither_raises_an_alarm_by_itself_nor_lets_one_end():
+    proba = np.repeat([[0.999, 0.001], [0.01, 0.99], [0.999, 0.001]], [100, 20, 200], axis=0)
+    heard = Heard.plainly(proba, np.ones(320, bool))
+    heard.signs.strange[20:60] = heard.signs.strange[120:250] = True
+    ((_, active),) = Trigger(LEVELS[[20]], np.float32([0.5, 0.5]), 0, 8).replay([heard])
+    assert 100 <= np.flatnonzero(active == 1)[0] < 110
+    assert 250 < np.flatnonzero(active == 1)[-1] < 270
+
+
+def test_an_alarm_ends_though_rest_is_less_sure_than_it_was_before():
+    event = np.repeat([0.001, 0.99, 0.07], [400, 40, 1000])
+    heard = Heard.plainly(np.stack([1 - event, event], axis=1), np.ones(len(event), bool))
+    ((_, active),) = Trigger(LEVELS[[24]], np.float32([0.9, 0.1]), 0, 8).replay([heard])
+    assert active[[399, 439, -1], 0].tolist() == [NONE, 1, NONE]
+
+
 def shifted_pump(length, start, stop, size):
     """Blocked from `start` to `stop`; or with a negative `size`, running more freely."""
     noise = np.random.default_rng(0).normal(size=(3, length))
@@ -249,11 +265,19 @@ def test_the_baseline_is_held_unless_that_makes_alarms_clearly_later(waits, hold
     assert np.allclose(mon.proba(new), replace(mon, normal=None).proba(new), atol=1e-6) != holds
 
 
-@pytest.mark.parametrize(("start", "stop"), [(0, 30), (600, 1200), (600, 4200)])
+@pytest.mark.parametrize(("start", "stop"), [(0, 30), (2000, 2600), (12_000, 15_600)])
 def test_the_return_from_an_excursion_leaves_no_alarm_on(mon, start, stop):
-    notices = mon.notices(shifted_pump(7000, start, stop, -1.25))
+    x = shifted_pump(stop + 3000, start, stop, -1.25)
+    x[2, 13_000:] += 0.3  # A channel that has settled elsewhere has no say.
+    notices = mon.notices(x)
     assert notices[-1].kind == "over"
     assert notices[-1].time < stop + 40 * mon.window
+
+
+def test_an_early_event_does_not_become_the_level_of_rest(mon):
+    x = shifted_pump(6000, 3000, 6000, 0.8)
+    x[:2, 100:330] += 1.4 * np.array([[-1.2], [0.12]])
+    assert [(n.kind, n.label) for n in mon.notices(x) if n.time > 3000] == [("alarm", "blockage")]
 
 
 def test_one_glitch_is_no_event(mon, pumps):
@@ -350,9 +374,10 @@ def slow_trigger(proba, level, window):
         for code, other in (1, 2), (2, 1):
             rivals = [0] if active == NONE and code == scores.argmax() else [0, other]
             lead, most = np.clip(scores[code] - scores[rivals].max(), -5, 5), full
-            if active == NONE:
-                usual[code] += (lead - usual[code]) / (8 * window)
-            elif active == code:
+            alone = np.clip(scores[code] - scores[0], -5, 5) if code == scores.argmax() else lead
+            if active == NONE or lead < 0:
+                usual[code] += (alone - usual[code]) / ((8 if active == NONE else 128) * window)
+            if active == code:
                 lead += max(-usual[code] / 3, 0) * (other != scores.argmax())
                 most = np.clip(evidence[code] + 1 / (8 * window), full, full + 4)
             evidence[code] = np.clip(evidence[code] + lead / window, 0, most)

@@ -16,7 +16,7 @@ LEVELS = np.geomspace(0.02, 40, 48).astype(np.float32)
 HOLD = 1.0  # The least contrary evidence that ends an alarm, so that one event raises one.
 
 _SAVING, _MOST_SAVED = 0.125, 4.0  # What an alarm may add to that in a window, and in all.
-_USUAL_SPAN = 8  # Windows.
+_USUAL_SPANS = (8, 128)  # In windows: with no alarm on; and of lulls in one, lest it never end.
 _LARGEST_LEAD = 5.0  # So that no single sample is proof.
 _LEAST_PROBA = 1e-30
 _PRIOR_DISCOUNT = 0.5  # A rare class leads before it is likeliest; the level keeps the budget.
@@ -39,7 +39,7 @@ class Heard(NamedTuple):
 class Tension(NamedTuple):
     evidence: Any  # (cases, classes)
     active: Any  # (cases,) the code of the alarm that is on, or NONE
-    usual: Any  # (cases, classes) what a sample has lately added to the evidence with no alarm on
+    usual: Any  # (cases, classes) what a sample has lately added to the evidence at rest
 
 
 class _Leads(NamedTuple):
@@ -84,7 +84,6 @@ class Trigger(NamedTuple):
     def _leads(self, proba: Any, signs: Signs) -> _Leads:
         codes = jnp.arange(proba.shape[1])[None]
         resting = codes == self.normal
-        proba = jnp.where(resting & signs.strange[:, None], 0, proba)
         scores = jnp.log(proba + _LEAST_PROBA) - _PRIOR_DISCOUNT * jnp.log(self.priors)[None]
         is_top = codes == scores.argmax(axis=1)[:, None]
 
@@ -99,14 +98,18 @@ class Trigger(NamedTuple):
         second, heard = best(~is_top), signs.heard[:, None] & (self.normal != NONE)
         while_off = lead(jnp.where(self.normal == NONE, second, best(resting)))
         at_rest = best(resting) >= best(is_top)
-        return _Leads(lead(second), while_off, heard, heard & (is_top | at_rest))
+        # Far outside the training range, nothing shows that an event is over.
+        while_on = jnp.where(signs.strange[:, None], jnp.maximum(lead(second), 0), lead(second))
+        return _Leads(while_on, while_off, heard, heard & (is_top | at_rest))
 
     def _add(self, tension: Tension, leads: _Leads) -> Tension:
         codes, level = jnp.arange(tension.usual.shape[1])[None], self.level[:, None]
         full, active = jnp.maximum(level, HOLD), tension.active[:, None]
         is_off, is_own, is_restless = active == NONE, codes == active, jnp.equal(self.normal, NONE)
-        change = (leads.while_off - tension.usual) / (_USUAL_SPAN * self.window)
-        usual = tension.usual + jnp.where(leads.heard & is_off, change, 0)
+        change = (leads.while_off - tension.usual) / (
+            jnp.where(is_off, *_USUAL_SPANS) * self.window
+        )
+        usual = tension.usual + jnp.where(leads.heard & (is_off | (leads.while_on < 0)), change, 0)
         benefit = jnp.where(is_own & leads.unrivalled, jnp.maximum(-usual / 3, 0), 0)
         evidence = tension.evidence + jnp.where(is_off, leads.while_off, leads.while_on + benefit)
         saved = jnp.clip(tension.evidence + _SAVING / self.window, full, full + _MOST_SAVED)

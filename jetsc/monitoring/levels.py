@@ -18,6 +18,7 @@ _MEAN_SPANS = np.array([1 / 16, 1 / 4, 1, 4], np.float32)
 _CHANGE_SPANS = np.array([1 / 16, 1 / 4, 1, 8], np.float32)
 _IS_LAST = np.array([0, 0, 0, 1], np.float32)
 _HOME_SPAN = 1024.0
+_START_UP = 6.0  # For so long, home follows the level whatever it is: the first samples may be odd.
 _SETTLING = 1 / 4  # The windows for which a new baseline is a plain mean.
 _UNBOUNDED = 1e4  # Until then, this stands for the noise in both limits below.
 _PULL = 0.7  # In noises: the most that a level counts for in its baseline, unless it lasts.
@@ -26,12 +27,14 @@ _GAP_GAIN = 3.0  # Gaps are linear up to about a third of the noise, and logarit
 _LEAST_CHANGE = 0.05  # In noises, so that a still channel has a logarithm.
 _LEAST_DOUBT = 1e-3  # Bounds how fast a baseline follows a level that has lasted.
 _HOMING_GAIN = 3.0  # For each squared noise by which home is the nearer.
+_CALM_FAVOUR = 2.0  # Home's squared distance counts this many times, as a fault may come near it.
+_LOUDEST_DISSENT = 4.0  # In squared noises, or else one switch could outvote all other channels.
 
 
 class Levels(NamedTuple):
     """Arrays (..., channels), but for the first three."""
 
-    age: Array  # (...) samples so far, which stops at the longest span
+    age: Array  # (...) samples so far that were not held, up to the longest span
     means: Array  # (..., 4, channels) less `last`
     changes: Array  # (..., 4, channels) the mean size of a change from one sample to the next
     last: Array
@@ -39,7 +42,7 @@ class Levels(NamedTuple):
     away: Array  # from -1 to 1: how steadily the level has been to one side of the baseline
     calm: Array  # less `last`: it trails the baseline, and so knows the level before an event
     calm_noise: Array  # the same for the noise
-    home: Array  # less `last`: the level of the first windows, which then creeps after the baseline
+    home: Array  # less `last`: the mean level over a long time
 
     @classmethod
     def blank(cls, cases: int, channels: int) -> "Levels":
@@ -69,7 +72,9 @@ class Levels(NamedTuple):
         slowest, noise = float(_CHANGE_SPANS[-1] * window), self.changes[:, -1] + least_noise[None]
         moved = jnp.where(self.age[:, None] > 0, sample - self.last, 0)
         baseline, calm, home = (own - moved for own in (self.baseline, self.calm, self.home))
-        new = self._replace(age=jnp.minimum(self.age + 1, slowest))
+        is_settled = self.age >= _START_UP * window
+        paused = jnp.where(is_settled, hold, 0)
+        new = self._replace(age=jnp.minimum(self.age + 1 - paused, _HOME_SPAN * window))
         age, last_held = new.age[:, None], hold[:, None, None] * _IS_LAST[None, :, None]
 
         means = self.means - moved[:, None]
@@ -86,13 +91,13 @@ class Levels(NamedTuple):
         baseline = moving(baseline, rates[:, -1] * jnp.clip(gap, -pull, pull), calm)
         away = moving(self.away, (jnp.clip(gap / noise, -1, 1) - self.away) / slowest, 0)
 
-        # A level that is nearer to home than to the calm is the end of an excursion.
-        nearer = (home - calm) * (2 * means[:, -2] - home - calm) / jnp.square(noise)
-        homing = jnp.clip(_HOMING_GAIN * nearer.sum(axis=1, keepdims=True), 0, 1)
-        calm = moving(calm, (baseline - calm) / age, calm + homing * (home - calm))
+        level = means[:, -2]
+        homing = _homing((calm - level) / noise, (home - level) / noise)
+        calm = moving(calm, rates[:, -1] * (baseline - calm), calm + homing * (level - calm))
         calm_noise = self.calm_noise
-        calm_noise = moving(calm_noise, (changes[:, -1] - calm_noise) / age, calm_noise)
-        home += jnp.where(age < slowest, -home / age, (baseline - home) / (_HOME_SPAN * window))
+        calm_noise = moving(calm_noise, rates[:, -1] * (changes[:, -1] - calm_noise), calm_noise)
+        step = (jnp.where(is_settled[:, None], baseline, level) - home) / age
+        home += (1 - paused[:, None]) * step + hold[:, None] * homing * (level - home) / window
         return Levels(new.age, means, changes, sample, baseline, away, calm, calm_noise, home)
 
     def measures(self, least_noise: Array) -> Array:
@@ -111,6 +116,18 @@ class Levels(NamedTuple):
             jnp.abs(gaps),
         )
         return jnp.concatenate(parts, axis=-2).reshape(*self.age.shape, -1)
+
+
+def _homing(to_calm: Array, to_home: Array) -> Array:
+    """From 0 to 1: whether each channel (cases, channels) is coming home from an excursion.
+
+    The distances are in noises. Channels must agree, each with a say as large as its own move.
+    """
+    moved = jnp.square(to_calm)
+    nearer = jnp.maximum(
+        moved - _CALM_FAVOUR * jnp.square(to_home), -jnp.minimum(moved, _LOUDEST_DISSENT)
+    )
+    return jnp.clip(_HOMING_GAIN * jnp.minimum(nearer, nearer.sum(axis=1, keepdims=True)), 0, 1)
 
 
 def _squashed(gaps: Array) -> Array:
