@@ -26,6 +26,7 @@ _JOLT = 20.0  # In noises: the most that one change counts for in the noise.
 _GAP_GAIN = 3.0  # Gaps are linear up to about a third of the noise, and logarithmic beyond.
 _LEAST_CHANGE = 0.05  # In noises, so that a still channel has a logarithm.
 _LEAST_DOUBT = 1e-3  # Bounds how fast a baseline follows a level that has lasted.
+_HOME_REACH = 2.0  # In noises: the furthest from the baseline that a level counts for in home.
 _HOMING_GAIN = 3.0  # For each squared noise by which home is the nearer.
 _CALM_FAVOUR = 2.0  # Home's squared distance counts this many times, as a fault may come near it.
 _LOUDEST_DISSENT = 4.0  # In squared noises, or else one switch could outvote all other channels.
@@ -96,7 +97,8 @@ class Levels(NamedTuple):
         calm = moving(calm, rates[:, -1] * (baseline - calm), calm + homing * (level - calm))
         calm_noise = self.calm_noise
         calm_noise = moving(calm_noise, rates[:, -1] * (changes[:, -1] - calm_noise), calm_noise)
-        step = (jnp.where(is_settled[:, None], baseline, level) - home) / age
+        reach = jnp.where(is_settled[:, None], _HOME_REACH * noise, _UNBOUNDED)
+        step = (baseline + jnp.clip(level - baseline, -reach, reach) - home) / age
         home += (1 - paused[:, None]) * step + hold[:, None] * homing * (level - home) / window
         return Levels(new.age, means, changes, sample, baseline, away, calm, calm_noise, home)
 
