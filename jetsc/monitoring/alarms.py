@@ -106,9 +106,8 @@ class Trigger(NamedTuple):
         codes, level = jnp.arange(tension.usual.shape[1])[None], self.level[:, None]
         full, active = jnp.maximum(level, HOLD), tension.active[:, None]
         is_off, is_own, is_restless = active == NONE, codes == active, jnp.equal(self.normal, NONE)
-        change = (leads.while_off - tension.usual) / (
-            jnp.where(is_off, *_USUAL_SPANS) * self.window
-        )
+        span = jnp.where(is_off, *_USUAL_SPANS) * self.window
+        change = (leads.while_off - tension.usual) / span
         usual = tension.usual + jnp.where(leads.heard & (is_off | (leads.while_on < 0)), change, 0)
         benefit = jnp.where(is_own & leads.unrivalled, jnp.maximum(-usual / 3, 0), 0)
         evidence = tension.evidence + jnp.where(is_off, leads.while_off, leads.while_on + benefit)
@@ -116,9 +115,8 @@ class Trigger(NamedTuple):
         evidence = jnp.clip(evidence, 0, jnp.where(is_own & ~is_restless, saved, full))
 
         # Where events are set apart by rest, renaming one takes as much as ending it.
-        needed = jnp.where(
-            is_off | is_restless, level, evidence.max(axis=1, keepdims=True).clip(full)
-        )
+        to_end = jnp.maximum(evidence.max(axis=1, keepdims=True), full)
+        needed = jnp.where(is_off | is_restless, level, to_end)
         raised = jnp.where((evidence >= needed) & ~is_own, codes, NONE).max(axis=1, keepdims=True)
         lasts = jnp.where((evidence > 0) & is_own, codes, NONE).max(axis=1)
         evidence = jnp.where(raised == NONE, evidence, full * (codes == raised))
