@@ -24,7 +24,7 @@ from benchmarks.process import measure
 from benchmarks.sliding import RIVALS, Training, Tuned, fit_sliding, minirocket, tune
 from benchmarks.tables import RESULTS, Row, hardware, record, save, show, versions
 from benchmarks.timing import repeat
-from jetsc.datasets.demo import make_demo_recordings, pump_signal
+from jetsc.datasets import make_demo_recordings, pump_signal
 from jetsc.monitoring import LEVELS, Heard, Stretches, Tally, judge
 
 SETS = ("hapt", "skab")

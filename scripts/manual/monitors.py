@@ -101,7 +101,7 @@ def endurance(files: Files) -> str:
         f"After {stream.samples:,} samples of one SKAB recording over and over, a stream's "
         f"probabilities were within {stream.drift:.0e} of a batch's 2,000th lap. Its state was "
         f"{stream.state_bytes:,.0f} bytes throughout, and the process's memory changed by "
-        f"{stream.growth_mb:+.0f} MB. Fitting to HAPT's {once.samples:,} samples peaked at "
+        f"{stream.growth_mb:.1f} MB. Fitting to HAPT's {once.samples:,} samples peaked at "
         f"{once.peak_mb:,.0f} MB, and to {many.copies:.0f} times as many at "
         f"{many.peak_mb:,.0f} MB, not counting the extra recordings."
     )
