@@ -97,9 +97,9 @@ class Trigger(NamedTuple):
 
         second, heard = best(~is_top), signs.heard[:, None] & (self.normal != NONE)
         while_off = lead(jnp.where(self.normal == NONE, second, best(resting)))
-        at_rest = best(resting) >= best(is_top)
+        while_on, at_rest = lead(second), best(resting) >= best(is_top)
         # Far outside the training range, nothing shows that an event is over.
-        while_on = jnp.where(signs.strange[:, None], jnp.maximum(lead(second), 0), lead(second))
+        while_on = jnp.where(signs.strange[:, None], jnp.maximum(while_on, 0), while_on)
         return _Leads(while_on, while_off, heard, heard & (is_top | at_rest))
 
     def _add(self, tension: Tension, leads: _Leads) -> Tension:

@@ -84,11 +84,12 @@ class Watcher:
             raw = recording[:, start : start + _CHUNK].T.astype(np.float64)
             raw = np.pad(raw, ((0, -len(raw) % _BLOCK), (0, 0)), constant_values=np.nan)
             readings = np.stack(self.sentry.scaler.read(raw[:, None]), axis=1, dtype=np.float32)
-            known = () if events is None else (events.at(start + np.arange(len(raw)))[0][:, None],)
-            for block in zip(
-                *(np.split(part, len(raw) // _BLOCK) for part in (readings, *known)), strict=True
-            ):
-                state, found = _run_block(own, state, *block)
+            series = [readings]
+            if events is not None:
+                series.append(events.at(start + np.arange(len(raw)))[0][:, None])
+            for first in range(0, len(raw), _BLOCK):
+                blocks = (part[first : first + _BLOCK] for part in series)
+                state, found = _run_block(own, state, *blocks)
                 yield found
 
 

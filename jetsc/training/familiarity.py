@@ -118,10 +118,8 @@ class Familiar(NamedTuple):
         """The watch after `readings` (cases, channels). Faintness is measured from a start."""
         watch, value = self._count(watch, readings), readings.coarse
         outside = readings.present & ((value < self.low[None]) | (value > self.high[None]))
-        too_long, faint = (
-            watch.spells > self.longest_spells[None],
-            jnp.zeros_like(watch.spells, bool),
-        )
+        too_long = watch.spells > self.longest_spells[None]
+        faint = jnp.zeros_like(too_long)
         if has_start:
             faint = watch.travel[:, None] < self._least_after(watch.changes)
         faults = jnp.concatenate([too_long, outside[:, None], faint[:, 1:]], axis=1)
