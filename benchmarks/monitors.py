@@ -36,6 +36,7 @@ _TIMED_SAMPLES, _WINDOWS, _TIMED_SECONDS = 200_000, 1000, 3.0
 _FLEET = 1000
 _LAP = 1024  # Heard samples: whole rounds of any monitor, so that every lap is alike.
 _PUMPS, _RUN, _LONG_FAULT = 20, 7200, range(1200, 6000)  # The last two are in seconds.
+_HOURS = _PUMPS * _RUN / 3600
 _FAULT_SIZES = (0.6, 0.8, 1.0, 1.4)  # From the faintest in training to the largest.
 _ENDURANCE, _COPIES = 10_000_000, 100
 
@@ -94,9 +95,9 @@ def scores(
     )
     for times in BUDGETS:
         allowed = times * tally.quiet_samples / int(monitor.budget.per)
-        waits = np.where(tally.false_alarms <= allowed, tally.wait, np.nan)
-        level = np.nan_to_num(waits, nan=np.inf).argmin()
-        row |= {f"wait_{times}": waits[level], f"found_{times}": tally.found[level]}
+        level = tally.soonest(allowed)
+        wait = tally.wait[level] if tally.false_alarms[level] <= allowed else np.nan
+        row |= {f"wait_{times}": wait, f"found_{times}": tally.found[level]}
         row[f"delay_{times}"] = tally.delay[level]
     return row | {"events": len(tally.codes)}
 
@@ -146,14 +147,18 @@ def long_runs(logs: Path) -> Iterator[Row]:
             ("normal", 0),
             *itertools.product(("blockage", "bearing"), _FAULT_SIZES),
         ]:
-            rng, labels = np.random.default_rng([seed, _RUN]), np.where(during, kind, "normal")
+            rng, labels = np.random.default_rng([_RUN, seed, 1]), np.where(during, kind, "normal")
             sizes = {fault: size * (labels == fault) for fault in ("blockage", "bearing")}
-            x = [pump_signal(rng, **sizes) for _ in range(_PUMPS)]
-            found = jetsc.evaluate_monitor(monitor, x, [labels] * _PUMPS).summary()
-            is_on = np.array([_is_on(monitor.notices(own), kind) for own in x])
-            found["on"] = is_on[:, during].mean()
-            found["lingers"] = np.median(is_on[:, _LONG_FAULT.stop :].cumprod(axis=1).sum(axis=1))
-            yield {"seed": seed, "fault": kind, "size": size} | found
+            notices = [monitor.notices(pump_signal(rng, **sizes)) for _ in range(_PUMPS)]
+            is_on = np.array([_is_on(own, kind) for own in notices])
+            spells = (np.diff(is_on[:, during].astype(int), prepend=0) > 0).sum(axis=1)
+            yield {"seed": seed, "fault": kind, "size": size, "events": _PUMPS} | {
+                "found": (spells > 0).sum(),
+                "repeats": np.maximum(spells - 1, 0).sum(),
+                "rate": sum(n.kind == "alarm" for own in notices for n in own) / _HOURS,
+                "on": is_on[:, during].mean(),
+                "lingers": np.median(is_on[:, _LONG_FAULT.stop :].cumprod(axis=1).sum(axis=1)),
+            }
 
 
 def _is_on(notices: list[Any], label: str) -> np.ndarray:

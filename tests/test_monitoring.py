@@ -18,9 +18,11 @@ from jetsc.datasets.demo import make_demo_recordings, pump_signal
 from jetsc.monitoring import LEVELS, Heard, Stretches, Tally, fitting, judge
 from jetsc.monitoring.alarms import NONE, Trigger
 from jetsc.monitoring.budget import least_wait, level_for
-from jetsc.monitoring.parts import divide, recording_fingerprints
+from jetsc.monitoring.parts import Parts, divide, recording_fingerprints
 from jetsc.monitoring.step import LAP
+from jetsc.monitoring.traits import affordable_patience, shifted_channels
 from jetsc.reporting.monitors import monitor_caveats
+from jetsc.training.network import Shape
 
 GUIDE = Path(__file__).parents[1] / "docs" / "monitors.md"
 QUIET = slice(0, 390)  # No demo pump has a fault so soon.
@@ -204,7 +206,7 @@ def test_a_value_out_of_range_neither_raises_an_alarm_by_itself_nor_lets_one_end
     proba = np.repeat([[0.999, 0.001], [0.01, 0.99], [0.999, 0.001]], [100, 20, 200], axis=0)
     heard = Heard.plainly(proba, np.ones(320, bool))
     heard.signs.strange[20:60] = heard.signs.strange[120:250] = True
-    ((_, active),) = Trigger(LEVELS[[20]], np.float32([0.5, 0.5]), 0, 8).replay([heard])
+    ((_, active),) = Trigger(LEVELS[[20]], np.float32([0.5, 0.5]), 0, 8, 8.0).replay([heard])
     assert 100 <= np.flatnonzero(active == 1)[0] < 110
     assert 250 < np.flatnonzero(active == 1)[-1] < 270
 
@@ -212,7 +214,7 @@ def test_a_value_out_of_range_neither_raises_an_alarm_by_itself_nor_lets_one_end
 def test_an_alarm_ends_though_rest_is_less_sure_than_it_was_before():
     event = np.repeat([0.001, 0.99, 0.07], [400, 40, 1000])
     heard = Heard.plainly(np.stack([1 - event, event], axis=1), np.ones(len(event), bool))
-    ((_, active),) = Trigger(LEVELS[[24]], np.float32([0.9, 0.1]), 0, 8).replay([heard])
+    ((_, active),) = Trigger(LEVELS[[24]], np.float32([0.9, 0.1]), 0, 8, 8.0).replay([heard])
     assert active[[399, 439, -1], 0].tolist() == [NONE, 1, NONE]
 
 
@@ -232,7 +234,7 @@ def test_a_fault_that_lasts_for_hours_has_one_alarm_which_ends_with_it(mon, lost
     alarm, over = notices = [notice for notice in mon.notices(x) if notice.label]
     assert (alarm.label, over.kind) == ("blockage", "over")
     assert start < alarm.time < start + 2 * mon.window
-    assert stop < over.time < stop + 4 * mon.window
+    assert stop < over.time < stop + 2 * mon.window
 
     stepper, heard = mon.as_stepper(), ~np.isnan(x[0])
     status = jax.lax.scan(stepper.step, stepper.start(1), x.T[:, None])[1]
@@ -241,7 +243,7 @@ def test_a_fault_that_lasts_for_hours_has_one_alarm_which_ends_with_it(mon, lost
     assert np.flatnonzero(np.diff(status.active[:, 0])).tolist() == [n.time - 2 for n in notices]
 
 
-@pytest.mark.parametrize(("fault", "size"), [("blockage", 0.6), ("bearing", 0.9)])
+@pytest.mark.parametrize(("fault", "size"), [("blockage", 0.6), ("bearing", 0.7)])
 def test_a_faint_fault_keeps_its_alarm_for_a_hundred_windows(mon, fault, size):
     rng, sizes = np.random.default_rng(0), {"blockage": np.zeros(6500), "bearing": np.zeros(6500)}
     sizes[fault][1200:6000] = size
@@ -252,17 +254,76 @@ def test_a_faint_fault_keeps_its_alarm_for_a_hundred_windows(mon, fault, size):
     assert kept >= 7
 
 
-@pytest.mark.parametrize(("waits", "holds"), [((12, 10), True), ((20, 10), False)])
-def test_the_baseline_is_held_unless_that_makes_alarms_clearly_later(waits, holds, monkeypatch):
-    y, tallies = np.tile(np.repeat(["normal", "high"], [150, 100]), 2), []
-    *x, new = np.random.default_rng(0).normal(size=(4, 3, len(y))) + 3 * (y == "high")
-    monkeypatch.setattr(
-        fitting, "least_wait", lambda tally, _: tallies.append(tally) or waits[len(tallies) - 1]
-    )
-    mon = jetsc.fit_monitor(x, [y] * 3, window=16)
-    assert mon.holds_baseline == holds
-    assert mon.held_out is tallies[not holds]
-    assert np.allclose(mon.proba(new), replace(mon, normal=None).proba(new), atol=1e-6) != holds
+def geared_machine(rng, kinds, leak=110):
+    """A change of gear moves one channel for good. A leak lowers the other while it lasts."""
+    speed, labels = [np.full(400, rng.normal(0, 4))], ["normal"] * 400
+    for kind in kinds:
+        change = {"up": 5, "down": -5, "leak": 0}[kind]
+        length, pause = leak if kind == "leak" else rng.integers(80, 140), rng.integers(300, 600)
+        speed.append(speed[-1][-1] + change * np.minimum(np.arange(length + pause) / length, 1))
+        labels += [kind] * length + ["normal"] * pause
+    x = np.stack([np.concatenate(speed), rng.normal(0, 4) - 2.5 * np.equal(labels, "leak")])
+    return x + rng.normal(size=x.shape), np.array(labels)
+
+
+def fit_to_geared_machines(rng):
+    x, y = zip(*(geared_machine(rng, ["up", "leak", "down"] * 2) for _ in range(4)), strict=True)
+    return jetsc.fit_monitor(list(x), list(y))
+
+
+def test_a_long_fault_is_held_on_a_machine_that_also_changes_gear():
+    rng = np.random.default_rng(0)
+    mon = fit_to_geared_machines(rng)
+    leaks = [n for n in mon.notices(geared_machine(rng, ["leak"], 3000)[0]) if n.label == "leak"]
+    assert mon.holds_baseline
+    assert [n.kind for n in leaks] == ["alarm", "over"]
+    assert leaks[0].time < 400 + mon.window < 3400 < leaks[1].time < 3400 + 2 * mon.window
+
+
+def test_a_hold_that_makes_alarms_clearly_later_is_dropped(monkeypatch):
+    monkeypatch.setattr(fitting, "shifted_channels", lambda *_: np.ones((4, 2), bool))
+    assert not fit_to_geared_machines(np.random.default_rng(0)).holds_baseline
+
+
+def test_a_lasting_tilt_is_no_endless_flick():
+    rng, y = np.random.default_rng(0), np.tile(np.repeat(["rest", "flick"], [110, 40]), 12)
+    flicks = np.tile(np.r_[np.zeros(110), np.sin(np.linspace(0, 2 * np.pi, 40))], 12)
+    x = rng.normal(0, 0.04, (4, 1, len(y))) + rng.normal(0, 0.1, (4, 1, 1)) + flicks
+    mon = jetsc.fit_monitor(list(x), [y] * 4)
+    for tilt in (-1, 0.5, 1):
+        last = mon.notices(rng.normal(0, 0.04, 3000) + tilt * (np.arange(3000) > 1000))[-1]
+        assert (last.kind, last.label) == ("over", "flick")
+        assert last.time < 1000 + 50 * mon.window
+
+
+@pytest.mark.parametrize("lost", [0, 0.3])
+def test_only_a_move_to_one_side_that_ends_with_its_event_is_a_shift(lost):
+    rng, time = np.random.default_rng(0), np.arange(600)
+    during = (time >= 200) & (time < 280)
+    moves = {
+        "step": 1.0 * during,
+        "step in a loose label": -1.0 * (during & (time < 230)),
+        "slow to recover": np.interp(time, [200, 280, 400], [0, 1, 0]),
+        "swing": during * np.sin(np.pi * (time - 200) / 40),
+        "new working point": np.interp(time, [200, 280], [0, 1]),
+        "drift": time / 200,
+        "nothing": 0.0 * time,
+    }
+    x = np.array([*moves.values()]) + rng.normal(0, 0.1, (12, len(moves), len(time)))
+    x[rng.random(x.shape) < lost] = np.nan
+    labels, _ = Stretches.of([1 * during] * 11 + [np.full(600, 2)], [600] * 12)
+    parts = Parts(list(x), labels, np.arange(12), np.ones(12, bool))
+    shifted = shifted_channels(parts, Shape(len(moves), 16, 3), 0)
+    assert shifted[1].tolist() == [True] * 3 + [False] * 4
+    assert shifted[2].all()  # It never came beside rest.
+
+
+@pytest.mark.parametrize(("gap", "patience"), [(10, 0), (50, 3), (500, 8)])
+def test_an_alarm_is_no_more_patient_than_the_gaps_between_events_allow(gap, patience):
+    y = np.tile(np.repeat([0, 1], [gap, 50]), 5)
+    labels, _ = Stretches.of([y], [len(y)])
+    assert affordable_patience(labels, 0, 10) == patience
+    assert affordable_patience(labels, NONE, 10) == 0
 
 
 @pytest.mark.parametrize(("start", "stop"), [(0, 30), (2000, 2600), (12_000, 15_600)])
@@ -271,7 +332,7 @@ def test_the_return_from_an_excursion_leaves_no_alarm_on(mon, start, stop):
     x[2, 13_000:] += 0.3  # A channel that has settled elsewhere has no say.
     notices = mon.notices(x)
     assert notices[-1].kind == "over"
-    assert notices[-1].time < stop + 40 * mon.window
+    assert notices[-1].time < stop + 60 * mon.window
 
 
 def test_an_early_event_does_not_become_the_level_of_rest(mon):
@@ -342,7 +403,7 @@ def test_judging_agrees_with_a_slow_oracle(seed, normal):
     truth = np.repeat(rng.choice([None, 0, 1, 2], 40), rng.integers(1, 60, 40))
     believed = np.repeat(rng.integers(3, size=len(truth)), 12)[: len(truth)]
     proba = np.eye(3)[believed] * 3 + rng.random((len(truth), 3))
-    trigger, cut = Trigger(LEVELS, np.full(3, 1 / 3, np.float32), normal, 8), len(truth) // 3
+    trigger, cut = Trigger(LEVELS, np.full(3, 1 / 3, np.float32), normal, 8, 0.0), len(truth) // 3
     chunks = [Heard.plainly(part, np.ones(len(part), bool)) for part in np.split(proba, [cut])]
     (labels,), _ = Stretches.of([truth], [len(truth)], np.arange(3))
     tally = judge(trigger, chunks, labels)
@@ -360,30 +421,33 @@ def test_one_event_raises_one_alarm_though_it_flickers_or_is_of_doubtful_kind():
     rest, fault, either = [0.98, 0.01, 0.01], [0.05, 0.9, 0.05], [0.02, 0.49, 0.49]
     event = ([fault] * 10 + [rest] * 2) * 5
     proba = np.array([rest] * 30 + event + [rest] * 30 + event + [rest] * 30 + [either] * 10)
-    trigger = Trigger(LEVELS, np.full(3, 1 / 3, np.float32), 0, 20)
+    trigger = Trigger(LEVELS, np.full(3, 1 / 3, np.float32), 0, 20, 0.0)
     ((_, active),) = trigger.replay([Heard.plainly(proba, np.ones(len(proba), bool))])
     on = active[:, 15] != NONE
     assert (np.flatnonzero(on[1:] & ~on[:-1]) + 1).tolist() == [31, 121, 211]
 
 
-def slow_trigger(proba, level, window):
+def slow_trigger(proba, level, window, patience):
     """The alarm that is on after each sample, if classes are equally common and 0 is rest."""
     evidence, usual, active, found = np.zeros(3), np.zeros(3), NONE, []
-    full = max(level, 1)
+    full, rested, clarity = max(level, 1), window, 0
     for scores in np.log(proba):
+        rested = min(rested + (active == NONE), 65 * window)
         for code, other in (1, 2), (2, 1):
             rivals = [0] if active == NONE and code == scores.argmax() else [0, other]
             lead, most = np.clip(scores[code] - scores[rivals].max(), -5, 5), full
             alone = np.clip(scores[code] - scores[0], -5, 5) if code == scores.argmax() else lead
             if active == NONE or lead < 0:
-                usual[code] += (alone - usual[code]) / ((8 if active == NONE else 128) * window)
+                usual[code] += (alone - usual[code]) / (rested if active == NONE else 128 * window)
             if active == code:
-                lead += max(-usual[code] / 3, 0) * (other != scores.argmax())
-                most = np.clip(evidence[code] + 1 / (8 * window), full, full + 4)
+                if lead > 0:
+                    clarity += (np.interp(lead, [2, 4], [0, 1]) - clarity) / (2 * window)
+                lead += (1 - clarity) * max(-usual[code] / 2, 0) * (other != scores.argmax())
+                most += (1 - clarity) * patience
             evidence[code] = np.clip(evidence[code] + lead / window, 0, most)
         needed = level if active == NONE else max(full, evidence[active])
         if ready := [code for code in (1, 2) if code != active and evidence[code] >= needed]:
-            active, evidence = ready[-1], full * np.eye(3)[ready[-1]]
+            active, evidence, clarity = ready[-1], full * np.eye(3)[ready[-1]], 0
         elif active != NONE and evidence[active] == 0:
             active = NONE
         found.append(active)
@@ -395,10 +459,10 @@ def test_the_trigger_agrees_with_a_slow_oracle(seed):
     rng = np.random.default_rng(seed)
     believed = np.repeat(rng.choice([0, 0, 1, 2], 40), rng.geometric(1 / 40, 40))
     proba = np.exp(3 * np.eye(3)[believed] + 2 * rng.normal(size=(len(believed), 3)))
-    trigger = Trigger(LEVELS[[15, 28]], np.full(3, 1 / 3, np.float32), 0, 8)
+    trigger = Trigger(LEVELS[[15, 28]], np.full(3, 1 / 3, np.float32), 0, 8, 6.0)
     ((_, active),) = trigger.replay([Heard.plainly(proba, np.ones(len(proba), bool))])
     assert set(active.ravel()) == {NONE, 1, 2}
-    assert active.T.tolist() == [slow_trigger(proba, level, 8) for level in trigger.level]
+    assert active.T.tolist() == [slow_trigger(proba, level, 8, 6) for level in trigger.level]
 
 
 def two_tones(seconds):

@@ -14,9 +14,11 @@ NONE = -1  # In place of a class's code.
 # Evidence is a lead in log odds, times the windows for which it has lasted.
 LEVELS = np.geomspace(0.02, 40, 48).astype(np.float32)
 HOLD = 1.0  # The least contrary evidence that ends an alarm, so that one event raises one.
+MOST_PATIENCE = 8.0  # What a faint alarm may save besides.
 
-_SAVING, _MOST_SAVED = 0.125, 4.0  # What an alarm may add to that in a window, and in all.
-_USUAL_SPANS = (8, 128)  # In windows: with no alarm on; and of lulls in one, lest it never end.
+_USUAL_SPANS = (64, 128)  # In windows: with no alarm on; and of lulls in one, lest it never end.
+_CLARITY_SPAN = 2  # Windows in which the event leads.
+_FAINT_LEAD, _CLEAR_LEAD = 2.0, 4.0
 _LARGEST_LEAD = 5.0  # So that no single sample is proof.
 _LEAST_PROBA = 1e-30
 _PRIOR_DISCOUNT = 0.5  # A rare class leads before it is likeliest; the level keeps the budget.
@@ -40,6 +42,8 @@ class Tension(NamedTuple):
     evidence: Any  # (cases, classes)
     active: Any  # (cases,) the code of the alarm that is on, or NONE
     usual: Any  # (cases, classes) what a sample has lately added to the evidence at rest
+    rested: Any  # (cases, 1) the samples in `usual`, which starts as a window of zeros
+    clarity: Any  # (cases, classes) from 0 for a faint or new alarm, to 1 for a clear one
 
 
 class _Leads(NamedTuple):
@@ -54,18 +58,20 @@ class _Leads(NamedTuple):
 class Trigger(NamedTuple):
     """Raises a class's alarm when its evidence reaches `level`, and ends it when that is gone.
 
-    If a class is rest, a faint or long event must not seem to end at every lull. So its alarm loses
-    evidence only once its lead is a third of the way back to usual, and saves some as it lasts.
+    If a class is rest, a faint event must not seem to end at every lull. So its alarm saves more
+    evidence, and loses it only once its lead is halfway back to what is usual at rest.
     """
 
     level: Any  # (1,) or (cases,)
     priors: Any  # (classes,)
     normal: Any  # the resting class's code, or NONE
     window: Any
+    patience: Any  # the most that an alarm may save
 
     def start(self, cases: int) -> Tension:
         evidence = jnp.zeros((cases, len(self.priors)), jnp.float32)
-        return Tension(evidence, jnp.full(cases, NONE, jnp.int32), evidence)
+        active, rested = jnp.full(cases, NONE, jnp.int32), jnp.zeros((cases, 1), jnp.float32)
+        return Tension(evidence, active, evidence, rested, evidence)
 
     def step(self, tension: Tension, proba: Array, signs: Signs) -> Tension:
         """After samples (cases,) with the probabilities `proba` (cases, classes)."""
@@ -106,13 +112,11 @@ class Trigger(NamedTuple):
         codes, level = jnp.arange(tension.usual.shape[1])[None], self.level[:, None]
         full, active = jnp.maximum(level, HOLD), tension.active[:, None]
         is_off, is_own, is_restless = active == NONE, codes == active, jnp.equal(self.normal, NONE)
-        span = jnp.where(is_off, *_USUAL_SPANS) * self.window
-        change = (leads.while_off - tension.usual) / span
-        usual = tension.usual + jnp.where(leads.heard & (is_off | (leads.while_on < 0)), change, 0)
-        benefit = jnp.where(is_own & leads.unrivalled, jnp.maximum(-usual / 3, 0), 0)
+        usual, rested, clarity = self._remembered(tension, leads, is_off, is_own)
+        faintness = jnp.where(is_own, 1 - clarity, 0)
+        benefit = jnp.where(leads.unrivalled, faintness * jnp.maximum(-usual / 2, 0), 0)
         evidence = tension.evidence + jnp.where(is_off, leads.while_off, leads.while_on + benefit)
-        saved = jnp.clip(tension.evidence + _SAVING / self.window, full, full + _MOST_SAVED)
-        evidence = jnp.clip(evidence, 0, jnp.where(is_own & ~is_restless, saved, full))
+        evidence = jnp.clip(evidence, 0, full + self.patience * faintness)
 
         # Where events are set apart by rest, renaming one takes as much as ending it.
         to_end = jnp.maximum(evidence.max(axis=1, keepdims=True), full)
@@ -120,7 +124,21 @@ class Trigger(NamedTuple):
         raised = jnp.where((evidence >= needed) & ~is_own, codes, NONE).max(axis=1, keepdims=True)
         lasts = jnp.where((evidence > 0) & is_own, codes, NONE).max(axis=1)
         evidence = jnp.where(raised == NONE, evidence, full * (codes == raised))
-        return Tension(evidence, jnp.where(raised[:, 0] == NONE, lasts, raised[:, 0]), usual)
+        active = jnp.where(raised[:, 0] == NONE, lasts, raised[:, 0])
+        return Tension(evidence, active, usual, rested, clarity)
+
+    def _remembered(
+        self, tension: Tension, leads: _Leads, is_off: Array, is_own: Array
+    ) -> tuple[Array, Array, Array]:
+        """The new `usual`, `rested` and `clarity`."""
+        quiet, lulls = (span * self.window for span in _USUAL_SPANS)
+        rested = jnp.minimum(tension.rested + (leads.heard & is_off), quiet)
+        change = (leads.while_off - tension.usual) / jnp.where(is_off, rested + self.window, lulls)
+        usual = tension.usual + jnp.where(leads.heard & (is_off | (leads.while_on < 0)), change, 0)
+        clear = (leads.while_on * self.window - _FAINT_LEAD) / (_CLEAR_LEAD - _FAINT_LEAD)
+        change = (jnp.clip(clear, 0, 1) - tension.clarity) / (_CLARITY_SPAN * self.window)
+        clarity = tension.clarity + jnp.where(leads.while_on > 0, change, 0)
+        return usual, rested, jnp.where(is_own, clarity, 0)
 
 
 def _block(chunk: Heard, start: int) -> Heard:

@@ -98,9 +98,8 @@ def usual_budget(tally: Tally, window: int) -> Budget:
 
 def least_wait(tally: Tally, window: int) -> float:
     """To compare monitors: the shortest wait within a budget, averaged over several budgets."""
-    allowed = _NEAR_USUAL[:, None] * tally.quiet_samples / (_USUAL_WINDOWS * window)
-    is_within = tally.false_alarms <= np.maximum(allowed, tally.false_alarms.min())
-    return float(np.where(is_within, tally.wait, np.inf).min(axis=1).mean())
+    allowed = _NEAR_USUAL * tally.quiet_samples / (_USUAL_WINDOWS * window)
+    return float(tally.wait[list(map(tally.soonest, allowed))].mean())
 
 
 def samples_in(budget: Budget, sample_seconds: float | None) -> float:

@@ -29,6 +29,7 @@ class FittedMonitor:
     normal: Any  # The resting label, or None.
     budget: Budget
     sample_seconds: float | None
+    patience: float = field(repr=False)  # The trigger's.
     priors: np.ndarray = field(repr=False)
     scaler: Scaler = field(repr=False)
     familiar: Familiar = field(repr=False)
@@ -47,7 +48,7 @@ class FittedMonitor:
     @property
     def holds_baseline(self) -> bool:
         """Whether the baseline stops following the signal during a long event."""
-        return bool(self.variables["params"]["holds"])
+        return bool(self.variables["params"]["holds"].any())
 
     @property
     def watcher(self) -> Watcher:
@@ -76,7 +77,7 @@ class FittedMonitor:
                 f"{budget}: the monitor needs a larger budget, more recordings or another window."
             )
         level = np.array([expected.level], np.float32)
-        return Trigger(level, self.priors, self._normal_code, self.window)
+        return Trigger(level, self.priors, self._normal_code, self.window, self.patience)
 
     def reasons(self, doubts: np.ndarray) -> np.ndarray:
         """Which sensor is broken and how, as text (n,), from `doubts` (n,)."""

@@ -26,6 +26,7 @@ from jetsc.monitoring.network import Features, MonitorNetwork
 from jetsc.monitoring.parts import Parts, divide, recording_fingerprints
 from jetsc.monitoring.sentry import Sentry
 from jetsc.monitoring.step import Watcher
+from jetsc.monitoring.traits import WINDOWS, affordable_patience, shifted_channels, usual_window
 from jetsc.ops.blas import one_blas_thread
 from jetsc.series.fingerprints import name_fingerprints
 from jetsc.series.groups import group_names
@@ -34,10 +35,8 @@ from jetsc.training.intake import Intake
 from jetsc.training.network import Shape
 from jetsc.training.preparation import check_seeds, progress_bar
 
-WINDOWS = (8, 4096)  # The shortest and longest, in samples.
 MOST_CHANNELS, MOST_CLASSES = 128, 100
 
-_WINDOWS_AN_EVENT = 5
 _RESTING = {"0", "0.0", "false", "normal", "ok", "none", "no", "good", "healthy", "rest", "idle"}
 _RESTING |= {"nominal", "baseline", "background"}
 _PIECE = 8  # Windows.
@@ -87,7 +86,7 @@ def fit_monitor(
     if normal is ... and rest == NONE:
         _check_restless(classes, samples, sum(own.shape[1] for own in recordings))
     priors = (samples / samples.sum()).astype(np.float32)
-    window = _choose_window(stretches.take(stretches.code != rest)) if window is None else window
+    window = usual_window(stretches.take(stretches.code != rest)) if window is None else window
     shape = _checked_shape(len(recordings[0]), window, len(classes))
     sample_seconds = _checked_timing(budget, sample_seconds)
     names, seen = group_names(groups, len(recordings)), recording_fingerprints(recordings)
@@ -96,13 +95,13 @@ def fit_monitor(
 
     with progress_bar("Monitor", progress) as advance:
         first = _first_watcher(parts, MonitorNetwork(shape, rest), samples, priors, rng)
-        folds, choices = parts.folds(seed), (False,) if rest == NONE else (False, True)
+        folds, choices = parts.folds(seed), _holds_to_try(parts, shape, rest)
 
-        def attempt(holds: bool) -> _Trial:
+        def attempt(holds: np.ndarray) -> _Trial:
             def step(share: float) -> None:
                 advance(share / len(choices))
 
-            watcher = _with(first, holds=np.float32(holds))
+            watcher = _with(first, holds=holds.astype(np.float32))
             rows = _rows(watcher, parts, folds, samples, classes, step)
             return _judged(watcher, fit_heads(rows, priors, copy.deepcopy(rng)), parts, folds, step)
 
@@ -115,6 +114,7 @@ def fit_monitor(
         normal=None if rest == NONE else classes[rest].item(),
         budget=budget,
         sample_seconds=sample_seconds,
+        patience=affordable_patience(labels, rest, shape.horizon),
         priors=priors,
         scaler=watcher.sentry.scaler,
         familiar=watcher.sentry.familiar,
@@ -152,12 +152,6 @@ def _check_restless(classes: np.ndarray, samples: np.ndarray, total: int) -> Non
             "No label was taken for rest, so each raises an alarm. If "
             f"{classes[samples.argmax()].item()!r} should not, name it as the normal one."
         )
-
-
-def _choose_window(events: Stretches) -> int:
-    """A share of the usual event, but no longer than those of the briefest class."""
-    briefest = min(np.median(events.lengths[events.code == own]) for own in np.unique(events.code))
-    return int(np.clip(min(np.median(events.lengths) / _WINDOWS_AN_EVENT, briefest), *WINDOWS))
 
 
 def _checked_shape(channels: int, window: Any, classes: int) -> Shape:
@@ -229,6 +223,13 @@ def _varying(recordings: list[np.ndarray]) -> np.ndarray:
     return varies
 
 
+def _holds_to_try(parts: Parts, shape: Shape, rest: int) -> list[np.ndarray]:
+    """The network's `holds`: none; and, if a class is rest, those that the other classes need."""
+    holds = np.c_[shifted_channels(parts, shape, rest), np.ones(shape.classes, bool)]
+    holds[rest] = False
+    return [np.zeros_like(holds)] if rest == NONE else [np.zeros_like(holds), holds]
+
+
 def _rows(
     watcher: Watcher,
     parts: Parts,
@@ -259,7 +260,8 @@ def _judged(
     """Replay each part that is held out, under the head that never saw it. A copy shows no more."""
     watcher = replace(_with(watcher, mixes=heads.mixes._asdict()), calibration=heads.calibration)
     network, tallies = watcher.network, []
-    trigger = Trigger(LEVELS, watcher.priors, network.normal, network.shape.horizon)
+    # Patience would join false alarms into a few long ones, and so allow too low a level.
+    trigger = Trigger(LEVELS, watcher.priors, network.normal, network.shape.horizon, patience=0.0)
     for part in (held_out := np.flatnonzero((folds != NONE) & parts.original)):
         chunks = _with(watcher, head=heads.by_fold[folds[part]]).hear(parts.x[part])
         tallies.append(judge(trigger, chunks, parts.labels[part]))

@@ -44,6 +44,11 @@ class Tally(NamedTuple):
         waits = np.fmin(self.delays, self.lengths[:, None])
         return waits.mean(axis=0) if len(waits) else np.full(waits.shape[1], np.nan)
 
+    def soonest(self, allowed: float) -> int:
+        """The level with the least wait within `allowed` false alarms, or else the fewest."""
+        is_within = self.false_alarms <= max(allowed, self.false_alarms.min())
+        return int(np.where(is_within, self.wait, np.inf).argmin())
+
 
 def median_delay(delays: np.ndarray) -> float:
     found = delays[np.isfinite(delays)]

@@ -32,6 +32,29 @@ _CALM_FAVOUR = 2.0  # Home's squared distance counts this many times, as a fault
 _LOUDEST_DISSENT = 4.0  # In squared noises, or else one switch could outvote all other channels.
 
 
+class Calm(NamedTuple):
+    """What a hold goes back to. Arrays are (..., channels), and levels are less the last sample."""
+
+    level: Array  # it trails the baseline, and so knows the level before an event
+    noise: Array  # the same for the noise
+    home: Array  # the mean level over a long time
+
+    def trailing(self, now: "Levels", noise: Array, window: int, hold: Array) -> "Calm":
+        """After the sample that gave `now`. The `noise` (cases, channels) is from before it."""
+        held, is_settled = hold[:, :-1], now.age[:, None] >= _START_UP * window
+        rate, level = now.rates(_CHANGE_SPANS, window)[:, -1], now.means[:, -2]
+        homing = _homing((self.level - level) / noise, (self.home - level) / noise) / window
+        reach = jnp.where(is_settled, _HOME_REACH * noise, _UNBOUNDED)
+        near = now.baseline + jnp.clip(level - now.baseline, -reach, reach)
+        roaming = (1 - jnp.where(is_settled, held, 0)) / now.age[:, None]
+        step = rate * (now.baseline - self.level)
+        return Calm(
+            self.level + step + held * (homing * (level - self.level) - step),
+            self.noise + (1 - hold[:, -1:]) * rate * (now.changes[:, -1] - self.noise),
+            self.home + roaming * (near - self.home) + held * homing * (level - self.home),
+        )
+
+
 class Levels(NamedTuple):
     """Arrays (..., channels), but for the first three."""
 
@@ -41,14 +64,12 @@ class Levels(NamedTuple):
     last: Array
     baseline: Array  # less `last`
     away: Array  # from -1 to 1: how steadily the level has been to one side of the baseline
-    calm: Array  # less `last`: it trails the baseline, and so knows the level before an event
-    calm_noise: Array  # the same for the noise
-    home: Array  # less `last`: the mean level over a long time
+    calm: Calm
 
     @classmethod
     def blank(cls, cases: int, channels: int) -> "Levels":
         four, one = (jnp.zeros((cases, *spans, channels), jnp.float32) for spans in ((4,), ()))
-        return cls(jnp.zeros(cases, jnp.float32), four, four, *[one] * 6)
+        return cls(jnp.zeros(cases, jnp.float32), four, four, one, one, one, Calm(one, one, one))
 
     @property
     def swing(self) -> Array:
@@ -63,44 +84,38 @@ class Levels(NamedTuple):
     def add(self, sample: Array, least_noise: Array, window: int, hold: Array) -> "Levels":
         """After `sample` (cases, channels).
 
-        Under a `hold` (cases,) of 1, the baseline, the recent past and the noise stop following the
-        signal, and go back within a window to what they were before the event.
+        The `hold` (cases, channels + 1) is for each channel's baseline and recent past, and lastly
+        for the noise. Under 1, they stop following the signal, and go back within a window to what
+        they were before the event.
         """
 
-        def moving(old: Array, step: Array, held: Any, hold: Array = hold[:, None]) -> Array:
+        def moving(old: Array, step: Array, held: Any, hold: Array = hold[:, :-1]) -> Array:
             return old + step + hold * ((held - old) / window - step)
 
         slowest, noise = float(_CHANGE_SPANS[-1] * window), self.changes[:, -1] + least_noise[None]
         moved = jnp.where(self.age[:, None] > 0, sample - self.last, 0)
-        baseline, calm, home = (own - moved for own in (self.baseline, self.calm, self.home))
-        is_settled = self.age >= _START_UP * window
-        paused = jnp.where(is_settled, hold, 0)
+        calm = self.calm._replace(level=self.calm.level - moved, home=self.calm.home - moved)
+        paused = jnp.where(self.age >= _START_UP * window, hold[:, -1], 0)
         new = self._replace(age=jnp.minimum(self.age + 1 - paused, _HOME_SPAN * window))
-        age, last_held = new.age[:, None], hold[:, None, None] * _IS_LAST[None, :, None]
+        last_held = hold[:, None] * _IS_LAST[None, :, None]
 
         means = self.means - moved[:, None]
-        means = moving(means, -new.rates(_MEAN_SPANS, window) * means, calm[:, None], last_held)
-        unit = jnp.where(age > _SETTLING * window, noise, _UNBOUNDED)
+        steps = -new.rates(_MEAN_SPANS, window) * means
+        means = moving(means, steps, calm.level[:, None], last_held[..., :-1])
+        unit = jnp.where(new.age[:, None] > _SETTLING * window, noise, _UNBOUNDED)
         rates, size = new.rates(_CHANGE_SPANS, window), jnp.abs(moved)
         sizes = jnp.stack([size, size, size, jnp.minimum(size, _JOLT * unit)], axis=1)
         steps = rates * (sizes - self.changes)
-        changes = moving(self.changes, steps, self.calm_noise[:, None], last_held)
+        changes = moving(self.changes, steps, calm.noise[:, None], last_held[..., -1:])
 
         # An event hardly moves the baseline, but a level that lasts becomes the new one.
+        baseline = self.baseline - moved
         gap = means[:, 0] - baseline
         pull = _PULL * unit / jnp.square(1 + _LEAST_DOUBT - jnp.abs(self.away))
-        baseline = moving(baseline, rates[:, -1] * jnp.clip(gap, -pull, pull), calm)
+        baseline = moving(baseline, rates[:, -1] * jnp.clip(gap, -pull, pull), calm.level)
         away = moving(self.away, (jnp.clip(gap / noise, -1, 1) - self.away) / slowest, 0)
-
-        level = means[:, -2]
-        homing = _homing((calm - level) / noise, (home - level) / noise)
-        calm = moving(calm, rates[:, -1] * (baseline - calm), calm + homing * (level - calm))
-        calm_noise = self.calm_noise
-        calm_noise = moving(calm_noise, rates[:, -1] * (changes[:, -1] - calm_noise), calm_noise)
-        reach = jnp.where(is_settled[:, None], _HOME_REACH * noise, _UNBOUNDED)
-        step = (baseline + jnp.clip(level - baseline, -reach, reach) - home) / age
-        home += (1 - paused[:, None]) * step + hold[:, None] * homing * (level - home) / window
-        return Levels(new.age, means, changes, sample, baseline, away, calm, calm_noise, home)
+        new = Levels(new.age, means, changes, sample, baseline, away, calm)
+        return new._replace(calm=calm.trailing(new, noise, window, hold))
 
     def measures(self, least_noise: Array) -> Array:
         """(..., 18 * channels). Two thirds of them do not depend on a channel's offset or gain."""

@@ -22,6 +22,8 @@ _SHARE_SPANS = np.array([1 / 8, 1 / 2], np.float32)  # In windows.
 _REACH = 1 / 2  # The windows that the widest kernel spans.
 _LONG_EVENT = 1.0  # Windows of unrest, past which the baseline slows. One more, and it is held.
 _MOST_UNREST = 8.0  # The windows to spare keep it held through a flicker.
+_LEEWAY = 1.5  # In log odds: how far an event that has begun may trail rest, and still count.
+_CERTAIN = _LEEWAY + 1
 LONGEST_ROUND = 256  # Samples.
 _QUIET_NOISE = 0.1  # A channel's least noise, as a share of its usual noise.
 _STEPPED_NOISE, _ROUNDING = 1e-3, 1e-5  # The same where it is usually still; and in any case.
@@ -32,12 +34,12 @@ class Unrest(NamedTuple):
 
     A long event holds the baseline, or it would become the baseline and seem to be over. The head
     is asked once in a round of heard samples, and heeded a round later, so that a batch can take a
-    round's worth at once. Arrays are (cases,).
+    round's worth at once.
     """
 
-    heeded: Array
+    heeded: Array  # (cases, channels + 1) for the events that shift each channel; and for any
     latest: Array
-    place: Array  # the samples so far in this round
+    place: Array  # (cases,) the samples so far in this round
 
     def hold(self, is_next_round: Any = False) -> Array:
         """From 0 to 1."""
@@ -79,9 +81,9 @@ class Mixes(NamedTuple):
 class MonitorNetwork(Network):
     """Its shape's `horizon` is the window. Series may be of any length, and `time` is not read.
 
-    Its parameters are the `bank`, each channel's `least_noise`, whether it `holds` its baseline (0
-    or 1), the `mixes`, and a `head` of weights for the `shares`, `measures` and `mixes`, and an
-    `intercept`.
+    Its parameters are the `bank`, each channel's `least_noise`, the `mixes`, and a `head` of
+    weights for the `shares`, `measures` and `mixes`, and an `intercept`. Its `holds` (classes,
+    channels + 1) are 1 where a long event holds a channel's level, and lastly the noise.
     """
 
     normal: int = NONE  # The resting class's code.
@@ -111,7 +113,8 @@ class MonitorNetwork(Network):
     def start(self, cases: int) -> Memory:
         swings = jnp.zeros((cases, self.reach, self.shape.channels), jnp.float32)
         shares = jnp.zeros((cases, len(_SHARE_SPANS), _GROUPS * BIASES * KERNELS), jnp.float32)
-        unrest = Unrest(*[jnp.zeros(cases, jnp.float32)] * 3)
+        none = jnp.zeros((cases, self.shape.channels + 1), jnp.float32)
+        unrest = Unrest(none, none, jnp.zeros(cases, jnp.float32))
         return Memory(Levels.blank(cases, self.shape.channels), swings, shares, unrest)
 
     def step(self, state: Memory, sample: Array, time: Array) -> tuple[Memory, Array]:
@@ -122,7 +125,7 @@ class MonitorNetwork(Network):
         shares = _fade(state.shares, above, levels.rates(_SHARE_SPANS, window))
         features = Features(shares.reshape(len(shares), -1), levels.measures(least_noise))
         logits = self._read_out(features)
-        unrest = self._reviewed(state.unrest, self._lead(logits), state.unrest.place + 1)
+        unrest = self._reviewed(state.unrest, logits, state.unrest.place + 1)
         return Memory(levels, swings, shares, unrest), logits
 
     def __call__(self, x: Array) -> Array:
@@ -136,31 +139,34 @@ class MonitorNetwork(Network):
         def read(features: Features) -> tuple[Array, Array]:
             rows = Features(*(part.reshape(-1, part.shape[-1]) for part in features))
             logits = self._read_out(rows).reshape(self.round, x.shape[1], -1)
-            return logits, self._lead(logits)
+            return logits, logits
 
         return self._by_rounds(read, state, x, heard)
 
     def features(
-        self, state: Memory, x: Array, heard: Array, is_event: Array
+        self, state: Memory, x: Array, heard: Array, codes: Array
     ) -> tuple[Memory, Features]:
-        """`advance` up to the head. The labels `is_event` (time, cases) answer in its place."""
+        """`advance` up to the head. The labels' `codes` (time, cases) answer in its place."""
 
-        def read(features: Features, is_event: Array) -> tuple[Features, Array]:
-            return features, jnp.where(is_event, 1.0, -1.0).astype(jnp.float32)
+        def read(features: Features, codes: Array) -> tuple[Features, Array]:
+            classes = np.arange(self.shape.classes)[None, None]
+            return features, _CERTAIN * (
+                2 * (codes[..., None] == classes) + (classes == self.normal)
+            )
 
-        return self._by_rounds(read, state, x, heard, is_event)
+        return self._by_rounds(read, state, x, heard, codes)
 
     def _by_rounds(self, read: Callable, state: Memory, *series: Array) -> tuple[Memory, Any]:
         """`series` are `x`, `heard`, and any more that `read` needs beside a round's features.
 
-        It returns what to keep, and the event's lead (time, cases) over rest.
+        It returns what to keep, and the logits (time, cases, classes).
         """
 
         def take_round(state: Memory, now: tuple[Array, ...]) -> tuple[Memory, Any]:
             x, heard, *more = now
             state, features = self._take(state, x, heard)
-            (kept, leads), places = read(features, *more), state.unrest.places(heard)
-            at_end = jnp.where(heard & (places == self.round), leads, 0).sum(axis=0)
+            (kept, logits), places = read(features, *more), state.unrest.places(heard)
+            at_end = jnp.where((heard & (places == self.round))[..., None], logits, 0).sum(axis=0)
             return state._replace(unrest=self._reviewed(state.unrest, at_end, places[-1])), kept
 
         rounds = tuple(own.reshape(-1, self.round, *own.shape[1:]) for own in series)
@@ -179,7 +185,7 @@ class MonitorNetwork(Network):
         def fade(shares: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
             return (_fade(shares, *now),) * 2
 
-        is_next_round = state.unrest.places(heard) > self.round
+        is_next_round = state.unrest.places(heard)[..., None] > self.round
         last_levels, levels = lax.scan(add, state.levels, (x, heard, is_next_round))
         # Samples that are not heard leave no gap among the swings.
         newest, case = self.reach - 1 + jnp.cumsum(heard, axis=0), jnp.arange(x.shape[1])
@@ -193,20 +199,15 @@ class MonitorNetwork(Network):
             Features(shares.reshape(*heard.shape, -1), levels.measures(least_noise)),
         )
 
-    def _lead(self, logits: Array) -> Array:
-        """(...): the likeliest event's over rest, from -1 to 1.
-
-        A ramp, not a step, so that rounding cannot set a stream apart from a batch.
-        """
-        events = np.delete(np.arange(self.shape.classes, dtype=np.int32), self.normal)
-        return jnp.clip(logits[..., events].max(axis=-1) - logits[..., self.normal], -1, 1)
-
-    def _reviewed(self, unrest: Unrest, lead: Array, place: Array) -> Unrest:
-        """At a later `place`. If the round ended on the way, it was with this `lead`."""
+    def _reviewed(self, unrest: Unrest, logits: Array, place: Array) -> Unrest:
+        """At a later `place`. If the round ended on the way, it was with these `logits`."""
         if self.normal == NONE:
             return unrest
-        latest = unrest.latest + lead * (self.round / self.shape.horizon)
-        latest = jnp.clip(latest, 0, _MOST_UNREST * self._own("holds"))
+        leads = (logits - logits[:, self.normal : self.normal + 1])[..., None]
+        lead = jnp.where(self._own("holds")[None] > 0, leads, -_CERTAIN).max(axis=1)
+        # A ramp, not a step, so that rounding cannot set a stream apart from a batch.
+        lead = jnp.clip(lead + _LEEWAY * jnp.minimum(unrest.latest, 1), -1, 1)
+        latest = jnp.clip(unrest.latest + lead * (self.round / self.shape.horizon), 0, _MOST_UNREST)
         ended = Unrest(unrest.latest, latest, place - self.round)
         return if_heard(place >= self.round, ended, unrest._replace(place=place))
 

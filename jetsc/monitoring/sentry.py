@@ -81,7 +81,9 @@ class Sentry(NamedTuple):
         gap = ~observed[:, None, None] & np.array([True, False])[None, :, None]
         spells = jnp.minimum(guard.spells + gap, _LONGEST_COUNT)
         watch = self.familiar.start(cases)._replace(last=guard.last, spells=spells)
-        watch = self._halting.step(watch, readings, has_start=False)
+        watch = self.familiar.counted(watch, readings)
+        # Faintness is measured from a start, and there is none.
+        watch = self._halting.judge(watch, readings, jnp.zeros(spells.shape, bool))
         strain, now = self._trouble(watch, guard.strain)
 
         held, expired = guard.doubt, guard.lasting == 0

@@ -66,8 +66,7 @@ class Watcher:
     ) -> tuple[Features, np.ndarray]:
         """The features at the sorted positions `times` (n,), and whether each was heard."""
         found, read = [], recording[:, : times[-1] + 1]
-        events = labels.take(labels.code != self.network.normal)
-        for number, (features, signs) in enumerate(self._blocks(read, events)):
+        for number, (features, signs) in enumerate(self._blocks(read, labels)):
             first, last = np.searchsorted(times, np.array([number, number + 1]) * _BLOCK)
             rows = times[first:last] % _BLOCK
             found.append([np.asarray(part)[rows] for part in (*features, signs.heard)])
@@ -75,9 +74,9 @@ class Watcher:
         return Features(shares, measures), heard
 
     def _blocks(
-        self, recording: np.ndarray, events: Stretches | None = None
+        self, recording: np.ndarray, labels: Stretches | None = None
     ) -> Iterator[tuple[Any, Signs]]:
-        """Each block's logits, or its features if the `events` are known. The last is padded."""
+        """Each block's logits, or its features if the `labels` are known. The last is padded."""
         own = jax.device_put(self)
         state = _start(own)
         for start in range(0, recording.shape[1], _CHUNK):
@@ -85,8 +84,9 @@ class Watcher:
             raw = np.pad(raw, ((0, -len(raw) % _BLOCK), (0, 0)), constant_values=np.nan)
             readings = np.stack(self.sentry.scaler.read(raw[:, None]), axis=1, dtype=np.float32)
             series = [readings]
-            if events is not None:
-                series.append(events.at(start + np.arange(len(raw)))[0][:, None])
+            if labels is not None:
+                is_labelled, codes = labels.at(start + np.arange(len(raw)))
+                series.append(np.where(is_labelled, codes, NONE)[:, None])
             for first in range(0, len(raw), _BLOCK):
                 blocks = (part[first : first + _BLOCK] for part in series)
                 state, found = _run_block(own, state, *blocks)
@@ -99,14 +99,14 @@ def _start(watcher: Watcher) -> Any:
 
 
 @jax.jit
-def _run_block(watcher: Watcher, state: Any, block: Array, *is_event: Array) -> tuple[Any, Any]:
+def _run_block(watcher: Watcher, state: Any, block: Array, *codes: Array) -> tuple[Any, Any]:
     readings = Readings(block[:, 0], block[:, 1], block[:, 2] > 0)
     taken: Any = lax.scan(watcher.sentry.step, state[0], readings)
     guard, (scaled, signs) = taken
-    method = "features" if is_event else "advance"
+    method = "features" if codes else "advance"
     with jax.default_matmul_precision("highest"):
         memory, found = watcher.network.apply(
-            watcher.variables, state[1], scaled, signs.heard, *is_event, method=method
+            watcher.variables, state[1], scaled, signs.heard, *codes, method=method
         )
     return (guard, memory), jax.tree.map(lambda part: part[:, 0], (found, signs))
 

@@ -23,7 +23,7 @@ from jetsc.training.scaling import Scaler
 
 _PLAIN_PARTS = ("priors", "seen", "seen_groups")
 _SHARED_PARTS = ("variables", "scaler", "familiar", "calibration", "held_out")
-_MONITOR_SETTINGS = ("window", "normal", "budget", "sample_seconds")
+_MONITOR_SETTINGS = ("window", "normal", "budget", "sample_seconds", "patience")
 
 
 def write_model(clf: Fitted, path: str | os.PathLike[str]) -> None:

@@ -81,7 +81,7 @@ class Familiar(NamedTuple):
         watch, longest = _blank(np, cases, channels), np.zeros((cases, 2, channels), np.int32)
         at_rung = np.full(((horizon > _RUNGS).sum(), cases * channels), np.inf, np.float32)
         for now in zip(*readings, strict=True):
-            watch = familiar._count(watch, Readings(*now))
+            watch = familiar.counted(watch, Readings(*now))
             longest = np.maximum(longest, watch.spells)
             if kind == "global":
                 place = _LAST_RUNG[watch.changes.ravel()], np.arange(cases * channels)
@@ -114,14 +114,19 @@ class Familiar(NamedTuple):
         used = jnp.where(usual <= _LIVELY, usual, 0).astype(jnp.int32)
         return watch._replace(spells=watch.spells.at[:, 1].set(used[None]))
 
-    def step(self, watch: Watch, readings: Readings, *, has_start: bool = True) -> Watch:
-        """The watch after `readings` (cases, channels). Faintness is measured from a start."""
-        watch, value = self._count(watch, readings), readings.coarse
+    def step(self, watch: Watch, readings: Readings) -> Watch:
+        """The watch after `readings` (cases, channels)."""
+        watch = self.counted(watch, readings)
+        return self.judge(watch, readings, watch.travel[:, None] < self._least_after(watch.changes))
+
+    def judge(self, watch: Watch, readings: Readings, faint: Any) -> Watch:
+        """With the doubt of a watch that has counted `readings`.
+
+        `faint` (cases, 2, channels) marks channels faint enough to wait, and to be a fault.
+        """
+        value = readings.coarse
         outside = readings.present & ((value < self.low[None]) | (value > self.high[None]))
         too_long = watch.spells > self.longest_spells[None]
-        faint = jnp.zeros_like(too_long)
-        if has_start:
-            faint = watch.travel[:, None] < self._least_after(watch.changes)
         faults = jnp.concatenate([too_long, outside[:, None], faint[:, 1:]], axis=1)
         faults = faults.reshape(len(faults), -1)
         waits = (watch.spells > self.usual_spells[None]).any(axis=(1, 2)) | faint[:, 0].any(axis=1)
@@ -138,7 +143,7 @@ class Familiar(NamedTuple):
         places = rung[:, None] * channels + first[None].astype(np.int32)
         return jnp.take(self.least_travel.ravel(), places, mode="clip")
 
-    def _count(self, watch: Watch, readings: Readings) -> Watch:
+    def counted(self, watch: Watch, readings: Readings) -> Watch:
         """A sample with no channel at all is a gap or padding, and lengthens no spell."""
         xp, present = namespace(*readings), readings.present
         silent, still = watch.spells[:, 0], watch.spells[:, 1]
