@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jetsc.storage.files import replacing
 from jetsc.training.familiarity import CAUSES
@@ -49,23 +49,32 @@ def _one_stream(stepper: Any) -> tuple[Step, np.ndarray]:
     """The step from a sample (channels,) and a state to outputs by name, and the first state.
 
     The state is one float64 vector, which holds every other type exactly. Its first number is 0
-    until the stream has started, so that a caller needs only zeros.
+    until the stream has started, so that a caller needs only zeros. Arrays of one type lie together
+    and are cast as one, since onnxruntime's time goes with the number of operators.
     """
     blanks, structure = jax.tree.flatten(jax.device_get(jax.jit(lambda: stepper.start(1))()))
-    ends = np.cumsum([1, *(blank.size for blank in blanks)]).tolist()
+    by_type: dict[np.dtype, list[int]] = {}
+    for number, blank in enumerate(blanks):
+        by_type.setdefault(blank.dtype, []).append(number)
+    sizes = [[blanks[number].size for number in numbers] for numbers in by_type.values()]
+
+    def unpack(state: Array) -> Any:
+        (started, *runs), leaves = lax.split(state, [1, *map(sum, sizes)]), list(blanks)
+        is_new = started[0] == 0
+        for (dtype, numbers), run, own in zip(by_type.items(), runs, sizes, strict=True):
+            for number, part in zip(numbers, lax.split(run.astype(dtype), own), strict=True):
+                blank, leaf = blanks[number], part.reshape(blanks[number].shape)
+                leaves[number] = jnp.where(is_new, blank, leaf) if blank.any() else leaf
+        return jax.tree.unflatten(structure, leaves)
 
     def step(sample: Array, state: Array) -> dict[str, Array]:
-        (started, *parts), leaves = jnp.split(state, ends[:-1]), []
-        is_new = started[0] == 0
-        for blank, part in zip(blanks, parts, strict=True):
-            leaf = part.reshape(blank.shape).astype(blank.dtype)
-            leaves.append(jnp.where(is_new, blank, leaf) if blank.any() else leaf)
-        new, status = stepper.step(jax.tree.unflatten(structure, leaves), sample[None])
-        parts = [leaf.reshape(-1).astype(state.dtype) for leaf in jax.tree.leaves(new)]
-        outputs = {name: value[0] for name, value in status._asdict().items()}
-        return outputs | {"next_state": jnp.concatenate([np.ones(1), *parts])}
+        new, status = stepper.step(unpack(state), sample[None])
+        flat = [leaf.reshape(-1) for leaf in jax.tree.leaves(new)]
+        runs = (jnp.concatenate([flat[number] for number in own]) for own in by_type.values())
+        state = jnp.concatenate([np.ones(1), *(run.astype(state.dtype) for run in runs)])
+        return {name: value[0] for name, value in status._asdict().items()} | {"next_state": state}
 
-    return step, np.zeros(ends[-1])
+    return step, np.zeros(1 + sum(map(sum, sizes)))
 
 
 def _metadata(fitted: Any) -> dict[str, Any]:
