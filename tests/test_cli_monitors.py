@@ -200,6 +200,12 @@ def test_a_clock_that_is_set_back_does_not_blind_it(monitor, tmp_path):
     assert 0 <= (np.datetime64(row["stamp"]) - EPOCH).astype(int) + 10**4 - STARTS[1] < LASTS
 
 
+def test_an_end_for_a_mistyped_id_brings_a_note(monitor):
+    lines = '{"id": "pump-10", "flow": 0.1, "heat": 0.2}\n{"id": "%s", "end": true}\n'
+    assert "no stream with that id" not in stream(monitor, stdin=lines % "pump-10").err
+    assert "no stream with that id" in stream(monitor, stdin=lines % "pump-1O").err
+
+
 def test_a_silent_source_is_reported_in_the_form_of_its_lines(monitor):
     reads = [b'{"id": 7, "flow": 0.1, "heat": 0.2}\n', None, None, b""]
     with (

@@ -17,7 +17,7 @@ import jetsc
 from jetsc.datasets.demo import make_demo_recordings, pump_signal
 from jetsc.monitoring import LEVELS, Heard, Stretches, Tally, fitting, judge
 from jetsc.monitoring.alarms import NONE, Trigger
-from jetsc.monitoring.budget import least_wait, level_for
+from jetsc.monitoring.budget import least_wait, level_for, usual_budget
 from jetsc.monitoring.parts import Parts, divide, recording_fingerprints
 from jetsc.monitoring.step import LAP
 from jetsc.monitoring.traits import affordable_patience, shifted_channels
@@ -268,21 +268,24 @@ def geared_machine(rng, kinds, leak=110):
 
 def fit_to_geared_machines(rng):
     x, y = zip(*(geared_machine(rng, ["up", "leak", "down"] * 2) for _ in range(4)), strict=True)
-    return jetsc.fit_monitor(list(x), list(y))
+    stop = np.flatnonzero(y[0] == "down")[-1]  # One log ends in a change of gear.
+    return jetsc.fit_monitor([x[0][:, :stop], *x[1:]], [y[0][:stop], *y[1:]])
 
 
 def test_a_long_fault_is_held_on_a_machine_that_also_changes_gear():
     rng = np.random.default_rng(0)
     mon = fit_to_geared_machines(rng)
     leaks = [n for n in mon.notices(geared_machine(rng, ["leak"], 3000)[0]) if n.label == "leak"]
-    assert mon.holds_baseline
+    assert (mon.holds_baseline, mon.patience) == (True, 8)
     assert [n.kind for n in leaks] == ["alarm", "over"]
     assert leaks[0].time < 400 + mon.window < 3400 < leaks[1].time < 3400 + 2 * mon.window
 
 
 def test_a_hold_that_makes_alarms_clearly_later_is_dropped(monkeypatch):
     monkeypatch.setattr(fitting, "shifted_channels", lambda *_: np.ones((4, 2), bool))
-    assert not fit_to_geared_machines(np.random.default_rng(0)).holds_baseline
+    mon = fit_to_geared_machines(np.random.default_rng(0))
+    assert not mon.holds_baseline
+    assert least_wait(mon.held_out, mon.window) < 30  # The record is of the free trial.
 
 
 def test_a_lasting_tilt_is_no_endless_flick():
@@ -304,23 +307,28 @@ def test_only_a_move_to_one_side_that_ends_with_its_event_is_a_shift(lost):
         "step": 1.0 * during,
         "step in a loose label": -1.0 * (during & (time < 230)),
         "slow to recover": np.interp(time, [200, 280, 400], [0, 1, 0]),
+        "step in a quarter of the events": 1.0 * during,
+        "louder": during * rng.normal(size=len(time)),
         "swing": during * np.sin(np.pi * (time - 200) / 40),
         "new working point": np.interp(time, [200, 280], [0, 1]),
         "drift": time / 200,
         "nothing": 0.0 * time,
     }
     x = np.array([*moves.values()]) + rng.normal(0, 0.1, (12, len(moves), len(time)))
+    x[3:, 3] -= during
     x[rng.random(x.shape) < lost] = np.nan
     labels, _ = Stretches.of([1 * during] * 11 + [np.full(600, 2)], [600] * 12)
     parts = Parts(list(x), labels, np.arange(12), np.ones(12, bool))
     shifted = shifted_channels(parts, Shape(len(moves), 16, 3), 0)
-    assert shifted[1].tolist() == [True] * 3 + [False] * 4
+    assert shifted[1].tolist() == [True] * 4 + [False] * 5
     assert shifted[2].all()  # It never came beside rest.
 
 
 @pytest.mark.parametrize(("gap", "patience"), [(10, 0), (50, 3), (500, 8)])
 def test_an_alarm_is_no_more_patient_than_the_gaps_between_events_allow(gap, patience):
-    y = np.tile(np.repeat([0, 1], [gap, 50]), 5)
+    rests = [gap, gap, gap, 900, 900, 900, 900]
+    # Neither an unlabelled sample nor a second stage is a rest.
+    y = np.concatenate([np.repeat([0, 1, None, 1, 2], [rest, 20, 1, 20, 9]) for rest in rests])
     labels, _ = Stretches.of([y], [len(y)])
     assert affordable_patience(labels, 0, 10) == patience
     assert affordable_patience(labels, NONE, 10) == 0
@@ -362,11 +370,19 @@ def test_the_budget_changes_with_no_retraining_and_says_when_it_is_unsupported(m
         replace(mon, sample_seconds=None).with_budget(jetsc.Budget(1, "hour"))
 
 
+@pytest.mark.parametrize(
+    ("seconds", "budget"),
+    [(None, (1, 1150)), (0.02, (2.7, "minute")), (30, (2.6, "day")), (3600, (0.15, "week"))],
+)
+def test_the_default_budget_is_put_in_time_if_it_can_be(mon, seconds, budget):
+    assert usual_budget(mon.held_out, 23, seconds) == jetsc.Budget(*budget)
+
+
 def test_the_level_keeps_a_false_alarm_in_hand_and_ignores_a_dip():
     false_alarms, none = np.zeros(len(LEVELS), int), np.zeros(len(LEVELS), int)
     false_alarms[:6] = 1, 9, 5, 3, 1, 1
     delays = np.where(np.arange(len(LEVELS)) < 9, 5.0 * np.arange(len(LEVELS)), np.nan)[None]
-    tally = Tally(np.array(100), none[:1], np.array([99]), delays, false_alarms, none, none)
+    tally = Tally(np.array(100), none[:1], np.array([99]), delays, false_alarms, none, none, none)
     assert [level_for(tally, n) for n in (10, 6, 4, 2, 1, 0.5, 1e-9)] == [0, 2, 3, 4, 6, 7, 8]
     assert level_for(tally._replace(delays=np.maximum(delays, 25)), 10) == 5  # none is any sooner
     assert level_for(tally._replace(misnamed=1 * (delays[0] < 12)), 10) == 3
@@ -411,7 +427,11 @@ def test_judging_agrees_with_a_slow_oracle(seed, normal):
     for level in (0, 20, 27):
         delays, *counts = slow_judgement(active[:, level], list(truth), normal, 4)
         np.testing.assert_array_equal(tally.delays[:, level], delays)
-        assert [own[level] for own in tally[-3:]] == counts
+        assert [own[level] for own in tally[-4:-1]] == counts
+        assert tally.wrongly_on[level] == sum(
+            code is not None and normal in (NONE, code) and on not in (NONE, code)
+            for code, on in zip(truth, active[:, level], strict=True)
+        )
     assert tally.false_alarms[0] > 0 < tally.found[0]
     quiet = sum(code is not None and normal in (NONE, code) for code in truth)
     assert tally.quiet_samples == quiet

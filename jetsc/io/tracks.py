@@ -22,6 +22,7 @@ _MOST_EARLY = 100  # rising times before a stream's last that show its clock to 
 
 _SET_BACK = "begins anew, as its clock seems to have been set back"
 UNUSED = "more lines came after the decision, and are not used (an end frees the id)"
+_NOT_OPEN = "an end came, but no stream with that id was open"
 _UNEVEN = "the times are uneven, and each is the next sample (see --every)"
 
 
@@ -87,6 +88,8 @@ class Tracker:
         """Place messages that came at the time `now`. Yields whenever `due` should be emptied."""
         for message in messages:
             if not (track := self.tracks.get(message.stream)):
+                if message.only_ends and self._endless:
+                    self._remarks.notice(_NOT_OPEN, message.stream)
                 if message.only_ends or self._is_off_grid(message):
                     continue
                 track = self.tracks[message.stream] = Track(message.stream)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from decimal import ROUND_UP, Context
 from typing import NamedTuple
 
 import numpy as np
@@ -90,10 +91,17 @@ class Outlook(NamedTuple):
         ).rstrip()
 
 
-def usual_budget(tally: Tally, window: int) -> Budget:
-    """One false alarm in 50 windows, or in as long as the held-out `tally` can support."""
-    supported = max(int(tally.quiet_samples) // _LEAST_EXPECTED, 1)
-    return Budget(1, min(_USUAL_WINDOWS * window, supported))
+def usual_budget(tally: Tally, window: int, sample_seconds: float | None) -> Budget:
+    """One false alarm in 50 windows, or in as long as the held-out `tally` can support.
+
+    If samples have times, it is for the shortest span that allows one, rounded up to two digits.
+    """
+    samples = min(_USUAL_WINDOWS * window, max(int(tally.quiet_samples) // _LEAST_EXPECTED, 1))
+    if sample_seconds is None:
+        return Budget(1, samples)
+    counts = {per: seconds / (samples * sample_seconds) for per, seconds in SECONDS.items()}
+    per = next((per for per, count in counts.items() if count >= 1), "week")
+    return Budget(float(Context(2, ROUND_UP).create_decimal(f"{counts[per]:.12g}")), per)
 
 
 def least_wait(tally: Tally, window: int) -> float:
@@ -150,5 +158,5 @@ def level_for(tally: Tally, allowed: float) -> int:
     thrift = np.logical_and.accumulate(loses_none & (wait <= _LITTLE_LATER * wait[0] + 1)).sum() - 1
     # An event's first samples can look like another's, and a short wait then names it rightly.
     misnamed = tally.misnamed[level : max(level + 1, int(np.searchsorted(LEVELS, HOLD)))]
-    patience = np.maximum(misnamed, _FEW_MISNAMED * len(tally.codes)).argmin()
-    return level + int(max(caution, thrift, patience))
+    naming = np.maximum(misnamed, _FEW_MISNAMED * len(tally.codes)).argmin()
+    return level + int(max(caution, thrift, naming))

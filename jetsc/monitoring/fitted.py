@@ -47,7 +47,7 @@ class FittedMonitor:
 
     @property
     def holds_baseline(self) -> bool:
-        """Whether the baseline stops following the signal during a long event."""
+        """Whether a long event holds the noise, and the baseline of any channel that it shifts."""
         return bool(self.variables["params"]["holds"].any())
 
     @property

@@ -107,7 +107,7 @@ def fit_monitor(
 
         watcher, held_out = _best(*map(attempt, choices))
     assert watcher.calibration is not None
-    budget = budget or usual_budget(held_out, shape.horizon)
+    budget = budget or usual_budget(held_out, shape.horizon, sample_seconds)
     monitor = Monitor(
         window=shape.horizon,
         classes=classes,
@@ -225,9 +225,12 @@ def _varying(recordings: list[np.ndarray]) -> np.ndarray:
 
 def _holds_to_try(parts: Parts, shape: Shape, rest: int) -> list[np.ndarray]:
     """The network's `holds`: none; and, if a class is rest, those that the other classes need."""
+    none = np.zeros((shape.classes, shape.channels + 1), bool)
+    if rest == NONE:
+        return [none]
     holds = np.c_[shifted_channels(parts, shape, rest), np.ones(shape.classes, bool)]
     holds[rest] = False
-    return [np.zeros_like(holds)] if rest == NONE else [np.zeros_like(holds), holds]
+    return [none, holds]
 
 
 def _rows(
@@ -260,7 +263,7 @@ def _judged(
     """Replay each part that is held out, under the head that never saw it. A copy shows no more."""
     watcher = replace(_with(watcher, mixes=heads.mixes._asdict()), calibration=heads.calibration)
     network, tallies = watcher.network, []
-    # Patience would join false alarms into a few long ones, and so allow too low a level.
+    # Saved evidence would join false alarms into a few long ones, and so allow too low a level.
     trigger = Trigger(LEVELS, watcher.priors, network.normal, network.shape.horizon, patience=0.0)
     for part in (held_out := np.flatnonzero((folds != NONE) & parts.original)):
         chunks = _with(watcher, head=heads.by_fold[folds[part]]).hear(parts.x[part])

@@ -21,6 +21,7 @@ class Tally(NamedTuple):
     false_alarms: np.ndarray  # (levels,) raised in quiet samples, for no event
     misnamed: np.ndarray  # (levels,) raised in an event, under another event's label
     repeats: np.ndarray  # (levels,) raised in an event that had had its alarm
+    wrongly_on: np.ndarray  # (levels,) quiet samples at which another label's alarm was on
 
     @staticmethod
     def join(parts: Iterable["Tally"]) -> "Tally":
@@ -59,9 +60,12 @@ def judge(trigger: Trigger, chunks: Iterable[Heard], labels: Stretches) -> Tally
     """The tally of one recording, given as `chunks`, at each of the trigger's levels."""
     normal, slack = int(trigger.normal), int(_SLACK * trigger.window)
     previous, seen, quiet, switches = np.full((1, len(trigger.level)), NONE), 0, 0, []
+    wrongly_on = np.zeros(len(trigger.level), np.int64)
     for chunk, active in trigger.replay(chunks):
         labelled, codes = labels.at(seen + np.arange(len(active)))
-        quiet += (chunk.signs.heard & labelled & ((codes == normal) | (normal == NONE))).sum()
+        is_quiet = chunk.signs.heard & labelled & ((codes == normal) | (normal == NONE))
+        quiet += is_quiet.sum()
+        wrongly_on += ((active != NONE) & (active != codes[:, None]))[is_quiet].sum(axis=0)
         time, level = np.nonzero(active != np.concatenate([previous, active[:-1]]))
         switches.append(np.stack([level, seen + time, active[time, level]]))
         previous, seen = active[-1:], seen + len(active)
@@ -72,8 +76,9 @@ def judge(trigger: Trigger, chunks: Iterable[Heard], labels: Stretches) -> Tally
         times, codes = time[level == number], code[level == number]
         alarms = Stretches(times, np.append(times, seen)[1:], codes).take(codes != NONE)
         judged.append(_judge_alarms(alarms, labels, normal, slack))
-    delays, *counts = (np.array(part) for part in zip(*judged, strict=True))
+    delays, false_alarms, misnamed, repeats = (np.array(part) for part in zip(*judged, strict=True))
     events = labels.take(is_event)
+    counts = false_alarms, misnamed, repeats, wrongly_on
     return Tally(np.asarray(quiet), events.code, events.lengths, delays.T[is_event], *counts)
 
 

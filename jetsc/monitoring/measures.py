@@ -10,8 +10,8 @@ from jetsc.monitoring.budget import Budget, Outlook
 from jetsc.monitoring.judging import Tally, median_delay
 
 _SUMMARY = (
-    "events found delay wait false_alarms rate misnamed repeats quiet_samples broken_samples "
-    "accuracy macro_f1"
+    "events found delay wait false_alarms rate wrongly_on misnamed repeats quiet_samples "
+    "broken_samples accuracy macro_f1"
 )
 
 
@@ -87,6 +87,11 @@ class MonitorMeasures:
     @property
     def rate(self) -> float:
         return float(self.rates[self.level])
+
+    @property
+    def wrongly_on(self) -> float:
+        """The share of quiet samples under an alarm that is false, or has outlasted its event."""
+        return float(_ratio(self.curve.wrongly_on[self.level], self.quiet_samples))
 
     @property
     def class_events(self) -> np.ndarray:

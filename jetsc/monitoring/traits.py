@@ -10,11 +10,12 @@ from jetsc.training.network import Shape
 WINDOWS = (8, 4096)  # The shortest and longest, in samples.
 
 _WINDOWS_AN_EVENT = 5
-_SHORT_GAP = 0.1  # The quantile of the gaps between events that an alarm should end within.
+_SHORT_GAP = 0.1  # The quantile of the rests between events that an alarm should end within.
 _FADING = 2.0  # Windows that an event takes to leave the features.
 _MEASURED_EVENTS = 64  # Of each class.
 _PIECES = 8  # That an event is measured in, and the rest beside it.
 _WANDER = 1.5  # Times the spread of the pieces at rest: white noise seldom gives so much.
+_STANDARD_ERRORS = 3.0  # Of the event's own mean, which may be far noisier than rest.
 _SOME_EVENTS = 0.1  # The share of a class's events that must shift a channel.
 
 
@@ -28,9 +29,11 @@ def affordable_patience(labels: list[Stretches], rest: int, window: int) -> floa
     """The evidence that a faint alarm may save, and still be over before the next event."""
     if rest == NONE:
         return 0.0
-    events = (own.take(own.code != rest) for own in labels)
-    gaps = np.concatenate([own.start[1:] - own.stop[:-1] for own in events])
-    short = np.quantile(gaps, _SHORT_GAP) / window if len(gaps) else np.inf
+    gaps = []
+    for own in labels:
+        rows = np.flatnonzero(own.code != rest)
+        gaps += (own.start[rows[1:]] - own.stop[rows[:-1]])[np.diff(rows) > 1].tolist()
+    short = np.quantile(gaps, _SHORT_GAP) / window if gaps else np.inf
     return float(np.clip(short - _FADING, 0, MOST_PATIENCE))
 
 
@@ -40,37 +43,51 @@ def shifted_channels(parts: Parts, shape: Shape, rest: int) -> np.ndarray:
     A move that outlasts the event is a change of working point, and does not count. A kind that
     never came beside rest is taken to move them all.
     """
-    found: list[list[np.ma.MaskedArray]] = [[] for _ in range(shape.classes)]
+    shifted = np.ones((shape.classes, shape.channels), bool)
     stretches, part = parts.stretches
     rests = np.flatnonzero(stretches.code == rest)
     for code in np.unique(stretches.code[stretches.code != rest]):
         rows = np.flatnonzero(stretches.code == code)
-        for row in rows[:: -(-len(rows) // _MEASURED_EVENTS)]:
-            x, event, after = parts.x[part[row]], stretches.take(row), np.searchsorted(rests, row)
-            beside = rests[max(after - 1, 0) : after + 1]
-            calm = stretches.take(beside[part[beside] == part[row]])
-            # The end of the rest that follows has had the longest to recover.
-            starts = np.maximum(calm.start, calm.stop - event.lengths)
-            sides = [
-                _side(x[:, event.start : event.stop], x[:, start:stop])
-                for start, stop in zip(starts, calm.stop, strict=True)
+        besides = [rests[max(after - 1, 0) : after + 1] for after in np.searchsorted(rests, rows)]
+        besides = [own[part[own] == part[row]] for row, own in zip(rows, besides, strict=True)]
+        # Only an event with rest on both sides shows whether its move came back.
+        sides = np.array(list(map(len, besides)))
+        if len(best := np.flatnonzero(sides == max(sides.max(), 1))):
+            found = [
+                _shifts(parts.x[part[rows[n]]], stretches.take(rows[n]), stretches.take(besides[n]))
+                for n in best[:: -(-len(best) // _MEASURED_EVENTS)]
             ]
-            if sides:
-                found[code].append(np.abs(np.ma.stack(sides).mean(axis=0)) == 1)
-    unknown = np.ma.masked_all(shape.channels, bool)
-    shares = np.ma.stack([np.ma.stack([unknown, *own]).mean(axis=0) for own in found])
-    return shares.filled(1) >= _SOME_EVENTS
+            shifted[code] = np.ma.masked_invalid(found).mean(axis=0).filled(1) >= _SOME_EVENTS
+    return shifted
 
 
-def _side(event: np.ndarray, rest: np.ndarray) -> np.ma.MaskedArray:
-    """(channels,): 1 or -1 if the event stays mostly and clearly above or below rest, or else 0."""
-    during, at_rest = _piece_means(event), _piece_means(rest)
-    offsets = during - at_rest.mean(axis=0)
-    least = np.ma.maximum(np.abs(offsets).mean(axis=0) / 2, _WANDER * at_rest.std(axis=0))
-    return np.sign(offsets.mean(axis=0)) * (np.abs(offsets.mean(axis=0)) > least)
+@np.errstate(invalid="ignore", divide="ignore")
+def _shifts(x: np.ndarray, event: Stretches, rests: Stretches) -> np.ndarray:
+    """(channels,): 1 if one `event` lay clearly to the same side of all its `rests`, or else 0.
+
+    NaN where a channel has no readings to tell by.
+    """
+    during, sides = x[:, event.start : event.stop], []
+    pieces = _piece_means(during)
+    error = _spread(during) / np.sqrt(np.isfinite(during).sum(axis=1))
+    for start, stop in zip(rests.start, rests.stop, strict=True):
+        # The end of the rest that follows has had the longest to recover.
+        at_rest = _piece_means(x[:, max(start, stop - max(event.lengths, _PIECES)) : stop])
+        offsets = pieces - _mean(at_rest)[:, None]
+        bars = _mean(np.abs(offsets)) / 2, _WANDER * _spread(at_rest), _STANDARD_ERRORS * error
+        sides.append(np.sign(_mean(offsets)) * (np.abs(_mean(offsets)) > np.max(bars, axis=0)))
+    return np.floor(np.abs(np.mean(sides, axis=0)))
 
 
-def _piece_means(x: np.ndarray) -> np.ma.MaskedArray:
-    """(pieces, channels), masked where a piece has no reading."""
-    pieces = np.array_split(x, min(_PIECES, x.shape[1]), axis=1)
-    return np.ma.stack([np.ma.masked_invalid(own).mean(axis=1) for own in pieces])
+def _piece_means(x: np.ndarray) -> np.ndarray:
+    """(channels, pieces), from (channels, time)."""
+    return np.stack([_mean(own) for own in np.array_split(x, _PIECES, axis=1)], axis=1)
+
+
+def _mean(x: np.ndarray) -> np.ndarray:
+    """Of each row's readings; unlike `nanmean`, with no warning where there are none."""
+    return np.nansum(x, axis=1, dtype=float) / np.isfinite(x).sum(axis=1)
+
+
+def _spread(x: np.ndarray) -> np.ndarray:
+    return np.sqrt(_mean(np.square(x - _mean(x)[:, None])))
