@@ -150,9 +150,8 @@ class MonitorNetwork(Network):
 
         def read(features: Features, codes: Array) -> tuple[Features, Array]:
             classes = np.arange(self.shape.classes)[None, None]
-            return features, _CERTAIN * (
-                2 * (codes[..., None] == classes) + (classes == self.normal)
-            )
+            ranks = 2 * (codes[..., None] == classes) + (classes == self.normal)  # Rest is second.
+            return features, _CERTAIN * ranks
 
         return self._by_rounds(read, state, x, heard, codes)
 
