@@ -324,6 +324,15 @@ def test_only_a_move_to_one_side_that_ends_with_its_event_is_a_shift(lost):
     assert shifted[2].all()  # It never came beside rest.
 
 
+@pytest.mark.parametrize("tails", [(5, 5, 5, 5), (0, 0, 0, 40)])
+def test_a_fault_is_a_shift_though_recordings_end_before_it_has_faded(tails):
+    y = [np.repeat([0, 1, 0], [200, 10_000, tail]) for tail in tails]
+    rng = np.random.default_rng(0)
+    x = [rng.normal(size=(1, len(own))) + 5 * (np.arange(len(own)) > 205) for own in y]
+    parts = Parts(x, Stretches.of(y, list(map(len, y)))[0], np.arange(4), np.ones(4, bool))
+    assert shifted_channels(parts, Shape(1, 16, 2), 0)[1].tolist() == [True]
+
+
 @pytest.mark.parametrize(("gap", "patience"), [(10, 0), (50, 3), (500, 8)])
 def test_an_alarm_is_no_more_patient_than_the_gaps_between_events_allow(gap, patience):
     rests = [gap, gap, gap, 900, 900, 900, 900]

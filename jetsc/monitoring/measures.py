@@ -90,7 +90,7 @@ class MonitorMeasures:
 
     @property
     def wrongly_on(self) -> float:
-        """The share of quiet samples under an alarm that is false, or has outlasted its event."""
+        """The share of quiet samples under another label's alarm: a false, early or late one."""
         return float(_ratio(self.curve.wrongly_on[self.level], self.quiet_samples))
 
     @property

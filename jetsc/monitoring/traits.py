@@ -12,7 +12,7 @@ WINDOWS = (8, 4096)  # The shortest and longest, in samples.
 _WINDOWS_AN_EVENT = 5
 _SHORT_GAP = 0.1  # The quantile of the rests between events that an alarm should end within.
 _FADING = 2.0  # Windows that an event takes to leave the features.
-_MEASURED_EVENTS = 64  # Of each class.
+_MEASURED_EVENTS, _MEASURED_SAMPLES = 64, 4096  # Of each class; and of each stretch.
 _PIECES = 8  # That an event is measured in, and the rest beside it.
 _WANDER = 1.5  # Times the spread of the pieces at rest: white noise seldom gives so much.
 _STANDARD_ERRORS = 3.0  # Of the event's own mean, which may be far noisier than rest.
@@ -45,14 +45,16 @@ def shifted_channels(parts: Parts, shape: Shape, rest: int) -> np.ndarray:
     """
     shifted = np.ones((shape.classes, shape.channels), bool)
     stretches, part = parts.stretches
-    rests = np.flatnonzero(stretches.code == rest)
+    rests = np.flatnonzero(
+        (stretches.code == rest) & (stretches.lengths >= _FADING * shape.horizon)
+    )
     for code in np.unique(stretches.code[stretches.code != rest]):
         rows = np.flatnonzero(stretches.code == code)
         besides = [rests[max(after - 1, 0) : after + 1] for after in np.searchsorted(rests, rows)]
         besides = [own[part[own] == part[row]] for row, own in zip(rows, besides, strict=True)]
-        # Only an event with rest on both sides shows whether its move came back.
+        # Only rest on both sides shows whether a move came back. It is required if it is usual.
         sides = np.array(list(map(len, besides)))
-        if len(best := np.flatnonzero(sides == max(sides.max(), 1))):
+        if len(best := np.flatnonzero(sides >= max(int(np.median(sides)), 1))):
             found = [
                 _shifts(parts.x[part[rows[n]]], stretches.take(rows[n]), stretches.take(besides[n]))
                 for n in best[:: -(-len(best) // _MEASURED_EVENTS)]
@@ -67,16 +69,22 @@ def _shifts(x: np.ndarray, event: Stretches, rests: Stretches) -> np.ndarray:
 
     NaN where a channel has no readings to tell by.
     """
-    during, sides = x[:, event.start : event.stop], []
+    during, sides = _thinned(x[:, event.start : event.stop]), []
     pieces = _piece_means(during)
     error = _spread(during) / np.sqrt(np.isfinite(during).sum(axis=1))
     for start, stop in zip(rests.start, rests.stop, strict=True):
         # The end of the rest that follows has had the longest to recover.
-        at_rest = _piece_means(x[:, max(start, stop - max(event.lengths, _PIECES)) : stop])
+        at_rest = _piece_means(
+            _thinned(x[:, max(start, stop - max(event.lengths, _PIECES)) : stop])
+        )
         offsets = pieces - _mean(at_rest)[:, None]
         bars = _mean(np.abs(offsets)) / 2, _WANDER * _spread(at_rest), _STANDARD_ERRORS * error
         sides.append(np.sign(_mean(offsets)) * (np.abs(_mean(offsets)) > np.max(bars, axis=0)))
     return np.floor(np.abs(np.mean(sides, axis=0)))
+
+
+def _thinned(x: np.ndarray) -> np.ndarray:
+    return x[:, :: -(-x.shape[1] // _MEASURED_SAMPLES)]
 
 
 def _piece_means(x: np.ndarray) -> np.ndarray:
