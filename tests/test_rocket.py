@@ -181,8 +181,9 @@ def test_every_channel_is_dealt_to_kernels_of_shape_and_of_level():
 
 
 def test_many_channels_and_long_legs_keep_the_contract():
-    data = noise(12, 90, 100)
-    clf = jetsc.fit(jetsc.CausalRocket(features=1000, times=(3,)), data.x, data.codes)
+    data = noise(12, 90, 70)
+    model = jetsc.CausalRocket(features=1000, times=(3,))
+    clf = jetsc.fit(model, jetsc.series.time_last(data.x), data.codes)
     assert clf.network.channels_read < 90
     assert len(clf.network.legs) > len(clf.network.times)
     check_classifier(clf, data.x[:2])
