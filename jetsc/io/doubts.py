@@ -56,9 +56,12 @@ def sort_out_words(table: Table, roles: Roles, options: ReadOptions, series: np.
     if has_label and ((roles.id and roles.time) or table.runs or roles.channel or are_notes):
         return roles._replace(values=[c for c in roles.values if c not in remarks])
     if remarks := list(filter(table.holds_text, remarks)):
+        first, *others = (repr(table.names[column]) for column in remarks)
         raise ValueError(
-            f"column {table.names[remarks[0]]!r} holds words: name it with --label, --id, --group, "
-            "--time or --channel, or leave it out with --ignore"
+            f"column {first} holds words: name it with --label, --id, --group, --time or "
+            "--channel, or leave it out with --ignore"
+            + f". So too for {', '.join(others):.200}"
+            * bool(others)
         )
     return roles
 
