@@ -36,7 +36,6 @@ _TIMED_SAMPLES, _WINDOWS, _TIMED_SECONDS = 200_000, 1000, 3.0
 _FLEET = 1000
 _LAP = 1024  # Heard samples: whole rounds of any monitor, so that every lap is alike.
 _PUMPS, _RUN, _LONG_FAULT = 20, 7200, range(1200, 6000)  # The last two are in seconds.
-_HOURS = _PUMPS * _RUN / 3600
 _FAULT_SIZES = (0.6, 0.8, 1.0, 1.4)  # From the faintest in training to the largest.
 _ENDURANCE, _COPIES = 10_000_000, 100
 
@@ -149,13 +148,13 @@ def long_runs(logs: Path) -> Iterator[Row]:
         ]:
             rng, labels = np.random.default_rng([_RUN, seed, 1]), np.where(during, kind, "normal")
             sizes = {fault: size * (labels == fault) for fault in ("blockage", "bearing")}
-            notices = [monitor.notices(pump_signal(rng, **sizes)) for _ in range(_PUMPS)]
-            is_on = np.array([_is_on(own, kind) for own in notices])
-            spells = (np.diff(is_on[:, during].astype(int), prepend=0) > 0).sum(axis=1)
+            pumps = [pump_signal(rng, **sizes) for _ in range(_PUMPS)]
+            result = jetsc.evaluate_monitor(monitor, pumps, [labels] * _PUMPS)
+            is_on = np.array([_is_on(monitor.notices(own), kind) for own in pumps])
             yield {"seed": seed, "fault": kind, "size": size, "events": _PUMPS} | {
-                "found": (spells > 0).sum(),
-                "repeats": np.maximum(spells - 1, 0).sum(),
-                "rate": sum(n.kind == "alarm" for own in notices for n in own) / _HOURS,
+                "found": result.found,
+                "repeats": result.repeats,
+                "rate": result.rate,
                 "on": is_on[:, during].mean(),
                 "lingers": np.median(is_on[:, _LONG_FAULT.stop :].cumprod(axis=1).sum(axis=1)),
             }

@@ -5,6 +5,7 @@ import logging
 import re
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -15,12 +16,13 @@ from sklearn.model_selection import KFold
 
 import jetsc
 from jetsc.datasets.demo import make_demo_recordings, pump_signal
-from jetsc.monitoring import LEVELS, Heard, Stretches, Tally, fitting, judge
+from jetsc.monitoring import LEVELS, Heard, Stretches, Tally, fitting, holding, judge
 from jetsc.monitoring.alarms import NONE, Trigger
 from jetsc.monitoring.budget import least_wait, level_for, usual_budget
+from jetsc.monitoring.moves import usual_moves
 from jetsc.monitoring.parts import Parts, divide, recording_fingerprints
 from jetsc.monitoring.step import LAP
-from jetsc.monitoring.traits import affordable_patience, shifted_channels
+from jetsc.monitoring.traits import affordable_patience
 from jetsc.reporting.monitors import monitor_caveats
 from jetsc.training.network import Shape
 
@@ -272,20 +274,83 @@ def fit_to_geared_machines(rng):
     return jetsc.fit_monitor([x[0][:, :stop], *x[1:]], [y[0][:stop], *y[1:]])
 
 
-def test_a_long_fault_is_held_on_a_machine_that_also_changes_gear():
+@pytest.mark.parametrize(("margin", "held"), [(1.3, ["down", "leak", "up"]), (0, ["leak"])])
+def test_a_long_fault_is_held_among_changes_of_gear_even_if_holds_seem_harmful(
+    monkeypatch, margin, held
+):
+    monkeypatch.setattr(holding, "_CLEARLY_LATER", margin)
     rng = np.random.default_rng(0)
     mon = fit_to_geared_machines(rng)
     leaks = [n for n in mon.notices(geared_machine(rng, ["leak"], 3000)[0]) if n.label == "leak"]
-    assert (mon.holds_baseline, mon.patience) == (True, 8)
+    assert (mon.holding, mon.patience) == (held, 8)
     assert [n.kind for n in leaks] == ["alarm", "over"]
     assert leaks[0].time < 400 + mon.window < 3400 < leaks[1].time < 3400 + 2 * mon.window
 
 
-def test_a_hold_that_makes_alarms_clearly_later_is_dropped(monkeypatch):
-    monkeypatch.setattr(fitting, "shifted_channels", lambda *_: np.ones((4, 2), bool))
-    mon = fit_to_geared_machines(np.random.default_rng(0))
-    assert not mon.holds_baseline
-    assert least_wait(mon.held_out, mon.window) < 30  # The record is of the free trial.
+@pytest.mark.parametrize(
+    ("costs", "needs", "tried"),
+    [
+        ((10, 10, 10), (0, 0, 0), ["", "abc"]),
+        ((10, 10, 12), (0, 0.1, 0), ["", "abc"]),
+        ((10, 10, 12), (1, 0.3, 0), ["", "abc", "ab"]),
+        ((10, 30, 12), (1, 0.3, 0), ["", "abc", "ab", "a"]),
+        ((99, 10, 12), (1, 0.1, 0), ["", "abc", "a"]),
+    ],
+)
+def test_holds_are_given_up_by_need_until_the_wait_is_within_30_percent(
+    monkeypatch, costs, needs, tried
+):
+    trials, watcher = [], SimpleNamespace(network=SimpleNamespace(shape=Shape(1, 8, 4)))
+
+    def attempt(holds):
+        trials.append("".join(np.array([*"abc-"])[holds]))
+        return holding.Trial(watcher, trials[-1], 100 + np.dot(costs, holds[:3]))
+
+    monkeypatch.setattr(holding, "least_wait", lambda wait, _: wait)
+    monkeypatch.setattr(holding, "_need", lambda *given: needs[given[3]])
+    best = holding.best_trial(attempt, np.arange(4) < 3, None, 0)
+    assert trials == tried
+    assert best.strangers == (tried[-1] if max(needs) != 0.1 else "")
+
+
+def test_a_small_jump_is_no_endless_leak_but_a_small_leak_or_a_large_jump_is():
+    rng, y = np.random.default_rng(0), np.tile(np.repeat(["ok", "leak"], [300, 100]), 4)[:-101]
+    leaks = np.tile(np.r_[np.zeros(300), np.arange(100) / 4], 4)[:-101]
+    x = rng.normal(size=(4, 1, len(y))) + rng.normal(0, 20, (4, 1, 1)) + leaks
+    mon = jetsc.fit_monitor(list(x), [y] * 4)
+    stepper, time = mon.as_stepper(), np.arange(3000) - 600
+    moves = [(12, 1), (12, 8), (12, 100), (25, 1), (25, 10)]  # Size, and samples taken.
+    new = np.array([size * np.clip(time / rise, 0, 1) for size, rise in moves])
+    new += rng.normal(size=new.shape)
+    status = jax.lax.scan(stepper.step, stepper.start(len(new)), new.T[..., None])[1]
+    for own, proba in zip(new, status.proba.swapaxes(0, 1), strict=True):
+        np.testing.assert_allclose(proba, mon.proba(own), atol=1e-4)
+    is_on = status.active != NONE
+    assert is_on[1200:, :2].mean(axis=0).max() < 0.05
+    assert is_on[700:, 2:].all()
+
+
+def test_only_an_event_that_never_jumps_has_a_climb():
+    rng, time = np.random.default_rng(0), np.arange(600)
+    during = (time >= 200) & (time < 280)
+    ramp = np.interp(time, [200, 280], [0, 2]) * during
+    moves = {
+        "ramp": ramp,
+        "ramp down": -ramp,
+        "ramp that ends before its label": ramp * (time < 265),
+        "step": 1.0 * during,
+        "step in a label that starts early": 1.0 * (during & (time > 240)),
+        "step in a label that starts late": 1.0 * ((time > 185) & (time < 280)),
+        "step in a quarter of the events": ramp,
+        "step that then grows": 3 * during + ramp,
+    }
+    x = np.array([*moves.values()]) + rng.normal(0, 0.1, (12, len(moves), len(time)))
+    x[:3, 6] += 2 * during - ramp
+    labels, _ = Stretches.of([1 * during] * 12, [600] * 12)
+    parts = Parts(list(x), labels, np.arange(12), np.ones(12, bool))
+    found = usual_moves(parts, Shape(len(moves), 16, 2), 0)
+    assert found.shifted[1].all()
+    np.testing.assert_allclose(found.climb[1], [1.85, 1.85, 1.45, 0, 0, 0, 0, 0], rtol=0.05)
 
 
 def test_a_lasting_tilt_is_no_endless_flick():
@@ -319,7 +384,7 @@ def test_only_a_move_to_one_side_that_ends_with_its_event_is_a_shift(lost):
     x[rng.random(x.shape) < lost] = np.nan
     labels, _ = Stretches.of([1 * during] * 11 + [np.full(600, 2)], [600] * 12)
     parts = Parts(list(x), labels, np.arange(12), np.ones(12, bool))
-    shifted = shifted_channels(parts, Shape(len(moves), 16, 3), 0)
+    shifted = usual_moves(parts, Shape(len(moves), 16, 3), 0).shifted
     assert shifted[1].tolist() == [True] * 4 + [False] * 5
     assert shifted[2].all()  # It never came beside rest.
 
@@ -330,7 +395,7 @@ def test_a_fault_is_a_shift_though_recordings_end_before_it_has_faded(tails):
     rng = np.random.default_rng(0)
     x = [rng.normal(size=(1, len(own))) + 5 * (np.arange(len(own)) > 205) for own in y]
     parts = Parts(x, Stretches.of(y, list(map(len, y)))[0], np.arange(4), np.ones(4, bool))
-    assert shifted_channels(parts, Shape(1, 16, 2), 0)[1].tolist() == [True]
+    assert usual_moves(parts, Shape(1, 16, 2), 0).shifted[1].tolist() == [True]
 
 
 @pytest.mark.parametrize(("gap", "patience"), [(10, 0), (50, 3), (500, 8)])

@@ -46,9 +46,9 @@ class FittedMonitor:
         return Shape(len(self.scaler.centre), self.window, len(self.classes))
 
     @property
-    def holds_baseline(self) -> bool:
-        """Whether a long event holds the noise, and the baseline of any channel that it shifts."""
-        return bool(self.variables["params"]["holds"].any())
+    def holding(self) -> list[Any]:
+        """The labels whose long events hold the noise, and the baseline of channels they shift."""
+        return self.classes[np.any(self.variables["params"]["holds"], axis=1)].tolist()
 
     @property
     def watcher(self) -> Watcher:

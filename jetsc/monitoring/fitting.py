@@ -3,30 +3,33 @@
 Pieces of the recordings set the scaling and the kernels. One pass then gathers features at a
 bounded number of samples, for the head. A second replays each recording under a head that never saw
 its group, and counts the false alarms at every level. With a resting label, both passes are made
-with a hold on the baseline and without, and the held-out alarms choose.
+for each choice of the classes that hold the baseline, and the held-out alarms choose.
 """
 
 import copy
+import itertools
 import logging
 import math
 from collections.abc import Callable
 from dataclasses import replace
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from jetsc.monitoring.alarms import LEVELS, NONE, Trigger
-from jetsc.monitoring.budget import Budget, least_wait, samples_in, usual_budget
+from jetsc.monitoring.budget import Budget, samples_in, usual_budget
 from jetsc.monitoring.events import Stretches, as_recordings, codes_among, plain_label
 from jetsc.monitoring.heads import Heads, Rows, fit_heads
+from jetsc.monitoring.holding import Trial, best_trial
 from jetsc.monitoring.judging import Tally, judge
 from jetsc.monitoring.monitor import Monitor
+from jetsc.monitoring.moves import usual_moves
 from jetsc.monitoring.network import Features, MonitorNetwork
 from jetsc.monitoring.parts import Parts, divide, recording_fingerprints
 from jetsc.monitoring.sentry import Sentry
 from jetsc.monitoring.step import Watcher
-from jetsc.monitoring.traits import WINDOWS, affordable_patience, shifted_channels, usual_window
+from jetsc.monitoring.traits import WINDOWS, affordable_patience, usual_window
 from jetsc.ops.blas import one_blas_thread
 from jetsc.series.fingerprints import name_fingerprints
 from jetsc.series.groups import group_names
@@ -42,14 +45,8 @@ _RESTING |= {"nominal", "baseline", "background"}
 _PIECE = 8  # Windows.
 _PIECES, _MOST_PIECE_VALUES = (8, 512), 2**22  # The fewest and most pieces.
 _ROWS_A_WINDOW, _FEWEST_ROWS, _MOST_ROWS = 8, 200, 24_000  # The fewest are for each class.
-_CLEARLY_LATER = 1.3  # Times the wait without the hold. Chance alone can add a fifth.
 
 _log = logging.getLogger("jetsc")
-
-
-class _Trial(NamedTuple):
-    watcher: Watcher
-    held_out: Tally
 
 
 @one_blas_thread()
@@ -93,19 +90,20 @@ def fit_monitor(
     parts = divide(recordings, labels, names, seen, classes, rest, seed)
     rng = np.random.default_rng(seed)
 
-    with progress_bar("Monitor", progress) as advance:
-        first = _first_watcher(parts, MonitorNetwork(shape, rest), samples, priors, rng)
-        folds, choices = parts.folds(seed), _holds_to_try(parts, shape, rest)
+    patience = affordable_patience(labels, rest, shape.horizon)
+    first = _first_watcher(parts, MonitorNetwork(shape, rest), samples, priors, rng)
+    folds, tries = parts.folds(seed), itertools.count(1)
+    holds, climbs = _holds(parts, first)
 
-        def attempt(holds: np.ndarray) -> _Trial:
-            def step(share: float) -> None:
-                advance(share / len(choices))
+    def attempt(holding: np.ndarray) -> Trial:
+        with progress_bar(f"Monitor, fit {next(tries)}", progress) as advance:
+            watcher = _with(first, holds=holds * holding[:, None], climbs=climbs)
+            heads = fit_heads(
+                _rows(watcher, parts, folds, samples, classes, advance), priors, copy.deepcopy(rng)
+            )
+            return _judged(watcher, heads, parts, folds, advance)
 
-            watcher = _with(first, holds=holds.astype(np.float32))
-            rows = _rows(watcher, parts, folds, samples, classes, step)
-            return _judged(watcher, fit_heads(rows, priors, copy.deepcopy(rng)), parts, folds, step)
-
-        watcher, held_out = _best(*map(attempt, choices))
+    watcher, _, held_out = best_trial(attempt, holds[:, -1] > 0, parts, patience)
     assert watcher.calibration is not None
     budget = budget or usual_budget(held_out, shape.horizon, sample_seconds)
     monitor = Monitor(
@@ -114,7 +112,7 @@ def fit_monitor(
         normal=None if rest == NONE else classes[rest].item(),
         budget=budget,
         sample_seconds=sample_seconds,
-        patience=affordable_patience(labels, rest, shape.horizon),
+        patience=patience,
         priors=priors,
         scaler=watcher.sentry.scaler,
         familiar=watcher.sentry.familiar,
@@ -223,14 +221,15 @@ def _varying(recordings: list[np.ndarray]) -> np.ndarray:
     return varies
 
 
-def _holds_to_try(parts: Parts, shape: Shape, rest: int) -> list[np.ndarray]:
-    """The network's `holds`: none; and, if a class is rest, those that the other classes need."""
-    none = np.zeros((shape.classes, shape.channels + 1), bool)
-    if rest == NONE:
-        return [none]
-    holds = np.c_[shifted_channels(parts, shape, rest), np.ones(shape.classes, bool)]
-    holds[rest] = False
-    return [none, holds]
+def _holds(parts: Parts, watcher: Watcher) -> tuple[np.ndarray, np.ndarray]:
+    """The network's `holds` and `climbs`, if every kind of event holds."""
+    shape, rest = watcher.network.shape, watcher.network.normal
+    holds, climbs = np.zeros((2, shape.classes, shape.channels + 1), np.float32)
+    if rest != NONE:
+        moves = usual_moves(parts, shape, rest)
+        holds[:, :-1], holds[:, -1], holds[rest] = moves.shifted, 1, 0
+        climbs[:, :-1] = moves.climb / watcher.sentry.scaler.scale
+    return holds, climbs
 
 
 def _rows(
@@ -259,29 +258,17 @@ def _rows(
 
 def _judged(
     watcher: Watcher, heads: Heads, parts: Parts, folds: np.ndarray, advance: Callable[[float], Any]
-) -> _Trial:
+) -> Trial:
     """Replay each part that is held out, under the head that never saw it. A copy shows no more."""
     watcher = replace(_with(watcher, mixes=heads.mixes._asdict()), calibration=heads.calibration)
     network, tallies = watcher.network, []
     # Saved evidence would join false alarms into a few long ones, and so allow too low a level.
     trigger = Trigger(LEVELS, watcher.priors, network.normal, network.shape.horizon, patience=0.0)
+    strangers = [_with(watcher, head=heads.final if n == NONE else heads.by_fold[n]) for n in folds]
     for part in (held_out := np.flatnonzero((folds != NONE) & parts.original)):
-        chunks = _with(watcher, head=heads.by_fold[folds[part]]).hear(parts.x[part])
-        tallies.append(judge(trigger, chunks, parts.labels[part]))
+        tallies.append(judge(trigger, strangers[part].hear(parts.x[part]), parts.labels[part]))
         advance(0.5 / len(held_out))
-    return _Trial(_with(watcher, head=heads.final), Tally.join(tallies))
-
-
-def _best(free: _Trial, held: _Trial | None = None) -> _Trial:
-    """The hold guards against events longer than any in training, so it has the benefit of doubt.
-
-    It does harm where events crowd together, as activities do: the baseline is then always stale.
-    """
-    if held is None:
-        return free
-    window = free.watcher.network.shape.horizon
-    with_hold, without = (least_wait(own.held_out, window) for own in (held, free))
-    return free if with_hold > _CLEARLY_LATER * without + 1 else held
+    return Trial(_with(watcher, head=heads.final), strangers, Tally.join(tallies))
 
 
 def _with(watcher: Watcher, **parameters: Any) -> Watcher:

@@ -23,6 +23,7 @@ _SETTLING = 1 / 4  # The windows for which a new baseline is a plain mean.
 _UNBOUNDED = 1e4  # Until then, this stands for the noise in both limits below.
 _PULL = 0.7  # In noises: the most that a level counts for in its baseline, unless it lasts.
 _JOLT = 20.0  # In noises: the most that one change counts for in the noise.
+_JITTER = 2.5  # In noises: so much of a leap may be chance.
 _GAP_GAIN = 3.0  # Gaps are linear up to about a third of the noise, and logarithmic beyond.
 _LEAST_CHANGE = 0.05  # In noises, so that a still channel has a logarithm.
 _LEAST_DOUBT = 1e-3  # Bounds how fast a baseline follows a level that has lasted.
@@ -39,17 +40,19 @@ class Calm(NamedTuple):
     noise: Array  # the same for the noise
     home: Array  # the mean level over a long time
 
-    def trailing(self, now: "Levels", noise: Array, window: int, hold: Array) -> "Calm":
-        """After the sample that gave `now`. The `noise` (cases, channels) is from before it."""
+    def trailing(
+        self, now: "Levels", rate: Array, noise: Array, window: int, hold: Array
+    ) -> "Calm":
+        """After the sample that gave `now`, at the baseline's `rate`. `noise` is from before it."""
         held, is_settled = hold[:, :-1], now.age[:, None] >= _START_UP * window
-        rate, level = now.rates(_CHANGE_SPANS, window)[:, -1], now.means[:, -2]
+        level = now.means[:, -2]
         homing = _homing((self.level - level) / noise, (self.home - level) / noise) / window
         reach = jnp.where(is_settled, _HOME_REACH * noise, _UNBOUNDED)
         near = now.baseline + jnp.clip(level - now.baseline, -reach, reach)
         roaming = (1 - jnp.where(is_settled, held, 0)) / now.age[:, None]
-        step = rate * (now.baseline - self.level)
         return Calm(
-            self.level + step + held * (homing * (level - self.level) - step),
+            self.level
+            + _blend(rate * (now.baseline - self.level), homing * (level - self.level), held),
             self.noise + (1 - hold[:, -1:]) * rate * (now.changes[:, -1] - self.noise),
             self.home + roaming * (near - self.home) + held * homing * (level - self.home),
         )
@@ -64,17 +67,25 @@ class Levels(NamedTuple):
     last: Array
     baseline: Array  # less `last`
     away: Array  # from -1 to 1: how steadily the level has been to one side of the baseline
+    leap: Array  # how much of the `excursion` came within a window
     calm: Calm
 
     @classmethod
     def blank(cls, cases: int, channels: int) -> "Levels":
         four, one = (jnp.zeros((cases, *spans, channels), jnp.float32) for spans in ((4,), ()))
-        return cls(jnp.zeros(cases, jnp.float32), four, four, one, one, one, Calm(one, one, one))
+        return cls(
+            jnp.zeros(cases, jnp.float32), four, four, one, one, one, one, Calm(one, one, one)
+        )
 
     @property
     def swing(self) -> Array:
         """(..., channels): the latest sample less the mean of the recent past."""
         return -self.means[..., -1, :]
+
+    @property
+    def excursion(self) -> Array:
+        """(..., channels): how far the level is from what a hold would go back to."""
+        return jnp.abs(self.means[..., 1, :] - self.calm.level)
 
     def rates(self, spans: np.ndarray, window: int) -> Array:
         """(..., spans, 1): the latest sample's weight in a mean that is plain until it is full."""
@@ -90,7 +101,7 @@ class Levels(NamedTuple):
         """
 
         def moving(old: Array, step: Array, held: Any, hold: Array = hold[:, :-1]) -> Array:
-            return old + step + hold * ((held - old) / window - step)
+            return old + _blend(step, (held - old) / window, hold)
 
         slowest, noise = float(_CHANGE_SPANS[-1] * window), self.changes[:, -1] + least_noise[None]
         moved = jnp.where(self.age[:, None] > 0, sample - self.last, 0)
@@ -114,8 +125,10 @@ class Levels(NamedTuple):
         pull = _PULL * unit / jnp.square(1 + _LEAST_DOUBT - jnp.abs(self.away))
         baseline = moving(baseline, rates[:, -1] * jnp.clip(gap, -pull, pull), calm.level)
         away = moving(self.away, (jnp.clip(gap / noise, -1, 1) - self.away) / slowest, 0)
-        new = Levels(new.age, means, changes, sample, baseline, away, calm)
-        return new._replace(calm=calm.trailing(new, noise, window, hold))
+        leap = jnp.maximum(self.leap, jnp.abs(means[:, 0] - means[:, 2]) - _JITTER * noise)
+        new = Levels(new.age, means, changes, sample, baseline, away, leap, calm)
+        new = new._replace(calm=calm.trailing(new, rates[:, -1], noise, window, hold))
+        return new._replace(leap=jnp.minimum(leap, new.excursion))
 
     def measures(self, least_noise: Array) -> Array:
         """(..., 18 * channels). Two thirds of them do not depend on a channel's offset or gain."""
@@ -133,6 +146,10 @@ class Levels(NamedTuple):
             jnp.abs(gaps),
         )
         return jnp.concatenate(parts, axis=-2).reshape(*self.age.shape, -1)
+
+
+def _blend(free: Array, held: Array, hold: Array) -> Array:
+    return free + hold * (held - free)
 
 
 def _homing(to_calm: Array, to_home: Array) -> Array:

@@ -22,8 +22,12 @@ _SHARE_SPANS = np.array([1 / 8, 1 / 2], np.float32)  # In windows.
 _REACH = 1 / 2  # The windows that the widest kernel spans.
 _LONG_EVENT = 1.0  # Windows of unrest, past which the baseline slows. One more, and it is held.
 _MOST_UNREST = 8.0  # The windows to spare keep it held through a flicker.
+_ROOTED = 5.0  # Until so many, an event must also lead the kinds that would not hold the channel.
 _LEEWAY = 1.5  # In log odds: how far an event that has begun may trail rest, and still count.
 _CERTAIN = _LEEWAY + 1
+_SUDDEN = 0.45  # The share of an excursion that comes within a window, if it is a jump.
+_SHORT = 0.9  # The share of a class's climb that a jump must reach to pass for it.
+_FIRMNESS = 40.0  # In log odds, for each excursion by which it falls short.
 LONGEST_ROUND = 256  # Samples.
 _QUIET_NOISE = 0.1  # A channel's least noise, as a share of its usual noise.
 _STEPPED_NOISE, _ROUNDING = 1e-3, 1e-5  # The same where it is usually still; and in any case.
@@ -48,6 +52,14 @@ class Unrest(NamedTuple):
     def places(self, heard: Array) -> Array:
         """(time, cases): `place` after each of some more samples, if the round never ended."""
         return self.place[None] + jnp.cumsum(heard, axis=0, dtype=jnp.float32)
+
+
+class _Review(NamedTuple):
+    """What `Unrest` learns from at the end of a round."""
+
+    logits: Array  # (cases, classes)
+    excursion: Array  # (cases, channels), as in `Levels`
+    leap: Array
 
 
 class Memory(NamedTuple):
@@ -83,7 +95,8 @@ class MonitorNetwork(Network):
 
     Its parameters are the `bank`, each channel's `least_noise`, the `mixes`, and a `head` of
     weights for the `shares`, `measures` and `mixes`, and an `intercept`. Its `holds` (classes,
-    channels + 1) are 1 where a long event holds a channel's level, and lastly the noise.
+    channels + 1) are 1 where a long event holds a channel's level, and lastly the noise. Its
+    `climbs`, of the same shape, are how far such an event takes the level if it is always gradual.
     """
 
     normal: int = NONE  # The resting class's code.
@@ -125,7 +138,9 @@ class MonitorNetwork(Network):
         shares = _fade(state.shares, above, levels.rates(_SHARE_SPANS, window))
         features = Features(shares.reshape(len(shares), -1), levels.measures(least_noise))
         logits = self._read_out(features)
-        unrest = self._reviewed(state.unrest, logits, state.unrest.place + 1)
+        unrest = self._reviewed(
+            state.unrest, _Review(logits, levels.excursion, levels.leap), state.unrest.place + 1
+        )
         return Memory(levels, swings, shares, unrest), logits
 
     def __call__(self, x: Array) -> Array:
@@ -163,17 +178,21 @@ class MonitorNetwork(Network):
 
         def take_round(state: Memory, now: tuple[Array, ...]) -> tuple[Memory, Any]:
             x, heard, *more = now
-            state, features = self._take(state, x, heard)
+            state, levels, features = self._take(state, x, heard)
             (kept, logits), places = read(features, *more), state.unrest.places(heard)
-            at_end = jnp.where((heard & (places == self.round))[..., None], logits, 0).sum(axis=0)
+            is_end, reviews = (
+                (heard & (places == self.round))[..., None],
+                (logits, levels.excursion, levels.leap),
+            )
+            at_end = _Review(*(jnp.where(is_end, own, 0).sum(axis=0) for own in reviews))
             return state._replace(unrest=self._reviewed(state.unrest, at_end, places[-1])), kept
 
         rounds = tuple(own.reshape(-1, self.round, *own.shape[1:]) for own in series)
         state, kept = lax.scan(take_round, state, rounds)
         return state, jax.tree.map(lambda own: own.reshape(-1, *own.shape[2:]), kept)
 
-    def _take(self, state: Memory, x: Array, heard: Array) -> tuple[Memory, Features]:
-        """The features of a round's worth of samples, with no change of `unrest`."""
+    def _take(self, state: Memory, x: Array, heard: Array) -> tuple[Memory, Levels, Features]:
+        """The levels and features at a round's worth of samples, with no change of `unrest`."""
         least_noise, window = self._own("least_noise"), self.shape.horizon
 
         def add(levels: Levels, now: tuple[Array, ...]) -> tuple[Levels, Levels]:
@@ -195,20 +214,32 @@ class MonitorNetwork(Network):
         kept = newest[-1][:, None] + jnp.arange(1 - self.reach, 1)[None]
         return (
             Memory(last_levels, swings[case[:, None], kept], last_shares, state.unrest),
+            levels,
             Features(shares.reshape(*heard.shape, -1), levels.measures(least_noise)),
         )
 
-    def _reviewed(self, unrest: Unrest, logits: Array, place: Array) -> Unrest:
-        """At a later `place`. If the round ended on the way, it was with these `logits`."""
+    def _reviewed(self, unrest: Unrest, review: _Review, place: Array) -> Unrest:
+        """At a later `place`. If the round ended on the way, it was with this `review`."""
         if self.normal == NONE:
             return unrest
-        leads = (logits - logits[:, self.normal : self.normal + 1])[..., None]
-        lead = jnp.where(self._own("holds")[None] > 0, leads, -_CERTAIN).max(axis=1)
-        # A ramp, not a step, so that rounding cannot set a stream apart from a batch.
-        lead = jnp.clip(lead + _LEEWAY * jnp.minimum(unrest.latest, 1), -1, 1)
+        leads = (review.logits - review.logits[:, self.normal : self.normal + 1])[..., None]
+        holds = self._own("holds")[None] > 0
+        # Ramps, not steps, so that rounding cannot set a stream apart from a batch.
+        lead = jnp.where(holds, jnp.minimum(leads, self._likeness(review)), -_CERTAIN).max(axis=1)
+        rival = jnp.where(holds, 0, leads).max(axis=1) * jnp.clip(_ROOTED - unrest.latest, 0, 1)
+        lead = jnp.clip(lead - rival + _LEEWAY * jnp.minimum(unrest.latest, 1), -1, 1)
         latest = jnp.clip(unrest.latest + lead * (self.round / self.shape.horizon), 0, _MOST_UNREST)
         ended = Unrest(unrest.latest, latest, place - self.round)
         return if_heard(place >= self.round, ended, unrest._replace(place=place))
+
+    def _likeness(self, review: _Review) -> Array:
+        """(cases, classes, channels + 1): the most that each class may count as leading by.
+
+        A level that jumped a little way is unlike an event that climbs gradually and further.
+        """
+        excursion, leap = (jnp.pad(own, ((0, 0), (0, 1)))[:, None] for own in review[1:])
+        least = jnp.minimum(leap / _SUDDEN, _SHORT * self._own("climbs")[None])
+        return _FIRMNESS * (1 - least / (excursion + _ROUNDING))
 
     def _own(self, name: str) -> Any:
         return jax.tree.map(jnp.asarray, self.get_variable("params", name))

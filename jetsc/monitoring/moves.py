@@ -1,0 +1,108 @@
+"""How each kind of event moves each channel's level, which says what a long one must hold."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jetsc.monitoring.events import Stretches
+from jetsc.monitoring.parts import Parts
+from jetsc.monitoring.traits import FADING
+from jetsc.training.network import Shape
+
+_MEASURED_EVENTS, _MEASURED_SAMPLES = 64, 4096  # Of each class; and of each stretch.
+_PIECES = 8  # That an event is measured in, and the rest beside it.
+_WANDER = 1.5  # Times the spread of the pieces at rest: white noise seldom gives so much.
+_STANDARD_ERRORS = 3.0  # Of the event's own mean, which may be far noisier than rest.
+_SOME_EVENTS = 0.1  # The least share of a class's events that shows what it can do.
+_ONSET = (2, 32)  # The windows that are searched for a jump, before an event's start and after.
+_STEEP = 0.5  # The share of its move that a gradual event makes in no single window.
+
+
+class Moves(NamedTuple):
+    """Arrays (classes, channels)."""
+
+    shifted: np.ndarray  # whether the level goes to one side, and comes back after the event
+    climb: np.ndarray  # if it does so gradually, how far the smaller events take it; or else 0
+
+
+def usual_moves(parts: Parts, shape: Shape, rest: int) -> Moves:
+    """A kind of event that never came beside rest is taken to shift every channel at once."""
+    moves = Moves(*(np.full((shape.classes, shape.channels), own) for own in (True, 0.0)))
+    stretches, part = parts.stretches
+    for code in np.unique(stretches.code[stretches.code != rest]):
+        sides, climbs = [], []
+        for row, rests in _beside_rest(stretches, part, code, rest, shape.horizon):
+            x, event = parts.x[part[row]], stretches.take(row)
+            sides.append(_sides(x, event, stretches.take(rests)))
+            climbs.append(_climbs(x, event, sides[-1], shape.horizon))
+        if sides:
+            shifts = np.ma.masked_invalid(np.abs(sides))
+            moves.shifted[code] = shifts.mean(axis=0).filled(1) >= _SOME_EVENTS
+            for channel in np.flatnonzero(shifts.filled(0).any(axis=0)):
+                own = np.array(climbs)[shifts.filled(0)[:, channel] > 0, channel]
+                moves.climb[code, channel] = np.quantile(own, _SOME_EVENTS, method="lower")
+    return moves
+
+
+def _beside_rest(
+    stretches: Stretches, part: np.ndarray, code: int, rest: int, window: int
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The rows of some events of one class, each with those of the long rests next to it."""
+    rests = np.flatnonzero((stretches.code == rest) & (stretches.lengths >= FADING * window))
+    rows = np.flatnonzero(stretches.code == code)
+    besides = [rests[max(after - 1, 0) : after + 1] for after in np.searchsorted(rests, rows)]
+    pairs = [(row, own[part[own] == part[row]]) for row, own in zip(rows, besides, strict=True)]
+    # Only rest on both sides shows whether a move came back. It is required if it is usual.
+    fewest = max(int(np.median([len(own) for _, own in pairs])), 1)
+    pairs = [(row, own) for row, own in pairs if len(own) >= fewest]
+    return pairs[:: max(-(-len(pairs) // _MEASURED_EVENTS), 1)]
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def _sides(x: np.ndarray, event: Stretches, rests: Stretches) -> np.ndarray:
+    """(channels,): 1 if one `event` lay clearly above all its `rests`, -1 if below, or else 0.
+
+    NaN where a channel has no readings to tell by.
+    """
+    during, sides = _thinned(x[:, event.start : event.stop]), []
+    pieces = _piece_means(during, _PIECES)
+    error = _spread(during) / np.sqrt(np.isfinite(during).sum(axis=1))
+    for start, stop in zip(rests.start, rests.stop, strict=True):
+        # The end of the rest that follows has had the longest to recover.
+        recovered = x[:, max(start, stop - max(event.lengths, _PIECES)) : stop]
+        at_rest = _piece_means(_thinned(recovered), _PIECES)
+        offsets = pieces - _mean(at_rest)[:, None]
+        bars = _mean(np.abs(offsets)) / 2, _WANDER * _spread(at_rest), _STANDARD_ERRORS * error
+        sides.append(np.sign(_mean(offsets)) * (np.abs(_mean(offsets)) > np.max(bars, axis=0)))
+    return np.trunc(np.mean(sides, axis=0))
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def _climbs(x: np.ndarray, event: Stretches, sides: np.ndarray, window: int) -> np.ndarray:
+    """(channels,): how far one `event` went to each of its `sides` if gradually, or else 0.
+
+    Noise and missing readings make it seem abrupt, which errs towards keeping an alarm.
+    """
+    before, after = (windows * window for windows in _ONSET)
+    onset = x[:, max(event.start - before, 0) : min(event.stop, event.start + after)]
+    halves = sides[:, None] * _piece_means(onset, max(2 * onset.shape[1] // window, 3))
+    size, steepest = halves.max(axis=1) - halves[:, 0], (halves[:, 2:] - halves[:, :-2]).max(axis=1)
+    return np.where(steepest < _STEEP * size, size, 0)
+
+
+def _thinned(x: np.ndarray) -> np.ndarray:
+    return x[:, :: -(-x.shape[1] // _MEASURED_SAMPLES)]
+
+
+def _piece_means(x: np.ndarray, pieces: int) -> np.ndarray:
+    """(channels, pieces), from (channels, time)."""
+    return np.stack([_mean(own) for own in np.array_split(x, pieces, axis=1)], axis=1)
+
+
+def _mean(x: np.ndarray) -> np.ndarray:
+    """Of each row's readings; unlike `nanmean`, with no warning where there are none."""
+    return np.nansum(x, axis=1, dtype=float) / np.isfinite(x).sum(axis=1)
+
+
+def _spread(x: np.ndarray) -> np.ndarray:
+    return np.sqrt(_mean(np.square(x - _mean(x)[:, None])))
