@@ -49,30 +49,37 @@ def _one_stream(stepper: Any) -> tuple[Step, np.ndarray]:
     """The step from a sample (channels,) and a state to outputs by name, and the first state.
 
     The state is one float64 vector, which holds every other type exactly. Its first number is 0
-    until the stream has started, so that a caller needs only zeros. Arrays of one type lie together
-    and are cast as one, since onnxruntime's time goes with the number of operators.
+    until the stream has started, so that a caller needs only zeros. onnxruntime's time goes with
+    the number of operators. So arrays of one type lie together and are cast as one, with vectors
+    apart from the others: those are cut from a row, and few then need reshaping.
     """
     blanks, structure = jax.tree.flatten(jax.device_get(jax.jit(lambda: stepper.start(1))()))
-    by_type: dict[np.dtype, list[int]] = {}
+    runs: dict[tuple[np.dtype, tuple[int, ...]], list[int]] = {}
     for number, blank in enumerate(blanks):
-        by_type.setdefault(blank.dtype, []).append(number)
-    sizes = [[blanks[number].size for number in numbers] for numbers in by_type.values()]
+        runs.setdefault((blank.dtype, (1, -1) if blank.ndim > 1 else (-1,)), []).append(number)
+    sizes = [[blanks[number].size for number in numbers] for numbers in runs.values()]
 
     def unpack(state: Array) -> Any:
-        (started, *runs), leaves = lax.split(state, [1, *map(sum, sizes)]), list(blanks)
+        (started, *pieces), leaves = lax.split(state, [1, *map(sum, sizes)]), list(blanks)
         is_new = started[0] == 0
-        for (dtype, numbers), run, own in zip(by_type.items(), runs, sizes, strict=True):
-            for number, part in zip(numbers, lax.split(run.astype(dtype), own), strict=True):
+        for ((dtype, shape), numbers), piece, own in zip(runs.items(), pieces, sizes, strict=True):
+            parts = lax.split(piece.astype(dtype).reshape(shape), own, axis=len(shape) - 1)
+            for number, part in zip(numbers, parts, strict=True):
                 blank, leaf = blanks[number], part.reshape(blanks[number].shape)
                 leaves[number] = jnp.where(is_new, blank, leaf) if blank.any() else leaf
         return jax.tree.unflatten(structure, leaves)
 
+    def pack(leaves: list[Array]) -> Array:
+        pieces = (
+            jnp.concatenate([leaves[number].reshape(shape) for number in numbers], len(shape) - 1)
+            for (_, shape), numbers in runs.items()
+        )
+        return jnp.concatenate([np.ones(1), *(own.astype(float).reshape(-1) for own in pieces)])
+
     def step(sample: Array, state: Array) -> dict[str, Array]:
         new, status = stepper.step(unpack(state), sample[None])
-        flat = [leaf.reshape(-1) for leaf in jax.tree.leaves(new)]
-        runs = (jnp.concatenate([flat[number] for number in own]) for own in by_type.values())
-        state = jnp.concatenate([np.ones(1), *(run.astype(state.dtype) for run in runs)])
-        return {name: value[0] for name, value in status._asdict().items()} | {"next_state": state}
+        outputs = {name: value[0] for name, value in status._asdict().items()}
+        return outputs | {"next_state": pack(jax.tree.leaves(new))}
 
     return step, np.zeros(1 + sum(map(sum, sizes)))
 
