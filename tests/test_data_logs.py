@@ -206,6 +206,12 @@ def test_a_reading_applies_as_far_as_it_suits(write, training, options, later):
     assert read_series(write(later), reading=reading).x.tolist() == [[1, 2]]
 
 
+def test_every_column_of_words_with_no_role_is_named_at_once(write):
+    rows = "".join(f"{t},web-{t % 3},{t / 7},{'xyz'[t % 3]}\n" for t in range(9))
+    with pytest.raises(ValueError, match=r"'host' holds words.* So too for 'status'"):
+        read_series(write("time,host,cpu,status\n" + rows))
+
+
 def test_two_words_are_a_channel_with_a_lasting_meaning(write):
     head = "id,time,mode,door,site,label\n"
     data = read_series(write(head + "a,0,Manual,open,Oslo,x\na,1,AUTO,open,Oslo,x"))

@@ -16,15 +16,17 @@ from sklearn.model_selection import KFold
 
 import jetsc
 from jetsc.datasets.demo import make_demo_recordings, pump_signal
-from jetsc.monitoring import LEVELS, Heard, Stretches, Tally, fitting, holding, judge
+from jetsc.monitoring import LEVELS, Heard, Stretches, Tally, fitting, judge
 from jetsc.monitoring.alarms import NONE, Trigger
 from jetsc.monitoring.budget import least_wait, level_for, usual_budget
 from jetsc.monitoring.moves import usual_moves
 from jetsc.monitoring.parts import Parts, divide, recording_fingerprints
 from jetsc.monitoring.step import LAP
-from jetsc.monitoring.traits import affordable_patience
+from jetsc.monitoring.traits import activities, affordable_patience, baseline_span
+from jetsc.monitoring.unrest import Review, Unrest
 from jetsc.reporting.monitors import monitor_caveats
 from jetsc.training.network import Shape
+from jetsc.training.scaling import Scaler
 
 GUIDE = Path(__file__).parents[1] / "docs" / "monitors.md"
 QUIET = slice(0, 390)  # No demo pump has a fault so soon.
@@ -274,43 +276,74 @@ def fit_to_geared_machines(rng):
     return jetsc.fit_monitor([x[0][:, :stop], *x[1:]], [y[0][:stop], *y[1:]])
 
 
-@pytest.mark.parametrize(("margin", "held"), [(1.3, ["down", "leak", "up"]), (0, ["leak"])])
-def test_a_long_fault_is_held_among_changes_of_gear_even_if_holds_seem_harmful(
-    monkeypatch, margin, held
-):
-    monkeypatch.setattr(holding, "_CLEARLY_LATER", margin)
+def test_a_long_fault_is_held_on_a_machine_that_also_changes_gear():
     rng = np.random.default_rng(0)
     mon = fit_to_geared_machines(rng)
     leaks = [n for n in mon.notices(geared_machine(rng, ["leak"], 3000)[0]) if n.label == "leak"]
-    assert (mon.holding, mon.patience) == (held, 8)
+    assert (mon.holding, mon.patience) == (["down", "leak", "up"], 8)
     assert [n.kind for n in leaks] == ["alarm", "over"]
     assert leaks[0].time < 400 + mon.window < 3400 < leaks[1].time < 3400 + 2 * mon.window
 
 
+BUSY = np.repeat(
+    [*["ok", "sit", "ok", "walk"] * 6, "ok", "leak", "ok", "jam", "ok"],
+    [*[30, 80] * 12, 300, 100, 300, 100, 300],
+)
+
+
+def test_faults_keep_the_hold_where_activities_lose_it_though_they_come_together(monkeypatch):
+    waits = iter([99, 10])
+    monkeypatch.setattr(fitting, "least_wait", lambda *_: next(waits))
+    rng = np.random.default_rng(0)
+    moves = 5 * np.array([BUSY == "leak", BUSY == "jam", (BUSY == "sit") * 1 - (BUSY == "walk")])
+    x = moves + rng.normal(size=(4, *moves.shape)) + rng.normal(0, 10, (4, 3, 1))
+    mon = jetsc.fit_monitor(list(x), [BUSY] * 4, normal="ok")
+    assert mon.holding == ["jam", "leak"]
+    new = rng.normal(size=(3, 4000))
+    new[0, 1000:] += 5
+    new[1, 600:2000] += 5
+    last = mon.notices(new)[-1]
+    assert (last.kind, last.label) == ("alarm", "leak")
+    assert last.time < 2000 + 2 * mon.window
+
+
+@pytest.mark.parametrize(("wait", "kept"), [(130, 0), (132, 1)])
+def test_activities_keep_the_hold_unless_the_wait_is_30_percent_longer(monkeypatch, wait, kept):
+    monkeypatch.setattr(fitting, "least_wait", lambda wait, _: wait)
+    watcher = SimpleNamespace(network=SimpleNamespace(shape=Shape(1, 8, 2)))
+    trials = fitting._Trial(watcher, wait), fitting._Trial(watcher, 100)
+    assert fitting._best(*trials) is trials[kept]
+
+
 @pytest.mark.parametrize(
-    ("costs", "needs", "tried"),
+    ("before", "leads", "after"),
     [
-        ((10, 10, 10), (0, 0, 0), ["", "abc"]),
-        ((10, 10, 12), (0, 0.1, 0), ["", "abc"]),
-        ((10, 10, 12), (1, 0.3, 0), ["", "abc", "ab"]),
-        ((10, 30, 12), (1, 0.3, 0), ["", "abc", "ab", "a"]),
-        ((99, 10, 12), (1, 0.1, 0), ["", "abc", "a"]),
+        (0, [0, 3, 1], 1),
+        (0, [0, 3, 6], 0),
+        (3, [0, 3, 6], 2),
+        (6, [0, 3, 6], 7),
+        (6, [0, -3, 6], 5),
     ],
 )
-def test_holds_are_given_up_by_need_until_the_wait_is_within_30_percent(
-    monkeypatch, costs, needs, tried
+def test_a_fault_must_lead_a_free_activity_to_start_its_hold_but_not_to_keep_it(
+    before, leads, after
 ):
-    trials, watcher = [], SimpleNamespace(network=SimpleNamespace(shape=Shape(1, 8, 4)))
+    holds, still = np.float32([[0, 0], [1, 1], [0, 0]]), np.zeros((1, 1))
+    unrest = Unrest(None, np.full((1, 2), before), None)
+    found = unrest.after(1, Review(np.float32([leads]), still, still), holds, 0 * holds)
+    assert found.tolist() == [[after, after]]
 
-    def attempt(holds):
-        trials.append("".join(np.array([*"abc-"])[holds]))
-        return holding.Trial(watcher, trials[-1], 100 + np.dot(costs, holds[:3]))
 
-    monkeypatch.setattr(holding, "least_wait", lambda wait, _: wait)
-    monkeypatch.setattr(holding, "_need", lambda *given: needs[given[3]])
-    best = holding.best_trial(attempt, np.arange(4) < 3, None, 0)
-    assert trials == tried
-    assert best.strangers == (tried[-1] if max(needs) != 0.1 else "")
+def test_activities_are_common_and_crowded_and_the_baseline_suits_the_longest_fault():
+    y = np.r_[np.repeat(["leak", "ok"], [100, 5]), BUSY[:1620]]  # Crowded, but rare.
+    labels, classes = Stretches.of([y], [len(y)])
+    priors = np.unique(y, return_counts=True)[1] / len(y)
+    assert classes[activities(labels, priors, 1, 16)].tolist() == ["sit", "walk"]
+    assert not activities(labels, priors, 1, 1).any()
+    assert activities(labels, priors, NONE, 1).all()
+    faults = labels[0].take(labels[0].code != 1)
+    assert [baseline_span(faults, window) for window in (2, 8, 50)] == [128, 150, 400]
+    assert baseline_span(faults.take(faults.code < 0), 10) == 80
 
 
 def test_a_small_jump_is_no_endless_leak_but_a_small_leak_or_a_large_jump_is():
@@ -319,18 +352,28 @@ def test_a_small_jump_is_no_endless_leak_but_a_small_leak_or_a_large_jump_is():
     x = rng.normal(size=(4, 1, len(y))) + rng.normal(0, 20, (4, 1, 1)) + leaks
     mon = jetsc.fit_monitor(list(x), [y] * 4)
     stepper, time = mon.as_stepper(), np.arange(3000) - 600
-    moves = [(12, 1), (12, 8), (12, 100), (25, 1), (25, 10)]  # Size, and samples taken.
+    jumps = [(6, 1), (12, 1), (12, 8)]  # Size, and samples taken.
+    moves = [*jumps, (25, 1), (12, 100), (8, 100), (12, 100)]
     new = np.array([size * np.clip(time / rise, 0, 1) for size, rise in moves])
     new += rng.normal(size=new.shape)
+    new[-2, [660, 1500]] += 12  # Spikes are no jumps,
+    new[-1, 580:700] = np.nan  # and nor is a change across a gap.
     status = jax.lax.scan(stepper.step, stepper.start(len(new)), new.T[..., None])[1]
     for own, proba in zip(new, status.proba.swapaxes(0, 1), strict=True):
         np.testing.assert_allclose(proba, mon.proba(own), atol=1e-4)
     is_on = status.active != NONE
-    assert is_on[1200:, :2].mean(axis=0).max() < 0.05
-    assert is_on[700:, 2:].all()
+    assert is_on[1200:, : len(jumps)].mean(axis=0).max() < 0.05
+    assert is_on[750:, len(jumps) :].all()
 
 
-def test_only_an_event_that_never_jumps_has_a_climb():
+def raw_moves(parts, classes):
+    """Unscaled, with -9999 for no reading, a window of 16, and class 0 as rest."""
+    ones = np.ones(len(parts.x[0]))
+    scaler = Scaler("global", 0 * ones, ones, -9999 * ones[None], ones > 0)
+    return usual_moves(parts, scaler, Shape(len(ones), 16, classes), 0)
+
+
+def test_only_an_event_that_seldom_jumps_has_a_climb():
     rng, time = np.random.default_rng(0), np.arange(600)
     during = (time >= 200) & (time < 280)
     ramp = np.interp(time, [200, 280], [0, 2]) * during
@@ -346,9 +389,10 @@ def test_only_an_event_that_never_jumps_has_a_climb():
     }
     x = np.array([*moves.values()]) + rng.normal(0, 0.1, (12, len(moves), len(time)))
     x[:3, 6] += 2 * during - ramp
+    x[..., ::50] = -9999
     labels, _ = Stretches.of([1 * during] * 12, [600] * 12)
     parts = Parts(list(x), labels, np.arange(12), np.ones(12, bool))
-    found = usual_moves(parts, Shape(len(moves), 16, 2), 0)
+    found = raw_moves(parts, 2)
     assert found.shifted[1].all()
     np.testing.assert_allclose(found.climb[1], [1.85, 1.85, 1.45, 0, 0, 0, 0, 0], rtol=0.05)
 
@@ -384,7 +428,7 @@ def test_only_a_move_to_one_side_that_ends_with_its_event_is_a_shift(lost):
     x[rng.random(x.shape) < lost] = np.nan
     labels, _ = Stretches.of([1 * during] * 11 + [np.full(600, 2)], [600] * 12)
     parts = Parts(list(x), labels, np.arange(12), np.ones(12, bool))
-    shifted = usual_moves(parts, Shape(len(moves), 16, 3), 0).shifted
+    shifted = raw_moves(parts, 3).shifted
     assert shifted[1].tolist() == [True] * 4 + [False] * 5
     assert shifted[2].all()  # It never came beside rest.
 
@@ -395,7 +439,7 @@ def test_a_fault_is_a_shift_though_recordings_end_before_it_has_faded(tails):
     rng = np.random.default_rng(0)
     x = [rng.normal(size=(1, len(own))) + 5 * (np.arange(len(own)) > 205) for own in y]
     parts = Parts(x, Stretches.of(y, list(map(len, y)))[0], np.arange(4), np.ones(4, bool))
-    assert usual_moves(parts, Shape(1, 16, 2), 0).shifted[1].tolist() == [True]
+    assert raw_moves(parts, 2).shifted[1].tolist() == [True]
 
 
 @pytest.mark.parametrize(("gap", "patience"), [(10, 0), (50, 3), (500, 8)])

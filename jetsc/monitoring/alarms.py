@@ -34,8 +34,7 @@ class Heard(NamedTuple):
     @classmethod
     def plainly(cls, proba: np.ndarray, observed: np.ndarray) -> "Heard":
         """Any model's probabilities (time, classes), with no sample in doubt."""
-        none = np.zeros(len(proba), np.int32)
-        return cls(proba.astype(np.float32), Signs(observed, none > 0, none))
+        return cls(proba.astype(np.float32), Signs.plain(observed))
 
 
 class Tension(NamedTuple):

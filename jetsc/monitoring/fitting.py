@@ -2,26 +2,24 @@
 
 Pieces of the recordings set the scaling and the kernels. One pass then gathers features at a
 bounded number of samples, for the head. A second replays each recording under a head that never saw
-its group, and counts the false alarms at every level. With a resting label, both passes are made
-for each choice of the classes that hold the baseline, and the held-out alarms choose.
+its group, and counts the false alarms at every level. If some classes are activities, both passes
+are made with their hold on the baseline and without, and the held-out alarms choose.
 """
 
 import copy
-import itertools
 import logging
 import math
 from collections.abc import Callable
 from dataclasses import replace
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jetsc.monitoring.alarms import LEVELS, NONE, Trigger
-from jetsc.monitoring.budget import Budget, samples_in, usual_budget
+from jetsc.monitoring.budget import Budget, least_wait, samples_in, usual_budget
 from jetsc.monitoring.events import Stretches, as_recordings, codes_among, plain_label
 from jetsc.monitoring.heads import Heads, Rows, fit_heads
-from jetsc.monitoring.holding import Trial, best_trial
 from jetsc.monitoring.judging import Tally, judge
 from jetsc.monitoring.monitor import Monitor
 from jetsc.monitoring.moves import usual_moves
@@ -29,7 +27,13 @@ from jetsc.monitoring.network import Features, MonitorNetwork
 from jetsc.monitoring.parts import Parts, divide, recording_fingerprints
 from jetsc.monitoring.sentry import Sentry
 from jetsc.monitoring.step import Watcher
-from jetsc.monitoring.traits import WINDOWS, affordable_patience, usual_window
+from jetsc.monitoring.traits import (
+    WINDOWS,
+    activities,
+    affordable_patience,
+    baseline_span,
+    usual_window,
+)
 from jetsc.ops.blas import one_blas_thread
 from jetsc.series.fingerprints import name_fingerprints
 from jetsc.series.groups import group_names
@@ -45,8 +49,14 @@ _RESTING |= {"nominal", "baseline", "background"}
 _PIECE = 8  # Windows.
 _PIECES, _MOST_PIECE_VALUES = (8, 512), 2**22  # The fewest and most pieces.
 _ROWS_A_WINDOW, _FEWEST_ROWS, _MOST_ROWS = 8, 200, 24_000  # The fewest are for each class.
+_CLEARLY_LATER = 1.3  # Times the wait without the hold. Chance alone can add a fifth.
 
 _log = logging.getLogger("jetsc")
+
+
+class _Trial(NamedTuple):
+    watcher: Watcher
+    held_out: Tally
 
 
 @one_blas_thread()
@@ -83,27 +93,31 @@ def fit_monitor(
     if normal is ... and rest == NONE:
         _check_restless(classes, samples, sum(own.shape[1] for own in recordings))
     priors = (samples / samples.sum()).astype(np.float32)
-    window = usual_window(stretches.take(stretches.code != rest)) if window is None else window
+    events = stretches.take(stretches.code != rest)
+    window = usual_window(events) if window is None else window
     shape = _checked_shape(len(recordings[0]), window, len(classes))
     sample_seconds = _checked_timing(budget, sample_seconds)
     names, seen = group_names(groups, len(recordings)), recording_fingerprints(recordings)
     parts = divide(recordings, labels, names, seen, classes, rest, seed)
     rng = np.random.default_rng(seed)
 
-    patience = affordable_patience(labels, rest, shape.horizon)
-    first = _first_watcher(parts, MonitorNetwork(shape, rest), samples, priors, rng)
-    folds, tries = parts.folds(seed), itertools.count(1)
-    holds, climbs = _holds(parts, first)
+    with progress_bar("Monitor", progress) as advance:
+        first = _first_watcher(parts, MonitorNetwork(shape, rest), samples, priors, rng)
+        is_activity = activities(labels, priors, rest, shape.horizon)
+        span = baseline_span(events.take(~is_activity[events.code]), shape.horizon)
+        folds, (holds, climbs) = parts.folds(seed), _holds(parts, first)
+        first = _with(first, span=np.float32(span), climbs=climbs)
+        choices = [holds, holds * ~is_activity[:, None]] if holds[is_activity].any() else [holds]
 
-    def attempt(holding: np.ndarray) -> Trial:
-        with progress_bar(f"Monitor, fit {next(tries)}", progress) as advance:
-            watcher = _with(first, holds=holds * holding[:, None], climbs=climbs)
-            heads = fit_heads(
-                _rows(watcher, parts, folds, samples, classes, advance), priors, copy.deepcopy(rng)
-            )
-            return _judged(watcher, heads, parts, folds, advance)
+        def attempt(holds: np.ndarray) -> _Trial:
+            def step(share: float) -> None:
+                advance(share / len(choices))
 
-    watcher, _, held_out = best_trial(attempt, holds[:, -1] > 0, parts, patience)
+            watcher = _with(first, holds=holds)
+            rows = _rows(watcher, parts, folds, samples, classes, step)
+            return _judged(watcher, fit_heads(rows, priors, copy.deepcopy(rng)), parts, folds, step)
+
+        watcher, held_out = _best(*map(attempt, choices))
     assert watcher.calibration is not None
     budget = budget or usual_budget(held_out, shape.horizon, sample_seconds)
     monitor = Monitor(
@@ -112,7 +126,7 @@ def fit_monitor(
         normal=None if rest == NONE else classes[rest].item(),
         budget=budget,
         sample_seconds=sample_seconds,
-        patience=patience,
+        patience=affordable_patience(labels, rest, shape.horizon),
         priors=priors,
         scaler=watcher.sentry.scaler,
         familiar=watcher.sentry.familiar,
@@ -222,13 +236,12 @@ def _varying(recordings: list[np.ndarray]) -> np.ndarray:
 
 
 def _holds(parts: Parts, watcher: Watcher) -> tuple[np.ndarray, np.ndarray]:
-    """The network's `holds` and `climbs`, if every kind of event holds."""
+    """The network's `holds` and `climbs`, if every kind of event holds. None does without rest."""
     shape, rest = watcher.network.shape, watcher.network.normal
     holds, climbs = np.zeros((2, shape.classes, shape.channels + 1), np.float32)
     if rest != NONE:
-        moves = usual_moves(parts, shape, rest)
-        holds[:, :-1], holds[:, -1], holds[rest] = moves.shifted, 1, 0
-        climbs[:, :-1] = moves.climb / watcher.sentry.scaler.scale
+        holds[:, :-1], climbs[:, :-1] = usual_moves(parts, watcher.sentry.scaler, shape, rest)
+        holds[:, -1], holds[rest] = 1, 0
     return holds, climbs
 
 
@@ -258,17 +271,29 @@ def _rows(
 
 def _judged(
     watcher: Watcher, heads: Heads, parts: Parts, folds: np.ndarray, advance: Callable[[float], Any]
-) -> Trial:
+) -> _Trial:
     """Replay each part that is held out, under the head that never saw it. A copy shows no more."""
     watcher = replace(_with(watcher, mixes=heads.mixes._asdict()), calibration=heads.calibration)
     network, tallies = watcher.network, []
     # Saved evidence would join false alarms into a few long ones, and so allow too low a level.
     trigger = Trigger(LEVELS, watcher.priors, network.normal, network.shape.horizon, patience=0.0)
-    strangers = [_with(watcher, head=heads.final if n == NONE else heads.by_fold[n]) for n in folds]
     for part in (held_out := np.flatnonzero((folds != NONE) & parts.original)):
-        tallies.append(judge(trigger, strangers[part].hear(parts.x[part]), parts.labels[part]))
+        chunks = _with(watcher, head=heads.by_fold[folds[part]]).hear(parts.x[part])
+        tallies.append(judge(trigger, chunks, parts.labels[part]))
         advance(0.5 / len(held_out))
-    return Trial(_with(watcher, head=heads.final), strangers, Tally.join(tallies))
+    return _Trial(_with(watcher, head=heads.final), Tally.join(tallies))
+
+
+def _best(held: _Trial, free: _Trial | None = None) -> _Trial:
+    """The hold guards against events longer than any in training, so it has the benefit of doubt.
+
+    That of an activity can do harm, as the baseline is then always stale.
+    """
+    if free is None:
+        return held
+    window = free.watcher.network.shape.horizon
+    with_hold, without = (least_wait(own.held_out, window) for own in (held, free))
+    return free if with_hold > _CLEARLY_LATER * without + 1 else held
 
 
 def _with(watcher: Watcher, **parameters: Any) -> Watcher:

@@ -13,9 +13,9 @@ from jax import Array
 MEASURES = 18  # For each channel.
 
 # In windows. The last mean is the recent past. The last change is the noise, and has the
-# baseline's span.
+# baseline's span, which fitting sets.
 _MEAN_SPANS = np.array([1 / 16, 1 / 4, 1, 4], np.float32)
-_CHANGE_SPANS = np.array([1 / 16, 1 / 4, 1, 8], np.float32)
+_CHANGE_SPANS = np.array([1 / 16, 1 / 4, 1, 0], np.float32)
 _IS_LAST = np.array([0, 0, 0, 1], np.float32)
 _HOME_SPAN = 1024.0
 _START_UP = 6.0  # For so long, home follows the level whatever it is: the first samples may be odd.
@@ -23,7 +23,8 @@ _SETTLING = 1 / 4  # The windows for which a new baseline is a plain mean.
 _UNBOUNDED = 1e4  # Until then, this stands for the noise in both limits below.
 _PULL = 0.7  # In noises: the most that a level counts for in its baseline, unless it lasts.
 _JOLT = 20.0  # In noises: the most that one change counts for in the noise.
-_JITTER = 2.5  # In noises: so much of a leap may be chance.
+_JITTER = 0.6  # In noises: so much of a leap may be chance.
+_LEAP_GAIN = 2.9  # So that a step's leap is its size. That of a two-window ramp is under half.
 _GAP_GAIN = 3.0  # Gaps are linear up to about a third of the noise, and logarithmic beyond.
 _LEAST_CHANGE = 0.05  # In noises, so that a still channel has a logarithm.
 _LEAST_DOUBT = 1e-3  # Bounds how fast a baseline follows a level that has lasted.
@@ -50,9 +51,9 @@ class Calm(NamedTuple):
         reach = jnp.where(is_settled, _HOME_REACH * noise, _UNBOUNDED)
         near = now.baseline + jnp.clip(level - now.baseline, -reach, reach)
         roaming = (1 - jnp.where(is_settled, held, 0)) / now.age[:, None]
+        step = _blend(rate * (now.baseline - self.level), homing * (level - self.level), held)
         return Calm(
-            self.level
-            + _blend(rate * (now.baseline - self.level), homing * (level - self.level), held),
+            self.level + step,
             self.noise + (1 - hold[:, -1:]) * rate * (now.changes[:, -1] - self.noise),
             self.home + roaming * (near - self.home) + held * homing * (level - self.home),
         )
@@ -67,15 +68,14 @@ class Levels(NamedTuple):
     last: Array
     baseline: Array  # less `last`
     away: Array  # from -1 to 1: how steadily the level has been to one side of the baseline
-    leap: Array  # how much of the `excursion` came within a window
+    leap: Array  # how much of the `excursion` came at once, from rest
     calm: Calm
 
     @classmethod
     def blank(cls, cases: int, channels: int) -> "Levels":
         four, one = (jnp.zeros((cases, *spans, channels), jnp.float32) for spans in ((4,), ()))
-        return cls(
-            jnp.zeros(cases, jnp.float32), four, four, one, one, one, one, Calm(one, one, one)
-        )
+        age = jnp.zeros(cases, jnp.float32)
+        return cls(age, four, four, one, one, one, one, Calm(one, one, one))
 
     @property
     def swing(self) -> Array:
@@ -87,13 +87,19 @@ class Levels(NamedTuple):
         """(..., channels): how far the level is from what a hold would go back to."""
         return jnp.abs(self.means[..., 1, :] - self.calm.level)
 
-    def rates(self, spans: np.ndarray, window: int) -> Array:
-        """(..., spans, 1): the latest sample's weight in a mean that is plain until it is full."""
-        samples = np.maximum(spans * window, 1).reshape(*[1] * self.age.ndim, -1)
+    def doubting(self, in_doubt: Array) -> "Levels":
+        """Where a sensor has just been broken (cases,), what seems a leap may have taken long."""
+        return self._replace(leap=jnp.where(in_doubt[:, None], 0, self.leap))
+
+    def rates(self, spans: Any) -> Array:
+        """(..., spans, 1): the latest sample's weight in means that are plain until full."""
+        samples = jnp.maximum(spans, 1).reshape(*[1] * self.age.ndim, -1)
         return 1 / jnp.minimum(jnp.maximum(self.age, 1)[..., None], samples)[..., None]
 
-    def add(self, sample: Array, least_noise: Array, window: int, hold: Array) -> "Levels":
-        """After `sample` (cases, channels).
+    def add(
+        self, sample: Array, least_noise: Array, window: int, slowest: Array, hold: Array
+    ) -> "Levels":
+        """After `sample` (cases, channels). `slowest` is the baseline's span, in samples.
 
         The `hold` (cases, channels + 1) is for each channel's baseline and recent past, and lastly
         for the noise. Under 1, they stop following the signal, and go back within a window to what
@@ -103,7 +109,7 @@ class Levels(NamedTuple):
         def moving(old: Array, step: Array, held: Any, hold: Array = hold[:, :-1]) -> Array:
             return old + _blend(step, (held - old) / window, hold)
 
-        slowest, noise = float(_CHANGE_SPANS[-1] * window), self.changes[:, -1] + least_noise[None]
+        noise = self.changes[:, -1] + least_noise[None]
         moved = jnp.where(self.age[:, None] > 0, sample - self.last, 0)
         calm = self.calm._replace(level=self.calm.level - moved, home=self.calm.home - moved)
         paused = jnp.where(self.age >= _START_UP * window, hold[:, -1], 0)
@@ -111,10 +117,10 @@ class Levels(NamedTuple):
         last_held = hold[:, None] * _IS_LAST[None, :, None]
 
         means = self.means - moved[:, None]
-        steps = -new.rates(_MEAN_SPANS, window) * means
+        steps = -new.rates(_MEAN_SPANS * window) * means
         means = moving(means, steps, calm.level[:, None], last_held[..., :-1])
         unit = jnp.where(new.age[:, None] > _SETTLING * window, noise, _UNBOUNDED)
-        rates, size = new.rates(_CHANGE_SPANS, window), jnp.abs(moved)
+        rates, size = new.rates(_CHANGE_SPANS * window + _IS_LAST * slowest), jnp.abs(moved)
         sizes = jnp.stack([size, size, size, jnp.minimum(size, _JOLT * unit)], axis=1)
         steps = rates * (sizes - self.changes)
         changes = moving(self.changes, steps, calm.noise[:, None], last_held[..., -1:])
@@ -125,7 +131,7 @@ class Levels(NamedTuple):
         pull = _PULL * unit / jnp.square(1 + _LEAST_DOUBT - jnp.abs(self.away))
         baseline = moving(baseline, rates[:, -1] * jnp.clip(gap, -pull, pull), calm.level)
         away = moving(self.away, (jnp.clip(gap / noise, -1, 1) - self.away) / slowest, 0)
-        leap = jnp.maximum(self.leap, jnp.abs(means[:, 0] - means[:, 2]) - _JITTER * noise)
+        leap = jnp.maximum(self.leap, _leap(means, noise))
         new = Levels(new.age, means, changes, sample, baseline, away, leap, calm)
         new = new._replace(calm=calm.trailing(new, rates[:, -1], noise, window, hold))
         return new._replace(leap=jnp.minimum(leap, new.excursion))
@@ -150,6 +156,12 @@ class Levels(NamedTuple):
 
 def _blend(free: Array, held: Array, hold: Array) -> Array:
     return free + hold * (held - free)
+
+
+def _leap(means: Array, noise: Array) -> Array:
+    """(cases, channels): how far the level has just gone, less a part of how far it already was."""
+    gone, was = jnp.abs(means[:, 1] - means[:, 2]), jnp.abs(means[:, 2] - means[:, 3])
+    return _LEAP_GAIN * (gone - was / 2 - _JITTER * noise)
 
 
 def _homing(to_calm: Array, to_home: Array) -> Array:

@@ -1,6 +1,8 @@
 """How each kind of event moves each channel's level, which says what a long one must hold."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,6 +10,7 @@ from jetsc.monitoring.events import Stretches
 from jetsc.monitoring.parts import Parts
 from jetsc.monitoring.traits import FADING
 from jetsc.training.network import Shape
+from jetsc.training.scaling import Scaler
 
 _MEASURED_EVENTS, _MEASURED_SAMPLES = 64, 4096  # Of each class; and of each stretch.
 _PIECES = 8  # That an event is measured in, and the rest beside it.
@@ -17,24 +20,26 @@ _SOME_EVENTS = 0.1  # The least share of a class's events that shows what it can
 _ONSET = (2, 32)  # The windows that are searched for a jump, before an event's start and after.
 _STEEP = 0.5  # The share of its move that a gradual event makes in no single window.
 
+_Read = Callable[[Any, Any], np.ndarray]
+
 
 class Moves(NamedTuple):
     """Arrays (classes, channels)."""
 
     shifted: np.ndarray  # whether the level goes to one side, and comes back after the event
-    climb: np.ndarray  # if it does so gradually, how far the smaller events take it; or else 0
+    climb: np.ndarray  # if it does so gradually, how far the smaller events take it, scaled; or 0
 
 
-def usual_moves(parts: Parts, shape: Shape, rest: int) -> Moves:
+def usual_moves(parts: Parts, scaler: Scaler, shape: Shape, rest: int) -> Moves:
     """A kind of event that never came beside rest is taken to shift every channel at once."""
     moves = Moves(*(np.full((shape.classes, shape.channels), own) for own in (True, 0.0)))
     stretches, part = parts.stretches
     for code in np.unique(stretches.code[stretches.code != rest]):
         sides, climbs = [], []
         for row, rests in _beside_rest(stretches, part, code, rest, shape.horizon):
-            x, event = parts.x[part[row]], stretches.take(row)
-            sides.append(_sides(x, event, stretches.take(rests)))
-            climbs.append(_climbs(x, event, sides[-1], shape.horizon))
+            read, event = partial(_read, parts.x[part[row]], scaler), stretches.take(row)
+            sides.append(_sides(read, event, stretches.take(rests)))
+            climbs.append(_climbs(read, event, sides[-1], shape.horizon))
         if sides:
             shifts = np.ma.masked_invalid(np.abs(sides))
             moves.shifted[code] = shifts.mean(axis=0).filled(1) >= _SOME_EVENTS
@@ -59,18 +64,17 @@ def _beside_rest(
 
 
 @np.errstate(invalid="ignore", divide="ignore")
-def _sides(x: np.ndarray, event: Stretches, rests: Stretches) -> np.ndarray:
+def _sides(read: _Read, event: Stretches, rests: Stretches) -> np.ndarray:
     """(channels,): 1 if one `event` lay clearly above all its `rests`, -1 if below, or else 0.
 
     NaN where a channel has no readings to tell by.
     """
-    during, sides = _thinned(x[:, event.start : event.stop]), []
+    during, sides = read(event.start, event.stop), []
     pieces = _piece_means(during, _PIECES)
     error = _spread(during) / np.sqrt(np.isfinite(during).sum(axis=1))
     for start, stop in zip(rests.start, rests.stop, strict=True):
         # The end of the rest that follows has had the longest to recover.
-        recovered = x[:, max(start, stop - max(event.lengths, _PIECES)) : stop]
-        at_rest = _piece_means(_thinned(recovered), _PIECES)
+        at_rest = _piece_means(read(max(start, stop - max(event.lengths, _PIECES)), stop), _PIECES)
         offsets = pieces - _mean(at_rest)[:, None]
         bars = _mean(np.abs(offsets)) / 2, _WANDER * _spread(at_rest), _STANDARD_ERRORS * error
         sides.append(np.sign(_mean(offsets)) * (np.abs(_mean(offsets)) > np.max(bars, axis=0)))
@@ -78,20 +82,23 @@ def _sides(x: np.ndarray, event: Stretches, rests: Stretches) -> np.ndarray:
 
 
 @np.errstate(invalid="ignore", divide="ignore")
-def _climbs(x: np.ndarray, event: Stretches, sides: np.ndarray, window: int) -> np.ndarray:
+def _climbs(read: _Read, event: Stretches, sides: np.ndarray, window: int) -> np.ndarray:
     """(channels,): how far one `event` went to each of its `sides` if gradually, or else 0.
 
     Noise and missing readings make it seem abrupt, which errs towards keeping an alarm.
     """
     before, after = (windows * window for windows in _ONSET)
-    onset = x[:, max(event.start - before, 0) : min(event.stop, event.start + after)]
-    halves = sides[:, None] * _piece_means(onset, max(2 * onset.shape[1] // window, 3))
+    start, stop = max(event.start - before, 0), min(event.stop, event.start + after)
+    halves = sides[:, None] * _piece_means(read(start, stop), max(2 * (stop - start) // window, 3))
     size, steepest = halves.max(axis=1) - halves[:, 0], (halves[:, 2:] - halves[:, :-2]).max(axis=1)
     return np.where(steepest < _STEEP * size, size, 0)
 
 
-def _thinned(x: np.ndarray) -> np.ndarray:
-    return x[:, :: -(-x.shape[1] // _MEASURED_SAMPLES)]
+def _read(x: np.ndarray, scaler: Scaler, start: int, stop: int) -> np.ndarray:
+    """(channels, a bounded time): a stretch of `x`, scaled, with NaN for what is no reading."""
+    thinned = x[:, start : stop : -((start - stop) // _MEASURED_SAMPLES)].T.astype(float)
+    value, _, present = scaler.read(thinned)
+    return np.where(present, value, np.nan).T
 
 
 def _piece_means(x: np.ndarray, pieces: int) -> np.ndarray:

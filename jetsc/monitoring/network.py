@@ -13,6 +13,8 @@ from jetsc.models.rocket.kernels import BIASES, KERNELS, TAPS, Bank, draw_bank, 
 from jetsc.models.rocket.network import soften
 from jetsc.monitoring.alarms import NONE
 from jetsc.monitoring.levels import Levels
+from jetsc.monitoring.sentry import Signs
+from jetsc.monitoring.unrest import CERTAIN, Review, Unrest
 from jetsc.ops.fusion import unfused
 from jetsc.series.namespace import namespace
 from jetsc.training.network import Examples, Network
@@ -20,46 +22,9 @@ from jetsc.training.network import Examples, Network
 _GROUPS = 5
 _SHARE_SPANS = np.array([1 / 8, 1 / 2], np.float32)  # In windows.
 _REACH = 1 / 2  # The windows that the widest kernel spans.
-_LONG_EVENT = 1.0  # Windows of unrest, past which the baseline slows. One more, and it is held.
-_MOST_UNREST = 8.0  # The windows to spare keep it held through a flicker.
-_ROOTED = 5.0  # Until so many, an event must also lead the kinds that would not hold the channel.
-_LEEWAY = 1.5  # In log odds: how far an event that has begun may trail rest, and still count.
-_CERTAIN = _LEEWAY + 1
-_SUDDEN = 0.45  # The share of an excursion that comes within a window, if it is a jump.
-_SHORT = 0.9  # The share of a class's climb that a jump must reach to pass for it.
-_FIRMNESS = 40.0  # In log odds, for each excursion by which it falls short.
 LONGEST_ROUND = 256  # Samples.
 _QUIET_NOISE = 0.1  # A channel's least noise, as a share of its usual noise.
 _STEPPED_NOISE, _ROUNDING = 1e-3, 1e-5  # The same where it is usually still; and in any case.
-
-
-class Unrest(NamedTuple):
-    """The windows for which an event has been likelier than rest, less those for which it was not.
-
-    A long event holds the baseline, or it would become the baseline and seem to be over. The head
-    is asked once in a round of heard samples, and heeded a round later, so that a batch can take a
-    round's worth at once.
-    """
-
-    heeded: Array  # (cases, channels + 1) for the events that shift each channel; and for any
-    latest: Array
-    place: Array  # (cases,) the samples so far in this round
-
-    def hold(self, is_next_round: Any = False) -> Array:
-        """From 0 to 1."""
-        return jnp.clip(jnp.where(is_next_round, self.latest, self.heeded) - _LONG_EVENT, 0, 1)
-
-    def places(self, heard: Array) -> Array:
-        """(time, cases): `place` after each of some more samples, if the round never ended."""
-        return self.place[None] + jnp.cumsum(heard, axis=0, dtype=jnp.float32)
-
-
-class _Review(NamedTuple):
-    """What `Unrest` learns from at the end of a round."""
-
-    logits: Array  # (cases, classes)
-    excursion: Array  # (cases, channels), as in `Levels`
-    leap: Array
 
 
 class Memory(NamedTuple):
@@ -93,10 +58,10 @@ class Mixes(NamedTuple):
 class MonitorNetwork(Network):
     """Its shape's `horizon` is the window. Series may be of any length, and `time` is not read.
 
-    Its parameters are the `bank`, each channel's `least_noise`, the `mixes`, and a `head` of
-    weights for the `shares`, `measures` and `mixes`, and an `intercept`. Its `holds` (classes,
-    channels + 1) are 1 where a long event holds a channel's level, and lastly the noise. Its
-    `climbs`, of the same shape, are how far such an event takes the level if it is always gradual.
+    Its parameters are the `bank`, each channel's `least_noise`, the baseline's `span` in samples,
+    the `mixes`, and a `head` of weights for the `shares`, `measures` and `mixes`, and an
+    `intercept`. Its `holds` (classes, channels + 1) are 1 where a long event holds a channel's
+    level, and lastly the noise. Its `climbs`, of that shape, are those of `Moves`.
     """
 
     normal: int = NONE  # The resting class's code.
@@ -132,84 +97,82 @@ class MonitorNetwork(Network):
 
     def step(self, state: Memory, sample: Array, time: Array) -> tuple[Memory, Array]:
         least_noise, window = self._own("least_noise"), self.shape.horizon
-        levels = state.levels.add(sample, least_noise, window, state.unrest.hold())
+        levels = self._added(state.levels, sample, state.unrest.hold())
         swings = jnp.concatenate([state.swings[:, 1:], levels.swing[:, None]], axis=1)
         above = unfused(self._ramps(swings, jnp.full((1, 1), self.reach - 1))[0])
-        shares = _fade(state.shares, above, levels.rates(_SHARE_SPANS, window))
+        shares = _fade(state.shares, above, levels.rates(_SHARE_SPANS * window))
         features = Features(shares.reshape(len(shares), -1), levels.measures(least_noise))
         logits = self._read_out(features)
-        unrest = self._reviewed(
-            state.unrest, _Review(logits, levels.excursion, levels.leap), state.unrest.place + 1
-        )
+        place = state.unrest.place + 1
+        unrest = self._reviewed(state.unrest, place, logits, levels.excursion, levels.leap)
         return Memory(levels, swings, shares, unrest), logits
 
     def __call__(self, x: Array) -> Array:
         whole = jnp.pad(x, ((0, -len(x) % self.round), (0, 0), (0, 0)))
-        heard = jnp.ones(whole.shape[:2], bool)
-        return self.advance(self.start(x.shape[1]), whole, heard)[1][: len(x)]
+        signs = Signs.plain(jnp.ones(whole.shape[:2], bool))
+        return self.advance(self.start(x.shape[1]), whole, signs)[1][: len(x)]
 
-    def advance(self, state: Memory, x: Array, heard: Array) -> tuple[Memory, Array]:
-        """`step` where `x` is `heard` (time, cases), many times faster. It takes whole rounds."""
+    def advance(self, state: Memory, x: Array, signs: Signs) -> tuple[Memory, Array]:
+        """`step` where `x` is heard, by its `signs` (time, cases). Far faster, for whole rounds."""
 
         def read(features: Features) -> tuple[Array, Array]:
             rows = Features(*(part.reshape(-1, part.shape[-1]) for part in features))
             logits = self._read_out(rows).reshape(self.round, x.shape[1], -1)
             return logits, logits
 
-        return self._by_rounds(read, state, x, heard)
+        return self._by_rounds(read, state, x, signs)
 
     def features(
-        self, state: Memory, x: Array, heard: Array, codes: Array
+        self, state: Memory, x: Array, signs: Signs, codes: Array
     ) -> tuple[Memory, Features]:
         """`advance` up to the head. The labels' `codes` (time, cases) answer in its place."""
 
         def read(features: Features, codes: Array) -> tuple[Features, Array]:
             classes = np.arange(self.shape.classes)[None, None]
             ranks = 2 * (codes[..., None] == classes) + (classes == self.normal)  # Rest is second.
-            return features, _CERTAIN * ranks
+            return features, CERTAIN * ranks
 
-        return self._by_rounds(read, state, x, heard, codes)
+        return self._by_rounds(read, state, x, signs, codes)
 
-    def _by_rounds(self, read: Callable, state: Memory, *series: Array) -> tuple[Memory, Any]:
-        """`series` are `x`, `heard`, and any more that `read` needs beside a round's features.
+    def _by_rounds(self, read: Callable, state: Memory, *series: Any) -> tuple[Memory, Any]:
+        """`series` are `x`, `signs`, and any more that `read` needs beside a round's features.
 
         It returns what to keep, and the logits (time, cases, classes).
         """
 
-        def take_round(state: Memory, now: tuple[Array, ...]) -> tuple[Memory, Any]:
-            x, heard, *more = now
-            state, levels, features = self._take(state, x, heard)
-            (kept, logits), places = read(features, *more), state.unrest.places(heard)
-            is_end, reviews = (
-                (heard & (places == self.round))[..., None],
-                (logits, levels.excursion, levels.leap),
-            )
-            at_end = _Review(*(jnp.where(is_end, own, 0).sum(axis=0) for own in reviews))
-            return state._replace(unrest=self._reviewed(state.unrest, at_end, places[-1])), kept
+        def take_round(state: Memory, now: tuple[Any, ...]) -> tuple[Memory, Any]:
+            x, signs, *more = now
+            state, levels, features = self._take(state, x, signs)
+            (kept, logits), places = read(features, *more), state.unrest.places(signs.heard)
+            is_end = (signs.heard & (places == self.round))[..., None]
+            reviews = logits, levels.excursion, levels.leap
+            at_end = (jnp.where(is_end, own, 0).sum(axis=0) for own in reviews)
+            return state._replace(unrest=self._reviewed(state.unrest, places[-1], *at_end)), kept
 
-        rounds = tuple(own.reshape(-1, self.round, *own.shape[1:]) for own in series)
+        rounds = jax.tree.map(lambda own: own.reshape(-1, self.round, *own.shape[1:]), series)
         state, kept = lax.scan(take_round, state, rounds)
         return state, jax.tree.map(lambda own: own.reshape(-1, *own.shape[2:]), kept)
 
-    def _take(self, state: Memory, x: Array, heard: Array) -> tuple[Memory, Levels, Features]:
+    def _take(self, state: Memory, x: Array, signs: Signs) -> tuple[Memory, Levels, Features]:
         """The levels and features at a round's worth of samples, with no change of `unrest`."""
-        least_noise, window = self._own("least_noise"), self.shape.horizon
+        least_noise, window, heard = self._own("least_noise"), self.shape.horizon, signs.heard
 
         def add(levels: Levels, now: tuple[Array, ...]) -> tuple[Levels, Levels]:
-            sample, is_heard, is_next_round = now
-            new = levels.add(sample, least_noise, window, state.unrest.hold(is_next_round))
+            sample, is_heard, in_doubt, is_next_round = now
+            new = self._added(levels.doubting(in_doubt), sample, state.unrest.hold(is_next_round))
             return (if_heard(is_heard, new, levels),) * 2
 
         def fade(shares: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
             return (_fade(shares, *now),) * 2
 
         is_next_round = state.unrest.places(heard)[..., None] > self.round
-        last_levels, levels = lax.scan(add, state.levels, (x, heard, is_next_round))
+        series = x, heard, signs.doubt > 0, is_next_round
+        last_levels, levels = lax.scan(add, state.levels, series)
         # Samples that are not heard leave no gap among the swings.
         newest, case = self.reach - 1 + jnp.cumsum(heard, axis=0), jnp.arange(x.shape[1])
         swings = jnp.pad(state.swings, ((0, 0), (0, len(x)), (0, 0)))
         swings = swings.at[case[None], newest].add(levels.swing * heard[..., None])
-        rates = levels.rates(_SHARE_SPANS, window) * heard[..., None, None]
+        rates = levels.rates(_SHARE_SPANS * window) * heard[..., None, None]
         last_shares, shares = lax.scan(fade, state.shares, (self._ramps(swings, newest), rates))
         kept = newest[-1][:, None] + jnp.arange(1 - self.reach, 1)[None]
         return (
@@ -218,28 +181,19 @@ class MonitorNetwork(Network):
             Features(shares.reshape(*heard.shape, -1), levels.measures(least_noise)),
         )
 
-    def _reviewed(self, unrest: Unrest, review: _Review, place: Array) -> Unrest:
-        """At a later `place`. If the round ended on the way, it was with this `review`."""
+    def _reviewed(self, unrest: Unrest, place: Array, logits: Array, *moves: Array) -> Unrest:
+        """At a later `place`. If the round ended on the way, it was with the other arguments."""
         if self.normal == NONE:
             return unrest
-        leads = (review.logits - review.logits[:, self.normal : self.normal + 1])[..., None]
-        holds = self._own("holds")[None] > 0
-        # Ramps, not steps, so that rounding cannot set a stream apart from a batch.
-        lead = jnp.where(holds, jnp.minimum(leads, self._likeness(review)), -_CERTAIN).max(axis=1)
-        rival = jnp.where(holds, 0, leads).max(axis=1) * jnp.clip(_ROOTED - unrest.latest, 0, 1)
-        lead = jnp.clip(lead - rival + _LEEWAY * jnp.minimum(unrest.latest, 1), -1, 1)
-        latest = jnp.clip(unrest.latest + lead * (self.round / self.shape.horizon), 0, _MOST_UNREST)
+        review = Review(logits - logits[:, self.normal : self.normal + 1], *moves)
+        windows = self.round / self.shape.horizon
+        latest = unrest.after(windows, review, self._own("holds"), self._own("climbs"))
         ended = Unrest(unrest.latest, latest, place - self.round)
         return if_heard(place >= self.round, ended, unrest._replace(place=place))
 
-    def _likeness(self, review: _Review) -> Array:
-        """(cases, classes, channels + 1): the most that each class may count as leading by.
-
-        A level that jumped a little way is unlike an event that climbs gradually and further.
-        """
-        excursion, leap = (jnp.pad(own, ((0, 0), (0, 1)))[:, None] for own in review[1:])
-        least = jnp.minimum(leap / _SUDDEN, _SHORT * self._own("climbs")[None])
-        return _FIRMNESS * (1 - least / (excursion + _ROUNDING))
+    def _added(self, levels: Levels, sample: Array, hold: Array) -> Levels:
+        least_noise, span = self._own("least_noise"), self._own("span")
+        return levels.add(sample, least_noise, self.shape.horizon, span, hold)
 
     def _own(self, name: str) -> Any:
         return jax.tree.map(jnp.asarray, self.get_variable("params", name))

@@ -29,6 +29,12 @@ class Signs(NamedTuple):
     strange: Any  # it is heard, though a value is far outside its training range
     doubt: Any  # positive, and naming the cause, until a window after a channel was last broken
 
+    @classmethod
+    def plain(cls, observed: Any) -> "Signs":
+        """With no sample in doubt."""
+        none = np.zeros(observed.shape, np.int32)
+        return cls(observed, none > 0, none)
+
 
 class Guard(NamedTuple):
     scaler: Any

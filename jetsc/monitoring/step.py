@@ -106,7 +106,7 @@ def _run_block(watcher: Watcher, state: Any, block: Array, *codes: Array) -> tup
     method = "features" if codes else "advance"
     with jax.default_matmul_precision("highest"):
         memory, found = watcher.network.apply(
-            watcher.variables, state[1], scaled, signs.heard, *codes, method=method
+            watcher.variables, state[1], scaled, signs, *codes, method=method
         )
     return (guard, memory), jax.tree.map(lambda part: part[:, 0], (found, signs))
 
@@ -144,9 +144,8 @@ class MonitorStepper:
         """`step`, once the scaler has read the sample."""
         watcher, was = self.watcher, state.status
         guard, (scaled, signs) = watcher.sentry.step(state.intake, readings)
-        memory, logits = step_logits(
-            watcher.network, watcher.variables, state.network, scaled, was.seen
-        )
+        memory = state.network._replace(levels=state.network.levels.doubting(signs.doubt > 0))
+        memory, logits = step_logits(watcher.network, watcher.variables, memory, scaled, was.seen)
         memory, proba = if_heard(
             signs.heard, (memory, watcher.proba(logits)), (state.network, was.proba)
         )
