@@ -16,13 +16,13 @@ from sklearn.model_selection import KFold
 
 import jetsc
 from jetsc.datasets.demo import make_demo_recordings, pump_signal
-from jetsc.monitoring import LEVELS, Heard, Stretches, Tally, fitting, judge
+from jetsc.monitoring import LEVELS, Heard, Stretches, Tally, fitting, holding, judge
 from jetsc.monitoring.alarms import NONE, Trigger
 from jetsc.monitoring.budget import least_wait, level_for, usual_budget
 from jetsc.monitoring.moves import usual_moves
 from jetsc.monitoring.parts import Parts, divide, recording_fingerprints
 from jetsc.monitoring.step import LAP
-from jetsc.monitoring.traits import activities, affordable_patience, baseline_span
+from jetsc.monitoring.traits import activities, affordable_patience, baseline_spans
 from jetsc.monitoring.unrest import Review, Unrest
 from jetsc.reporting.monitors import monitor_caveats
 from jetsc.training.network import Shape
@@ -292,12 +292,13 @@ BUSY = np.repeat(
 
 
 def test_faults_keep_the_hold_where_activities_lose_it_though_they_come_together(monkeypatch):
-    waits = iter([99, 10])
-    monkeypatch.setattr(fitting, "least_wait", lambda *_: next(waits))
+    waits = iter([10, 99, 10])
+    monkeypatch.setattr(holding, "least_wait", lambda *_: next(waits))
     rng = np.random.default_rng(0)
     moves = 5 * np.array([BUSY == "leak", BUSY == "jam", (BUSY == "sit") * 1 - (BUSY == "walk")])
     x = moves + rng.normal(size=(4, *moves.shape)) + rng.normal(0, 10, (4, 3, 1))
-    mon = jetsc.fit_monitor(list(x), [BUSY] * 4, normal="ok")
+    mon = jetsc.fit_monitor(list(x), [BUSY] * 4, normal="ok", window=12)
+    assert mon.variables["params"]["spans"].tolist() == [150, 150, 96]
     assert mon.holding == ["jam", "leak"]
     new = rng.normal(size=(3, 4000))
     new[0, 1000:] += 5
@@ -307,12 +308,42 @@ def test_faults_keep_the_hold_where_activities_lose_it_though_they_come_together
     assert last.time < 2000 + 2 * mon.window
 
 
-@pytest.mark.parametrize(("wait", "kept"), [(130, 0), (132, 1)])
-def test_activities_keep_the_hold_unless_the_wait_is_30_percent_longer(monkeypatch, wait, kept):
-    monkeypatch.setattr(fitting, "least_wait", lambda wait, _: wait)
-    watcher = SimpleNamespace(network=SimpleNamespace(shape=Shape(1, 8, 2)))
-    trials = fitting._Trial(watcher, wait), fitting._Trial(watcher, 100)
-    assert fitting._best(*trials) is trials[kept]
+@pytest.mark.parametrize(
+    ("costs", "stuck", "tried", "kept"),
+    [
+        ((10, 10, 10), "b", ["", "abc"], "abc"),
+        ((10, 10, 12), "", ["", "abc", "bc"], "bc"),
+        ((10, 99, 50), "b", ["", "abc", "c"], "c"),
+        ((10, 99, 50), "", ["", "abc", "bc"], ""),
+        ((10, 99, 50), "bc", ["", "abc"], ""),
+    ],
+)
+def test_a_hold_that_makes_alarms_late_is_taken_from_those_to_blame(
+    monkeypatch, costs, stuck, tried, kept
+):
+    """Class a is an activity. Each class's hold adds its cost to a wait of 100."""
+    names, trials = np.array([*"abc-"]), []
+
+    def attempt(holds):
+        trials.append("".join(names[holds]))
+        on = np.tile(20 + 6 * (holds & np.isin(names, [*stuck])), (len(LEVELS), 1))
+        wait = 100 + np.dot(costs, holds[:3])
+        return holding.Trial(
+            trials[-1], SimpleNamespace(wait=wait, wrongly_on=on, quiet_samples=99)
+        )
+
+    monkeypatch.setattr(holding, "least_wait", lambda tally, _: tally.wait)
+    assert holding.best_trial(attempt, names != "-", names == "a", 8).watcher == kept
+    assert trials == tried
+
+
+def test_a_fault_that_looks_like_the_changes_at_rest_loses_its_hold_and_no_other_does():
+    rng = np.random.default_rng(1)
+    y = np.repeat([*["ok", "surge", "ok", "leak"] * 4, "ok"], [*[300, 80] * 8, 300])
+    x = rng.normal(size=(4, 2, len(y))) + 5 * np.array([y == "surge", y == "leak"])
+    x[:, 0] += np.cumsum(5 * (rng.random((4, len(y))) < 1 / 700), axis=1)
+    x += rng.normal(0, 10, (4, 2, 1))
+    assert jetsc.fit_monitor(list(x), [y] * 4).holding == ["leak"]
 
 
 @pytest.mark.parametrize(
@@ -341,9 +372,10 @@ def test_activities_are_common_and_crowded_and_the_baseline_suits_the_longest_fa
     assert classes[activities(labels, priors, 1, 16)].tolist() == ["sit", "walk"]
     assert not activities(labels, priors, 1, 1).any()
     assert activities(labels, priors, NONE, 1).all()
-    faults = labels[0].take(labels[0].code != 1)
-    assert [baseline_span(faults, window) for window in (2, 8, 50)] == [128, 150, 400]
-    assert baseline_span(faults.take(faults.code < 0), 10) == 80
+    events, faults = labels[0].take(labels[0].code != 1), np.zeros((4, 3))
+    faults[0, 0] = faults[2, :2] = 1
+    spans = [baseline_spans(events, faults, window).tolist() for window in (2, 16)]
+    assert spans == [[128, 120, 16], [150, 128, 128]]
 
 
 def test_a_small_jump_is_no_endless_leak_but_a_small_leak_or_a_large_jump_is():
@@ -356,7 +388,7 @@ def test_a_small_jump_is_no_endless_leak_but_a_small_leak_or_a_large_jump_is():
     moves = [*jumps, (25, 1), (12, 100), (8, 100), (12, 100)]
     new = np.array([size * np.clip(time / rise, 0, 1) for size, rise in moves])
     new += rng.normal(size=new.shape)
-    new[-2, [660, 1500]] += 12  # Spikes are no jumps,
+    new[-2, [615, 640, 660, 1500]] += 15  # Spikes are no jumps,
     new[-1, 580:700] = np.nan  # and nor is a change across a gap.
     status = jax.lax.scan(stepper.step, stepper.start(len(new)), new.T[..., None])[1]
     for own, proba in zip(new, status.proba.swapaxes(0, 1), strict=True):
@@ -386,15 +418,17 @@ def test_only_an_event_that_seldom_jumps_has_a_climb():
         "step in a label that starts late": 1.0 * ((time > 185) & (time < 280)),
         "step in a quarter of the events": ramp,
         "step that then grows": 3 * during + ramp,
+        "ramp on a coarse sensor": ramp,
     }
     x = np.array([*moves.values()]) + rng.normal(0, 0.1, (12, len(moves), len(time)))
     x[:3, 6] += 2 * during - ramp
+    x[:, 8] = np.round(2 * x[:, 8]) / 2
     x[..., ::50] = -9999
     labels, _ = Stretches.of([1 * during] * 12, [600] * 12)
     parts = Parts(list(x), labels, np.arange(12), np.ones(12, bool))
     found = raw_moves(parts, 2)
     assert found.shifted[1].all()
-    np.testing.assert_allclose(found.climb[1], [1.85, 1.85, 1.45, 0, 0, 0, 0, 0], rtol=0.05)
+    np.testing.assert_allclose(found.climb[1], [1.85, 1.85, 1.45, *[0] * 6], rtol=0.05)
 
 
 def test_a_lasting_tilt_is_no_endless_flick():
@@ -546,10 +580,11 @@ def test_judging_agrees_with_a_slow_oracle(seed, normal):
         delays, *counts = slow_judgement(active[:, level], list(truth), normal, 4)
         np.testing.assert_array_equal(tally.delays[:, level], delays)
         assert [own[level] for own in tally[-4:-1]] == counts
-        assert tally.wrongly_on[level] == sum(
+        assert tally.wrongly_on[level].sum() == sum(
             code is not None and normal in (NONE, code) and on not in (NONE, code)
             for code, on in zip(truth, active[:, level], strict=True)
         )
+    assert (tally.wrongly_on[0] > 0).tolist() == [normal == NONE, True, True]
     assert tally.false_alarms[0] > 0 < tally.found[0]
     quiet = sum(code is not None and normal in (NONE, code) for code in truth)
     assert tally.quiet_samples == quiet

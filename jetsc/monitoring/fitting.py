@@ -2,24 +2,26 @@
 
 Pieces of the recordings set the scaling and the kernels. One pass then gathers features at a
 bounded number of samples, for the head. A second replays each recording under a head that never saw
-its group, and counts the false alarms at every level. If some classes are activities, both passes
-are made with their hold on the baseline and without, and the held-out alarms choose.
+its group, and counts the false alarms at every level. With a resting label, both passes are made
+for each choice of the classes that hold the baseline, and the held-out alarms choose.
 """
 
 import copy
+import itertools
 import logging
 import math
 from collections.abc import Callable
 from dataclasses import replace
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from jetsc.monitoring.alarms import LEVELS, NONE, Trigger
-from jetsc.monitoring.budget import Budget, least_wait, samples_in, usual_budget
+from jetsc.monitoring.budget import Budget, samples_in, usual_budget
 from jetsc.monitoring.events import Stretches, as_recordings, codes_among, plain_label
 from jetsc.monitoring.heads import Heads, Rows, fit_heads
+from jetsc.monitoring.holding import Trial, best_trial
 from jetsc.monitoring.judging import Tally, judge
 from jetsc.monitoring.monitor import Monitor
 from jetsc.monitoring.moves import usual_moves
@@ -31,7 +33,7 @@ from jetsc.monitoring.traits import (
     WINDOWS,
     activities,
     affordable_patience,
-    baseline_span,
+    baseline_spans,
     usual_window,
 )
 from jetsc.ops.blas import one_blas_thread
@@ -49,14 +51,8 @@ _RESTING |= {"nominal", "baseline", "background"}
 _PIECE = 8  # Windows.
 _PIECES, _MOST_PIECE_VALUES = (8, 512), 2**22  # The fewest and most pieces.
 _ROWS_A_WINDOW, _FEWEST_ROWS, _MOST_ROWS = 8, 200, 24_000  # The fewest are for each class.
-_CLEARLY_LATER = 1.3  # Times the wait without the hold. Chance alone can add a fifth.
 
 _log = logging.getLogger("jetsc")
-
-
-class _Trial(NamedTuple):
-    watcher: Watcher
-    held_out: Tally
 
 
 @one_blas_thread()
@@ -101,23 +97,20 @@ def fit_monitor(
     parts = divide(recordings, labels, names, seen, classes, rest, seed)
     rng = np.random.default_rng(seed)
 
-    with progress_bar("Monitor", progress) as advance:
-        first = _first_watcher(parts, MonitorNetwork(shape, rest), samples, priors, rng)
-        is_activity = activities(labels, priors, rest, shape.horizon)
-        span = baseline_span(events.take(~is_activity[events.code]), shape.horizon)
-        folds, (holds, climbs) = parts.folds(seed), _holds(parts, first)
-        first = _with(first, span=np.float32(span), climbs=climbs)
-        choices = [holds, holds * ~is_activity[:, None]] if holds[is_activity].any() else [holds]
+    is_activity, folds = activities(labels, priors, rest, shape.horizon), parts.folds(seed)
+    first = _first_watcher(parts, MonitorNetwork(shape, rest), samples, priors, rng)
+    holds, climbs = _holds(parts, first)
+    spans = baseline_spans(events, holds[:, :-1] * ~is_activity[:, None], shape.horizon)
+    first, tries = _with(first, spans=spans, climbs=climbs), itertools.count(1)
 
-        def attempt(holds: np.ndarray) -> _Trial:
-            def step(share: float) -> None:
-                advance(share / len(choices))
+    def attempt(holding: np.ndarray) -> Trial:
+        with progress_bar(f"Monitor, fit {next(tries)}", progress) as advance:
+            watcher = _with(first, holds=holds * holding[:, None])
+            rows = _rows(watcher, parts, folds, samples, classes, advance)
+            heads = fit_heads(rows, priors, copy.deepcopy(rng))
+            return _judged(watcher, heads, parts, folds, advance)
 
-            watcher = _with(first, holds=holds)
-            rows = _rows(watcher, parts, folds, samples, classes, step)
-            return _judged(watcher, fit_heads(rows, priors, copy.deepcopy(rng)), parts, folds, step)
-
-        watcher, held_out = _best(*map(attempt, choices))
+    watcher, held_out = best_trial(attempt, holds[:, -1] > 0, is_activity, shape.horizon)
     assert watcher.calibration is not None
     budget = budget or usual_budget(held_out, shape.horizon, sample_seconds)
     monitor = Monitor(
@@ -271,7 +264,7 @@ def _rows(
 
 def _judged(
     watcher: Watcher, heads: Heads, parts: Parts, folds: np.ndarray, advance: Callable[[float], Any]
-) -> _Trial:
+) -> Trial:
     """Replay each part that is held out, under the head that never saw it. A copy shows no more."""
     watcher = replace(_with(watcher, mixes=heads.mixes._asdict()), calibration=heads.calibration)
     network, tallies = watcher.network, []
@@ -281,19 +274,7 @@ def _judged(
         chunks = _with(watcher, head=heads.by_fold[folds[part]]).hear(parts.x[part])
         tallies.append(judge(trigger, chunks, parts.labels[part]))
         advance(0.5 / len(held_out))
-    return _Trial(_with(watcher, head=heads.final), Tally.join(tallies))
-
-
-def _best(held: _Trial, free: _Trial | None = None) -> _Trial:
-    """The hold guards against events longer than any in training, so it has the benefit of doubt.
-
-    That of an activity can do harm, as the baseline is then always stale.
-    """
-    if free is None:
-        return held
-    window = free.watcher.network.shape.horizon
-    with_hold, without = (least_wait(own.held_out, window) for own in (held, free))
-    return free if with_hold > _CLEARLY_LATER * without + 1 else held
+    return Trial(_with(watcher, head=heads.final), Tally.join(tallies))
 
 
 def _with(watcher: Watcher, **parameters: Any) -> Watcher:

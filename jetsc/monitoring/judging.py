@@ -21,7 +21,7 @@ class Tally(NamedTuple):
     false_alarms: np.ndarray  # (levels,) raised in quiet samples, for no event
     misnamed: np.ndarray  # (levels,) raised in an event, under another event's label
     repeats: np.ndarray  # (levels,) raised in an event that had had its alarm
-    wrongly_on: np.ndarray  # (levels,) quiet samples at which another label's alarm was on
+    wrongly_on: np.ndarray  # (levels, classes) quiet samples of another label with its alarm on
 
     @staticmethod
     def join(parts: Iterable["Tally"]) -> "Tally":
@@ -60,12 +60,13 @@ def judge(trigger: Trigger, chunks: Iterable[Heard], labels: Stretches) -> Tally
     """The tally of one recording, given as `chunks`, at each of the trigger's levels."""
     normal, slack = int(trigger.normal), int(_SLACK * trigger.window)
     previous, seen, quiet, switches = np.full((1, len(trigger.level)), NONE), 0, 0, []
-    wrongly_on = np.zeros(len(trigger.level), np.int64)
+    wrongly_on = np.zeros((len(trigger.level), len(trigger.priors)), np.int64)
     for chunk, active in trigger.replay(chunks):
         labelled, codes = labels.at(seen + np.arange(len(active)))
         is_quiet = chunk.signs.heard & labelled & ((codes == normal) | (normal == NONE))
         quiet += is_quiet.sum()
-        wrongly_on += ((active != NONE) & (active != codes[:, None]))[is_quiet].sum(axis=0)
+        for own, on in zip(wrongly_on, active.T, strict=True):
+            own += np.bincount(on[is_quiet & (on != NONE) & (on != codes)], minlength=len(own))
         time, level = np.nonzero(active != np.concatenate([previous, active[:-1]]))
         switches.append(np.stack([level, seen + time, active[time, level]]))
         previous, seen = active[-1:], seen + len(active)

@@ -24,6 +24,7 @@ _UNBOUNDED = 1e4  # Until then, this stands for the noise in both limits below.
 _PULL = 0.7  # In noises: the most that a level counts for in its baseline, unless it lasts.
 _JOLT = 20.0  # In noises: the most that one change counts for in the noise.
 _JITTER = 0.6  # In noises: so much of a leap may be chance.
+_STEP_SHAPE = 0.7  # The first gap between means over the second, as a step's leap peaks.
 _LEAP_GAIN = 2.9  # So that a step's leap is its size. That of a two-window ramp is under half.
 _GAP_GAIN = 3.0  # Gaps are linear up to about a third of the noise, and logarithmic beyond.
 _LEAST_CHANGE = 0.05  # In noises, so that a still channel has a logarithm.
@@ -92,14 +93,14 @@ class Levels(NamedTuple):
         return self._replace(leap=jnp.where(in_doubt[:, None], 0, self.leap))
 
     def rates(self, spans: Any) -> Array:
-        """(..., spans, 1): the latest sample's weight in means that are plain until full."""
-        samples = jnp.maximum(spans, 1).reshape(*[1] * self.age.ndim, -1)
-        return 1 / jnp.minimum(jnp.maximum(self.age, 1)[..., None], samples)[..., None]
+        """(..., spans, 1 or channels): a sample's weight in means that are plain until full."""
+        samples = jnp.maximum(spans, 1).reshape(*[1] * self.age.ndim, len(spans), -1)
+        return 1 / jnp.minimum(jnp.maximum(self.age, 1)[..., None, None], samples)
 
     def add(
         self, sample: Array, least_noise: Array, window: int, slowest: Array, hold: Array
     ) -> "Levels":
-        """After `sample` (cases, channels). `slowest` is the baseline's span, in samples.
+        """After `sample` (cases, channels). `slowest` (channels,) is the baseline's span.
 
         The `hold` (cases, channels + 1) is for each channel's baseline and recent past, and lastly
         for the noise. Under 1, they stop following the signal, and go back within a window to what
@@ -120,7 +121,8 @@ class Levels(NamedTuple):
         steps = -new.rates(_MEAN_SPANS * window) * means
         means = moving(means, steps, calm.level[:, None], last_held[..., :-1])
         unit = jnp.where(new.age[:, None] > _SETTLING * window, noise, _UNBOUNDED)
-        rates, size = new.rates(_CHANGE_SPANS * window + _IS_LAST * slowest), jnp.abs(moved)
+        spans = _CHANGE_SPANS[:, None] * window + _IS_LAST[:, None] * slowest[None]
+        rates, size = new.rates(spans), jnp.abs(moved)
         sizes = jnp.stack([size, size, size, jnp.minimum(size, _JOLT * unit)], axis=1)
         steps = rates * (sizes - self.changes)
         changes = moving(self.changes, steps, calm.noise[:, None], last_held[..., -1:])
@@ -130,7 +132,7 @@ class Levels(NamedTuple):
         gap = means[:, 0] - baseline
         pull = _PULL * unit / jnp.square(1 + _LEAST_DOUBT - jnp.abs(self.away))
         baseline = moving(baseline, rates[:, -1] * jnp.clip(gap, -pull, pull), calm.level)
-        away = moving(self.away, (jnp.clip(gap / noise, -1, 1) - self.away) / slowest, 0)
+        away = moving(self.away, (jnp.clip(gap / noise, -1, 1) - self.away) / slowest[None], 0)
         leap = jnp.maximum(self.leap, _leap(means, noise))
         new = Levels(new.age, means, changes, sample, baseline, away, leap, calm)
         new = new._replace(calm=calm.trailing(new, rates[:, -1], noise, window, hold))
@@ -159,9 +161,13 @@ def _blend(free: Array, held: Array, hold: Array) -> Array:
 
 
 def _leap(means: Array, noise: Array) -> Array:
-    """(cases, channels): how far the level has just gone, less a part of how far it already was."""
+    """(cases, channels): how far the level has just gone, less a part of how far it already was.
+
+    A spike moves the means in other proportions than a step does, and so counts for little.
+    """
     gone, was = jnp.abs(means[:, 1] - means[:, 2]), jnp.abs(means[:, 2] - means[:, 3])
-    return _LEAP_GAIN * (gone - was / 2 - _JITTER * noise)
+    spike = jnp.abs(means[:, 0] - means[:, 1] - _STEP_SHAPE * (means[:, 1] - means[:, 2]))
+    return _LEAP_GAIN * (gone - (was + spike) / 2 - _JITTER * noise)
 
 
 def _homing(to_calm: Array, to_home: Array) -> Array:

@@ -91,7 +91,7 @@ class MonitorMeasures:
     @property
     def wrongly_on(self) -> float:
         """The share of quiet samples under another label's alarm: a false, early or late one."""
-        return float(_ratio(self.curve.wrongly_on[self.level], self.quiet_samples))
+        return float(_ratio(self.curve.wrongly_on[self.level].sum(), self.quiet_samples))
 
     @property
     def class_events(self) -> np.ndarray:

@@ -19,6 +19,7 @@ _STANDARD_ERRORS = 3.0  # Of the event's own mean, which may be far noisier than
 _SOME_EVENTS = 0.1  # The least share of a class's events that shows what it can do.
 _ONSET = (2, 32)  # The windows that are searched for a jump, before an event's start and after.
 _STEEP = 0.5  # The share of its move that a gradual event makes in no single window.
+_GRAINS = 3  # Of a channel's least change count as steepness too: a coarse channel only jumps.
 
 _Read = Callable[[Any, Any], np.ndarray]
 
@@ -89,9 +90,12 @@ def _climbs(read: _Read, event: Stretches, sides: np.ndarray, window: int) -> np
     """
     before, after = (windows * window for windows in _ONSET)
     start, stop = max(event.start - before, 0), min(event.stop, event.start + after)
-    halves = sides[:, None] * _piece_means(read(start, stop), max(2 * (stop - start) // window, 3))
+    onset = read(start, stop)
+    halves = sides[:, None] * _piece_means(onset, max(2 * (stop - start) // window, 3))
+    changes = np.abs(np.diff(onset))
+    grain = changes.min(axis=1, where=changes > 0, initial=np.inf)
     size, steepest = halves.max(axis=1) - halves[:, 0], (halves[:, 2:] - halves[:, :-2]).max(axis=1)
-    return np.where(steepest < _STEEP * size, size, 0)
+    return np.where(steepest + _GRAINS * grain < _STEEP * size, size, 0)
 
 
 def _read(x: np.ndarray, scaler: Scaler, start: int, stop: int) -> np.ndarray:

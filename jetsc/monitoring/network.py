@@ -58,7 +58,7 @@ class Mixes(NamedTuple):
 class MonitorNetwork(Network):
     """Its shape's `horizon` is the window. Series may be of any length, and `time` is not read.
 
-    Its parameters are the `bank`, each channel's `least_noise`, the baseline's `span` in samples,
+    Its parameters are the `bank`, each channel's `least_noise` and baseline `spans` in samples,
     the `mixes`, and a `head` of weights for the `shares`, `measures` and `mixes`, and an
     `intercept`. Its `holds` (classes, channels + 1) are 1 where a long event holds a channel's
     level, and lastly the noise. Its `climbs`, of that shape, are those of `Moves`.
@@ -113,7 +113,10 @@ class MonitorNetwork(Network):
         return self.advance(self.start(x.shape[1]), whole, signs)[1][: len(x)]
 
     def advance(self, state: Memory, x: Array, signs: Signs) -> tuple[Memory, Array]:
-        """`step` where `x` is heard, by its `signs` (time, cases). Far faster, for whole rounds."""
+        """`step` where `x` is heard, by its `signs` (time, cases). Far faster, for whole rounds.
+
+        It also applies `Levels.doubting`, which a caller of `step` does for itself.
+        """
 
         def read(features: Features) -> tuple[Array, Array]:
             rows = Features(*(part.reshape(-1, part.shape[-1]) for part in features))
@@ -192,8 +195,8 @@ class MonitorNetwork(Network):
         return if_heard(place >= self.round, ended, unrest._replace(place=place))
 
     def _added(self, levels: Levels, sample: Array, hold: Array) -> Levels:
-        least_noise, span = self._own("least_noise"), self._own("span")
-        return levels.add(sample, least_noise, self.shape.horizon, span, hold)
+        least_noise, spans = self._own("least_noise"), self._own("spans")
+        return levels.add(sample, least_noise, self.shape.horizon, spans, hold)
 
     def _own(self, name: str) -> Any:
         return jax.tree.map(jnp.asarray, self.get_variable("params", name))

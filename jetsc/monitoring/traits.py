@@ -21,17 +21,20 @@ def usual_window(events: Stretches) -> int:
     return int(np.clip(min(np.median(events.lengths) / _WINDOWS_AN_EVENT, briefest), *WINDOWS))
 
 
-def baseline_span(faults: Stretches, window: int) -> float:
-    """In samples. It suits the longest kind of fault, however short others have made the window.
+def baseline_spans(events: Stretches, faults: np.ndarray, window: int) -> np.ndarray:
+    """(channels,) in samples: each suits its longest kind of fault, however short the window is.
 
-    Activities must not be among the `faults`: they are told apart better with a quick baseline.
+    `faults` (classes, channels) are 1 where a class shifts a channel. Activities must be left out:
+    they are told apart better with a quick baseline.
     """
+    longest = (_usual_lengths(events)[:, None] * faults[np.unique(events.code)]).max(axis=0)
     least, most = (windows * window for windows in _BASELINE_WINDOWS)
-    return float(np.clip(_BASELINE_EVENTS * max(_usual_lengths(faults), default=0), least, most))
+    return np.clip(_BASELINE_EVENTS * longest, least, most).astype(np.float32)
 
 
-def _usual_lengths(events: Stretches) -> list[float]:
-    return [np.median(events.lengths[events.code == own]) for own in np.unique(events.code)]
+def _usual_lengths(events: Stretches) -> np.ndarray:
+    codes = np.unique(events.code)
+    return np.array([np.median(events.lengths[events.code == own]) for own in codes])
 
 
 def affordable_patience(labels: list[Stretches], rest: int, window: int) -> float:
