@@ -309,31 +309,34 @@ def test_faults_keep_the_hold_where_activities_lose_it_though_they_come_together
 
 
 @pytest.mark.parametrize(
-    ("costs", "stuck", "tried", "kept"),
+    ("costs", "busy", "stuck", "tried", "kept"),
     [
-        ((10, 10, 10), "b", ["", "abc"], "abc"),
-        ((10, 10, 12), "", ["", "abc", "bc"], "bc"),
-        ((10, 99, 50), "b", ["", "abc", "c"], "c"),
-        ((10, 99, 50), "", ["", "abc", "bc"], ""),
-        ((10, 99, 50), "bc", ["", "abc"], ""),
+        ((10, 10, 10), "a", "b", ["", "abc"], "abc"),
+        ((10, 10, 12), "a", "", ["", "abc", "bc"], "bc"),
+        ((10, 99, 99), "a", "b", ["", "abc", "c"], "c"),
+        ((10, 99, 3), "a", "", ["", "abc", "bc"], ""),
+        ((10, 99, 50), "a", "bc", ["", "abc"], ""),
+        ((0, 0, 100), "", "", ["", "abc"], "abc"),
+        ((0, 0, 102), "", "", ["", "abc"], ""),
     ],
 )
 def test_a_hold_that_makes_alarms_late_is_taken_from_those_to_blame(
-    monkeypatch, costs, stuck, tried, kept
+    monkeypatch, costs, busy, stuck, tried, kept
 ):
-    """Class a is an activity. Each class's hold adds its cost to a wait of 100."""
+    """Each class's hold adds its cost to a wait of 100. The `busy` are activities."""
     names, trials = np.array([*"abc-"]), []
 
     def attempt(holds):
         trials.append("".join(names[holds]))
-        on = np.tile(20 + 6 * (holds & np.isin(names, [*stuck])), (len(LEVELS), 1))
-        wait = 100 + np.dot(costs, holds[:3])
-        return holding.Trial(
-            trials[-1], SimpleNamespace(wait=wait, wrongly_on=on, quiet_samples=99)
+        on = np.full((len(LEVELS), 4), 20)
+        on[np.searchsorted(LEVELS, 1)] += holds * (4 + 2 * np.isin(names, [*stuck]))
+        tally = SimpleNamespace(
+            wait=100 + np.dot(costs, holds[:3]), wrongly_on=on, quiet_samples=99
         )
+        return holding.Trial(trials[-1], tally)
 
     monkeypatch.setattr(holding, "least_wait", lambda tally, _: tally.wait)
-    assert holding.best_trial(attempt, names != "-", names == "a", 8).watcher == kept
+    assert holding.best_trial(attempt, names != "-", names == busy, 8).watcher == kept
     assert trials == tried
 
 
@@ -534,7 +537,7 @@ def test_the_level_keeps_a_false_alarm_in_hand_and_ignores_a_dip():
     false_alarms, none = np.zeros(len(LEVELS), int), np.zeros(len(LEVELS), int)
     false_alarms[:6] = 1, 9, 5, 3, 1, 1
     delays = np.where(np.arange(len(LEVELS)) < 9, 5.0 * np.arange(len(LEVELS)), np.nan)[None]
-    tally = Tally(np.array(100), none[:1], np.array([99]), delays, false_alarms, none, none, none)
+    tally = Tally(np.array(100), none[:1], np.array([99]), delays, false_alarms, none, none, None)
     assert [level_for(tally, n) for n in (10, 6, 4, 2, 1, 0.5, 1e-9)] == [0, 2, 3, 4, 6, 7, 8]
     assert level_for(tally._replace(delays=np.maximum(delays, 25)), 10) == 5  # none is any sooner
     assert level_for(tally._replace(misnamed=1 * (delays[0] < 12)), 10) == 3

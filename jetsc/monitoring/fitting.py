@@ -3,7 +3,7 @@
 Pieces of the recordings set the scaling and the kernels. One pass then gathers features at a
 bounded number of samples, for the head. A second replays each recording under a head that never saw
 its group, and counts the false alarms at every level. With a resting label, both passes are made
-for each choice of the classes that hold the baseline, and the held-out alarms choose.
+with two or three sets of classes holding the baseline, and the held-out alarms choose.
 """
 
 import copy
