@@ -57,11 +57,10 @@ def sort_out_words(table: Table, roles: Roles, options: ReadOptions, series: np.
         return roles._replace(values=[c for c in roles.values if c not in remarks])
     if remarks := list(filter(table.holds_text, remarks)):
         first, *others = (repr(table.names[column]) for column in remarks)
+        also = f". So too for {', '.join(others):.200}" if others else ""
         raise ValueError(
             f"column {first} holds words: name it with --label, --id, --group, --time or "
-            "--channel, or leave it out with --ignore"
-            + f". So too for {', '.join(others):.200}"
-            * bool(others)
+            f"--channel, or leave it out with --ignore{also}"
         )
     return roles
 
