@@ -381,13 +381,37 @@ def test_activities_are_common_and_crowded_and_the_baseline_suits_the_longest_fa
     assert spans == [[128, 120, 16], [150, 128, 128]]
 
 
-def test_a_small_jump_is_no_endless_leak_but_a_small_leak_or_a_large_jump_is():
-    rng, y = np.random.default_rng(0), np.tile(np.repeat(["ok", "leak"], [300, 100]), 4)[:-101]
+def swaying(rng, streams, length, sway):
+    """(streams, length) of unit noise on a wave, whose period is about two of a leak's windows."""
+    phases = rng.uniform(0, 2 * np.pi, (streams, 1))
+    return rng.normal(size=(streams, length)) + sway * np.sin(np.arange(length) / 6 + phases)
+
+
+def fit_to_leaks(rng, sway):
+    y = np.tile(np.repeat(["ok", "leak"], [300, 100]), 4)[:-101]
     leaks = np.tile(np.r_[np.zeros(300), np.arange(100) / 4], 4)[:-101]
-    x = rng.normal(size=(4, 1, len(y))) + rng.normal(0, 20, (4, 1, 1)) + leaks
-    mon = jetsc.fit_monitor(list(x), [y] * 4)
+    x = swaying(rng, 4, len(y), sway) + rng.normal(0, 20, (4, 1)) + leaks
+    return jetsc.fit_monitor(list(x), [y] * 4)
+
+
+def test_a_channels_own_oscillation_makes_no_leak_of_a_jump():
+    rng, time = np.random.default_rng(0), np.arange(2000) - 600
+    mon = fit_to_leaks(rng, sway=2)
+
+    def ends_on(size, rise):
+        new = swaying(rng, 10, len(time), 2) + size * np.clip(time / rise, 0, 1)
+        return sum(mon.notices(own)[-1].kind == "alarm" for own in new)
+
+    assert [ends_on(size, 1) for size in (4, 6)] == [0, 0]
+    assert ends_on(8, 1) + ends_on(11, 1) <= 2
+    assert ends_on(12, 100) == ends_on(25, 600) == 10
+
+
+def test_a_small_jump_is_no_endless_leak_but_a_small_leak_or_a_large_jump_is():
+    rng = np.random.default_rng(0)
+    mon = fit_to_leaks(rng, sway=0)
     stepper, time = mon.as_stepper(), np.arange(3000) - 600
-    jumps = [(6, 1), (12, 1), (12, 8)]  # Size, and samples taken.
+    jumps = [(3, 1), (4, 100), (6, 1), (12, 1), (12, 8)]  # Size, and samples taken.
     moves = [*jumps, (25, 1), (12, 100), (8, 100), (12, 100)]
     new = np.array([size * np.clip(time / rise, 0, 1) for size, rise in moves])
     new += rng.normal(size=new.shape)

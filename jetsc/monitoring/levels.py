@@ -23,7 +23,7 @@ _SETTLING = 1 / 4  # The windows for which a new baseline is a plain mean.
 _UNBOUNDED = 1e4  # Until then, this stands for the noise in both limits below.
 _PULL = 0.7  # In noises: the most that a level counts for in its baseline, unless it lasts.
 _JOLT = 20.0  # In noises: the most that one change counts for in the noise.
-_JITTER = 0.6  # In noises: so much of a leap may be chance.
+_JITTER = 0.45  # In noises: so much of a leap may be chance.
 _STEP_SHAPE = 0.7  # The first gap between means over the second, as a step's leap peaks.
 _LEAP_GAIN = 2.9  # So that a step's leap is its size. That of a two-window ramp is under half.
 _GAP_GAIN = 3.0  # Gaps are linear up to about a third of the noise, and logarithmic beyond.
@@ -85,8 +85,11 @@ class Levels(NamedTuple):
 
     @property
     def excursion(self) -> Array:
-        """(..., channels): how far the level is from what a hold would go back to."""
-        return jnp.abs(self.means[..., 1, :] - self.calm.level)
+        """(..., channels): how far the level is from what a hold would go back to.
+
+        It is a whole window's mean, which a channel's own oscillation hardly moves.
+        """
+        return jnp.abs(self.means[..., 2, :] - self.calm.level)
 
     def doubting(self, in_doubt: Array) -> "Levels":
         """Where a sensor has just been broken (cases,), what seems a leap may have taken long."""
@@ -136,7 +139,9 @@ class Levels(NamedTuple):
         leap = jnp.maximum(self.leap, _leap(means, noise))
         new = Levels(new.age, means, changes, sample, baseline, away, leap, calm)
         new = new._replace(calm=calm.trailing(new, rates[:, -1], noise, window, hold))
-        return new._replace(leap=jnp.minimum(leap, new.excursion))
+        # A leap goes when the level returns. The quicker mean covers it until the slower has moved.
+        left = jnp.maximum(jnp.abs(means[:, 1] - new.calm.level), new.excursion)
+        return new._replace(leap=jnp.minimum(leap, left))
 
     def measures(self, least_noise: Array) -> Array:
         """(..., 18 * channels). Two thirds of them do not depend on a channel's offset or gain."""

@@ -11,7 +11,7 @@ _MOST_UNREST = 8.0  # The windows to spare keep it held through a flicker.
 _LEEWAY = 1.5  # In log odds: how far an event that has begun may trail rest, and still count.
 CERTAIN = _LEEWAY + 1
 _SUDDEN = 0.6  # The least share of an excursion that is a leap, if it is a jump.
-_SHORT = 0.75  # The share of a class's climb that a jump must reach to pass for it.
+_SLIGHT, _SHORT = 0.3, 0.75  # The share of a class's climb that any move must reach; and a jump.
 _FIRMNESS = 40.0  # In log odds, for each excursion by which it falls short.
 _LEAST_EXCURSION = 1e-5
 
@@ -26,10 +26,11 @@ class Review(NamedTuple):
     def likeness(self, climbs: Array) -> Array:
         """(cases, classes, channels + 1): the most that each class may count as leading by.
 
-        A level that jumped a little way is unlike an event that `climbs` gradually and further.
+        The head takes any slight move for the start of an event that `climbs` gradually. It is
+        none if it goes no further, or if it jumped and is still short.
         """
         excursion, leap = (jnp.pad(own, ((0, 0), (0, 1)))[:, None] for own in self[1:])
-        least = jnp.minimum(leap / _SUDDEN, _SHORT * climbs[None])
+        least = jnp.clip(leap / _SUDDEN, _SLIGHT * climbs[None], _SHORT * climbs[None])
         return jnp.maximum(_FIRMNESS * (1 - least / (excursion + _LEAST_EXCURSION)), -CERTAIN)
 
 
