@@ -59,9 +59,8 @@ def run(args: argparse.Namespace) -> int:
 
     check_outside(args.model, args.state, "--state")
     model = load_model(args)
-    options = read_options(
-        model.reading, model.channel_names, use_labels=False, **file_options(args)
-    )
+    given = file_options(args) | {"use_labels": False, "recordings": is_monitor(model)}
+    options = read_options(model.reading, model.channel_names, **given)
     live: Any = model.streams() if is_monitor(model) else Streams(model, follow=False)
     if args.state and args.state.exists() and args.state.stat().st_size:
         live.restore(args.state)

@@ -15,12 +15,14 @@ import pandas as pd
 
 from jetsc.io.cells import Cells
 from jetsc.io.options import ReadOptions
-from jetsc.io.times import HOUR, Times
+from jetsc.io.times import DAY, HOUR, Times
 from jetsc.series.arrays import check_size
 
 JITTER = 0.4  # the share of a step by which even times may stray: rounding, or months' lengths
 _MOST_GAPS = 0.25  # the share of a recording's steps that may skip times
 _MOST_STRETCH = 10  # how many times as long those may make the recordings
+
+_GIVE_FORMAT = "give --time-format, such as '%d/%m/%Y %H:%M' or '%y-%m-%d'"
 
 Where = Callable[[int], str]
 
@@ -164,6 +166,8 @@ def _agreed(
     """The ways to read the dates, if they give one result, and the readings' order."""
     unsorted = _by_series(rows.series)
     within = np.diff(rows.series[unsorted]) == 0
+    if len(ways) > 1:
+        ways = [way for way in ways if _runs_past_midnight(way, unsorted, within)] or ways
     steady = [not (within & (np.diff(way.values[unsorted]) < 0)).any() for way in ways]
     # A two-digit year is taken as the last part, unless only the other way is in the file's order.
     if len(ways) > 1 and ways[-1].order == "ymd" and not gridded and steady[-1] <= any(steady[:-1]):
@@ -178,9 +182,17 @@ def _agreed(
             row = int(differ.argmax())
             raise ValueError(
                 f"{rows.where(row)}: {stamps[row]} may have the {doubt}, and the samples depend on "
-                "which: give --time-format, such as '%d/%m/%Y %H:%M' or '%y-%m-%d'"
+                f"which: {_GIVE_FORMAT}"
             )
     return ways, orders[0]
+
+
+def _runs_past_midnight(dates: Times, order: np.ndarray, within: np.ndarray) -> bool:
+    """Whether a series goes into another day at its usual step. Misread, it would skip a month."""
+    times = dates.values[order]
+    gaps, turns = abs(np.diff(times)), np.diff(times // (DAY // (dates.unit or 1))) != 0
+    by_day = gaps[within & ~turns & (gaps > 0)]
+    return bool(len(by_day) and (gaps[within & turns] <= (1 + JITTER) * np.median(by_day)).any())
 
 
 def _refuse_clock_changes(times: Times, track: np.ndarray, least: int, where: Where) -> None:
@@ -213,6 +225,7 @@ def _moves(
     ways: list[Times], order: np.ndarray, first: np.ndarray, options: ReadOptions, where: Where
 ) -> tuple[np.ndarray, str | None]:
     """How many samples each reading is after the one before, and the step if that is settled."""
+    even, steps = [], set()
     for way in reversed(ways):
         times = way.values[order]
         gaps = np.where(first, 0, np.diff(times, prepend=times[0]))
@@ -226,11 +239,16 @@ def _moves(
             uneven &= moves < 2  # A logger that pauses need not go on in step.
         elif not (trained and at_rate):  # A series keeps gaps only at training's rate.
             uneven |= moves > 1
-        if not uneven.any():
-            settled = all(
-                (np.diff(w.values[order]) == gaps[1:])[~first[1:]].all() for w in ways[1:]
+        even += [] if uneven.any() else [moves]
+        steps.add(way.spell_span(usual))
+    for other in even[1:]:
+        if (differ := other != even[0]).any():
+            raise ValueError(
+                f"{where(order[differ.argmax()])}: the date may have the day or the month first, "
+                f"and the gap before it depends on which: {_GIVE_FORMAT}"
             )
-            return moves, way.spell_span(usual) if settled and way is ways[0] else None
+    if even:
+        return even[0], steps.pop() if len(steps) == 1 else None
     step, whose = way.spell_span(trained or usual), "model's" if trained else "usual"
     raise ValueError(
         f"{where(order[uneven.argmax()])}: the times are uneven: this one is "

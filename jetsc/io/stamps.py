@@ -77,7 +77,7 @@ class StampReader:
     def _refuse_order(self, stamps: list[str]) -> list[Any]:
         """Dates such as 01/02/24 cannot be put in order until one shows which part is the day."""
         stamp, fix = next(filter(None, stamps)), "give --time-format, such as '%d/%m/%Y %H:%M'"
-        if self.options.gridded:
+        if self.options.gridded or self.options.recordings:  # A monitor must see its gaps.
             raise ValueError(f"{stamp} may have the day or the month first: {fix}")
         self._remarks.notice(f"only checked for a repeat, as the day is in doubt ({fix})", stamp)
         return [None] * len(stamps)

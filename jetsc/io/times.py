@@ -93,7 +93,8 @@ def parse_times(
     `name` is the column's, which may give the unit of plain numbers.
     """
     if time_format := options.time_format or options.known.time_format:
-        times = _dates(as_text(cells), time_format)
+        order = "".join(re.findall("%([dmyY])", time_format)).lower()
+        times = _dates(as_text(cells), time_format)._replace(order=order or None)
         if options.time_format or times.valid.any():
             return [times]
     if is_text(cells):
