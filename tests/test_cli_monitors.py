@@ -183,6 +183,19 @@ def test_a_long_gap_costs_little_and_keeps_the_count(monitor):
     assert [row[1:3] for row in run(10**8)[1]] == later
 
 
+def test_a_day_in_doubt_is_asked_for_since_gaps_would_go_unseen(monitor):
+    lines = make_lines("d", 0, [time + 300 * (time > 200) for time in range(LENGTH)])
+    written = "\n".join([HEADER, *lines]).replace("2025-03-14T", "04/03/2025 ")
+    assert_one_line_error(stream(monitor, stdin=written), "give --time-format")
+    ran = stream(monitor, "--ends", "--time-format", "%d/%m/%Y %H:%M:%S", stdin=written)
+    assert [row[:3] for row in said(ran.rows)] == [row[:3] for row in batch(monitor, lines)]
+
+
+def test_input_that_lacks_its_header_is_told_so(monitor):
+    lines = "\n".join(f"{line},ok" for line in make_lines("d", 0))
+    assert_one_line_error(stream(monitor, stdin=lines), "needs its header")
+
+
 def test_what_is_kept_of_a_stream_does_not_grow(monitor, tmp_path):
     relay = answers.NoticeRelay(monitor.streams(), read_options(monitor.reading), ends=False)
     lines = make_lines("d", 0, [time + time // 20 * 11 for time in range(LENGTH)])

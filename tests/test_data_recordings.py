@@ -14,6 +14,9 @@ nan = np.nan
 PLAIN = "flow\n" + "".join(f"{i}.5\n" for i in range(6))
 DATED = "time,flow\n" + "".join(f"2024-03-01 08:00:0{i},{i}.5\n" for i in range(6))
 TIMED = "time_ms,flow\n" + "".join(f"{i}0,{i}.5\n" for i in range(6))
+NIGHT = "time,flow\n" + "".join(
+    f"0{3 + (i > 2)}.03.2025 {(21 + i) % 24}:00,{i}.5\n" for i in range(6)
+)
 COUNTED = "time,flow\n" + "".join(f"{i + 1},{i}.5\n" for i in range(6))
 
 
@@ -102,6 +105,28 @@ def test_a_channel_a_row_and_a_label_for_a_whole_recording(write):
         (DATED, "start,end,label\n01/03/2024 08:00:04,01/03/2024 09:00,a", {}, "....aa"),
         (DATED, "start,duration_s,label\n2024-03-01 08:00:02,2,a", {}, "..aa.."),
         (DATED, "start,stop,label\n2024-03-01 08:00:01,,a", {"every": "2s"}, ".aaa"),
+        (DATED, "start,duration (mins),label\n2024-03-01 08:00:01,0.05,a", {}, ".aaa.."),
+        (
+            DATED,
+            "date,start,end,label\n1.3.2024,8:00:01,8:00:03,a\n1.3.2024,8:00:05,8:01,b",
+            {},
+            ".aa..b",
+        ),
+        (DATED, "date,start,duration,label\n2024-03-01,08:00:01,00:00:02,a", {}, ".aa..."),
+        (NIGHT, "start,end,label\n03.03.2025 23:00,04.03.2025 01:00,a", {}, "..aa.."),
+        (
+            NIGHT,
+            "start,end,label\n3.3.2025 23:00:00,4.3.2025 1:00:00,a",
+            {"time_format": "%d.%m.%Y %H:%M"},
+            "..aa..",
+        ),
+        (
+            NIGHT,
+            "Start date,Start time,End date,End time\n2025-03-03,22:00,2025-03-04,01:00",
+            {},
+            ".eee..",
+        ),
+        (PLAIN, "start,stop,label\n0,3,door\n2,4,Door", {}, "dddD.."),
         (TIMED, "start (s),stop (s),label\n0.01,0.03,a", {}, ".aa..."),
         (TIMED, "start,stop,label\n10,30,a", {}, ".aa..."),
         (TIMED, "start_row,stop_row,label\n0,2,a", {}, "aa...."),
@@ -129,6 +154,7 @@ def test_events_as_people_write_them(write, recording, events, options, labels):
         (PLAIN, "start,stop,cause,crew\n0,1,a,b", "could be the label"),
         (PLAIN.replace("2.5", '""'), "start,stop,label\n1,3,a", "there are empty ones"),
         (COUNTED, "start,stop,label\n1,3,a", "events_by='rows', or events_by='times'"),
+        (DATED, "start,duration\n2024-03-01 08:00:01,2", "'duration' has no unit"),
         (DATED, "start,stop\n2024-03-02 08:00,2024-03-02 09:00", "runs from 2024-03-01T08:00:00"),
         (DATED, "start,stop\n2024-03-01 08:00Z,2024-03-01 09:00Z", "with no time zone"),
     ],
@@ -137,6 +163,54 @@ def test_events_that_cannot_be_right_are_refused(write, recording, events, messa
     write({"a.csv": recording, "events.csv": events})
     with pytest.raises(ValueError, match=f"^events.csv: .*{message}"):
         read_recordings("a.csv", events="events.csv")
+
+
+@pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
+@pytest.mark.parametrize(
+    "length", [{"duration": "42 min"}, {"duration": "00:42:00"}, {"duration (h)": 0.7}], ids=str
+)
+def test_a_duration_covers_the_same_samples_as_its_end(unit, length):
+    times = pd.date_range("2025-06-02", periods=6000, freq="70s", unit=unit)
+    frame, starts = pd.DataFrame({"time": times, "flow": 0.5}), times[::60].astype(str)
+    (y,) = read_recordings(frame, events=pd.DataFrame({"start": starts} | length)).y
+    assert_array_equal(y == "event", np.arange(6000) % 60 < 36)
+
+
+@pytest.mark.parametrize("spelling", ["%d.%m.%Y %H:%M", "%m/%d/%Y %H:%M", "%d/%m/%y %H:%M"])
+def test_a_run_past_midnight_shows_where_the_day_is(spelling):
+    def read(*spells):
+        times = [pd.date_range(start, periods=rows, freq="1min") for start, rows in spells]
+        stamps = times[0].append(times[1:]).strftime(spelling)
+        return read_recordings(pd.DataFrame({"time": stamps, "flow": 0.5}))
+
+    night, day = read(("2025-03-04 20:00", 9000)), read(("2025-03-04 08:00", 50))
+    assert (night.x[0].shape, night.interval, day.interval) == ((1, 9000), 60, 60)
+    assert (night.reading["day_first"], day.reading["day_first"]) == (spelling[1] == "d", None)
+
+
+def test_a_pause_that_may_be_a_day_or_a_month_is_refused():
+    rows = [(i, f"03/04/2025 {hour}:00") for i in range(20) for hour in (8, 16)]
+    frame = pd.DataFrame([*rows, (0, "03/05/2025 16:00")], columns=["id", "time"])
+    with pytest.raises(ValueError, match=r"the gap before it depends on which"):
+        read_recordings(frame.assign(flow=0.5))
+
+
+def test_an_event_with_a_time_of_day_but_no_date_is_not_passed_over(write):
+    write({"a.csv": DATED})
+    clocks = pd.date_range("2024-03-01 08:00", periods=4, freq="1s").time
+    events = pd.DataFrame(
+        {"date": pd.Timestamp("2024-03-01"), "from": clocks[::2], "to": clocks[1::2]}
+    )
+    assert spelled(read_recordings("a.csv", events=events)) == ["e.e..."]
+    events.loc[1, "date"] = None
+    with pytest.raises(ValueError, match="row 1, column 'date': the date is missing"):
+        read_recordings("a.csv", events=events)
+
+
+def test_a_recording_that_no_event_names_brings_a_warning(write, caplog):
+    write({f"runs/r{i}.csv": PLAIN for i in (1, 2, 3)} | {"e.csv": "id,start,stop\nr1,0,2\nr3,,"})
+    assert spelled(read_recordings("runs", events="e.csv")) == ["ee....", "......", "......"]
+    assert caplog.text.endswith("so they have none: 'r2'.\n")
 
 
 def test_events_among_the_recordings_give_subjects_and_serve_any_part_of_them(write):

@@ -94,7 +94,7 @@ def test_a_monitor_steps_as_its_streams_do(tmp_path, capfd, monkeypatch):
     *x, new = rng.normal(size=(4, 2, len(y))) + 3 * (y == "high")
     new[0, 130:230] = new[:, 300] = np.nan
     monitor = jetsc.fit_monitor(x, [y] * 3, window=16, budget=jetsc.Budget(1, per=100))
-    replace(monitor, channel_names=("channel 0", "channel 1")).export(tmp_path / "model.onnx")
+    monitor.export(tmp_path / "model.onnx")
     exported, live, kinds = Exported(tmp_path / "model.onnx"), monitor.streams(), set()
     labels, reasons = [*exported.about["classes"], None], exported.about["reasons"]
     for sample, found in zip(new.T, exported.steps(new), strict=True):
@@ -111,9 +111,11 @@ def test_a_monitor_steps_as_its_streams_do(tmp_path, capfd, monkeypatch):
     assert capfd.readouterr().err == ""
 
     monkeypatch.chdir(tmp_path)
-    pd.DataFrame(new.T, columns=exported.about["channels"]).to_csv("run.csv", index=False)
+    pd.DataFrame(new.T, columns=["flow", "heat"]).to_csv("run.csv", index=False)
     exec(LOOP.split("with ")[0] + MONITORS_LOOP, {})
-    assert capfd.readouterr().out == "".join(f"high {t}\n" for t in monitor.alarms(new).time)
+    said = [n for n in monitor.notices(new) if n.kind in ("alarm", "broken")]
+    lines = [f"{notice.label or notice.reason} {notice.time}" for notice in said]
+    assert sorted(capfd.readouterr().out.splitlines()) == sorted(lines)
 
 
 def test_the_manuals_loop_runs_without_jax_on_the_commands_file(

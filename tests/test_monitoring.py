@@ -189,8 +189,10 @@ def test_neither_a_constant_channel_nor_a_dead_switch_silences_it(caplog):
     assert plain.label.tolist() == mon.alarms(new).label.tolist() == ["high"] * 3
     assert mon.alarms(new).broken.reason.tolist() == ["channel 2 has no readings"]
 
-    result = jetsc.evaluate_monitor(mon, [new, x[1]], [y] * 2)
-    said = " ".join(monitor_caveats(mon, [new, x[1]], ["b", "b"], result))
+    labels = [y, np.where(y == "high", "jam", "Normal")]
+    result = jetsc.evaluate_monitor(mon, [new, x[1]], labels)
+    said = " ".join(monitor_caveats(mon, [new, x[1]], labels, ["b", "b"], result))
+    assert "150 samples have labels that the monitor lacks, and count as missed: 'jam'." in said
     assert "1 recordings are in the training set" in said
     assert "2 recordings are from groups" in said
 

@@ -53,7 +53,7 @@ def _score_monitor(monitor: "Monitor", data: "Recordings", as_json: bool) -> Any
     from jetsc.reporting.monitors import class_columns, monitor_caveats
 
     result = jetsc.evaluate_monitor(monitor, data.x, data.y)
-    for caveat in monitor_caveats(monitor, data.x, data.groups, result):
+    for caveat in monitor_caveats(monitor, data.x, data.y, data.groups, result):
         note(f"warning: {caveat}")
     measures = {"recordings": len(data.x), "budget": str(result.budget), **result.summary()}
     measures |= outlook_measures(result.expected)

@@ -82,7 +82,7 @@ def _fit_monitor(args: argparse.Namespace) -> None:
     budget, sizes = chosen_budget(args, sample_seconds), Counter(chain.from_iterable(data.y))
     unlabelled = sizes.pop(None, 0)
     lengths = f"{len(data.x):,} recordings of {sum(map(len, data.y)):,} samples in all"
-    _describe(data, lengths + f", {unlabelled:,} with no label" * (unlabelled > 0), sizes)
+    _describe(data, lengths + f", {unlabelled:,} with no label" * (unlabelled > 0), _merged(sizes))
     normal = _resting_label(args, sizes, unlabelled > 0)
     enable_cache()
     with each_note_once():
@@ -102,6 +102,17 @@ def _fit_monitor(args: argparse.Namespace) -> None:
     measures = {"window": monitor.window, "normal": normal, "budget": str(monitor.budget)}
     by_class = {"label": monitor.classes.tolist(), "share": monitor.priors.tolist()}
     write_measures(measures | outlook_measures(monitor.expected()), by_class, "share", args.json)
+
+
+def _merged(sizes: Counter[Any]) -> Counter[Any]:
+    """With labels that differ only in capitals as one, as a monitor takes them."""
+    from jetsc.series.labels import plain_label
+
+    spellings: dict[Any, Any] = {}
+    merged: Counter[Any] = Counter()
+    for label, size in sizes.most_common():
+        merged[spellings.setdefault(plain_label(label), label)] += size
+    return merged
 
 
 def _resting_label(args: argparse.Namespace, labels: Collection[Any], has_gaps: bool) -> Any:

@@ -23,9 +23,9 @@ NANOSECONDS = {
         1: "ns",
         10**3: "us \N{MICRO SIGN}s",
         10**6: "ms",
-        10**9: "s sec second seconds",
-        60 * 10**9: "min minute minutes",
-        3600 * 10**9: "h hr hour hours",
+        10**9: "s sec secs second seconds",
+        60 * 10**9: "min mins minute minutes",
+        3600 * 10**9: "h hr hrs hour hours",
         86400 * 10**9: "d day days",
     }.items()
     for unit in units.split()

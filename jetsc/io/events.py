@@ -1,5 +1,6 @@
 """A table of events, each from its start up to but not including its stop, as samples' labels."""
 
+import logging
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,13 +15,16 @@ from jetsc.io.joins import attach, columns_in, find_ids
 from jetsc.io.layout import shown_decimal
 from jetsc.io.options import ReadOptions
 from jetsc.io.runs import run_name
-from jetsc.io.spans import find_bounds, find_spans
+from jetsc.io.spans import find_bounds, find_spans, with_dates_joined
 from jetsc.io.table import Coded, Rows, Table, per_series
 from jetsc.series.arrays import Dataset
+from jetsc.series.labels import plain_label
 
 _RECORDING = re.compile(r"file(name)?|path|record|log|session|experiment")
 _LABEL = re.compile(r"(event|trial|fault)?(type|kind|name|label)|event|fault|state|annotation")
 _LONE_LABEL = "event"  # of a table that has no column of labels
+
+_log = logging.getLogger("jetsc")
 
 
 def event_labels(
@@ -28,6 +32,8 @@ def event_labels(
 ) -> tuple[Dataset, Coded]:
     """The recordings with any groups that `events` gives, and each sample's label."""
     events = replace(events, decimal=shown_decimal(events, replace(options, decimal=None)) or ".")
+    if rows.times and rows.times.kind in ("date", "utc"):
+        events = with_dates_joined(events)
     bounds = find_bounds(events.names)
     free = [column for column in range(len(events.names)) if column not in bounds]
     keys, cases = _recordings(events, free, data, paths, options)
@@ -42,6 +48,9 @@ def event_labels(
         "label": () if label is None else (events.names[label],),
         "left out": data.columns["left out"] + tuple(events.names[c] for c in free if c != label),
     }
+    if len(unlisted := np.setdiff1d(np.arange(len(rows.lengths)), cases)):
+        ids = listed(unlisted.tolist(), np.asarray(data.ids).tolist())
+        _log.warning(f"No row of the events names these recordings, so they have none: {ids}.")
     # A row with neither bound only lists its recording.
     filled = ~(events.text(bounds[0]).blank & events.text(bounds[1]).blank) & (cases >= 0)
     coded = Coded([np.full(length, -1) for length in rows.lengths], np.array([]))
@@ -141,7 +150,7 @@ def _paint(
     for event in np.argsort(spans[:, 0], kind="stable"):
         (start, stop), other = spans[event], furthest.setdefault(cases[event], event)
         if other != event and start < spans[other, 1]:
-            if codes[other] != codes[event]:
+            if plain_label(labels[codes[other]]) != plain_label(labels[codes[event]]):
                 raise ValueError(
                     f"{events.place(other)} and {events.place(event)} give one sample two labels: "
                     "an event must stop at or before the start of the next"

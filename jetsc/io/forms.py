@@ -50,7 +50,7 @@ class Form:
         self._header: list[str] | None = None
         if not self.is_json:
             self._start_csv([cell.strip() for cell in self._cells(first)])
-            self.columns(self._names)
+            self._check_columns()
 
     @property
     def has_names(self) -> bool:
@@ -123,6 +123,14 @@ class Form:
                 )
             options = replace(options, id="first" if has_id else "none")
         self._options = replace(options, channel_names=())
+
+    def _check_columns(self) -> None:
+        try:
+            self.columns(self._names)
+        except ValueError:
+            if any((any_number(name) or 0) % 1 > 0 for name in self._header or ()):
+                raise ValueError("it holds samples: each run's input needs its header") from None
+            raise
 
     def _is_header(self, cells: list[str]) -> bool:
         """A line of samples ends in a number or a state, or in the empty cells of missing ones."""

@@ -1,25 +1,28 @@
 """The samples that each event covers, whether its bounds count rows or are times."""
 
 import re
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from jetsc.io.columns import listed, name_key, time_unit
 from jetsc.io.grid import grid_slots
 from jetsc.io.options import Reading, ReadOptions
 from jetsc.io.table import Rows, Table
-from jetsc.io.times import Times, parse_times
+from jetsc.io.times import Times, joined_stamps, parse_times
 
 _START, _STOP, _DURATION = (
     re.compile(
         rf"(event|date|time|row|sample)*({words})(ed)?"
-        r"(at|date|time|stamp|utc|row|sample|index|idx|[mun]?s|sec|seconds|min|minutes|h|hours)*"
+        r"(at|date|time|stamp|utc|row|sample|index|idx|[mun]?s|sec|seconds|min|minutes|hr?|hours)*"
     )
     for words in ("start|begin|onset|from", "stop|stopp|end|offset|to|until", "duration|length")
 )
+_TIME_OF_DAY = re.compile(r"(?i)(\d\d?:[\d:.,]+ ?([ap]m)?)?")
 _BY_ROW = re.compile(r"row|sample|index|idx")
 
 
@@ -29,6 +32,29 @@ class _Bounds(NamedTuple):
     by_row: bool
     start: np.ndarray
     stop: np.ndarray
+    order: str | None = None  # of a date's parts, as in `Times`
+
+
+def with_dates_joined(events: Table) -> Table:
+    """With one column for each bound, where a date has a column beside the times of day."""
+    keys = list(map(name_key, events.names))
+    columns, used = list(events.columns), set()
+    last_dates = [column for column, key in enumerate(keys) if key == "date"]
+    for usual in (_START, _STOP):
+        own = [column for column, key in enumerate(keys) if usual.fullmatch(key)]
+        clocks = [c for c in own if all(map(_TIME_OF_DAY.fullmatch, events.text(c).words))]
+        dates = [column for column in own if column not in clocks] or last_dates
+        if len(clocks) == len(dates) == 1:
+            date, clock = (events.text(column) for column in (*dates, *clocks))
+            if (lacks := date.blank & ~clock.blank).any():
+                raise ValueError(f"{events.place(lacks.argmax(), dates[0])}: the date is missing")
+            stamps = joined_stamps([pa.array(text.at(), pa.string()) for text in (date, clock)])
+            columns[clocks[0]], last_dates = pc.if_else(clock.blank, "", stamps), dates
+            used.add(dates[0])
+    kept = [c for c in range(len(keys)) if c not in used]
+    return replace(
+        events, columns=[columns[c] for c in kept], names=[events.names[c] for c in kept]
+    )
 
 
 def find_bounds(names: list[str]) -> tuple[int, int]:
@@ -51,14 +77,16 @@ def find_spans(
     """Each event's first sample, and the one after its last: (events, 2).
 
     Of several ways to read the bounds, only those that put most events in their recordings count.
+    Among those, dates are in the order of the recordings' own.
     """
     endless = events.text(columns[1]).blank
     ways = _ways(events, columns, rows, options)
     spans = [_samples(way, endless, cases, rows) for way in ways]
     shares = [np.mean(span[:, 0] < span[:, 1]) for span in spans]
-    best = int(np.argmax(shares))
+    alike = [bool(rows.times and way.order and way.order == rows.times.order) for way in ways]
+    best = max(range(len(ways)), key=lambda way: (shares[way], alike[way]))
     for way, span, share in zip(ways, spans, shares, strict=True):
-        if share >= 0.5 and (span != spans[best]).any():
+        if share >= 0.5 and not alike[best] and (span != spans[best]).any():
             raise ValueError(
                 "the dates may have the day or the month first: write them as 2024-01-31"
                 if way.by_row == ways[best].by_row
@@ -88,9 +116,15 @@ def _ways(
         if counts and said != "times":
             ways.append(_Bounds(True, start.values, stop.values + lasts * start.values))
         if rows.times and said != "rows":
+            if lasts and stop.kind == "number" and not stop.unit and start.kind != "number":
+                raise ValueError(
+                    f"column {events.names[columns[1]]!r} has no unit: name one in the header, as "
+                    "in duration (min), or in each cell"
+                )
             first, last = _as(start, rows.times, False), _as(stop, rows.times, lasts, start.unit)
             if first is not None and last is not None:
-                ways.append(_Bounds(False, first, last + first if lasts else last))
+                last = _later(first, last, rows.times) if lasts else last
+                ways.append(_Bounds(False, first, last, start.order))
     if not ways:
         kinds = {"utc": "a date with a time zone", "date": "a date with no time zone"}
         raise ValueError(
@@ -139,15 +173,27 @@ def _as(times: Times, clock: Times, is_span: bool, usual: int | None = None) -> 
     return whole + part / (clock.unit // unit)
 
 
+def _later(times: np.ndarray, lengths: np.ndarray, clock: Times) -> np.ndarray:
+    """Whole times stay whole, since a float cannot hold a date to the nanosecond."""
+    if times.dtype.kind == clock.values.dtype.kind == "i":
+        lengths = np.ceil(lengths * (1 - 1e-15)).astype(np.int64)
+    return times + lengths
+
+
+def _tidied(times: np.ndarray) -> np.ndarray:
+    """So that 0.1 + 0.2 is 0.3. A large number has no such digits, and rounding would move it."""
+    return np.where(abs(times) < 1e6, times.round(9), times)
+
+
 def _samples(way: _Bounds, endless: np.ndarray, cases: np.ndarray, rows: Rows) -> np.ndarray:
     """`find_spans` for one way. An event that does not fit its recording is empty."""
     spans = np.zeros((len(cases), 2), dtype=np.int64)
-    bounds = np.stack([way.start, way.stop], axis=1).round(9)
+    bounds = _tidied(np.stack([way.start, way.stop], axis=1))
     for case, events in pd.Series(cases).groupby(cases).indices.items():
         own, length = rows.of(case), rows.lengths[case]
         marks, is_open = bounds[events], endless[events]
         if not way.by_row and rows.times:
-            times = rows.times.values[own].round(9)
+            times = _tidied(rows.times.values[own])
             if rows.grid:
                 spans[events] = grid_slots(marks, times[:1], rows.grid).clip(0, length)
                 spans[events[is_open], 1] = length

@@ -83,7 +83,8 @@ class Outlook(NamedTuple):
         )
 
     def __str__(self) -> str:
-        delay = f", with a median delay of {self.delay:g} samples" * (self.found > 0)
+        samples = f"{self.delay:g} sample{'' if self.delay == 1 else 's'}"
+        delay = f", with a median delay of {samples}" if self.found else ""
         return (
             f"With a budget of {self.budget}, held-out recordings had {self.false_alarms:,} in "
             f"{self.quiet_samples:,} quiet samples, or {self.rate:.3g} {self.budget.span}. "

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jetsc.series.arrays import as_batch
-from jetsc.series.labels import encode_labels, label_codes
+from jetsc.series.labels import encode_labels, label_codes, plain_label
 
 _CHECKED_AT_ONCE = 2**16  # Samples.
 
@@ -77,12 +77,11 @@ def codes_among(classes: np.ndarray, labels: list[Any]) -> np.ndarray:
     return label_codes(classes, spelled, len(labels))
 
 
-def plain_label(label: Any) -> Any:
-    """A word less its capitals and the space around it. The letters `A` and `a` stay apart."""
-    if not isinstance(label, str):
-        return label
-    word = label.strip()
-    return word.casefold() if len(word) > 1 else word
+def lacked_labels(y: Any, recordings: Sequence[np.ndarray], classes: np.ndarray) -> list[Any]:
+    """The distinct labels of the recordings that are not among `classes`."""
+    runs = (_runs(own, x.shape[1], n) for n, (own, x) in enumerate(zip(y, recordings, strict=True)))
+    labels = list(dict.fromkeys(label for *_, own in runs for label in own))
+    return list(itertools.compress(labels, codes_among(classes, labels) < 0))
 
 
 def _spelled_alike(labels: list[Any]) -> list[Any]:

@@ -19,7 +19,7 @@ import numpy as np
 
 from jetsc.monitoring.alarms import LEVELS, NONE, Trigger
 from jetsc.monitoring.budget import Budget, samples_in, usual_budget
-from jetsc.monitoring.events import Stretches, as_recordings, codes_among, plain_label
+from jetsc.monitoring.events import Stretches, as_recordings, codes_among
 from jetsc.monitoring.heads import Heads, Rows, fit_heads
 from jetsc.monitoring.holding import Trial, best_trial
 from jetsc.monitoring.judging import Tally, judge
@@ -39,6 +39,7 @@ from jetsc.monitoring.traits import (
 from jetsc.ops.blas import one_blas_thread
 from jetsc.series.fingerprints import name_fingerprints
 from jetsc.series.groups import group_names
+from jetsc.series.labels import plain_label
 from jetsc.training.familiarity import Familiar
 from jetsc.training.intake import Intake
 from jetsc.training.network import Shape

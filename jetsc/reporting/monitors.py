@@ -6,7 +6,7 @@ import numpy as np
 
 from jetsc.monitoring.budget import Budget
 from jetsc.monitoring.evaluation import MonitorEvaluation, evaluate_monitor
-from jetsc.monitoring.events import Stretches, as_recordings
+from jetsc.monitoring.events import Stretches, as_recordings, lacked_labels
 from jetsc.monitoring.measures import MonitorMeasures
 from jetsc.monitoring.monitor import Monitor
 from jetsc.monitoring.parts import recording_fingerprints
@@ -34,8 +34,9 @@ def monitor_facts(
         "classes": [
             dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
         ],
-        "caveats": monitor_caveats(monitor, recordings, names, result),
+        "caveats": monitor_caveats(monitor, recordings, y, names, result),
         "curve": result.plot(),
+        "example_number": busiest + 1,
         "example": plot_recording(monitor, recordings[busiest], list(y)[busiest]),
     }
 
@@ -54,14 +55,15 @@ def class_columns(result: MonitorMeasures) -> dict[str, list[Any]]:
 
 
 def monitor_caveats(
-    monitor: Monitor, x: list[np.ndarray], groups: Any, result: MonitorMeasures
+    monitor: Monitor, x: list[np.ndarray], y: Any, groups: Any, result: MonitorMeasures
 ) -> list[str]:
-    """What to beware of in the `result` for the recordings `x`, of the named `groups`."""
+    """What to beware of in the `result` for recordings `x` and labels `y`, of these `groups`."""
     reused = np.isin(recording_fingerprints(x), monitor.seen).sum()
     related = np.isin(name_fingerprints(group_names(groups, len(x))), monitor.seen_groups).sum()
     budget, unknown, broken = result.budget, int(result.unknown.sum()), result.broken_samples
     is_over = result.false_alarms > 1 and result.rate > _OVER_BUDGET * budget.false_alarms
     is_short = result.quiet_samples < result.expected.needed_samples
+    lacked = ", ".join(map(repr, lacked_labels(y, x, monitor.classes))) if unknown else ""
     said = {
         f"{reused:,} recordings are in the training set, which flatters the results.": reused,
         f"{related:,} recordings are from groups that were trained on: new groups may do "
@@ -71,7 +73,8 @@ def monitor_caveats(
         f"the budget of {budget.false_alarms:g}.": is_over,
         f"These recordings have too little quiet time to show that the budget is kept: that takes "
         f"{result.expected.needed_samples:,} samples.": is_short and not is_over,
-        f"{unknown:,} samples have labels that the monitor lacks, and count as missed.": unknown,
+        f"{unknown:,} samples have labels that the monitor lacks, and count as missed: "
+        f"{lacked:.200}.": unknown,
         f"A sensor was reported as broken for {broken:,} samples.": broken,
     }
     return [text for text, holds in said.items() if holds]

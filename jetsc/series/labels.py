@@ -28,6 +28,14 @@ def encode_labels(y: Any, cases: int) -> tuple[np.ndarray, np.ndarray]:
     return classes, codes
 
 
+def plain_label(label: Any) -> Any:
+    """A word less its capitals and the space around it. The letters `A` and `a` stay apart."""
+    if not isinstance(label, str):
+        return label
+    word = label.strip()
+    return word.casefold() if len(word) > 1 else word
+
+
 def label_codes(classes: np.ndarray, y: Any, cases: int) -> np.ndarray:
     """Each label's position in `classes`, or -1 if it has none: (cases,).
 
