@@ -87,7 +87,7 @@ class Levels(NamedTuple):
     def excursion(self) -> Array:
         """(..., channels): how far the level is from what a hold would go back to.
 
-        It is a whole window's mean, which a channel's own oscillation hardly moves.
+        It is a whole window's mean, which a quick oscillation hardly moves.
         """
         return jnp.abs(self.means[..., 2, :] - self.calm.level)
 

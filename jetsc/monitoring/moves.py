@@ -19,6 +19,7 @@ _STANDARD_ERRORS = 3.0  # Of the event's own mean, which may be far noisier than
 _SOME_EVENTS = 0.1  # The least share of a class's events that shows what it can do.
 _ONSET = (2, 32)  # The windows that are searched for a jump, before an event's start and after.
 _STEEP = 0.5  # The share of its move that a gradual event makes in no single window.
+_FLAT = 0.1  # So small a share of its move is none.
 _GRAINS = 3  # Of a channel's least change count as steepness too: a coarse channel only jumps.
 
 _Read = Callable[[Any, Any], np.ndarray]
@@ -95,7 +96,11 @@ def _climbs(read: _Read, event: Stretches, sides: np.ndarray, window: int) -> np
     changes = np.abs(np.diff(onset))
     grain = changes.min(axis=1, where=changes > 0, initial=np.inf)
     size, steepest = halves.max(axis=1) - halves[:, 0], (halves[:, 2:] - halves[:, :-2]).max(axis=1)
-    return np.where(steepest + _GRAINS * grain < _STEEP * size, size, 0)
+    # One that falls back to a plateau must not seem slight there. At rest, only its label lasts.
+    final, slope = halves[:, -1] - halves[:, 0], np.abs(halves[:, -1] - halves[:, -2])
+    settles = (slope < _FLAT * size) & (final > _FLAT * size)
+    climb = np.where(settles, np.minimum(size, 2 * final), size)
+    return np.where(steepest + _GRAINS * grain < _STEEP * size, climb, 0)
 
 
 def _read(x: np.ndarray, scaler: Scaler, start: int, stop: int) -> np.ndarray:

@@ -104,7 +104,7 @@ class MonitorNetwork(Network):
         features = Features(shares.reshape(len(shares), -1), levels.measures(least_noise))
         logits = self._read_out(features)
         place = state.unrest.place + 1
-        unrest = self._reviewed(state.unrest, place, logits, levels.excursion, levels.leap)
+        unrest = self._reviewed(state.unrest, place, logits, *self._moves(levels))
         return Memory(levels, swings, shares, unrest), logits
 
     def __call__(self, x: Array) -> Array:
@@ -148,7 +148,7 @@ class MonitorNetwork(Network):
             state, levels, features = self._take(state, x, signs)
             (kept, logits), places = read(features, *more), state.unrest.places(signs.heard)
             is_end = (signs.heard & (places == self.round))[..., None]
-            reviews = logits, levels.excursion, levels.leap
+            reviews = logits, *self._moves(levels)
             at_end = (jnp.where(is_end, own, 0).sum(axis=0) for own in reviews)
             return state._replace(unrest=self._reviewed(state.unrest, places[-1], *at_end)), kept
 
@@ -183,6 +183,12 @@ class MonitorNetwork(Network):
             levels,
             Features(shares.reshape(*heard.shape, -1), levels.measures(least_noise)),
         )
+
+    def _moves(self, levels: Levels) -> tuple[Array, Array, Array]:
+        """What a `Review` has of the levels."""
+        least = jnp.broadcast_to(self._own("least_noise"), levels.leap.shape)
+        gain = jnp.minimum(_QUIET_NOISE * (levels.calm.noise / least + 1), 1)
+        return levels.excursion, levels.leap, gain
 
     def _reviewed(self, unrest: Unrest, place: Array, logits: Array, *moves: Array) -> Unrest:
         """At a later `place`. If the round ended on the way, it was with the other arguments."""

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 _LONG_EVENT = 1.0  # Windows of unrest, past which the baseline slows. One more, and it is held.
-_ROOTED = 5.0  # Until so many, an event must lead the kinds that never hold, and be like its own.
+_ROOTED = 5.0  # Until so many, an event must lead the kinds that never hold, and be no small jump.
 _MOST_UNREST = 8.0  # The windows to spare keep it held through a flicker.
 _LEEWAY = 1.5  # In log odds: how far an event that has begun may trail rest, and still count.
 CERTAIN = _LEEWAY + 1
@@ -22,16 +22,24 @@ class Review(NamedTuple):
     leads: Array  # (cases, classes) over rest, in log odds
     excursion: Array  # (cases, channels), as in `Levels`
     leap: Array
+    gain: (
+        Array  # (cases, channels) under 1 if a stream is quieter than usual, and so may be smaller
+    )
 
-    def likeness(self, climbs: Array) -> Array:
-        """(cases, classes, channels + 1): the most that each class may count as leading by.
+    def likeness(self, climbs: Array) -> tuple[Array, Array]:
+        """The most that each class may count as leading by: ever, and as an event begins.
 
         The head takes any slight move for the start of an event that `climbs` gradually. It is
-        none if it goes no further, or if it jumped and is still short.
+        none while it stays slight, or if it jumped and is still short. Both are (cases, classes,
+        channels + 1).
         """
-        excursion, leap = (jnp.pad(own, ((0, 0), (0, 1)))[:, None] for own in self[1:])
-        least = jnp.clip(leap / _SUDDEN, _SLIGHT * climbs[None], _SHORT * climbs[None])
-        return jnp.maximum(_FIRMNESS * (1 - least / (excursion + _LEAST_EXCURSION)), -CERTAIN)
+        excursion, leap, gain = (jnp.pad(own, ((0, 0), (0, 1)))[:, None] for own in self[1:])
+
+        def past(least: Array) -> Array:
+            return jnp.maximum(_FIRMNESS * (1 - least / (excursion + _LEAST_EXCURSION)), -CERTAIN)
+
+        jump = jnp.minimum(leap / _SUDDEN, _SHORT * climbs[None])
+        return past(_SLIGHT * gain * climbs[None]), past(jump)
 
 
 class Unrest(NamedTuple):
@@ -60,8 +68,9 @@ class Unrest(NamedTuple):
         """
         is_held, leads = holds[None] > 0, review.leads[..., None]
         rival = jnp.where(is_held[..., -1:], 0, leads).max(axis=1, keepdims=True)
-        wary = jnp.minimum(leads - rival, review.likeness(climbs))
+        ever, at_first = review.likeness(climbs)
+        wary = jnp.minimum(leads - rival, at_first)
         leads += jnp.clip(_ROOTED - self.latest, 0, 1)[:, None] * (wary - leads)
-        lead = jnp.where(is_held, leads, -CERTAIN).max(axis=1)
+        lead = jnp.where(is_held, jnp.minimum(leads, ever), -CERTAIN).max(axis=1)
         lead = jnp.clip(lead + _LEEWAY * jnp.minimum(self.latest, 1), -1, 1)
         return jnp.clip(self.latest + lead * windows, 0, _MOST_UNREST)
