@@ -183,11 +183,16 @@ def test_a_long_gap_costs_little_and_keeps_the_count(monitor):
     assert [row[1:3] for row in run(10**8)[1]] == later
 
 
-def test_a_day_in_doubt_is_asked_for_since_gaps_would_go_unseen(monitor):
+def test_a_day_in_doubt_is_asked_for_since_gaps_would_go_unseen(monitor, tmp_path):
     lines = make_lines("d", 0, [time + 300 * (time > 200) for time in range(LENGTH)])
-    written = "\n".join([HEADER, *lines]).replace("2025-03-14T", "04/03/2025 ")
+    written = "\n".join([HEADER, *lines]).replace("2025-03-14T", "25/03/04 ")
     assert_one_line_error(stream(monitor, stdin=written), "give --time-format")
-    ran = stream(monitor, "--ends", "--time-format", "%d/%m/%Y %H:%M:%S", stdin=written)
+    assert stream(monitor, "--every", "none", stdin=written).status == 0
+    state = "--state", tmp_path / "state.npz"
+    ran = stream(
+        monitor, *state, "--ends", "--time-format", "%y/%m/%d %H:%M:%S", stdin=written + "\n"
+    )
+    assert stream(monitor, *state, stdin='{"id": "d", "end": true}').status == 0
     assert [row[:3] for row in said(ran.rows)] == [row[:3] for row in batch(monitor, lines)]
 
 

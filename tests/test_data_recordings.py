@@ -126,6 +126,8 @@ def test_a_channel_a_row_and_a_label_for_a_whole_recording(write):
             {},
             ".eee..",
         ),
+        (NIGHT, "date,from,to,label\n2025-03-03,22:00,01:00,a\n2025-03-04,02:00,,b", {}, ".aaa.b"),
+        (PLAIN, "start,end,label,start_hr,end_hr\n1,3,a,60,90", {}, ".aa..."),
         (PLAIN, "start,stop,label\n0,3,door\n2,4,Door", {}, "dddD.."),
         (TIMED, "start (s),stop (s),label\n0.01,0.03,a", {}, ".aa..."),
         (TIMED, "start,stop,label\n10,30,a", {}, ".aa..."),
@@ -155,6 +157,13 @@ def test_events_as_people_write_them(write, recording, events, options, labels):
         (PLAIN.replace("2.5", '""'), "start,stop,label\n1,3,a", "there are empty ones"),
         (COUNTED, "start,stop,label\n1,3,a", "events_by='rows', or events_by='times'"),
         (DATED, "start,duration\n2024-03-01 08:00:01,2", "'duration' has no unit"),
+        (
+            DATED,
+            "date,start,end\n2024-03-01,8:00,9:00\n2024-03-02,,",
+            "row 3.* the time is missing",
+        ),
+        (DATED, "date,start,end date,end\n2024-03-01,8:00,2024-03-02,", "the time is missing"),
+        (DATED, "date,start,end\n2024-03-01,8:00,8:99", "cannot read '8:99'"),
         (DATED, "start,stop\n2024-03-02 08:00,2024-03-02 09:00", "runs from 2024-03-01T08:00:00"),
         (DATED, "start,stop\n2024-03-01 08:00Z,2024-03-01 09:00Z", "with no time zone"),
     ],
@@ -188,11 +197,24 @@ def test_a_run_past_midnight_shows_where_the_day_is(spelling):
     assert (night.reading["day_first"], day.reading["day_first"]) == (spelling[1] == "d", None)
 
 
+def test_midnight_settles_neither_a_year_that_is_first_nor_visits_a_month_apart():
+    hours = pd.date_range("2025-03-04", periods=72, freq="1h").strftime("%y-%m-%d %H:%M")
+    visits = [f"0{month}/01/2025 {hour}:00" for month in range(1, 7) for hour in (7, 19)]
+    for stamps, every in (hours, None), (visits, "1d"):
+        with pytest.raises(ValueError, match="give time_format="):
+            read_recordings(pd.DataFrame({"time": stamps, "flow": 0.5}), every=every)
+
+
 def test_a_pause_that_may_be_a_day_or_a_month_is_refused():
     rows = [(i, f"03/04/2025 {hour}:00") for i in range(20) for hour in (8, 16)]
     frame = pd.DataFrame([*rows, (0, "03/05/2025 16:00")], columns=["id", "time"])
     with pytest.raises(ValueError, match=r"the gap before it depends on which"):
         read_recordings(frame.assign(flow=0.5))
+    daily = pd.DataFrame({"time": [f"03/0{day}/2025" for day in range(1, 7)], "flow": 0.5})
+    events = pd.DataFrame({"start": ["03/03/2025"], "duration (days)": 3})
+    with pytest.raises(ValueError, match="the day or the month first"):
+        read_recordings(daily, events=events)
+    assert spelled(read_recordings(daily, events=events, time_format="%m/%d/%Y")) == ["..eee."]
 
 
 def test_an_event_with_a_time_of_day_but_no_date_is_not_passed_over(write):

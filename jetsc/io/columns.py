@@ -30,6 +30,7 @@ NANOSECONDS = {
     }.items()
     for unit in units.split()
 }
+_TIME_SUFFIXES = {*NANOSECONDS, "utc"} - {"secs", "mins", "hrs"}  # elapsed_mins is a channel.
 KEY_ROLES = ("id", "time", "label", "group", "channel")
 _ROLE_OPTIONS = (*KEY_ROLES, "values", "ignore")
 _MAY_SHARE = {"id", "label", "group"}  # A subject and an activity can together name a series.
@@ -73,7 +74,7 @@ def role_of(name: str) -> str | None:
         return _ROLES[words[-1]]
     if key.endswith("id") and _ROLES.get(key[:-2]) == "id":
         return "id"
-    suffixed = words[-1] in (*NANOSECONDS, "utc")
+    suffixed = words[-1] in _TIME_SUFFIXES
     return "time" if suffixed and _ROLES.get("".join(words[:-1])) == "time" else None
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from jetsc.io.bounds import find_bounds, with_dates_joined
 from jetsc.io.cells import Text
 from jetsc.io.columns import find_each, listed, name_key, only_one, role_of, select
 from jetsc.io.doubts import SUBJECT
@@ -15,7 +16,7 @@ from jetsc.io.joins import attach, columns_in, find_ids
 from jetsc.io.layout import shown_decimal
 from jetsc.io.options import ReadOptions
 from jetsc.io.runs import run_name
-from jetsc.io.spans import find_bounds, find_spans, with_dates_joined
+from jetsc.io.spans import find_spans
 from jetsc.io.table import Coded, Rows, Table, per_series
 from jetsc.series.arrays import Dataset
 from jetsc.series.labels import plain_label
@@ -41,7 +42,8 @@ def event_labels(
     if options.group is None and data.groups is None and not group:
         group = [c for c in free if SUBJECT.fullmatch(name_key(events.names[c]).removesuffix("id"))]
     data = _grouped(data, events, cases, group, options)
-    free = [c for c in free if c not in keys + group and role_of(events.names[c]) != "counter"]
+    free = [c for c in free if role_of(events.names[c]) not in ("counter", "time")]
+    free = [column for column in free if column not in keys + group]
     label = _label_column(events, free, options)
     names = {
         "events": tuple(events.names[column] for column in (*keys, *bounds)),

@@ -17,6 +17,7 @@ from jetsc.io.columns import (
     name_key,
     only_one,
     recall,
+    role_of,
     select,
     time_columns,
 )
@@ -128,7 +129,8 @@ class Form:
         try:
             self.columns(self._names)
         except ValueError:
-            if any((any_number(name) or 0) % 1 > 0 for name in self._header or ()):
+            names = self._header or []
+            if any((any_number(name) or 0) % 1 for name in names) and not any(map(role_of, names)):
                 raise ValueError("it holds samples: each run's input needs its header") from None
             raise
 

@@ -22,6 +22,7 @@ JITTER = 0.4  # the share of a step by which even times may stray: rounding, or 
 _MOST_GAPS = 0.25  # the share of a recording's steps that may skip times
 _MOST_STRETCH = 10  # how many times as long those may make the recordings
 
+_LONGEST_TELLING_STEP = 6 * HOUR  # Visits a month apart can seem to go on at a longer one.
 _GIVE_FORMAT = "give --time-format, such as '%d/%m/%Y %H:%M' or '%y-%m-%d'"
 
 Where = Callable[[int], str]
@@ -111,7 +112,8 @@ def arrange(
     if times.kind == "date" and rows.channel.any():  # No one channel need show the change.
         _refuse_clock_changes(times, rows.series, 0, rows.where)
     first = np.r_[True, np.diff(series) != 0]
-    day_first = {"dmy": True, "mdy": False}.get(str(times.order)) if len(ways) == 1 else None
+    times = times if len(ways) == 1 else times._replace(order=None)
+    day_first = {"dmy": True, "mdy": False}.get(str(times.order))
     clock: Callable[[int, int], str | None]
     every, usual = options.spacing, None
     if step := grid_step(times, options):
@@ -168,6 +170,10 @@ def _agreed(
     within = np.diff(rows.series[unsorted]) == 0
     if len(ways) > 1:
         ways = [way for way in ways if _runs_past_midnight(way, unsorted, within)] or ways
+        if ways[0].order == "ymd":  # Only a format can tell later files so.
+            raise ValueError(
+                f"{rows.where(0)}: {stamps[0]} seems to have the year first: {_GIVE_FORMAT}"
+            )
     steady = [not (within & (np.diff(way.values[unsorted]) < 0)).any() for way in ways]
     # A two-digit year is taken as the last part, unless only the other way is in the file's order.
     if len(ways) > 1 and ways[-1].order == "ymd" and not gridded and steady[-1] <= any(steady[:-1]):
@@ -192,7 +198,9 @@ def _runs_past_midnight(dates: Times, order: np.ndarray, within: np.ndarray) -> 
     times = dates.values[order]
     gaps, turns = abs(np.diff(times)), np.diff(times // (DAY // (dates.unit or 1))) != 0
     by_day = gaps[within & ~turns & (gaps > 0)]
-    return bool(len(by_day) and (gaps[within & turns] <= (1 + JITTER) * np.median(by_day)).any())
+    usual = np.median(by_day) if len(by_day) else np.inf
+    is_frequent = usual * (dates.unit or 1) <= _LONGEST_TELLING_STEP
+    return bool(is_frequent and (gaps[within & turns] <= (1 + JITTER) * usual).any())
 
 
 def _refuse_clock_changes(times: Times, track: np.ndarray, least: int, where: Where) -> None:
@@ -242,13 +250,16 @@ def _moves(
         even += [] if uneven.any() else [moves]
         steps.add(way.spell_span(usual))
     for other in even[1:]:
-        if (differ := other != even[0]).any():
+        # Days may be months, which changes no sample but what an event's duration covers.
+        if (differ := other != even[0]).any() or (options.events is not None and len(steps) > 1):
             raise ValueError(
                 f"{where(order[differ.argmax()])}: the date may have the day or the month first, "
                 f"and the gap before it depends on which: {_GIVE_FORMAT}"
             )
     if even:
-        return even[0], steps.pop() if len(steps) == 1 else None
+        # Live lines in doubt have no times, so a series could not keep to a step.
+        is_settled = len(ways) == 1 or (options.recordings and len(steps) == 1)
+        return even[0], steps.pop() if is_settled else None
     step, whose = way.spell_span(trained or usual), "model's" if trained else "usual"
     raise ValueError(
         f"{where(order[uneven.argmax()])}: the times are uneven: this one is "

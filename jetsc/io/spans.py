@@ -1,28 +1,19 @@
 """The samples that each event covers, whether its bounds count rows or are times."""
 
 import re
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from jetsc.io.columns import listed, name_key, time_unit
+from jetsc.io.bounds import is_duration
+from jetsc.io.columns import time_unit
 from jetsc.io.grid import grid_slots
 from jetsc.io.options import Reading, ReadOptions
 from jetsc.io.table import Rows, Table
-from jetsc.io.times import Times, joined_stamps, parse_times
+from jetsc.io.times import Times, parse_times
 
-_START, _STOP, _DURATION = (
-    re.compile(
-        rf"(event|date|time|row|sample)*({words})(ed)?"
-        r"(at|date|time|stamp|utc|row|sample|index|idx|[mun]?s|sec|seconds|min|minutes|hr?|hours)*"
-    )
-    for words in ("start|begin|onset|from", "stop|stopp|end|offset|to|until", "duration|length")
-)
-_TIME_OF_DAY = re.compile(r"(?i)(\d\d?:[\d:.,]+ ?([ap]m)?)?")
 _BY_ROW = re.compile(r"row|sample|index|idx")
 
 
@@ -33,42 +24,6 @@ class _Bounds(NamedTuple):
     start: np.ndarray
     stop: np.ndarray
     order: str | None = None  # of a date's parts, as in `Times`
-
-
-def with_dates_joined(events: Table) -> Table:
-    """With one column for each bound, where a date has a column beside the times of day."""
-    keys = list(map(name_key, events.names))
-    columns, used = list(events.columns), set()
-    last_dates = [column for column, key in enumerate(keys) if key == "date"]
-    for usual in (_START, _STOP):
-        own = [column for column, key in enumerate(keys) if usual.fullmatch(key)]
-        clocks = [c for c in own if all(map(_TIME_OF_DAY.fullmatch, events.text(c).words))]
-        dates = [column for column in own if column not in clocks] or last_dates
-        if len(clocks) == len(dates) == 1:
-            date, clock = (events.text(column) for column in (*dates, *clocks))
-            if (lacks := date.blank & ~clock.blank).any():
-                raise ValueError(f"{events.place(lacks.argmax(), dates[0])}: the date is missing")
-            stamps = joined_stamps([pa.array(text.at(), pa.string()) for text in (date, clock)])
-            columns[clocks[0]], last_dates = pc.if_else(clock.blank, "", stamps), dates
-            used.add(dates[0])
-    kept = [c for c in range(len(keys)) if c not in used]
-    return replace(
-        events, columns=[columns[c] for c in kept], names=[events.names[c] for c in kept]
-    )
-
-
-def find_bounds(names: list[str]) -> tuple[int, int]:
-    """The column of starts, and that of stops or durations."""
-    starts, stops, durations = (
-        [column for column, name in enumerate(names) if usual.fullmatch(name_key(name))]
-        for usual in (_START, _STOP, _DURATION)
-    )
-    if len(starts) != 1 or len(stops or durations) != 1:
-        raise ValueError(
-            "events need a header with one column called start, and one called stop or duration; "
-            f"the columns are {listed(range(len(names)), names)}"
-        )
-    return starts[0], (stops or durations)[0]
 
 
 def find_spans(
@@ -109,7 +64,7 @@ def _ways(
     said = options.events_by or ("rows" if _BY_ROW.search(name.lower()) else timed and "times")
     ways = []
     for start, stop in _parsed(events, columns, options):
-        lasts = bool(_DURATION.fullmatch(name_key(events.names[columns[1]])))
+        lasts = is_duration(events.names[columns[1]])
         counts = all(
             t.kind == "number" and not (t.unit or (t.values % 1).any()) for t in (start, stop)
         )
@@ -118,8 +73,8 @@ def _ways(
         if rows.times and said != "rows":
             if lasts and stop.kind == "number" and not stop.unit and start.kind != "number":
                 raise ValueError(
-                    f"column {events.names[columns[1]]!r} has no unit: name one in the header, as "
-                    "in duration (min), or in each cell"
+                    f"column {events.names[columns[1]]!r} has no unit of time: name one in the "
+                    "header, as in duration (min), or in each cell"
                 )
             first, last = _as(start, rows.times, False), _as(stop, rows.times, lasts, start.unit)
             if first is not None and last is not None:

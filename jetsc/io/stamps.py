@@ -77,7 +77,9 @@ class StampReader:
     def _refuse_order(self, stamps: list[str]) -> list[Any]:
         """Dates such as 01/02/24 cannot be put in order until one shows which part is the day."""
         stamp, fix = next(filter(None, stamps)), "give --time-format, such as '%d/%m/%Y %H:%M'"
-        if self.options.gridded or self.options.recordings:  # A monitor must see its gaps.
-            raise ValueError(f"{stamp} may have the day or the month first: {fix}")
+        options = self.options
+        # A monitor must see its gaps, or an outage would go unreported.
+        if options.gridded or (options.recordings and options.known.step and not options.spacing):
+            raise ValueError(f"{stamp} does not show where its day and month are: {fix}")
         self._remarks.notice(f"only checked for a repeat, as the day is in doubt ({fix})", stamp)
         return [None] * len(stamps)
