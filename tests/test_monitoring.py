@@ -366,7 +366,9 @@ def test_a_fault_must_lead_a_free_activity_to_start_its_hold_but_not_to_keep_it(
 ):
     holds, still = np.float32([[0, 0], [1, 1], [0, 0]]), np.zeros((1, 1))
     unrest = Unrest(None, np.full((1, 2), before), None)
-    found = unrest.after(1, Review(np.float32([leads]), still, still, still), holds, 0 * holds)
+    found = unrest.after(
+        1, Review(np.float32([leads]), still, still, still), holds, 0 * holds, 0 * holds
+    )
     assert found.tolist() == [[after, after]]
 
 
@@ -389,11 +391,20 @@ def swaying(rng, streams, length, sway):
     return rng.normal(size=(streams, length)) + sway * np.sin(np.arange(length) / 6 + phases)
 
 
-def fit_to_leaks(rng, sway):
+def fit_to_leaks(rng, sway, grain=1e-3):
     y = np.tile(np.repeat(["ok", "leak"], [300, 100]), 4)[:-101]
     leaks = np.tile(np.r_[np.zeros(300), np.arange(100) / 4], 4)[:-101]
     x = swaying(rng, 4, len(y), sway) + rng.normal(0, 20, (4, 1)) + leaks
-    return jetsc.fit_monitor(list(x), [y] * 4)
+    return jetsc.fit_monitor(list(grain * np.round(x / grain)), [y] * 4)
+
+
+def test_one_step_of_a_coarse_channel_is_no_endless_leak():
+    rng, time = np.random.default_rng(0), np.arange(2000) - 600
+    mon = fit_to_leaks(rng, sway=0, grain=3)
+    for size, rise, last in (3, 1, "over"), (12, 100, "alarm"):
+        for own in swaying(rng, 3, len(time), 0) + size * np.clip(time / rise, 0, 1):
+            notices = [notice for notice in mon.notices(3 * np.round(own / 3)) if notice.label]
+            assert notices[-1].kind == last
 
 
 def test_a_channels_own_oscillation_makes_no_leak_of_a_jump():
@@ -441,7 +452,7 @@ def raw_moves(parts, classes):
     return usual_moves(parts, scaler, Shape(len(ones), 16, classes), 0)
 
 
-def test_only_an_event_that_seldom_jumps_has_a_climb():
+def test_every_shift_has_a_reach_but_only_one_that_seldom_jumps_has_a_climb():
     rng, time = np.random.default_rng(0), np.arange(600)
     during = (time >= 200) & (time < 280)
     ramp = np.interp(time, [200, 280], [0, 2]) * during
@@ -466,6 +477,9 @@ def test_only_an_event_that_seldom_jumps_has_a_climb():
     found = raw_moves(parts, 2)
     assert found.shifted[1].all()
     np.testing.assert_allclose(found.climb[1], [1.85, 1.85, 1.45, 0.9, *[0] * 6], rtol=0.06)
+    np.testing.assert_allclose(
+        found.reach[1], [*found.climb[1, :4], 1, 1, 0.5, 1.8, 4.8, 1.8], rtol=0.1
+    )
 
 
 def test_a_lasting_tilt_is_no_endless_flick():

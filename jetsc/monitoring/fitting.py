@@ -100,9 +100,9 @@ def fit_monitor(
 
     is_activity, folds = activities(labels, priors, rest, shape.horizon), parts.folds(seed)
     first = _first_watcher(parts, MonitorNetwork(shape, rest), samples, priors, rng)
-    holds, climbs = _holds(parts, first)
+    holds, climbs, reaches = _holds(parts, first)
     spans = baseline_spans(events, holds[:, :-1] * ~is_activity[:, None], shape.horizon)
-    first, tries = _with(first, spans=spans, climbs=climbs), itertools.count(1)
+    first, tries = _with(first, spans=spans, climbs=climbs, reaches=reaches), itertools.count(1)
 
     def attempt(holding: np.ndarray) -> Trial:
         with progress_bar(f"Monitor, fit {next(tries)}", progress) as advance:
@@ -229,14 +229,14 @@ def _varying(recordings: list[np.ndarray]) -> np.ndarray:
     return varies
 
 
-def _holds(parts: Parts, watcher: Watcher) -> tuple[np.ndarray, np.ndarray]:
-    """The network's `holds` and `climbs`, if every kind of event holds. None does without rest."""
+def _holds(parts: Parts, watcher: Watcher) -> np.ndarray:
+    """The network's `holds`, `climbs` and `reaches`, if all events hold. None does without rest."""
     shape, rest = watcher.network.shape, watcher.network.normal
-    holds, climbs = np.zeros((2, shape.classes, shape.channels + 1), np.float32)
+    found = np.zeros((3, shape.classes, shape.channels + 1), np.float32)
     if rest != NONE:
-        holds[:, :-1], climbs[:, :-1] = usual_moves(parts, watcher.sentry.scaler, shape, rest)
-        holds[:, -1], holds[rest] = 1, 0
-    return holds, climbs
+        found[..., :-1] = usual_moves(parts, watcher.sentry.scaler, shape, rest)
+        found[0, :, -1], found[0, rest] = 1, 0
+    return found
 
 
 def _rows(

@@ -19,6 +19,7 @@ _STANDARD_ERRORS = 3.0  # Of the event's own mean, which may be far noisier than
 _SOME_EVENTS = 0.1  # The least share of a class's events that shows what it can do.
 _ONSET = (2, 32)  # The windows that are searched for a jump, before an event's start and after.
 _STEEP = 0.5  # The share of its move that a gradual event makes in no single window.
+_SURELY = 1.5  # Spreads of the pieces at rest, which may have added to a move.
 _FLAT = 0.1  # So small a share of its move is none.
 _GRAINS = 3  # Of a channel's least change count as steepness too: a coarse channel only jumps.
 
@@ -30,24 +31,28 @@ class Moves(NamedTuple):
 
     shifted: np.ndarray  # whether the level goes to one side, and comes back after the event
     climb: np.ndarray  # if it does so gradually, how far the smaller events take it, scaled; or 0
+    reach: np.ndarray  # the same; or if it does so abruptly, how far they surely take it
 
 
 def usual_moves(parts: Parts, scaler: Scaler, shape: Shape, rest: int) -> Moves:
     """A kind of event that never came beside rest is taken to shift every channel at once."""
-    moves = Moves(*(np.full((shape.classes, shape.channels), own) for own in (True, 0.0)))
+    moves = Moves(*(np.full((shape.classes, shape.channels), own) for own in (True, 0.0, 0.0)))
     stretches, part = parts.stretches
     for code in np.unique(stretches.code[stretches.code != rest]):
-        sides, climbs = [], []
+        sides, sizes = [], []
         for row, rests in _beside_rest(stretches, part, code, rest, shape.horizon):
             read, event = partial(_read, parts.x[part[row]], scaler), stretches.take(row)
-            sides.append(_sides(read, event, stretches.take(rests)))
-            climbs.append(_climbs(read, event, sides[-1], shape.horizon))
+            at_rest = _rest_pieces(read, event, stretches.take(rests))
+            sides.append(_sides(read, event, at_rest))
+            wander = np.max(list(map(_spread, at_rest)), axis=0)
+            sizes.append(_sizes(read, event, sides[-1], wander, shape.horizon))
         if sides:
             shifts = np.ma.masked_invalid(np.abs(sides))
             moves.shifted[code] = shifts.mean(axis=0).filled(1) >= _SOME_EVENTS
             for channel in np.flatnonzero(shifts.filled(0).any(axis=0)):
-                own = np.array(climbs)[shifts.filled(0)[:, channel] > 0, channel]
-                moves.climb[code, channel] = np.quantile(own, _SOME_EVENTS, method="lower")
+                own = np.array(sizes)[shifts.filled(0)[:, channel] > 0, :, channel]
+                least = np.quantile(own, _SOME_EVENTS, axis=0, method="lower")
+                moves.climb[code, channel], moves.reach[code, channel] = least
     return moves
 
 
@@ -66,7 +71,14 @@ def _beside_rest(
 
 
 @np.errstate(invalid="ignore", divide="ignore")
-def _sides(read: _Read, event: Stretches, rests: Stretches) -> np.ndarray:
+def _rest_pieces(read: _Read, event: Stretches, rests: Stretches) -> list[np.ndarray]:
+    """Means (channels, pieces) of each rest's end, which has had the longest to recover."""
+    starts = np.maximum(rests.start, rests.stop - max(event.lengths, _PIECES))
+    return [_piece_means(read(*ends), _PIECES) for ends in zip(starts, rests.stop, strict=True)]
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def _sides(read: _Read, event: Stretches, rests: list[np.ndarray]) -> np.ndarray:
     """(channels,): 1 if one `event` lay clearly above all its `rests`, -1 if below, or else 0.
 
     NaN where a channel has no readings to tell by.
@@ -74,9 +86,7 @@ def _sides(read: _Read, event: Stretches, rests: Stretches) -> np.ndarray:
     during, sides = read(event.start, event.stop), []
     pieces = _piece_means(during, _PIECES)
     error = _spread(during) / np.sqrt(np.isfinite(during).sum(axis=1))
-    for start, stop in zip(rests.start, rests.stop, strict=True):
-        # The end of the rest that follows has had the longest to recover.
-        at_rest = _piece_means(read(max(start, stop - max(event.lengths, _PIECES)), stop), _PIECES)
+    for at_rest in rests:
         offsets = pieces - _mean(at_rest)[:, None]
         bars = _mean(np.abs(offsets)) / 2, _WANDER * _spread(at_rest), _STANDARD_ERRORS * error
         sides.append(np.sign(_mean(offsets)) * (np.abs(_mean(offsets)) > np.max(bars, axis=0)))
@@ -84,10 +94,12 @@ def _sides(read: _Read, event: Stretches, rests: Stretches) -> np.ndarray:
 
 
 @np.errstate(invalid="ignore", divide="ignore")
-def _climbs(read: _Read, event: Stretches, sides: np.ndarray, window: int) -> np.ndarray:
-    """(channels,): how far one `event` went to each of its `sides` if gradually, or else 0.
+def _sizes(
+    read: _Read, event: Stretches, sides: np.ndarray, wander: np.ndarray, window: int
+) -> np.ndarray:
+    """(2, channels): one `event`'s climb and reach, towards each of its `sides`.
 
-    Noise and missing readings make it seem abrupt, which errs towards keeping an alarm.
+    Noise and missing readings make both smaller, which errs towards keeping an alarm.
     """
     before, after = (windows * window for windows in _ONSET)
     start, stop = max(event.start - before, 0), min(event.stop, event.start + after)
@@ -99,8 +111,10 @@ def _climbs(read: _Read, event: Stretches, sides: np.ndarray, window: int) -> np
     # One that falls back to a plateau must not seem slight there. At rest, only its label lasts.
     final, slope = halves[:, -1] - halves[:, 0], np.abs(halves[:, -1] - halves[:, -2])
     settles = (slope < _FLAT * size) & (final > _FLAT * size)
-    climb = np.where(settles, np.minimum(size, 2 * final), size)
-    return np.where(steepest + _GRAINS * grain < _STEEP * size, climb, 0)
+    lasting = np.minimum(size, 2 * final)
+    is_gradual = steepest + _GRAINS * grain < _STEEP * size
+    climb = np.where(is_gradual, np.where(settles, lasting, size), 0)
+    return np.stack([climb, np.fmax(climb, lasting - _SURELY * wander)])
 
 
 def _read(x: np.ndarray, scaler: Scaler, start: int, stop: int) -> np.ndarray:
@@ -120,5 +134,6 @@ def _mean(x: np.ndarray) -> np.ndarray:
     return np.nansum(x, axis=1, dtype=float) / np.isfinite(x).sum(axis=1)
 
 
+@np.errstate(invalid="ignore")
 def _spread(x: np.ndarray) -> np.ndarray:
     return np.sqrt(_mean(np.square(x - _mean(x)[:, None])))

@@ -61,7 +61,7 @@ class MonitorNetwork(Network):
     Its parameters are the `bank`, each channel's `least_noise` and baseline `spans` in samples,
     the `mixes`, and a `head` of weights for the `shares`, `measures` and `mixes`, and an
     `intercept`. Its `holds` (classes, channels + 1) are 1 where a long event holds a channel's
-    level, and lastly the noise. Its `climbs`, of that shape, are those of `Moves`.
+    level, and lastly the noise. Its `climbs` and `reaches`, of that shape, are those of `Moves`.
     """
 
     normal: int = NONE  # The resting class's code.
@@ -196,7 +196,7 @@ class MonitorNetwork(Network):
             return unrest
         review = Review(logits - logits[:, self.normal : self.normal + 1], *moves)
         windows = self.round / self.shape.horizon
-        latest = unrest.after(windows, review, self._own("holds"), self._own("climbs"))
+        latest = unrest.after(windows, review, *map(self._own, ("holds", "climbs", "reaches")))
         ended = Unrest(unrest.latest, latest, place - self.round)
         return if_heard(place >= self.round, ended, unrest._replace(place=place))
 

@@ -11,7 +11,7 @@ _MOST_UNREST = 8.0  # The windows to spare keep it held through a flicker.
 _LEEWAY = 1.5  # In log odds: how far an event that has begun may trail rest, and still count.
 CERTAIN = _LEEWAY + 1
 _SUDDEN = 0.6  # The least share of an excursion that is a leap, if it is a jump.
-_SLIGHT, _SHORT = 0.3, 0.75  # The share of a class's climb that any move must reach; and a jump.
+_SLIGHT, _SHORT = 0.3, 0.75  # The share of a class's size that any move must come to; and a jump.
 _FIRMNESS = 40.0  # In log odds, for each excursion by which it falls short.
 _LEAST_EXCURSION = 1e-5
 
@@ -22,16 +22,14 @@ class Review(NamedTuple):
     leads: Array  # (cases, classes) over rest, in log odds
     excursion: Array  # (cases, channels), as in `Levels`
     leap: Array
-    gain: (
-        Array  # (cases, channels) under 1 if a stream is quieter than usual, and so may be smaller
-    )
+    gain: Array  # under 1 where a stream is quieter than usual, and so may be a smaller machine
 
-    def likeness(self, climbs: Array) -> tuple[Array, Array]:
+    def likeness(self, climbs: Array, reaches: Array) -> tuple[Array, Array]:
         """The most that each class may count as leading by: ever, and as an event begins.
 
-        The head takes any slight move for the start of an event that `climbs` gradually. It is
-        none while it stays slight, or if it jumped and is still short. Both are (cases, classes,
-        channels + 1).
+        The head may take a slight move for the start of an event. It is none while it is far short
+        of what that `reaches`, or if it jumped a little way and the event `climbs` gradually. Both
+        are (cases, classes, channels + 1).
         """
         excursion, leap, gain = (jnp.pad(own, ((0, 0), (0, 1)))[:, None] for own in self[1:])
 
@@ -39,7 +37,7 @@ class Review(NamedTuple):
             return jnp.maximum(_FIRMNESS * (1 - least / (excursion + _LEAST_EXCURSION)), -CERTAIN)
 
         jump = jnp.minimum(leap / _SUDDEN, _SHORT * climbs[None])
-        return past(_SLIGHT * gain * climbs[None]), past(jump)
+        return past(_SLIGHT * gain * reaches[None]), past(jump)
 
 
 class Unrest(NamedTuple):
@@ -61,14 +59,14 @@ class Unrest(NamedTuple):
         """(time, cases): `place` after each of some more samples, if the round never ended."""
         return self.place[None] + jnp.cumsum(heard, axis=0, dtype=jnp.float32)
 
-    def after(self, windows: float, review: Review, holds: Array, climbs: Array) -> Array:
+    def after(self, windows: float, review: Review, holds: Array, *sizes: Array) -> Array:
         """The new `latest`, once a round of so many `windows` has ended in `review`.
 
         It uses ramps, not steps, so that rounding cannot set a stream apart from a batch.
         """
         is_held, leads = holds[None] > 0, review.leads[..., None]
         rival = jnp.where(is_held[..., -1:], 0, leads).max(axis=1, keepdims=True)
-        ever, at_first = review.likeness(climbs)
+        ever, at_first = review.likeness(*sizes)
         wary = jnp.minimum(leads - rival, at_first)
         leads += jnp.clip(_ROOTED - self.latest, 0, 1)[:, None] * (wary - leads)
         lead = jnp.where(is_held, jnp.minimum(leads, ever), -CERTAIN).max(axis=1)
