@@ -163,6 +163,8 @@ def test_events_as_people_write_them(write, recording, events, options, labels):
             "row 3.* the time is missing",
         ),
         (DATED, "date,start,end date,end\n2024-03-01,8:00,2024-03-02,", "the time is missing"),
+        (DATED, "date,start,end\n2024-03-01,8:00:02,8:00", "the stop must be after the start"),
+        (DATED, "date,start,end\n2024-03-01,1,3", "may count rows or be times of day"),
         (DATED, "date,start,end\n2024-03-01,8:00,8:99", "cannot read '8:99'"),
         (DATED, "start,stop\n2024-03-02 08:00,2024-03-02 09:00", "runs from 2024-03-01T08:00:00"),
         (DATED, "start,stop\n2024-03-01 08:00Z,2024-03-01 09:00Z", "with no time zone"),

@@ -15,12 +15,12 @@ from jetsc.io.times import DAY, joined_stamps, parse_times
 _START, _STOP, _DURATION = (
     re.compile(
         rf"(event|date|time|row|sample)*({words})(ed)?"
-        r"(at|date|time|stamp|utc|row|sample|index|idx|[mun]?s|sec|seconds|min|minutes|h|hours)*"
+        r"(at|date|day|time|stamp|utc|row|sample|index|idx|[mun]?s|sec|seconds|min|minutes|h|hours)*"
     )
     for words in (
         "start|begin|onset|from",
         "stop|stopp|end|offset|to|until",
-        "(duration|length)(hr|d|day)?",
+        "(duration|length)(hr|d)?",
     )
 )
 _TIME_OF_DAY = re.compile(r"(?i)(\d\d?:[\d:.,]+ ?([ap]m)?)?")
@@ -44,13 +44,18 @@ def is_duration(name: str) -> bool:
     return bool(_DURATION.fullmatch(name_key(name)))
 
 
+def date_columns(names: list[str]) -> list[int]:
+    """Those that may give both bounds' day."""
+    return [column for column, name in enumerate(names) if name_key(name) == "date"]
+
+
 def with_dates_joined(events: Table) -> Table:
     """With one column for each bound, where times of day have their dates in other columns.
 
     A stop with no date of its own becomes a duration, which may run past midnight.
     """
     (start_dates, starts), (stop_dates, stops) = (_parts(events, own) for own in (_START, _STOP))
-    dates = start_dates or [c for c, name in enumerate(events.names) if name_key(name) == "date"]
+    dates = start_dates or date_columns(events.names)
     if not len(dates) == len(starts) == 1:
         return events
     columns, names = list(events.columns), list(events.names)
@@ -82,9 +87,10 @@ def _stamps(events: Table, *columns: int) -> pa.Array:
 
 
 def _lengths(starts: Text, stops: Text) -> pa.Array:
-    """The time until the clock next shows each stop, as text. One that is no time is kept."""
+    """The time to each stop, which may be past midnight, as text. One that is no time is kept."""
     start, stop = (
         parse_times(pa.array(text.at(), pa.string()), ReadOptions())[0] for text in (starts, stops)
     )
-    lengths = stop.values - start.values + DAY * (stop.values < start.values)
+    lengths = stop.values - start.values
+    lengths += DAY * (lengths <= -DAY // 2)  # A smaller step back is likelier to be a slip.
     return pa.array(np.where(stop.valid, [f"{own}ns" for own in lengths], stops.at()), pa.string())

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from jetsc.io.bounds import is_duration
+from jetsc.io.bounds import date_columns, is_duration
 from jetsc.io.columns import time_unit
 from jetsc.io.grid import grid_slots
 from jetsc.io.options import Reading, ReadOptions
@@ -68,6 +68,11 @@ def _ways(
         counts = all(
             t.kind == "number" and not (t.unit or (t.values % 1).any()) for t in (start, stop)
         )
+        if counts and not said and rows.times and date_columns(events.names):
+            raise ValueError(
+                "beside a date, the starts may count rows or be times of day: give --events-by "
+                "rows, or write them as 10:30"
+            )
         if counts and said != "times":
             ways.append(_Bounds(True, start.values, stop.values + lasts * start.values))
         if rows.times and said != "rows":
