@@ -476,10 +476,20 @@ def test_every_shift_has_a_reach_but_only_one_that_seldom_jumps_has_a_climb():
     parts = Parts(list(x), labels, np.arange(12), np.ones(12, bool))
     found = raw_moves(parts, 2)
     assert found.shifted[1].all()
-    np.testing.assert_allclose(found.climb[1], [1.85, 1.85, 1.45, 0.9, *[0] * 6], rtol=0.06)
+    np.testing.assert_allclose(found.climb[1], [1.85, 1.85, 1.45, 0.47, *[0] * 6], rtol=0.08)
     np.testing.assert_allclose(
-        found.reach[1], [*found.climb[1, :4], 1, 1, 0.5, 1.8, 4.8, 1.8], rtol=0.1
+        found.reach[1], [*found.climb[1, :4], 0.9, 0.9, 0.45, 1.8, 4.8, 1.8], rtol=0.1
     )
+
+
+def test_an_event_that_falls_back_reaches_only_where_it_ends_however_late():
+    time = np.arange(3000) - 500
+    during = (time >= 0) & (time < 2000)
+    moves = np.array([np.where(time < 600, 25, 5), 4 + 26 * np.exp(-time.clip(0) / 1000)]) * during
+    x = moves + np.random.default_rng(0).normal(0, 0.1, (4, *moves.shape))
+    labels, _ = Stretches.of([1 * during] * 4, [3000] * 4)
+    found = raw_moves(Parts(list(x), labels, np.arange(4), np.ones(4, bool)), 2)
+    np.testing.assert_allclose(found.reach[1], moves[:, 2499], rtol=0.05)
 
 
 def test_a_lasting_tilt_is_no_endless_flick():

@@ -108,13 +108,13 @@ def _sizes(
     changes = np.abs(np.diff(onset))
     grain = changes.min(axis=1, where=changes > 0, initial=np.inf)
     size, steepest = halves.max(axis=1) - halves[:, 0], (halves[:, 2:] - halves[:, :-2]).max(axis=1)
-    # One that falls back to a plateau must not seem slight there. At rest, only its label lasts.
-    final, slope = halves[:, -1] - halves[:, 0], np.abs(halves[:, -1] - halves[:, -2])
-    settles = (slope < _FLAT * size) & (final > _FLAT * size)
-    lasting = np.minimum(size, 2 * final)
+    # One that falls back must not seem slight where it ends. If at rest, its label outlasts it.
+    end = read(max(event.start, event.stop - window), event.stop)
+    last = sides[:, None] * _piece_means(end, 2) - halves[:, :1]
+    lasts, lasting = last.min(axis=1) > _FLAT * size, np.minimum(size, last.max(axis=1))
     is_gradual = steepest + _GRAINS * grain < _STEEP * size
-    climb = np.where(is_gradual, np.where(settles, lasting, size), 0)
-    return np.stack([climb, np.fmax(climb, lasting - _SURELY * wander)])
+    climb = np.where(is_gradual, np.where(lasts, lasting, size), 0)
+    return np.stack([climb, np.fmax(climb, lasts * lasting - _SURELY * wander)])
 
 
 def _read(x: np.ndarray, scaler: Scaler, start: int, stop: int) -> np.ndarray:
