@@ -128,6 +128,7 @@ def test_a_channel_a_row_and_a_label_for_a_whole_recording(write):
         ),
         (NIGHT, "date,from,to,label\n2025-03-03,22:00,01:00,a\n2025-03-04,02:00,,b", {}, ".aaa.b"),
         (PLAIN, "start,end,label,start_hr,end_hr\n1,3,a,60,90", {}, ".aa..."),
+        (PLAIN, "start,stop,cycle\n0,2,wash\n3,5,spin", {}, "ww.ss."),
         (PLAIN, "start,stop,label\n0,3,door\n2,4,Door", {}, "dddD.."),
         (TIMED, "start (s),stop (s),label\n0.01,0.03,a", {}, ".aa..."),
         (TIMED, "start,stop,label\n10,30,a", {}, ".aa..."),

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jetsc.io.bounds import find_bounds, with_dates_joined
+from jetsc.io.bounds import date_columns, find_bounds, with_dates_joined
 from jetsc.io.cells import Text
 from jetsc.io.columns import find_each, listed, name_key, only_one, role_of, select
 from jetsc.io.doubts import SUBJECT
@@ -42,8 +42,8 @@ def event_labels(
     if options.group is None and data.groups is None and not group:
         group = [c for c in free if SUBJECT.fullmatch(name_key(events.names[c]).removesuffix("id"))]
     data = _grouped(data, events, cases, group, options)
-    free = [c for c in free if role_of(events.names[c]) not in ("counter", "time")]
-    free = [column for column in free if column not in keys + group]
+    used = keys + group + date_columns(events.names)
+    free = [c for c in free if c not in used and role_of(events.names[c]) != "counter"]
     label = _label_column(events, free, options)
     names = {
         "events": tuple(events.names[column] for column in (*keys, *bounds)),
