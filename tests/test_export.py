@@ -115,7 +115,7 @@ def test_a_monitor_steps_as_its_streams_do(tmp_path, capfd, monkeypatch):
     exec(LOOP.split("with ")[0] + MONITORS_LOOP, {})
     said = [n for n in monitor.notices(new) if n.kind in ("alarm", "broken")]
     lines = [f"{notice.label or notice.reason} {notice.time}" for notice in said]
-    assert sorted(capfd.readouterr().out.splitlines()) == sorted(lines)
+    assert capfd.readouterr().out.splitlines() == lines
 
 
 def test_the_manuals_loop_runs_without_jax_on_the_commands_file(

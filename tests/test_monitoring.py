@@ -476,7 +476,7 @@ def test_every_shift_has_a_reach_but_only_one_that_seldom_jumps_has_a_climb():
     parts = Parts(list(x), labels, np.arange(12), np.ones(12, bool))
     found = raw_moves(parts, 2)
     assert found.shifted[1].all()
-    np.testing.assert_allclose(found.climb[1], [1.85, 1.85, 1.45, 0.47, *[0] * 6], rtol=0.08)
+    np.testing.assert_allclose(found.climb[1], [1.85, 1.85, 1.45, 0.47, *[0] * 6], rtol=0.05)
     np.testing.assert_allclose(
         found.reach[1], [*found.climb[1, :4], 0.9, 0.9, 0.45, 1.8, 4.8, 1.8], rtol=0.1
     )

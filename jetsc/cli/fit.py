@@ -106,12 +106,11 @@ def _fit_monitor(args: argparse.Namespace) -> None:
 
 def _merged(sizes: Counter[Any]) -> Counter[Any]:
     """With labels that differ only in capitals as one, as a monitor takes them."""
-    from jetsc.series.labels import plain_label
+    from jetsc.series.labels import usual_spellings
 
-    spellings: dict[Any, Any] = {}
     merged: Counter[Any] = Counter()
-    for label, size in sizes.most_common():
-        merged[spellings.setdefault(plain_label(label), label)] += size
+    for label, usual in usual_spellings(sizes).items():
+        merged[usual] += sizes[label]
     return merged
 
 

@@ -1,7 +1,6 @@
 """The core of `jetsc stream`: lines in, rows out, and all that a restart needs of them."""
 
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import fields, replace
 from itertools import chain, zip_longest
 from operator import itemgetter
@@ -121,9 +120,11 @@ class Relay:
         self.now, self._was_json, self.outbox = notes["now"], notes["json"], notes["outbox"]
         stamps.name, example = notes["clock"]
         if notes["every"] == _grid(stamps.options):
-            # A run that only ends a stream may lack the others' format. A grid cannot do without.
-            with suppress(*() if stamps.options.gridded else [ValueError]):
+            try:
                 stamps.read([example], notes["shown"]["decimal"] or ".")
+            except ValueError:  # A run that only ends a stream may lack the others' format.
+                if stamps.options.gridded:
+                    raise
         tracker.usual = notes["usual"]
         self._replays.restore(notes["replays"])
         for values in zip(*notes["tracks"].values(), strict=True):

@@ -23,15 +23,13 @@ _START, _STOP, _DURATION = (
         "(duration|length)(hr|d)?",
     )
 )
+_DATE = re.compile("date")
 _TIME_OF_DAY = re.compile(r"(?i)(\d\d?:[\d:.,]+ ?([ap]m)?)?")
 
 
 def find_bounds(names: list[str]) -> tuple[int, int]:
     """The column of starts, and that of stops or durations."""
-    starts, stops, durations = (
-        [column for column, name in enumerate(names) if usual.fullmatch(name_key(name))]
-        for usual in (_START, _STOP, _DURATION)
-    )
+    starts, stops, durations = (_called(usual, names) for usual in (_START, _STOP, _DURATION))
     if len(starts) != 1 or len(stops or durations) != 1:
         raise ValueError(
             "events need a header with one column called start, and one called stop or duration; "
@@ -46,7 +44,7 @@ def is_duration(name: str) -> bool:
 
 def date_columns(names: list[str]) -> list[int]:
     """Those that may give both bounds' day."""
-    return [column for column, name in enumerate(names) if name_key(name) == "date"]
+    return _called(_DATE, names)
 
 
 def with_dates_joined(events: Table) -> Table:
@@ -69,9 +67,13 @@ def with_dates_joined(events: Table) -> Table:
     return replace(events, columns=[columns[c] for c in kept], names=[names[c] for c in kept])
 
 
+def _called(usual: re.Pattern[str], names: list[str]) -> list[int]:
+    return [column for column, name in enumerate(names) if usual.fullmatch(name_key(name))]
+
+
 def _parts(events: Table, usual: re.Pattern[str]) -> tuple[list[int], list[int]]:
     """The columns with a `usual` name that hold anything else, and that hold times of day."""
-    own = [column for column, name in enumerate(events.names) if usual.fullmatch(name_key(name))]
+    own = _called(usual, events.names)
     clocks = [c for c in own if all(map(_TIME_OF_DAY.fullmatch, events.text(c).words))]
     return [column for column in own if column not in clocks], clocks
 

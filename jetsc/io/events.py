@@ -41,7 +41,8 @@ def event_labels(
     group = columns_in(events, options, "group")
     if options.group is None and data.groups is None and not group:
         group = [c for c in free if SUBJECT.fullmatch(name_key(events.names[c]).removesuffix("id"))]
-    data = _grouped(data, events, cases, group, options)
+    unlisted = np.setdiff1d(np.arange(len(rows.lengths)), cases).tolist()
+    data = _grouped(data, events, cases, unlisted, group, options)
     used = keys + group + date_columns(events.names)
     free = [c for c in free if c not in used and role_of(events.names[c]) != "counter"]
     label = _label_column(events, free, options)
@@ -50,8 +51,8 @@ def event_labels(
         "label": () if label is None else (events.names[label],),
         "left out": data.columns["left out"] + tuple(events.names[c] for c in free if c != label),
     }
-    if len(unlisted := np.setdiff1d(np.arange(len(rows.lengths)), cases)):
-        ids = listed(unlisted.tolist(), np.asarray(data.ids).tolist())
+    if unlisted:
+        ids = listed(unlisted, np.asarray(data.ids).tolist())
         _log.warning(f"No row of the events names these recordings, so they have none: {ids}.")
     # A row with neither bound only lists its recording.
     filled = ~(events.text(bounds[0]).blank & events.text(bounds[1]).blank) & (cases >= 0)
@@ -116,12 +117,17 @@ def _files_near(paths: Mapping[str, bool]) -> dict[str, bool]:
 
 
 def _grouped(
-    data: Dataset, events: Table, cases: np.ndarray, group: list[int], options: ReadOptions
+    data: Dataset,
+    events: Table,
+    cases: np.ndarray,
+    unlisted: list[int],
+    group: list[int],
+    options: ReadOptions,
 ) -> Dataset:
     if not group:
         return data
     ids = np.asarray(data.ids).astype(object)
-    if len(unlisted := np.setdiff1d(np.arange(len(ids)), cases)):
+    if unlisted:
         raise ValueError(
             f"no row gives the {events.names[group[0]]} of recording {ids[unlisted[0]]!r}: add one "
             "with no start or stop, or give --group none"

@@ -117,7 +117,7 @@ class Form:
                     f"{self._channels} value(s), or the first line must name the columns"
                 )
             has_id = len(cells) > self._channels
-            if has_id and (any_number(cells[0]) or 0) % 1 > 0:
+            if has_id and _has_fraction(cells[0]):
                 raise ValueError(
                     f"the input has no header, and {cells[0]!r:.40} looks like a time or a value, "
                     "not an id: give --id first, or --id none with --time or --values"
@@ -130,7 +130,7 @@ class Form:
             self.columns(self._names)
         except ValueError:
             names = self._header or []
-            if any((any_number(name) or 0) % 1 for name in names) and not any(map(role_of, names)):
+            if any(map(_has_fraction, names)) and not any(map(role_of, names)):
                 raise ValueError("it holds samples: each run's input needs its header") from None
             raise
 
@@ -207,6 +207,10 @@ class Form:
             order = match_channels(given, options)  # Only a JSON message may lack any channel.
         values = {code: offered[found] for code, found in enumerate(order) if found >= 0}
         return values, values.get(0) if self.is_json and self._channels == 1 else None
+
+
+def _has_fraction(cell: str) -> bool:
+    return (any_number(cell) or 0) % 1 > 0
 
 
 def _lacking(keys: list[str], options: ReadOptions) -> list[str]:

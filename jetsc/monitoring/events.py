@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jetsc.series.arrays import as_batch
-from jetsc.series.labels import encode_labels, label_codes, plain_label
+from jetsc.series.labels import encode_labels, label_codes, plain_label, usual_spellings
 
 _CHECKED_AT_ONCE = 2**16  # Samples.
 
@@ -88,9 +88,7 @@ def _spelled_alike(labels: list[Any]) -> list[Any]:
     """With each word in its commonest spelling, or else `Normal` would be an event."""
     if not all(isinstance(label, str) for label in labels):
         return labels
-    usual: dict[str, str] = {}
-    spellings = Counter(labels).most_common()
-    chosen = {label: usual.setdefault(plain_label(label), label) for label, _ in spellings}
+    chosen = usual_spellings(Counter(labels))
     if respelled := [f"{label!r} as {own!r}" for label, own in chosen.items() if label != own]:
         _log.warning(f"Labels that differ only in capitals are one: {', '.join(respelled):.200}.")
     return [chosen[label] for label in labels]

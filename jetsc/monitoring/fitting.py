@@ -229,14 +229,15 @@ def _varying(recordings: list[np.ndarray]) -> np.ndarray:
     return varies
 
 
-def _holds(parts: Parts, watcher: Watcher) -> np.ndarray:
+def _holds(parts: Parts, watcher: Watcher) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The network's `holds`, `climbs` and `reaches`, if all events hold. None does without rest."""
     shape, rest = watcher.network.shape, watcher.network.normal
-    found = np.zeros((3, shape.classes, shape.channels + 1), np.float32)
+    holds, climbs, reaches = np.zeros((3, shape.classes, shape.channels + 1), np.float32)
     if rest != NONE:
-        found[..., :-1] = usual_moves(parts, watcher.sentry.scaler, shape, rest)
-        found[0, :, -1], found[0, rest] = 1, 0
-    return found
+        moves = usual_moves(parts, watcher.sentry.scaler, shape, rest)
+        holds[:, :-1], climbs[:, :-1], reaches[:, :-1] = moves
+        holds[:, -1], holds[rest] = 1, 0
+    return holds, climbs, reaches
 
 
 def _rows(

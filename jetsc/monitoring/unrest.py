@@ -59,14 +59,16 @@ class Unrest(NamedTuple):
         """(time, cases): `place` after each of some more samples, if the round never ended."""
         return self.place[None] + jnp.cumsum(heard, axis=0, dtype=jnp.float32)
 
-    def after(self, windows: float, review: Review, holds: Array, *sizes: Array) -> Array:
+    def after(
+        self, windows: float, review: Review, holds: Array, climbs: Array, reaches: Array
+    ) -> Array:
         """The new `latest`, once a round of so many `windows` has ended in `review`.
 
         It uses ramps, not steps, so that rounding cannot set a stream apart from a batch.
         """
         is_held, leads = holds[None] > 0, review.leads[..., None]
         rival = jnp.where(is_held[..., -1:], 0, leads).max(axis=1, keepdims=True)
-        ever, at_first = review.likeness(*sizes)
+        ever, at_first = review.likeness(climbs, reaches)
         wary = jnp.minimum(leads - rival, at_first)
         leads += jnp.clip(_ROOTED - self.latest, 0, 1)[:, None] * (wary - leads)
         lead = jnp.where(is_held, jnp.minimum(leads, ever), -CERTAIN).max(axis=1)

@@ -1,6 +1,7 @@
 """Class labels: users' own values outside, codes 0 .. K-1 inside."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from decimal import Decimal, InvalidOperation
 from numbers import Real
@@ -34,6 +35,12 @@ def plain_label(label: Any) -> Any:
         return label
     word = label.strip()
     return word.casefold() if len(word) > 1 else word
+
+
+def usual_spellings(counts: Counter[Any]) -> dict[Any, Any]:
+    """For each label, the commonest of those that have the same `plain_label`."""
+    usual: dict[Any, Any] = {}
+    return {label: usual.setdefault(plain_label(label), label) for label, _ in counts.most_common()}
 
 
 def label_codes(classes: np.ndarray, y: Any, cases: int) -> np.ndarray:
