@@ -15,16 +15,21 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jetsc
 from jetsc.sweep import merge_sweeps
+from tests.command_line import Ran, jetsc_command
 
-V1 = Path(__file__).parent / "released" / "v1"
-INDEX = json.loads((V1 / "answers" / "index.json").read_text())
-STREAM_IDS = [tuple(one) if isinstance(one, list) else one for one in INDEX["stream_ids"]]
+V1, V2 = (Path(__file__).parent / "released" / name for name in ("v1", "v2"))
+INDEX = {v: json.loads((v / "answers" / "index.json").read_text()) for v in (V1, V2)}
+STREAM_IDS = [tuple(one) if isinstance(one, list) else one for one in INDEX[V1]["stream_ids"]]
 UPDATE_FIELDS = ("decided", "label", "time", "confidence", "forced", "proba")
 AGREEMENT = 1e-4  # what the manual promises between batches and streams
 
 
-def answers(name):
-    with np.load(V1 / "answers" / f"{name}.npz") as arrays:
+def each_stored(kind):
+    return [pytest.param(v, name, id=f"{v.name}-{name}") for v in INDEX for name in INDEX[v][kind]]
+
+
+def answers(release, name):
+    with np.load(release / "answers" / f"{name}.npz") as arrays:
         return dict(arrays)
 
 
@@ -54,8 +59,8 @@ def assert_updates(updates, wanted, moment):
         assert_same([getattr(update, field) for update in updates], wanted[name], name)
 
 
-def assert_model_answers(clf, name):
-    facts, wanted = INDEX["models"][name], answers(f"model-{name}")
+def assert_model_answers(clf, release, name):
+    facts, wanted = INDEX[release]["models"][name], answers(release, f"model-{name}")
     assert isinstance(clf.model, getattr(jetsc, facts["kind"]))
     assert list(clf.channel_names or ()) == (facts["channel_names"] or [])
     assert_array_equal(clf.classes, wanted["classes"], strict=True)
@@ -70,23 +75,23 @@ def assert_model_answers(clf, name):
         clf.certify(jetsc.Guarantee(), wanted["trained_on"], wanted["trained_labels"])
 
 
-@pytest.mark.parametrize("name", INDEX["models"])
-def test_a_model_opens_unchanged_and_can_be_saved_over_itself(name, tmp_path):
-    folder = shutil.copytree(V1 / "models" / name, tmp_path / "model")
+@pytest.mark.parametrize(("release", "name"), each_stored("models"))
+def test_a_model_opens_unchanged_and_can_be_saved_over_itself(release, name, tmp_path):
+    folder = shutil.copytree(release / "models" / name, tmp_path / "model")
     clf = jetsc.load(folder)
-    assert contents(folder) == contents(V1 / "models" / name)
-    assert_model_answers(clf, name)
+    assert contents(folder) == contents(release / "models" / name)
+    assert_model_answers(clf, release, name)
     clf.save(folder)
-    assert_model_answers(jetsc.load(folder), name)
+    assert_model_answers(jetsc.load(folder), release, name)
 
 
 @pytest.mark.parametrize("saved_again", ["neither", "streams", "model"])
-@pytest.mark.parametrize("name", INDEX["streams"])
-def test_streams_go_on_from_where_they_were_saved(name, saved_again, tmp_path):
-    facts, wanted = INDEX["streams"][name], answers(f"streams-{name}")
+@pytest.mark.parametrize(("release", "name"), each_stored("streams"))
+def test_streams_go_on_from_where_they_were_saved(release, name, saved_again, tmp_path):
+    facts, wanted = INDEX[release]["streams"][name], answers(release, f"streams-{name}")
     rule = facts["rule"] and getattr(jetsc, facts["rule"]["kind"])(**facts["rule"]["settings"])
-    folder = shutil.copytree(V1 / "models" / facts["model"], tmp_path / "model")
-    state = shutil.copy(V1 / "streams" / f"{name}.npz", tmp_path / "streams.npz")
+    folder = shutil.copytree(release / "models" / facts["model"], tmp_path / "model")
+    state = shutil.copy(release / "streams" / f"{name}.npz", tmp_path / "streams.npz")
     if saved_again == "model":
         jetsc.load(folder).save(folder)
     clf = jetsc.load(folder)
@@ -109,20 +114,75 @@ def test_streams_are_still_refused_by_another_model_or_rule():
             jetsc.load(V1 / "models" / model).streams(rule).restore(state)
 
 
+def listed(notices):
+    return [[notice.kind, notice.label, notice.time, notice.reason] for notice in notices]
+
+
+def test_a_monitor_opens_unchanged_and_can_be_saved_over_itself(tmp_path):
+    facts, wanted = INDEX[V2]["monitor"], answers(V2, "monitor")
+    folder = shutil.copytree(V2 / "monitors" / "pump", tmp_path / "pump")
+    opened = jetsc.load(folder)
+    assert contents(folder) == contents(V2 / "monitors" / "pump")
+    opened.save(folder)
+    for monitor in (opened, jetsc.load(folder)):
+        assert monitor.classes.tolist() == facts["classes"]
+        assert (monitor.normal, monitor.window) == (facts["normal"], facts["window"])
+        expected = {name: getattr(monitor.expected(), name) for name in facts["expected"]}
+        assert expected == pytest.approx(facts["expected"])
+        assert_same([monitor.proba(one) for one in wanted["x"]], wanted["proba"], "proba")
+        assert [listed(monitor.notices(one)) for one in wanted["x"]] == facts["notices"]
+
+
+@pytest.mark.parametrize("saved_again", [False, True])
+def test_a_monitors_streams_go_on_from_where_they_were_saved(saved_again, tmp_path):
+    facts, wanted = INDEX[V2]["monitor"], answers(V2, "monitor")
+    monitor, ids = jetsc.load(V2 / "monitors" / "pump"), facts["ids"]
+    state = shutil.copy(V2 / "streams" / "monitor.npz", tmp_path)
+    if saved_again:
+        monitor.streams().restore(state).save(state)
+    live = monitor.streams().restore(state)
+    saved = {stream: live[stream] for stream in ids}
+    rest = zip(ids, wanted["x"], wanted["sent"], strict=True)
+    continued = live.push({stream: samples[:, sent:] for stream, samples, sent in rest})
+    assert [saved[stream].active for stream in ids] == facts["active"]
+    assert [listed(continued[stream].notices) for stream in ids] == facts["continued"]
+    for moment, updates in {"saved": saved, "continued": continued}.items():
+        for field in ("label", "time", "proba", "confidence", "broken", "reason"):
+            name = f"{moment}.{field}"
+            assert_same([getattr(updates[stream], field) for stream in ids], wanted[name], name)
+
+
+@pytest.mark.parametrize("source", ["resumed", "replayed"])
+@pytest.mark.parametrize("kind", ["classifier", "monitor"])
+def test_the_stream_command_goes_on_from_its_state(kind, source, tmp_path):
+    folder = shutil.copytree(V2 / "commands" / kind, tmp_path / kind)
+    lines, said = (V2 / "answers" / f"{kind}-{source}-{end}.csv" for end in ("in", "out"))
+    state = "--state", folder / "state.npz"
+    ran = jetsc_command("stream", folder / "model", *state, stdin=lines.read_bytes())
+    assert ran.status == 0, ran.err
+    for found, wanted in zip(ran.rows, Ran(0, said.read_text(), "").rows, strict=True):
+        confidence = float(wanted.pop("confidence"))
+        assert float(found["confidence"]) == pytest.approx(confidence, abs=AGREEMENT)
+        assert {name: found[name] for name in wanted} == wanted
+
+
 @pytest.mark.parametrize("out", ["sweep", "elsewhere"])
-def test_a_sweep_keeps_its_table_curves_and_predictions(out, tmp_path):
-    folder = shutil.copytree(V1 / "sweep", tmp_path / "sweep")
+@pytest.mark.parametrize("release", [V1, V2], ids=["v1", "v2"])
+def test_a_sweep_keeps_its_table_curves_and_predictions(release, out, tmp_path):
+    folder = shutil.copytree(release / "sweep", tmp_path / "sweep")
     shutil.rmtree(folder / "tsml")
-    table, curves = pd.read_csv(V1 / "answers" / "sweep.csv"), answers("sweep")
+    table, curves = pd.read_csv(release / "answers" / "sweep.csv"), answers(release, "sweep")
     for source in (folder, tmp_path / out):  # the second time, as this jetsc saved it
         sweep = merge_sweeps([source], tmp_path / out, tsml=True).complete()
         found = sweep.table()[table.columns].astype(table.dtypes)
         pd.testing.assert_frame_equal(found, table)
         for result in sweep.results:
+            run = f"{result.model}.{result.protocol}.{result.seed}"
+            run += "" if release == V1 else f".{result.resample}"
             for name in ("prefix_curve", "threshold_curve"):
-                wanted = curves[f"{result.model}.{result.protocol}.{result.seed}.{name}"]
+                wanted = curves[f"{run}.{name}"]
                 assert_array_equal(np.stack(getattr(result, name)), wanted)
-    assert predictions(tmp_path / out) == predictions(V1 / "sweep")
+    assert predictions(tmp_path / out) == predictions(release / "sweep")
 
 
 def predictions(sweep):
