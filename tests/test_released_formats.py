@@ -30,7 +30,8 @@ def each_stored(kind):
 
 def answers(release, name):
     with np.load(release / "answers" / f"{name}.npz") as arrays:
-        return dict(arrays)
+        # A rule with no costs has a cost of None, which NumPy pickled. Nothing reads it.
+        return {key: arrays[key] for key in arrays if not key.endswith(".cost")}
 
 
 def contents(folder):
