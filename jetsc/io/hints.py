@@ -1,0 +1,121 @@
+"""What inference starts from: the user's options, and a model's schema. Cheap to import."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from jetsc.io.schema import Schema
+
+OPTION_HELP = {
+    "layout": "wide (a series a row) or long (a sample a row)",
+    "id": "the column(s) that name each series, or none",
+    "time": "the column(s) of times, or none for the file's order",
+    "label": "the column of labels: its name, first, last, folder or none",
+    "labels": "a second table that holds the labels, joined by id or by time",
+    "group": "the column(s) that name each subject or machine, folder or none",
+    "values": "the columns of samples, in order: A,B,C or FIRST:LAST",
+    "channel": "the column that says which channel a row holds",
+    "ignore": "columns or channels to leave out: A,B,C or FIRST:LAST",
+    "runs": "file, or folder if each of a run's files holds some of its channels",
+    "every": "a grid's step, such as 1h or 0.5, or none",
+    "rate": "the samples a second, where the rows have no times",
+    "missing": "what stands for a missing sample, such as -1",
+    "header": "yes or no: whether column names come first",
+    "skip_rows": "how many lines to pass over at the top",
+    "sep": "the character between cells, or tab or space",
+    "decimal": "the decimal mark: . or ,",
+    "time_format": "the strptime format of the time column, number or duration",
+    "time_unit": "the unit of times that are plain numbers: ns, us, ms, s, min, h or d",
+    "timezone": "the zone of local times, such as Europe/Berlin",
+    "time_axis": "which axis of an array is time, from 0",
+    "encoding": "the text encoding (default: utf-8)",
+    "sheet": "the sheet of an Excel workbook",
+    "member": "the file to read in a zip: its name, train or test",
+    "events": "a second table of labelled stretches: id, start, stop and label",
+    "unlabelled": "the label of the samples that have none, such as normal",
+}
+# These are given for a second table as events_sep, labels_sep and so on.
+_TABLE_OPTIONS = (
+    "id label group ignore missing header skip_rows sep decimal time_format time_unit timezone "
+    "encoding sheet member"
+)
+SECOND_TABLE_OPTIONS = [
+    f"{table}_{name}"
+    for table, own in {"events": "by start stop duration", "labels": "time"}.items()
+    for name in f"{own} {_TABLE_OPTIONS}".split()
+]
+# A model's values for these hold whatever the form of a later file.
+_CARRIED = (
+    "encoding missing unlabelled timezone time_axis rate every states units step channels sparse"
+)
+# These describe the source that a schema came from, and an edit may have made them false.
+_MEASURED = ("step", "channels", "sparse", "width", "mark", "provisional")
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What is known before a source is opened.
+
+    Attributes:
+        stated: what must hold: the user's options, and what always carries over from a model.
+        known: the model's schema. The rest of it counts as far as it suits the source.
+        second, second_option: the table of labels or events, and which option gave it.
+        recordings: whether a label may change within a series.
+        use_labels: whether labels are read.
+    """
+
+    stated: Schema = field(default_factory=Schema)
+    known: Schema = field(default_factory=Schema)
+    second: Any = None
+    second_option: str = "labels"
+    recordings: bool = False
+    use_labels: bool = True
+
+    def stating(self, **settled: Any) -> "Hints":
+        """The hints with some more fields of the schema settled."""
+        return replace(self, stated=replace(self.stated, **settled))
+
+    def after(self, known: Schema) -> "Hints":
+        """The hints for a source that follows one whose schema is `known`."""
+        carried = {name: getattr(known, name) for name in _CARRIED.split()}
+        return replace(self, stated=Schema(**carried | self.stated.settled()), known=known)
+
+
+def read_hints(
+    reading: Mapping[str, Any] | None = None,
+    channel_names: Sequence[str] | None = None,
+    *,
+    schema: Schema | None = None,
+    recordings: bool = False,
+    use_labels: bool = True,
+    **options: Any,
+) -> Hints:
+    """Hints from a model's `reading` and channels, and options as Python or flags give them."""
+    if unknown := options.keys() - {*OPTION_HELP, *SECOND_TABLE_OPTIONS}:
+        raise TypeError(f"there is no option called {min(unknown)!r}")
+    given = {name: value for name, value in options.items() if value is not None}
+    if "events" in given and "labels" in given:
+        raise ValueError("give --events for labelled stretches, or --labels for whole recordings")
+    option = "events" if "events" in given else "labels"
+    second, own = given.pop(option, None), {}
+    for name in sorted(given.keys() & set(SECOND_TABLE_OPTIONS)):
+        table, _, field_name = name.partition("_")
+        own[field_name] = given.pop(name)
+        if use_labels and (second is None or table != option):
+            raise ValueError(f"--{name.replace('_', '-')} needs a table given as --{table}")
+    stated = _options_of(schema) | given | ({"channels": channel_names} if channel_names else {})
+    stated["second_table"] = Schema(**_options_of(stated.get("second_table")) | own)
+    hints = Hints(Schema(**stated), Schema(), second, option, recordings, use_labels)
+    hints = hints.after(Schema.from_dict(reading or {}))
+    return hints.stating(missing=given["missing"]) if "missing" in given else hints
+
+
+def _options_of(schema: Schema | None) -> dict[str, Any]:
+    settled = schema.settled() if schema else {}
+    return {name: value for name, value in settled.items() if name not in _MEASURED}
+
+
+def is_path(source: Any) -> bool:
+    """Whether a source names a file or folder."""
+    return isinstance(source, str | os.PathLike)

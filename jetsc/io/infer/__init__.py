@@ -1,0 +1,1 @@
+"""Every guess about a source. Each ends in a field of a Schema, or in an Ambiguous error."""
