@@ -139,7 +139,7 @@ def test_a_long_signal_does_not_drift_and_no_counter_overflows(mon, pumps, tmp_p
     assert (update.time, update.reason) == (5 * LAP + 2, "no channel has readings")
     live.save(path)
     assert np.load(path)["intake.spells"].max() <= 2**30 + 1
-    assert json.loads(arrays["header"].tobytes())["format_version"] == 2
+    assert json.loads(arrays["header"].tobytes())["format_version"] == 3
 
 
 @pytest.mark.parametrize(
@@ -172,6 +172,15 @@ def test_a_sensor_that_is_mostly_missing_in_short_spells_is_reported(mon, pumps)
     broken = mon.alarms(x).broken
     assert broken.reason.tolist() == ["pressure has no readings"]
     assert broken.time[0] < 2 * mon.window < 350 - 20 < broken.stop[0] <= 352 + mon.window
+
+
+def test_lost_readings_raise_few_false_alarms(mon, pumps):
+    x, y = np.tile(pumps.x, (4, 1, 1)), 4 * list(pumps.y)
+    x[np.random.default_rng(0).random(x.shape) < 0.3] = np.nan
+    trusting = replace(mon, familiar=mon.familiar._replace(usual_loss=np.ones(3, np.float32)))
+    before, after = (jetsc.evaluate_monitor(own, list(x), y) for own in (trusting, mon))
+    assert after.false_alarms < 0.7 * before.false_alarms
+    assert after.found >= 0.9 * before.found
 
 
 def test_neither_a_constant_channel_nor_a_dead_switch_silences_it(caplog):

@@ -20,6 +20,7 @@ _USUAL_SPANS = (64, 128)  # In windows: with no alarm on; and of lulls in one, l
 _CLARITY_SPAN = 2  # Windows in which the event leads.
 _FAINT_LEAD, _CLEAR_LEAD = 2.0, 4.0
 _LARGEST_LEAD = 5.0  # So that no single sample is proof.
+_LOSS_PENALTY = 6.0  # In log odds, were all recent readings lost: gaps can look like any event.
 _LEAST_PROBA = 1e-30
 _PRIOR_DISCOUNT = 0.5  # A rare class leads before it is likeliest; the level keeps the budget.
 _BLOCK = 1024  # Samples to a compiled call.
@@ -52,6 +53,7 @@ class _Leads(NamedTuple):
     while_off: Any  # the likeliest event is set against rest alone, in case its kind is in doubt
     heard: Any  # (rows, 1), and False throughout if no class is rest
     unrivalled: Any  # `heard`, with no other event likeliest
+    penalty: Any  # (rows, 1) what lost readings take from each class whose alarm is not on
 
 
 class Trigger(NamedTuple):
@@ -105,7 +107,8 @@ class Trigger(NamedTuple):
         while_on, at_rest = lead(second), best(resting) >= best(is_top)
         # Far outside the training range, nothing shows that an event is over.
         while_on = jnp.where(signs.strange[:, None], jnp.maximum(while_on, 0), while_on)
-        return _Leads(while_on, while_off, heard, heard & (is_top | at_rest))
+        penalty = jnp.where(signs.heard, _LOSS_PENALTY * signs.loss / self.window, 0)
+        return _Leads(while_on, while_off, heard, heard & (is_top | at_rest), penalty[:, None])
 
     def _add(self, tension: Tension, leads: _Leads) -> Tension:
         codes, level = jnp.arange(tension.usual.shape[1])[None], self.level[:, None]
@@ -115,6 +118,7 @@ class Trigger(NamedTuple):
         faintness = jnp.where(is_own, 1 - clarity, 0)
         benefit = jnp.where(leads.unrivalled, faintness * jnp.maximum(-usual / 2, 0), 0)
         evidence = tension.evidence + jnp.where(is_off, leads.while_off, leads.while_on + benefit)
+        evidence -= jnp.where(is_own, 0, leads.penalty)
         evidence = jnp.clip(evidence, 0, full + self.patience * faintness)
 
         # Where events are set apart by rest, renaming one takes as much as ending it.

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jetsc.training.familiarity import CAUSES, Familiar, Watch
+from jetsc.training.familiarity import CAUSES, USUAL_LOSS, Familiar, Watch
 from jetsc.training.scaling import Readings, Scaler
 
 OUTAGES = ("no channel has readings", "no channel is changing")
@@ -14,12 +14,15 @@ _BRIEF = 4  # A channel may always be missing for this many samples.
 _LEEWAY = 1.5  # Past this many times its longest spell in training, a channel is not heard.
 _MOSTLY_STILL = 0.5  # A channel that was still for this share of a piece may be so for ever.
 _LONGEST_COUNT = 2**30
+_IS_SILENCE = np.array([True, False])[None, :, None]  # Of the two kinds of spell.
 _OUTSIDE = CAUSES.index("is far outside its training range")
+_LOSSY = CAUSES.index("has lost more readings than in training")
+_MOSTLY_LOST = 0.5  # Past this loss, even a channel's briefest gaps count as longer than usual.
 
 
 def outage(channels: int) -> int:
-    """The doubt that stands for the first of OUTAGES. They follow those that name a channel."""
-    return len(CAUSES) * channels + 1
+    """The doubt that stands for the first of OUTAGES. They follow a monitor's other causes."""
+    return _LOSSY * channels + 1
 
 
 class Signs(NamedTuple):
@@ -28,12 +31,13 @@ class Signs(NamedTuple):
     heard: Any  # the model reads it: it is observed, and no channel is failing
     strange: Any  # it is heard, though a value is far outside its training range
     doubt: Any  # positive, and naming the cause, until a window after a channel was last broken
+    loss: Any  # the share of recent readings that were missing, beyond what is usual
 
     @classmethod
     def plain(cls, observed: Any) -> "Signs":
         """With no sample in doubt."""
         none = np.zeros(observed.shape, np.int32)
-        return cls(observed, none > 0, none)
+        return cls(observed, none > 0, none, none.astype(np.float32))
 
 
 class Guard(NamedTuple):
@@ -41,6 +45,7 @@ class Guard(NamedTuple):
     last: Readings  # This and `spells` are all that is kept of a `Watch`.
     spells: Any
     strain: Any  # as `spells`: the samples in spells that were longer than usual, less the others
+    lost: Any  # (cases, channels) the share of readings that were missing, fading over a window
     doubt: Any  # (cases,) that of `Signs`
     lasting: Any  # (cases,) the samples for which it will stand unless it is renewed
 
@@ -60,7 +65,8 @@ class Sentry(NamedTuple):
         channel is read only if it `varies` (channels,): one that taught nothing must stop nothing.
         """
         scaler = Scaler.fit(np.where(varies[:, None], pieces, np.nan), codes, "global")
-        familiar = Familiar.fit(scaler.read(pieces.transpose(2, 0, 1)), scaler.kind)
+        readings = scaler.read(pieces.transpose(2, 0, 1))
+        familiar = Familiar.fit(readings, scaler.kind)
         seen = familiar.usual_spells
         seen = np.where(seen > _MOSTLY_STILL * pieces.shape[-1], np.inf, seen)
         usual = _LEEWAY * seen + np.array([[_BRIEF], [0]], np.float32)
@@ -71,26 +77,33 @@ class Sentry(NamedTuple):
             least_change=familiar.least_change,
             usual_spells=usual,
             longest_spells=longest,
+            usual_loss=_usual_loss(readings.present, window).astype(np.float32),
         )
         return cls(scaler, watched, window)
 
     def start(self, cases: int) -> Guard:
         watch, none = self.familiar.start(cases), jnp.zeros(cases, jnp.int32)
         strain = jnp.zeros(watch.spells.shape, jnp.float32)
-        return Guard(self.scaler.start(cases), watch.last, watch.spells, strain, none, none)
+        scaler = self.scaler.start(cases)
+        return Guard(scaler, watch.last, watch.spells, strain, strain[:, 0], none, none)
 
     def step(self, guard: Guard, readings: Readings) -> tuple[Guard, tuple[Any, Signs]]:
         """From readings (cases, channels): the new state, the scaled sample and its signs."""
         scaler, scaled = self.scaler.step(guard.scaler, readings)
         (cases, channels), observed = scaled.shape, readings.present.any(axis=-1)
         # To a classifier, a sample with no channel is padding. Here it lengthens every silence.
-        gap = ~observed[:, None, None] & np.array([True, False])[None, :, None]
+        gap = ~observed[:, None, None] & _IS_SILENCE
         spells = jnp.minimum(guard.spells + gap, _LONGEST_COUNT)
         watch = self.familiar.start(cases)._replace(last=guard.last, spells=spells)
         watch = self.familiar.counted(watch, readings)
         # Faintness is measured from a start, and there is none.
         watch = self._halting.judge(watch, readings, jnp.zeros(spells.shape, bool))
-        strain, now = self._trouble(watch, guard.strain)
+        # The monitor goes on without a channel that may be silent or still for ever.
+        is_optional = (self.familiar.usual_spells > _LONGEST_COUNT).any(axis=0)
+        done_without = is_optional[None] & observed[:, None] & (watch.spells[:, 0] > _BRIEF)
+        lost = _faded(guard.lost, ~readings.present & ~done_without, self.window)
+        excess = jnp.maximum(lost - self.familiar.usual_loss[None], 0)
+        strain, now = self._trouble(watch, guard.strain, excess > _MOSTLY_LOST)
 
         held, expired = guard.doubt, guard.lasting == 0
         renewed = (now > 0) & (expired | (now == held))
@@ -102,8 +115,9 @@ class Sentry(NamedTuple):
             now[:, None] == 1 + _OUTSIDE * channels + np.arange(channels, dtype=np.int32)[None]
         )
         strange = (outside & (watch.spells[:, 1] == 0)).any(axis=-1) & (held > 0)
-        signs = Signs(observed & ((watch.doubt == 0) | strange), strange, doubt)
-        return Guard(scaler, watch.last, watch.spells, strain, doubt, lasting), (scaled, signs)
+        heard = observed & ((watch.doubt == 0) | strange)
+        guard = Guard(scaler, watch.last, watch.spells, strain, lost, doubt, lasting)
+        return guard, (scaled, Signs(heard, strange, doubt, excess.mean(axis=1)))
 
     @property
     def _steady(self) -> Any:
@@ -119,10 +133,11 @@ class Sentry(NamedTuple):
             longest_spells=jnp.where(spared, np.inf, own.longest_spells),
         )
 
-    def _trouble(self, watch: Watch, strain: Any) -> tuple[Any, Any]:
+    def _trouble(self, watch: Watch, strain: Any, mostly_lost: Any) -> tuple[Any, Any]:
         """The new `strain`, and the doubt (cases,) that this sample gives cause for."""
         longest = self.familiar.longest_spells[None]
-        late = watch.spells > self.familiar.usual_spells[None]
+        no_leeway = mostly_lost[:, None] & _IS_SILENCE
+        late = watch.spells > jnp.where(no_leeway, 0, self.familiar.usual_spells[None])
         # Spells that are each too short to report may still take up most of the time.
         strain = jnp.clip(strain + 2 * late.astype(jnp.float32) - 1, 0, longest + 1)
         faults = ((watch.spells > longest) | (late & (strain > longest))).reshape(len(late), -1)
@@ -134,3 +149,20 @@ class Sentry(NamedTuple):
         none = outage(len(self._steady))
         wider = jnp.where((silent | still).all(axis=1) & (stuck > 1), none + 1, doubt)
         return strain, jnp.where(doubt > 0, jnp.where(silent.all(axis=1), none, wider), doubt)
+
+
+def _faded(share: Any, missing: Any, window: Any) -> Any:
+    return share + (missing.astype(np.float32) - share) / window
+
+
+def _usual_loss(present: np.ndarray, window: int) -> np.ndarray:
+    """(channels,): a high `Guard.lost` for pieces whose readings are `present` (time, n, channels).
+
+    A short recording's piece starts with padding, which is no loss.
+    """
+    observed = present.any(axis=-1)
+    lost = (~present & np.logical_or.accumulate(observed)[..., None]).astype(np.float32)
+    share = np.zeros_like(lost[0])
+    for time, missing in enumerate(lost):
+        lost[time] = share = _faded(share, missing, window)
+    return np.quantile(lost[observed], USUAL_LOSS, axis=0) if observed.any() else share[0]

@@ -27,7 +27,7 @@ from jetsc.storage.files import check_version, flush_folder, replacing
 from jetsc.version import __version__
 
 FORMAT = "jetsc-model"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "jetsc-model.json"
 
 _LOCK = "jetsc-model.lock"

@@ -83,7 +83,10 @@ def _assemble(description: dict[str, Any], arrays: Arrays) -> Fitted | FittedMon
         "classes": np.array(description["classes"], dtype=description["classes_dtype"]),
         **{name: arrays[name] for name in _PLAIN_PARTS},
         "scaler": Scaler(kind=description["normalise"], **part("scaler")),
-        "familiar": Familiar(**part("familiar")),
+        # Before version 3 there were no limits on lost readings.
+        "familiar": Familiar.anything(description["shape"]["channels"])._replace(
+            **part("familiar")
+        ),
         "calibration": Calibration(**part("calibration")),
         "channel_names": None if names is None else tuple(names),
         "reading": description["reading"],

@@ -16,7 +16,9 @@ from jetsc.streaming.step import StreamState
 from jetsc.version import __version__
 
 FORMAT = "jetsc-streams"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+
+_SINCE_VERSION_3 = ("intake.1.gap", "intake.1.lost", "intake.lost")  # Counts of lost readings.
 
 
 class Snapshot(NamedTuple):
@@ -79,7 +81,12 @@ def read_snapshot(path: Path, own: str, blank: StreamState, version1: Released |
             running, state = released.upgrade(archive, blank=blank)
         else:
             running = archive["running"]
-            state = jax.tree.map_with_path(lambda at, _: archive[_name(at)], blank)
+
+            def stored(at: Any, new: np.ndarray) -> np.ndarray:
+                is_lacking = version == 2 and _name(at) in _SINCE_VERSION_3
+                return new.repeat(running.sum(), axis=0) if is_lacking else archive[_name(at)]
+
+            state = jax.tree.map_with_path(stored, blank)
 
     def fits(at: Any, leaf: np.ndarray, new: np.ndarray) -> bool:
         rows = len(ids) if at[0].name == "status" else running.sum()

@@ -1,9 +1,9 @@
 """Noticing, a sample at a time, that a series is unlike anything in training.
 
 A *doubt* is a number for each series and time. It is 0 for an ordinary series, and WAIT while a
-channel is fainter, or has been quiet for longer, than usual. Once that has gone on too long, or a
-value is far out of range, the series is unfamiliar for good: its doubt is positive, and names the
-cause.
+channel is fainter, or has been quiet for longer, than usual. Once that has gone on too long, a
+value is far out of range, or too much has been lost in gaps, the series is unfamiliar for good: its
+doubt is positive, and names the cause.
 """
 
 import math
@@ -22,7 +22,9 @@ CAUSES = (
     "is stuck",
     "is far outside its training range",
     "is far fainter than in training",
+    "has lost more readings than in training",
 )
+USUAL_LOSS = 0.95  # The quantile of losses in training that is usual. Rarer gaps teach too little.
 
 _BROKEN_SHARE, _FEWEST_TO_DROP = 0.005, 20  # Of the training series; and how many there must be.
 _SPELLS, _LEAST_EXTRA, _EXTRA_SHARE = 3, 5, 0.15  # Too long: 3 usual spells, 5 samples, 15% more.
@@ -41,6 +43,8 @@ _FAINT, _TOO_FAINT = 1.5, 2.5
 _FEWEST_FAINT, _FAINT_SHARE = 16, 1 / 4  # Changes, and of the horizon, before that is a fault.
 _FEW_CHANNELS = 8  # The limits suit this many. More give an ordinary series more chances to be odd.
 _FEWEST_SERIES = 5  # That must have a channel, for its range to be known.
+_LOSS_LEEWAY = 1.25  # Times the usual loss.
+_HARMLESS_LOSS = 0.03  # Of the median length, beyond the usual loss.
 
 
 class Watch(NamedTuple):
@@ -50,6 +54,8 @@ class Watch(NamedTuple):
     spells: Any  # (n, 2, channels) samples in a row with no reading; and readings with no change
     changes: Any  # (n, channels) how many there have been from one reading to the next
     travel: Any  # (n, channels) the sum of their sizes
+    gap: Any  # (n, channels) samples since the last reading, whatever the other channels had
+    lost: Any  # (n, channels) samples in gaps that have ended, less one for each gap
     doubt: Any  # (n,)
 
 
@@ -62,13 +68,16 @@ class Familiar(NamedTuple):
     usual_spells: Any  # (2, channels)
     longest_spells: Any
     least_travel: Any  # (2, rungs, channels): under the first a series waits; the second is a fault
+    usual_loss: Any  # (channels,) samples of a series; for a monitor, a share of the recent ones
+    harmless_loss: Any  # () samples beyond that, as a mean over the channels
 
     @classmethod
     def anything(cls, channels: int) -> "Familiar":
         """No series is ever in doubt."""
         endless = np.full((2, channels), np.inf, np.float32)
         zeros = np.zeros((2, len(_RUNGS), channels), np.float32)
-        return cls(-endless[0], endless[0], zeros[0, 0], endless, endless, zeros)
+        losses = endless[0], np.zeros((), np.float32)
+        return cls(-endless[0], endless[0], zeros[0, 0], endless, endless, zeros, *losses)
 
     @classmethod
     def fit(cls, readings: Readings, kind: Normalisation) -> "Familiar":
@@ -105,7 +114,9 @@ class Familiar(NamedTuple):
             least *= usual[1] <= np.maximum(_RUNGS[:, None] / 4, _LIVELY)
             familiar = familiar._replace(least_travel=np.maximum.accumulate(least, axis=1))
         return familiar._replace(
-            usual_spells=usual.astype(np.float32), longest_spells=limit.astype(np.float32)
+            usual_spells=usual.astype(np.float32),
+            longest_spells=limit.astype(np.float32),
+            **_losses(watch, horizon),
         )
 
     def start(self, cases: int) -> Watch:
@@ -127,7 +138,9 @@ class Familiar(NamedTuple):
         value = readings.coarse
         outside = readings.present & ((value < self.low[None]) | (value > self.high[None]))
         too_long = watch.spells > self.longest_spells[None]
-        faults = jnp.concatenate([too_long, outside[:, None], faint[:, 1:]], axis=1)
+        excess = jnp.maximum(watch.lost.astype(jnp.float32) - self.usual_loss[None], 0)
+        lossy = jnp.minimum(excess, excess.mean(axis=1, keepdims=True)) > self.harmless_loss
+        faults = jnp.concatenate([too_long, outside[:, None], faint[:, 1:], lossy[:, None]], axis=1)
         faults = faults.reshape(len(faults), -1)
         waits = (watch.spells > self.usual_spells[None]).any(axis=(1, 2)) | faint[:, 0].any(axis=1)
         doubt = jnp.where(faults.any(axis=1), faults.argmax(axis=1) + 1, WAIT * waits)
@@ -144,7 +157,11 @@ class Familiar(NamedTuple):
         return jnp.take(self.least_travel.ravel(), places, mode="clip")
 
     def counted(self, watch: Watch, readings: Readings) -> Watch:
-        """A sample with no channel at all is a gap or padding, and lengthens no spell."""
+        """A sample with no channel at all may be padding, and lengthens no spell.
+
+        A gap counts once a reading ends it. Its first sample is free, as the last value serves well
+        for so long.
+        """
         xp, present = namespace(*readings), readings.present
         silent, still = watch.spells[:, 0], watch.spells[:, 1]
         again = present & watch.last.present
@@ -157,7 +174,10 @@ class Familiar(NamedTuple):
             xp.stack([silent, still], axis=1),
             xp.minimum(watch.changes + again, _RUNGS[-1]),
         )
-        return Watch(Readings(*last), spells, changes, watch.travel + change, watch.doubt)
+        gap = xp.where(present, 0, watch.gap + 1)
+        lost = watch.lost + xp.where(present, xp.maximum(watch.gap - 1, 0), 0)
+        travel = watch.travel + change
+        return Watch(Readings(*last), spells, changes, travel, gap, lost, watch.doubt)
 
 
 def reasons(doubts: np.ndarray, channels: int, names: Sequence[str] | None) -> np.ndarray:
@@ -173,7 +193,19 @@ def reasons(doubts: np.ndarray, channels: int, names: Sequence[str] | None) -> n
 def _blank(xp: Any, cases: int, channels: int) -> Watch:
     zeros = xp.zeros((cases, channels), np.float32)
     spells = xp.zeros((cases, 2, channels), np.int32)
-    return Watch(Readings(zeros, zeros, zeros > 0), spells, spells[:, 0], zeros, spells[:, 0, 0])
+    none = spells[:, 0]
+    return Watch(Readings(zeros, zeros, zeros > 0), spells, none, zeros, none, none, none[:, 0])
+
+
+def _losses(end: Watch, horizon: int) -> dict[str, np.ndarray]:
+    """The limits on lost readings, from the watch at the end of the training series."""
+    lengths = np.maximum(horizon - end.gap.min(axis=1), 1)
+    lost = end.lost + end.spells[:, 0]  # A sparse channel's last gap might have ended too.
+    share = np.quantile(lost / lengths[:, None], USUAL_LOSS, axis=0)
+    return {
+        "usual_loss": (_LOSS_LEEWAY * share * horizon).astype(np.float32),
+        "harmless_loss": np.array(max(_HARMLESS_LOSS * np.median(lengths), 1), np.float32),
+    }
 
 
 def _range(values: np.ma.MaskedArray) -> dict[str, np.ndarray]:

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jetsc.ops.blocks import scan_in_blocks
@@ -29,6 +31,13 @@ class Intake(NamedTuple):
         watch = self.familiar.step(state[1], readings)
         return (scaler, watch), (scaled, watch.doubt)
 
+    def _step_in_block(self, state: tuple[Any, Watch], row: tuple[Readings, Any]) -> Any:
+        """A block's padding looks like missing samples, but must lengthen no gap."""
+        readings, is_real = row
+        (scaler, watch), outputs = self.step(state, readings)
+        gap = jnp.where(is_real[:, None], watch.gap, state[1].gap)
+        return (scaler, watch._replace(gap=gap)), outputs
+
     def take(self, x: Any, *, on_host: bool, state: Any = None) -> Taken:
         """Raw series (cases, channels, time), from their start or from an earlier `state`.
 
@@ -36,7 +45,8 @@ class Intake(NamedTuple):
         """
         readings = self.scaler.read(x.transpose(2, 0, 1))
         if on_host:
-            state, outputs = scan_in_blocks(Intake.start, Intake.step, self, readings, state)
+            rows = readings, np.ones(readings.present.shape[:2], bool)
+            state, outputs = scan_in_blocks(Intake.start, Intake._step_in_block, self, rows, state)
         else:
             state, outputs = lax.scan(self.step, state or self.start(len(x)), readings)
         scaled, doubts = outputs
