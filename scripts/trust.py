@@ -1,4 +1,4 @@
-"""How the defaults fare on hard data: rare classes, copies, subjects, small samples and alarms.
+"""How the defaults fare on hard data: rare classes, copies, subjects, small samples and gaps.
 
 All use global scaling and the default rule. Name the studies to run; each writes trust_NAME.csv.
 
@@ -7,11 +7,15 @@ All use global scaling and the default rule. Name the studies to run; each write
   interval  the training and test series are pooled, and split at random at several sizes
   subjects  twelve series stand for subjects, each with ten noisy runs, and `groups` names them
   familiar  the share of ordinary test series that are marked unfamiliar by their end
+  gaps      test series lose samples, and are decided with the limit on lost readings and without
   icu       an alarm for death in PhysioNet's 2012 set A, in the folder that --icu names
+  dropouts  the same as gaps for monitors, on the folders that --recordings names
 """
 
 import logging
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +24,7 @@ import pandas as pd
 
 import jetsc
 from jetsc.series import Dataset, as_batch, cut_each_class
+from jetsc.series.arrays import series_lengths
 from scripts.common.command import main, options
 from scripts.common.experiment import Experiment
 from scripts.common.tables import write_table
@@ -29,6 +34,14 @@ MOST_TRAINING, MOST_TEST = 500, 1000
 SIZES = (20, 50, 150, 500)
 SUBJECTS, RUNS, RUN_NOISE = 12, 10, 0.5
 ICU_TRAIN, ICU_CERTIFY, ICU_TEST = slice(1200), slice(1200, 1600), slice(1600, None)
+MOST_GAPPED = 200
+GAPS = (
+    (0.1, 0.3),
+    (0, 0.2),
+    (0.3, 0.5),
+    (0.1, 0.18),
+)  # From and to, as shares of a series' length.
+SCATTERED = (0.05, 0.2)
 
 Rows = Iterator[dict[str, Any]]
 
@@ -95,6 +108,64 @@ def familiar(model: jetsc.Model, train: Dataset, test: Dataset, seed: int) -> Ro
     yield {"unfamiliar": clf.decide(test.x, jetsc.FixedTime(fraction=1)).unfamiliar.mean()}
 
 
+def gaps(model: jetsc.Model, train: Dataset, test: Dataset, seed: int) -> Rows:
+    clf, rng = fit(model, train.x, train.y, seed), np.random.default_rng(seed)
+    rows = rng.permutation(len(test.x))[:MOST_GAPPED]
+    x, y = as_batch(test.x)[rows], np.asarray(test.y)[rows]
+    place = np.arange(x.shape[-1]) / series_lengths(x)[:, None, None]
+    losses = {"none": place < 0}
+    losses |= {f"from {a:.0%} to {b:.0%}": (a <= place) & (place < b) for a, b in GAPS}
+    losses |= {f"{share:.0%}, scattered": rng.random(place.shape) < share for share in SCATTERED}
+    if x.shape[1] > 1:
+        channel = np.arange(x.shape[1])[:, None] == rng.integers(x.shape[1], size=(len(x), 1, 1))
+        losses["one channel, from 10% to 30%"] = losses["from 10% to 30%"] & channel
+    for name, is_lost in losses.items():
+        for limit, own in with_limit_and_without(clf).items():
+            result = jetsc.evaluate(own, np.where(is_lost, np.nan, x), y)
+            yield {"lost": name, "limit": limit, "full_accuracy": 1 - result.full_error} | {
+                "accuracy": result.accuracy,
+                "earliness": result.earliness,
+                "unfamiliar": result.unfamiliar.mean(),
+            }
+
+
+def dropouts(folder: Path, seed: int) -> Rows:
+    train, test = recordings(folder)
+    monitor = jetsc.fit_monitor(train.x, train.y, groups=train.groups, seed=seed)
+    rng, channels = np.random.default_rng(seed), monitor.shape.channels
+    losses = {  # The share, the samples in a gap, and the channels that have gaps of their own.
+        "none": (0, 1, 1),
+        "10% of samples": (0.1, 1, 1),
+        "10% of samples, a window at a time": (0.1, monitor.window, 1),
+        "10% of each channel": (0.1, 1, channels),
+        "30% of each channel": (0.3, 1, channels),
+    }
+    for name, (share, length, rows) in losses.items():
+        x = []
+        for whole in test.x:
+            draws = rng.random((rows, whole.shape[1] // length + 1)).repeat(length, axis=1)
+            x.append(np.where(draws[:, : whole.shape[1]] < share, np.nan, whole))
+        for limit, own in with_limit_and_without(monitor).items():
+            result = jetsc.evaluate_monitor(own, x, test.y)
+            measures = ("false_alarms", "events", "found", "wait")
+            yield {"lost": name, "limit": limit} | {m: getattr(result, m) for m in measures}
+
+
+def with_limit_and_without(fitted: Any) -> dict[str, Any]:
+    endless = np.full_like(fitted.familiar.usual_loss, np.inf)
+    unlimited = replace(fitted, familiar=fitted.familiar._replace(usual_loss=endless))
+    return {"off": unlimited, "on": fitted}
+
+
+def recordings(folder: Path) -> tuple[jetsc.Recordings, ...]:
+    """The training and test recordings."""
+    from benchmarks import monitors  # It needs the `dev` extra.
+
+    if folder.name in monitors.SETS:
+        return monitors.load(folder.parent, folder.name)
+    return tuple(jetsc.read_recordings(folder / part, label="label") for part in ("train", "test"))
+
+
 def icu(model: jetsc.Model, folder: Path, seed: int) -> Rows:
     labels: dict[str, Any] = {"labels": folder / "Outcomes-a.txt", "label": "In-hospital_death"}
     data = jetsc.read_series(folder / "records", every="1h", missing=-1, **labels)
@@ -126,14 +197,21 @@ def pooled(train: Dataset, test: Dataset) -> tuple[np.ndarray, np.ndarray]:
     return x, np.r_[np.asarray(train.y), np.asarray(test.y)]
 
 
-STUDIES = {study.__name__: study for study in (rare, copies, interval, subjects, familiar)}
+STUDIES = {study.__name__: study for study in (rare, copies, interval, subjects, familiar, gaps)}
 
 parser = options(__doc__, "smaller", seeds=1)
-parser.add_argument("studies", nargs="+", choices=[*STUDIES, "icu"], metavar="STUDY")
+parser.add_argument("studies", nargs="+", choices=[*STUDIES, "icu", "dropouts"], metavar="STUDY")
 parser.add_argument("--icu", type=Path, metavar="DIR", help="with records/ and Outcomes-a.txt")
+parser.add_argument(
+    "--recordings", type=Path, nargs="+", metavar="DIR", help="skab, hapt, or with train/ and test/"
+)
 
 
 def rows_of(experiment: Experiment, study: str) -> Rows:
+    if study == "dropouts":
+        for folder, seed in product(experiment.args.recordings, range(experiment.args.seeds)):
+            yield from ({"dataset": folder.name, "seed": seed} | r for r in dropouts(folder, seed))
+        return
     for name, datasets, seeds in experiment.plan(["rocket", "sinn", "convnet", "ensemble"]):
         model = experiment.capped(jetsc.MODELS[name])
         for dataset in ["icu"] if study == "icu" else datasets:
@@ -150,6 +228,8 @@ def rows_of(experiment: Experiment, study: str) -> Rows:
 def run(experiment: Experiment) -> None:
     if "icu" in experiment.args.studies and not experiment.args.icu:
         raise ValueError("the icu study needs --icu DIR")
+    if "dropouts" in experiment.args.studies and not experiment.args.recordings:
+        raise ValueError("the dropouts study needs --recordings DIR")
     logging.getLogger("jetsc").setLevel(logging.ERROR)  # Each fit would mention its copies.
     for study in experiment.args.studies:
         write_table(experiment, f"trust_{study}", pd.DataFrame(rows_of(experiment, study)))

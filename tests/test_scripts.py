@@ -170,6 +170,13 @@ def test_gates_are_compared_on_a_validation_third(run):
     assert table.prefix_auc_change["ungated"] == pytest.approx(change, abs=2e-4)
 
 
+def test_gaps_are_studied_with_the_limit_on_lost_readings_and_without(run, tmp_path):
+    run("trust", "gaps", "--only", "sinn")
+    table = pd.read_csv(tmp_path / "trust_gaps.csv").set_index(["lost", "limit"])
+    pd.testing.assert_series_equal(*(row for _, row in table[:2].iterrows()), check_names=False)
+    assert table.unfamiliar["from 0% to 20%"].tolist() == [0, 1]
+
+
 def test_each_stopping_constant_is_really_varied():
     rng, codes = np.random.default_rng(0), np.arange(60) % 4
     logits = (rng.normal(size=(60, 20, 4)) + 0.4 * np.eye(4)[codes][:, None]).cumsum(axis=1)

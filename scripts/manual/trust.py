@@ -64,6 +64,40 @@ def familiar(files: Files) -> str:
     )
 
 
+def gaps(files: Files) -> pd.DataFrame:
+    rows = _rows(files, "gaps").eval("given_away = full_accuracy - accuracy")
+    off, on = (rows[rows.limit == limit].groupby("lost", sort=False) for limit in ("off", "on"))
+    return pd.DataFrame(
+        {
+            "sets": on.dataset.nunique(),
+            "accuracy at full length": on.full_accuracy.mean(),
+            "given away with no limit": off.given_away.mean(),
+            "worst with no limit": off.given_away.max(),
+            "given away": on.given_away.mean(),
+            "worst": on.given_away.max(),
+            "earliness with no limit": off.earliness.mean(),
+            "earliness": on.earliness.mean(),
+            "marked": on.unfamiliar.mean(),
+        }
+    )
+
+
+def dropouts(files: Files) -> pd.DataFrame:
+    """Each cell is the figure with no penalty, and then with it."""
+    rows = files.result("trust_dropouts")
+
+    def pairs(values: pd.Series) -> pd.Series:
+        return values.groupby("lost", sort=False).agg(lambda own: "{} → {}".format(*own))
+
+    def summed(some: pd.DataFrame, measure: str) -> pd.Series:
+        return pairs(some.groupby(["lost", "limit"], sort=False)[measure].sum())
+
+    table = {name: summed(own, "false_alarms") for name, own in rows.groupby("dataset", sort=False)}
+    events = rows.query("lost == 'none' and limit == 'on'").events.sum()
+    totals = {"all": summed(rows, "false_alarms"), f"found of {events}": summed(rows, "found")}
+    return pd.DataFrame(table | totals)
+
+
 def icu(files: Files) -> pd.DataFrame:
     rules = _rows(files, "icu").groupby("rule", sort=False)
     names = {
