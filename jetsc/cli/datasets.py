@@ -1,11 +1,16 @@
 """`jetsc datasets`."""
 
 import argparse
+import codecs
+import errno
+import os
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jetsc.cli.output import note, write_csv
+from jetsc.storage.files import replacing
 
 if TYPE_CHECKING:
     from jetsc.series.arrays import Dataset
@@ -35,10 +40,11 @@ def run(args: argparse.Namespace) -> int:
     if args.sets is None and (args.download or args.export):
         raise ValueError("say which sets: all, paper, demo, local or Name,Name")
     names = _select(args.sets, args.data_dir)
+    if args.export:
+        for path in _export(names, args.data_dir, args.export):
+            note(f"Wrote {path}")
     for name in names:
-        if args.export:
-            _export(*_load(name, args.data_dir), args.export)
-        elif args.download and name != DEMO_RECORDINGS and not is_local(name, args.data_dir):
+        if args.download and name != DEMO_RECORDINGS and not is_local(name, args.data_dir):
             load_ucr(name, args.data_dir)
             note(f"Downloaded {name}")
     write_csv([_COLUMNS, *(_row(name, args.data_dir) for name in names)])
@@ -82,13 +88,21 @@ def _row(name: str, data_dir: Path | None) -> tuple[Any, ...]:
     return name, len(train.x), len(test.x), classes, train.x[0].shape[-1], "synthetic", True
 
 
-def _export(train: "Dataset", test: "Dataset", folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    for split, data in (("train", train), ("test", test)):
-        path = folder / f"{data.name}-{split}.csv"
-        with path.open("x", encoding="utf-8", newline="") as file:
-            write_csv(_long_rows(data, split), file)
-        note(f"Wrote {path}")
+def _export(names: list[str], data_dir: Path | None, folder: Path) -> list[Path]:
+    """Write all the files or none: it writes over nothing, so any would block a second try."""
+    written = []
+    with ExitStack() as undo:
+        for name in names:
+            for split, data in zip(("train", "test"), _load(name, data_dir), strict=True):
+                folder.mkdir(parents=True, exist_ok=True)
+                if os.path.lexists(path := folder / f"{data.name}-{split}.csv"):
+                    raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(path))
+                undo.callback(path.unlink, missing_ok=True)
+                with replacing(path) as file:
+                    write_csv(_long_rows(data, split), codecs.getwriter("utf-8")(file))
+                written.append(path)
+        undo.pop_all()
+    return written
 
 
 def _long_rows(data: "Dataset", split: str) -> Iterator[tuple[Any, ...]]:

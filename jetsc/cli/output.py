@@ -8,9 +8,10 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any
 
 from jetsc.io.spreadsheet import as_cell
+from jetsc.storage.files import replacing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -51,7 +52,7 @@ def each_note_once() -> Iterator[None]:
         logger.removeFilter(is_new)
 
 
-def write_csv(rows: Iterable[Iterable[Any]], file: TextIO | None = None) -> None:
+def write_csv(rows: Iterable[Iterable[Any]], file: Any = None) -> None:
     """Write rows, by default on standard output. Text stays text in a spreadsheet."""
     csv.writer(file or sys.stdout, lineterminator="\n").writerows(map(as_cell, row) for row in rows)
 
@@ -99,5 +100,6 @@ def check_outside(model: Path, path: Path | None, option: str) -> None:
 
 
 def save_plot(figure: "Figure", path: Path) -> None:
-    figure.savefig(path, dpi=150)
+    with replacing(path.resolve()) as file:
+        figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)
     note(f"Wrote {path}")

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -11,11 +12,14 @@ from jetsc.cli.output import note
 
 INCOMPLETE, MISTAKE, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141
 
+# How XLA says so, in a RuntimeError.
+_NO_MEMORY = re.compile(r"(out of memory|failed to allocate|std::bad_alloc).*", re.IGNORECASE)
+
 
 def run_command(command: Callable[[], int]) -> int:
     """The exit status of `command`. A mistake in its input is one line, not a traceback."""
     try:
-        with _showing_notes():
+        with _showing_notes(), _as_memory_error():
             status = command()
         sys.stdout.flush()
     except BrokenPipeError:
@@ -42,6 +46,16 @@ def resumable() -> Iterator[None]:
     except KeyboardInterrupt:
         print("\nInterrupted. The same command resumes.", file=sys.stderr, flush=True)
         os._exit(INTERRUPTED)  # an orderly exit crashes if other threads are inside XLA
+
+
+@contextlib.contextmanager
+def _as_memory_error() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if found := _NO_MEMORY.search(str(error)):
+            raise MemoryError(found[0]) from error
+        raise
 
 
 class _Notes(logging.Handler):

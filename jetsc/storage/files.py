@@ -28,8 +28,13 @@ def check_version(version: Any, newest: int, what: str) -> None:
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """Open a file that takes the place of `path` only once it is whole and on disk.
 
-    The drafts of `path` that killed writers left behind are removed first.
+    The drafts of `path` that killed writers left behind are removed first. A device or a pipe
+    cannot be replaced, and is written to as it is.
     """
+    if path.exists() and not path.is_file():
+        with path.open("wb") as special:
+            yield special
+        return
     _remove_abandoned_drafts(path)
     with _new_draft(path) as (draft, file):
         if path.exists():
