@@ -17,7 +17,7 @@ from jetsc.training.familiarity import CAUSES
 from jetsc.version import __version__
 
 OPSET = 21
-FORMAT_VERSION = 1  # of the inputs, the outputs and the metadata
+FORMAT_VERSION = 2  # of the inputs, the outputs and the metadata
 
 _TRIAL_SAMPLES, _TRIAL_GAPS = 24, 0.1
 _TOLERANCE = 1e-3  # of a probability; rounding alone stays far below it
@@ -100,6 +100,7 @@ def _metadata(fitted: Any) -> dict[str, Any]:
 def _load_converter() -> None:
     """Import jax2onnx, and teach it that `unfused` changes nothing."""
     try:
+        import flax.nnx  # noqa: F401 (jax2onnx needs it, and hides why it cannot be imported)
         from jax2onnx.plugins.jax.lax.stop_gradient import StopGradientPlugin
         from jax2onnx.plugins.plugin_system import register_primitive
     except ImportError as error:
@@ -129,8 +130,19 @@ def _convert(step: Step, sample: np.ndarray, state: np.ndarray, metadata: dict[s
     _select_flags_as_bytes(model)
     _drop_loose_ends(model)
     passes.ClearMetadataAndDocStringPass()(model)
-    model.metadata_props.update({name: json.dumps(value) for name, value in metadata.items()})
+    _attach(model, metadata)
     return onnx_ir.to_proto(model).SerializeToString()
+
+
+def _attach(model: Any, metadata: dict[str, Any]) -> None:
+    """As the file's metadata, and as the output `about`: onnxruntime-web reads only outputs."""
+    import onnx_ir
+
+    model.metadata_props.update({name: json.dumps(value) for name, value in metadata.items()})
+    text = onnx_ir.tensor(np.frombuffer(json.dumps(metadata).encode(), np.uint8))
+    about = onnx_ir.val("about", text.dtype, [text.size])
+    model.graph.append(onnx_ir.node("Constant", [], {"value": text}, outputs=[about]))
+    model.graph.outputs.append(about)
 
 
 def _select_flags_as_bytes(model: Any) -> None:

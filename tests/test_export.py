@@ -42,6 +42,7 @@ def assert_as_streams(clf, rule, x, path):
     clf.export(path, rule)
     exported, live, ends = Exported(path), clf.streams(rule), []
     labels, reasons = exported.about["classes"], exported.about["reasons"]
+    assert json.loads(next(exported.steps(x[0]))["about"].tobytes()) == exported.about
     for number, series in enumerate(x):
         for sample, found in zip(series.T, exported.steps(series), strict=True):
             update = live.push({number: sample})[number]
@@ -60,9 +61,10 @@ def assert_as_streams(clf, rule, x, path):
 def test_every_model_steps_as_its_streams_do(name, fitted, ragged_toy, tmp_path, capfd):
     clf, x = fitted(name, True), np.tile(ragged_toy[1].x[:6], 2)[..., :44]  # past the horizon
     x[1, :, :3] = x[1, 0, 9] = x[2, :, 2:] = np.nan
-    x[3, 1, 1] = 1e6
+    x[3, 1, 1], x[4, :, 1:6] = 1e6, np.nan
     ends = assert_as_streams(clf, None, x, tmp_path / "model.onnx")
     assert {end.forced for end in ends} == {end.unfamiliar for end in ends} == {True, False}
+    assert "has lost more readings" in ends[4].reason
     assert capfd.readouterr() == ("", "")
     assert str(Path(jetsc.__file__).parent).encode() not in (tmp_path / "model.onnx").read_bytes()
 
@@ -92,7 +94,7 @@ def test_other_rules_and_a_signal_far_smaller_than_its_offset(kind, fitted, ragg
 def test_a_monitor_steps_as_its_streams_do(tmp_path, capfd, monkeypatch):
     rng, y = np.random.default_rng(0), np.tile(np.repeat(["normal", "high"], [90, 30]), 3)
     *x, new = rng.normal(size=(4, 2, len(y))) + 3 * (y == "high")
-    new[0, 130:230] = new[:, 300] = np.nan
+    new[0, 130:230] = new[:, 300] = new[:, 322:328] = np.nan
     monitor = jetsc.fit_monitor(x, [y] * 3, window=16, budget=jetsc.Budget(1, per=100))
     monitor.export(tmp_path / "model.onnx")
     exported, live, kinds = Exported(tmp_path / "model.onnx"), monitor.streams(), set()
