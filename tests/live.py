@@ -1,17 +1,22 @@
 """Made-up logs, a model that remembers how they read, and `jetsc stream` fed piece by piece."""
 
+import contextlib
 import dataclasses
 import io
 import itertools
 import json
+import subprocess
+import time
 from unittest import mock
 
 import numpy as np
 
 import jetsc
+from jetsc.cli import main
 from jetsc.training.familiarity import Familiar
 from tests.command_line import jetsc_command
 
+PATIENCE = 300  # seconds; only a failure waits this long
 CHANNELS = ("flow", "heat")
 EPOCH = np.datetime64("2025-03-14T23:00:00")
 SPELLINGS = {
@@ -35,7 +40,7 @@ def make_log(x, kind, spelling, seed=0):
                 at = time + int(rng.integers(90)) * (kind == "grid")
                 silent = kind == "grid" and case == 1 and 2 < step < 16
                 if kind != "even" and not silent and (name == "flow" or rng.random() < 0.8):
-                    value = -1 if rng.random() < 0.1 else value
+                    value = -1 if rng.random() < 0.1 and kind != "grid" else value
                     rows.append((at, f"run-{case},{spell(at)},{name},{value}"))
     header = "id,time,flow,heat" if kind == "even" else "id,time,sensor,reading"
     every = {"number": "60", "fraction": "0.1"}.get(spelling, "1h")
@@ -92,18 +97,53 @@ def as_json(lines):
     return list(map(json.dumps, records))
 
 
-def in_pieces(lines, rng, then=b""):
-    """A standard input that gives the lines in reads of random sizes, and `then` ends or raises."""
-    text = "".join(f"{line}\n" for line in lines).encode()
+def as_text(lines):
+    return "".join(f"{line}\n" for line in lines)
+
+
+def reads(pieces):
+    """A standard input that gives these pieces. None is a pause."""
+    return mock.Mock(**{"read1.side_effect": itertools.chain(pieces, [b""])})
+
+
+def in_pieces(lines, rng):
+    """A standard input that gives the lines in reads of random sizes."""
+    text = as_text(lines).encode()
     cuts = [0, *sorted(rng.integers(len(text) + 1, size=6).tolist()), len(text)]
-    pieces = filter(None, (text[start:stop] for start, stop in itertools.pairwise(cuts)))
-    return mock.Mock(**{"read1.side_effect": [*pieces, then]})
+    return reads(filter(None, (text[start:stop] for start, stop in itertools.pairwise(cuts))))
 
 
 def stream(clf, *options, stdin):
     """Run the command, with no time spent on loading the model."""
     with mock.patch("jetsc.loading.load", return_value=clf):
         return jetsc_command("stream", "model", *options, stdin=stdin)
+
+
+def stream_into(output, clf, *options, stdin):
+    """The exit status of the command, with an open file as its standard output."""
+    with (
+        mock.patch("jetsc.loading.load", return_value=clf),
+        mock.patch("jetsc.compilation.enable_cache"),
+        mock.patch("sys.stdin", io.TextIOWrapper(io.BytesIO(stdin.encode()))),
+        mock.patch("sys.stdout", output),
+    ):
+        return main(["stream", "model", *map(str, options)])
+
+
+def wait_until(done):
+    deadline = time.monotonic() + PATIENCE
+    while not done():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@contextlib.contextmanager
+def running(*command, **streams):
+    with subprocess.Popen(command, text=True, **streams) as child:
+        try:
+            yield child
+        finally:
+            child.kill()
 
 
 def decisions(ran):

@@ -8,12 +8,11 @@ import numpy as np
 import pytest
 
 import jetsc
-from jetsc.cli import answers, service
+from jetsc.cli import service
 from jetsc.datasets.demo import make_demo_recordings
-from jetsc.io import tracks
-from jetsc.io.options import read_options
+from jetsc.live import runs
 from tests.command_line import assert_one_line_error, jetsc_command
-from tests.live import decisions, in_pieces, stream
+from tests.live import as_text, decisions, in_pieces, reads, stream
 
 HEADER = "id,time,flow,heat"
 EPOCH = np.datetime64("2025-03-14T23:00:00")
@@ -156,17 +155,14 @@ def test_restarts_and_replays_neither_lose_nor_repeat_a_row(monitor, tmp_path):
 
 def test_a_kill_just_after_an_alarm_does_not_repeat_it(monitor, tmp_path):
     lines, state, kept = make_lines("d", 0)[80:150], tmp_path / "state", []
-    reads = iter(["\n".join([HEADER, *lines, ""]).encode(), None, b""])
 
-    def read():
-        kept.append(state.read_bytes())
-        return next(reads)
+    def pieces():
+        for piece in (as_text([HEADER, *lines]).encode(), None):
+            kept.append(state.read_bytes())
+            yield piece
 
-    with (
-        mock.patch("jetsc.cli.arrivals._read", read),
-        mock.patch.object(service, "_REST_A_SAVE", 0),
-    ):
-        assert len(stream(monitor, "--state", state, stdin="").rows) == 1
+    with mock.patch.object(service, "_REST_A_SAVE", 0):
+        assert len(stream(monitor, "--state", state, stdin=reads(pieces())).rows) == 1
     state.write_bytes(kept[1])
     assert stream(monitor, "--state", state, stdin="\n".join([HEADER, *lines, ""])).rows == []
 
@@ -176,7 +172,7 @@ def test_a_long_gap_costs_little_and_keeps_the_count(monitor):
         lines = make_lines("d", 0, [time + gap * (time > 200) for time in range(LENGTH)])
         return lines, said(stream(monitor, "--ends", stdin="\n".join([HEADER, *lines])).rows)
 
-    with mock.patch.object(tracks, "_MOST_FILLED", 10):
+    with mock.patch.object(runs, "_MOST_FILLED", 10):
         lines, rows = run(2000)
     assert rows == batch(monitor, lines)
     later = [(kind, time + (10**8 - 2000) * (time > 2000)) for _, kind, time, _ in rows]
@@ -202,11 +198,13 @@ def test_input_that_lacks_its_header_is_told_so(monitor):
 
 
 def test_what_is_kept_of_a_stream_does_not_grow(monitor, tmp_path):
-    relay = answers.NoticeRelay(monitor.streams(), read_options(monitor.reading), ends=False)
-    lines = make_lines("d", 0, [time + time // 20 * 11 for time in range(LENGTH)])
-    relay.take([line.encode() for line in (HEADER, *lines[:200])])
-    relay.save(tmp_path / "state")
-    assert len(json.dumps(relay.live.notes)) < 2500  # The lines' stamps alone would take 4,400.
+    def size_after(times):
+        lines = (f"d,{EPOCH + time},flow,0" for time in times)
+        options = "--state", tmp_path / "state", "--every", "1000s"
+        assert stream(monitor, *options, stdin=as_text(["id,time,channel,value", *lines])).err == ""
+        return (tmp_path / "state").stat().st_size
+
+    assert size_after(range(4000)) + 1000 > size_after(range(4000, 20_000))
 
 
 def test_a_clock_that_is_set_back_does_not_blind_it(monitor, tmp_path):
@@ -218,6 +216,60 @@ def test_a_clock_that_is_set_back_does_not_blind_it(monitor, tmp_path):
     assert 0 <= (np.datetime64(row["stamp"]) - EPOCH).astype(int) + 10**4 - STARTS[1] < LASTS
 
 
+def counted(lines):
+    """The lines with seconds since the device started in place of dates."""
+    rows = (line.split(",") for line in lines)
+    return [f"{name},{(np.datetime64(at) - EPOCH).astype(int)},{a},{b}" for name, at, a, b in rows]
+
+
+def test_a_device_that_restarts_with_the_command_is_no_replay(monitor, tmp_path):
+    options, header = ("--state", tmp_path / "state"), "id,time_s,flow,heat"
+    with mock.patch("jetsc.live.processor.LEAST_LINES", 16):  # Its first times are forgotten.
+        before = counted(make_lines("d", 0, range(0, LENGTH)))
+        assert len(stream(monitor, *options, stdin=as_text([header, *before])).rows) == 2
+        after = as_text([header, *counted(make_lines("d", 1))[30:]])
+        ran = stream(monitor, *options, stdin=after)
+    assert ran.rows == stream(monitor, stdin=after).rows
+    assert (len(ran.rows), ran.status, ran.err.count("begins anew")) == (2, 1, 1)
+
+
+@pytest.mark.parametrize("epoch", [False, True])
+def test_dates_prove_a_replay_that_goes_back_past_the_checksums(epoch, monitor, tmp_path):
+    lines, options = make_lines("d", 0), ("--state", tmp_path / "state")
+    if epoch:
+        lines = counted(make_lines("d", 0, range(1_700_000_000, 1_700_000_000 + LENGTH)))
+    with mock.patch("jetsc.live.processor.LEAST_LINES", 16):
+        ran = [
+            stream(monitor, *options, stdin=as_text([HEADER, *part]))
+            for part in (lines[:200], lines[5:] + lines)
+        ]
+    assert [(one.status, len(one.rows)) for one in ran] == [(0, 1), (0, 1)]
+
+
+@pytest.mark.parametrize("back", [125, 10**4])
+def test_an_alarm_ends_when_the_clock_is_set_back(back, monitor):
+    later = make_lines("d", 1, range(130 - back, 130 - back + LENGTH))
+    with mock.patch("jetsc.live.processor.LEAST_LINES", 16):
+        ran = stream(monitor, "--ends", stdin=as_text([HEADER, *make_lines("d", 0)[:130], *later]))
+    assert [row["kind"] for row in ran.rows] == ["alarm", "over"] * 3
+    assert said(ran.rows[2:]) == batch(monitor, later)
+    assert (ran.rows[1]["time"], ran.rows[1]["label"], ran.status) == ("130", FAULT, 1)
+
+
+def test_local_times_go_through_the_autumn_change_in_their_zone(monitor, tmp_path):
+    start = np.datetime64("2025-10-26T01:00:00") - 120  # An alarm is on when the clocks go back.
+    offset = (start - EPOCH).astype(int)
+    utc = make_lines("d", 0, range(offset, offset + LENGTH))
+    local = make_lines("d", 0, [offset + t + 3600 * (1 + (t < 120)) for t in range(LENGTH)])
+    options, rows = ("--ends", "--timezone", "Europe/Berlin", "--state", tmp_path / "state"), []
+    for part in (local[:110], local[50:200], local[100:]):
+        ran = stream(monitor, *options, stdin=as_text([HEADER, *part]))
+        assert ran.status == 0, ran.err
+        rows += ran.rows
+    assert [row[:3] for row in said(rows)] == [row[:3] for row in batch(monitor, utc)]
+    assert "see --timezone" in stream(monitor, stdin=as_text([HEADER, *local])).err
+
+
 def test_an_end_for_a_mistyped_id_brings_a_note(monitor):
     lines = '{"id": "pump-10", "flow": 0.1, "heat": 0.2}\n{"id": "%s", "end": true}\n'
     assert "no stream with that id" not in stream(monitor, stdin=lines % "pump-10").err
@@ -225,12 +277,9 @@ def test_an_end_for_a_mistyped_id_brings_a_note(monitor):
 
 
 def test_a_silent_source_is_reported_in_the_form_of_its_lines(monitor):
-    reads = [b'{"id": 7, "flow": 0.1, "heat": 0.2}\n', None, None, b""]
-    with (
-        mock.patch("jetsc.cli.arrivals._read", side_effect=reads),
-        mock.patch.object(service, "time", **{"monotonic.side_effect": range(0, 10**6, 60)}),
-    ):
-        (row,) = decisions(stream(monitor, "--idle", "1min", stdin=""))
+    source = reads([b'{"id": 7, "flow": 0.1, "heat": 0.2}\n', None, None])
+    with mock.patch.object(service, "time", **{"monotonic.side_effect": range(0, 10**6, 60)}):
+        (row,) = decisions(stream(monitor, "--idle", "1min", stdin=source))
     assert row == {**row, "id": 7, "kind": "broken", "label": None, "confidence": None, "time": 1}
 
 

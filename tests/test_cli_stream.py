@@ -1,4 +1,5 @@
 import dataclasses
+import io
 import json
 from unittest import mock
 
@@ -6,9 +7,10 @@ import numpy as np
 import pytest
 
 import jetsc
-from jetsc.io.lines import MAX_LINE_BYTES
+from jetsc.live.records import MAX_LINE_BYTES
 from jetsc.training.familiarity import Familiar
 from tests.command_line import assert_one_line_error, jetsc_command
+from tests.live import as_text, reads, stream, stream_into
 
 CASES = 6
 
@@ -155,7 +157,7 @@ def test_bad_json_lines_are_reported_and_harm_no_stream(clf, model, x):
         ("Plant log\nid,time,flow,cold\na,0,1,2", "line 2: "),
         ("pump,flow,heat\n7,1,2", "name it with --id"),
         ("a,0,1,2", "4 columns and no header"),
-        ("id\tflow\theat\na\t1,020\t2\n", "may mark decimals or thousands: give --decimal"),
+        ("id\tflow\theat\na\t1,020\t2\n", "give --decimal ,"),
     ],
 )
 def test_input_that_could_be_misread_is_refused(text, cause, model):
@@ -287,3 +289,51 @@ def test_an_unfamiliar_stream_is_named_at_once_and_in_its_decision(fitted, tmp_p
     assert (row["unfamiliar"], row["time"], last.err) == ("True", "4", "")
     assert row["reason"] == "heat is far outside its training range"
     assert row["reason"] in warning
+
+
+@pytest.mark.parametrize("gained", ["rssi", "message_id", "date", "channel"])
+@pytest.mark.parametrize("has_id", [False, True])
+def test_a_key_that_a_feed_gains_is_left_out(gained, has_id, clf, tmp_path):
+    records = [{"id": "a"} if has_id else {} for _ in range(6)]
+    for time, record in enumerate(records):
+        record |= {"time": time, "flow": time / 9, "heat": 1}
+    plain = stream(clf, "--fixed-time", 6, stdin=as_text(map(json.dumps, records)))
+    later = [json.dumps(record | {gained: -record["time"]}) for record in records]
+    for lines in ([json.dumps(records[0]), *later[1:3]], later[3:]):
+        ran = stream(clf, "--fixed-time", 6, "--state", tmp_path / "state", stdin=as_text(lines))
+        assert (ran.status, f"note: '{gained}': left out" in ran.err) == (0, True)
+    assert ran.out == plain.out != ""
+
+
+def test_a_quoted_cell_with_line_breaks_reads_as_in_a_file(clf):
+    text = 'id,note,flow,heat\na,ok,1,2\na,"see\n\nb,log,3,4\nc",2,1\n"d\ne",ok,1,1\na,"""",0,0\n'
+    data = jetsc.read_series(io.StringIO(text), ignore="note", time="none")
+    for pieces in ([text.encode()], text.encode().splitlines(keepends=True)):
+        ran = stream(clf, "--fixed-time", 9, stdin=reads(pieces))
+        assert ([row["id"] for row in ran.rows], ran.status) == (list(data.ids), 0)
+        confidences = [float(row["confidence"]) for row in ran.rows]
+        expected = clf.decide(data.x, jetsc.FixedTime(9)).confidence
+        np.testing.assert_allclose(confidences, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("below", [2, 80])
+def test_a_stray_quotation_mark_costs_only_its_own_line(below, clf):
+    lines = ["id,flow,heat", "a,1,2", '"b,1,2', *(f"c{n},1,2" for n in range(below))]
+    ran = stream(clf, stdin=reads(f"{line}\n".encode() for line in lines))
+    assert (len(ran.rows), len(warnings(ran))) == (1 + below, 1)
+    assert "line 3: skipped: a quotation mark" in ran.err
+
+
+def test_titles_and_units_may_come_a_line_at_a_time(clf):
+    lines = ["Export;;", "id;time;flow;heat", ";s;l/min;°C", "a;0;0,5;1", "a;1;0,25;2"]
+    ran = stream(clf, stdin=reads(f"{line}\n".encode() for line in lines))
+    assert (ran.status, ran.out) == (
+        0,
+        stream(clf, stdin="id,time,flow,heat\na,0,.5,1\na,1,.25,2").out,
+    )
+
+
+def test_the_output_is_utf_8_whatever_the_locale(clf, tmp_path):
+    with open(tmp_path / "out", "w", encoding="cp1252") as output:
+        assert stream_into(output, clf, stdin="насос,1,2") == 0
+    assert "\nнасос," in (tmp_path / "out").read_text(encoding="utf-8")  # noqa: RUF001

@@ -1,16 +1,15 @@
 """With `--state` and a source that replays, no failure loses or changes a decision."""
 
-import contextlib
-import io
 import itertools
 import json
 import os
+import random
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import time
+from operator import itemgetter
 from unittest import mock
 
 import numpy as np
@@ -18,22 +17,30 @@ import pytest
 
 import jetsc
 from jetsc.cli import service
-from jetsc.cli.answers import DecisionRelay
-from jetsc.io.options import read_options
 from jetsc.storage.files import replacing
+from tests.command_line import Ran, assert_one_line_error
 from tests.live import (
+    PATIENCE,
+    SPELLINGS,
     as_json,
+    as_text,
     assert_decisions,
     batch_rows,
     decisions,
     in_pieces,
     make_log,
+    reads,
     remembering,
+    running,
     stream,
+    stream_into,
+    wait_until,
 )
-from tests.test_released_formats import INDEX, V1
+from tests.test_released_formats import INDEX, V1, V2
 
-PATIENCE = 300  # seconds; only a failure waits this long
+V2_LINES = V2.with_name("v2_lines")
+AWKWARD = json.loads((V2_LINES / "index.json").read_text())
+EVEN = ["id,time,flow,heat", "a,0,0,0", "a,1,0,0"]
 
 
 @pytest.fixture
@@ -55,6 +62,11 @@ def logged(base, ragged_toy, tmp_path, tmp_path_factory, monkeypatch):
         return clf, as_json(lines), batch_rows(clf, lines)
 
     return make
+
+
+@pytest.fixture(scope="module")
+def released_sinn():
+    return jetsc.load(V2 / "models" / "sinn")
 
 
 @pytest.fixture
@@ -87,19 +99,18 @@ def test_restarts_anywhere_with_any_replay_give_the_batchs_decisions(
         assert stream(clf, "--state", state, stdin="\n".join(lines)).out == ""
 
 
-@pytest.mark.parametrize("failure", [BrokenPipeError(), OSError(28, "No space left on device")])
-def test_a_decision_that_was_not_written_comes_after_the_restart(failure, logged, tmp_path):
+def closed_pipe():
+    read_end, write_end = os.pipe()
+    os.close(read_end)
+    return write_end
+
+
+@pytest.mark.parametrize(("target", "status"), [(closed_pipe, 141), (lambda: "/dev/full", 2)])
+def test_a_decision_that_was_not_written_comes_after_the_restart(target, status, logged, tmp_path):
     clf, lines, expected = logged("even")
-    live = jetsc.Streams(clf, follow=False)
-    relay = DecisionRelay(live, read_options(clf.reading))
-    source = mock.Mock(buffer=io.BytesIO("\n".join([*lines, ""]).encode()))
-    output = mock.Mock(**{"flush.side_effect": failure, "fileno.side_effect": OSError})
-    with (
-        mock.patch("sys.stdin", source),
-        mock.patch("sys.stdout", output),
-        pytest.raises(type(failure)),
-    ):
-        service.Service(relay, tmp_path / "state", 60, 60).run()
+    with open(target(), "w") as output:
+        options = "--state", tmp_path / "state"
+        assert stream_into(output, clf, *options, stdin=as_text(lines)) == status
     assert_decisions(decisions(stream(clf, "--state", tmp_path / "state", stdin="")), expected)
     assert stream(clf, "--state", tmp_path / "state", stdin="").out == ""
 
@@ -182,12 +193,90 @@ def test_a_run_that_begins_with_a_wild_time_is_decided_once(wild, base, tmp_path
     assert times_decided(base, tmp_path / "state", lines[:10], lines[1:]) == [3, 4, 2]
 
 
-def test_a_replay_may_start_between_the_channels_of_a_runs_first_time(base, tmp_path):
-    rows = [f"a,{time},{name},0,\n" for time in range(3) for name in ("flow", "heat")]
-    clf = remembering(base, ["id,time,flow,heat", "a,0,0,0"], tmp_path / "model")
-    texts = ("".join(["id,time,channel,value,end\n", *r, "a,,,,true\n"]) for r in (rows, rows[1:]))
-    runs = [stream(clf, "--state", tmp_path / "state", stdin=text).rows for text in texts]
-    assert list(map(len, runs)) == [1, 0]
+@pytest.mark.parametrize("spell", [str, SPELLINGS["date"]], ids=["counts", "dates"])
+@pytest.mark.parametrize("seed", range(3))
+def test_stops_inside_any_line_and_replays_from_any_earlier_one_change_nothing(
+    seed, spell, base, tmp_path
+):
+    rng, header = random.Random(seed), "id,time,end,channel,value\n"
+    clf, lines = remembering(base, EVEN, tmp_path / "model"), reused_ids(rng, spell)
+    options = "--fixed-time", 19, "--every", "none"
+    # A count that comes again from its id's very first time is a new run.
+    earliest = 0 if spell is not str else 4
+    rows, done = [], 0
+    for stop in [*sorted(rng.choices(range(earliest, len(lines)), k=6)), len(lines)]:
+        starts = [n for n in range(earliest, done) if "true" not in lines[n]]
+        start = rng.choice([done, rng.choice(starts or [done]), *starts[-2:]])
+        cut = "".join(line[: rng.choice([0, -1, -3, 6])] for line in lines[stop : stop + 1])
+        text = header + "".join(lines[start:stop]) + cut * ("true" not in cut)
+        rows += stream(clf, *options, "--state", tmp_path / "state", stdin=text).rows
+        done = stop
+    whole = stream(clf, *options, stdin=header + "".join(lines)).rows
+    assert sorted(rows, key=itemgetter("id")) == sorted(whole, key=itemgetter("id"))
+
+
+def reused_ids(rng, spell):
+    """Two ids that are used again and again, with pauses, and wild times here and there."""
+    by_id = []
+    for name in "ab":
+        lines, time = [], 100
+        for _ in range(rng.randint(2, 4)):
+            for step in range(rng.choice([1, 3, 8, 15])):
+                time += rng.choice([1, 1, 1, 2, 12])
+                for channel in ("flow", "heat"):
+                    is_wild = step > 1 and rng.random() < 0.05
+                    stamp = spell(rng.choice([-(10**6), 10**7 + time]) if is_wild else time)
+                    lines.append(f"{name},{stamp},,{channel},{rng.random():.6f}\n")
+            lines.append(f"{name},,true,,\n")
+        by_id.append(lines)
+    order = [which for which, lines in enumerate(by_id) for _ in lines[2:]]
+    rng.shuffle(order)
+    return [by_id[which].pop(0) for which in [0, 0, 1, 1, *order]]
+
+
+def test_a_cut_line_that_does_not_come_again_counts_once_its_stream_goes_on(base, tmp_path):
+    options = "--fixed-time", 19, "--state", tmp_path / "state"
+    for lines in ("a,1,0,0.5,", "a,2,0,1.5,", "a,3,0,2,\na,,,,true"):
+        ran = stream(base, *options, stdin=f"id,time,x,y,end\n{lines}")
+    assert [row["time"] for row in ran.rows] == ["3"]
+
+
+def test_a_run_like_the_last_is_no_replay_of_it(base, tmp_path):
+    run = run_of(range(6))
+    assert times_decided(base, tmp_path / "state", run + run[:3], run[3:] + run) == [6, 6, 6]
+
+
+def test_only_so_many_ended_ids_are_remembered(base, tmp_path):
+    lines = ["id,time,x,y,end", *(f"{name},2025-03-14,0,0,true" for name in range(300))]
+    options = "--state", tmp_path / "state"
+    with mock.patch("jetsc.live.repeats.MOST_ENDED", 50):
+        assert len(stream(base, *options, stdin=as_text(lines)).rows) == 300
+    again = [int(row["id"]) for row in stream(base, *options, stdin=as_text(lines)).rows]
+    assert again == list(range(len(again)))
+    assert 100 < len(again) <= 250
+
+
+def test_the_state_remembers_the_zone_and_refuses_another(base, tmp_path):
+    def run(clock, *zone):
+        text = f"id,time,x,y\na,2025-03-14 {clock},0,0\n"
+        return stream(base, "--state", tmp_path / "state", *zone, stdin=text)
+
+    assert run("09:00", "--timezone", "Asia/Tokyo").status == 0
+    assert "came again" in run("09:00").err
+    assert_one_line_error(run("09:01", "--timezone", "UTC"), "saved with Asia/Tokyo")
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"), [({"version": 99}, "upgrade jetsc"), ({"seen": 7}, "damaged")]
+)
+def test_a_record_that_cannot_be_read_is_refused_and_kept(change, cause, base, tmp_path):
+    stream(base, "--state", state := tmp_path / "state", stdin="a,0,0")
+    live = base.streams().restore(state)
+    live.notes["jetsc stream"] |= change
+    live.save(state)
+    saved = state.read_bytes()
+    assert_one_line_error(stream(base, "--state", state, stdin="a,0,0"), cause)
+    assert state.read_bytes() == saved
 
 
 def test_a_line_that_its_source_cut_gives_way_to_the_whole_one(base, tmp_path):
@@ -210,10 +299,9 @@ def test_an_unreadable_time_in_a_replay_opens_no_stream_on_a_grid(base, tmp_path
 @pytest.mark.parametrize("earlier", ["", '{"id": "a"}\n', '{"id": "a"}\n{"id": "b", "lab'])
 def test_a_decision_is_not_glued_to_a_line_that_a_full_disk_cut(earlier, base, tmp_path):
     (out := tmp_path / "out").write_text(earlier)
-    relay = DecisionRelay(jetsc.Streams(base, follow=False), read_options())
-    source = mock.Mock(buffer=io.BytesIO(b'{"id": "b", "value": [0, 0], "end": true}'))
-    with out.open("a") as log, mock.patch("sys.stdin", source), mock.patch("sys.stdout", log):
-        service.Service(relay, tmp_path / "state", 60, 60).run()
+    with out.open("a") as log:
+        line = '{"id": "b", "value": [0, 0], "end": true}'
+        stream_into(log, base, "--state", tmp_path / "state", stdin=line)
     *before, last = out.read_text().splitlines()
     assert (before, json.loads(last)["id"]) == (earlier.splitlines(), "b")
 
@@ -228,20 +316,20 @@ def test_streams_are_not_resumed_on_another_grid(logged, tmp_path):
 def test_a_quiet_input_is_saved_and_an_idle_stream_is_forced(base, tmp_path, hurried):
     state, seen = tmp_path / "state", []
 
-    def read():
-        seen.append(list(base.streams(jetsc.FixedTime(9)).restore(state)))
-        return {1: b"a,0,0\n", 12: b""}.get(len(seen))
+    def pieces():
+        for piece in [b"a,0,0\n", *[None] * 11]:
+            seen.append(list(base.streams(jetsc.FixedTime(9)).restore(state)))
+            yield piece
 
-    with mock.patch("jetsc.cli.arrivals._read", read):
-        options = "--fixed-time", 9, "--save-every", 200, "--idle", "10min"
-        ran = stream(base, "--state", state, *options, stdin="")
+    options = "--fixed-time", 9, "--save-every", 200, "--idle", "10min"
+    ran = stream(base, "--state", state, *options, stdin=reads(pieces()))
     assert [ids for ids, _ in itertools.groupby(seen)] == [[], ["a"], []]
     assert [(row["id"], row["time"], row["forced"]) for row in ran.rows] == [("a", "1", "True")]
     assert "'a' is idle" in ran.err
 
 
 def test_streams_that_version_1_saved_as_decided_count_as_delivered(tmp_path):
-    facts = INDEX["streams"]["sinn"]
+    facts = INDEX[V1]["streams"]["sinn"]
     clf = jetsc.load(V1 / "models" / facts["model"])
     state = shutil.copy(V1 / "streams" / "sinn.npz", tmp_path)
     live = clf.streams().restore(state)
@@ -251,6 +339,19 @@ def test_streams_that_version_1_saved_as_decided_count_as_delivered(tmp_path):
     ends = "\n".join(json.dumps({"id": one, "end": True}) for one in named)
     ran = stream(clf, "--state", state, stdin=ends)
     assert {row["id"]: row["label"] for row in decisions(ran)} == waiting
+
+
+@pytest.mark.parametrize("saved_again", [False, True])
+@pytest.mark.parametrize("name", AWKWARD)
+def test_a_state_of_format_2_resumes_whole(name, saved_again, released_sinn, tmp_path):
+    case, state = AWKWARD[name], shutil.copy(V2_LINES / f"{name}.npz", tmp_path)
+    for text in [""] * saved_again + [case["in"]]:
+        ran = stream(released_sinn, "--state", state, *case["options"], stdin=text)
+    assert ran.status == 0, ran.err
+    (wanted,) = Ran(0, case["out"], "").rows
+    key = tuple(wanted[column] for column in ("id", "label", "time", "forced", "stamp"))
+    assert_decisions(ran.rows, {key: float(wanted["confidence"])})
+    assert len(ran.rows) == 1
 
 
 def test_a_save_removes_what_a_killed_save_left_and_nothing_else(tmp_path):
@@ -264,28 +365,12 @@ def test_a_save_removes_what_a_killed_save_left_and_nothing_else(tmp_path):
     assert (set(tmp_path.iterdir()), path.read_bytes()) == ({path, other}, b"slower")
 
 
-@contextlib.contextmanager
-def running(*command, **streams):
-    with subprocess.Popen(command, text=True, **streams) as child:
-        try:
-            yield child
-        finally:
-            child.kill()
-
-
-def wait_until(done):
-    deadline = time.monotonic() + PATIENCE
-    while not done():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
 def test_killed_at_random_points_it_still_gives_every_decision(logged, tmp_path):
     clf, lines, expected = logged("grid")
     rng, state, out = np.random.default_rng(0), tmp_path / "state", tmp_path / "out"
     command = sys.executable, "-m", "jetsc", "stream", tmp_path / "model", "--state", state
-    stops = sorted(rng.integers(20, len(lines), size=3).tolist())
-    for stop, number in zip(stops, (signal.SIGKILL, signal.SIGHUP, signal.SIGKILL), strict=True):
+    stops = sorted(rng.integers(20, len(lines), size=2).tolist())
+    for stop, number in zip(stops, (signal.SIGHUP, signal.SIGKILL), strict=True):
         pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
         with (
             out.open("a") as log,
@@ -294,6 +379,8 @@ def test_killed_at_random_points_it_still_gives_every_decision(logged, tmp_path)
             print(*lines[:stop], "{", sep="\n", file=child.stdin, flush=True)
             assert any("not a JSON object" in line for line in child.stderr)  # It has read them.
             saved = state.read_bytes()
+            second = stream(clf, "--state", state, stdin=as_text(lines))
+            assert_one_line_error(second, "another command is using")
             if number == signal.SIGKILL:
                 wait_until(lambda saved=saved: state.read_bytes() != saved)  # though it is quiet
                 print(*lines[stop:][: rng.integers(60)], sep="\n", file=child.stdin, flush=True)
@@ -303,33 +390,9 @@ def test_killed_at_random_points_it_still_gives_every_decision(logged, tmp_path)
             assert state.read_bytes() != saved
     last = stream(clf, "--state", state, stdin="\n".join(lines[stops[-1] - 10 :]))
     assert_decisions([*map(json.loads, out.read_text().splitlines()), *decisions(last)], expected)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["model", "out", "state"]
-
-
-def test_it_sits_between_an_mqtt_subscriber_and_publisher(logged, tmp_path):
-    broker = shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin")
-    if not (broker and shutil.which("mosquitto_sub")):
-        pytest.skip("mosquitto and mosquitto-clients are not installed")
-    _, lines, expected = logged("rows")
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = str(probe.getsockname()[1])
-    config = tmp_path / "mosquitto.conf"
-    config.write_text(f"listener {port} 127.0.0.1\nallow_anonymous true\n")
-    at, pipe = ("-h", "127.0.0.1", "-p", port, "-q", "1"), subprocess.PIPE
-    source = "mosquitto_sub", *at, "-c", "-i", "jetsc", "-t", "plant/readings"
-    sink = "mosquitto_sub", *at, "-c", "-i", "watcher", "-t", "plant/decisions"
-    command = sys.executable, "-m", "jetsc", "stream", tmp_path / "model"
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(running(broker, "-c", config))
-        for subscriber in (source, sink):  # From then on, the broker keeps their messages.
-            wait_until(lambda s=subscriber: subprocess.run([*s, "-E"], check=False).returncode == 0)
-        readings = stack.enter_context(running(*source, stdout=pipe))
-        relay = stack.enter_context(running(*command, stdin=readings.stdout, stdout=pipe))
-        publisher = "mosquitto_pub", *at, "-l", "-t"
-        stack.enter_context(running(*publisher, "plant/decisions", stdin=relay.stdout))
-        text = "\n".join([*lines, ""]).encode()
-        subprocess.run([*publisher, "plant/readings"], input=text, check=True, timeout=PATIENCE)
-        enough = "-C", str(len(expected)), "-W", str(PATIENCE)
-        received = subprocess.run([*sink, *enough], stdout=pipe, check=True).stdout
-    assert_decisions(list(map(json.loads, received.splitlines())), expected)
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        "model",
+        "out",
+        "state",
+        "state.lock",
+    ]

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 import jetsc
-from jetsc.io.tracks import Tracker
+from jetsc.live.tracks import Sampler
 from tests.command_line import assert_one_line_error
 from tests.live import (
     SPELLINGS,
     as_json,
+    as_text,
     assert_decisions,
     batch_rows,
     decisions,
@@ -108,9 +109,9 @@ def test_the_short_way_for_usual_lines_changes_nothing(seed, base, x, tmp_path):
         lines.insert(place, ",".join(cells))
     options = "--fixed-time", 15, *("--every", "none") * (seed % 2)
     short = stream(clf, *options, stdin="\n".join(lines))
-    with mock.patch.object(Tracker, "_took_plainly", return_value=False):
+    with mock.patch.object(Sampler, "_placed_plainly", return_value=False):
         assert stream(clf, *options, stdin="\n".join(lines)) == short
-    assert len(short.rows) == len(x)
+    assert len({row["id"] for row in short.rows}) == len(x)
 
 
 def test_a_late_reading_on_a_grid_counts_if_its_sample_is_open(base, tmp_path):
@@ -139,8 +140,8 @@ def test_words_sentinels_and_unknown_channels_read_as_in_the_file(base, tmp_path
     ("trained_with", "text", "cause", "fix"),
     [
         ({"every": "1h"}, "id,flow,heat\na,1,2", "each line needs a time", "--every none"),
-        ({"every": "1h"}, "id,time,flow,heat\na,5,1,2", "in their unit", "--every 5"),
-        ({"every": "1h"}, "id,time,flow,heat\na,1/2/2025,1,2", "month", "--time-format %d/%m/%Y"),
+        ({"every": "1h"}, "id,time,flow,heat\na,5,1,2", "plain numbers", "--time-unit h"),
+        ({"every": "1h"}, "id,time,flow,heat\na,1/2/2025,1,2", "its day", "--time-format %d/%m/%Y"),
         ({}, "id,time,flow,heat\na,1:00,1,2\na,4:00,1,2\na,7:00,1,2", "step", "--every none"),
     ],
 )
@@ -157,3 +158,58 @@ def test_uneven_times_are_noticed_where_the_model_has_no_step(base):
     text = "id,time,x,y\n" + "\n".join(f"a,{time},0,0" for time in (0, 1, 2, 500))
     assert "uneven" in stream(base, stdin=text).err
     assert "uneven" not in stream(base, "--every", "none", stdin=text).err
+
+
+def runs_of(base, folder, times, *options, spell=str, **trained_with):
+    """The command's answer to one id's lines, for a model of even steps that never stops early."""
+    lines = ["id,time,flow,heat", *(f"a,{spell(time)},{n},1" for n, time in enumerate(times))]
+    shown = ["id,time,flow,heat", f"a,{spell(0)},0,0", f"a,{spell(1)},0,0"]
+    clf = remembering(base.with_rule(jetsc.FixedTime(19)), shown, folder, **trained_with)
+    return stream(clf, *options, stdin=in_pieces(lines, np.random.default_rng(0)))
+
+
+@pytest.mark.parametrize("every", [None, 1])
+@pytest.mark.parametrize(
+    ("times", "lengths", "warning"),
+    [
+        ([0, 1, 2, 3, 4, 5, 6, 0, 1, 2, 3], [7, 4], "begins anew"),
+        ([0, 1, 2, 3, 4, 5, 6, 2, 3, 4, 5, 6, 7], [7, 6], "begins anew"),
+        ([0, 1, 2, 5, 3, 4, 6], [7], "before the last"),
+        ([0, 1, 2, 3, 1], [4], "before the last"),
+    ],
+)
+def test_a_clock_that_starts_again_begins_a_run_and_a_late_line_does_not(
+    times, lengths, warning, every, base, tmp_path
+):
+    ran = runs_of(base, tmp_path, times, every=every)
+    assert ([int(row["time"]) for row in ran.rows], ran.status) == (lengths, 1)
+    assert warning in ran.err
+
+
+def test_a_backlog_of_dated_lines_begins_no_run(base, tmp_path):
+    ran = runs_of(base, tmp_path, [0, 1, 9, 10, *range(2, 9), 11], spell=SPELLINGS["date"])
+    assert ([row["time"] for row in ran.rows], ran.err.count("skipped")) == (["12"], 7)
+
+
+@pytest.mark.parametrize("options", [(), ("--every", "1min"), ("--every", "none")])
+def test_an_id_that_comes_back_the_next_day_with_no_end_gets_a_decision(options, base, tmp_path):
+    times = [*range(20), *range(1440, 1460)]
+    ran = runs_of(base, tmp_path, times, *options, spell=SPELLINGS["date"])
+    assert [row["stamp"] for row in ran.rows] == [SPELLINGS["date"](t) for t in (18, 1458)]
+    assert (ran.status, ran.err.count("begins anew")) == (1, 1)
+
+
+def test_a_sensor_that_lags_on_a_grid_begins_no_run(base, tmp_path):
+    lines = ["id,time,sensor,reading", "a,0,flow,1", "a,0,heat,1", "a,8,flow,2", "a,9,flow,1"]
+    lines += [*(f"a,{time},heat,{time}" for time in range(1, 8)), "a,15,flow,0"]
+    clf = remembering(base.with_rule(jetsc.FixedTime(3)), lines, tmp_path, every=10)
+    ran = stream(clf, stdin=as_text(lines))
+    assert ran.status == 0
+    assert_decisions(ran.rows, batch_rows(clf, lines))
+
+
+def test_plain_numbers_take_their_unit(base, tmp_path):
+    shown = ["id,time,flow,heat", "a,0:00,1,2", "a,1:00,2,3"]
+    clf = remembering(base.with_rule(jetsc.FixedTime(9)), shown, tmp_path)
+    text = "id,time,flow,heat\na,0,1,2\na,60,1,2\na,240,1,2"
+    assert stream(clf, "--time-unit", "min", stdin=text).rows[0]["time"] == "5"

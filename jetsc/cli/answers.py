@@ -3,32 +3,34 @@
 import numpy as np
 
 from jetsc.cli.output import DECISION_COLUMNS, NOTICE_COLUMNS, decision_row, notice_rows
-from jetsc.cli.relay import Relay
-from jetsc.io.options import ReadOptions
-from jetsc.io.tracks import UNUSED, Track
+from jetsc.io.hints import Hints
+from jetsc.live.processor import Processor
+from jetsc.live.runs import IDLE, RESTARTED, UNUSED
+from jetsc.live.tracks import Track
 from jetsc.monitoring.alarms import Notice
 from jetsc.monitoring.streams import MonitorStreams, MonitorUpdate, MonitorUpdates
 from jetsc.streaming import Streams, Update, Updates
 
 _GAP_WINDOWS = 32  # of a gap that a monitor is given: its state has long stood still by then
 _SILENT = "no line has come for the --idle time"
+_RESTARTED = "the clock went back, and the stream begins anew"
 
 
-class DecisionRelay(Relay):
+class DecisionProcessor(Processor):
     """One decision for each stream."""
 
     columns = DECISION_COLUMNS
     live: Streams
 
-    def __init__(self, live: Streams, options: ReadOptions) -> None:
+    def __init__(self, live: Streams, hints: Hints) -> None:
         shape = live.classifier.shape
-        super().__init__(live, options, shape.channels, live.classifier.horizon, endless=False)
+        super().__init__(live, hints, shape.channels, live.classifier.horizon, endless=False)
 
     def _answer(self, tracks: list[Track], updates: Updates) -> None:
         for position in np.flatnonzero(updates.unfamiliar):
             if not (track := tracks[position]).unfamiliar:
                 track.unfamiliar = True
-                self.warnings.append(
+                self.remarks.warnings.append(
                     f"stream {track.stream!r} is unfamiliar, so only an alarm may come early: "
                     f"{updates.reason[position]}"
                 )
@@ -47,11 +49,12 @@ class DecisionRelay(Relay):
                 kept = {track.mark_at(length), track.mark_at(horizon)}
                 track.marks = [marks[index] for index in sorted(kept)]
 
-    def _close(self, track: Track, update: Update, is_idle: bool) -> None:
+    def _close(self, track: Track, update: Update, line: int, cause: str) -> None:
         if not track.decided:
-            self._decide(track, update, track.ended_at)
-            if is_idle:
-                self.warnings.append(f"stream {track.stream!r} is idle, and was ended (see --idle)")
+            self._decide(track, update, line)
+            if cause == IDLE:
+                warning = f"stream {track.stream!r} is idle, and was ended (see --idle)"
+                self.remarks.warnings.append(warning)
 
     def _decide(self, track: Track, update: Update, line: int | None) -> None:
         _, made_at, stamp = self._locate(track, update.time)
@@ -63,15 +66,16 @@ class DecisionRelay(Relay):
         track.decided, track.marks = True, []
 
 
-class NoticeRelay(Relay):
+class NoticeProcessor(Processor):
     """A row for each alarm and each broken sensor, and with `ends` for the end of each."""
 
     columns = NOTICE_COLUMNS
+    live: MonitorStreams
 
-    def __init__(self, live: MonitorStreams, options: ReadOptions, ends: bool) -> None:
+    def __init__(self, live: MonitorStreams, hints: Hints, ends: bool) -> None:
         self._ends, monitor = ends, live.monitor
         longest = _GAP_WINDOWS * monitor.window
-        super().__init__(live, options, monitor.shape.channels, longest, endless=True)
+        super().__init__(live, hints, monitor.shape.channels, longest, endless=True)
 
     def _answer(self, tracks: list[Track], updates: MonitorUpdates) -> None:
         for track in tracks:
@@ -79,11 +83,12 @@ class NoticeRelay(Relay):
                 self._tell(track, notice)
             del track.marks[:-1]
 
-    def _close(self, track: Track, update: MonitorUpdate, is_idle: bool) -> None:
-        if (
-            is_idle
-        ):  # A source that has stopped leaves the monitor as blind as a broken sensor does.
+    def _close(self, track: Track, update: MonitorUpdate, line: int, cause: str) -> None:
+        if cause == IDLE:  # That leaves the monitor as blind as a broken sensor does.
             self._tell(track, Notice("broken", None, update.time, np.nan, _SILENT))
+        elif cause == RESTARTED and update.active is not None:
+            chance = float(update.proba[self.live.monitor.classes.tolist().index(update.active)])
+            self._tell(track, Notice("over", update.active, update.time, chance, _RESTARTED))
 
     def _tell(self, track: Track, notice: Notice) -> None:
         time, line, stamp = self._locate(track, notice.time)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from jetsc.io.lines import MAX_LINE_BYTES
+from jetsc.live.records import MAX_LINE_BYTES, Batch
 
 _READ_BYTES = 2**18
 _PAUSE_SECONDS = 0.2
@@ -34,24 +34,22 @@ def held_signals() -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
-def arrivals(signals: list[int]) -> Iterator[tuple[list[bytes], bool]]:
+def arrivals(signals: list[int]) -> Iterator[Batch]:
     """The whole lines in each read, or none after a pause. A signal raises KeyboardInterrupt.
 
-    With each comes whether it is a last line that has no line break. An endless line is cut just
-    past the limit.
+    An endless line is cut just past the limit.
     """
     unfinished = b""
-    while True:
-        block = _read()
-        if block:
-            *lines, unfinished = (unfinished + block).split(b"\n")
-            unfinished = unfinished[: MAX_LINE_BYTES + 1]
-        yield lines if block else [], False
-        if signals:  # even at the input's end, which the same signal may have caused
-            raise KeyboardInterrupt
-        if block == b"":
-            yield [unfinished] if unfinished else [], True
-            return
+    while (block := _read()) != b"":
+        *lines, unfinished = (unfinished + (block or b"")).split(b"\n")
+        unfinished = unfinished[: MAX_LINE_BYTES + 1]
+        yield Batch(lines)
+        if signals:
+            break
+    is_stopped = bool(signals)  # even at the input's end, which the same signal may have caused
+    yield Batch([unfinished] if unfinished and not is_stopped else [], is_last=True)
+    if is_stopped:
+        raise KeyboardInterrupt
 
 
 def _read() -> bytes | None:

@@ -1,4 +1,4 @@
-"""The loop of `jetsc stream`: standard input, through a relay, to standard output and the state."""
+"""The loop of `jetsc stream`: lines, through a processor, to the output and the state."""
 
 import io
 import json
@@ -7,98 +7,142 @@ import stat
 import sys
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from jetsc.cli.arrivals import arrivals, held_signals
 from jetsc.cli.output import note, write_csv
-from jetsc.cli.relay import Relay
+from jetsc.live.processor import Processor
+
+if TYPE_CHECKING:
+    from jetsc.live.mqtt import Broker
 
 _NOTICE_SECONDS = 60  # between two notices of a kind
 _EXAMPLES = 3
+_RETRY_SECONDS = 1
 _REST_A_SAVE = 10  # times as long as a save takes, at least, between those that alarms bring on
 _IDLE_CHECKS = 100  # in the span of the idle time
+_HELD = "lines after a jump in time wait in the state, for more to show whether it is true"
 
 
+@dataclass
 class Service:
-    """Runs a relay. The state is saved only between batches, when all its parts agree."""
+    """Runs a processor. The state is saved only between batches, when all its parts agree."""
 
-    def __init__(self, relay: Relay, state: Path | None, save_every: float, idle: float) -> None:
-        self.bad_lines = 0
-        self._relay, self._state, self._save_every, self._idle = relay, state, save_every, idle
-        self._saved_at = self._checked_at = relay.now
-        self._wait, self._saving_took = save_every, 0.0
+    processor: Processor
+    path: Path | None
+    save_every: float
+    idle: float
+    broker: "Broker | None" = None
+
+    def __post_init__(self) -> None:
+        self.bad_lines, self._state = 0, self.processor.state
+        self._saved_at = self._checked_at = self._state.now
+        self._wait, self._saving_took = self.save_every, 0.0
         self._changed = self._has_header = False
         self._noticed_at: dict[str, float] = {}
 
     def run(self) -> None:
-        """Relay until the input ends; then save the streams, or with no state end them."""
-        relay = self._relay
+        """Listen until the input ends; then save the streams, or with no state end them."""
         with held_signals() as signals:
-            self._save()  # shows now, not at the end, that it can be written
+            self._save()  # shows now, before a line is taken, that it can be written
             if _output_is_a_file() and _output_may_be_cut():
                 print()
-            if sys.stdin.isatty():
-                note("Ready: type samples, one a line, and end with Ctrl-D.")
             try:
-                self._deliver()
+                if self.broker:
+                    self._connect(self.broker)
+                elif sys.stdin.isatty():
+                    note("Ready: type samples, one a line, and end with Ctrl-D.")
+                self._deliver(signals)
                 self._listen(signals)
-                relay.finish()
-                if not self._state:
-                    relay.expire(None)
-                    self._deliver()
+                if not self.path:
+                    self.processor.expire(None)
+                    self._deliver(signals)
             finally:
-                if relay.is_whole:
-                    self._save()
-                    with suppress(OSError):  # After a hangup, there is nowhere to say it.
-                        self._remark(last=True)
+                self._stop()
 
     def _listen(self, signals: list[int]) -> None:
-        relay, since = self._relay, time.monotonic()
-        for lines, is_unfinished in arrivals(signals):
+        processor, state, broker, since = self.processor, self._state, self.broker, time.monotonic()
+        for batch in broker.arrivals(signals) if broker else arrivals(signals):
             # Time for which the output blocks, or the command is down, makes no stream idle.
-            relay.now += time.monotonic() - since
+            state.now += time.monotonic() - since
             since = time.monotonic()
-            if lines:
-                relay.take(lines, may_be_cut=is_unfinished and bool(self._state))
+            if batch.lines or batch.is_last:
+                processor.take(batch, keeps_cut=bool(self.path))
                 self._changed = True
-            if relay.now - self._checked_at >= self._idle / _IDLE_CHECKS:
-                self._checked_at = relay.now
-                self._changed |= relay.expire(self._idle)
-            relay.now += time.monotonic() - since
-            self._deliver()
-            if self._changed and relay.now - self._saved_at >= self._wait:
+            if broker and processor.has_read:  # With wrong options, the queue must stay as it is.
+                broker.count_taken()
+            if state.now - self._checked_at >= self.idle / _IDLE_CHECKS:
+                self._checked_at = state.now
+                self._changed |= processor.expire(self.idle)
+            state.now += time.monotonic() - since
+            self._deliver(signals)
+            is_due = self._changed and state.now - self._saved_at >= self._wait
+            if is_due or (broker and broker.awaits_save):
                 self._save()
             since = time.monotonic()
 
-    def _deliver(self) -> None:
+    def _connect(self, broker: "Broker") -> None:
+        broker.connect()
+        self._save()
+        note("Ready: subscribed.")
+
+    def _publish(self, broker: "Broker", rows: list[str], signals: list[int]) -> None:
+        """Return once there is a connection, and the broker has taken every row."""
+        broker.publish(rows)
+        while not broker.has_delivered():
+            note(f"warning: lost {broker.name}: trying again until it answers")
+            while not signals:
+                time.sleep(_RETRY_SECONDS)
+                with suppress(ConnectionError):
+                    self._connect(broker)
+                    break
+            else:
+                raise KeyboardInterrupt
+
+    def _stop(self) -> None:
+        if self.processor.is_whole:
+            self._save()
+            for track in self._state.tracks.values():
+                if track.held:
+                    self.processor.remarks.notice(_HELD, track.stream)
+            with suppress(OSError):  # After a hangup, there is nowhere to say it.
+                self._remark(last=True)
+        if self.broker:
+            self.broker.close()
+
+    def _deliver(self, signals: list[int]) -> None:
         """Write the outbox. If that fails, its rows stay in it, and so in the state."""
-        relay, text = self._relay, io.StringIO()
-        if relay.is_json:
-            for row in relay.outbox:
-                print(json.dumps(dict(zip(relay.columns, row, strict=True))), file=text)
-        elif relay.is_json is not None:
-            write_csv([relay.columns] * (not self._has_header) + relay.outbox, text)
+        processor, outbox, text = self.processor, self._state.outbox, io.StringIO()
+        if processor.is_json:
+            for row in outbox:
+                print(json.dumps(dict(zip(processor.columns, row, strict=True))), file=text)
+        elif processor.is_json is not None:
+            write_csv([processor.columns] * (not self._has_header) + outbox, text)
             self._has_header = True
-        if text.tell():
+        if text.tell() and not (self.broker and self.broker.topic):
             sys.stdout.write(text.getvalue())
             sys.stdout.flush()
-            self._changed = True
-        if relay.outbox and relay.is_endless:  # From an older state, an alarm would come again.
-            self._wait = min(self._save_every, _REST_A_SAVE * self._saving_took)
-        relay.outbox.clear()
+        if self.broker:
+            self._publish(self.broker, text.getvalue().splitlines(), signals)
+        if outbox and processor.is_endless:  # From an older state, an alarm would come again.
+            self._wait = min(self.save_every, _REST_A_SAVE * self._saving_took)
+        self._changed |= bool(outbox)
+        outbox.clear()
         self._remark(last=False)
 
     def _remark(self, *, last: bool) -> None:
-        relay, remarks = self._relay, self._relay.remarks
+        now, remarks = self._state.now, self.processor.remarks
         self.bad_lines += len(remarks.complaints)
         said = [f"warning: line {line}: {text}" for line, text in sorted(remarks.complaints)]
-        said += [f"warning: {text}" for text in relay.warnings]
+        said += [f"warning: {text}" for text in remarks.warnings]
         remarks.complaints.clear()
-        relay.warnings.clear()
+        remarks.warnings.clear()
         for text in list(remarks.notices):
-            if last or relay.now >= self._noticed_at.get(text, 0):
-                self._noticed_at[text] = relay.now + _NOTICE_SECONDS
+            if last or now >= self._noticed_at.get(text, 0):
+                self._noticed_at[text] = now + _NOTICE_SECONDS
                 examples = remarks.notices.pop(text)
                 shown = ", ".join(f"{one!r:.40}" for one in islice(examples, _EXAMPLES))
                 more = len(examples) - _EXAMPLES
@@ -107,14 +151,16 @@ class Service:
             note(line)
 
     def _save(self) -> None:
-        if self._state:
+        if self.path:
             # The rows must be on disk before the state that says they are.
             if _output_is_a_file():
                 os.fsync(sys.stdout.fileno())
             began = time.monotonic()
-            self._relay.save(self._state)
+            self.processor.save(self.path)
             self._saving_took = time.monotonic() - began
-        self._saved_at, self._changed, self._wait = self._relay.now, False, self._save_every
+            if self.broker:
+                self.broker.acknowledge()
+        self._saved_at, self._changed, self._wait = self._state.now, False, self.save_every
 
 
 def _output_is_a_file() -> bool:

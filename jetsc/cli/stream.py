@@ -1,25 +1,29 @@
 """`jetsc stream`."""
 
 import argparse
+import io
 import math
+import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from jetsc.cli.inputs import add_file_options, add_model, count, file_options, load_model
+from jetsc.cli.inputs import add_model, count, load_model
 from jetsc.cli.monitors import add_budget_options, is_monitor, seconds
-from jetsc.cli.output import check_outside
+from jetsc.cli.output import check_outside, note
 from jetsc.cli.rules import add_rule_options
 from jetsc.cli.status import INCOMPLETE
-from jetsc.io.options import read_options
+from jetsc.io.hints import OPTION_HELP, read_hints
 
 DESCRIPTION = (
-    "Read samples on standard input, and write each decision or alarm as soon as it is made. "
+    "Read samples on standard input or by MQTT, and write each decision or alarm at once. "
     'A line is CSV, such as pump-7,0.31, or JSON, such as {"id": "pump-7", "value": 0.31}; '
     "answers come in the same form."
 )
 
 _FILE_OPTIONS = (
-    "id time label values channel ignore every missing header skip_rows sep decimal time_format"
+    "id time label values channel ignore every missing header skip_rows sep decimal time_format "
+    "time_unit timezone"
 )
 _IDLE_SECONDS = 7 * 24 * 3600
 
@@ -47,31 +51,73 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="end a stream that has had no line for this long, such as 30min, or none (default: "
         "7d, or the span of the longest training series if that is more)",
     )
+    add = parser.add_argument_group("MQTT, in place of standard input").add_argument
+    add(
+        "--mqtt",
+        metavar="URL",
+        help="the broker: mqtt://[USER@]HOST[:PORT], or mqtts:// for TLS. The password is read "
+        "from JETSC_MQTT_PASSWORD",
+    )
+    add(
+        "--subscribe", action="append", metavar="TOPIC", help="a topic of readings; may be repeated"
+    )
+    add("--publish", metavar="TOPIC", help="the topic for the rows (default: standard output)")
+    add("--client-id", metavar="ID", help="the session's name (default: one kept in --state)")
     add_rule_options(parser)
     add_budget_options(parser, ends=True)
-    add_file_options(parser, _FILE_OPTIONS.split())
+    add = parser.add_argument_group(
+        "reading the lines (each is detected unless given)"
+    ).add_argument
+    for name in _FILE_OPTIONS.split():
+        add(f"--{name.replace('_', '-')}", help=OPTION_HELP[name])
 
 
 def run(args: argparse.Namespace) -> int:
-    from jetsc.cli.answers import DecisionRelay, NoticeRelay
+    from jetsc.live.state import locked
+
+    check_outside(args.model, args.state, "--state")
+    if args.mqtt and not (args.subscribe and args.state):
+        raise ValueError("--mqtt needs --subscribe, and --state to make the readings safe")
+    if not args.mqtt and (args.subscribe or args.publish or args.client_id):
+        raise ValueError("--subscribe, --publish and --client-id need a broker: give --mqtt")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    with locked(args.state) if args.state else nullcontext():
+        return _serve(args)
+
+
+def _serve(args: argparse.Namespace) -> int:
+    from jetsc.cli.answers import DecisionProcessor, NoticeProcessor
     from jetsc.cli.service import Service
     from jetsc.streaming import Streams
 
-    check_outside(args.model, args.state, "--state")
-    model = load_model(args)
-    given = file_options(args) | {"use_labels": False, "recordings": is_monitor(model)}
-    options = read_options(model.reading, model.channel_names, **given)
-    live: Any = model.streams() if is_monitor(model) else Streams(model, follow=False)
+    model, broker = load_model(args), None
+    monitors = is_monitor(model)
+    given = {name: getattr(args, name) for name in _FILE_OPTIONS.split()}
+    hints = read_hints(
+        model.reading, model.channel_names, use_labels=False, recordings=monitors, **given
+    )
+    live: Any = model.streams() if monitors else Streams(model, follow=False)
     if args.state and args.state.exists() and args.state.stat().st_size:
         live.restore(args.state)
-    step = seconds(options.spacing) or seconds(options.known.step) or 0
-    idle = args.idle or max(_IDLE_SECONDS, step * model.shape.horizon)
-    relay = (
-        NoticeRelay(live, options, args.ends) if is_monitor(model) else DecisionRelay(live, options)
+    processor = (
+        NoticeProcessor(live, hints, args.ends) if monitors else DecisionProcessor(live, hints)
     )
-    service = Service(relay, args.state, args.save_every, idle)
+    if args.mqtt:
+        from jetsc.live.mqtt import Broker
+
+        session, processor.records.is_json = processor.state.session, True
+        session.client_id = args.client_id or session.client_id
+        broker = Broker(args.mqtt, args.subscribe, args.publish, session, _warn)
+    step = seconds(hints.stated.every) or seconds(hints.stated.step) or 0
+    idle = args.idle or max(_IDLE_SECONDS, step * model.shape.horizon)
+    service = Service(processor, args.state, args.save_every, idle, broker)
     service.run()
     return INCOMPLETE if service.bad_lines else 0
+
+
+def _warn(text: str) -> None:
+    note(f"warning: {text}")
 
 
 def _idle(text: str) -> float:

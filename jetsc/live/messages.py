@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-LEAP = 10  # A gap is in doubt if it is this many times those that a stream has shown.
-MOST_KEPT = 1000  # of a stream's doubted lines, and of its wild times
+OUTAGE = -math.inf  # On a grid, this value stands for a stated missing one, which is not held.
 
 
 class Message(NamedTuple):
@@ -14,10 +14,11 @@ class Message(NamedTuple):
     line: int
     stream: str | int
     stamp: str  # the time as written; empty if the line has none
-    time: Any  # the same as a number; None if it cannot be put in order
+    time: Any  # the same as a number; None if it cannot be read
     channels: Sequence[int] | None  # those that `values` are for; None for a chunk
     values: list[Any]  # numbers, with NaN for missing; for a chunk, a list of whole samples
     ends: bool  # whether the stream ends here
+    fold: int = 0  # what to add to a local time if it is in the second pass of a repeated hour
 
     @classmethod
     def restored(cls, fields: Sequence[Any]) -> "Message":
@@ -31,16 +32,22 @@ class Message(NamedTuple):
         return self.ends and self.channels is not None and all(map(math.isnan, self.values))
 
 
+@dataclass
 class Remarks:
-    """What the user has yet to be told."""
+    """What the user has yet to be told.
 
-    def __init__(self) -> None:
-        self.complaints: list[tuple[int, str]] = []  # about bad lines, by their numbers
-        self.notices: dict[str, dict[Any, None]] = {}  # each with the things that it is true of
+    Attributes:
+        complaints: about lines, with their numbers. They make the exit status 1.
+        warnings: about streams.
+        notices: each with the things that it is true of, which may be very many.
+    """
+
+    complaints: list[tuple[int, str]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    notices: dict[str, dict[Any, None]] = field(default_factory=dict)
 
     def complain(self, line: int, text: str) -> None:
         self.complaints.append((line, text))
 
     def notice(self, text: str, example: Any) -> None:
-        """Record something that is no fault of a line, and may be true of very many."""
         self.notices.setdefault(text, {})[example] = None

@@ -1,0 +1,188 @@
+"""Live records as messages. Those that arrive together are parsed together, as a file's are."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from itertools import chain, repeat
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from jetsc.io.hints import Hints
+from jetsc.io.infer.dialect import infer_decimal
+from jetsc.io.limits import MAX_NAME_LENGTH
+from jetsc.io.names import find_each
+from jetsc.io.parse.cells import MISSING, Text, as_text, join_text, parse_samples, without
+from jetsc.live.clock import Clock
+from jetsc.live.messages import OUTAGE, Message, Remarks
+from jetsc.live.records import Batch, Part, RecordReader
+from jetsc.streaming.samples import as_chunk
+
+LONE_STREAM = "0"  # the id of input that has no ids
+
+_NESTED = {list, dict}
+_ENDS = dict.fromkeys(("false", "0", "no", *MISSING), False)
+_ENDS |= dict.fromkeys(("true", "1", "yes"), True)
+
+
+class LineReader:
+    """Reads lines for a model of some `channels`. `decimal` is None until a fraction shows it."""
+
+    def __init__(self, channels: int, hints: Hints, clock: Clock, remarks: Remarks) -> None:
+        self.records, self.decimal = RecordReader(channels, hints, remarks), hints.stated.decimal
+        self._channels, self._hints, self._clock, self._remarks = channels, hints, clock, remarks
+        self._names = np.array(hints.stated.channels or [""] * channels, dtype=object)
+        self._code = lru_cache(1024)(lambda name: find_each([name], hints.stated.channels)[0])
+        self._skipped: set[int] = set()  # among the lines in hand
+
+    def read(self, batch: Batch) -> list[Message]:
+        """What the lines say, in order. A bad line is a remark; a doubt about all is an error."""
+        self._skipped.clear()
+        topics = dict(enumerate(batch.ids or (), self.records.line + 1))
+        messages: list[Message] = []
+        for part in (parts := self.records.read(batch)):
+            stamps, cells = _stamps(part), list(_value_cells(part))
+            if self.decimal is None and (table := self.records.table):
+                self.decimal = infer_decimal(chain(cells, stamps), table.sep, self._hints)
+            name = part.names[part.roles.time[0]] if part.roles.time else ""
+            times, folds = self._clock.read(stamps, name, self.decimal)
+            ids, (channels, values) = self._ids(part, topics), self._values(part, cells)
+            fields = part.lines, ids, stamps, times, channels, values, self._ends(part), folds
+            # This is `Message._make`, at half the cost.
+            made: list[Message] = [*map(tuple.__new__, repeat(Message), zip(*fields, strict=False))]
+            if None in times or None in channels:
+                self._check_untimed(made)
+            messages += made
+        if len(parts) > 1:
+            messages.sort()
+        skipped = self._skipped
+        return [m for m in messages if m.line not in skipped and (m.channels != () or m.ends)]
+
+    def _skip(self, line: int, cause: Any) -> None:
+        if line not in self._skipped:
+            self._skipped.add(line)
+            self._remarks.complain(line, f"skipped: {cause}")
+
+    def _check_untimed(self, messages: list[Message]) -> None:
+        if not self._hints.stated.gridded:
+            for stamp in [m.stamp for m in messages if m.stamp and m.time is None][:1]:
+                self._remarks.notice(self._clock.untimed, stamp)
+            return
+        for m in messages:
+            if (m.time is None or m.channels is None) and m.channels != () and not m.only_ends:
+                cause = f"the time {m.stamp!r:.40}" if m.time is None else "a chunk"
+                self._remarks.complain(m.line, f"skipped: {cause} has no place on the grid")
+                if not m.ends:
+                    self._skipped.add(m.line)
+
+    def _values(self, part: Part, cells: list[Any]) -> tuple[list[Any], list[Any]]:
+        """Each line's channels and values, from the `cells` that `_value_cells` gives."""
+        roles, count = part.roles, len(part.lines)
+        channels: list[Any] = [tuple(roles.values)] * count
+        codes, left_out = np.repeat(np.array(list(roles.values), int), count), roles.left_out
+        if roles.channel is not None and roles.values:
+            text = as_text(_strings(part.cells[roles.channel]))
+            by_word = np.array([self._code(word) for word in text.words])
+            codes, left_out = by_word[text.codes], text.words[(by_word < 0) & (text.words != "")]
+            channels = [(code,) if code >= 0 else () for code in codes.tolist()]
+        for name in left_out:
+            self._remarks.notice("left out, as the model has no such channel", name)
+        samples, bad = (own.reshape(-1, count).T for own in self._numbers(cells, codes))
+        values = samples.tolist()
+        for row, cell in enumerate(() if roles.whole is None else part.cells[roles.whole]):
+            if self._channels > 1 or type(cell) in _NESTED:
+                channels[row], values[row] = self._whole(part.lines[row], cell)
+                bad[row] = False
+        # An unreadable value counts as missing, which keeps later samples at their times.
+        for row in np.flatnonzero(bad.any(axis=1)):
+            cell = part.cells[list(roles.values.values())[bad[row].argmax()]][row]
+            if channels[row]:
+                cause = f"taken as a missing sample: {cell!r:.40} is not a finite number"
+                self._remarks.complain(part.lines[row], cause)
+        return channels, values
+
+    def _numbers(self, cells: list[Any], codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The cells of some channels as numbers, and which are neither that nor missing."""
+        typed = pa.array(cells) if set(map(type, cells)) == {float} else _strings(cells)
+        schema = replace(self._hints.stated, decimal=self.decimal)
+        samples, bad, outage = parse_samples(typed, Text(codes, self._names), schema)
+        bad = bad | np.isinf(samples)
+        return np.where(outage & schema.gridded, OUTAGE, np.where(bad, np.nan, samples)), bad
+
+    def _whole(self, line: int, cell: Any) -> tuple[Sequence[int] | None, list[Any]]:
+        """The channels and values of a sample or chunk that is written as `push` takes it."""
+        names, channels = self._hints.stated.channels, range(self._channels)
+        if isinstance(cell, dict) and cell and cell.keys() < set(names):
+            channels = sorted(map(names.index, cell))  # type: ignore[assignment]
+            names = tuple(names[code] for code in channels)
+        try:
+            chunk = as_chunk(cell, len(channels), names or None)
+            if np.isinf(chunk).any():
+                raise ValueError("a value is infinite: use null for a missing sample")
+            if len(chunk) != 1 and len(channels) < self._channels:
+                raise ValueError("a chunk must hold every channel")
+        except ValueError as error:
+            self._skip(line, error)
+            return (), []
+        if (stated := self._hints.stated).missing:
+            is_outage = np.isnan(without(chunk, stated.missing)) & ~np.isnan(chunk)
+            chunk = np.where(is_outage, OUTAGE if stated.gridded else np.nan, chunk)
+        rows = chunk.tolist()
+        return (tuple(channels), rows[0]) if len(rows) == 1 else (None, rows)
+
+    def _ids(self, part: Part, topics: dict[int, str]) -> Iterable[Any]:
+        columns = []
+        for cells in (part.cells[column] for column in part.roles.id):
+            if self.records.table:
+                cells = as_text(_strings(cells)).at().tolist()
+            for line, cell in zip(part.lines, cells, strict=True):
+                if not (
+                    0 < len(cell) < MAX_NAME_LENGTH if type(cell) is str else type(cell) is int
+                ):
+                    self._skip(line, "its id must be a short text or a whole number")
+            columns.append(cells)
+        if len(columns) > 1:
+            return ("/".join(map(str, ids)) for ids in zip(*columns, strict=True))
+        if topics and not columns and self._hints.stated.id is None:
+            return map(topics.get, part.lines)
+        return columns[0] if columns else repeat(LONE_STREAM)
+
+    def _ends(self, part: Part) -> Iterable[Any]:
+        if part.roles.end is None:
+            return repeat(False)
+        cells = part.cells[part.roles.end]
+        ends = [_ENDS.get(str(cell).strip().lower()) for cell in cells]
+        for line, cell, end in zip(part.lines, cells, ends, strict=True):
+            if end is None:
+                self._skip(line, f"its end must be true or false, not {cell!r:.40}")
+        return ends
+
+
+def _stamps(part: Part) -> list[str]:
+    columns = [as_text(_strings(part.cells[column])) for column in part.roles.time]
+    if not columns:
+        return [""] * len(part.lines)
+    stamps = join_text(columns, " ").at()
+    for text in columns:
+        stamps[np.array([word.lower() in MISSING for word in text.words])[text.codes]] = ""
+    return stamps.tolist()
+
+
+def _value_cells(part: Part) -> Iterable[Any]:
+    """The cells of values, column after column. `_whole` reads the others."""
+    for column in part.roles.values.values():
+        cells = part.cells[column]
+        whole = column == part.roles.whole
+        yield from (0.0 if type(c) in _NESTED else c for c in cells) if whole else cells
+
+
+def _strings(cells: Sequence[Any]) -> pa.Array:
+    """Cells as text, cut to the length that the readers of cells take."""
+    try:
+        if max(map(len, cells), default=0) <= MAX_NAME_LENGTH:
+            return pa.array(cells, pa.string())
+    except (TypeError, UnicodeError):  # JSON has other types, and may spell half a character.
+        pass
+    texts = (str(cell)[:MAX_NAME_LENGTH].encode(errors="replace") for cell in cells)
+    return pa.array(texts, pa.string())

@@ -1,0 +1,151 @@
+"""Live lines as records: JSON objects, or the rows of a table."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from jetsc.io.hints import Hints
+from jetsc.io.infer.dialect import SAMPLE_ROWS
+from jetsc.io.infer.roles import recall
+from jetsc.live.columns import Columns, find_columns
+from jetsc.live.messages import Remarks
+from jetsc.live.tables import Line, Table, infer_table, split_rows
+
+MAX_LINE_BYTES = 2**20
+
+_DECODER = json.JSONDecoder()
+
+
+class Batch(NamedTuple):
+    """Lines that arrived together.
+
+    Attributes:
+        ids: for each line, the id to take if it has none.
+        is_last: whether the input stops here. A line in such a batch had no line break.
+    """
+
+    lines: list[bytes]
+    ids: list[str] | None = None
+    is_last: bool = False
+
+
+class Part(NamedTuple):
+    """Records whose cells have the same names."""
+
+    names: Sequence[str]
+    roles: Columns
+    lines: Sequence[int]
+    cells: list[Sequence[Any]]  # by column
+
+
+class RecordReader:
+    """Reads UTF-8 lines for a model of some `channels`. A bad line is a remark.
+
+    Attributes:
+        is_json, table: the form, once the first lines have shown it.
+        keys: by role, those of the first JSON sample. Later ones keep to them.
+        line: the number of the last line read.
+    """
+
+    def __init__(self, channels: int, hints: Hints, remarks: Remarks) -> None:
+        self.is_json: bool | None = None
+        self.table: Table | None = None
+        self.keys: dict[str, list[str]] = {}
+        self.line, self._channels, self._hints, self._remarks = 0, channels, hints, remarks
+        self._waiting: list[Line] = []  # for the form to show, or for a quoted cell to end
+        self._json_columns = lru_cache(1024)(self._find_json_columns)
+
+    def read(self, batch: Batch) -> list[Part]:
+        lines, self._waiting = [*self._waiting, *self._decoded(batch.lines)], []
+        if self.is_json is None:
+            lines = self._start([line for line in lines if line[1].strip()], batch.is_last)
+        if self.table:
+            return list(self._table_parts(self.table, lines, batch.is_last))
+        return list(self._json_parts(lines))
+
+    def _skip(self, line: int, cause: Any) -> None:
+        self._remarks.complain(line, f"skipped: {cause}")
+
+    def _decoded(self, lines: list[bytes]) -> Iterator[Line]:
+        first, self.line = self.line + 1, self.line + len(lines)
+        top = max((self._hints.stated.skip_rows or 0) + 1 - first, 0)
+        for number, raw in enumerate(lines[top:], first + top):
+            if len(raw) > MAX_LINE_BYTES:
+                self._skip(number, f"it is past the limit of {MAX_LINE_BYTES:,} bytes")
+                continue
+            try:
+                yield number, raw.decode().removeprefix("\ufeff").rstrip("\r")
+            except UnicodeDecodeError:
+                self._skip(number, "it is not UTF-8 text")
+
+    def _start(self, lines: list[Line], is_last: bool) -> list[Line]:
+        """Take the form from the first lines, if they show it. Return those below any titles."""
+        objects = [number for number, text in lines[:SAMPLE_ROWS] if text.lstrip()[0] == "{"]
+        above = [line for line in lines if not objects or line[0] < objects[0]]
+        self.table = infer_table(above, self._channels, self._hints, is_last and not objects)
+        if self.table:
+            self.is_json, titles, start = False, self.table.titles, self.table.start
+        elif objects:
+            self.is_json, titles, start = True, [number for number, _ in above], objects[0]
+        else:
+            self._waiting = lines[-SAMPLE_ROWS:]
+            return []
+        for number in titles:
+            self._remarks.notice("passed over, as a title", f"line {number}")
+        return [line for line in lines if line[0] >= start]
+
+    def _table_parts(self, table: Table, lines: list[Line], is_last: bool) -> Iterator[Part]:
+        rows, self._waiting = split_rows(lines, table.sep, is_last, self._skip)
+        names, header, kept = table.names, table.names if table.is_headed else [""], []
+        for number, row in rows:
+            if len(row) != len(names) or row[0].strip() in ("", header[0]):
+                if (tidy := [cell.strip() for cell in row]) == header or not any(tidy):
+                    continue
+                if len(row) < len(names) or any(tidy[len(names) :]):
+                    self._skip(number, f"it has {len(row)} cell(s), not {len(names)}")
+                    continue
+            kept.append((number, *row))
+        if kept:
+            numbers, *cells = zip(*kept, strict=False)
+            yield Part(names, table.roles, numbers, list(cells))
+
+    def _json_parts(self, lines: list[Line]) -> Iterator[Part]:
+        by_keys = defaultdict(list)
+        for number, text in lines:
+            try:
+                record, end = _DECODER.raw_decode(text := text.strip())
+            except (ValueError, RecursionError):
+                record = end = None
+            if type(record) is dict and end == len(text):
+                by_keys[tuple(record)].append((number, *record.values()))
+            elif text:
+                self._skip(number, "it is not a JSON object")
+        for names, records in by_keys.items():
+            numbers, *cells = zip(*records, strict=True)
+            try:
+                yield Part(names, self._json_columns(names), numbers, list(cells))
+            except ValueError as error:
+                for number in numbers:
+                    self._skip(number, error)
+
+    def _find_json_columns(self, keys: tuple[str, ...]) -> Columns:
+        names, hints = list(keys), self._hints
+        # A key that a feed gains takes no role, unless it is plainly an id or a channel's name.
+        is_plain = {"id": "id" in keys, "channel": "value" in keys}
+        settled = {
+            role: own
+            for role, own in self.keys.items()
+            if getattr(hints.stated, role) is None
+            and (set(own) <= set(keys) if own else not is_plain.get(role, True))
+        }
+        hints = recall(names, True, hints.stating(**settled))
+        roles = find_columns(names, self._channels, hints, is_json=True)
+        if roles.values and not self.keys:
+            channel = [] if roles.channel is None else [roles.channel]
+            values = () if hints.stated.channels else roles.values.values()
+            found = {"id": roles.id, "time": roles.time, "channel": channel}
+            for role, columns in (found | {"values": values}).items():
+                self.keys[role] = [keys[column] for column in columns]
+        return roles

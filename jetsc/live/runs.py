@@ -1,0 +1,204 @@
+"""Which run of its id each new line is in.
+
+One line cannot show whether its time is false or its clock has jumped. So the lines from a jump on
+are held until the stream either comes back or goes on from there. Either way each is then placed.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from jetsc.io.parse.times import is_second_pass
+from jetsc.live.clock import Clock
+from jetsc.live.messages import Message, Remarks
+from jetsc.live.repeats import Repeats
+from jetsc.live.tracks import Sampler, Track
+
+ENDED, IDLE, RESTARTED = "ended", "idle", "restarted"  # why a run is over
+UNUSED = "more lines came after the decision, and are not used (an end frees the id)"
+
+_LEAP = 10  # A gap is a jump if it is this many times those that a stream has shown.
+_EARLY_TIMES = 3  # in a row, that show a clock to have started again
+_EARLY_DATES = 100  # the same for dates, which more often are a backlog that comes late
+_MOST_HELD = 1000  # lines
+_MOST_FILLED = 2**20  # values that gaps may add before they are pushed
+
+_REPEATED = "lines that were counted earlier came again, and were passed over"
+
+
+class Runs:
+    """The `tracks` of the open runs, by id. `push` gives the model what the sampler has due."""
+
+    def __init__(
+        self,
+        tracks: dict[Any, Track],
+        sampler: Sampler,
+        repeats: Repeats,
+        clock: Clock,
+        remarks: Remarks,
+        push: Callable[[], None],
+    ) -> None:
+        self.tracks, self._sampler, self._repeats = tracks, sampler, repeats
+        self._clock, self._remarks, self._push = clock, remarks, push
+
+    def take(self, messages: Iterable[Message], now: float) -> None:
+        """Place the messages that are not repeats. They came at the time `now`."""
+        for message in messages:
+            time, last, in_order = message.time, None, False
+            if track := self.tracks.get(message.stream):
+                last = track.last
+                if message.fold and is_second_pass(time, message.fold, last, track.before):
+                    time += message.fold
+                in_order = not track.held and self._follows(track, time)
+            if self._repeats.is_repeat(message, last, in_order):
+                self._remarks.notice(_REPEATED, message.stream)
+            elif track and in_order and not (message.ends or message.fold or track.decided):
+                track.heard = now
+                self._sampler.place(track, message)
+            else:
+                self._route(message._replace(time=time), now)
+            if self._sampler.filled > _MOST_FILLED:
+                self._push()
+
+    def end(self, stream: Any, line: int, cause: str) -> None:
+        """Make all of a stream's samples final, and free its id."""
+        while (track := self.tracks[stream]).held:
+            self._release(track)
+        self._sampler.close_sample(track, line)
+        track.ending, self._sampler.due[track] = (line, cause), None
+        self._repeats.end(stream, track.first if track.since is None else track.since, track.last)
+        del self.tracks[stream]
+
+    def _follows(self, track: Track, time: Any) -> bool:
+        """Whether a time makes no jump, back or ahead."""
+        if time is None or track.last is None:
+            return True
+        gap, step = time - track.last, self._clock.grid or self._clock.step or 0
+        if 0 <= gap <= _LEAP * track.longest:
+            return True
+        return gap > 0 and (gap <= _LEAP * step or not (step or track.longest))
+
+    def _route(self, message: Message, now: float) -> None:
+        stream = message.stream
+        if stream not in self.tracks:
+            if message.only_ends:
+                if self._sampler.endless:
+                    self._remarks.notice("an end came, but no stream with that id was open", stream)
+                return
+            if self._repeats.is_inside_ended_run(message):
+                cause = f"skipped: stream {stream!r} had gone past its time, and has ended"
+                self._remarks.complain(message.line, cause)
+                return
+            self._open(message, now)
+        self.tracks[stream].heard = now
+        # On a grid, the time of an end with empty cells closes samples as any other does.
+        closes = self._sampler.gridded and message.time is not None and message.channels
+        if closes or not message.only_ends:
+            self._admit(message)
+        if message.ends:
+            self.end(stream, message.line, ENDED)
+
+    def _open(self, message: Message, now: float) -> None:
+        self.tracks[message.stream] = Track(message.stream, now)
+        self._repeats.begin(message.stream, message.time)
+
+    def _admit(self, message: Message) -> None:
+        """Place a line or hold it, once it has shown what it can of those that are held."""
+        track, time = self.tracks[message.stream], message.time
+        if track.held and time is not None and (ahead := track.held[0].time) > track.last:
+            if time == track.last:
+                self._place(track, message)
+                return
+            if ahead - time > abs(time - track.last):
+                self._disown_held(track)
+            elif time != ahead:
+                self._release(track)
+        elif track.held and (time is None or time >= track.last):
+            self._release(track, came_back=time is not None)
+        track = self.tracks[message.stream]
+        if not track.held and (self._follows(track, time) or self._is_lagging(track, message)):
+            self._place(track, message)
+            return
+        track.held.append(message)
+        is_late_date = self._clock.is_date(track.first) and not _is_last_wild(track)
+        enough = _EARLY_DATES if is_late_date else _EARLY_TIMES
+        if len(track.held) >= _MOST_HELD or _count_times(track) >= enough:
+            self._release(track)
+
+    def _is_lagging(self, track: Track, message: Message) -> bool:
+        """On a grid, one sensor's readings may be in order and yet behind another's."""
+        time, given = message.time, track.given
+        is_behind = self._sampler.gridded and track.first <= time < track.last
+        return is_behind and all(given.get(one, time) <= time for one in message.channels or ())
+
+    def _release(self, track: Track, came_back: bool = False) -> None:
+        """Place the held lines: as late ones, or as the way that their stream goes on."""
+        first, is_ahead = track.held[0], track.held[0].time > track.last
+        are_late = not is_ahead and (came_back or _count_times(track) < _EARLY_TIMES)
+        step = self._clock.grid or self._clock.step
+        span = self._sampler.horizon * (step or track.longest)
+        is_beyond = is_ahead and first.time - track.first > span
+        is_last_wild = _is_last_wild(track) and (is_beyond or not is_ahead)
+        held, track.held, track.since = track.held, [], first.time if is_ahead else track.since
+        if are_late:
+            for message in held:
+                self._place(track, message)
+            return
+        if is_last_wild:
+            self._disown_last(track, first)
+        elif not is_ahead:
+            self._restart(track, first, "its clock went back")
+        elif is_beyond and not self._sampler.endless:
+            self._sampler.place(track, first)  # The run meets the gap, as it would in a file.
+            if not step:
+                self._push()
+            if not (step or track.decided):
+                held = held[1:]
+            else:
+                self._restart(track, first, "it is past the longest series, after a pause")
+        else:
+            self._place(track, held.pop(0))
+        for message in held:
+            self._admit(message)
+
+    def _place(self, track: Track, message: Message) -> None:
+        if track.decided and message.channels != ():
+            self._remarks.notice(UNUSED, track.stream)
+        self._sampler.place(track, message)
+
+    def _restart(self, track: Track, message: Message, cause: str) -> None:
+        is_local = self._clock.times and self._clock.times.kind == "date"
+        hint = " (see --timezone)" if is_local and message.time < track.last else ""
+        self._remarks.complain(message.line, f"stream {track.stream!r} begins anew: {cause}{hint}")
+        self.end(track.stream, message.line, RESTARTED)
+        self._open(message, track.heard)
+
+    def _disown_held(self, track: Track) -> None:
+        """The held time was false. With no step, a sample needs none to find its place."""
+        counts = not (self._clock.grid or self._clock.step)
+        for message in track.held:
+            result = "taken as the next sample" if counts else "skipped"
+            self._remarks.complain(message.line, f"{result}: {_wild(track, message.stamp)}")
+            if counts:
+                self._place(track, message._replace(time=None))
+        track.held = []
+
+    def _disown_last(self, track: Track, message: Message) -> None:
+        """The stream's last time was false. Its sample stays, and `message` comes next."""
+        self._remarks.complain(message.line, f"going on from here: {_wild(track, track.stamp)}")
+        if track.first == track.last:
+            track.first = None
+        track.last, track.longest, track.at = None, 0, None
+        track.given = dict.fromkeys(track.given, message.time)
+
+
+def _count_times(track: Track) -> int:
+    return len({message.time for message in track.held})
+
+
+def _is_last_wild(track: Track) -> bool:
+    """Whether the held lines are at odds with the stream's last time alone."""
+    return track.before is None or track.before < track.held[0].time < track.last
+
+
+def _wild(track: Track, stamp: str) -> str:
+    return f"the time {stamp!r:.40} is far from the others of stream {track.stream!r}"
