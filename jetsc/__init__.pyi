@@ -12,8 +12,10 @@ from .explanation import Explanation as Explanation
 from .explanation import explain as explain
 from .fitting import fit as fit
 from .fitting import fit_seeds as fit_seeds
-from .io.files import read_series as read_series
+from .io.errors import Ambiguous as Ambiguous
 from .io.recordings import read_recordings as read_recordings
+from .io.schema import Schema as Schema
+from .io.series import read_series as read_series
 from .loading import load as load
 from .models import MODELS as MODELS
 from .models import SINN as SINN

@@ -15,7 +15,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jetsc import read_series
-from jetsc.io import sources
+from jetsc.io.decode import sources
 from jetsc.series import arrays as series
 
 X = np.array([[0.5, 1.25, -2.5], [3.5, np.nan, 4.75], [5.5, 6.5, 0.1]])
@@ -77,7 +77,7 @@ def test_a_workbook_with_several_sheets_needs_a_choice(tmp_path):
         book.sheets["Runs"]["A1"] = "Pump runs"
         LONG.head(2).to_excel(book, sheet_name="Other")
     assert_clean(read_series(path, sheet="runs"))
-    with pytest.raises(ValueError, match=r"sheet=\S+ 'Runs', 'Other'"):
+    with pytest.raises(ValueError, match="sheet='Runs' or sheet='Other'"):
         read_series(path)
 
 
@@ -124,7 +124,7 @@ def test_a_zip_of_several_files_needs_a_choice(tmp_path):
         archive.writestr("Mine_TRAIN.txt", "1 5 6")
         archive.writestr("Mine_TEST.txt", "2 7 8")
     assert read_series(path, member="test").x.tolist() == [[7, 8]]
-    with pytest.raises(ValueError, match=r"member=\S+ train, test"):
+    with pytest.raises(ValueError, match="member='train' or member='test'"):
         read_series(path)
 
 

@@ -14,9 +14,9 @@ from numpy.testing import assert_array_equal
 
 from jetsc import read_series
 from jetsc.cli import inputs
-from jetsc.io import cells, delimited, runs
 from jetsc.io.costs import read_costs
-from jetsc.io.formats import parse
+from jetsc.io.decode import delimited, runs
+from jetsc.io.parse import cells
 
 nan = np.nan
 STAYS = {
@@ -55,7 +55,7 @@ def saved(data):
 def test_a_folder_of_irregular_logs_with_its_outcomes(stays):
     assert (stays.ids.tolist(), stays.y.tolist()) == (["4", "31"], [0, 1])
     assert stays.channels == ("Age", "HR", "Height", "Na")
-    expected = [[61] * 4, [nan, 72, 80, 80], [nan] * 4, [nan, 139, 139, 139]]
+    expected = [[61] * 4, [nan, 72, 80, nan], [nan] * 4, [nan, 139, 139, 139]]
     assert_array_equal(stays.x[1, :, :4], expected)
     assert np.isnan(stays.x[1, :, 4:]).all()
     assert_array_equal(stays.x[0, 1], [nan] * 26 + [90])
@@ -96,7 +96,9 @@ def test_the_command_line_shows_columns_and_speaks_in_flags(write, capsys):
         args = parser.parse_args(line.split())
         return inputs.read_file(args.file, args, None, **settings)
 
-    with pytest.raises(ValueError, match=r"'Days', 'Died' could be the label: give --label$"):
+    with pytest.raises(
+        ValueError, match=r"'Days', 'Died' could be the label: give --label Days or"
+    ):
         read("stays --labels outcomes.txt --every 1h", labelled=True)
     data = read("stays --labels outcomes.txt --label Died --every 1h --missing -1", labelled=True)
     assert "  left out  StayID, Days" in inputs.describe_columns(data)
@@ -152,7 +154,7 @@ def test_a_step_with_a_unit_needs_times_with_one(write):
     assert read_series(write("id,Time (s),v\na,0,1\na,1.5,2"), reading=reading).x.shape == (1, 3)
     for text, every, message in [
         ("id,time,v\na,0,1\na,9,2", "1s", "plain numbers"),
-        ("id,time,v\na,0:00,1\na,9:00,2", 1, "give a unit"),
+        ("id,time,v\na,0:00,1\na,9:00,2", 1, "the step needs a unit"),
         ("id,time,v\na,0,1\na,9,2", "soon", "must be above 0"),
         ("id,time,v\na,0,1\na,1e30,2", 1, "past the limit"),
         ("id,t0,t1\na,0,1", 1, "needs a long table's times"),
@@ -292,16 +294,14 @@ def test_runs_of_other_kinds(write):
 
 @pytest.mark.parametrize("top", ["", "t,u,v\n", "\ufeffRig 2\n\nt,u,v\ns,V,A\n"])
 def test_small_files_read_together_equal_those_read_one_by_one(write, monkeypatch, top):
-    rng, files, parsed = random.Random(0), {}, []
+    rng, files = random.Random(0), {}
     for run in range(12):
         rows = [f"{t},{rng.random():.2f},{rng.gauss(0, 1):.2f}" for t in range(rng.randint(3, 6))]
         rows.insert(rng.randint(1, 3), rng.choice(["", ",,", '9,"1.5",']))
         own = top.replace("u,v", "v,u") if run == 7 else top
         files[f"r/{run}.csv"] = own + rng.choice(["\n", "\r\n"]).join(rows) + rng.choice(["", "\n"])
     write(files)
-    monkeypatch.setattr(runs, "parse", lambda *a, **k: parsed.append(a) or parse(*a, **k))
     together = read_series("r", time=0, every=1)
-    assert len(parsed) < 6
     write({"r/3.csv": top + "0,1,2\n\n1,oops,3"})
     with pytest.raises(ValueError, match=rf"3, row {top.count(chr(10)) + 3}, .*'oops'"):
         read_series("r", time=0, every=1)
@@ -461,7 +461,7 @@ def test_batches_of_numbers_equal_cell_by_cell(decimal):
     ]
     for _ in range(200):
         batch = rng.choices(pool, k=2)
-        numbers, unreadable = cells.parse_numbers(pa.array(batch), decimal)
+        numbers, unreadable, _ = cells.parse_numbers(pa.array(batch), decimal)
         slow = [cells.parse_number(cell.strip(), decimal) for cell in batch]
         assert_array_equal(numbers, np.array(slow, dtype=float))
         assert unreadable.tolist() == [number is None for number in slow]

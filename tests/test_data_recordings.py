@@ -156,7 +156,7 @@ def test_events_as_people_write_them(write, recording, events, options, labels):
         (PLAIN, "id,start,stop,label\na,0,1,a\nqq,1,3,a", "row 3.* there is no recording 'qq'"),
         (PLAIN, "start,stop,cause,crew\n0,1,a,b", "could be the label"),
         (PLAIN.replace("2.5", '""'), "start,stop,label\n1,3,a", "there are empty ones"),
-        (COUNTED, "start,stop,label\n1,3,a", "events_by='rows', or events_by='times'"),
+        (COUNTED, "start,stop,label\n1,3,a", "events_by='rows' or events_by='times'"),
         (DATED, "start,duration\n2024-03-01 08:00:01,2", "'duration' has no unit"),
         (
             DATED,
@@ -197,21 +197,23 @@ def test_a_run_past_midnight_shows_where_the_day_is(spelling):
 
     night, day = read(("2025-03-04 20:00", 9000)), read(("2025-03-04 08:00", 50))
     assert (night.x[0].shape, night.interval, day.interval) == ((1, 9000), 60, 60)
-    assert (night.reading["day_first"], day.reading["day_first"]) == (spelling[1] == "d", None)
+    kept = night.reading["time_format"], day.reading["time_format"]
+    assert kept == (spelling.replace("%H:%M", "%X"), None)
 
 
-def test_midnight_settles_neither_a_year_that_is_first_nor_visits_a_month_apart():
+def test_midnight_settles_a_year_that_is_first_but_not_visits_a_month_apart():
     hours = pd.date_range("2025-03-04", periods=72, freq="1h").strftime("%y-%m-%d %H:%M")
+    logs = read_recordings(pd.DataFrame({"time": hours, "flow": 0.5}))
+    assert (logs.x[0].shape, logs.schema.time_format) == ((1, 72), "%y-%m-%d %X")
     visits = [f"0{month}/01/2025 {hour}:00" for month in range(1, 7) for hour in (7, 19)]
-    for stamps, every in (hours, None), (visits, "1d"):
-        with pytest.raises(ValueError, match="give time_format="):
-            read_recordings(pd.DataFrame({"time": stamps, "flow": 0.5}), every=every)
+    with pytest.raises(ValueError, match="give time_format="):
+        read_recordings(pd.DataFrame({"time": visits, "flow": 0.5}), every="1d")
 
 
 def test_a_pause_that_may_be_a_day_or_a_month_is_refused():
     rows = [(i, f"03/04/2025 {hour}:00") for i in range(20) for hour in (8, 16)]
     frame = pd.DataFrame([*rows, (0, "03/05/2025 16:00")], columns=["id", "time"])
-    with pytest.raises(ValueError, match=r"the gap before it depends on which"):
+    with pytest.raises(ValueError, match=r"the samples depend on which"):
         read_recordings(frame.assign(flow=0.5))
     daily = pd.DataFrame({"time": [f"03/0{day}/2025" for day in range(1, 7)], "flow": 0.5})
     events = pd.DataFrame({"start": ["03/03/2025"], "duration (days)": 3})

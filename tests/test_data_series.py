@@ -144,6 +144,6 @@ def test_formulas_stay_text_in_a_spreadsheet():
 
 
 def test_listing_sets_and_options_imports_nothing_heavy():
-    code = "import sys, jetsc.datasets.archive, jetsc.io.options; print(*sys.modules)"
+    code = "import sys, jetsc.datasets.archive, jetsc.io.errors; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"jax", "pandas", "scipy", "pooch"} & set(loaded)

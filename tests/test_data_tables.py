@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from jetsc.io.files import read_source
-from jetsc.io.options import read_options
+from jetsc.io.hints import read_hints
+from jetsc.io.series import read_source
 
 nan = np.nan
 WIDE = "id,label,t0,t1,t2\n007,NA,0.5,1.25,-2.5\n008,07A,3.5,,4.75\n009,NA,5.5,6.5,\n"
@@ -28,7 +28,7 @@ X = [[0.5, 1.25, -2.5], [3.5, nan, 4.75], [5.5, 6.5, nan]]
 def read(tmp_path):
     def read(text, name="mine.csv", **options):
         (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read_source(tmp_path / name, read_options(**options))
+        return read_source(tmp_path / name, read_hints(**options))
 
     return read
 
@@ -133,6 +133,8 @@ def test_whole_numbers_need_the_archives_file_name_or_an_option(read):
         ("id,s1,s2\na,1,2\na,3,4", "ids repeat"),
         ("label,t0,t1\na,1,2\n\n,3,4", "row 4, column 'label': the label is missing"),
         ("label,t0,t1\n1,1,2\nNA,3,4", "row 3, column 'label': the label is missing"),
+        ("id,t0,t1\na,1,2\nb,4,0.5\nc,2,2\nSumme,7,4.5", "row 5 is the total"),
+        ("id,t0,t1\na,1,(2.5)", r"'\(2.5\)' is not a number: correct it"),
         ("id,t0,t1\na,1,2\nExported today", "row 3 has no samples"),
         ("Title\nlabel,t0,t1\na,1,2\nb,3,4\na,5,#DIV/0!", "row 5, column 't1': '#DIV/0!'"),
         ("label,t0,t1\na,1,inf", "row 2, column 't1': the sample is infinite"),

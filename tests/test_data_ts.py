@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from jetsc.io.options import ReadOptions
-from jetsc.io.ts import read_ts
+from jetsc.io.decode.ts import read_ts
+from jetsc.io.hints import Hints
 
 nan = np.nan
 LABELLED = "@classLabel true a b c\n@data\n"
@@ -15,7 +15,7 @@ STAMPED = "@timeStamps true\n" + LABELLED
 
 
 def parse(text):
-    return read_ts(text.split("\n"), ReadOptions())
+    return read_ts(text.split("\n"), Hints())
 
 
 def test_the_rows_decide_lengths_where_the_header_disagrees():

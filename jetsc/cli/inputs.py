@@ -1,7 +1,7 @@
 """The arguments that name a saved model and a file of series, and how commands open them."""
 
 import argparse
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from jetsc.cli.monitors import chosen_budget, is_monitor, refuse_other_options
 from jetsc.cli.output import note
 from jetsc.cli.rules import chosen_rule
-from jetsc.io.options import OPTION_HELP, read_options
+from jetsc.io.hints import OPTION_HELP, SECOND_TABLE_OPTIONS, read_hints
 
 if TYPE_CHECKING:
     from jetsc.series.arrays import Dataset
@@ -27,14 +27,22 @@ def add_files(parser: argparse.ArgumentParser, about: str) -> None:
     parser.add_argument("file", type=Path, nargs="+", metavar="FILE", help=about)
 
 
-def add_file_options(parser: argparse.ArgumentParser, names: Iterable[str] = OPTION_HELP) -> None:
+def add_file_options(parser: argparse.ArgumentParser, names: Collection[str] = OPTION_HELP) -> None:
     group = parser.add_argument_group("reading the series (each is detected unless given)")
     for name in names:
         group.add_argument(f"--{name.replace('_', '-')}", help=OPTION_HELP[name])
+    if "events" in names:
+        group.description = (
+            "A second table has options of its own, such as --events-sep or --labels-id. Events "
+            "also have --events-by rows or times, --events-start, --events-stop and "
+            "--events-duration."
+        )
+        for name in SECOND_TABLE_OPTIONS:
+            group.add_argument(f"--{name.replace('_', '-')}", help=argparse.SUPPRESS)
 
 
 def file_options(args: argparse.Namespace) -> dict[str, Any]:
-    return {name: vars(args).get(name) for name in OPTION_HELP}
+    return {name: vars(args).get(name) for name in (*OPTION_HELP, *SECOND_TABLE_OPTIONS)}
 
 
 def load_model(args: argparse.Namespace) -> Any:
@@ -69,11 +77,11 @@ def read_file(
     recordings: bool = False,
 ) -> Any:
     """The series or `recordings` in files or folders, with the named channels in that order."""
-    from jetsc.io.files import read_source
     from jetsc.io.recordings import read_logs
+    from jetsc.io.series import read_source
 
-    options = read_options(reading, channel_names, use_labels=labelled, **file_options(args))
-    data = read_logs(path, options) if recordings else read_source(path, options)
+    hints = read_hints(reading, channel_names, use_labels=labelled, **file_options(args))
+    data = read_logs(path, hints) if recordings else read_source(path, hints)
     if labelled and data.y is None:
         raise ValueError(
             f"{path if isinstance(path, Path) else path[0]} has no labels: name their column with "

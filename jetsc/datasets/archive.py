@@ -12,8 +12,8 @@ import platformdirs
 from jetsc.datasets.catalogue import ARCHIVE, OLD_NAMES, PAPER_SETS, ArchiveEntry
 from jetsc.datasets.demo import DEMO_SETS, make_demo
 from jetsc.datasets.download import OfflineError, download
-from jetsc.io.columns import name_key
-from jetsc.io.sources import find_splits
+from jetsc.io.decode.sources import find_splits
+from jetsc.io.names import name_key
 from jetsc.series.arrays import Dataset
 
 __all__ = [
@@ -45,7 +45,7 @@ def load_ucr(name: str, data_dir: DataDir = None) -> tuple[Dataset, Dataset]:
     name = _resolve(name, local, data_dir)
     if name in DEMO_SETS:
         return make_demo(name)
-    from jetsc.io.files import read_series  # pandas is slow to import, and only reading needs it.
+    from jetsc.io.series import read_series  # pandas is slow to import, and only reading needs it.
 
     if name not in local:
         download(name, _folder(data_dir))

@@ -12,7 +12,7 @@ import numpy as np
 
 from jetsc.datasets.catalogue import ARCHIVE, OLD_NAMES
 from jetsc.datasets.hosts import Host, NoAnswer, Refused, Transient, host_of
-from jetsc.io.sources import find_splits, read_member
+from jetsc.io.decode.sources import find_splits, read_member
 
 ZIP_ADDRESS = "https://timeseriesclassification.com/aeon-toolkit/{name}.zip"
 SPLIT_ADDRESS = "https://zenodo.org/records/{record}/files/{name}_{split}.ts"
@@ -125,7 +125,7 @@ def _unzip_splits(name: str, path: Path, folder: Path) -> list[Path]:
 
 def _check_shapes(name: str, paths: list[Path]) -> None:
     """The archive publishes no checksums, so its summary table is the check."""
-    from jetsc.io.files import read_series
+    from jetsc.io.series import read_series
 
     try:
         train, test = map(read_series, paths)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from jetsc.io.sources import MAX_BYTES, check_limit
+from jetsc.io.limits import MAX_BYTES, check_limit
 from jetsc.version import __version__
 
 if TYPE_CHECKING:

@@ -52,7 +52,8 @@ def _as_keyword(option: str, value: Any) -> str:
 
 
 @contextmanager
-def _reworded(change: Callable[[str], str]) -> Iterator[None]:
+def reworded(change: Callable[[str], str]) -> Iterator[None]:
+    """Change the text of any complaint about the input."""
     try:
         yield
     except Ambiguous as error:
@@ -67,7 +68,7 @@ def _reworded(change: Callable[[str], str]) -> Iterator[None]:
 
 def naming(path: Any) -> Any:
     """A context that puts a file's name before any complaint about it, in one line."""
-    return _reworded(lambda text: f"{path}: {' '.join(text.splitlines())}")
+    return reworded(lambda text: f"{path}: {' '.join(text.splitlines())}")
 
 
 @contextmanager
@@ -78,7 +79,7 @@ def spelled_for_python() -> Iterator[None]:
         return _as_keyword(flag[1].replace("-", "_"), flag[2] or ...)
 
     try:
-        with _reworded(lambda text: _FLAG.sub(keyword, text)):
+        with reworded(lambda text: _FLAG.sub(keyword, text)):
             yield
     except Ambiguous as error:
         error.spell = _as_keyword
@@ -87,17 +88,20 @@ def spelled_for_python() -> Iterator[None]:
 
 @contextmanager
 def about_table(table: str) -> Iterator[None]:
-    """Make errors name the options of a `table` of events or labels, such as `--events-sep`."""
+    """Make errors name the options of a `table` of events or labels, such as `--events-sep`.
+
+    A question about the series' own source asks for an option such as `source_timezone`.
+    """
 
     def own(option: str) -> str:
         prefixed = f"{table}_{option}"
-        return prefixed if prefixed in SECOND_TABLE_OPTIONS else option
+        return prefixed if prefixed in SECOND_TABLE_OPTIONS else option.removeprefix("source_")
 
     def flag(match: re.Match[str]) -> str:
         return "--" + own(match[1].replace("-", "_")).replace("_", "-")
 
     try:
-        with _reworded(lambda text: re.sub(r"--([a-z-]+)", flag, text)):
+        with reworded(lambda text: re.sub(r"--([a-z-]+)", flag, text)):
             yield
     except Ambiguous as error:
         error.option = own(error.option)

@@ -35,10 +35,10 @@ OPTION_HELP = {
     "events": "a second table of labelled stretches: id, start, stop and label",
     "unlabelled": "the label of the samples that have none, such as normal",
 }
-# These are given for a second table as events_sep, labels_sep and so on.
+# These are given for a second table as events_sep, labels_sep and so on. `label` and `group` name
+# columns of either table.
 _TABLE_OPTIONS = (
-    "id label group ignore missing header skip_rows sep decimal time_format time_unit timezone "
-    "encoding sheet member"
+    "id ignore header skip_rows sep decimal time_format time_unit timezone encoding sheet member"
 )
 SECOND_TABLE_OPTIONS = [
     f"{table}_{name}"
@@ -105,7 +105,10 @@ def read_hints(
         if use_labels and (second is None or table != option):
             raise ValueError(f"--{name.replace('_', '-')} needs a table given as --{table}")
     stated = _options_of(schema) | given | ({"channels": channel_names} if channel_names else {})
-    stated["second_table"] = Schema(**_options_of(stated.get("second_table")) | own)
+    try:
+        stated["second_table"] = Schema(**_options_of(stated.get("second_table")) | own)
+    except ValueError as error:
+        raise ValueError(str(error).replace("--", f"--{option}-", 1)) from None
     hints = Hints(Schema(**stated), Schema(), second, option, recordings, use_labels)
     hints = hints.after(Schema.from_dict(reading or {}))
     return hints.stating(missing=given["missing"]) if "missing" in given else hints

@@ -51,8 +51,9 @@ def role_of(name: str) -> str | None:
 
 
 def named_unit(name: str) -> str | None:
-    """The unit of time that a column's name ends with, as "Time (s)" does."""
-    return next((word for word in name_words(name)[-1:] if word in NANOSECONDS), None)
+    """The unit of time in a column's name, as "Time (s)" and "seconds_elapsed" have."""
+    words = [word for word in name_words(name) if word != "elapsed"]
+    return words[-1] if words and words[-1] in NANOSECONDS else None
 
 
 def may_be_measured(name: str) -> bool:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import UTC, datetime, timedelta, tzinfo
+from textwrap import indent
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -106,8 +107,8 @@ class Schema:
             zone_named(self.timezone)
 
     def __repr__(self) -> str:
-        shown = (f"    {name}={value!r:.200},\n" for name, value in self.settled().items())
-        return f"Schema(\n{''.join(shown)})"
+        shown = "".join(f"{name}={value!r:.2000},\n" for name, value in self.settled().items())
+        return f"Schema(\n{indent(shown, '    ')})"
 
     @property
     def gridded(self) -> bool:

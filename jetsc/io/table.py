@@ -1,38 +1,36 @@
 """A user's table, whatever it came from, before its columns have roles."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import wraps
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
-from jetsc.io.cells import (
-    MISSING,
+from jetsc.io.errors import Ambiguous
+from jetsc.io.names import extended, select
+from jetsc.io.parse.cells import (
     SAMPLE_LIKE,
     UNSTORED,
     Cells,
+    Samples,
     Text,
     as_text,
-    is_text,
     join_text,
     parse_number,
     parse_numbers,
 )
-from jetsc.io.columns import Roles
-from jetsc.io.sources import MAX_COLUMNS, check_limit
-from jetsc.io.times import Times
-from jetsc.series.arrays import Dataset, check_size, nested_columns
-from jetsc.series.labels import parse_labels
+from jetsc.io.schema import Schema
 
-FOR_A_MONITOR = (
-    ". A label that changes over time is a task for a monitor: see `jetsc fit --monitor`, or "
-    "read_recordings in Python"
-)
-_MISSING_LABEL = ("", "?", "nan", "NaN", "#N/A", "<NA>")
+_MOST_STATUS_WORDS = 8  # A column with more is text, not samples with gaps.
+_MOST_TITLES = 50
+
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +38,10 @@ class Table:
     """Cells by position.
 
     Attributes:
-        columns, names: the cells, and the columns' names: "0", "1", ... if `headed` is false.
+        columns, names: the cells, and the columns' names: "0", "1", ... if there is no header.
         rows: (rows,) the row numbers that messages give.
+        dialect: how the table was written: its header, separator, decimal mark and so on.
         typed: whether the source records types, so that the text "1" is not the number 1.
-        sep, decimal: the separator, and the decimal mark of numbers that are still text.
         runs: the run that each row belongs to, where the source is several files or frames.
         skipped: what was passed over, such as titles.
     """
@@ -51,17 +49,35 @@ class Table:
     columns: list[Cells]
     names: list[str]
     rows: np.ndarray
-    headed: bool = True
+    dialect: Schema = field(default_factory=lambda: Schema(header=True))
     typed: bool = False
-    sep: str = ","
-    decimal: str = "."
     runs: Text | None = None
     skipped: tuple[str, ...] = ()
-    _texts: dict[int, Text] = field(default_factory=dict, init=False)
+    _cache: dict[Any, Any] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         if not (self.columns and len(self.rows)):
             raise ValueError("there are no rows of data")
+
+    @property
+    def headed(self) -> bool:
+        """Whether the columns have names of their own."""
+        return bool(self.dialect.header)
+
+    def cached(self, key: Any, compute: Callable[[], _Result]) -> _Result:
+        """What `compute` gives, which is worked out once for each key."""
+        if key not in self._cache:
+            self._cache[key] = compute()
+        return self._cache[key]
+
+    def find(self, schema: Schema, role: str) -> list[int]:
+        """The columns that a schema gives a role."""
+        return select(self.names, getattr(schema, role), role)
+
+    def refer(self, columns: Sequence[int]) -> tuple[str | int, ...]:
+        """Columns as a schema gives them: by name, or by position if the name is shared."""
+        counts = self.cached("names", lambda: Counter(self.names))
+        return tuple(self.names[c] if counts[self.names[c]] == 1 else c for c in columns)
 
     def keep(self, rows: np.ndarray) -> "Table":
         """The rows that a mask (rows,) picks."""
@@ -79,14 +95,13 @@ class Table:
 
     def text(self, column: int) -> Text:
         """A column as text, with "" for an empty cell."""
-        if column not in self._texts:
-            self._texts[column] = as_text(self.columns[column])
-        if UNSTORED in self._texts[column].words:
+        text = self.cached(("text", column), lambda: as_text(self.columns[column]))
+        if UNSTORED in text.words:
             raise ValueError(
                 f"column {self.names[column]!r} has formulas with no stored values: open the "
                 "workbook in a spreadsheet and save it, or leave the column out with --ignore"
             )
-        return self._texts[column]
+        return text
 
     def joined(self, columns: Sequence[int]) -> Text:
         """The text of one or more columns."""
@@ -100,6 +115,19 @@ class Table:
                 raise ValueError(f"{self.place(row, column)}: the {what} is missing")
         return self.joined(columns)
 
+    def parsed(self, column: int, missing: tuple[str, ...] = ()) -> Samples:
+        """A column as numbers."""
+        cells, decimal = self.columns[column], self.dialect.decimal
+        return self.cached((column, missing), lambda: parse_numbers(cells, decimal, missing))
+
+    def parse_ahead(self, texts: list[int], numbers: list[int], missing: tuple[str, ...]) -> None:
+        """Parse some columns on every core. Any error is raised again when the column is used."""
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            for column in texts:
+                pool.submit(self.text, column)
+            for column in numbers:
+                pool.submit(self.parsed, column, missing)
+
     def holds_words(self, column: int) -> bool:
         """Whether a column has only words, none of which could be a sample written wrongly."""
         start = as_text(self.columns[column][:20]).words  # This settles most columns at once.
@@ -109,153 +137,62 @@ class Table:
 
     def holds_text(self, column: int) -> bool:
         """Whether most of a column's filled cells are not numbers."""
-        numbers, unreadable = parse_numbers(self.columns[column], self.decimal)
+        numbers, unreadable, _ = self.parsed(column)
         return bool(unreadable.sum() > (~np.isnan(numbers)).sum())
 
-    def numbers(self, columns: Sequence[int], missing: Sequence[str] = ()) -> np.ndarray:
+    def numbers(self, columns: Sequence[int], schema: Schema) -> np.ndarray:
         """Columns as float64 (rows, columns), with NaN for a missing sample."""
-        blocks = []
-        for _, group in groupby(columns, lambda column: self.columns[column].type):
-            alike = list(group)
+
+        def block(alike: list[int]) -> np.ndarray:
             cells = chained([self.columns[column] for column in alike])
-            blocks.append(self.checked(*parse_numbers(cells, self.decimal, missing), alike))
+            samples = parse_numbers(cells, self.dialect.decimal, schema.missing)
+            return self.checked(samples, alike, schema).values
+
+        groups = groupby(columns, lambda column: self.columns[column].type)
+        blocks = [block(list(alike)) for _, alike in groups]
         return np.ascontiguousarray(np.concatenate(blocks).reshape(len(columns), -1).T)
 
-    def checked(self, samples: np.ndarray, bad: np.ndarray, columns: Sequence[int]) -> np.ndarray:
-        """The samples of columns laid end to end, unless one is `bad` or infinite."""
-        if not (bad := bad | np.isinf(samples)).any():
+    def checked(self, samples: Samples, columns: Sequence[int], schema: Schema) -> Samples:
+        """The samples of columns laid end to end, unless one is unreadable or infinite."""
+        if not (bad := samples.unreadable | np.isinf(samples.values)).any():
             return samples
         slot, row = divmod(int(bad.argmax()), len(self.rows))
-        column, other_mark = columns[slot], "." if self.decimal == "," else ","
-        cell, hint = self.text(column).at(row), ": if it stands for a gap, name it with --missing"
-        if np.isinf(samples[bad.argmax()]):
+        column, decimal = columns[slot], self.dialect.decimal or "."
+        if np.isinf(samples.values[bad.argmax()]):
             raise ValueError(f"{self.place(row, column)}: the sample is infinite")
-        if parse_number(cell, other_mark) is not None:
-            hint = f" with {self.decimal!r} as the decimal mark (see --decimal)"
-        elif re.fullmatch(r"[+-]?\d{1,3}([.,'\s]\d{3})+([.,]\d+)?", cell):
-            hint = ": save the file without thousands separators"
-        elif self.holds_text(column):
-            hint = ": name the column with --label, --id, --time or --channel, or with --ignore"
-        elif row == 0 or not self.headed:
-            hint += "; --skip-rows passes over lines above the table"
-        raise ValueError(f"{self.place(row, column)}: {cell!r:.60} is not a number{hint}")
-
-    def label_text(self, column: int) -> Text:
-        """A column of labels as text, with "" for a missing one."""
-        codes, words = self.text(column)
-        text = pd.Series(words, dtype=object)
-        if self.decimal == ",":
-            text = text.str.replace(r"^(-?\d+),(\d+([eE][+-]?\d+)?)$", r"\1.\2", regex=True)
-        marked = text.str.lower().isin(set(MISSING) - {"none"})
-        # Among plain numbers, NA is how R writes a gap; among words and codes it is a class.
-        if self.typed or marked.all() or parse_labels(text[~marked]).dtype.kind != "i":
-            marked = text.isin(_MISSING_LABEL)
-        text = text.mask(marked, "")
-        return Text(codes, words) if (text == words).all() else Text.of(codes, text)
-
-    def labels(self, columns: Sequence[int], rows: np.ndarray) -> np.ndarray | None:
-        """The labels in some rows, or None if all are missing. Typed columns keep their type.
-
-        Several columns are one-hot: the label is the name of the one that holds a 1.
-        """
-        if len(columns) > 1:
-            flags = self.numbers(columns)[rows]
-            if not (valid := is_one_hot(flags)).all():
-                place = self.place(rows[valid.argmin()])
-                raise ValueError(f"{place}: of several label columns, one must be 1 and the rest 0")
-            return parse_labels(self.names[columns[slot]] for slot in flags.argmax(axis=1))
-        text = self.label_text(columns[0]).at(rows)
-        if (text == "").all():
-            return None
-        if (text == "").any():
-            place = self.place(rows[(text == "").argmax()], columns[0])
-            raise ValueError(f"{place}: the label is missing")
-        if not self.typed:
-            return parse_labels(text)
-        cells = self.columns[columns[0]]
-        labels = text if is_text(cells) else np.array(cells.take(rows).to_pylist())
-        return labels if labels.dtype.kind in "biuf" else text.astype(str)
-
-    def coded_labels(self, column: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's place (rows,) among the column's distinct labels, or -1; and those labels."""
-        text = self.label_text(column)
-        firsts = pd.Series(text.codes).drop_duplicates().index.to_numpy()[text.words != ""]
-        if not len(firsts):
-            return np.full(len(self.rows), -1), np.array([])
-        labels, codes = np.unique(self.labels([column], firsts), return_inverse=True)  # type: ignore
-        by_word = np.full(len(text.words), -1)
-        by_word[text.codes[firsts]] = codes
-        return by_word[text.codes], labels
+        cell, name = self.text(column).at(row), self.names[column]
+        cause = f"{self.place(row, column)}: {cell!r:.60} is not a number"
+        if parse_number(cell, "." if decimal == "," else ",") is not None:
+            raise ValueError(f"{cause} with {decimal!r} as the decimal mark (see --decimal)")
+        if re.fullmatch(r"[+-]?\d{1,3}([.,'\s]\d{3})+([.,]\d+)?", cell):
+            raise ValueError(f"{cause}: save the file without thousands separators")
+        bad = bad.reshape(len(columns), -1)[slot]
+        words, ignore = dict.fromkeys(self.text(column).at(bad)), extended(schema.ignore, name)
+        if row == 0 and len(words) > 1 and not (self.headed or self.typed or self.runs):
+            above = int(self.rows[:_MOST_TITLES][bad[:_MOST_TITLES]][-1]) - 1
+            raise Ambiguous("skip_rows", [above], f"{cause}. If the table starts further down")
+        if name in schema.units:
+            raise ValueError(f"{cause} of {schema.units[name]}")
+        if len(words) > _MOST_STATUS_WORDS or any(SAMPLE_LIKE.match(w) or "," in w for w in words):
+            raise ValueError(f"{cause}: correct it, or name it with --missing or --ignore")
+        raise Ambiguous("missing", [extended(schema.missing, *words)], cause, ignore=ignore)
 
 
-class Coded(NamedTuple):
-    """Labels for each sample: a (time,) array for each series of places in `labels`, or -1."""
+def cached_by(fields: str) -> Callable[[Callable[..., _Result]], Callable[..., _Result]]:
+    """Keep a function's result for a table and some fields of a schema.
 
-    codes: list[np.ndarray]
-    labels: np.ndarray
-
-
-class Rows(NamedTuple):
-    """Where the rows of a long table went.
-
-    Attributes:
-        table, label: the rows that were used, and the column of their labels.
-        series, slots: (rows,) each row's series, and its sample there.
-        order, starts: the rows by series and then by time, and where each series starts in that.
-        lengths: (cases,) the series' samples.
-        times, grid: the rows' times, and the step of the grid that they were put on.
+    Inference tries schemas out, and applying the one that it chose then costs nothing more.
     """
 
-    table: Table
-    label: int | None
-    series: np.ndarray
-    slots: np.ndarray
-    order: np.ndarray
-    starts: np.ndarray
-    lengths: np.ndarray
-    times: Times | None
-    grid: float | None
+    def decorate(function: Callable[..., _Result]) -> Callable[..., _Result]:
+        @wraps(function)
+        def cached(table: Table, schema: Schema) -> _Result:
+            key = function, repr([getattr(schema, name) for name in fields.split()])
+            return table.cached(key, lambda: function(table, schema))
 
-    def of(self, case: int) -> np.ndarray:
-        """The rows of one series, in time order."""
-        return self.order[self.starts[case] : self.starts[case + 1]]
+        return cached
 
-
-class Found(NamedTuple):
-    """The series in a table, the roles that its columns took, and each row's series."""
-
-    data: Dataset
-    roles: Roles
-    series: Text
-    rows: Rows | None = None  # of recordings
-
-
-def per_series(table: Table, column: int, text: Text, series: Text, what: str) -> np.ndarray:
-    """A row that gives each series' one value, which may be on any or all of its rows: (cases,)."""
-    rows = np.zeros(len(series.words), dtype=np.int64)
-    backwards, filled = np.arange(len(table.rows))[::-1], ~text.blank
-    for candidates in (backwards, backwards[filled[::-1]]):
-        rows[series.codes[candidates]] = candidates
-    if (differs := (text.codes != text.codes[rows][series.codes]) & filled).any():
-        row = differs.argmax()
-        owner = f"series {series.at(row)!r}" if series.at(row) else "the one series"
-        raise ValueError(
-            f"{table.place(row, column)}: {owner} has the {what} "
-            f"{text.at(rows[series.codes[row]])!r} and {text.at(row)!r}; --id names the column(s) "
-            f"that tell series apart{FOR_A_MONITOR if what == 'labels' else ''}"
-        )
-    return rows
-
-
-def series_labels(table: Table, column: int, series: Text) -> np.ndarray | None:
-    """One label a series, from a table with several rows for each."""
-    rows = per_series(table, column, table.label_text(column), series, "labels")
-    return table.labels([column], rows)
-
-
-def is_one_hot(flags: np.ndarray) -> np.ndarray:
-    """Which rows of (rows, columns) hold one 1 among zeros: (rows,)."""
-    return ((flags == 1).sum(axis=1) == 1) & ((flags != 0).sum(axis=1) == 1)
+    return decorate
 
 
 def chained(parts: Sequence[Cells]) -> Cells:
@@ -265,45 +202,3 @@ def chained(parts: Sequence[Cells]) -> Cells:
     parts = [pa.nulls(len(p), kind) if p.null_count == len(p) else p for p in parts]
     chunks = (chunk for part in parts for chunk in getattr(part, "chunks", [part]))
     return pa.chunked_array([c if c.type == kind else c.cast(kind) for c in chunks], kind)
-
-
-def frame_table(frame: pd.DataFrame, gaps: bool = False) -> Table:
-    """A DataFrame as a Table. Its index becomes a column, unless that only counts the rows.
-
-    Where cells hold whole series, each row is a run. With `gaps`, an empty row among floats is
-    kept, as a missing sample.
-    """
-    check_size(frame.shape)
-    check_limit(frame.shape[1], MAX_COLUMNS, "columns")
-    if isinstance(frame.columns, pd.MultiIndex):
-        raise ValueError("the columns have several levels: give each one name, such as x_0")
-    numbered = list(frame.columns) == list(range(frame.shape[1]))
-    names = [str(name).strip() for name in frame.columns]
-    index = frame.index
-    cells = frame.reset_index(drop=True)
-    if index.name is not None or not index.equals(pd.RangeIndex(len(index))):
-        unnamed = ["time" if index.dtype.kind in "mM" else ""]
-        if index.nlevels > 1:
-            unnamed = ["id", "time"] if index.nlevels == 2 else [""] * index.nlevels
-        levels = [i for i, name in enumerate(index.names) if name is None or name not in frame]
-        cells = pd.concat([*(pd.Series(index.get_level_values(i)) for i in levels), cells], axis=1)
-        names = [str(index.names[i] or unnamed[i]) for i in levels] + names
-    headed = not numbered or any(name for name in names[: len(names) - frame.shape[1]])
-    cells, runs = cells.set_axis(range(len(names)), axis=1), None
-    if not (gaps and all(kind.kind == "f" for kind in cells.dtypes)):
-        cells = cells.dropna(how="all")
-    if nested := nested_columns(cells):
-        cells = cells.explode(nested)
-        runs = Text.of(cells.index.to_numpy(), map(str, range(len(frame))))
-    columns = [_as_cells(column) for _, column in cells.items()]
-    return Table(columns, names, cells.index.to_numpy(), headed, typed=True, runs=runs)
-
-
-def _as_cells(column: pd.Series) -> Cells:
-    try:
-        cells = pa.array(column, from_pandas=True)
-        if not (pa.types.is_nested(cells.type) or isinstance(cells.type, pa.BaseExtensionType)):
-            return chained([cells])
-    except (pa.ArrowException, OverflowError):  # Its cells are of several types.
-        pass
-    return pa.array(list(map(str, column)), pa.large_string(), mask=column.isna().to_numpy())

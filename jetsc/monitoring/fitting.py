@@ -135,8 +135,7 @@ def fit_monitor(
 
 def _resting_code(normal: Any, classes: np.ndarray, samples: np.ndarray) -> int:
     if normal is ...:
-        words = (plain_label(str(label)) for label in classes)
-        named = [code for code, word in enumerate(words) if word in _RESTING]
+        named = _named_for_rest(classes)
         likely = [code for code in named if len(classes) == 2 or code == samples.argmax()]
         return max(likely, key=samples.__getitem__, default=NONE)
     try:
@@ -144,6 +143,10 @@ def _resting_code(normal: Any, classes: np.ndarray, samples: np.ndarray) -> int:
     except ValueError:
         known = ", ".join(map(repr, classes.tolist()))
         raise ValueError(f"normal is {normal!r}, which is not a label ({known:.200})") from None
+
+
+def _named_for_rest(classes: np.ndarray) -> list[int]:
+    return [code for code, label in enumerate(classes) if plain_label(str(label)) in _RESTING]
 
 
 def _check_restless(classes: np.ndarray, samples: np.ndarray, total: int) -> None:
@@ -154,9 +157,10 @@ def _check_restless(classes: np.ndarray, samples: np.ndarray, total: int) -> Non
             "one (--unlabelled normal); if not, say that none is (--normal none, or normal=None)"
         )
     if samples.max() > samples.sum() / 2:
+        likeliest = max(_named_for_rest(classes) or range(len(classes)), key=samples.__getitem__)
         _log.warning(
             "No label was taken for rest, so each raises an alarm. If "
-            f"{classes[samples.argmax()].item()!r} should not, name it as the normal one."
+            f"{classes[likeliest].item()!r} should not, name it as the normal one."
         )
 
 

@@ -41,7 +41,7 @@ def classifier_facts(
         "swapped": swapped,
         "groups": None if names is None else len(set(names)),
         "step": _step(reading),
-        "label_columns": reading.get("roles", {}).get("label", []),
+        "label_columns": reading.get("label") or [],
         "model": type(clf.model).__name__,
         **rivals,
     }

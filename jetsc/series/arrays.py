@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jetsc.io.schema import Schema
 from jetsc.series.times import last_true
 
 MAX_VALUES = 250_000_000  # in one batch, padding included: 2 GB of float64
@@ -32,6 +33,7 @@ class Dataset:
         reading: how the source was read, as plain JSON, for `read_series(..., reading=)`.
         columns: what the source's columns became: their names by role, with "left out" for none.
         clock: what `stamp` calls.
+        schema: all that the reader was told or inferred, for `read_series(..., schema=)`.
     """
 
     x: np.ndarray
@@ -44,6 +46,7 @@ class Dataset:
     reading: dict[str, Any] | None = None
     columns: dict[str, tuple[str, ...]] = field(default_factory=dict)
     clock: Callable[[int, int], str | None] | None = field(default=None, repr=False)
+    schema: Schema | None = field(default=None, repr=False)
 
     def stamp(self, case: int, samples: int) -> str | None:
         """The time of a series once `samples` of it are seen, or None if the source has none."""

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from jetsc.io.schema import Schema
+
 
 @dataclass(frozen=True, eq=False)
 class Recordings:
@@ -31,6 +33,7 @@ class Recordings:
     reading: dict[str, Any] | None = None
     columns: dict[str, tuple[str, ...]] = field(default_factory=dict)
     clock: Callable[[int, int], str | None] | None = field(default=None, repr=False)
+    schema: Schema | None = field(default=None, repr=False)
 
     def stamp(self, case: int, samples: int) -> str | None:
         """The time of a recording once `samples` of it are seen, or None if the source has none."""

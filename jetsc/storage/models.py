@@ -9,6 +9,7 @@ from flax.traverse_util import unflatten_dict
 
 from jetsc import models  # noqa: F401
 from jetsc.fitted import Fitted
+from jetsc.io.schema import Schema
 from jetsc.monitoring.fitted import FittedMonitor
 from jetsc.monitoring.judging import Tally
 from jetsc.series.scores import HeldOut
@@ -48,6 +49,9 @@ def read_model(path: str | os.PathLike[str]) -> Fitted | FittedMonitor:
     def assemble(version: int, description: dict[str, Any], arrays: Arrays) -> Any:
         if version == 1:
             description, arrays = version1.upgrade_model(description, arrays)
+        if version == 2 and description["reading"] is not None:
+            schema = Schema.from_dict(description["reading"])
+            description = description | {"reading": schema.as_dict()}
         return _assemble(description, arrays)
 
     return read_folder(path, assemble)

@@ -106,9 +106,9 @@ def _order(spelling: str) -> str:
 def _date_formats(stamp: str, has_unit: bool) -> list[str]:
     """The formats that a stamp's shape allows."""
     zone = (
-        " %z" if re.search(rf"(?i)(?:[:T]\d\d|[ap]m)[\d:.,]* ?{OFFSET}( \d{{4}})?$", stamp) else ""
+        " %z" if re.search(rf"(?i)(?:\d[:Th]\d\d|[ap]m)[\d:.,]* ?{OFFSET}( \d{{4}})?$", stamp) else ""
     )
-    zone = zone or " %Z" * bool(re.search(r":\d\d.* [A-Z]{3,5}( \d{4})?$", stamp))
+    zone = zone or " %Z" * bool(re.search(r"[:h]\d\d.* [A-Z]{3,5}( \d{4})?$", stamp))
     if _PACKED.match(stamp):
         return [] if has_unit and stamp.isdigit() else ["%Y%m%d" + " %X" * (len(stamp) > 8) + zone]
     if not (match := _DAY.match(stamp)):

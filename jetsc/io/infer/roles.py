@@ -1,11 +1,24 @@
 """Which columns are not samples, from the options, a model's schema and the usual names."""
 
 import re
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from jetsc.io.hints import Hints
-from jetsc.io.names import find_each, may_be_measured, name_key, only_one, role_of, select
-from jetsc.io.schema import ROLES
+from jetsc.io.names import (
+    find_each,
+    is_subject,
+    may_be_measured,
+    name_key,
+    only_one,
+    role_of,
+    select,
+)
+from jetsc.io.parse.cells import Text
+from jetsc.io.schema import KEY_ROLES, ROLES, Schema
+from jetsc.io.table import Table
 
 _MAY_SHARE = {"id", "label", "group"}  # A subject and an activity can together name a series.
 _MARKS = re.compile(r"(is)?(anomaly|changepoint|attack|fault|failure|event|annotation)")
@@ -102,3 +115,31 @@ def time_columns(roles: Roles, names: list[str], hints: Hints) -> list[int]:
             return [by_name["date"], by_name["time"]]
         only_one(roles.time, names, "time")
     return roles.time
+
+
+def with_subject(table: Table, roles: Roles, hints: Hints, series: Text) -> Roles:
+    """Take a column such as `subject` for the group, if it has one of several for each series."""
+    stated = hints.stated
+    if stated.group is not None or stated.channels or len(series.words) == 1:
+        return roles
+    vouched = [] if stated.values is None else roles.values
+    taken = {*vouched, *roles.id, *roles.label, *roles.channel}
+    taken |= set(select(table.names, stated.ignore, "ignore", strict=False))
+    for column in (c for c, name in enumerate(table.names) if c not in taken and is_subject(name)):
+        text = table.text(column)
+        if len(text.words) > 1 and "" not in text.words:
+            own = np.zeros(len(series.words), dtype=np.int64)
+            own[series.codes] = text.codes
+            if (own[series.codes] == text.codes).all():
+                return roles._replace(
+                    group=[column], values=[c for c in roles.values if c != column]
+                )
+    return roles
+
+
+def with_roles(table: Table, roles: Roles, stated: Schema) -> Schema:
+    """The stated schema with these roles. It ignores the other columns that have unusual names."""
+    used = {role: getattr(roles, role) for role in (*KEY_ROLES, "values")}
+    others = table.refer(sorted(set(range(len(table.names))).difference(*used.values())))
+    ignore = [name for name in others if isinstance(name, str) and not role_of(name)]
+    return replace(stated, **{role: table.refer(own) for role, own in used.items()}, ignore=ignore)

@@ -25,6 +25,7 @@ MISSING = ("", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "?")
 SAMPLE_LIKE = re.compile(r"\W*\d|(true|false|[+-]?inf(inity)?)$", re.IGNORECASE)
 UNSTORED = "=(not stored)"  # stands for a workbook's formula that was saved without its value
 
+_PLAIN_NUMBER = re.compile(r"-?[\d.]+")
 _TRIAL = 64  # cells to try a cast on first: one that fails on every cell is slow
 
 
@@ -127,9 +128,9 @@ def parse_numbers(cells: Cells, decimal: str | None, missing: Sequence[str] = ()
     numbers, (unreadable, outage) = None, np.zeros((2, len(cells)), dtype=bool)
     if pa.types.is_dictionary(cells.type):
         cells = cells.cast(cells.type.value_type)
-    if missing and is_text(cells):
-        words = pa.array([word.lower() for word in missing])
-        stated = pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), words)
+    words = [word.lower() for word in missing if not _PLAIN_NUMBER.fullmatch(word)]
+    if words and is_text(cells):
+        stated = pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), pa.array(words))
         cells, outage = pc.if_else(stated, None, cells), as_mask(stated)
     if pa.types.is_primitive(cells.type) and not pa.types.is_temporal(cells.type):
         numbers = cells.cast(pa.float64(), safe=False)

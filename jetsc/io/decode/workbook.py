@@ -10,14 +10,15 @@ from typing import Any
 
 import openpyxl
 
-from jetsc.io.cells import SAMPLE_LIKE, UNSTORED
-from jetsc.io.header import SAMPLE_ROWS
-from jetsc.io.options import ReadOptions
-from jetsc.io.sources import MAX_BYTES, MAX_ROWS, check_limit
+from jetsc.io.errors import Ambiguous
+from jetsc.io.hints import Hints
+from jetsc.io.infer.dialect import SAMPLE_ROWS
+from jetsc.io.limits import MAX_BYTES, MAX_ROWS, check_limit
+from jetsc.io.parse.cells import SAMPLE_LIKE, UNSTORED
 from jetsc.series.arrays import check_size
 
 
-def sheet_as_csv(data: bytes, options: ReadOptions) -> bytes:
+def sheet_as_csv(data: bytes, hints: Hints) -> bytes:
     """One sheet of an .xlsx workbook, a line a row."""
     with zipfile.ZipFile(io.BytesIO(data)) as parts:
         size = sum(part.file_size for part in parts.infolist())
@@ -25,7 +26,7 @@ def sheet_as_csv(data: bytes, options: ReadOptions) -> bytes:
     text = io.StringIO()
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # about cell styles
         # pandas.read_excel would pad to the farthest cell before the size could be checked.
-        for count, row in enumerate(_rows(data, options), start=1):
+        for count, row in enumerate(_rows(data, hints), start=1):
             csv.writer(text).writerow(c.replace("\n", " ") if type(c) is str else c for c in row)
             check_size((count, len(row)))
             check_limit(count, MAX_ROWS, "rows")
@@ -33,9 +34,9 @@ def sheet_as_csv(data: bytes, options: ReadOptions) -> bytes:
     return text.getvalue().encode()
 
 
-def _rows(data: bytes, options: ReadOptions) -> Iterator[list[Any]]:
+def _rows(data: bytes, hints: Hints) -> Iterator[list[Any]]:
     stored, formulas = _sheets(data, data_only=True), _sheets(data, data_only=False)
-    title = _chosen(stored, options)
+    title = _chosen(stored, hints)
     for cells, written in zip(stored[title].rows, formulas[title].values, strict=True):
         yield [
             UNSTORED if cell.value is None and cell.data_type == "n" and formula else cell.value
@@ -50,13 +51,13 @@ def _sheets(data: bytes, data_only: bool) -> dict[str, Any]:
     return {sheet.title: sheet for sheet in book.worksheets}
 
 
-def _chosen(sheets: dict[str, Any], options: ReadOptions) -> str:
-    name = (options.sheet or options.known.sheet or "").casefold()
+def _chosen(sheets: dict[str, Any], hints: Hints) -> str:
+    name = (hints.stated.sheet or hints.known.sheet or "").casefold()
     chosen = [title for title in sheets if title.casefold() == name]
-    if not (chosen or options.sheet):  # A sheet without numbers is notes.
+    if not (chosen or hints.stated.sheet):  # A sheet without numbers is notes.
         chosen = [title for title in sheets if len(sheets) == 1 or _has_numbers(sheets[title])]
     if len(chosen) != 1:
-        raise ValueError(f"choose a sheet with --sheet: {', '.join(map(repr, sheets))}")
+        raise Ambiguous("sheet", chosen or sheets, "one of the workbook's sheets must be chosen")
     return chosen[0]
 
 

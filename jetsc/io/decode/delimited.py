@@ -5,6 +5,7 @@ import re
 from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -12,10 +13,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from jetsc.io.cells import Cells
-from jetsc.io.header import SAMPLE_ROWS, Row, extent, find_header, find_separator
-from jetsc.io.options import ReadOptions
-from jetsc.io.sources import MAX_COLUMNS, MAX_ROWS, check_limit, open_text
+from jetsc.io.decode.sources import open_text
+from jetsc.io.errors import Ambiguous
+from jetsc.io.hints import Hints
+from jetsc.io.infer.dialect import SAMPLE_ROWS, Row, extent, find_header, find_separator
+from jetsc.io.limits import MAX_COLUMNS, MAX_ROWS, check_limit
+from jetsc.io.parse.cells import Cells, as_mask
+from jetsc.io.schema import Schema
 from jetsc.io.table import Table
 from jetsc.series.arrays import check_size
 
@@ -26,31 +30,40 @@ _BATCH_BYTES = 2**18
 Split = tuple[list[Cells], np.ndarray]  # columns of text, and each row's line number
 
 
-def read_delimited(data: bytes, options: ReadOptions, from_archive: bool = False) -> Table:
-    """Parse a UTF-8 table, whose rows may differ in length. Rows are numbered by line, from 1.
-
-    `from_archive` says that the file is named like the archive's, where a first row of numbers is
-    a series even if it is evenly spaced.
-    """
-    skip, sep, headed = _recalled(data, options) or (int(options.skip_rows or 0), None, None)
+def read_delimited(data: bytes, hints: Hints, from_archive: bool = False) -> Table:
+    """Split a UTF-8 table, whose rows may differ in length. Rows are numbered by line, from 1."""
+    stated = _recalled(data, hints)
+    skip = stated.skip_rows or 0
     top = list(islice(filter(str.strip, islice(open_text(data), skip, None)), SAMPLE_ROWS))
-    sep = options.separator or sep or find_separator(top)
+    sep = stated.sep or find_separator(top)
     if sep != ";" and any(line.rstrip().endswith(";") for line in top[-1:]):
         data = re.sub(rb"(?m);[ \t]*(?=\r|$)", b"", data)  # Some loggers end each line so.
-    rows = (row for row in _rows(open_text(data), sep, skip) if extent(row[1]))
+    # A quotation mark in a comment need not be paired.
+    text = (line.replace('"', "") if line.startswith("# ") else line for line in open_text(data))
+    rows = (row for row in _rows(text, sep, skip) if extent(row[1]))
     numbered = [(line, [cell.strip() for cell in row]) for line, row in islice(rows, SAMPLE_ROWS)]
     sample = [row for _, row in numbered]
-    header = find_header(sample, options.headed if headed is None else headed, from_archive)
-    skip = numbered[header.body - 1][0] if header.body else skip
-    columns, lines = split_lines(data, sep, len(sample[header.body]), skip)
+    header = find_header(sample, stated.header, from_archive)
+    above = [skip, *(line for line, _ in numbered)]  # the lines before each row of the sample
+    columns, lines = split_lines(data, sep, len(sample[header.body]), above[header.body])
+    first = next(row for row in range(header.body + 1) if row not in header.skipped)
+    kept = _rows_of_data(columns, sample[first : header.body])
     columns, names = _in_use(columns, lines, header.names)
+    dialect = Schema(skip_rows=above[first], sep=sep, header=bool(header.names))
     skipped = tuple(f"line {numbered[row][0]}" for row in header.skipped)
-    table = Table(columns, names, lines, bool(header.names), sep=sep, skipped=skipped)
-    empty = np.ones(len(lines), dtype=bool)
-    for cells in columns:
-        if not (empty := empty & ~_filled(cells)).any():
-            break
-    return table.keep(~empty)
+    return Table(columns, names, lines, dialect, skipped=skipped).keep(kept)
+
+
+def _rows_of_data(columns: list[Cells], heading: list[Row]) -> np.ndarray:
+    """Which rows are neither empty nor the heading again, as a logger that restarts writes it."""
+    kept = np.ones(len(columns[0]), dtype=bool)
+    for row in [[""] * len(columns), *heading]:
+        alike = kept.copy()
+        for cells, name in zip(columns, row, strict=False):
+            if not (alike := alike & _equal(cells, name)).any():
+                break
+        kept &= ~alike
+    return kept
 
 
 def split_lines(data: bytes, sep: str, width: int, skip: int = 0) -> Split:
@@ -109,7 +122,7 @@ def _split_even(data: bytes, sep: str, width: int, skip: int, lines: int) -> Spl
 def _rows(lines: Iterable[str], sep: str, skip: int) -> Iterator[tuple[int, Row]]:
     def checked(line: str) -> str:
         if "\0" in line:
-            raise ValueError("this is not UTF-8 text: if it is text, name its --encoding")
+            raise Ambiguous("encoding", ["utf-16", "utf-16-le"], "this is not UTF-8 text")
         if sep == " ":
             line = " ".join(line.split(maxsplit=MAX_COLUMNS))
         check_limit(line.count(sep) + 1, MAX_COLUMNS, "columns")
@@ -126,21 +139,23 @@ def _rows(lines: Iterable[str], sep: str, skip: int) -> Iterator[tuple[int, Row]
         raise ValueError(cause) from None
 
 
-def _recalled(data: bytes, options: ReadOptions) -> tuple[int, str | None, bool | None] | None:
-    """The lines to skip, separator and header that were stated for training, if they suit."""
-    known = options.known
-    if options.skip_rows is not None or not (known.skip_rows or known.sep or known.header):
-        return None
+def _recalled(data: bytes, hints: Hints) -> Schema:
+    """The stated schema, with a model's lines to skip, separator and header if they suit."""
+    stated, known = hints.stated, hints.known
+    if stated.skip_rows is not None or not (known.skip_rows or known.sep or known.header):
+        return stated
     lines = list(islice(open_text(data), (skip := known.skip_rows or 0) + 1))
     sep = known.sep or find_separator(lines[-1:])
     rows = [re.split(r" +" if sep == " " else re.escape(sep), line.strip()) for line in lines]
     if len(rows) <= skip:
-        return None
-    if known.headed:
+        return stated
+    if known.header:
         suits = known.mark in [cell.strip(' "#') for cell in rows[-1]]
     else:  # Rows that look like the table's are not skipped.
         suits = extent(rows[-1]) == known.width and (not skip or extent(rows[0]) != known.width)
-    return (skip, known.sep, known.header if options.header is None else None) if suits else None
+    header = (known.header or None) if stated.header is None else stated.header
+    recalled = replace(stated, skip_rows=skip, sep=stated.sep or known.sep, header=header)
+    return recalled if suits else stated
 
 
 def _in_use(
@@ -162,5 +177,11 @@ def _in_use(
 
 
 def _filled(cells: Cells) -> np.ndarray:
-    filled = pc.and_not(pc.not_equal(cells, ""), pc.ascii_is_space(cells))
-    return filled.fill_null(False).to_numpy(zero_copy_only=False)
+    return ~_equal(cells, "")
+
+
+def _equal(cells: Cells, text: str) -> np.ndarray:
+    """Which cells hold some text, but for the spaces or the byte order mark around it."""
+    if text:
+        return as_mask(pc.equal(pc.utf8_trim(cells, " \ufeff"), text))
+    return ~as_mask(pc.and_not(pc.not_equal(cells, ""), pc.ascii_is_space(cells)))

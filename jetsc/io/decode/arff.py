@@ -6,11 +6,11 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
-from jetsc.io.cells import without
-from jetsc.io.options import ReadOptions
-from jetsc.io.sources import naming
+from jetsc.io.apply.labels import labels_at
+from jetsc.io.decode.ts import parse_cells
+from jetsc.io.errors import naming
+from jetsc.io.parse.cells import without
 from jetsc.io.table import Table
-from jetsc.io.ts import parse_cells
 from jetsc.series.arrays import Dataset, check_size, pad_series
 
 _QUOTED = r"""'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+\""""
@@ -18,7 +18,7 @@ _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\{{|\w+)", re.IG
 _CELL = re.compile(rf"(?:^|[,\t]) *({_QUOTED}|[^,\t]*)")
 
 
-def read_arff(lines: Iterable[str], options: ReadOptions) -> Dataset | Table:
+def read_arff(lines: Iterable[str], missing: tuple[str, ...]) -> Dataset | Table:
     """Series, or a table for a flat file. A last nominal attribute is the label, as in Weka."""
     stripped = enumerate(map(str.strip, lines), start=1)
     content = ((number, line) for number, line in stripped if line and line[0] != "%")
@@ -40,8 +40,8 @@ def read_arff(lines: Iterable[str], options: ReadOptions) -> Dataset | Table:
     if kinds not in (["relational"], ["relational", "{"]):
         raise ValueError("expected one relational attribute, then at most a nominal class")
     x = pad_series([_channels(number, row[0]) for number, row in zip(numbers, rows, strict=True)])
-    y = table.labels([1], np.arange(len(x))) if len(kinds) > 1 else None
-    return Dataset(without(x, options.sentinels), y)
+    y = labels_at(table, [1], np.arange(len(x))) if len(kinds) > 1 else None
+    return Dataset(without(x, missing), y)
 
 
 def _attributes(lines: Iterable[str]) -> tuple[list[str], list[str]]:
@@ -68,6 +68,5 @@ def _unquoted(cell: str) -> str:
 
 def _channels(line: int, cell: str) -> np.ndarray:
     with naming(f"line {line}"):
-        return pad_series([parse_cells(part.split(",")) for part in cell.split("\\n") if part])[
-            :, 0
-        ]
+        channels = [parse_cells(part.split(",")) for part in cell.split("\\n") if part]
+        return pad_series(channels)[:, 0]

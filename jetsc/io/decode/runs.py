@@ -14,18 +14,19 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from jetsc.io.cells import Text
-from jetsc.io.columns import find_each
-from jetsc.io.delimited import read_delimited
-from jetsc.io.formats import parse
-from jetsc.io.options import ReadOptions, is_path
-from jetsc.io.sources import MAX_COLUMNS, MAX_ROWS, check_limit, naming
-from jetsc.io.table import Table, chained, frame_table
+from jetsc.io.decode.delimited import read_delimited
+from jetsc.io.decode.formats import decode_one
+from jetsc.io.decode.frames import frame_table
+from jetsc.io.decode.sources import TABLE_SUFFIX, run_name
+from jetsc.io.errors import Ambiguous, naming
+from jetsc.io.hints import Hints, is_path
+from jetsc.io.limits import MAX_COLUMNS, MAX_ROWS, check_limit
+from jetsc.io.names import find_each, name_key, role_of, select
+from jetsc.io.parse.cells import Text
+from jetsc.io.schema import KEY_ROLES, Schema
+from jetsc.io.table import Table, chained
 from jetsc.series.arrays import check_size
 
-_SUFFIX = re.compile(
-    r"\.(csv|tsv|psv|txt|dat|data|log|npy|parquet|pq|xls[xm]|arff)(\.(gz|bz2|xz|zip))?$", re.I
-)
 _TEXT = re.compile(r"\.(csv|tsv|psv|txt|dat|data|log)$", re.IGNORECASE)
 _SMALL_FILE = 2**17  # bytes; below this, finding the header takes longer than reading the rows
 _MOST_JOINED = 500
@@ -45,7 +46,7 @@ def find_files(paths: Sequence[Any], labels: Any) -> tuple[list[str], tuple[str,
             file, name = os.path.join(path, below), os.path.basename(below)
             if not os.path.isfile(file) or "__MACOSX" in below:
                 continue
-            if (_SUFFIX.search(name) or "." not in name) and not _NOTES.match(name):
+            if (TABLE_SUFFIX.search(name) or "." not in name) and not _NOTES.match(name):
                 files[os.path.abspath(file)] = file
             else:
                 others.append(name)
@@ -53,11 +54,6 @@ def find_files(paths: Sequence[Any], labels: Any) -> tuple[list[str], tuple[str,
     if not files:
         raise ValueError(f"{paths[0]}: there are no tables or .npy files in it")
     return list(files.values()), tuple(others)
-
-
-def run_name(file: str) -> str:
-    """A file's name without the suffix of its format."""
-    return _SUFFIX.sub("", file)
 
 
 def describe_files(files: Sequence[Any]) -> Table:
@@ -78,29 +74,25 @@ def describe_files(files: Sequence[Any]) -> Table:
     return Table([*map(pa.array, columns.values())], [*columns], np.ones(len(ids), int), runs=runs)
 
 
-def as_run(parsed: Any, options: ReadOptions) -> Table:
-    """A parsed file as one run's table, turned if it has no header and time runs across it."""
-    if not isinstance(parsed, Table):
+def as_run(decoded: Any, hints: Hints) -> Table:
+    """A decoded file as one run's table, turned if it has no header and time runs across it."""
+    if not isinstance(decoded, Table):
         raise ValueError("this holds whole series, so read it on its own")
-    if parsed.headed or options.axis not in (1, -1):
-        return parsed
-    samples = parsed.numbers(range(len(parsed.names)), options.sentinels)
-    return replace(frame_table(pd.DataFrame(samples.T), options.recordings), typed=False)
+    if decoded.headed or hints.stated.time_axis not in (1, -1):
+        return decoded
+    samples = decoded.numbers(range(len(decoded.names)), hints.stated)
+    return replace(frame_table(pd.DataFrame(samples.T), hints.recordings), typed=False)
 
 
-def read_runs(sources: Sequence[Any], ids: Sequence[str], options: ReadOptions) -> Table:
-    """The tables one below another, with columns matched by name."""
+def read_runs(sources: Sequence[Any], ids: Sequence[str], hints: Hints) -> Table:
+    """The tables one below another, with columns matched by name. `ids` are each one's run."""
     tables: list[Table] = []
     names: list[str] = []
     placed, runs, rows = [], [], 0
-    for table, codes in _read_each(sources, options):
-        alike = table.names == names
-        order = list(range(len(names))) if alike else find_each(table.names, names)
-        if tables and (max(order) < 0 or table.headed != tables[0].headed):
-            raise ValueError(
-                f"{ids[0]} and {ids[codes[0]]} share no columns: move the one that is no run, or "
-                f"name it with --{'events' if options.recordings else 'labels'}"
-            )
+    for table, codes in _read_each(sources, hints):
+        if tables and not {*table.names} <= {*names}:
+            _refuse_unlike(table, tables, sources[codes[0] - 1 : codes[0] + 1], hints)
+        order = list(range(len(names))) if table.names == names else find_each(table.names, names)
         for slot in (slot for slot, column in enumerate(order) if column < 0):
             order[slot] = len(names)
             names.append(table.names[slot])
@@ -111,42 +103,70 @@ def read_runs(sources: Sequence[Any], ids: Sequence[str], options: ReadOptions) 
         runs.append(codes)
         placed.append(dict(zip(order, table.columns, strict=True)))
     columns = [
-        chained(
-            [cells.get(column, pa.nulls(len(r))) for cells, r in zip(placed, runs, strict=True)]
-        )
+        chained([own.get(column, pa.nulls(len(r))) for own, r in zip(placed, runs, strict=True)])
         for column in range(len(names))
     ]
-    return replace(
-        tables[0],
-        columns=[cells.combine_chunks() for cells in columns],
-        names=names,
-        rows=np.concatenate([table.rows for table in tables]),
+    shared = set.intersection(*({*table.dialect.settled().items()} for table in tables))
+    return Table(
+        [cells.combine_chunks() for cells in columns],
+        names,
+        np.concatenate([table.rows for table in tables]),
+        Schema(**dict(shared)),
         typed=all(table.typed for table in tables),
-        runs=Text(np.concatenate(runs), np.array(ids, dtype=object)),
+        runs=Text.of(np.concatenate(runs), ids),
         skipped=tuple(dict.fromkeys(line for table in tables for line in table.skipped)),
     )
 
 
-def _read_each(sources: Sequence[Any], options: ReadOptions) -> Iterator[tuple[Table, np.ndarray]]:
+def _refuse_unlike(table: Table, above: list[Table], sources: Sequence[Any], hints: Hints) -> None:
+    """Refuse a table that is no run like those above. It may hold another sensor, or labels."""
+    keys = set(map(name_key, {name for other in above for name in other.names}))
+    names = " and ".join(str(one) if is_path(one) else "a frame" for one in sources)
+    second_table = f"--{'events' if hints.recordings else 'labels'}"
+    if table.headed != above[0].headed or keys.isdisjoint(map(name_key, table.names)):
+        raise ValueError(
+            f"{names} share no columns: move the one that is no run, or name it with {second_table}"
+        )
+    own = [name_key(table.names[column]) for column in _channels(table, hints)]
+    beside = all(map(is_path, sources)) and len({*map(os.path.dirname, sources)}) == 1
+    if beside and own and keys.isdisjoint(own) and not hints.stated.runs:
+        cause = (
+            f"{names} share no channels. If one holds labels, name it with {second_table}. If each "
+            "folder is a run with a file for each sensor, or else each file is a run"
+        )
+        raise Ambiguous("runs", ["folder", "file"], cause)
+
+
+def _channels(table: Table, hints: Hints) -> list[int]:
+    """The columns that have no other role."""
+    given = [getattr(schema, role) for role in KEY_ROLES for schema in (hints.stated, hints.known)]
+    keys = {column for wanted in given for column in select(table.names, wanted, "", strict=False)}
+    return [c for c, name in enumerate(table.names) if c not in keys and not role_of(name)]
+
+
+def _read_each(sources: Sequence[Any], hints: Hints) -> Iterator[tuple[Table, np.ndarray]]:
     """Tables, with each row's source (rows,). Small files with the same top are read as one."""
-    done, may_join = 0, not (options.encoding or options.axis)
+    stated, by_sensor = hints.stated, hints.stated.runs == "folder"
+    done, may_join = 0, not (stated.encoding or stated.time_axis or by_sensor)
     while done < len(sources):
         source = sources[done]
         with naming(source if is_path(source) else f"run {done}"):
-            table = as_run(parse(source, options, one_run=True)[1], options)
+            table = as_run(decode_one(source, hints, one_run=True)[1], hints)
         codes = np.zeros(len(table.rows), dtype=np.int64)
-        if may_join:
+        if by_sensor:  # Sensors' columns may share a name, such as x.
+            sensor, own = run_name(Path(source).name), _channels(table, hints)
+            names = [f"{sensor} {name}" if c in own else name for c, name in enumerate(table.names)]
+            table = replace(table, names=names)
+        elif may_join:
             try:
-                table, codes = _with_next(table, sources[done : done + _MOST_JOINED], options)
+                table, codes = _with_next(table, sources[done : done + _MOST_JOINED], hints)
             except ValueError:  # Read alone, the file at fault gets its own message.
                 may_join = False
         yield table, done + codes
         done += int(codes[-1]) + 1
 
 
-def _with_next(
-    first: Table, sources: Sequence[Any], options: ReadOptions
-) -> tuple[Table, np.ndarray]:
+def _with_next(first: Table, sources: Sequence[Any], hints: Hints) -> tuple[Table, np.ndarray]:
     """The first source's table, with the rows of those after it that start with the same lines."""
     above, tops, bodies = int(first.rows[0]) - 1, [], []
     for source in takewhile(_is_small_text, sources):
@@ -159,7 +179,7 @@ def _with_next(
         bodies.append(body)
     if len(bodies) < 2:
         return first, np.zeros(len(first.rows), dtype=np.int64)
-    table = read_delimited(b"\n".join([*tops[0][:above], b"".join(bodies)]), options)
+    table = read_delimited(b"\n".join([*tops[0][:above], b"".join(bodies)]), hints)
     starts = np.cumsum([0, *(len(body.splitlines()) for body in bodies)])
     codes = np.searchsorted(starts, table.rows - above) - 1
     every_file = table.rows[0] == above + 1 and np.bincount(codes, minlength=len(bodies)).all()

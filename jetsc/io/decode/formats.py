@@ -1,4 +1,4 @@
-"""One file or object, parsed by its format into a table or series."""
+"""One file or object, decoded by its format into a table or series."""
 
 import io
 import re
@@ -14,21 +14,16 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from jetsc.io.arff import read_arff
-from jetsc.io.binary import load_array, read_array, read_npz, read_parquet
-from jetsc.io.delimited import read_delimited
-from jetsc.io.options import ReadOptions, is_path
-from jetsc.io.sources import (
-    DECOMPRESSORS,
-    MAX_BYTES,
-    check_limit,
-    find_splits,
-    open_text,
-    read_bytes,
-    read_member,
-)
-from jetsc.io.table import Table, frame_table
-from jetsc.io.ts import read_ts
+from jetsc.io.decode.arff import read_arff
+from jetsc.io.decode.binary import load_array, read_array, read_npz, read_parquet
+from jetsc.io.decode.delimited import read_delimited
+from jetsc.io.decode.frames import frame_table
+from jetsc.io.decode.sources import DECOMPRESSORS, find_splits, open_text, read_bytes, read_member
+from jetsc.io.decode.ts import read_ts
+from jetsc.io.errors import Ambiguous
+from jetsc.io.hints import Hints, is_path
+from jetsc.io.limits import MAX_BYTES, check_limit
+from jetsc.io.table import Table
 from jetsc.series.arrays import Dataset, as_batch
 
 ARCHIVE_FILE = re.compile(r".*_(TRAIN|TEST)(\.tsv|\.txt)?")
@@ -36,27 +31,27 @@ ARCHIVE_FILE = re.compile(r".*_(TRAIN|TEST)(\.tsv|\.txt)?")
 _UNSUPPORTED = re.compile(r"\.(xls|ods|jsonl?|mat|pkl|pickle|h5|feather|tsf)")
 
 
-def parse(source: Any, options: ReadOptions, one_run: bool = False) -> tuple[str, Dataset | Table]:
+def decode_one(source: Any, hints: Hints, one_run: bool = False) -> tuple[str, Dataset | Table]:
     """The name and contents of a file, an open file, a data frame or an array."""
     if isinstance(source, pd.DataFrame):
-        return "", frame_table(source, options.recordings)
+        return "", frame_table(source, hints.recordings)
     if hasattr(source, "dims"):
         return "", Dataset(as_batch(source))
     if isinstance(source, np.ndarray):
-        return "", read_array(source, options, one_run)
+        return "", read_array(source, hints, one_run)
     if hasattr(source, "__arrow_c_stream__") and hasattr(source, "columns"):  # polars, pyarrow
-        return "", frame_table(pa.table(source).to_pandas(), options.recordings)
+        return "", frame_table(pa.table(source).to_pandas(), hints.recordings)
     if not (is_path(source) or hasattr(source, "read")):
         raise ValueError(f"expected a file, a folder, a data frame or an array: {source!r:.60}")
     with _damaged():
         if is_path(source):
-            name, data = _unpack(Path(source).expanduser(), options.member)
+            name, data = _unpack(Path(source).expanduser(), hints.stated.member)
         else:
             name, data = PurePath(str(getattr(source, "name", ""))).name, source.read(MAX_BYTES + 1)
             check_limit(len(data), MAX_BYTES, "bytes in a file")
             if isinstance(data, str):
-                data, options = data.encode(), replace(options, encoding="utf-8")
-        return name, _by_format(name, data, options, one_run)
+                data, hints = data.encode(), hints.stating(encoding=None)
+        return name, _by_format(name, data, hints, one_run)
 
 
 @contextmanager
@@ -85,29 +80,30 @@ def _unpack(path: Path, member: str | None) -> tuple[str, bytes]:
             member = names[0]
         if member is None or member not in names:
             choices = ["train", "test"] if len(pairs) == 1 else names
-            raise ValueError(f"choose a file with --member: {', '.join(choices):.200}")
+            raise Ambiguous("member", choices, "one of the zip's files must be chosen")
         return PurePath(member).name, read_member(archive, member)
 
 
-def _by_format(name: str, data: bytes, options: ReadOptions, one_run: bool) -> Dataset | Table:
+def _by_format(name: str, data: bytes, hints: Hints, one_run: bool) -> Dataset | Table:
     match suffix := PurePath(name).suffix.lower():
         case ".npy":
-            return read_array(load_array(data), options, one_run)
+            return read_array(load_array(data), hints, one_run)
         case ".npz":
-            return read_npz(data, options)
+            return read_npz(data, hints)
         case ".parquet" | ".pq":
-            return read_parquet(data, options)
+            return read_parquet(data, hints)
         case ".xlsx" | ".xlsm":
-            from jetsc.io.workbook import sheet_as_csv  # openpyxl is slow to import.
+            from jetsc.io.decode.workbook import sheet_as_csv  # openpyxl is slow to import.
 
-            return read_delimited(sheet_as_csv(data, options), replace(options, sep=","))
+            table = read_delimited(sheet_as_csv(data, hints), hints.stating(sep=","))
+            return replace(table, dialect=replace(table.dialect, sep=None))
     if _UNSUPPORTED.fullmatch(suffix):
         raise ValueError(f"{suffix} files are not read: save it as .csv, .xlsx or .parquet")
-    data = data.decode(options.encoding).encode() if options.encoding else data
+    data = data.decode(hints.stated.encoding).encode() if hints.stated.encoding else data
     content = (line for line in islice(open_text(data), 1000) if line.strip()[:1] not in "#%")
     first = next(content, "").lstrip().lower()
     if suffix == ".arff" or (suffix != ".ts" and first.startswith("@relation")):
-        return read_arff(open_text(data), options)
+        return read_arff(open_text(data), hints.stated.missing)
     if suffix == ".ts" or re.match(r"@(problemname|timestamps|univariate|classlabel)\s", first):
-        return read_ts(open_text(data), options)
-    return read_delimited(data, options, bool(ARCHIVE_FILE.fullmatch(name)))
+        return read_ts(open_text(data), hints)
+    return read_delimited(data, hints, bool(ARCHIVE_FILE.fullmatch(name)))

@@ -7,11 +7,15 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from jetsc.io.cells import without
-from jetsc.io.headerless import refuse_hidden_labels
-from jetsc.io.options import ReadOptions
-from jetsc.io.sources import MAX_BYTES, MAX_ROWS, check_limit, read_member
-from jetsc.io.table import Table, frame_table
+from jetsc.io.decode.frames import frame_table
+from jetsc.io.decode.sources import read_member
+from jetsc.io.errors import Ambiguous
+from jetsc.io.hints import Hints
+from jetsc.io.infer.headerless import refuse_hidden_labels
+from jetsc.io.limits import MAX_BYTES, MAX_ROWS, check_limit
+from jetsc.io.parse.cells import without
+from jetsc.io.schema import Schema
+from jetsc.io.table import Table
 from jetsc.series.arrays import MAX_VALUES, Dataset, as_batch, check_size, time_last
 
 _USUAL_ARRAYS = {
@@ -23,35 +27,34 @@ _USUAL_ARRAYS = {
 }
 
 
-def read_array(array: np.ndarray, options: ReadOptions, one_run: bool = False) -> Dataset | Table:
+def read_array(array: np.ndarray, hints: Hints, one_run: bool = False) -> Dataset | Table:
     """An array of series; or a table, if it is one run or some columns are not samples."""
-    columns = (options.label, options.id, options.values, options.ignore, options.time)
-    is_table = array.ndim == 2 and any(c not in (None, "none") for c in columns)
+    stated = hints.stated
+    columns = (stated.label, stated.id, stated.values, stated.ignore, stated.time)
+    is_table = array.ndim == 2 and any(named not in (None, ()) for named in columns)
     if one_run and array.ndim <= 2:
-        return replace(frame_table(pd.DataFrame(array), options.recordings), typed=False)
-    if array.dtype.names or (is_table and options.labels is None):
+        return replace(frame_table(pd.DataFrame(array), hints.recordings), typed=False)
+    if array.dtype.names or (is_table and hints.second is None):
         return frame_table(pd.DataFrame(array))
-    return Dataset(_series(array, options, options.label is None and options.labels is None))
+    return Dataset(_series(array, stated, stated.label is None and hints.second is None))
 
 
-def read_npz(data: bytes, options: ReadOptions) -> Dataset:
+def read_npz(data: bytes, hints: Hints) -> Dataset:
     """Arrays x, and optionally y, ids, channels and groups; the options can give other names."""
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         members = {name.removesuffix(".npy"): name for name in archive.namelist()}
-        keys = {option: _key(list(members), option, options) for option in _USUAL_ARRAYS}
+        keys = {option: _key(list(members), option, hints.stated) for option in _USUAL_ARRAYS}
         if keys["values"] is None and len(members) == 1:
             keys["values"] = next(iter(members))
         if keys["values"] is None:
-            raise ValueError(
-                f"none of the arrays ({', '.join(members):.200}) is called x: "
-                "name the series with --values and the labels with --label"
-            )
+            cause = "none of the arrays is called x. --label names the labels, and for the series"
+            raise Ambiguous("values", members, cause)
         x, y, ids, channels, groups = (
             None if key is None else load_array(read_member(archive, members[key]))
             for key in keys.values()
         )
-    batch = _series(np.asarray(x), options, y is None and options.label is None)
-    y = _one_each(y, len(batch), "labels", "series") if options.use_labels else None
+    batch = _series(np.asarray(x), hints.stated, y is None and hints.stated.label is None)
+    y = _one_each(y, len(batch), "labels", "series") if hints.use_labels else None
     ids = _one_each(ids, len(batch), "ids", "series")
     groups = _one_each(groups, len(batch), "groups", "series")
     channels = _one_each(channels, batch.shape[1], "channel names", "channels")
@@ -64,7 +67,7 @@ def read_npz(data: bytes, options: ReadOptions) -> Dataset:
     )
 
 
-def read_parquet(data: bytes, options: ReadOptions) -> Table:
+def read_parquet(data: bytes, hints: Hints) -> Table:
     """A Parquet table."""
     import pyarrow.parquet as parquet
 
@@ -78,7 +81,7 @@ def read_parquet(data: bytes, options: ReadOptions) -> Table:
     # Repeated text is stored once, and must not be expanded before its length is checked.
     text = sorted({chunk.path_in_schema for chunk in chunks if chunk.physical_type == "BYTE_ARRAY"})
     table = parquet.ParquetFile(io.BytesIO(data), read_dictionary=text).read(use_threads=False)
-    return frame_table(table.to_pandas(use_threads=False), options.recordings)
+    return frame_table(table.to_pandas(use_threads=False), hints.recordings)
 
 
 def load_array(data: bytes) -> np.ndarray:
@@ -100,31 +103,29 @@ def load_array(data: bytes) -> np.ndarray:
     return np.load(io.BytesIO(data), allow_pickle=False)
 
 
-def _series(array: np.ndarray, options: ReadOptions, check_edges: bool) -> np.ndarray:
-    array, axis = np.atleast_2d(array), options.axis
-    if options.time_axis is not None or (axis is not None and array.ndim == 3):
-        array = np.moveaxis(array, axis or 0, -1)
+def _series(array: np.ndarray, stated: Schema, check_edges: bool) -> np.ndarray:
+    array, axis = np.atleast_2d(array), stated.time_axis
+    if axis is not None and axis < array.ndim:
+        array = np.moveaxis(array, axis, -1)
     elif array.ndim == 3 and array.shape[2] == 1:
         array = array[..., 0]
     elif array.ndim == 3 and array.shape[1] > array.shape[2]:
-        raise ValueError(
-            f"the array has shape {array.shape}: give --time-axis 1 if that is (cases, time, "
-            "channels), or --time-axis 2 if it is (cases, channels, time)"
-        )
-    batch = without(np.asarray(as_batch(time_last(array))), options.sentinels)
+        cause = f"shape {array.shape} may be (cases, time, channels) or (cases, channels, time)"
+        raise Ambiguous("time_axis", [1, 2], cause)
+    batch = without(np.asarray(as_batch(time_last(array))), stated.missing)
     if check_edges and array.ndim == 2:
         refuse_hidden_labels(batch[:, 0], ["first", "last"])
     return batch
 
 
-def _key(keys: list[str], option: str, options: ReadOptions) -> str | None:
-    wanted = getattr(options, option)
+def _key(keys: list[str], option: str, stated: Schema) -> str | None:
+    wanted = getattr(stated, option)
     if wanted is None:
         found = [key for usual in _USUAL_ARRAYS[option] for key in keys if key.lower() == usual]
         return found[0] if found else None
-    if wanted not in (*keys, "none"):
+    if wanted not in (*keys, ()):
         raise ValueError(f"--{option}: no array is called {wanted!r} ({', '.join(keys):.200})")
-    return wanted if wanted in keys else None
+    return wanted or None
 
 
 def _one_each(array: np.ndarray | None, count: int, what: str, owners: str) -> np.ndarray | None:

@@ -6,16 +6,15 @@ import io
 import lzma
 import re
 import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-MAX_BYTES = 2**30  # of one file, once decompressed
-MAX_ROWS = 50_000_000
-MAX_COLUMNS = 200_000
-MAX_NAME_LENGTH = 1_000  # of a label or an id
+from jetsc.io.limits import MAX_BYTES, check_limit
 
+TABLE_SUFFIX = re.compile(
+    r"\.(csv|tsv|psv|txt|dat|data|log|lvm|npy|parquet|pq|xls[xm]|arff)(\.(gz|bz2|xz|zip))?$", re.I
+)
 DECOMPRESSORS: dict[str, Callable[..., Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
@@ -27,10 +26,9 @@ _SPLIT_SUFFIXES = (".tsv", ".ts", ".txt", "", ".csv", ".arff", ".npz", ".parquet
 _SPLIT_FILE = re.compile(r"([^.].*)_(train|test)(\.[a-z]+)??(\.gz|\.bz2|\.xz)?", re.IGNORECASE)
 
 
-def check_limit(found: int, limit: int, unit: str) -> None:
-    """Refuse a file that is past one of the limits."""
-    if found > limit:
-        raise ValueError(f"past the limit of {limit:,} {unit}")
+def run_name(file: str) -> str:
+    """A file's name without the suffix of its format."""
+    return TABLE_SUFFIX.sub("", file)
 
 
 def read_bytes(path: Path) -> bytes:
@@ -54,20 +52,6 @@ def read_bytes(path: Path) -> bytes:
 def open_text(data: bytes) -> IO[str]:
     """The lines of UTF-8 text, whichever line ends it has."""
     return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig")
-
-
-@contextmanager
-def naming(path: Any) -> Iterator[None]:
-    """Put a file's name before any complaint about it, in one line."""
-    try:
-        yield
-    except UnicodeError:
-        raise ValueError(
-            f"{path}: the text is not in the expected encoding: save it as UTF-8, or give "
-            "--encoding, such as cp1252 or utf-16"
-        ) from None
-    except ValueError as error:
-        raise ValueError(f"{path}: {' '.join(str(error).splitlines())}") from None
 
 
 def read_member(archive: zipfile.ZipFile, member: str) -> bytes:

@@ -8,11 +8,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from jetsc.io.cells import parse_number, without
-from jetsc.io.grid import Readings, arrange, fill
-from jetsc.io.options import ReadOptions
-from jetsc.io.sources import MAX_NAME_LENGTH, check_limit, naming
-from jetsc.io.times import parse_times
+from jetsc.io.apply.long import apply_long
+from jetsc.io.errors import naming, reworded
+from jetsc.io.hints import Hints
+from jetsc.io.infer.timeline import infer_timeline
+from jetsc.io.limits import MAX_NAME_LENGTH, check_limit
+from jetsc.io.parse.cells import parse_number, without
+from jetsc.io.table import Table
 from jetsc.series.arrays import Dataset, check_size, pad_series
 from jetsc.series.labels import parse_labels
 
@@ -35,7 +37,7 @@ class _Case(NamedTuple):
     label: str
 
 
-def read_ts(lines: Iterable[str], options: ReadOptions) -> Dataset:
+def read_ts(lines: Iterable[str], hints: Hints) -> Dataset:
     """Parse a .ts file into (cases, channels, time). The rows decide lengths, not the header."""
     stripped = enumerate(map(str.strip, lines), start=1)
     content = ((number, line) for number, line in stripped if line and line[0] not in "#%")
@@ -61,9 +63,10 @@ def read_ts(lines: Iterable[str], options: ReadOptions) -> Dataset:
         raise ValueError(f"line {cases[-1].line}: is cut off, as @equalLength is true")
     y = parse_labels(case.label for case in cases) if header.labelled else None
     if header.stamped:
-        return replace(_by_stamps(cases, options), y=y)
+        with reworded(lambda text: re.sub(r"\brow (?=\d)", "line ", text)):
+            return replace(_by_stamps(cases, hints), y=y)
     x = pad_series([pad_series(case.channels)[:, 0] for case in cases])
-    return Dataset(without(x, options.sentinels), y)
+    return Dataset(without(x, hints.stated.missing), y)
 
 
 def _read_header(content: Iterator[tuple[int, str]]) -> _Header:
@@ -132,13 +135,16 @@ def _class_key(label: str) -> str | float:
     return label.lower() if number is None or np.isnan(number) else number
 
 
-def _by_stamps(cases: list[_Case], options: ReadOptions) -> Dataset:
-    series = np.repeat(np.arange(len(cases)), [len(case.stamps) for case in cases])
-    stamps = pa.array([stamp for case in cases for stamp in case.stamps])
-    samples = without(np.hstack([case.channels for case in cases]), options.sentinels)
-    rows = Readings(
-        series, 0 * series, list(samples), lambda row: f"line {cases[series[row]].line}"
-    )
-    placed = arrange(rows, len(cases), stamps, parse_times(stamps, options), options)
-    x = fill(rows, len(cases), placed, padded=True)
-    return Dataset(x, reading=placed.reading, clock=placed.clock)
+def _by_stamps(cases: list[_Case], hints: Hints) -> Dataset:
+    """Series with stamps, read as the long table that they amount to."""
+    lines = np.repeat([case.line for case in cases], [len(case.stamps) for case in cases])
+    stamps = [stamp for case in cases for stamp in case.stamps]
+    samples = np.hstack([case.channels for case in cases])
+    channels = tuple(map(str, range(len(samples))))
+    table = Table([*map(pa.array, (lines, stamps, *samples))], ["id", "time", *channels], lines)
+    roles = {"id": ("id",), "time": ("time",), "label": (), "channel": (), "values": channels}
+    schema = infer_timeline(table, replace(hints.stated, **roles, channels=channels), hints)
+    data = apply_long(table, schema, recordings=False)[0]
+    timing = ("time_format", "time_unit", "every", "step", "provisional")
+    schema = replace(hints.stated, **{name: getattr(schema, name) for name in timing})
+    return Dataset(data.x, clock=data.clock, schema=schema)

@@ -4,7 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jetsc.io.options import ReadOptions
+from jetsc.io.errors import Ambiguous
+from jetsc.io.infer.roles import Roles
+from jetsc.io.names import extended
+from jetsc.io.schema import Schema
 from jetsc.io.table import Table
 
 _LARGEST_ARCHIVE_LABEL = 100
@@ -19,41 +22,29 @@ class _Edge(NamedTuple):
     counts_rows: bool = False
 
 
-def infer_roles(
-    table: Table,
-    ids: list[int],
-    values: list[int],
-    options: ReadOptions,
-    from_archive: bool,
-) -> tuple[int | None, list[int], list[int]]:
-    """Move a wide table's label and id out of `values`; refuse if a doubtful column is left."""
-    values, label = list(values), None
-    seeking_label = options.label is None
+def headerless_roles(table: Table, roles: Roles, stated: Schema, from_archive: bool) -> Roles:
+    """Move a wide table's label and id out of its values; ask if a doubtful column is left."""
+    ids, label, values = roles.id, [], list(roles.values)
     for column in filter(table.holds_text, dict.fromkeys(values[:2] + values[-2:])):
         repeats = len(table.text(column).words) < len(table.rows)
-        if seeking_label and (repeats or from_archive):
-            label, seeking_label = column, False
-            values.remove(column)
-        elif not repeats and options.id is None and not any(table.names[i] for i in ids):
-            ids = [column]
-            values.remove(column)
+        if stated.label is None and not label and (repeats or from_archive):
+            label = [values.pop(values.index(column))]
+        elif not repeats and stated.id is None and not any(table.names[i] for i in ids):
+            ids = [values.pop(values.index(column))]
     if not values:
         raise ValueError("there are no columns of numbers")
-    x = table.numbers(values, options.sentinels)
-    if seeking_label and _starts_with_label(x, from_archive):
-        label, seeking_label, x = values.pop(0), False, x[:, 1:]
-    _refuse_doubtful_edges(x, [table.names[column] for column in values], seeking_label, options)
-    if label is not None and values[0] < label < values[-1] and options.id is None:
-        raise ValueError(
-            "there is no header, and the label is between columns of numbers: number them from 0 "
-            "with --id, --label and, if each row is a sample, --time"
-        )
-    if options.layout is None and not from_archive and _starts_with_clock(x):
-        raise ValueError(
-            f"there is no header, and column {table.names[values[0]]} (counting from 0) rises "
-            "like a time: give --layout wide, or name the columns with --id, --time and --label"
-        )
-    return label, ids, values
+    x = table.numbers(values, stated)
+    if stated.label is None and not label and _starts_with_label(x, from_archive):
+        label, x = [values.pop(0)], x[:, 1:]
+    names = [table.names[column] for column in values]
+    _refuse_doubtful_edges(x, names, stated.label is None and not label, stated)
+    if label and values[0] < label[0] < values[-1] and stated.id is None:
+        cause = "there is no header, and the label is between columns of numbers, counted from 0"
+        raise Ambiguous("id", [names[0], "none"], cause)
+    if stated.layout is None and not from_archive and _starts_with_clock(x):
+        cause = f"there is no header, and column {names[0]} (counting from 0) rises like a time"
+        raise Ambiguous("layout", ["wide"], cause, time=names[0])
+    return roles._replace(label=label or roles.label, id=ids, values=values)
 
 
 def refuse_hidden_labels(x: np.ndarray, names: list[str]) -> None:
@@ -61,31 +52,27 @@ def refuse_hidden_labels(x: np.ndarray, names: list[str]) -> None:
     for end, name in (("first", names[0]), ("last", names[-1])):
         edge = _edge(x, end)
         if edge.stands_out and edge.distinct > 1:
-            shown = name if name == end else repr(name)
-            raise ValueError(
-                f"column {name!r} holds whole numbers and the others do not: give --label {shown} "
-                f"or --id {shown}, or --label none if it is a sample"
-            )
+            cause = f"column {name!r} holds whole numbers and the others do not"
+            raise Ambiguous("label", [name, "none"], cause, id=name)
 
 
 def _refuse_doubtful_edges(
-    x: np.ndarray, names: list[str], seeking_label: bool, options: ReadOptions
+    x: np.ndarray, names: list[str], seeking_label: bool, stated: Schema
 ) -> None:
     for end, name in (("first", names[0]), ("last", names[-1])):
         edge = _edge(x, end)
         if seeking_label and edge.whole:
-            raise ValueError(
+            cause = (
                 f"there is no header, and the {end} value of each row may be a label, an id or a "
-                "sample: give --label first, --label last, --label COLUMN (from 0) or --label none"
+                "sample. To name the labels' column, by its end or its number from 0"
             )
+            raise Ambiguous("label", dict.fromkeys([end, "first", "last", "none"]), cause)
         # A user who says there is no label has vouched for a column that repeats, not for an id.
-        vouched = options.label == "none" and edge.distinct < len(x)
+        vouched = stated.label == () and edge.distinct < len(x)
         odd = edge.stands_out and edge.distinct > 1 and not vouched
-        if (odd or edge.counts_rows) and options.id is None:
-            raise ValueError(
-                f"column {name} (counting from 0) does not look like a sample: name it with "
-                "--label, --id or --time, or leave it out with --ignore; --id none keeps it"
-            )
+        if (odd or edge.counts_rows) and stated.id is None:
+            cause = f"column {name} (counting from 0) does not look like a sample"
+            raise Ambiguous("id", [name, "none"], cause, ignore=extended(stated.ignore, name))
 
 
 def _starts_with_label(x: np.ndarray, from_archive: bool) -> bool:

@@ -1,0 +1,54 @@
+"""Data frames as tables."""
+
+import pandas as pd
+import pyarrow as pa
+
+from jetsc.io.limits import MAX_COLUMNS, check_limit
+from jetsc.io.parse.cells import Cells, Text
+from jetsc.io.schema import Schema
+from jetsc.io.table import Table, chained
+from jetsc.series.arrays import check_size, nested_columns
+
+
+def frame_table(frame: pd.DataFrame, gaps: bool = False) -> Table:
+    """A DataFrame as a Table. Its index becomes a column, unless that only counts the rows.
+
+    Where cells hold whole series, each row is a run. With `gaps`, an empty row among floats is
+    kept, as a missing sample.
+    """
+    check_size(frame.shape)
+    check_limit(frame.shape[1], MAX_COLUMNS, "columns")
+    if isinstance(frame.columns, pd.MultiIndex):
+        raise ValueError("the columns have several levels: give each one name, such as x_0")
+    numbered = list(frame.columns) == list(range(frame.shape[1]))
+    names = [str(name).strip() for name in frame.columns]
+    index = frame.index
+    cells = frame.reset_index(drop=True)
+    if index.name is not None or not index.equals(pd.RangeIndex(len(index))):
+        unnamed = ["time" if index.dtype.kind in "mM" else ""]
+        if index.nlevels > 1:
+            unnamed = ["id", "time"] if index.nlevels == 2 else [""] * index.nlevels
+        levels = [i for i, name in enumerate(index.names) if name is None or name not in frame]
+        cells = pd.concat([*(pd.Series(index.get_level_values(i)) for i in levels), cells], axis=1)
+        names = [str(index.names[i] or unnamed[i]) for i in levels] + names
+    headed = not numbered or any(name for name in names[: len(names) - frame.shape[1]])
+    cells, runs = cells.set_axis(range(len(names)), axis=1), None
+    if not (gaps and all(kind.kind == "f" for kind in cells.dtypes)):
+        cells = cells.dropna(how="all")
+    if nested := nested_columns(cells):
+        cells = cells.explode(nested)
+        runs = Text.of(cells.index.to_numpy(), map(str, range(len(frame))))
+    columns = [_as_cells(column) for _, column in cells.items()]
+    return Table(
+        columns, names, cells.index.to_numpy(), Schema(header=headed), typed=True, runs=runs
+    )
+
+
+def _as_cells(column: pd.Series) -> Cells:
+    try:
+        cells = pa.array(column, from_pandas=True)
+        if not (pa.types.is_nested(cells.type) or isinstance(cells.type, pa.BaseExtensionType)):
+            return chained([cells])
+    except (pa.ArrowException, OverflowError):  # Its cells are of several types.
+        pass
+    return pa.array(list(map(str, column)), pa.large_string(), mask=column.isna().to_numpy())
