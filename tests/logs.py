@@ -10,7 +10,7 @@ import numpy as np
 CHANNELS = ("flow", "heat")
 ROWS = 24
 
-# Each log runs through a change of its zone's clocks, or through midnight. The days show their place.
+# Each log runs through a change of its zone's clocks, or through midnight, on a day past the 12th.
 _MOMENTS = [
     ("Europe/Berlin", "2023-10-29 01:00"),
     ("Europe/Berlin", "2023-03-26 01:00"),

@@ -1,4 +1,4 @@
-"""Logs and tables of events as real programs export them, each of a kind that is easy to misread."""
+"""Logs and events as real programs export them, each of a kind that is easy to misread."""
 
 import io
 
@@ -219,9 +219,9 @@ def test_a_column_may_have_one_unit_in_its_cells():
     assert logs.columns["units"] == ("Heat (°C)", "Damp (%)")
     by_row = "time,channel,value\n0,heat,20 C\n0,damp,40%\n1,heat,21 C\n1,damp,41%"
     assert read(by_row).x[0].tolist() == [[40, 41], [20, 21]]
-    with pytest.raises(ValueError, match="column 'Heat': '20.5 °F' is not a number"):
+    with pytest.raises(ValueError, match=r"column 'Heat': '20\.5 °F' is not a number"):
         read(text.replace("°C", "°F", 1))
-    with pytest.raises(ValueError, match="'20.5 °F' is not a number of °C"):
+    with pytest.raises(ValueError, match=r"'20\.5 °F' is not a number of °C"):
         read(text.replace("°C", "°F"), reading=logs.reading)
 
 

@@ -174,6 +174,8 @@ def test_even_times_may_jitter_and_later_files_keep_their_rate(write):
         read_series(write("id,time,v\nb,0,1\nb,1,2\nb,2,3"), reading=saved(data))
     months = "id,date,v\n" + "".join(f"a,2024{month:02}01,{month}\n" for month in (11, 12, 9, 10))
     assert read_series(write(months)).x.tolist() == [[9, 10, 11, 12]]
+    quarters = "time,v\n2024Q1,2\n2023Q4,1\n2024Q2,3"
+    assert read_series(write(quarters)).x.tolist() == [[1, 2, 3]]
     assert read_series(write("id,t0,t1\na,1,2")).stamp(0, 1) is None
 
 
@@ -366,6 +368,10 @@ def test_a_grid_does_not_mix_readings_that_a_column_tells_apart(write, head, row
         "%Y%m%d%H%M%S",
         "%Y%m%dT%H%M%S",
         "%Y-%m-%d %H:%M:%S UTC",
+        "%H:%M:%S, %d/%m/%Y",
+        "Mo., %d.%m.%Y %H:%M",
+        "%A, %B %dth %Y at %I:%M%p",
+        "%d%b%Y:%H:%M:%S",
     ],
 )
 def test_every_spelling_of_a_date_gives_the_same_grid(write, spelling):

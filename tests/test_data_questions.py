@@ -187,16 +187,16 @@ def write(case):
 def questions(attempt, advice, source, options, recordings):
     """Follow the first advice of each question until the source is read. Returns the questions."""
     asked = []
-    while True:
+    for _ in range(5):
         try:
             attempt(source, options, recordings)
         except Ambiguous as error:
             asked.append((error, options))
             option, value = advice(error)[0]
             options = options | {option: USERS_VALUES[option] if value is ... else value}
-            assert len(asked) < 5, f"the advice goes round in circles: {error}"
         else:
             return asked
+    pytest.fail(f"the advice goes round in circles: {asked[-1][0]}")
 
 
 @pytest.mark.parametrize("case", CASES)

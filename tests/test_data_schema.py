@@ -3,7 +3,7 @@
 import io
 import json
 import pickle
-from dataclasses import FrozenInstanceError, replace
+from dataclasses import FrozenInstanceError
 from datetime import timedelta
 
 import numpy as np
@@ -70,7 +70,7 @@ def test_a_schema_shows_what_was_inferred_and_is_taken_back_edited():
     with pytest.raises(FrozenInstanceError):
         schema.every = "30s"
 
-    edited = replace(schema, values=["door"], states={"door": ["Open", "closed"]}, every="30s")
+    edited = schema.replace(values=["door"], states={"door": ["Open", "closed"]}, every="30s")
     assert read(text, read_series, schema=edited).x.tolist() == [[0, 0, 1, 1, 0]]
     data = read(text, read_series, schema=edited, every="2min", timezone="Asia/Tokyo")
     assert (data.x.tolist(), data.stamp(0, 2)) == ([[0, 0]], "2024-01-13T08:02:00+09:00")

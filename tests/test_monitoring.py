@@ -233,6 +233,14 @@ def test_an_alarm_ends_though_rest_is_less_sure_than_it_was_before():
     assert active[[399, 439, -1], 0].tolist() == [NONE, 1, NONE]
 
 
+@pytest.mark.parametrize(("rarest", "suggested"), [(0, 0), (1, 102)])
+def test_a_usual_name_for_rest_is_suggested_before_the_commonest_label(caplog, rarest, suggested):
+    y = np.repeat([rarest, 102, 2, 102] * 3, [20, 80, 30, 80] * 3)
+    x = np.random.default_rng(0).normal(size=(2, 1, len(y))) + y % 7
+    assert jetsc.fit_monitor(list(x), [y] * 2, window=16).normal is None
+    assert f"If {suggested} should not" in caplog.text
+
+
 def shifted_pump(length, start, stop, size):
     """Blocked from `start` to `stop`; or with a negative `size`, running more freely."""
     noise = np.random.default_rng(0).normal(size=(3, length))

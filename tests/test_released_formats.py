@@ -153,6 +153,19 @@ def test_a_monitors_streams_go_on_from_where_they_were_saved(saved_again, tmp_pa
             assert_same([getattr(updates[stream], field) for stream in ids], wanted[name], name)
 
 
+@pytest.mark.parametrize("kind", ["classifier", "monitor"])
+def test_how_a_models_files_were_read_becomes_a_schema(kind, tmp_path):
+    folder = shutil.copytree(V2 / "commands" / kind / "model", tmp_path / kind)
+    stored = json.loads((folder / "jetsc-model.json").read_text())["classifier"]["reading"]
+    jetsc.load(folder).save(folder)
+    reading = json.loads((folder / "jetsc-model.json").read_text())["classifier"]["reading"]
+    assert reading == jetsc.load(V2 / "commands" / kind / "model").reading
+    assert {role: reading[role] for role in stored["roles"]} == stored["roles"]
+    assert reading["header"] is stored["headed"]
+    for name in ("layout", "width", "mark", "channels", "step", "decimal"):
+        assert reading[name] == stored[name]
+
+
 @pytest.mark.parametrize("source", ["resumed", "replayed"])
 @pytest.mark.parametrize("kind", ["classifier", "monitor"])
 def test_the_stream_command_goes_on_from_its_state(kind, source, tmp_path):

@@ -74,7 +74,7 @@ class Hints:
 
     def stating(self, **settled: Any) -> "Hints":
         """The hints with some more fields of the schema settled."""
-        return replace(self, stated=replace(self.stated, **settled))
+        return replace(self, stated=self.stated.replace(**settled))
 
     def after(self, known: Schema) -> "Hints":
         """The hints for a source that follows one whose schema is `known`."""
@@ -104,7 +104,8 @@ def read_hints(
         own[field_name] = given.pop(name)
         if use_labels and (second is None or table != option):
             raise ValueError(f"--{name.replace('_', '-')} needs a table given as --{table}")
-    stated = _options_of(schema) | given | ({"channels": channel_names} if channel_names else {})
+    stated = _options_of(schema) | given
+    stated["channels"] = channel_names or ()
     try:
         stated["second_table"] = Schema(**_options_of(stated.get("second_table")) | own)
     except ValueError as error:

@@ -88,8 +88,8 @@ def _from_series(data: Dataset, hints: Hints) -> Read:
     if hints.recordings:
         raise ValueError("this holds whole series: recordings need a table with a sample a row")
     check_finite(data.x)
-    schema = data.schema or replace(hints.stated, step=None)
-    return Read(data, replace(schema, provisional=(*schema.provisional, *ROLES)))
+    schema = data.schema or hints.stated.replace(step=None)
+    return Read(data, schema.replace(provisional=(*schema.provisional, *ROLES)))
 
 
 def _from_table(source: Source, table: Table, second: Table | None, hints: Hints) -> Read:
@@ -119,7 +119,7 @@ def _from_table(source: Source, table: Table, second: Table | None, hints: Hints
 
 
 def _in_use(schema: Schema, hints: Hints) -> Schema:
-    return schema if hints.use_labels else replace(schema, label=())
+    return schema if hints.use_labels else schema.replace(label=())
 
 
 def _described(table: Table, schema: Schema) -> dict[str, tuple[str, ...]]:
@@ -139,7 +139,7 @@ def _noting(found: Read, beside: Schema) -> Read:
     named = {role: own for role in ("label", "group") if (own := getattr(beside, role))}
     columns = found.data.columns | {role: tuple(map(str, own)) for role, own in named.items()}
     data = replace(found.data, columns=columns)
-    return found._replace(data=data, schema=replace(found.schema, **named))
+    return found._replace(data=data, schema=found.schema.replace(**named))
 
 
 def _with_second(found: Read, table: Table, source: Source, hints: Hints) -> Read:
@@ -178,12 +178,12 @@ def _noting_second(found: Read, table: Table, schema: Schema, hints: Hints) -> R
         + tuple(name for name in table.names if name not in used and role_of(name) != "counter"),
     }
     stated = hints.stated.second_table or Schema()
-    schema = replace(schema, label=None, group=None)  # The source's own schema names them.
+    schema = schema.replace(label=None, group=None)  # The source's own schema names them.
     inferred = sorted(schema.settled().keys() - {*stated.settled(), "header", "provisional"})
     form = {"width": len(table.names), "mark": table.names[-1], "provisional": inferred}
     data = replace(found.data, columns=found.data.columns | columns)
     return found._replace(
-        data=data, schema=replace(found.schema, second_table=replace(schema, **form))
+        data=data, schema=found.schema.replace(second_table=schema.replace(**form))
     )
 
 
@@ -218,8 +218,7 @@ def _finished(found: Read, hints: Hints) -> Read:
     loose = [name for name in loose if getattr(stated, name) is None] + ["member"]
     if stated.values is None if schema.layout == "wide" else not schema.channel:
         loose.append("values")
-    schema = replace(
-        schema,
+    schema = schema.replace(
         channels=channels,
         sparse=[name for name, lacks in zip(channels, lacking, strict=False) if lacks],
         second_table=schema.second_table if hints.second is not None else None,

@@ -115,6 +115,10 @@ class Schema:
         """Whether readings go on a grid."""
         return self.every not in (None, "none")
 
+    def replace(self, **changes: Any) -> "Schema":
+        """A copy with some fields changed."""
+        return replace(self, **changes)
+
     def settled(self) -> dict[str, Any]:
         """The fields that are not open."""
         return {name: value for name, value in vars(self).items() if value != getattr(_OPEN, name)}

@@ -1,6 +1,5 @@
 """The samples that each event covers, whether its bounds count rows or are times."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -81,10 +80,10 @@ def _bounds(
     text, unit = events.text(stops[-1]), named_unit(events.names[stops[-1]])
     absent = _is_missing(text)
     if unit and unit != named_unit(events.names[starts[-1]]):
-        schema = replace(schema, time_unit=unit)
+        schema = schema.replace(time_unit=unit)
     if schema.duration:
         spelling = "duration" if events.holds_text(stops[0]) else "number"
-        lengths = _parsed(events, stops, replace(schema, time_format=spelling), absent)
+        lengths = _parsed(events, stops, schema.replace(time_format=spelling), absent)
         stop = _later(start, lengths, placed, schema)
     elif len(stops) > 1 and stops[0] == starts[0]:
         stop = _in_terms(_past_midnight(events, starts, stops, schema), placed, cases, schema)
@@ -110,7 +109,7 @@ def _parsed(events: Table, bound: list[int], schema: Schema, absent: np.ndarray)
 
 def _past_midnight(events: Table, starts: list[int], stops: list[int], schema: Schema) -> Times:
     """Stops that have only the starts' date. A step back of under 12 hours is likelier a slip."""
-    local, absent = replace(schema, timezone=None), events.text(stops[-1]).blank
+    local, absent = schema.replace(timezone=None), events.text(stops[-1]).blank
     first, last = (_parsed(events, bound, local, absent) for bound in (starts, stops))
     day = DAY // (last.unit or 1)
     last = last._replace(values=last.values + day * (last.values - first.values <= -day // 2))

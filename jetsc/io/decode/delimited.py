@@ -5,7 +5,6 @@ import re
 from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -154,7 +153,7 @@ def _recalled(data: bytes, hints: Hints) -> Schema:
     else:  # Rows that look like the table's are not skipped.
         suits = extent(rows[-1]) == known.width and (not skip or extent(rows[0]) != known.width)
     header = (known.header or None) if stated.header is None else stated.header
-    recalled = replace(stated, skip_rows=skip, sep=stated.sep or known.sep, header=header)
+    recalled = stated.replace(skip_rows=skip, sep=stated.sep or known.sep, header=header)
     return recalled if suits else stated
 
 

@@ -96,7 +96,7 @@ def _by_format(name: str, data: bytes, hints: Hints, one_run: bool) -> Dataset |
             from jetsc.io.decode.workbook import sheet_as_csv  # openpyxl is slow to import.
 
             table = read_delimited(sheet_as_csv(data, hints), hints.stating(sep=","))
-            return replace(table, dialect=replace(table.dialect, sep=None))
+            return replace(table, dialect=table.dialect.replace(sep=None))
     if _UNSUPPORTED.fullmatch(suffix):
         raise ValueError(f"{suffix} files are not read: save it as .csv, .xlsx or .parquet")
     data = data.decode(hints.stated.encoding).encode() if hints.stated.encoding else data

@@ -83,7 +83,7 @@ def _files(sources: list[Any], hints: Hints, part: Sequence[str]) -> Source:
     files = describe_files(list(is_read))
     ids = dict(zip(is_read, files.text(0).at(), strict=True))
     table = read_runs(part or paths, [ids[runs[path]] for path in part or paths], hints)
-    dialect = replace(table.dialect, runs=hints.stated.runs or "file")
+    dialect = table.dialect.replace(runs=hints.stated.runs or "file")
     table = replace(table, dialect=dialect, skipped=table.skipped + others)
     name = PurePath(sources[0]).name if len(sources) == 1 else ""
     return Source(name, table, is_read, files.keep(np.array([*is_read.values()])))
@@ -102,7 +102,7 @@ def _lone(source: Any, hints: Hints) -> Source:
         return Source(name, run if hints.recordings else decoded, paths)
     files = describe_files(list(paths))
     runs = Text(np.zeros(len(run.rows), dtype=np.int64), files.text(0).words)
-    run = replace(run, runs=runs, dialect=replace(run.dialect, runs="file"))
+    run = replace(run, runs=runs, dialect=run.dialect.replace(runs="file"))
     return Source(name, run, paths, files)
 
 
@@ -124,4 +124,4 @@ def _with_decimal(table: Table, hints: Hints) -> Table:
     ends = (part for c in columns for part in (c[:SAMPLE_ROWS], c[SAMPLE_ROWS:][-SAMPLE_ROWS:]))
     cells = (cell for part in ends for cell in part.to_pylist() if cell)
     decimal = infer_decimal(cells, table.dialect.sep, hints)
-    return replace(table, dialect=replace(table.dialect, decimal=decimal))
+    return replace(table, dialect=table.dialect.replace(decimal=decimal))

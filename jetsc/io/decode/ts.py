@@ -143,8 +143,8 @@ def _by_stamps(cases: list[_Case], hints: Hints) -> Dataset:
     channels = tuple(map(str, range(len(samples))))
     table = Table([*map(pa.array, (lines, stamps, *samples))], ["id", "time", *channels], lines)
     roles = {"id": ("id",), "time": ("time",), "label": (), "channel": (), "values": channels}
-    schema = infer_timeline(table, replace(hints.stated, **roles, channels=channels), hints)
+    schema = infer_timeline(table, hints.stated.replace(**roles, channels=channels), hints)
     data = apply_long(table, schema, recordings=False)[0]
     timing = ("time_format", "time_unit", "every", "step", "provisional")
-    schema = replace(hints.stated, **{name: getattr(schema, name) for name in timing})
+    schema = hints.stated.replace(**{name: getattr(schema, name) for name in timing})
     return Dataset(data.x, clock=data.clock, schema=schema)

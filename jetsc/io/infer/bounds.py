@@ -1,7 +1,6 @@
 """How events' starts and stops are read: as rows, or as times in some format, unit and zone."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 
@@ -63,13 +62,13 @@ def _ways(
     alike = clock_choices(stamps, name, Hints(schema, known))
     clocks = alike + [one for one in clock_choices(stamps, name, Hints(schema)) if one not in alike]
     # A unit may be stated for durations, though the starts are dates.
-    clocks = [replace(c, time_unit=c.time_unit or schema.time_unit) for c in clocks or [schema]]
+    clocks = [c.replace(time_unit=c.time_unit or schema.time_unit) for c in clocks or [schema]]
     times, clock = parse_times(stamps, clocks[0]), placed.line and placed.line.times
     whole = _are_whole(events, schema, times)
     by = schema.by or _implied(events, start[-1], whole, clock, bool(recordings.time))
     if by != "times" and whole:
         either = not by and clock and clock.kind == "number"
-        return [replace(clocks[0], by=by) for by in ["rows", "times"][: 2 if either else 1]], None
+        return [clocks[0].replace(by=by) for by in ["rows", "times"][: 2 if either else 1]], None
     if by == "rows" or not clock:
         cause = f"{events.place(0, start[-1])}: the bounds must be whole numbers that count rows"
         cause += "" if clock else ", as the recordings have no times"
@@ -77,7 +76,7 @@ def _ways(
             raise ValueError(cause)
         raise Ambiguous("rate", [], f"{cause}. To state their samples a second")
     _refuse_other_kind(events, clocks[0], times, clock)
-    ways = [replace(one, by="times") for one in clocks]
+    ways = [one.replace(by="times") for one in clocks]
     return ways, ways[0] if len(alike) == 1 < len(ways) else None
 
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -57,7 +56,7 @@ def infer_channels(table: Table, roles: Roles, hints: Hints) -> Schema:
             elif unit := _one_unit(words):
                 units[str(name)] = unit
     states = {name: pair for name, pair in states.items() if name in schema.channels}
-    return replace(schema, states=states, units=units)
+    return schema.replace(states=states, units=units)
 
 
 def two_states(words: Collection[str], any_words: bool) -> tuple[str, ...] | None:
@@ -81,7 +80,7 @@ def _by_column(table: Table, roles: Roles, stated: Schema) -> Schema:
     if len(set(offered)) < len(offered):
         raise ValueError(f"columns {listed(roles.values, table.names)} repeat a name")
     if not wanted:
-        return replace(with_roles(table, roles, stated), channels=offered)
+        return with_roles(table, roles, stated).replace(channels=offered)
     # Without ids, a column left over may be what tells the series apart.
     if len(offered) > len(wanted) and not (roles.id or table.runs):
         raise ValueError(
@@ -109,5 +108,5 @@ def _by_row(table: Table, roles: Roles, stated: Schema) -> Schema:
     if len(unused) == len(words):
         raise ValueError("every channel is left out: see --channel and --ignore")
     schema = with_roles(table, roles, stated)
-    schema = replace(schema, ignore=(*unused, *schema.ignore))
-    return replace(schema, channels=stated.channels or [*offered_channels(table, schema).values()])
+    schema = schema.replace(ignore=(*unused, *schema.ignore))
+    return schema.replace(channels=stated.channels or [*offered_channels(table, schema).values()])

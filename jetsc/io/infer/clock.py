@@ -1,7 +1,6 @@
 """The one format, unit and zone of a column of times, from its stamps alone."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +24,8 @@ ZONES = _ZONE_NAMES.split()
 _SAMPLE = 100  # stamps, spread over the column
 _FIELD, _JOINT = r"(\d++|[a-z]{3})", r"([-/., ]{0,2})"
 _DAY = re.compile(
-    rf"(?i)((?:mon|tue|wed|thu|fri|sat|sun),? +)?{_FIELD}{_JOINT}{_FIELD}"
+    r"(?i)(?:(?:mon|tue|wed|thu|fri|sat|sun|[^\W\d]+\.?(?=,? \d+[-/.] ?\d+[-/.]))(,? ))?"
+    rf"{_FIELD}{_JOINT}{_FIELD}"
     rf"(?:{_JOINT}(\d{{4}}|\d\d?+(?!:))|( \S+:.*) (\d{{4}})$)?"
 )
 _PACKED = re.compile(r"(19|20)\d{6}(\d{4}|\d{6})?(?![\d.])")
@@ -60,11 +60,11 @@ def clock_choices(stamps: Cells, name: str, hints: Hints) -> list[Schema]:
     else:
         formats = _fitting_formats(stamps, sample, bool(unit), hints)
     choices = [
-        replace(stated, time_format=spelling, time_unit=unit if spelling == "number" else None)
+        stated.replace(time_format=spelling, time_unit=unit if spelling == "number" else None)
         for spelling in formats
     ]
     if choices and "%X %Z" in formats[0] and not stated.timezone:
-        zones = [z for z in ZONES if _fit(sample, replace(choices[0], timezone=z)) == len(sample)]
+        zones = [z for z in ZONES if _fit(sample, choices[0].replace(timezone=z)) == len(sample)]
         raise Ambiguous(
             "timezone", zones, f"{sample[0]} has a zone's short name, which others share"
         )
@@ -106,9 +106,15 @@ def _order(spelling: str) -> str:
 def _date_formats(stamp: str, has_unit: bool) -> list[str]:
     """The formats that a stamp's shape allows."""
     zone = (
-        " %z" if re.search(rf"(?i)(?:\d[:Th]\d\d|[ap]m)[\d:.,]* ?{OFFSET}( \d{{4}})?$", stamp) else ""
+        " %z"
+        if re.search(rf"(?i)(?:\d[:Th]\d\d|[ap]m)[\d:.,]* ?{OFFSET}( \d{{4}})?$", stamp)
+        else ""
     )
     zone = zone or " %Z" * bool(re.search(r"[:h]\d\d.* [A-Z]{3,5}( \d{4})?$", stamp))
+    if re.fullmatch(r"\d{4}Q[1-4]", stamp):
+        return ["%YQ%q"]
+    if clock_first := re.fullmatch(r"(?i)\d\d?:[\d:.]+(?: [ap]m)?(,? )(.+)", stamp):
+        return [f"%X{clock_first[1]}{day}" for day in _date_formats(clock_first[2], has_unit)]
     if _PACKED.match(stamp):
         return [] if has_unit and stamp.isdigit() else ["%Y%m%d" + " %X" * (len(stamp) > 8) + zone]
     if not (match := _DAY.match(stamp)):
@@ -122,7 +128,7 @@ def _date_formats(stamp: str, has_unit: bool) -> list[str]:
         plain = len(parts) == 2 and "%b" not in fields and not ("%Y" in fields and joint in "-/")
         if None in fields or plain:
             continue
-        day = f"{'%a' * bool(weekday)}{weekday[3:]}{fields[0]}{joint}{fields[1]}"
+        day = f"{'%a' * bool(weekday)}{weekday}{fields[0]}{joint}{fields[1]}"
         if clock:
             formats.append(f"{day} %X{zone} {fields[2]}")
         else:

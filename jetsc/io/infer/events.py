@@ -1,7 +1,6 @@
 """The columns of a table of events, or of labels by time."""
 
 import re
-from dataclasses import replace
 
 from jetsc.io.apply.labels import find_ids, series_ids
 from jetsc.io.apply.spans import bound_stamps
@@ -63,7 +62,7 @@ def infer_event_columns(events: Table, data: Dataset, stated: Schema, dated: boo
     only_one(label, events.names, "label")
     roles = {"start": start, "duration": duration, "id": keys, "label": label, "group": group}
     ends = "next" if stated.stop == "next" else events.refer(stop)
-    return replace(stated, stop=ends, **{role: events.refer(own) for role, own in roles.items()})
+    return stated.replace(stop=ends, **{role: events.refer(own) for role, own in roles.items()})
 
 
 def _called(events: Table, usual: re.Pattern[str]) -> list[int]:

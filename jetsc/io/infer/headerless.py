@@ -24,7 +24,8 @@ class _Edge(NamedTuple):
 
 def headerless_roles(table: Table, roles: Roles, stated: Schema, from_archive: bool) -> Roles:
     """Move a wide table's label and id out of its values; ask if a doubtful column is left."""
-    ids, label, values = roles.id, [], list(roles.values)
+    ids, values = roles.id, list(roles.values)
+    label: list[int] = []
     for column in filter(table.holds_text, dict.fromkeys(values[:2] + values[-2:])):
         repeats = len(table.text(column).words) < len(table.rows)
         if stated.label is None and not label and (repeats or from_archive):

@@ -1,7 +1,5 @@
 """Where labels and groups are when they lie beside the series: in folders, or a second table."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from jetsc.io.apply.labels import find_ids, series_ids
@@ -82,7 +80,7 @@ def infer_labels(table: Table, data: Dataset, hints: Hints) -> Schema:
         subjects = [c for c in free if c not in label and is_subject(table.names[c])]
         group = [c for c in subjects if len(table.text(c).words) > 1][:1]
         group = [column for column in group if "" not in table.text(column).words]
-    return replace(stated, id=table.refer(keys), label=table.refer(label), group=table.refer(group))
+    return stated.replace(id=table.refer(keys), label=table.refer(label), group=table.refer(group))
 
 
 def _keys(table: Table, data: Dataset, stated: Schema) -> list[int]:

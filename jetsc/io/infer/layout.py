@@ -1,7 +1,6 @@
 """A table's Schema, starting from whether its rows are series or samples."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 
@@ -30,10 +29,10 @@ def infer_schema(table: Table, hints: Hints, from_archive: bool = False) -> Sche
         schema = infer_long(table, roles, hints)
     else:
         schema = infer_wide(table, roles, hints, from_archive)
-    channels = table.text(table.find(schema, "channel")[0]).words if schema.channel else []
+    channels = table.text(table.find(schema, "channel")[0]).words.tolist() if schema.channel else []
     select([*table.names, *channels], hints.stated.ignore, "ignore")  # Refuses any other name.
     mark = table.names[min(table.find(schema, "values"))]
-    return replace(schema, layout=layout, width=len(table.names), mark=mark)
+    return schema.replace(layout=layout, width=len(table.names), mark=mark)
 
 
 def refuse_lists_in_cells(table: Table, columns: list[int], other_fix: str) -> None:

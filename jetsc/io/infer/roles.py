@@ -1,7 +1,6 @@
 """Which columns are not samples, from the options, a model's schema and the usual names."""
 
 import re
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -142,4 +141,4 @@ def with_roles(table: Table, roles: Roles, stated: Schema) -> Schema:
     used = {role: getattr(roles, role) for role in (*KEY_ROLES, "values")}
     others = table.refer(sorted(set(range(len(table.names))).difference(*used.values())))
     ignore = [name for name in others if isinstance(name, str) and not role_of(name)]
-    return replace(stated, **{role: table.refer(own) for role, own in used.items()}, ignore=ignore)
+    return stated.replace(**{role: table.refer(own) for role, own in used.items()}, ignore=ignore)

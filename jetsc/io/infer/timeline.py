@@ -28,9 +28,9 @@ def infer_timeline(table: Table, schema: Schema, hints: Hints) -> Schema:
         name = table.names[table.find(schema, "time")[0]]
         choices = clock_choices(stamps_of(rows, schema), name, replace(hints, stated=schema))
     elif schema.rate:
-        choices = [replace(schema, time_format="number", time_unit="s")]
+        choices = [schema.replace(time_format="number", time_unit="s")]
     else:
-        return replace(schema, step=None)
+        return schema.replace(step=None)
     choices = _likely(table, choices or [schema])
     if len(choices) > 1:
         return _any_of(table, choices, hints)
@@ -96,7 +96,7 @@ def _any_of(table: Table, choices: list[Schema], hints: Hints) -> Schema:
         differs = place(table, other).slots != place(table, first).slots
         refuse_if(differs | (hints.second_option == "events" and not one_step))
     open_step = () if hints.recordings and one_step else ("step",)
-    return replace(first, provisional=(*first.provisional, "time_format", *open_step))
+    return first.replace(provisional=(*first.provisional, "time_format", *open_step))
 
 
 def _spaced(table: Table, schema: Schema, recordings: bool) -> Schema:
@@ -104,9 +104,9 @@ def _spaced(table: Table, schema: Schema, recordings: bool) -> Schema:
     line = timeline(table, schema)
     times, usual = line.times, line.usual_gap()
     if grid := grid_step(times, schema):
-        return replace(schema, every=times.spell_span(grid), step=None)
+        return schema.replace(every=times.spell_span(grid), step=None)
     if schema.every == "none" or not usual:
-        return replace(schema, step=None)
+        return schema.replace(step=None)
     trained = schema.step and times.span(schema.step)
     moves, uneven = even_steps(line.gaps, trained or usual)
     at_rate, step = (
@@ -118,7 +118,7 @@ def _spaced(table: Table, schema: Schema, recordings: bool) -> Schema:
     elif not (trained and at_rate):  # A series keeps gaps only at training's rate.
         uneven |= moves > 1
     if not uneven.any():
-        return replace(schema, step=step)
+        return schema.replace(step=step)
     rows, at = readings(table, schema), uneven.argmax()
     whose = "model's" if trained else "usual"
     cause = (
@@ -129,7 +129,7 @@ def _spaced(table: Table, schema: Schema, recordings: bool) -> Schema:
     )
     own = times.values[~np.isnan(rows.samples[0].values)]
     if schema.runs == "folder" and len(gaps := np.diff(own)[np.diff(own) > 0]):
-        step = times.spell_span(np.median(gaps))  # The files' readings lie between each other's.
+        step = times.spell_span(float(np.median(gaps)))  # one sensor's, as the others' lie between
     raise Ambiguous("every", [step, "none"], cause)
 
 

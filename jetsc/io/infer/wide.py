@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -41,7 +40,7 @@ def infer_wide(table: Table, roles: Roles, hints: Hints, from_archive: bool) -> 
     schema = with_roles(table, roles, stated)
     if table.headed and not roles.label and stated.label is None and stated.values is None:
         refuse_hidden_labels(samples_of(table, schema), [table.names[c] for c in roles.values])
-    return replace(schema, step=None)
+    return schema.replace(step=None)
 
 
 def _without_remarks(table: Table, roles: Roles, hints: Hints) -> Roles:

@@ -21,21 +21,20 @@ _SPAN = re.compile(r"(-?\d*\.?\d+(?:e[+-]?\d+)?) ?([^\W\d]*)")
 _SECONDS, _HALF = r"(?P<seconds>[0-6]\d(?:[.,]\d+)?)", r" ?(?:(?P<half>[ap])\.?m\.?)?"
 _DURATION = (
     r"(?:(?P<days>-?\d+) days?,? \+?)?(?P<minus>-?)(?P<hours>\d+)"
-    rf"(?:[:h](?P<minutes>[0-5]\d)(?::{_SECONDS})?)?{_HALF}"
+    rf"(?:[:h](?P<minutes>[0-5]\d)(?::{_SECONDS})?)?{_HALF}(?: ?{OFFSET})?"
 )
 _TIME_OF_DAY = (
     r"\.?(?:[-,:T_@ ]*(?:at )?(?P<hours>[01]?\d|2[0-4])"
     rf"(?:[-:h.]?(?P<minutes>[0-5]\d)(?:[-:.]?{_SECONDS})?)?h?{_HALF})?"
 )
 _ZONES = {"": "", "%z": f" ?{OFFSET}", "%Z": " (?P<zone>[A-Z]{3,5})"}
-_NAME = r"[a-z]{3,9}\.?"
 _FIELDS = {
     "%d": r"\d\d?(?:st|nd|rd|th)?",
     "%m": r"\d\d?",
     "%y": r"\d\d",
     "%Y": r"\d{4}",
-    "%a": _NAME,
-    "%b": _NAME,
+    "%a": r"\pL{2,10}\.?",
+    "%b": r"[a-z]{3,9}\.?",
     " ": r"\s+",
 }
 _LONG_NAME = re.compile(
@@ -116,6 +115,10 @@ def parse_times(cells: Cells, schema: Schema) -> Times:
         times = _numbers(cells, schema)
     elif spelling == "duration":
         times = _durations(_trimmed(cells))
+    elif spelling == "%YQ%q":  # a quarter, as pandas writes it
+        codes, words = as_text(cells)
+        months = [re.sub("Q([1-4])$", lambda q: f"/{3 * int(q[1]) - 2}", word) for word in words]
+        times = _by_strptime(Text(codes, np.array(months, dtype=object)), "%Y/%m")
     elif re.search("%[^dmyYaAbBXzZ]", spelling):
         times = _by_strptime(as_text(cells), spelling)
     else:
@@ -260,12 +263,14 @@ def _dates(cells: Cells, spelling: str) -> tuple[Times, Text | None]:
                 return days._replace(values=days.values + _typed(cast).values, kind=kind), None
     # What follows a day must not be a further part of it, as "24" is of 01/02/2024 and 2024-01-24.
     whole = len(re.findall("%[dmbyY]", day + tail)) > 2
-    rest = ".*?" if day == "%Y%m%d" else r"(?:\D.*?)?" if whole else r"(?: \d+:.*?)?"
+    rest = ".*?" if day in ("", "%Y%m%d") else r"(?:\D.*?)?" if whole else r"(?: \d+:.*?)?"
+    weekday, day = re.findall("^(%a,? |)(.*)", day)[0]  # in any language, as it adds nothing
     pattern = f"(?P<day>{_as_pattern(day)})(?P<rest>{rest})(?P<tail>{_as_pattern(tail)})"
-    parts = pc.extract_regex(_trimmed(cells), f"(?i)^{pattern}$")
+    parts = pc.extract_regex(_trimmed(cells), f"(?i)^{_as_pattern(weekday)}{pattern}$")
     before, rest_cells, after = (pc.struct_field(parts, [part]) for part in range(3))
-    codes, words = as_text(pc.binary_join_element_wise(before, after, " " * bool(tail)))
-    days = _by_strptime(Text(codes, np.array([*map(tidy_day, words)], dtype=object)), day + tail)
+    codes, words = as_text(pc.binary_join_element_wise(before, after, ""))
+    tidied = Text(codes, np.array([*map(tidy_day, words)], dtype=object))
+    days = _by_strptime(tidied, (day + tail).strip())
     groups, is_clock = _matched(rest_cells, _TIME_OF_DAY + _ZONES[zone])
     valid = days.valid & is_clock
     values = (days.values + (_lengths(groups) // MICROSECOND).astype(np.int64)) * valid
