@@ -282,8 +282,7 @@ def test_raw_logs_need_their_options_only_once(ragged_toy, tmp_path):
     told = [line.split() for line in ran.err.splitlines()]
     assert all(line in told for line in (["label", "outcome"], ["left", "out", "ward"]))
 
-    held = [pd.DataFrame(series).ffill(axis=1).to_numpy() for series in ragged_toy[1].x]
-    expected = jetsc.load(model).decide(held)
+    expected = jetsc.load(model).decide(ragged_toy[1].x)
     rows = jetsc_command("predict", model, new).rows
     assert [(row["label"], int(row["time"])) for row in rows] == list(
         zip(*expected[:2], strict=True)

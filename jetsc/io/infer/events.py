@@ -39,8 +39,10 @@ def label_times(table: Table, data: Dataset, hints: Hints) -> list[int]:
     hints = hints.stating(time=hints.stated.start or hints.stated.time, label=None, group=None)
     roles = find_roles(table.names, hints)
     if hints.stated.time is None:
-        others = (table.text(c) for c in range(len(table.names)) if c not in roles.time)
-        distinct = (text for text in others if len(text.words) == len(table.rows))
+        keys = [[column] for column in range(len(table.names)) if column not in roles.time]
+        keys.append(find_each(data.columns.get("id", ()), table.names) or [-1])
+        texts = (table.joined(columns) for columns in keys if -1 not in columns)
+        distinct = (text for text in texts if len(text.words) == len(table.rows))
         if not data.clock or any(find_ids(series_ids(data), text).min() >= 0 for text in distinct):
             return []
     return time_columns(roles, table.names, hints)
