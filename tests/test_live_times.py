@@ -109,7 +109,7 @@ def test_the_short_way_for_usual_lines_changes_nothing(seed, base, x, tmp_path):
         lines.insert(place, ",".join(cells))
     options = "--fixed-time", 15, *("--every", "none") * (seed % 2)
     short = stream(clf, *options, stdin="\n".join(lines))
-    with mock.patch.object(Sampler, "_placed_plainly", return_value=False):
+    with mock.patch.object(Sampler, "placed_plainly", return_value=False):
         assert stream(clf, *options, stdin="\n".join(lines)) == short
     assert len({row["id"] for row in short.rows}) == len(x)
 

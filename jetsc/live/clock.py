@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from jetsc.io.errors import Ambiguous
@@ -61,7 +60,9 @@ class Clock:
             if self._schema:
                 times = parse_times(cells, replace(self._schema, decimal=decimal))
                 folds = [0] * len(stamps) if times.fold is None else times.fold.tolist()
-                return np.ma.array(times.values, mask=~times.valid).tolist(), folds
+                values = times.values.astype(object)
+                values[~times.valid] = None
+                return values.tolist(), folds
         return [None] * len(stamps), [0] * len(stamps)
 
     def is_date(self, time: Any) -> bool:

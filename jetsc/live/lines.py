@@ -1,5 +1,6 @@
 """Live records as messages. Those that arrive together are parsed together, as a file's are."""
 
+import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -47,17 +48,19 @@ class LineReader:
                 self.decimal = infer_decimal(chain(cells, stamps), table.sep, self._hints)
             name = part.names[part.roles.time[0]] if part.roles.time else ""
             times, folds = self._clock.read(stamps, name, self.decimal)
-            ids, (channels, values) = self._ids(part, topics), self._values(part, cells)
-            fields = part.lines, ids, stamps, times, channels, values, self._ends(part), folds
+            ids, ends = self._ids(part, topics), self._ends(part)
+            channels, values, checksums = self._values(part, cells, times, ends)
+            fields = part.lines, ids, stamps, times, channels, values, ends, folds, checksums
             # This is `Message._make`, at half the cost.
             made: list[Message] = [*map(tuple.__new__, repeat(Message), zip(*fields, strict=False))]
-            if None in times or None in channels:
+            if () in channels:
+                self._skipped.update(m.line for m in made if m.channels == () and not m.ends)
+            if self._hints.stated.gridded or (part.roles.time and None in times):
                 self._check_untimed(made)
             messages += made
         if len(parts) > 1:
             messages.sort()
-        skipped = self._skipped
-        return [m for m in messages if m.line not in skipped and (m.channels != () or m.ends)]
+        return [m for m in messages if m.line not in self._skipped] if self._skipped else messages
 
     def _skip(self, line: int, cause: Any) -> None:
         if line not in self._skipped:
@@ -76,8 +79,8 @@ class LineReader:
                 if not m.ends:
                     self._skipped.add(m.line)
 
-    def _values(self, part: Part, cells: list[Any]) -> tuple[list[Any], list[Any]]:
-        """Each line's channels and values, from the `cells` that `_value_cells` gives."""
+    def _values(self, part: Part, cells: list[Any], *also: list[Any]) -> tuple[list[Any], ...]:
+        """Each line's channels, values and checksum with what is `also` in it."""
         roles, count = part.roles, len(part.lines)
         channels: list[Any] = [tuple(roles.values)] * count
         codes, left_out = np.repeat(np.array(list(roles.values), int), count), roles.left_out
@@ -89,18 +92,24 @@ class LineReader:
         for name in left_out:
             self._remarks.notice("left out, as the model has no such channel", name)
         samples, bad = (own.reshape(-1, count).T for own in self._numbers(cells, codes))
-        values = samples.tolist()
-        for row, cell in enumerate(() if roles.whole is None else part.cells[roles.whole]):
+        summed = np.column_stack([np.array(also, float).T, codes.reshape(-1, count).T, samples])
+        values, checksums = (
+            samples.tolist(),
+            [*map(zlib.crc32, np.ascontiguousarray(summed, "<f8"))],
+        )
+        whole = () if roles.whole is None else part.cells[roles.whole]
+        for row, cell in enumerate(whole if self._channels > 1 or _has_nested(whole) else ()):
             if self._channels > 1 or type(cell) in _NESTED:
                 channels[row], values[row] = self._whole(part.lines[row], cell)
                 bad[row] = False
+                checksums[row] = zlib.crc32(repr(values[row]).encode(), checksums[row])
         # An unreadable value counts as missing, which keeps later samples at their times.
         for row in np.flatnonzero(bad.any(axis=1)):
             cell = part.cells[list(roles.values.values())[bad[row].argmax()]][row]
             if channels[row]:
                 cause = f"taken as a missing sample: {cell!r:.40} is not a finite number"
                 self._remarks.complain(part.lines[row], cause)
-        return channels, values
+        return channels, values, checksums
 
     def _numbers(self, cells: list[Any], codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The cells of some channels as numbers, and which are neither that nor missing."""
@@ -135,7 +144,8 @@ class LineReader:
         columns = []
         for cells in (part.cells[column] for column in part.roles.id):
             if self.records.table:
-                cells = as_text(_strings(cells)).at().tolist()
+                is_plain = "".join(cells).isascii()  # It has no accents to spell one way.
+                cells = [*map(str.strip, cells)] if is_plain else as_text(_strings(cells)).at()
             for line, cell in zip(part.lines, cells, strict=True):
                 if not (
                     0 < len(cell) < MAX_NAME_LENGTH if type(cell) is str else type(cell) is int
@@ -148,9 +158,9 @@ class LineReader:
             return map(topics.get, part.lines)
         return columns[0] if columns else repeat(LONE_STREAM)
 
-    def _ends(self, part: Part) -> Iterable[Any]:
+    def _ends(self, part: Part) -> list[Any]:
         if part.roles.end is None:
-            return repeat(False)
+            return [False] * len(part.lines)
         cells = part.cells[part.roles.end]
         ends = [_ENDS.get(str(cell).strip().lower()) for cell in cells]
         for line, cell, end in zip(part.lines, cells, ends, strict=True):
@@ -173,8 +183,12 @@ def _value_cells(part: Part) -> Iterable[Any]:
     """The cells of values, column after column. `_whole` reads the others."""
     for column in part.roles.values.values():
         cells = part.cells[column]
-        whole = column == part.roles.whole
+        whole = column == part.roles.whole and _has_nested(cells)
         yield from (0.0 if type(c) in _NESTED else c for c in cells) if whole else cells
+
+
+def _has_nested(cells: Sequence[Any]) -> bool:
+    return not _NESTED.isdisjoint(map(type, cells))
 
 
 def _strings(cells: Sequence[Any]) -> pa.Array:

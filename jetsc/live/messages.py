@@ -19,6 +19,7 @@ class Message(NamedTuple):
     values: list[Any]  # numbers, with NaN for missing; for a chunk, a list of whole samples
     ends: bool  # whether the stream ends here
     fold: int = 0  # what to add to a local time if it is in the second pass of a repeated hour
+    checksum: int = 0  # of its time, values and end
 
     @classmethod
     def restored(cls, fields: Sequence[Any]) -> "Message":

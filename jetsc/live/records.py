@@ -98,18 +98,19 @@ class RecordReader:
 
     def _table_parts(self, table: Table, lines: list[Line], is_last: bool) -> Iterator[Part]:
         rows, self._waiting = split_rows(lines, table.sep, is_last, self._skip)
-        names, header, kept = table.names, table.names if table.is_headed else [""], []
+        names, header = table.names, table.names if table.is_headed else [""]
+        numbers, kept, width, odd_starts = [], [], len(names), {"", header[0]}
         for number, row in rows:
-            if len(row) != len(names) or row[0].strip() in ("", header[0]):
+            if len(row) != width or row[0].strip() in odd_starts:
                 if (tidy := [cell.strip() for cell in row]) == header or not any(tidy):
                     continue
-                if len(row) < len(names) or any(tidy[len(names) :]):
-                    self._skip(number, f"it has {len(row)} cell(s), not {len(names)}")
+                if len(row) < width or any(tidy[width:]):
+                    self._skip(number, f"it has {len(row)} cell(s), not {width}")
                     continue
-            kept.append((number, *row))
+            numbers.append(number)
+            kept.append(row)
         if kept:
-            numbers, *cells = zip(*kept, strict=False)
-            yield Part(names, table.roles, numbers, list(cells))
+            yield Part(names, table.roles, numbers, list(zip(*kept, strict=False)))
 
     def _json_parts(self, lines: list[Line]) -> Iterator[Part]:
         by_keys = defaultdict(list)

@@ -52,23 +52,23 @@ class Repeats:
         `last` is the latest time of its id's open run. Outside a replay, a line that is `in_order`
         after that is new, even if an earlier run had the same.
         """
-        time, seen, checksum = message.time, self.seen.get(message.stream), 0
+        time, seen, checksum = message.time, self.seen.get(message.stream), message.checksum
         if time is None:  # Such a line, as an end may be, is known by the one before it.
             if not (seen and self._previous):
                 return False
-            time, checksum, in_doubt = self._previous
+            time, before, in_doubt = self._previous
+            checksum = zlib.crc32(before.to_bytes(4), checksum)
         elif seen:
             may_be_last = seen.is_resumed and last in (time, time + message.fold)
             in_doubt = not in_order or seen.is_replaying or may_be_last
         else:
             seen, in_doubt = self.seen.setdefault(message.stream, Seen(time)), False
-        checksum = _checksum(message, time, checksum)
         repeats = in_doubt and self._is_proved(seen, message, time, checksum, last)
         self._previous = time, checksum, repeats
         if repeats:
             seen.is_replaying = checksum not in seen.checksums[-1:]
             return True
-        if len(seen.checksums) % self._least == 1 < len(seen.checksums):
+        if self._least < len(seen.checksums) and len(seen.checksums) % self._least == 1:
             del seen.checksums[1 : -self._least]
             seen.forgotten, seen.next_forgotten = seen.next_forgotten, last
         seen.checksums.append(checksum)
@@ -116,10 +116,3 @@ class Repeats:
         time += 0 if seen.is_replaying else message.fold
         is_old = may_replay and seen.first <= time <= seen.forgotten and time < last
         return is_old or seen.has(checksum)
-
-
-def _checksum(message: Message, time: Any, start: int) -> int:
-    _, _, _, _, channels, values, ends, _ = message
-    if channels is None:
-        channels, values = (), [value for sample in values for value in sample]
-    return zlib.crc32(array("d", [time, ends, *channels, *values]), start)

@@ -42,22 +42,24 @@ class Runs:
 
     def take(self, messages: Iterable[Message], now: float) -> None:
         """Place the messages that are not repeats. They came at the time `now`."""
+        tracks, is_repeat, sampler = self.tracks, self._repeats.is_repeat, self._sampler
         for message in messages:
-            time, last, in_order = message.time, None, False
-            if track := self.tracks.get(message.stream):
+            _, stream, _, time, _, _, ends, fold, _ = message
+            last, in_order = None, False
+            if track := tracks.get(stream):
                 last = track.last
-                if message.fold and is_second_pass(time, message.fold, last, track.before):
-                    time += message.fold
+                if fold and is_second_pass(time, fold, last, track.before):
+                    time += fold
                 in_order = not track.held and self._follows(track, time)
-            if self._repeats.is_repeat(message, last, in_order):
-                self._remarks.notice(_REPEATED, message.stream)
-            elif track and in_order and not (message.ends or message.fold or track.decided):
+            is_usual = in_order and not (ends or fold)
+            if is_repeat(message, last, in_order):
+                self._remarks.notice(_REPEATED, stream)
+            elif is_usual and track and sampler.placed_plainly(track, message):
                 track.heard = now
-                self._sampler.place(track, message)
             else:
-                self._route(message._replace(time=time), now)
-            if self._sampler.filled > _MOST_FILLED:
-                self._push()
+                self._route(message._replace(time=time) if fold else message, now)
+                if sampler.filled > _MOST_FILLED:
+                    self._push()
 
     def end(self, stream: Any, line: int, cause: str) -> None:
         """Make all of a stream's samples final, and free its id."""
@@ -72,9 +74,9 @@ class Runs:
         """Whether a time makes no jump, back or ahead."""
         if time is None or track.last is None:
             return True
-        gap, step = time - track.last, self._clock.grid or self._clock.step or 0
-        if 0 <= gap <= _LEAP * track.longest:
+        if 0 <= (gap := time - track.last) <= _LEAP * track.longest:
             return True
+        step = self._clock.grid or self._clock.step or 0
         return gap > 0 and (gap <= _LEAP * step or not (step or track.longest))
 
     def _route(self, message: Message, now: float) -> None:

@@ -72,8 +72,6 @@ class Sampler:
     def place(self, track: Track, message: Message) -> None:
         """Add a line to its run, or say why it has no place there."""
         time, last = message.time, track.last
-        if self._placed_plainly(track, message):
-            return
         if self.gridded:
             self._place_on_grid(track, message)
         elif time is not None and (last is None or time > last):
@@ -105,10 +103,10 @@ class Sampler:
             self._emit(track, track.open, 1, line)
             track.open, track.given = None, {}
 
-    def _placed_plainly(self, track: Track, message: Message) -> bool:
-        """A short way for the usual line: a whole sample, at the usual gap."""
-        line, _, stamp, time, channels, values, _, _ = message
-        if channels != self._all or self.gridded or track.open:
+    def placed_plainly(self, track: Track, message: Message) -> bool:
+        """A short way to `place` the usual line: a whole sample, at the usual gap."""
+        line, _, stamp, time, channels, values, _, _, _ = message
+        if channels != self._all or self.gridded or track.open or track.decided:
             return False
         if stamp:
             if time is None or track.last is None or not self.usual:
@@ -118,10 +116,9 @@ class Sampler:
             track.before, track.last, track.at = track.last, time, track.count
             track.longest = gap if gap > track.longest else track.longest
         track.stamp, track.count = stamp, track.count + 1
-        if not track.decided:
-            track.samples += values
-            track.marks.append((track.count - track.skipped, line, stamp, track.skipped))
-            self.due[track] = None
+        track.samples += values
+        track.marks.append((track.count - track.skipped, line, stamp, track.skipped))
+        self.due[track] = None
         return True
 
     def _is_same_moment(self, track: Track, message: Message) -> bool:
