@@ -67,6 +67,7 @@ def assert_equal_to_batch(rows, clf, x):
         ("Export;;\nid;flow;heat", "run-{case};{flow};{heat}", ""),
         ("# from logger no. 7", "run-{case},{flow},{heat}", ""),
         ("Rate,100,50\nid,flow,heat", "run-{case},{flow},{heat}", "--skip-rows 1"),
+        ("id,flow,heat", '"run-{case}" ,{flow},{heat},', ""),
         ("id|flow|heat", "run-{case}|{flow}|{heat}", ""),
         ("unit,b,a", "run-{case},{heat},{flow}", "--id unit --values a,b"),
         ("id,flow,heat", '"run-{case}", "{flow}",{heat};', ""),
@@ -331,6 +332,13 @@ def test_titles_and_units_may_come_a_line_at_a_time(clf):
         0,
         stream(clf, stdin="id,time,flow,heat\na,0,.5,1\na,1,.25,2").out,
     )
+
+
+@pytest.mark.parametrize("top", ["Rate,100,50\nid,flow,heat\n", "id,0,1\n"])
+def test_a_header_that_comes_before_any_sample_is_not_taken_for_one(top, clf):
+    unnamed = dataclasses.replace(clf, channel_names=None)
+    ran = stream(unnamed, stdin=reads([top.encode(), None, b"a,1,2\n"]))
+    assert (ran.status, ran.out) == (0, stream(unnamed, stdin="a,1,2").out)
 
 
 def test_the_output_is_utf_8_whatever_the_locale(clf, tmp_path):

@@ -44,7 +44,8 @@ def split_rows(
             continue
         below = lines[position : position + _MOST_ROW_LINES]
         texts = [*(f"{text.rstrip(' ').removesuffix(mark)}\n" for _, text in below), ""]
-        reader = csv.reader(texts, delimiter=sep, skipinitialspace=True, strict=True)
+        is_open = text.count('"') % 2 == 1
+        reader = csv.reader(texts, delimiter=sep, skipinitialspace=True, strict=is_open)
         try:
             rows.append((number, next(reader)))
             done = position + reader.line_num
@@ -73,6 +74,8 @@ def infer_table(lines: list[Line], channels: int, hints: Hints, is_last: bool) -
             if _holds_a_sample(table, [row for _, row in rows[header.body :]], checked, hints):
                 return table
             fallback = fallback or table
+            if table.is_headed:
+                break
         widths = [len(row) for _, row in rows[-_ENOUGH_ROWS:]]
         is_last |= widths.count(max([3, *widths])) == _ENOUGH_ROWS
     if not (is_last or len(lines) == SAMPLE_ROWS):
@@ -129,7 +132,8 @@ def _holds_a_sample(table: Table, rows: list[Row], checked: int, hints: Hints) -
             for c in columns
         )
 
-    return all(map(is_readable, rows[:checked])) and any(
+    # What ends in other text may be a preamble and a header.
+    return all(map(is_readable, rows[:checked] + rows[-1:] * (not table.is_headed))) and any(
         table.is_headed or any(row[column].lower() not in MISSING for column in columns)
         for row in filter(is_readable, rows)
     )
