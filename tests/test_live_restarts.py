@@ -241,6 +241,11 @@ def test_a_cut_line_that_does_not_come_again_counts_once_its_stream_goes_on(base
     assert [row["time"] for row in ran.rows] == ["3"]
 
 
+def test_an_end_that_came_first_after_a_restart_is_known_in_a_later_replay(base, tmp_path):
+    lines = run_of([1, 2, 3]) + run_of([4, 5, 6, 7])
+    assert times_decided(base, tmp_path / "state", lines[:3], lines[3:6], lines[2:]) == [3, 4]
+
+
 def test_a_run_like_the_last_is_no_replay_of_it(base, tmp_path):
     run = run_of(range(6))
     assert times_decided(base, tmp_path / "state", run + run[:3], run[3:] + run) == [6, 6, 6]

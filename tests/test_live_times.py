@@ -213,3 +213,13 @@ def test_plain_numbers_take_their_unit(base, tmp_path):
     clf = remembering(base.with_rule(jetsc.FixedTime(9)), shown, tmp_path)
     text = "id,time,flow,heat\na,0,1,2\na,60,1,2\na,240,1,2"
     assert stream(clf, "--time-unit", "min", stdin=text).rows[0]["time"] == "5"
+
+
+@pytest.mark.parametrize("every", ["1h", "none"])
+def test_an_hourly_log_has_its_repeated_hour_twice_for_each_channel(every, base, tmp_path):
+    clf = remembering(base, ["id,time,flow,heat", "a,0,0,0"], tmp_path)
+    stamps = (f"2025-10-26 {hour:02}:00" for hour in (0, 1, 2, 2, 3))
+    lines = [f"a,{stamp},{name},1" for stamp in stamps for name in ("flow", "heat")]
+    options = "--fixed-time", 9, "--timezone", "Europe/Berlin", "--every", every
+    ran = stream(clf, *options, stdin=as_text(["id,time,channel,value", *lines]))
+    assert (ran.status, [row["time"] for row in ran.rows]) == (0, ["5"])

@@ -55,7 +55,8 @@ class Processor:
         self._sampler = Sampler(channels, horizon, endless, hints.stated, clock, self.remarks)
         self._sampler.usual = state.usual
         lines = max(LEAST_LINES, 0 if endless else channels * horizon)
-        repeats = Repeats(state.seen, clock, lines)
+        self._repeats = repeats = Repeats(state.seen, clock, lines)
+        repeats.previous = state.previous
         self._runs = Runs(state.tracks, self._sampler, repeats, clock, self.remarks, self._push)
         self._made: list[tuple[int, Any]] = []  # rows, with the lines that made them
         self._runs.take(unread, state.now)
@@ -104,6 +105,7 @@ class Processor:
         state.is_json, state.keys = bool(self.is_json), self.records.keys
         state.example, state.usual = self._clock.example, self._sampler.usual
         state.decimal = self._reader.decimal or state.decimal
+        state.previous = self._repeats.previous
         self.live.notes[NOTES] = state.as_record()
         self.live.save(path)
 

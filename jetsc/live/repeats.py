@@ -44,7 +44,8 @@ class Repeats:
 
     def __init__(self, seen: dict[Any, Seen], clock: Clock, least_lines: int) -> None:
         self.seen, self._clock, self._least, self._ends = seen, clock, least_lines, 0
-        self._previous: tuple[Any, int, bool] | None = None  # time, checksum, whether a repeat
+        self.previous: Any = None  # the time and checksum of the input's last line
+        self._was_repeat = False
 
     def is_repeat(self, message: Message, last: Any, in_order: bool) -> bool:
         """Judge a line, and remember it if it is new.
@@ -54,9 +55,9 @@ class Repeats:
         """
         time, seen, checksum = message.time, self.seen.get(message.stream), message.checksum
         if time is None:  # Such a line, as an end may be, is known by the one before it.
-            if not (seen and self._previous):
+            if not (seen and self.previous):
                 return False
-            time, before, in_doubt = self._previous
+            (time, before), in_doubt = self.previous, self._was_repeat
             checksum = zlib.crc32(before.to_bytes(4), checksum)
         elif seen:
             may_be_last = seen.is_resumed and last in (time, time + message.fold)
@@ -64,7 +65,7 @@ class Repeats:
         else:
             seen, in_doubt = self.seen.setdefault(message.stream, Seen(time)), False
         repeats = in_doubt and self._is_proved(seen, message, time, checksum, last)
-        self._previous = time, checksum, repeats
+        self.previous, self._was_repeat = (time, checksum), repeats
         if repeats:
             seen.is_replaying = checksum not in seen.checksums[-1:]
             return True

@@ -48,7 +48,7 @@ class Runs:
             last, in_order = None, False
             if track := tracks.get(stream):
                 last = track.last
-                if fold and is_second_pass(time, fold, last, track.before):
+                if fold and _is_second_pass(track, message):
                     time += fold
                 in_order = not track.held and self._follows(track, time)
             is_usual = in_order and not (ends or fold)
@@ -65,10 +65,14 @@ class Runs:
         """Make all of a stream's samples final, and free its id."""
         while (track := self.tracks[stream]).held:
             self._release(track)
+        self._close(track, line, cause)
+
+    def _close(self, track: Track, line: int, cause: str) -> None:
         self._sampler.close_sample(track, line)
         track.ending, self._sampler.due[track] = (line, cause), None
-        self._repeats.end(stream, track.first if track.since is None else track.since, track.last)
-        del self.tracks[stream]
+        since = track.first if track.since is None else track.since
+        self._repeats.end(track.stream, since, track.last)
+        del self.tracks[track.stream]
 
     def _follows(self, track: Track, time: Any) -> bool:
         """Whether a time makes no jump, back or ahead."""
@@ -106,25 +110,31 @@ class Runs:
     def _admit(self, message: Message) -> None:
         """Place a line or hold it, once it has shown what it can of those that are held."""
         track, time = self.tracks[message.stream], message.time
-        if track.held and time is not None and (ahead := track.held[0].time) > track.last:
-            if time == track.last:
-                self._place(track, message)
-                return
-            if ahead - time > abs(time - track.last):
-                self._disown_held(track)
-            elif time != ahead:
-                self._release(track)
-        elif track.held and (time is None or time >= track.last):
-            self._release(track, came_back=time is not None)
-        track = self.tracks[message.stream]
-        if not track.held and (self._follows(track, time) or self._is_lagging(track, message)):
+        if track.held:
+            self._judge_held(track, time)
+            track = self.tracks[message.stream]
+        fits = self._follows(track, time) or self._is_lagging(track, message)
+        if fits and (not track.held or time == track.last):
             self._place(track, message)
             return
         track.held.append(message)
-        is_late_date = self._clock.is_date(track.first) and not _is_last_wild(track)
-        enough = _EARLY_DATES if is_late_date else _EARLY_TIMES
+        may_be_backlog = self._clock.is_date(track.first) and not _is_last_wild(track)
+        enough = _EARLY_DATES if may_be_backlog else _EARLY_TIMES
         if len(track.held) >= _MOST_HELD or _count_times(track) >= enough:
             self._release(track)
+
+    def _judge_held(self, track: Track, time: Any) -> None:
+        """Let the stream's next time settle the held lines, if it does."""
+        jumped, last = track.held[0].time, track.last
+        if time is None:
+            self._release(track)
+        elif jumped < last <= time:
+            self._place_late(track)
+        elif jumped > last and time not in (jumped, last):
+            if jumped - time > abs(time - last):
+                self._disown_held(track)
+            else:
+                self._release(track)
 
     def _is_lagging(self, track: Track, message: Message) -> bool:
         """On a grid, one sensor's readings may be in order and yet behind another's."""
@@ -132,35 +142,43 @@ class Runs:
         is_behind = self._sampler.gridded and track.first <= time < track.last
         return is_behind and all(given.get(one, time) <= time for one in message.channels or ())
 
-    def _release(self, track: Track, came_back: bool = False) -> None:
-        """Place the held lines: as late ones, or as the way that their stream goes on."""
-        first, is_ahead = track.held[0], track.held[0].time > track.last
-        are_late = not is_ahead and (came_back or _count_times(track) < _EARLY_TIMES)
-        step = self._clock.grid or self._clock.step
-        span = self._sampler.horizon * (step or track.longest)
-        is_beyond = is_ahead and first.time - track.first > span
-        is_last_wild = _is_last_wild(track) and (is_beyond or not is_ahead)
-        held, track.held, track.since = track.held, [], first.time if is_ahead else track.since
-        if are_late:
-            for message in held:
-                self._place(track, message)
-            return
-        if is_last_wild:
+    def _release(self, track: Track) -> None:
+        """The stream goes on from the held lines, unless they are too few to show a new clock."""
+        first, placed = track.held[0], 0
+        if first.time > track.last:
+            placed = self._resume_after_pause(track, first)
+        elif _count_times(track) < _EARLY_TIMES and len(track.held) < _MOST_HELD:
+            self._place_late(track)
+        elif _is_last_wild(track):
             self._disown_last(track, first)
-        elif not is_ahead:
-            self._restart(track, first, "its clock went back")
-        elif is_beyond and not self._sampler.endless:
-            self._sampler.place(track, first)  # The run meets the gap, as it would in a file.
-            if not step:
-                self._push()
-            if not (step or track.decided):
-                held = held[1:]
-            else:
-                self._restart(track, first, "it is past the longest series, after a pause")
         else:
-            self._place(track, held.pop(0))
-        for message in held:
+            self._restart(track, first, "its clock went back")
+        held, track.held = track.held, []
+        for message in held[placed:]:
             self._admit(message)
+
+    def _resume_after_pause(self, track: Track, first: Message) -> int:
+        """Go on from the `first` line after a jump ahead. Return 1 if that has been placed."""
+        step, track.since = self._clock.grid or self._clock.step, first.time
+        is_beyond = first.time - track.first > self._sampler.horizon * (step or track.longest)
+        if is_beyond and _is_last_wild(track):
+            self._disown_last(track, first)
+            return 0
+        if not is_beyond or self._sampler.endless:
+            self._place(track, first)
+            return 1
+        self._sampler.place(track, first)  # The run meets the gap, as it would in a file.
+        if not step:  # With one, the gap has taken it to the horizon.
+            self._push()
+            if not track.decided:
+                return 1
+        self._restart(track, first, "it is past the longest series, after a pause")
+        return 0
+
+    def _place_late(self, track: Track) -> None:
+        for message in track.held:
+            self._place(track, message)
+        track.held = []
 
     def _place(self, track: Track, message: Message) -> None:
         if track.decided and message.channels != ():
@@ -171,7 +189,7 @@ class Runs:
         is_local = self._clock.times and self._clock.times.kind == "date"
         hint = " (see --timezone)" if is_local and message.time < track.last else ""
         self._remarks.complain(message.line, f"stream {track.stream!r} begins anew: {cause}{hint}")
-        self.end(track.stream, message.line, RESTARTED)
+        self._close(track, message.line, RESTARTED)
         self._open(message, track.heard)
 
     def _disown_held(self, track: Track) -> None:
@@ -189,8 +207,15 @@ class Runs:
         self._remarks.complain(message.line, f"going on from here: {_wild(track, track.stamp)}")
         if track.first == track.last:
             track.first = None
-        track.last, track.longest, track.at = None, 0, None
+        track.last, track.since, track.longest, track.at = None, None, 0, None
         track.given = dict.fromkeys(track.given, message.time)
+
+
+def _is_second_pass(track: Track, message: Message) -> bool:
+    """An hourly log has a time twice in autumn. Another channel at that time is not that."""
+    has_had = any(track.given.get(channel) == track.last for channel in message.channels or ())
+    before = track.before if has_had or not track.open else None
+    return is_second_pass(message.time, message.fold, track.last, before)
 
 
 def _count_times(track: Track) -> int:

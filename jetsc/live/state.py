@@ -55,6 +55,7 @@ class State:
     usual: float | None = None  # the gap between samples
     tracks: dict[Any, Track] = field(default_factory=dict)
     seen: dict[Any, Seen] = field(default_factory=dict)
+    previous: Any = None  # as `Repeats` has it
     cuts: dict[Any, Cut] = field(default_factory=dict)
     session: Session = field(default_factory=Session)
     last_lines: dict[Any, list[int]] = field(default_factory=dict)  # by version 1's checksums
