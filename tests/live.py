@@ -40,7 +40,7 @@ def make_log(x, kind, spelling, seed=0):
                 at = time + int(rng.integers(90)) * (kind == "grid")
                 silent = kind == "grid" and case == 1 and 2 < step < 16
                 if kind != "even" and not silent and (name == "flow" or rng.random() < 0.8):
-                    value = -1 if rng.random() < 0.1 and kind != "grid" else value
+                    value = -1 if rng.random() < 0.1 else value
                     rows.append((at, f"run-{case},{spell(at)},{name},{value}"))
     header = "id,time,flow,heat" if kind == "even" else "id,time,sensor,reading"
     every = {"number": "60", "fraction": "0.1"}.get(spelling, "1h")

@@ -1,5 +1,7 @@
 """Live lines are read and placed in time as a file's rows are."""
 
+import dataclasses
+import io
 from unittest import mock
 
 import numpy as np
@@ -17,9 +19,11 @@ from tests.live import (
     decisions,
     in_pieces,
     make_log,
+    reads,
     remembering,
     stream,
 )
+from tests.logs import ROWS, random_log
 
 
 @pytest.fixture
@@ -51,6 +55,27 @@ def test_a_log_replayed_with_no_options_gives_the_files_decisions(
         ran = stream(clf, stdin=in_pieces(form, rng))
         assert (ran.status, len(decisions(ran))) == (0, len(x)), ran.err
         assert_decisions(decisions(ran), expected)
+
+
+@pytest.mark.parametrize("seed", range(48))
+def test_one_log_reads_the_same_live_however_it_is_written(seed, base):
+    """The model remembers this log, or else knows only the step and is given the log's options."""
+    log = random_log(seed)
+    plain = f"time,flow,heat\n2020-01-13,0,0\n{np.datetime64('2020-01-13T00:00:00') + log.step},0,0"
+    known, options = ((log.text, log.options), (plain, {}))[seed % 2]
+    options = options | {"channel_names": log.channels}
+    reading = jetsc.read_recordings(io.BytesIO(known.encode()), **options).reading
+    clf = dataclasses.replace(base, reading=reading, channel_names=log.channels)
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in log.options.items()]
+    pieces = log.text.encode().splitlines(keepends=True) if seed % 3 else [log.text.encode()]
+    push = jetsc.Streams.push_array
+    with mock.patch.object(jetsc.Streams, "push_array", autospec=True, side_effect=push) as pushed:
+        ran = stream(clf, "--fixed-time", ROWS, *flags * (seed % 2), stdin=reads(pieces))
+    assert (ran.status, "only checked" in ran.err) == (0, False), ran.err
+    samples = np.concatenate([call.args[2] for call in pushed.call_args_list])
+    np.testing.assert_array_equal(samples.T, log.x)
+    as_file = jetsc.read_recordings(io.BytesIO(log.text.encode()), reading=reading, **log.options)
+    assert ran.rows[0]["stamp"] == as_file.stamp(0, ROWS)
 
 
 @pytest.mark.parametrize("place", [0, 1, 4])

@@ -8,12 +8,12 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from jetsc.cli.inputs import add_model, count, load_model
+from jetsc.cli.inputs import add_file_options, add_model, count, file_options, load_model
 from jetsc.cli.monitors import add_budget_options, is_monitor, seconds
 from jetsc.cli.output import check_outside, note
 from jetsc.cli.rules import add_rule_options
 from jetsc.cli.status import INCOMPLETE
-from jetsc.io.hints import OPTION_HELP, read_hints
+from jetsc.io.hints import read_hints
 
 DESCRIPTION = (
     "Read samples on standard input or by MQTT, and write each decision or alarm at once. "
@@ -65,11 +65,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--client-id", metavar="ID", help="the session's name (default: one kept in --state)")
     add_rule_options(parser)
     add_budget_options(parser, ends=True)
-    add = parser.add_argument_group(
-        "reading the lines (each is detected unless given)"
-    ).add_argument
-    for name in _FILE_OPTIONS.split():
-        add(f"--{name.replace('_', '-')}", help=OPTION_HELP[name])
+    add_file_options(parser, _FILE_OPTIONS.split())
 
 
 def run(args: argparse.Namespace) -> int:
@@ -93,10 +89,8 @@ def _serve(args: argparse.Namespace) -> int:
 
     model, broker = load_model(args), None
     monitors = is_monitor(model)
-    given = {name: getattr(args, name) for name in _FILE_OPTIONS.split()}
-    hints = read_hints(
-        model.reading, model.channel_names, use_labels=False, recordings=monitors, **given
-    )
+    given = file_options(args) | {"use_labels": False, "recordings": monitors}
+    hints = read_hints(model.reading, model.channel_names, **given)
     live: Any = model.streams() if monitors else Streams(model, follow=False)
     if args.state and args.state.exists() and args.state.stat().st_size:
         live.restore(args.state)
