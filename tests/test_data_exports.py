@@ -211,6 +211,11 @@ def test_a_header_that_comes_again_is_passed_over(head):
     assert read(text).x[0].tolist() == [[t % 60 + 0.5 for t in range(120)]]
 
 
+def test_data_that_equal_their_first_row_are_not_taken_for_a_header_again():
+    data = read("0,1,2\n0,1,2\n3,5,4\n0,1,2", read_series, header="yes", labels="a\nb\na")
+    assert (data.x.tolist(), data.y.tolist()) == ([[0, 1, 2], [3, 5, 4], [0, 1, 2]], [*"aba"])
+
+
 def test_a_column_may_have_one_unit_in_its_cells():
     text = log(TEN_SECONDS, "Time,Heat,Damp", "2{row}.5 °C,{odd}%")
     for spelling in (text, text.replace(",", ";").replace(".", ",")):

@@ -150,7 +150,7 @@ def in_python(source, options, recordings):
 
 def advice_in_python(error):
     """The remedies as the message spells them, which must be valid Python."""
-    calls = re.split(r"(?:, | or )(?=\w+=)", str(error).rpartition(": give ")[2])
+    calls = re.split(r"(?:, | or )(?=\w+=)", str(error).rpartition(" give ")[2])
     keywords = [ast.parse(f"f({call})").body[0].value.keywords[0] for call in calls]
     return [(keyword.arg, ast.literal_eval(keyword.value)) for keyword in keywords]
 
@@ -166,7 +166,7 @@ def on_the_command_line(source, options, recordings):
 
 def advice_on_the_command_line(error):
     """The remedies as the message spells them, split as a shell would split them."""
-    flags = re.split(r"(?:, | or )(?=--)", str(error).rpartition(": give ")[2])
+    flags = re.split(r"(?:, | or )(?=--)", str(error).rpartition(" give ")[2])
     words = [shlex.split(flag.replace("=", " ", "=" in flag.split()[0])) for flag in flags]
     pairs = [(flag[2:].replace("-", "_"), value) for flag, value in words]
     return [(option, ... if value == option.upper() else value) for option, value in pairs]

@@ -152,7 +152,7 @@ def test_events_as_people_write_them(write, recording, events, options, labels):
         (PLAIN, "start,stop,label\n0.5,3,a", "the recordings have no times"),
         (PLAIN, "start,stop,label\n0,1,a\n1,2,a\nsoon,3,a", "row 4, column 'start': cannot read"),
         (PLAIN, "start,stop,label\n0,1,a\n1,3,", "row 3, column 'label': the label is missing"),
-        (PLAIN, "when,label\n1,a", "one column called start"),
+        (PLAIN, "when,label\n1,a", "no one column is called start"),
         (PLAIN, "id,start,stop,label\na,0,1,a\nqq,1,3,a", "row 3.* there is no recording 'qq'"),
         (PLAIN, "start,stop,cause,crew\n0,1,a,b", "could be the label"),
         (PLAIN.replace("2.5", '""'), "start,stop,label\n1,3,a", "there are empty ones"),

@@ -95,6 +95,13 @@ def test_an_unedited_schema_gives_the_same_again(text):
         assert_array_equal(getattr(again, field), getattr(first, field))
 
 
+def test_a_format_that_the_samples_do_not_depend_on_stays_open():
+    text = log(["04/03/2024", "05/03/2024", "06/03/2024"])
+    schema = read(text).schema
+    assert (schema.time_format, schema.step, read(text, schema=schema).interval) == (None,) * 3
+    assert read(text, schema=schema.replace(time_format="%d/%m/%Y")).interval == 86400
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -38,7 +38,8 @@ class Ambiguous(ValueError):
 
     def __str__(self) -> str:
         *first, last = (self.spell(*remedy) for remedy in self.remedies)
-        return f"{self.cause}: give {', '.join(first)}{' or ' * bool(first)}{last}"
+        joint = "" if self.cause.endswith(",") else ":"  # A cause may lead into its advice.
+        return f"{self.cause}{joint} give {', '.join(first)}{' or ' * bool(first)}{last}"
 
 
 def _as_flag(option: str, value: Any) -> str:

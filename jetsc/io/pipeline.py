@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from jetsc.io.apply.events import (
 from jetsc.io.apply.labels import attach, join_labels, series_groups
 from jetsc.io.apply.long import Placed, apply_long
 from jetsc.io.apply.readings import series_of
+from jetsc.io.apply.spans import bound_columns
 from jetsc.io.apply.wide import apply_wide
 from jetsc.io.decode.gather import Source, decode, decode_table, named_if_path
 from jetsc.io.errors import Ambiguous, about_table
@@ -27,10 +29,10 @@ from jetsc.io.infer.bounds import infer_bounds
 from jetsc.io.infer.events import infer_event_columns, label_times
 from jetsc.io.infer.labels import (
     columns_in,
-    has_no_header,
     infer_folders,
     infer_labels,
     second_hints,
+    without_false_header,
 )
 from jetsc.io.infer.layout import infer_schema
 from jetsc.io.names import match_channels, role_of
@@ -66,7 +68,7 @@ def read(sources: list[Any], hints: Hints, part: Sequence[str] = ()) -> Read:
         else:
             found = _from_series(source.contents, hints)
         if found.data.clock is None and hints.stated.gridded > hints.known.gridded:
-            cause = "a grid needs a long table's times. Name their column with --time, or else"
+            cause = "a grid needs a long table's times. Name their column with --time, or else,"
             raise Ambiguous("every", ["none"], cause)
         data = _with_model_channels(found.data, hints)
     name = PurePath(source.name).stem
@@ -88,8 +90,7 @@ def _from_series(data: Dataset, hints: Hints) -> Read:
     if hints.recordings:
         raise ValueError("this holds whole series: recordings need a table with a sample a row")
     check_finite(data.x)
-    schema = data.schema or hints.stated.replace(step=None)
-    return Read(data, schema.replace(provisional=(*schema.provisional, *ROLES)))
+    return Read(data, data.schema or hints.stated.replace(step=None))
 
 
 def _from_table(source: Source, table: Table, second: Table | None, hints: Hints) -> Read:
@@ -147,10 +148,8 @@ def _with_second(found: Read, table: Table, source: Source, hints: Hints) -> Rea
     data, placed, own = found.data, found.placed, second_hints(hints, table)
     times = hints.recordings and hints.second_option == "labels" and label_times(table, data, own)
     if hints.second_option == "labels" and not times:
-        if has_no_header(table, data):
-            table = decode_table(hints.second, second_hints(hints).stating(header=False))
-            own = second_hints(hints, table)
-        schema = infer_labels(table, data, own)
+        table = without_false_header(table, data, hints)
+        schema = infer_labels(table, data, second_hints(hints, table))
         found = found._replace(data=join_labels(data, table, _in_use(schema, hints)))
     elif placed and hints.use_labels:
         own = own.stating(start=table.refer(times), stop=(), by="times") if times else own
@@ -169,11 +168,10 @@ def _with_second(found: Read, table: Table, source: Source, hints: Hints) -> Rea
 
 def _noting_second(found: Read, table: Table, schema: Schema, hints: Hints) -> Read:
     """Record a second table's schema. A model keeps only what was stated, and the table's form."""
-    bounds = [name for own in (schema.start, schema.stop, schema.duration) for name in own or ()]
-    bounds = [name for name in dict.fromkeys(bounds) if name in table.names]
+    bounds = table.refer(list(dict.fromkeys(chain(*bound_columns(table, schema)))))
     used = {*bounds, *schema.id, *schema.label, *schema.group}
     columns = {
-        "events": (*schema.id, *bounds) if bounds else (),
+        "events": tuple(map(str, schema.id + bounds)) if bounds else (),
         "left out": found.data.columns.get("left out", ())
         + tuple(name for name in table.names if name not in used and role_of(name) != "counter"),
     }
@@ -218,11 +216,14 @@ def _finished(found: Read, hints: Hints) -> Read:
     loose = [name for name in loose if getattr(stated, name) is None] + ["member"]
     if stated.values is None if schema.layout == "wide" else not schema.channel:
         loose.append("values")
+    loose += () if schema.layout else ROLES  # They name arrays, not columns.
+    # A format or step that was only one of several with the same samples is left open.
+    schema = schema.replace(**dict.fromkeys(schema.provisional))
     schema = schema.replace(
         channels=channels,
         sparse=[name for name, lacks in zip(channels, lacking, strict=False) if lacks],
         second_table=schema.second_table if hints.second is not None else None,
-        provisional=[name for name in schema.settled() if name in (*schema.provisional, *loose)],
+        provisional=[name for name in schema.settled() if name in loose],
     )
     data = replace(
         data,

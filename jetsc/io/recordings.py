@@ -117,7 +117,7 @@ def _read_part(sources: list[Any], hints: Hints, part: list[str]) -> _Part:
         coded = Coded([np.full(x.shape[1], case) for case, x in enumerate(data.x)], data.y)
     if coded and not (hints.stated.values is not None or hints.stated.channels or schema.channel):
         _refuse_label_as_channel(data, coded, hints)
-    span, interval = schema.lasting().step or schema.every, None
+    span, interval = schema.step or schema.every, None
     if placed and placed.line and (times := placed.line.times).unit and span not in (None, "none"):
         interval = (times.span(str(span)) or 0) * (times.unit or 0) / SECOND
     return _Part(data, coded, interval)

@@ -170,7 +170,7 @@ class Table:
         words, ignore = dict.fromkeys(self.text(column).at(bad)), extended(schema.ignore, name)
         if row == 0 and len(words) > 1 and not (self.headed or self.typed or self.runs):
             above = int(self.rows[:_MOST_TITLES][bad[:_MOST_TITLES]][-1]) - 1
-            raise Ambiguous("skip_rows", [above], f"{cause}. If the table starts further down")
+            raise Ambiguous("skip_rows", [above], f"{cause}. If the table starts further down,")
         if name in schema.units:
             raise ValueError(f"{cause} of {schema.units[name]}")
         if len(words) > _MOST_STATUS_WORDS or any(SAMPLE_LIKE.match(w) or "," in w for w in words):

@@ -6,6 +6,7 @@ An event runs from its start up to but not including its stop. One with no lengt
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ import pandas as pd
 
 from jetsc.io.apply.labels import coded_labels, find_ids, series_groups, series_ids
 from jetsc.io.apply.long import Placed
-from jetsc.io.apply.spans import Spans, event_spans
+from jetsc.io.apply.spans import Spans, bound_columns, event_spans
 from jetsc.io.decode.sources import run_name
 from jetsc.io.errors import Ambiguous
 from jetsc.io.names import listed
@@ -78,7 +79,7 @@ def event_cases(
                 f"{names.words[code]!r}; they are called {listed(range(len(ids)), ids)}"
             )
             if len(ids) == 1 and firsts[0] < 0:
-                raise Ambiguous("id", ["none"], f"{cause}. If the column only numbers its events")
+                raise Ambiguous("id", ["none"], f"{cause}. If the column only numbers its events,")
             raise ValueError(cause)
     return cases[names.codes]
 
@@ -100,7 +101,7 @@ def with_event_groups(data: Dataset, events: Table, schema: Schema, cases: np.nd
     if unlisted := np.setdiff1d(np.arange(len(ids)), cases).tolist():
         if group:
             cause = f"no row gives the {events.names[group[0]]} of recording {ids[unlisted[0]]!r}"
-            raise Ambiguous("group", ["none"], f"{cause}. Add one with no start or stop, or")
+            raise Ambiguous("group", ["none"], f"{cause}. Add one with no bounds, or else,")
         names = listed(unlisted, ids)
         _log.warning(f"No row of the events names these recordings, so they have none: {names}.")
     if not group:
@@ -111,8 +112,7 @@ def with_event_groups(data: Dataset, events: Table, schema: Schema, cases: np.nd
 
 def with_bounds(events: Table, schema: Schema, cases: np.ndarray) -> np.ndarray:
     """Which rows are events of the recordings: (rows,). One with no bound only lists its own."""
-    bounds = [schema.start, schema.duration, schema.stop if schema.stop != "next" else ()]
-    columns = events.find(Schema(values=sum(bounds, ())), "values")
+    columns = chain(*bound_columns(events, schema))
     return ~np.all([events.text(column).blank for column in columns], axis=0) & (cases >= 0)
 
 

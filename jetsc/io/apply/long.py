@@ -125,7 +125,7 @@ def _refuse_repeats(spots: np.ndarray, placed: Placed) -> None:
     earlier, later = map(placed.rows.table.place, placed.order[spots == spots[repeated][0]][:2])
     cause = (
         f"{earlier} and {later} have the same id and time. --id, --time or --channel can name what "
-        "tells them apart. To keep the later one, or to count every row"
+        "tells them apart. To keep the later one, or to count every row,"
     )
     step = placed.line.times.spell_span(placed.line.usual_gap() or 1)
     raise Ambiguous("every", [step], cause, time="none")

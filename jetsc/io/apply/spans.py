@@ -33,6 +33,12 @@ class Spans(NamedTuple):
     unknown: np.ndarray
 
 
+def bound_columns(events: Table, schema: Schema) -> list[list[int]]:
+    """The columns of the starts, of the stops and of the durations."""
+    own = schema.replace(stop=()) if schema.stop == "next" else schema
+    return [events.find(own, role) for role in ("start", "stop", "duration")]
+
+
 def bound_stamps(events: Table, columns: list[int]) -> Cells:
     """A bound's stamps, from one column or from a date and a time of day. Null where missing."""
     texts = [events.text(column) for column in columns]
@@ -67,15 +73,14 @@ def _bounds(
     events: Table, schema: Schema, cases: np.ndarray, placed: Placed
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Starts and stops in rows or in the recordings' terms; which stops are empty, which n/a."""
-    starts, never = events.find(schema, "start"), np.zeros(len(cases), dtype=bool)
-    first = _parsed(events, starts, schema, never)
-    start = _in_terms(first, placed, cases, schema)
+    (starts, *ends), never = bound_columns(events, schema), np.zeros(len(cases), dtype=bool)
+    start = _in_terms(_parsed(events, starts, schema, never), placed, cases, schema)
     if schema.stop == "next":
         order = np.lexsort((start, cases))
         stop, endless = np.empty_like(start), never.copy()
         stop[order], endless[order] = np.roll(start[order], -1), np.diff(cases[order], append=-1)
         return start, stop, endless, never
-    if not (stops := events.find(schema, "stop") or events.find(schema, "duration")):
+    if not (stops := ends[0] or ends[1]):
         return start, start, never, never
     text, unit = events.text(stops[-1]), named_unit(events.names[stops[-1]])
     absent = _is_missing(text)
@@ -121,11 +126,10 @@ def _in_terms(times: Times, placed: Placed, cases: np.ndarray, schema: Schema) -
     if schema.by == "rows" or not placed.line:
         return times.values
     clock = placed.line.times
-    values = _scaled(times, clock)
     if times.kind == "number" and clock.kind in ("date", "utc") and len(likely_units(times)) > 1:
         firsts = clock.values[placed.order[placed.starts[cases]]]
         return _later(firsts, times, placed, schema)
-    return values
+    return _scaled(times, clock)
 
 
 def _scaled(times: Times, clock: Times) -> np.ndarray:
@@ -167,10 +171,8 @@ def _samples(
         times = _tidied(placed.line.times.values[rows])
         inside = ~instant | (marks[:, 0] >= times[:1])
         if placed.grid:  # The marks are then samples, each of which counts as a row.
-            marks, slots = (
-                grid_slots(marks, times[:1], placed.grid).clip(0, length),
-                np.arange(length),
-            )
+            marks = grid_slots(marks, times[:1], placed.grid).clip(0, length)
+            slots = np.arange(length)
         else:
             marks = np.searchsorted(times, marks)
     marks[:, 1] = np.select([endless, instant], [len(slots), marks[:, 0] + 1], marks[:, 1])

@@ -47,7 +47,7 @@ def read_npz(data: bytes, hints: Hints) -> Dataset:
         if keys["values"] is None and len(members) == 1:
             keys["values"] = next(iter(members))
         if keys["values"] is None:
-            cause = "none of the arrays is called x. --label names the labels, and for the series"
+            cause = "none of the arrays is called x. Name any labels with --label. For the series,"
             raise Ambiguous("values", members, cause)
         x, y, ids, channels, groups = (
             None if key is None else load_array(read_member(archive, members[key]))

@@ -15,7 +15,14 @@ import pyarrow.csv
 from jetsc.io.decode.sources import open_text
 from jetsc.io.errors import Ambiguous
 from jetsc.io.hints import Hints
-from jetsc.io.infer.dialect import SAMPLE_ROWS, Row, extent, find_header, find_separator
+from jetsc.io.infer.dialect import (
+    SAMPLE_ROWS,
+    Row,
+    extent,
+    find_header,
+    find_separator,
+    heading_rows,
+)
 from jetsc.io.limits import MAX_COLUMNS, MAX_ROWS, check_limit
 from jetsc.io.parse.cells import Cells, as_mask
 from jetsc.io.schema import Schema
@@ -46,7 +53,7 @@ def read_delimited(data: bytes, hints: Hints, from_archive: bool = False) -> Tab
     above = [skip, *(line for line, _ in numbered)]  # the lines before each row of the sample
     columns, lines = split_lines(data, sep, len(sample[header.body]), above[header.body])
     first = next(row for row in range(header.body + 1) if row not in header.skipped)
-    kept = _rows_of_data(columns, sample[first : header.body])
+    kept = _rows_of_data(columns, heading_rows(sample[first : header.body], sample[header.body :]))
     columns, names = _in_use(columns, lines, header.names)
     dialect = Schema(skip_rows=above[first], sep=sep, header=bool(header.names))
     skipped = tuple(f"line {numbered[row][0]}" for row in header.skipped)

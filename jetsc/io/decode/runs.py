@@ -131,8 +131,8 @@ def _refuse_unlike(table: Table, above: list[Table], sources: Sequence[Any], hin
     beside = all(map(is_path, sources)) and len({*map(os.path.dirname, sources)}) == 1
     if beside and own and keys.isdisjoint(own) and not hints.stated.runs:
         cause = (
-            f"{names} share no channels. If one holds labels, name it with {second_table}. If each "
-            "folder is a run with a file for each sensor, or else each file is a run"
+            f"{names} share no channels. If one holds labels, name it with {second_table}. "
+            "Otherwise a run may be a folder, with a file for each sensor, or a file"
         )
         raise Ambiguous("runs", ["folder", "file"], cause)
 

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from jetsc.io.apply.long import Placed
-from jetsc.io.apply.spans import bound_stamps, event_spans
+from jetsc.io.apply.spans import bound_columns, bound_stamps, event_spans
 from jetsc.io.errors import Ambiguous
 from jetsc.io.hints import Hints
 from jetsc.io.infer.clock import clock_choices, which_format
@@ -55,8 +55,7 @@ def _ways(
     events: Table, schema: Schema, placed: Placed, recordings: Schema
 ) -> tuple[list[Schema], Schema | None]:
     """The ways to read the bounds, and that with the recordings' order of day and month if any."""
-    start = events.find(schema, "start")
-    stop = [] if schema.stop == "next" else events.find(schema, "stop")
+    start, stop, _ = bound_columns(events, schema)
     stamps = chained([bound_stamps(events, bound) for bound in (start, stop) if bound])
     name, known = events.names[start[-1]], Schema(time_format=recordings.lasting().time_format)
     alike = clock_choices(stamps, name, Hints(schema, known))
@@ -74,7 +73,7 @@ def _ways(
         cause += "" if clock else ", as the recordings have no times"
         if clock or times.kind in _DATES:
             raise ValueError(cause)
-        raise Ambiguous("rate", [], f"{cause}. To state their samples a second")
+        raise Ambiguous("rate", [], f"{cause}. For their samples a second,")
     _refuse_other_kind(events, clocks[0], times, clock)
     ways = [one.replace(by="times") for one in clocks]
     return ways, ways[0] if len(alike) == 1 < len(ways) else None
@@ -100,14 +99,14 @@ def _implied(
         return "times"
     if clock and "date" in keys:
         cause = "beside a date, the starts may count rows or be times of day. Write times as 10:30"
-        raise Ambiguous("by", ["rows"], f"{cause}. For rows")
+        raise Ambiguous("by", ["rows"], f"{cause}. For rows,")
     # Seconds are written as 2.0, and are the rule in a BIDS table, which has a trial_type.
     as_fractions = not events.typed and re.search(r"\d[.,]\d", " ".join(events.text(start).words))
     if not (as_fractions or "time" in name or "trialtype" in keys):
         return None
     cause = "the starts may be seconds or count rows"
     if not clock:
-        raise Ambiguous("rate", [], f"{cause}. To state the samples a second, or else", by="rows")
+        raise Ambiguous("rate", [], f"{cause}, and seconds need the samples a second", by="rows")
     if clock.kind != "number":
         raise Ambiguous("time_unit", ["s"], cause, by="rows")
     return None if timed else "times"

@@ -11,7 +11,7 @@ import numpy as np
 from jetsc.io.errors import Ambiguous
 from jetsc.io.hints import Hints
 from jetsc.io.names import role_of
-from jetsc.io.parse.cells import any_number
+from jetsc.io.parse.cells import SAMPLE_LIKE, any_number
 
 SAMPLE_ROWS = 50
 
@@ -54,7 +54,7 @@ def infer_decimal(cells: Iterable[str], sep: str | None, hints: Hints) -> str | 
     in_doubt = (mark == "," or sep == ";") and mark != hints.known.decimal
     if marked and in_doubt and all(map(_THOUSANDS.match, marked)):
         cause = f"the {mark!r} in {marked[0]} may mark decimals or thousands"
-        raise Ambiguous("decimal", mark, f"{cause}. Save thousands without it; for decimals")
+        raise Ambiguous("decimal", mark, f"{cause}. Remove it from thousands. For decimals,")
     return mark if marked else None
 
 
@@ -93,6 +93,12 @@ def find_header(sample: list[Row], stated: bool | None, from_archive: bool = Fal
     if len(names) == usual - 1 and _has_row_names(names, rows[body:]):
         names = ["", *names]  # R leaves the column of row names out of the header.
     return Header(names, body, [row for row in range(body) if row != start])
+
+
+def heading_rows(rows: list[Row], below: list[Row]) -> list[Row]:
+    """The rows above the data that no row of data could equal, as they have words over numbers."""
+    columns = {i for row in below for i, cell in enumerate(row) if SAMPLE_LIKE.match(cell)}
+    return [row for row in rows if any(any_number(row[i]) is None for i in columns if i < len(row))]
 
 
 def _has_row_names(names: Row, body: list[Row]) -> bool:

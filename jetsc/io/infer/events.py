@@ -104,7 +104,7 @@ def _start(events: Table, stated: Schema) -> list[int]:
         return times
     if not (choices := _like_times(events, _START, [])):
         raise ValueError("events need a column called start, and one called stop or duration")
-    raise Ambiguous("start", choices, "events need one column called start, or another named as it")
+    raise Ambiguous("start", choices, "no one column is called start")
 
 
 def _ends(
@@ -121,7 +121,7 @@ def _ends(
     choices = _like_times(events, _STOP, start)[:2]
     cause = (
         "no one column is called stop or duration. To name it, or else for each event to last "
-        "until the next, or for one sample"
+        "until the next, or for one sample,"
     )
     raise Ambiguous("stop", [*choices, "next", "none"], cause, duration=next(iter(choices), None))
 

@@ -65,7 +65,7 @@ def _refuse_doubtful_edges(
         if seeking_label and edge.whole:
             cause = (
                 f"there is no header, and the {end} value of each row may be a label, an id or a "
-                "sample. To name the labels' column, by its end or its number from 0"
+                "sample. To name the labels' column, by its end or its number from 0,"
             )
             raise Ambiguous("label", dict.fromkeys([end, "first", "last", "none"]), cause)
         # A user who says there is no label has vouched for a column that repeats, not for an id.

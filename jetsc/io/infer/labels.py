@@ -1,6 +1,7 @@
 """Where labels and groups are when they lie beside the series: in folders, or a second table."""
 
 import numpy as np
+import pyarrow as pa
 
 from jetsc.io.apply.labels import find_ids, series_ids
 from jetsc.io.errors import Ambiguous
@@ -8,7 +9,7 @@ from jetsc.io.hints import Hints
 from jetsc.io.infer.roles import is_like_training
 from jetsc.io.names import find_each, is_subject, listed, only_one, role_of, select
 from jetsc.io.schema import Schema
-from jetsc.io.table import Table
+from jetsc.io.table import Table, chained
 from jetsc.series.arrays import Dataset
 
 
@@ -51,11 +52,17 @@ def second_hints(hints: Hints, table: Table | None = None) -> Hints:
     return own.stating(**settled | table.dialect.settled())
 
 
-def has_no_header(table: Table, data: Dataset) -> bool:
-    """Whether the first row of a table of labels only looked like a header."""
+def without_false_header(table: Table, data: Dataset, hints: Hints) -> Table:
+    """A table of labels, with its first row as data if that only looked like a header."""
     one_short = (len(table.rows) + 1, len(table.names)) == (len(data.x), 1)
     repeats = one_short and table.names[0] in table.text(0).words
-    return table.headed and (repeats if data.ids is None else table.names[0] in data.ids)
+    is_data = repeats if data.ids is None else table.names[0] in data.ids
+    if table.typed or second_hints(hints).stated.header or not (table.headed and is_data):
+        return table
+    pairs = zip(table.names, table.columns, strict=True)
+    columns = [chained([pa.array([name]), cells]) for name, cells in pairs]
+    rows, dialect = np.r_[table.rows[0] - 1, table.rows], table.dialect.replace(header=False)
+    return Table(columns, list(map(str, range(len(columns)))), rows, dialect)
 
 
 def free_columns(table: Table, stated: Schema, used: list[int]) -> list[int]:

@@ -63,7 +63,7 @@ def _layout(table: Table, roles: Roles, hints: Hints) -> str:
     cause = (
         f"cannot tell from the columns ({listed(range(len(table.names)), table.names)}) whether a "
         f"row is a sample or a series{', as ids repeat' if rows > 1 and roles.id else ''}. If "
-        "those are not their names, --skip-rows passes over lines above the header. Otherwise"
+        "those are not their names, --skip-rows passes over lines above the header. Otherwise,"
     )
     raise Ambiguous("layout", ["long", "wide"], cause)
 
@@ -76,7 +76,7 @@ def _numbered_layout(table: Table, roles: Roles, stems: list[str], rows: int) ->
     if roles.time and not roles.id and all(role_of(stem) == "id" for stem in stems):
         cause = (
             f"each of the columns {listed(roles.values, table.names)} seems to be a series: save "
-            "them with a series a row. If they are one series' channels"
+            "them with a series a row. If they are one series' channels,"
         )
         raise Ambiguous("layout", ["long"], cause)
     if roles.time and (tall or one_run):

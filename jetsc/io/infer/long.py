@@ -40,7 +40,7 @@ def infer_long(table: Table, roles: Roles, hints: Hints) -> Schema:
     if table.headed and stated.values is None:
         roles = _without_remarks(table, roles, hints, series.codes)
     roles = roles._replace(time=time_columns(roles, table.names, hints))
-    if not roles.time and stated.time is None:
+    if not (roles.time or stated.channels) and stated.time is None:
         _refuse_stamps_as_samples(table, roles, stated)
     schema = infer_channels(table, roles, hints)
     rows, guessed = readings(table, schema), stated.values is None and not stated.channels

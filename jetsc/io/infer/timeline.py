@@ -125,7 +125,7 @@ def _spaced(table: Table, schema: Schema, recordings: bool) -> Schema:
         f"{rows.table.place(line.order[at])}: the times are uneven: this one is "
         f"{times.spell_span(line.gaps[at])} after the last, and the "
         f"{whose} step is {step}. For a grid at that or another step, "
-        "or to take each time as the next sample"
+        "or to take each time as the next sample,"
     )
     own = times.values[~np.isnan(rows.samples[0].values)]
     if schema.runs == "folder" and len(gaps := np.diff(own)[np.diff(own) > 0]):
@@ -147,12 +147,12 @@ def _refuse_clock_change(line: Timeline, rows: Readings, schema: Schema) -> None
         after, steps = _steps_back(times.values, rows.track, 0)
         lack, turn, hours = ("date", "midnight", 12) if daily else ("year", "New Year", 4400)
         if (steps > hours * hour).any():
-            cause = f"the times have no {lack} and seem to cross {turn}. Add it, or for file order"
+            cause = f"the times have no {lack} and seem to cross {turn}. Add it, or else,"
             raise Ambiguous("time", ["none"], f"{rows.table.place(after[steps.argmax()])}: {cause}")
     if times.kind == "date" and (changes := _summer_time_changes(line, rows)):
         cause = (
             f"{rows.table.place(min(changes.values()))}: the clock seems to change by an hour for "
-            "summer time. Name the times' zone, such as one of these, or UTC if it did not"
+            "summer time. These zones would explain it, and UTC keeps the times as they stand"
         )
         raise Ambiguous("timezone", [*[*changes][:3], "UTC"], cause, time="none")
 

@@ -104,7 +104,7 @@ def _in_order(samples: list[Sample], names: list[str], hints: Hints) -> list[int
         return [columns[slot] for slot in orders.pop()]
     cause = (
         f"columns {listed(columns, names)} may run forwards or backwards in time, or in another "
-        "order. To list them from the earliest"
+        "order. To list them from the earliest,"
     )
     raise Ambiguous("values", [_span(columns, names), _span(columns[::-1], names)], cause)
 

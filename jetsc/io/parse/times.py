@@ -271,7 +271,8 @@ def _dates(cells: Cells, spelling: str) -> tuple[Times, Text | None]:
     codes, words = as_text(pc.binary_join_element_wise(before, after, ""))
     tidied = Text(codes, np.array([*map(tidy_day, words)], dtype=object))
     days = _by_strptime(tidied, (day + tail).strip())
-    groups, is_clock = _matched(rest_cells, _TIME_OF_DAY + _ZONES[zone])
+    padded = pc.replace_substring_regex(rest_cells, r":(\d)\b", r":0\1")  # as for 8:5:3
+    groups, is_clock = _matched(padded, _TIME_OF_DAY + _ZONES[zone])
     valid = days.valid & is_clock
     values = (days.values + (_lengths(groups) // MICROSECOND).astype(np.int64)) * valid
     return Times(values, valid, kind, MICROSECOND), groups.get("zone")
