@@ -89,7 +89,7 @@ def _serve(args: argparse.Namespace) -> int:
 
     model, broker = load_model(args), None
     monitors = is_monitor(model)
-    given = file_options(args) | {"use_labels": False, "recordings": monitors}
+    given: dict[str, Any] = file_options(args) | {"use_labels": False, "recordings": monitors}
     hints = read_hints(model.reading, model.channel_names, **given)
     live: Any = model.streams() if monitors else Streams(model, follow=False)
     if args.state and args.state.exists() and args.state.stat().st_size:

@@ -196,9 +196,11 @@ def _numbers(cells: Cells, schema: Schema) -> Times:
 
 def _matched(cells: Cells, pattern: str) -> tuple[dict[str, Text], np.ndarray]:
     """The text of each named group of a pattern, and which cells match it."""
-    parts = pc.extract_regex(cells, f"(?i)^{pattern}$")
-    groups = {one.name: as_text(pc.struct_field(parts, one.name)) for one in parts.type}
-    return groups, as_mask(parts.is_valid())
+    parts = pc.extract_regex(distinct := pc.unique(cells), f"(?i)^{pattern}$")
+    rows = pc.index_in(cells, distinct).to_numpy()
+    texts = {one.name: as_text(pc.struct_field(parts, one.name)) for one in parts.type}
+    groups = {name: Text(codes[rows], words) for name, (codes, words) in texts.items()}
+    return groups, as_mask(parts.is_valid())[rows]
 
 
 def _lengths(groups: dict[str, Text]) -> np.ndarray:
