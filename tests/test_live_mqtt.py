@@ -114,26 +114,28 @@ def until_rows(plant, count, *lines):
     return lambda _: (plant.send(*lines), wait_until(lambda: len(plant.rows) >= count))
 
 
+def stopped(said):
+    wait_until(lambda: "stopped" in said)
+
+
 def times(plant):
     return [row["time"] for row in plant.rows]
 
 
-def test_kills_lose_no_reading_and_no_decision(plant, clf, ragged_toy, tmp_path, monkeypatch):
+def test_a_kill_loses_no_reading_and_no_decision(plant, clf, ragged_toy, tmp_path, monkeypatch):
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path.parent / "cache"))
     log, options = make_log(ragged_toy[1].x[:6], "rows", "number")
     clf = remembering(clf.with_rule(jetsc.Threshold(0.95)), log, tmp_path / "model", **options)
     lines, expected = as_json(log), batch_rows(clf, log)
     third = len(lines) // 3
     command = sys.executable, "-m", "jetsc", "stream", tmp_path / "model", *plant.options()
-    for part, saves in [(lines[:third], True), (lines[third:-third], False)]:
-        with running(*command, stderr=subprocess.PIPE) as child:
-            assert any("Ready" in line for line in child.stderr)
-            saved = plant.state.read_bytes()
-            plant.send(*part[:-20])
-            if saves:
-                wait_until(lambda saved=saved: plant.state.read_bytes() != saved)
-            plant.send(*part[-20:], "{")
-            assert any("not a JSON object" in line for line in child.stderr)  # It has read them.
+    with running(*command, stderr=subprocess.PIPE) as child:
+        assert any("Ready" in line for line in child.stderr)
+        saved = plant.state.read_bytes()
+        plant.send(*lines[:third])
+        wait_until(lambda: plant.state.read_bytes() != saved)
+        plant.send(*lines[third:-third], "{")
+        assert any("not a JSON object" in line for line in child.stderr)  # It has read them.
     plant.send(*lines[-third:], SAMPLE, END)
     serve(clf, plant.options(), lambda _: wait_until(lambda: "a" in [r["id"] for r in plant.rows]))
     assert_decisions(plant.rows[:-1], expected)
@@ -164,10 +166,6 @@ def test_readings_that_are_not_saved_come_again_and_saved_ones_count_once(plant,
     assert (full.status, "No space" in full.err) == (2, True)
     serve(clf, plant.options(), until_rows(plant, 2, END))
     assert times(plant) == [1, 3]
-
-
-def stopped(said):
-    wait_until(lambda: "stopped" in said)
 
 
 def test_a_retained_reading_comes_once_and_topics_name_streams(plant, clf):

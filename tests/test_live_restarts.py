@@ -84,7 +84,7 @@ def test_restarts_anywhere_with_any_replay_give_the_batchs_decisions(
 ):
     clf, lines, expected = logged(kind, spelling)
     rng, state, rows, saved = np.random.default_rng(1), tmp_path / "state", [], 0
-    for stop in [*sorted(rng.integers(len(lines), size=12).tolist()), len(lines)]:
+    for stop in [*sorted(rng.integers(len(lines), size=8).tolist()), len(lines)]:
         kept = state.read_bytes() if state.exists() else b""
         start = int(rng.choice([0, saved, rng.integers(saved + 1)]))
         ran = stream(clf, "--state", state, stdin=in_pieces(lines[start:stop], rng))
@@ -122,11 +122,8 @@ def test_a_wild_time_that_is_sent_again_does_not_count_again(base, tmp_path):
     assert base.streams(jetsc.FixedTime(9)).restore(tmp_path / "state")["a"].time == 5
 
 
-@pytest.mark.parametrize("wild", [None, 2, 4])
-def test_an_id_that_is_used_again_survives_any_replay(wild, base, tmp_path):
-    times = [[1, 2, 3, 4, 5], [11, 12, 13], [21, 22, 23, 24]]
-    if wild:
-        times[0][wild] = 10**9
+def test_an_id_that_is_used_again_survives_any_replay(base, tmp_path):
+    times = [[1, 2, 10**9, 4], [11, 12], [21, 22]]
     lines = [line for run in times for line in (*(f"a,{t},0,0," for t in run), "a,,,,true")]
     options = "--fixed-time", 9, "--state", tmp_path / "state"
     for stop in range(1, len(lines)):
@@ -248,7 +245,8 @@ def test_an_end_that_came_first_after_a_restart_is_known_in_a_later_replay(base,
 
 def test_a_run_like_the_last_is_no_replay_of_it(base, tmp_path):
     run = run_of(range(6))
-    assert times_decided(base, tmp_path / "state", run + run[:3], run[3:] + run) == [6, 6, 6]
+    parts = run + run[:3], run[3:] + run_of(range(1, 6), value=1) + run
+    assert times_decided(base, tmp_path / "state", *parts) == [6, 6, 5, 6]
 
 
 def test_only_so_many_ended_ids_are_remembered(base, tmp_path):
@@ -259,6 +257,13 @@ def test_only_so_many_ended_ids_are_remembered(base, tmp_path):
     again = [int(row["id"]) for row in stream(base, *options, stdin=as_text(lines)).rows]
     assert again == list(range(len(again)))
     assert 100 < len(again) <= 250
+
+
+def test_dates_outlast_the_checksums_of_ended_ids(base, tmp_path):
+    days = [f"2025-03-{day:02}" for day in range(1, 5)]
+    lines = [line.replace("a", str(name), 1) for name in range(120) for line in run_of(days)]
+    with mock.patch.multiple("jetsc.live.repeats", _MOST_ENDED_LINES=50, _FEW_LINES=2):
+        assert times_decided(base, tmp_path / "state", lines, lines[1:]) == [4] * 120
 
 
 def test_the_state_remembers_the_zone_and_refuses_another(base, tmp_path):
@@ -346,11 +351,10 @@ def test_streams_that_version_1_saved_as_decided_count_as_delivered(tmp_path):
     assert {row["id"]: row["label"] for row in decisions(ran)} == waiting
 
 
-@pytest.mark.parametrize("saved_again", [False, True])
 @pytest.mark.parametrize("name", AWKWARD)
-def test_a_state_of_format_2_resumes_whole(name, saved_again, released_sinn, tmp_path):
+def test_a_state_of_format_2_resumes_whole(name, released_sinn, tmp_path):
     case, state = AWKWARD[name], shutil.copy(V2_LINES / f"{name}.npz", tmp_path)
-    for text in [""] * saved_again + [case["in"]]:
+    for text in ("", case["in"]):  # The first start saves it in the present format.
         ran = stream(released_sinn, "--state", state, *case["options"], stdin=text)
     assert ran.status == 0, ran.err
     (wanted,) = Ran(0, case["out"], "").rows

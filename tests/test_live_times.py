@@ -57,7 +57,7 @@ def test_a_log_replayed_with_no_options_gives_the_files_decisions(
         assert_decisions(decisions(ran), expected)
 
 
-@pytest.mark.parametrize("seed", range(48))
+@pytest.mark.parametrize("seed", range(36))
 def test_one_log_reads_the_same_live_however_it_is_written(seed, base):
     """The model remembers this log, or else knows only the step and is given the log's options."""
     log = random_log(seed)

@@ -79,8 +79,8 @@ class LineReader:
                 if not m.ends:
                     self._skipped.add(m.line)
 
-    def _values(self, part: Part, cells: list[Any], *also: list[Any]) -> tuple[list[Any], ...]:
-        """Each line's channels, values and checksum with what is `also` in it."""
+    def _channels_of(self, part: Part) -> tuple[list[Any], np.ndarray]:
+        """Each line's channels, and that of each cell that `_value_cells` gives."""
         roles, count = part.roles, len(part.lines)
         channels: list[Any] = [tuple(roles.values)] * count
         codes, left_out = np.repeat(np.array(list(roles.values), int), count), roles.left_out
@@ -91,12 +91,17 @@ class LineReader:
             channels = [(code,) if code >= 0 else () for code in codes.tolist()]
         for name in left_out:
             self._remarks.notice("left out, as the model has no such channel", name)
+        return channels, codes
+
+    def _values(
+        self, part: Part, cells: list[Any], times: list[Any], ends: list[Any]
+    ) -> tuple[list[Any], list[Any], list[int]]:
+        """Each line's channels, values and checksum, from the `cells` of `_value_cells`."""
+        roles, count, (channels, codes) = part.roles, len(part.lines), self._channels_of(part)
         samples, bad = (own.reshape(-1, count).T for own in self._numbers(cells, codes))
-        summed = np.column_stack([np.array(also, float).T, codes.reshape(-1, count).T, samples])
-        values, checksums = (
-            samples.tolist(),
-            [*map(zlib.crc32, np.ascontiguousarray(summed, "<f8"))],
-        )
+        summed = np.vstack([np.array([times, ends], float), codes.reshape(-1, count), samples.T])
+        checksums = list(map(zlib.crc32, np.ascontiguousarray(summed.T, "<f8")))
+        values = samples.tolist()
         whole = () if roles.whole is None else part.cells[roles.whole]
         for row, cell in enumerate(whole if self._channels > 1 or _has_nested(whole) else ()):
             if self._channels > 1 or type(cell) in _NESTED:

@@ -97,19 +97,23 @@ class Repeats:
             self.seen[stream] = seen
             self._ends += 1
         if self._ends > max(len(self.seen) // 10, 100):
-            self._ends, lines = 0, 0
-            ended = [(stream, seen) for stream, seen in reversed(self.seen.items()) if seen.ended]
-            for stream, _ in ended[MOST_ENDED:]:
-                del self.seen[stream]
-            for _, seen in ended:
-                if (lines := lines + len(seen.checksums)) > _MOST_ENDED_LINES and seen.ended:
+            self._forget_oldest()
+
+    def _forget_oldest(self) -> None:
+        self._ends = ids = lines = 0
+        for stream, seen in reversed(list(self.seen.items())):
+            if seen.ended:
+                ids, lines = ids + 1, lines + len(seen.checksums)
+                if ids > MOST_ENDED:
+                    del self.seen[stream]
+                elif lines > _MOST_ENDED_LINES:
                     del seen.checksums[1:-_FEW_LINES]
                     seen.forgotten = seen.next_forgotten = seen.ended[1]
 
     def _is_proved(self, seen: Seen, message: Message, time: Any, checksum: int, last: Any) -> bool:
         if not self._clock.is_date(seen.first):
             # Two runs that count from the same time may well begin with the same values.
-            opens = seen.ended and message.time == seen.first and not seen.is_replaying
+            opens = seen.ended and message.stamp and time <= seen.first and not seen.is_replaying
             return not opens and seen.has(checksum)
         last = seen.ended[1] if seen.ended else last
         # Outside a replay, or where checksums are kept, an old date may be a clock's doing.
