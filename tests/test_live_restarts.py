@@ -238,6 +238,17 @@ def test_a_cut_line_that_does_not_come_again_counts_once_its_stream_goes_on(base
     assert [row["time"] for row in ran.rows] == ["3"]
 
 
+def test_a_replayed_end_neither_counts_a_cut_line_nor_ends_its_run(base, tmp_path):
+    lines, rows = ["id,time,x,y,end", *run_of([1, 2]), *run_of([3, 4, 5])], []
+    for text in (
+        "\n".join(lines[:6]),
+        as_text([lines[0], *lines[2:5]]),
+        as_text(lines[:1] + lines[5:]),
+    ):
+        rows += stream(base, "--fixed-time", 19, "--state", tmp_path / "state", stdin=text).rows
+    assert [row["time"] for row in rows] == ["2", "3"]
+
+
 def test_an_end_that_came_first_after_a_restart_is_known_in_a_later_replay(base, tmp_path):
     lines = run_of([1, 2, 3]) + run_of([4, 5, 6, 7])
     assert times_decided(base, tmp_path / "state", lines[:3], lines[3:6], lines[2:]) == [3, 4]

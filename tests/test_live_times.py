@@ -224,6 +224,10 @@ def test_an_id_that_comes_back_the_next_day_with_no_end_gets_a_decision(options,
     assert (ran.status, ran.err.count("begins anew")) == (1, 1)
 
 
+def test_a_wild_last_time_begins_no_run(base, tmp_path):
+    assert len(runs_of(base, tmp_path, [0, 1, 2, 10**6]).rows) == 1
+
+
 def test_a_sensor_that_lags_on_a_grid_begins_no_run(base, tmp_path):
     lines = ["id,time,sensor,reading", "a,0,flow,1", "a,0,heat,1", "a,8,flow,2", "a,9,flow,1"]
     lines += [*(f"a,{time},heat,{time}" for time in range(1, 8)), "a,15,flow,0"]

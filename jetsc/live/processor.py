@@ -57,7 +57,7 @@ class Processor:
         lines = max(LEAST_LINES, 0 if endless else channels * horizon)
         self._repeats = repeats = Repeats(state.seen, clock, lines)
         repeats.previous = state.previous
-        self._runs = Runs(state.tracks, self._sampler, repeats, clock, self.remarks, self._push)
+        self._runs = Runs(state, self._sampler, repeats, clock, self.remarks, self._push)
         self._made: list[tuple[int, Any]] = []  # rows, with the lines that made them
         self._runs.take(unread, state.now)
         self._push()
@@ -79,10 +79,10 @@ class Processor:
             messages = version1.after_last_lines(messages, state, self._clock)
         last = messages[-1] if messages and messages[-1].line == self.records.line else None
         if last and keeps_cut and batch.is_last and _may_be_cut(last, batch.lines):
-            self._place(messages[:-1])
+            self._runs.take(messages[:-1], state.now)
             self._keep(Cut(batch.lines[0].hex(), last, state.now))
         else:
-            self._place(messages)
+            self._runs.take(messages, state.now)
         self._push()
         self.is_whole = True
 
@@ -109,23 +109,12 @@ class Processor:
         self.live.notes[NOTES] = state.as_record()
         self.live.save(path)
 
-    def _place(self, messages: list[Message]) -> None:
-        """A cut line that has not come again counts once its stream goes on without it."""
-        cuts, start = self.state.cuts, 0
-        for position, message in enumerate(messages if cuts else ()):
-            cut = cuts.get(message.stream)
-            if cut and (message.time is None or message.time >= cut.message.time):
-                self._runs.take([*messages[start:position], cut.message], self.state.now)
-                start = position
-                del cuts[message.stream]
-        self._runs.take(messages[start:], self.state.now)
-
     def _keep(self, cut: Cut) -> None:
         stream, cuts = cut.message.stream, self.state.cuts
         if earlier := cuts.get(stream):
             if earlier.text.startswith(cut.text) or cut.message.time < earlier.message.time:
                 return  # A replay stopped short of the one that waits.
-            self._runs.take([earlier.message], cut.heard)
+            self._runs.take([cuts.pop(stream).message], cut.heard)
         cuts[stream] = cut
         self.remarks.notice(_KEPT, stream)
 

@@ -11,6 +11,7 @@ from jetsc.io.parse.times import is_second_pass
 from jetsc.live.clock import Clock
 from jetsc.live.messages import Message, Remarks
 from jetsc.live.repeats import Repeats
+from jetsc.live.state import State
 from jetsc.live.tracks import Sampler, Track
 
 ENDED, IDLE, RESTARTED = "ended", "idle", "restarted"  # why a run is over
@@ -26,18 +27,19 @@ _REPEATED = "lines that were counted earlier came again, and were passed over"
 
 
 class Runs:
-    """The `tracks` of the open runs, by id. `push` gives the model what the sampler has due."""
+    """Keeps the open runs of a `state`. `push` gives the model what the sampler has due."""
 
     def __init__(
         self,
-        tracks: dict[Any, Track],
+        state: State,
         sampler: Sampler,
         repeats: Repeats,
         clock: Clock,
         remarks: Remarks,
         push: Callable[[], None],
     ) -> None:
-        self.tracks, self._sampler, self._repeats = tracks, sampler, repeats
+        self.tracks, self._cuts = state.tracks, state.cuts
+        self._sampler, self._repeats = sampler, repeats
         self._clock, self._remarks, self._push = clock, remarks, push
 
     def take(self, messages: Iterable[Message], now: float) -> None:
@@ -51,7 +53,7 @@ class Runs:
                 if fold and _is_second_pass(track, message):
                     time += fold
                 in_order = not track.held and self._follows(track, time)
-            is_usual = in_order and not (ends or fold)
+            is_usual = in_order and not (ends or fold or stream in self._cuts)
             if is_repeat(message, last, in_order):
                 self._remarks.notice(_REPEATED, stream)
             elif is_usual and track and sampler.placed_plainly(track, message):
@@ -64,7 +66,7 @@ class Runs:
     def end(self, stream: Any, line: int, cause: str) -> None:
         """Make all of a stream's samples final, and free its id."""
         while (track := self.tracks[stream]).held:
-            self._release(track)
+            self._release(track, is_ending=True)
         self._close(track, line, cause)
 
     def _close(self, track: Track, line: int, cause: str) -> None:
@@ -85,6 +87,10 @@ class Runs:
 
     def _route(self, message: Message, now: float) -> None:
         stream = message.stream
+        if cut := self._cuts.pop(stream, None):  # Its stream has gone on without the whole line.
+            previous = self._repeats.previous
+            self.take([cut.message], now)
+            self._repeats.previous = previous
         if stream not in self.tracks:
             if message.only_ends:
                 if self._sampler.endless:
@@ -142,11 +148,11 @@ class Runs:
         is_behind = self._sampler.gridded and track.first <= time < track.last
         return is_behind and all(given.get(one, time) <= time for one in message.channels or ())
 
-    def _release(self, track: Track) -> None:
+    def _release(self, track: Track, is_ending: bool = False) -> None:
         """The stream goes on from the held lines, unless they are too few to show a new clock."""
         first, placed = track.held[0], 0
         if first.time > track.last:
-            placed = self._resume_after_pause(track, first)
+            placed = self._resume_after_pause(track, first, is_ending)
         elif _count_times(track) < _EARLY_TIMES and len(track.held) < _MOST_HELD:
             self._place_late(track)
         elif _is_last_wild(track):
@@ -157,14 +163,15 @@ class Runs:
         for message in held[placed:]:
             self._admit(message)
 
-    def _resume_after_pause(self, track: Track, first: Message) -> int:
+    def _resume_after_pause(self, track: Track, first: Message, is_ending: bool) -> int:
         """Go on from the `first` line after a jump ahead. Return 1 if that has been placed."""
         step, track.since = self._clock.grid or self._clock.step, first.time
         is_beyond = first.time - track.first > self._sampler.horizon * (step or track.longest)
         if is_beyond and _is_last_wild(track):
             self._disown_last(track, first)
             return 0
-        if not is_beyond or self._sampler.endless:
+        is_lone = is_ending and first.channels is not None  # One sample may have a false time.
+        if not is_beyond or is_lone or self._sampler.endless:
             self._place(track, first)
             return 1
         self._sampler.place(track, first)  # The run meets the gap, as it would in a file.
