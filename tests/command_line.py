@@ -24,7 +24,7 @@ def jetsc_command(*argv, stdin=b""):
     if isinstance(stdin, str):
         stdin = stdin.encode()
     source = mock.Mock(buffer=io.BytesIO(stdin) if isinstance(stdin, bytes) else stdin)
-    source.isatty.return_value = False
+    source.isatty.return_value, source.encoding = False, "utf-8"  # pandas asks as it is imported.
     out, err = io.StringIO(), io.StringIO()
     with (
         mock.patch("sys.stdin", source),
