@@ -16,12 +16,14 @@ from jetsc.metrics import (
     prefix_times,
     share_seen,
 )
+from jetsc.pipeline import reduce_chunks
 from jetsc.results import Measures
 from jetsc.series.arrays import as_batch
 from jetsc.series.labels import label_codes
+from jetsc.series.namespace import namespace
 from jetsc.series.scores import Scored
 from jetsc.stopping.expectation import expected_outcome
-from jetsc.stopping.policy import Policy, Rule, decide_chunk
+from jetsc.stopping.policy import Policy, Rule, check_answers, decide_chunk
 from jetsc.stopping.thresholds import threshold_stops
 
 if TYPE_CHECKING:
@@ -51,7 +53,7 @@ class _Tally(NamedTuple):
     final_proba: np.ndarray  # (n, K)
     prefix_correct: np.ndarray  # (n, 20)
     threshold_correct: np.ndarray  # (n, thresholds)
-    threshold_earliness: np.ndarray  # (n, thresholds)
+    threshold_times: np.ndarray  # (n, thresholds)
     codes: np.ndarray  # (n, rules)
     times: np.ndarray  # (n, rules)
     forced: np.ndarray  # (n, rules)
@@ -76,31 +78,32 @@ def evaluate_rules(
     policies = [clf.policy_for(rule) for rule in rules]
     if not policies:
         return []
-    tallies = [
-        _tally(chunk, truth[chunk.rows], policies, clf.horizon) for chunk in clf.score_chunks(batch)
-    ]
-    tally = _Tally(*map(np.concatenate, zip(*tallies, strict=True)))
+    pipeline = clf.pipeline
+    prefixes = prefix_times(pipeline.intake.scaler.lengths(batch))
+    tally = reduce_chunks(pipeline, batch, _tally, (truth, prefixes), (policies, clf.horizon))
     return [_evaluation(clf, truth, tally, policy, index) for index, policy in enumerate(policies)]
 
 
-def _tally(chunk: Scored, truth: np.ndarray, policies: list[Policy], horizon: int) -> _Tally:
-    proba, lengths = chunk.proba, chunk.lengths
+def _tally(chunk: Scored, by_series: tuple[Any, Any], shared: tuple[list[Policy], Any]) -> _Tally:
+    """From each series' class and its twenty prefixes, with NumPy or under `jit`."""
+    (truth, prefixes), (policies, horizon) = by_series, shared
+    proba, xp = chunk.proba, namespace(chunk.proba)
     correct = proba.argmax(axis=-1) == truth[:, None]
 
-    def after(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return np.arange(len(proba))[:, None], np.clip(times, 1, proba.shape[1]) - 1
+    def after(times: Any) -> tuple[Any, Any]:
+        return np.arange(len(proba))[:, None], xp.clip(times, 1, proba.shape[1]) - 1
 
     stops = [decide_chunk(policy, chunk, horizon) for policy in policies]
     codes, times, confidence, forced, doubts = (
-        np.stack(part, axis=1) for part in zip(*stops, strict=True)
+        xp.stack(part, axis=1) for part in zip(*stops, strict=True)
     )
     curve_times = threshold_stops(CURVE_THRESHOLDS, chunk, horizon)
     return _Tally(
-        lengths=lengths,
+        lengths=chunk.lengths,
         final_proba=proba[:, -1].copy(),
-        prefix_correct=correct[after(prefix_times(lengths))],
+        prefix_correct=correct[after(prefixes)],
         threshold_correct=correct[after(curve_times)],
-        threshold_earliness=share_seen(curve_times, lengths[:, None]),
+        threshold_times=curve_times,
         codes=codes,
         times=times,
         forced=forced,
@@ -112,11 +115,13 @@ def _tally(chunk: Scored, truth: np.ndarray, policies: list[Policy], horizon: in
 def _evaluation(
     clf: Classifier, truth: np.ndarray, tally: _Tally, policy: Policy, index: int
 ) -> Evaluation:
+    check_answers(policy, tally.codes[:, index], len(clf.classes))
     accuracy = float(np.mean(tally.codes[:, index] == truth))
     earliness = float(share_seen(tally.times[:, index], tally.lengths).mean())
     prefix_curve = Curve(np.arange(1, PREFIXES + 1) / PREFIXES, tally.prefix_correct.mean(axis=0))
     threshold_curve = Curve(
-        tally.threshold_earliness.mean(axis=0), tally.threshold_correct.mean(axis=0)
+        share_seen(tally.threshold_times, tally.lengths[:, None]).mean(axis=0),
+        tally.threshold_correct.mean(axis=0),
     )
     return Evaluation(
         accuracy=accuracy,

@@ -4,7 +4,8 @@ There are three stages: intake, network and calibration. Batches on the host run
 a stretch of time at a time, in programs that all data share. Streams run them a sample at a time.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import chex
@@ -24,7 +25,9 @@ from jetsc.training.intake import Intake
 from jetsc.training.network import Network, Variables, prefix_logits
 from jetsc.training.scoring import Scorer, scorer_for
 
+_FEWEST_SCORED = 64  # Series at once, which fill one of the intake's blocks.
 _MOST_DECIDING = 2048  # Series at once. The more, the fuller the chunks of those that go on.
+_WORTH_COMPILING = 2**19  # Samples.
 
 
 @struct.dataclass
@@ -64,11 +67,54 @@ def decide(pipeline: Pipeline, policy: Policy, x: Any) -> Stop:
 def score_chunks(pipeline: Pipeline, batch: np.ndarray) -> Iterator[Scored]:
     """`prefix_proba` up to the horizon on the host, a few series at a time, compiling once."""
     scorer = scorer_for(pipeline.network, pipeline.variables)
-    for rows in _blocks(pipeline, scorer, len(batch), scorer.cases):
+    for rows in _blocks(pipeline, scorer, len(batch), max(scorer.cases, _FEWEST_SCORED)):
         series = batch[rows]
         heard, _ = _hear_more(pipeline, scorer, series[..., : pipeline.network.shape.horizon])
         lengths = pipeline.intake.scaler.lengths(series)
         yield Scored(rows, heard.proba, heard.observed, lengths, heard.doubts)
+
+
+def reduce_chunks(
+    pipeline: Pipeline, batch: np.ndarray, reduce: Callable[..., Any], by_series: Any, shared: Any
+) -> Any:
+    """`reduce(chunk, by_series, shared)` of each of `score_chunks`, joined along the series.
+
+    `by_series` is a tree of arrays (cases, ...). For a large batch, `reduce` is compiled and runs
+    on the device, so the probabilities never come to the host.
+    """
+    horizon = pipeline.network.shape.horizon
+    if len(batch) * min(batch.shape[-1], horizon) < _WORTH_COMPILING:
+        chunks = score_chunks(pipeline, batch)
+        return join([reduce(chunk, take(by_series, chunk.rows), shared) for chunk in chunks])
+    scorer = scorer_for(pipeline.network, pipeline.variables)
+    blocks = list(_blocks(pipeline, scorer, len(batch), max(scorer.cases, _FEWEST_SCORED)))
+    fixed, parts = jax.device_put((pipeline.calibration, pipeline.priors, shared)), []
+    for block in blocks:
+        # The last block repeats rows, so that all have one shape.
+        rows = np.resize(np.arange(block.start, block.stop), blocks[0].stop)
+        series = batch[rows]
+        scaled, observed, doubts, _ = pipeline.intake.take(series[..., :horizon], on_host=True)
+        lengths = pipeline.intake.scaler.lengths(series)
+        chunk = Scored(None, scorer.pieces(scaled), observed, lengths, doubts)  # type: ignore[arg-type]
+        parts.append(_reduce_logits(reduce, chunk, take(by_series, rows), *fixed))
+        jax.block_until_ready(parts[-2:-1])  # The host stays one block ahead of the device.
+    return take(join(parts), slice(len(batch)))
+
+
+@partial(jax.jit, static_argnums=0)
+def _reduce_logits(
+    reduce: Callable[..., Any],
+    chunk: Scored,
+    by_series: Any,
+    calibration: Calibration,
+    priors: Array,
+    shared: Any,
+) -> Any:
+    """`reduce`, for a chunk that holds a scorer's `pieces` in place of its probabilities."""
+    cases, time = chunk.observed.shape
+    logits = jnp.concatenate([piece[:, :time, : len(priors)] for piece in chunk.proba])[:cases]
+    proba = _probabilities(calibration, logits, chunk.observed, 0, priors[None, None])
+    return reduce(chunk._replace(proba=proba), by_series, shared)
 
 
 def decide_on_host(pipeline: Pipeline, policy: Policy, batch: np.ndarray) -> Stop:
@@ -107,7 +153,7 @@ def _hear(pipeline: Pipeline, x: Any) -> _Heard:
     )
     padded = jnp.pad(scaled, ((0, 0), (0, 0), (0, network.shape.horizon - scaled.shape[-1])))
     logits = prefix_logits(network, variables, padded)[:, : scaled.shape[-1]]
-    proba = _probabilities(pipeline, logits, observed, 0, pipeline.priors[None, None])
+    proba = _probabilities(pipeline.calibration, logits, observed, 0, pipeline.priors[None, None])
     return _Heard(scaled, proba, observed, doubts)
 
 
@@ -122,14 +168,16 @@ def _hear_more(
         start, standing = was.proba.shape[1], was.proba[:, -1:]
         scaled = np.concatenate([was.scaled, scaled], axis=-1)
     logits, memory = scorer.score(scaled, start, memory)
-    new = _probabilities(pipeline, logits, observed, start, standing), observed, doubts
+    new = _probabilities(pipeline.calibration, logits, observed, start, standing), observed, doubts
     return _Heard(scaled, *(join([was[1:], new], axis=1) if was else new)), (intake, memory)
 
 
-def _probabilities(pipeline: Pipeline, logits: Any, observed: Any, start: int, before: Any) -> Any:
+def _probabilities(
+    calibration: Calibration, logits: Any, observed: Any, start: int, before: Any
+) -> Any:
     """For the samples after `start`. Where nothing is observed, the last probabilities stand."""
     xp, places = namespace(logits), np.arange(1, observed.shape[1] + 1, dtype=np.int32)
-    proba = pipeline.calibration.apply(logits, start + places)
+    proba = calibration.apply(logits, start + places)
     if xp is np and observed.all():
         return proba
     heard = xp.maximum.accumulate(observed * places[None], axis=1)

@@ -5,7 +5,7 @@ thirds of each class of the training file and is scored on the rest; the seeds s
 Test series are never scored, so the table may guide a choice of defaults.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import jetsc
 from scripts.common.command import main, options
@@ -34,13 +34,23 @@ CHANGES = {
 parser = options(__doc__, "Adiac,CricketX,SyntheticControl")
 
 
+@dataclass(frozen=True, kw_only=True)
+class FewSteps(jetsc.EAConvNet):
+    """With Muon's number of steps, whatever the optimiser."""
+
+    def default_steps(self, cases: int) -> int:
+        return jetsc.EAConvNet().default_steps(cases)
+
+
 def variants() -> dict[str, Variant]:
     default, paper = jetsc.EAConvNet(), jetsc.EAConvNet.paper()
     changed = {
         label: replace(default, **{name: getattr(paper, name) for name in settings})
         for label, settings in CHANGES.items()
     }
-    models = {"default": default, **changed, "whole-recipe": paper}
+    adam = replace(default, optimiser="adam")  # Not the paper's, but Muon's nearest rival.
+    with_adam = {"adam": adam, "adam-same-steps": FewSteps(optimiser="adam")}
+    models = {"default": default, **with_adam, **changed, "whole-recipe": paper}
     return {label: Variant(model) for label, model in models.items()}
 
 

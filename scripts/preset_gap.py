@@ -13,7 +13,7 @@ CHANGES: dict[str, dict[str, object]] = {
     "as-printed": {},
     "scaled-weights": {"initialisation": "scaled"},
     "scaled-and-refit": {"initialisation": "scaled", "refit": True},
-    "lower-rate": {"learning_rate": 0.001},
+    "higher-rate": {"learning_rate": 0.003},
     "more-steps": {"steps": 12_000},
 }
 

@@ -23,8 +23,7 @@ import numpy as np
 import pandas as pd
 
 import jetsc
-from jetsc.series import Dataset, as_batch, cut_each_class
-from jetsc.series.arrays import series_lengths
+from jetsc.series import Dataset, as_batch, cut_each_class, series_lengths
 from scripts.common.command import main, options
 from scripts.common.experiment import Experiment
 from scripts.common.tables import write_table

@@ -57,9 +57,10 @@ def write_set(folder, name, value=0.5):
 
 
 @pytest.fixture(autouse=True)
-def no_real_hosts(monkeypatch):
+def no_real_hosts(monkeypatch, tmp_path_factory):
     """Every download goes to a port that this test holds and that refuses connections."""
     hosts._named_host.cache_clear()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{closed.getsockname()[1]}/{{name}}.zip"
@@ -74,7 +75,7 @@ def no_real_hosts(monkeypatch):
 def clock(monkeypatch):
     """Time for downloads passes only while they sleep, and at once."""
     fake = SimpleNamespace(now=0.0)
-    fake.monotonic = lambda: fake.now
+    fake.monotonic = fake.time = lambda: fake.now
     fake.sleep = lambda seconds: setattr(fake, "now", fake.now + seconds)
     monkeypatch.setattr(hosts, "time", fake)
     return fake
@@ -306,6 +307,14 @@ def test_requests_are_paced_and_a_failing_host_goes_last(tmp_path, server, secon
         load_ucr(NAME, tmp_path / folder)
     assert len(server.asked) == 1
     assert second.times == [0, 1, 2, 3]
+
+
+def test_another_process_keeps_the_same_pace(tmp_path, server):
+    server.pages[f"/{NAME}.zip"] = zipped()
+    for folder in "abc":
+        hosts._named_host.cache_clear()  # All that a process remembers of a host.
+        load_ucr(NAME, tmp_path / folder)
+    assert server.times == [0, 1, 2]
 
 
 def test_a_file_that_came_whole_is_not_fetched_again(tmp_path, server, second):

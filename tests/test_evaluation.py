@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import jetsc
-from jetsc.evaluation import CURVE_THRESHOLDS
+from jetsc import pipeline
+from jetsc.evaluation import CURVE_THRESHOLDS, evaluate_rules
 from jetsc.series.arrays import as_batch, series_lengths
 
 
@@ -82,3 +83,25 @@ def test_results_name_their_normalisation(fitted, ragged_toy):
     for kind in ("global", "running"):
         clf = fitted("sinn", ragged=True, normalise=kind)
         assert jetsc.evaluate(clf, test.x, test.y).normalise == kind
+
+
+def test_a_large_batch_is_reduced_on_the_device_to_the_same_results(
+    name, fitted, ragged_toy, monkeypatch
+):
+    clf, (_, test) = fitted(name, ragged=True), ragged_toy
+    x, y = np.tile(test.x, (3, 1, 1)), np.tile(test.y, 3)
+    costs = jetsc.MinCost(costs=[[0, 3, 4], [1, 0, 2], [2, 2, 0]], delay=0.3)
+    rules = [None, costs, jetsc.FixedTime(7), jetsc.Alarm(clf.classes[0], false_alarms=0.2)]
+    on_host = evaluate_rules(clf, x, y, rules)
+    monkeypatch.setattr(pipeline, "_WORTH_COMPILING", 0)
+    monkeypatch.setattr(pipeline, "score_chunks", None)
+    for found, wanted in zip(evaluate_rules(clf, x, y, rules), on_host, strict=True):
+        for field in ("decision_codes", "decision_times", "forced", "unfamiliar", "lengths"):
+            np.testing.assert_array_equal(getattr(found, field), getattr(wanted, field))
+        for field in ("confidence", "final_proba", "prefix_curve"):
+            np.testing.assert_allclose(getattr(found, field), getattr(wanted, field), atol=1e-5)
+        # A probability within rounding of one of the curve's thresholds may fall on either side.
+        assert (
+            np.mean(np.abs(np.subtract(found.threshold_curve, wanted.threshold_curve)) > 1e-6)
+            < 0.03
+        )

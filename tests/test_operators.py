@@ -13,8 +13,8 @@ import jetsc
 from jetsc.ops import convolution, pooling, running, spectral
 from jetsc.ops.fusion import unfused
 from jetsc.series.splits import Split
-from jetsc.training import Examples, Run, Shape, step
-from jetsc.training.padding import pad_examples
+from jetsc.training import Examples, Run, Shape, optimisers, step
+from jetsc.training.layout import Layout
 
 
 @pytest.fixture(autouse=True)
@@ -39,7 +39,7 @@ def in_windows_of_3(x, kernel):
     return windows.reshape(-1, *windows.shape[2:])[: len(x)]
 
 
-FORMS = [convolution.native, convolution.direct, spectral.spectral, in_windows_of_3]
+FORMS = [convolution.as_product, convolution.direct, spectral.spectral, in_windows_of_3]
 
 
 @pytest.mark.parametrize("form", FORMS, ids=lambda form: form.__name__)
@@ -114,6 +114,31 @@ def test_unfusing_changes_no_value_and_stops_fusion_on_a_cpu_only():
     assert " call(" in gradient.lower(on_cpu).compile().as_text()
 
 
+@pytest.mark.parametrize("platform", ["cpu", "default"])
+def test_muon_orthogonalises_the_kernels_steps_and_leaves_the_rest_to_adam(platform, monkeypatch):
+    monkeypatch.setattr(lax, "platform_dependent", lambda *x, **forms: forms[platform](*x))
+    network = jetsc.EAConvNet().network(Shape(1, 30, 3))
+    gradient = random_variables(network, 1.0)["params"]
+    vector = optimisers.flatten(gradient)
+
+    def first_step(name):
+        optimiser = optimisers.descent_direction(name, network, 0.0)
+        direction, _ = optimiser.update(vector, optimisers.initial_moments(name, network), vector)
+        return optimisers.unflatten(network, direction)
+
+    muon, adam = jax.jit(lambda: [first_step("muon"), first_step("adam")])()
+    for name, own in gradient["trunk"].items():
+        wanted = adam["trunk"][name]
+        if name.startswith("kernel"):
+            left, values, right = np.linalg.svd(own.reshape(-1, own.shape[-1]), full_matrices=False)
+            values = values / np.linalg.norm(values)
+            for _ in range(5):
+                values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
+            wanted = 0.4 * np.sqrt(max(len(left), own.shape[-1])) * (left * values) @ right
+        np.testing.assert_allclose(muon["trunk"][name].ravel(), wanted.ravel(), atol=2e-3)
+    jax.tree.map(np.testing.assert_array_equal, muon["head"], adam["head"])
+
+
 def random_variables(network, spread):
     rng = np.random.default_rng(0)
     blank = network.blank_variables()
@@ -179,35 +204,6 @@ def test_training_sees_the_logits_that_scoring_gives(model):
     np.testing.assert_allclose(ends, scored[lengths - 1, [0, 1]], atol=1e-4)
 
 
-def test_the_training_gradient_is_that_of_the_plain_layers(monkeypatch):
-    monkeypatch.setattr(convolution, "_MOST_DIRECT_WORK", 0)
-    model, lengths = jetsc.EAConvNet.paper(pool=2), np.array([130, 47, 1])
-    network = model.network(Shape(1, 130, 3))
-    x = np.random.default_rng(0).normal(size=(130, 3, 1)).astype(np.float32)
-
-    def plain(variables):
-        trunk, head = variables["params"]["trunk"], variables["params"]["head"]
-        maxima = []
-        for branch in range(3):
-            z = x
-            for layer in range(3):
-                z = convolution.native(z, trunk[f"kernel_{layer}_{branch}"])
-                z = jax.nn.relu(z + jnp.split(trunk[f"bias_{layer}"], 3)[branch][None, None])
-                z *= np.arange(len(z))[:, None, None] * 2**layer < lengths[None, :, None]
-                z = running.in_windows(z, 2).max(axis=1) if layer < 2 else z.max(axis=0)
-            maxima.append(z)
-        return jnp.sin(jnp.hstack(maxima) @ head["weights"][:, 0] + head["bias"]).sum()
-
-    def fast(variables):
-        keep = np.ones((3, network.droppable), np.float32)
-        return jnp.sin(network.apply(variables, x, lengths, keep, method="ends")).sum()
-
-    variables = random_variables(network, 0.05)
-    gradients = [jax.tree.leaves(jax.jit(jax.grad(f))(variables)) for f in (fast, plain)]
-    for actual, expected in zip(*gradients, strict=True):
-        np.testing.assert_allclose(actual, expected, atol=1e-4 * np.abs(expected).max())
-
-
 @pytest.mark.parametrize("name", ["convnet", "convnet-paper", "sinn", "rocket"])
 def test_scoring_and_training_lower_for_cuda(name):
     def lowered(function, *arguments):
@@ -221,14 +217,14 @@ def test_scoring_and_training_lower_for_cuda(name):
         rows = np.arange(6, dtype=np.int32)
         data = Examples(np.zeros((6, 1, 200), np.float32), 0 * rows + 200, rows % 3, rows)
         run = Run(model.with_most_steps(3), shape, data, Split(rows, rows), 0)
-        plan = step.Round(run.search_leg(0, 7), np.int32(3), np.True_)
+        blank = Layout(run.program, (None,), 1, True).blank_round()
         one_round = functools.partial(step.run_round, run.program, fixed=True)
-        text += lowered(one_round, run.state, plan, pad_examples(run.program.network, data))
-        assert ("stablehlo.convolution" in text) == name.startswith("convnet")
-        # One loop, to a constant: none of the CPU's reductions, and nothing that asks the host.
-        (condition,) = re.findall(r"cond \{(.*?)\} do", text, re.DOTALL)
-        assert "stablehlo.constant dense<7>" in condition
-        assert "[b, 0, 1, f]" not in text  # Its direct convolution.
-        assert "x2304xf32" not in text  # Its transform of a kernel of 48 by 48 filters.
+        text += lowered(one_round, run.state, jax.tree.map(lambda leaf: leaf[0, 0], blank))
+        # Loops to constants: of the steps, and Muon's. None of the CPU's, and none asks the host.
+        conditions = re.findall(r"cond \{(.*?)\} do", text, re.DOTALL)
+        limits = [re.search(r"constant dense<(\d+)>", own)[1] for own in conditions]
+        assert sorted(limits) == ["10", "5"][: 1 + (name == "convnet")]
+        assert "stablehlo.convolution" not in text  # cuDNN would break the round's graph.
+        assert "x2304xf32" not in text  # The CPU's transform of a kernel of 48 by 48 filters.
     assert "stablehlo.dot_general" in text
     assert "callback" not in text

@@ -1,6 +1,7 @@
 """CausalRocket's fast paths, each against a plain float64 form."""
 
 import re
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -9,11 +10,11 @@ from numpy.testing import assert_allclose
 
 import jetsc
 from jetsc.compilation import compile_clock
-from jetsc.models.rocket import features, parts, ridge
+from jetsc.models.rocket import features, fitting, parts, ridge
 from jetsc.models.rocket.kernels import TAPS, draw_bank
-from jetsc.series import as_batch
+from jetsc.series import validation_split
 from jetsc.testing import check_classifier
-from jetsc.training import Examples, Shape, Task, prepare
+from jetsc.training import Examples, Shape, Task
 from jetsc.training.scoring import held_out_logits
 
 
@@ -38,7 +39,7 @@ def test_totals_are_sums_of_ramps_and_gates(gated, channels):
     data, lengths = noise(3, channels, 30), np.array([30, 17, 1], np.int32)
     bank = draw_bank(4, data, np.random.default_rng(0), gated=gated)
     blank = features.Totals.blank(3, bank.biases.size, gated * bank.biases.size // 2)
-    leg = data.x.swapaxes(1, 2), lengths, np.int32(0), np.int32(30), np.float32(0.5)
+    leg = data.x.swapaxes(1, 2), lengths, (np.int32(0), np.int32(30), np.float32(0.5))
     totals = jax.jit(features.advance)(bank, blank, *leg)
     for case, length in enumerate(lengths):
         outputs = plain_outputs(bank, data.x[case])[:length, :, None]
@@ -63,12 +64,12 @@ def test_an_accelerator_adds_the_same_leg_with_no_loop():
     ):
         assert_allclose(*pair, atol=1e-3)
     (part,) = parts.divide(data.codes, data.groups, 64)
-    gram, rows = np.zeros((128, 128), np.float32), np.zeros((128, 9), np.float32)
+    gram = np.zeros((128, 128), np.float32)
     blank = features.Totals.blank(3, bank.biases.size, bank.biases.size // 2)
     for function, arguments in {
-        features.advance: (bank, blank, leg[1], leg[3], 0, 30, 1.0),
+        features.advance: (bank, blank, leg[1], leg[3], (0, 30, 1.0)),
         ridge.next_penalty: (gram, 3, part.picked_cases),
-        ridge.solve_ridge: ([rows], gram, 3, part.cases),
+        ridge.solve: (gram, 3, part.cases),
     }.items():
         traced = jax.jit(function).trace(*arguments)
         text = traced.lower(lowering_platforms=("cuda",)).as_text()
@@ -84,28 +85,30 @@ def test_an_accelerator_adds_the_same_leg_with_no_loop():
     ("sizes", "rank"),
     [([1] * 12, 30), ([3, 1, 3, 5], 30), ([1] * 290 + [4] * 5, 400), ([1] * 90, 2)],
 )
-def test_the_float32_ridge_leaves_groups_out_as_float64_refits_do(sizes, rank):
+def test_the_ridge_on_bfloat16_features_leaves_groups_out_as_float64_refits_do(sizes, rank):
     rng, groups = np.random.default_rng(0), np.repeat(np.arange(len(sizes)), sizes)
     (part,) = parts.divide(np.arange(len(groups)) % 3, groups, 64)
     size, cases, least = len(part.cases.targets), len(groups), len(ridge.PENALTIES) - 1
     strengths = 1 / np.arange(1, rank + 1)  # As with real features, a few directions dominate.
     x = (rng.normal(size=(size, rank)) * strengths) @ rng.normal(size=(rank, 400)) / 20
-    x = x.astype(np.float32)
+    x = x.astype(jax.numpy.bfloat16)
 
     @jax.jit
     def solve(x):
-        rows, gram, _ = ridge.gram_matrix(list(x.reshape(-1, 64, 400)), part.cases, part.picked)
-        return ridge.solve_ridge(rows, gram, least, part.cases)
+        panels, products = ridge.inner_products(list(x.reshape(-1, 64, 400)), 1.0, 0.0)
+        fit = ridge.solve(products, least, part.cases)
+        return fit, ridge.primal_weights(panels, fit.dual)
 
-    fit, groups = jax.device_get(solve(x)), groups[part.rows]
+    (fit, weights), groups = jax.device_get(solve(x)), groups[part.rows]
     design = np.c_[x[:cases].astype(float), np.full(cases, np.sqrt(ridge._INTERCEPT / cases))]
     gram, targets = design @ design.T, part.cases.targets[:cases, :3]
-    system = gram + np.diag(np.diag(gram) * ridge._JITTER * size + ridge.PENALTIES[least])
+    system = gram + np.diag(np.diag(gram) * ridge._JITTER * cases + ridge.PENALTIES[least])
 
     def scores(kept):
         return gram[:, kept] @ np.linalg.solve(system[kept][:, kept], targets[kept])
 
-    fitted = design[:, :-1] @ fit.weights[:3].T + fit.intercept[:3]
+    fitted = design[:, :-1] @ weights[:3].T + fit.intercept[:3]
+    assert_allclose(fit.fitted[:cases, :3], fitted, atol=5e-3)
     assert_allclose(fitted, scores(np.full(cases, True)), atol=5e-3)
     for case in np.linspace(0, cases - 1, 12).astype(int):
         others = groups != groups[case]
@@ -124,25 +127,70 @@ def test_it_is_not_fooled_by_series_that_say_nothing(kind, small):
     assert held.scores.max(axis=-1).mean() < 0.62
 
 
-def test_a_large_set_is_solved_in_parts_with_no_stray_transfer(ragged_toy, small, monkeypatch):
-    data, shape, *_ = prepare(as_batch(ragged_toy[0].x), ragged_toy[0].y, "global")
-    data = data.take(np.arange(300) % len(data.x))
-    monkeypatch.setattr(parts, "_MOST_SOLVED_TOGETHER", 128)
-    fetched, fetch = [], jax.device_get
-    monkeypatch.setattr(jax, "device_get", lambda x: fetched.append(x) or fetch(x))
+def test_a_sample_of_many_series_keeps_rare_classes_and_what_networks_hold_out(monkeypatch):
+    monkeypatch.setattr(fitting, "_MOST_HELD_OUT", 100)
+    data = noise(3000, 1, 2)
+    data.codes[:5] = 2
+    rows = fitting._held_rows(data, 0, np.random.default_rng(0))
+    assert set(rows) >= {*range(5), *validation_split(data.codes, 0).held_out}
+    assert len(rows) < 800
+
+
+def fitted_heads(model, data):
+    task = Task(Shape(*data.x.shape[1:], 2), data, jax.devices(), lambda _: None)
     with jax.transfer_guard("disallow"):
-        (fit,) = small["rocket"].fit(Task(shape, data, jax.devices(), lambda _: None), [0])
-    assert sum(not isinstance(own, np.ndarray) for own in fetched) == len(fit.held_out.times)
-    width = 3 * fit.model.network(shape).shares  # Only a head's weights are features by classes.
-    assert sum(np.shape(a)[1:] == (width,) for a in jax.tree.leaves(fetched)) == len(
-        fit.held_out.times
-    )
-    scored = held_out_logits(
-        fit.model.network(shape), fit.variables, data, fit.rows, fit.held_out.times
-    )
+        return model.fit(task, [0])[0]
+
+
+def drifting(cases, group_size):
+    data = noise(cases, 1, 12)
+    data.x[:] += np.linspace(0, 2, 12, dtype=np.float32) * data.codes[:, None, None]
+    return data._replace(groups=data.groups // group_size)
+
+
+@pytest.mark.parametrize("group_size", [1, 60])
+def test_parts_are_averaged_and_no_score_comes_from_a_series_own_group(
+    group_size, small, monkeypatch
+):
+    monkeypatch.setattr(parts, "_MOST_SOLVED_TOGETHER", 128)
+    monkeypatch.setattr(fitting, "_MOST_HELD_OUT", 200)
+    model, data = replace(small["rocket"], times=(2,)), drifting(300, group_size)
+    fit = fitted_heads(model, data)
+    network, times = fit.model.network(Shape(1, 12, 2)), fit.held_out.times
+    assert 200 <= len(fit.rows) < 260
     assert (fit.held_out.codes == data.codes[fit.rows]).all()
-    for held in (fit.held_out, scored):
+    for held in (fit.held_out, held_out_logits(network, fit.variables, data, fit.rows, times)):
         assert np.mean(held.scores[:, -1].argmax(axis=-1) == held.codes) > 0.9
+
+    def ridge_scores(codes):
+        bank = draw_bank(network.groups, data, np.random.default_rng(0), gated=True)
+        fitter = fitting._Fitter(network, data._replace(codes=codes), bank, can_validate=False)
+        return fitter.fit_parts(np.arange(300), lambda _: None)[1]
+
+    # This group lies in two parts, if groups are large.
+    monkeypatch.setattr(fitting, "_without_bias", lambda scores, _: scores)
+    own = data.groups == data.groups[next(parts.divide(data.codes, data.groups, 64)).rows[-1]]
+    change = np.abs(ridge_scores(data.codes) - ridge_scores(data.codes ^ own))
+    assert change[:, own].max() < 1e-3 < 1e-2 < change[:, ~own].max()
+
+
+@pytest.mark.parametrize(("cases", "group_size"), [(50, 1), (150, 1), (150, 10)])
+def test_an_accelerators_chunks_give_the_same_model(cases, group_size, small, monkeypatch):
+    model, data = replace(small["rocket"], times=(2,)), drifting(cases, group_size)
+    usual = fitted_heads(model, data)
+    monkeypatch.setattr(fitting, "chunk_size", lambda *_: 256)
+    wide = fitted_heads(model, data)
+    assert_allclose(wide.held_out.scores, usual.held_out.scores, atol=0.02)
+    weights = usual.variables["params"]["weights"]
+    assert_allclose(wide.variables["params"]["weights"], weights, atol=0.01 * np.abs(weights).max())
+    read = (weights != 0).any(axis=-1).mean(axis=1)
+    assert read[:2].max() <= 0.5 < 0.9 < read[2]  # Early heads read half of the features.
+
+
+@pytest.mark.parametrize(("length", "longest"), [(24, 2), (150, 8), (600, 32), (3000, 64)])
+def test_an_accelerator_computes_no_longer_a_leg_than_it_needs(length, longest):
+    network = jetsc.CausalRocket().network(Shape(1, length, 2))
+    assert max(leg.stop - leg.start for leg in network.legs) <= network.longest_leg == longest
 
 
 def test_sets_of_other_sizes_share_the_programs_of_a_fit(small):

@@ -23,24 +23,19 @@ MODELS = {"sinn-paper": SINN.paper(steps=STEPS)}
 OPTIONS = ["--models", "sinn-paper", "--steps", str(STEPS)]
 SWEEP = [sys.executable, "-m", "jetsc.sweep", *OPTIONS]
 
-# Three seeds of one job; then three jobs of the script's own class, of which one kills its worker.
-THREE_DEVICES = f"""
-import dataclasses, os, pathlib, jax, jetsc
-from jetsc.sweep import run_sweep
+# Both demo sets on eight devices, beside a model that diverges, and with rules fitted elsewhere.
+EIGHT_DEVICES = f"""
+import jax, jetsc
+from jetsc.sweep import local, run_sweep
 
-jax.config.update("jax_num_cpu_devices", 3)
+jax.config.update("jax_num_cpu_devices", 8)
 jetsc.compilation.enable_cache()
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Noting(jetsc.SINN):
-    def fit(self, task, seeds):
-        pathlib.Path(f"{{os.getpid()}}.pid").touch()
-        return os._exit(9) if self.steps == 1 else super().fit(task, seeds)
-
-model = Noting.paper(steps={STEPS})
-run_sweep("{DEMO_SETS[0]}", {{"sinn-paper": model}}, 3, "replicas")
-models = dict(a=model, b=model, c=model.with_most_steps(1))
-print(run_sweep("{DEMO_SETS[0]}", models, 1, "one-seed").problems)
+local.cpu_count, local.FEWEST_CORES_TO_SHARE = lambda: 2, 2
+models = {{
+    "sinn-paper": jetsc.SINN.paper(steps={STEPS}),
+    "wild": jetsc.SINN.paper(steps={STEPS}, learning_rate=1e30),
+}}
+print(run_sweep("demo", models, 3, "out").problems)
 """
 
 # The command, with a second job that never ends, so that a signal is sure to land in mid-job.
@@ -149,18 +144,14 @@ def stored(folder):
     return merge_sweeps([folder], folder).complete().results
 
 
-def test_devices_share_a_jobs_seeds_or_get_a_process_each_and_match_one(env, local, tmp_path):
-    command = [sys.executable, "-c", THREE_DEVICES]
+def test_eight_devices_match_one_though_a_model_in_the_same_lanes_diverges(env, local, tmp_path):
+    command = [sys.executable, "-c", EIGHT_DEVICES]
     problems = subprocess.check_output(command, env=env, cwd=tmp_path, text=True)
-    replicas = stored(tmp_path / "replicas")
-    one_seed = merge_sweeps([tmp_path / "one-seed"], tmp_path / "one-seed").results
-    assert [result.devices for result in replicas] == [["cpu:0", "cpu:1", "cpu:2"]] * 3
-    assert sorted(result.devices for result in one_seed) == [["cpu:0"], ["cpu:1"]]
-    assert_match(replicas + one_seed, local)
-    assert "model='c', protocol='archive', reason='its worker process died" in problems
-    pids = [int(path.stem) for path in tmp_path.glob("*.pid")]
-    assert len(pids) == 4
-    assert not any(map(psutil.pid_exists, pids))
+    results = merge_sweeps([tmp_path / "out"], tmp_path / "out").results
+    assert [result.model for result in results] == ["sinn-paper"] * 6
+    assert {len(result.devices) for result in results} == {8}
+    assert_match(results, local)
+    assert problems.count("model='wild'") == problems.count("diverged") == 2
 
 
 def interrupt(env, folder, number):
@@ -236,9 +227,7 @@ def test_ray_matches_the_local_run_though_a_worker_is_killed(env, local, cluster
 
 
 @pytest.mark.parametrize("cluster", [1], indirect=True)
-def test_ray_runs_outside_code_that_matches_in_a_fresh_worker_for_each_gpu_job(
-    env, cluster, tmp_path
-):
+def test_ray_runs_outside_code_that_matches_in_one_worker_for_each_gpu(env, cluster, tmp_path):
     (tmp_path / "own_rule.py").write_text(OWN_RULE)
     (tmp_path / "script.py").write_text(OWN_MODEL)
     command = [sys.executable, "script.py", cluster[0]]
@@ -252,5 +241,5 @@ def test_ray_runs_outside_code_that_matches_in_a_fresh_worker_for_each_gpu_job(
         assert result.source == here.source != ""
         assert result.measures["same_earliness"] == pytest.approx(here.measures["same_earliness"])
     assert "Results reused: 1" in ran.stderr
-    assert len(list(tmp_path.glob("*.pid"))) == 3  # the script's process, and two workers
+    assert len(list(tmp_path.glob("*.pid"))) == 2  # the script's process, and one worker
     assert "failed: a worker has other source code for own_rule.SameAnswer" in ran.stderr

@@ -1,22 +1,24 @@
 """Order, dealing and forecasts, with jobs that do no work."""
 
+import os
 import threading
-from concurrent.futures import Future
 from dataclasses import dataclass
 from types import SimpleNamespace
 
 import jax
 import numpy as np
+import psutil
 import pytest
 
 from jetsc import SINN, CausalRocket, EAConvNet
 from jetsc.datasets.archive import ARCHIVE
 from jetsc.series import cut_each_class
-from jetsc.sweep import devices, execution
+from jetsc.sweep import cluster, local
 from jetsc.sweep.jobs import DataSummary, Job, Recipe
 from jetsc.sweep.planning import Request, deal_shards
 from jetsc.sweep.results import Cell
 from jetsc.sweep.scheduler import Forecast, run_jobs
+from jetsc.training import lanes_wanted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,72 +41,50 @@ def compile_one(*_):
     jax.jit(lambda x: -x)(1.0)
 
 
-@pytest.fixture(autouse=True)
-def held(monkeypatch):
-    """No program is held at first, and none is really dropped."""
-    programs = execution.Programs()
-    for module in (devices, execution):
-        monkeypatch.setattr(module, "HELD", programs)
-    monkeypatch.setattr(jax, "clear_caches", lambda: None)
+def outcome(*_):
+    return [(SimpleNamespace(measures={"compilations": 0, "compile_s": 0}), None)]
 
 
 class Failing:
     """Workers that fail every job."""
 
-    lanes = 1
-
     def __init__(self):
         self.lengths = []
 
-    def has_room(self):
-        return True
+    def room(self, job):
+        return 1
 
-    def submit(self, job, later, load):
+    def look_ahead(self, running, waiting):
+        pass
+
+    def run(self, job, data):
         self.lengths.append(job.data.length)
-        future = Future()
-        future.set_exception(RuntimeError(f"no\n{job.cell.dataset}"))
-        return future
+        raise RuntimeError(f"no\n{job.cell.dataset}")
 
 
 def test_the_longest_job_starts_first_then_its_like_and_every_failure_is_reported():
     workers = Failing()
     jobs = [job(length) for length in (51, 900, 20, 302, 300, 12)]
-    problems = list(run_jobs(jobs, workers, None, None, False))
+    problems = list(run_jobs(jobs, workers, lambda _: None, None, False))
     assert workers.lengths == [900, 300, 20, 302, 12, 51]
     assert {p.reason for p in problems} == {f"RuntimeError: no Set{n}" for n in workers.lengths}
 
 
-@pytest.mark.parametrize(
-    ("seeds", "lengths", "dealt"),
-    [
-        (1, [900, 90, 9, 1, 1], ["a", "b", "c", "d"]),
-        (8, [10], ["abcd"]),
-        (3, [10, 90], ["abc", "d"]),
-        (4, [50, 50], ["ab", "cd"]),
-        (4, [10] * 9, ["a", "b", "c", "d"]),
-    ],
-)
-def test_a_job_gets_its_share_of_the_devices(seeds, lengths, dealt):
-    groups = devices.deal_devices("abcd", [job(length, seeds) for length in lengths])
-    assert list(map("".join, groups)) == dealt
-
-
-def test_every_device_gets_work_before_any_gets_more(monkeypatch):
-    release, jobs = threading.Event(), [job() for _ in range(6)]
-
-    def run_job(job, train, test, cards):
-        release.wait()
-        return [(SimpleNamespace(measures={"compilations": 0, "compile_s": 0}), cards[0].id)]
-
-    monkeypatch.setattr(execution, "run_job", run_job)
-    cards = [SimpleNamespace(id=number, platform="tpu") for number in range(3)]
-    workers = devices.LocalDevices(cards, jobs, jobs_per_device=2)
-    futures = [workers.submit(one, [], lambda _: (None, None)) for one in jobs]
-    is_full = not workers.has_room()
-    release.set()
-    assert is_full
-    assert [future.result()[0][1] for future in futures] == [0, 1, 2, 0, 1, 2]
-    assert workers.has_room()
+@pytest.mark.parametrize(("platform", "room"), [("cpu", 2 * 3), ("gpu", 2 * 3 * 6)])
+def test_enough_jobs_run_to_fill_the_lanes_and_they_take_the_devices_in_turn(
+    platform, room, monkeypatch
+):
+    memory = {"bytes_limit": 2**35}
+    cards = [
+        SimpleNamespace(id=n, platform=platform, memory_stats=lambda: memory) for n in range(3)
+    ]
+    one, firsts = job(), []
+    monkeypatch.setattr(local, "run_job", lambda *own: firsts.append(own[-2][0].id) or outcome())
+    workers = local.LocalDevices(cards, dict.fromkeys(lanes_wanted([one.workload]), 18), 2)
+    assert workers.room(one) == room
+    for _ in range(4):
+        workers.run(one, (None, None))
+    assert firsts == [0, 1, 2, 0]
 
 
 def test_a_later_job_with_new_programs_is_compiled_ahead_and_charged_for_it(monkeypatch):
@@ -115,45 +95,51 @@ def test_a_later_job_with_new_programs_is_compiled_ahead_and_charged_for_it(monk
         compile_one()
         ready.set()
 
-    def run_job(*_):
-        assert ready.wait(60)  # So it was compiled while this job ran.
-        return [(SimpleNamespace(measures={"compilations": 0, "compile_s": 0}), None)]
-
     monkeypatch.setattr(Job, "compile_ahead", compile_ahead)
-    monkeypatch.setattr(execution, "run_job", run_job)
+    monkeypatch.setattr(local, "run_job", outcome)
     jobs = [job(length) for length in (90, 81, 70, 62, 52)]
-    workers, seconds = devices.LocalDevices(jax.devices()[:1], jobs, jobs_per_device=2), []
-    for number, one in enumerate(jobs):
-        ((result, _),) = workers.submit(one, jobs[number + 1 :], lambda _: (None, None)).result()
-        seconds.append(result.measures["compile_s"])
+    workers = local.LocalDevices(jax.devices()[:1], {}, 2)
+    workers.look_ahead(jobs[:2], jobs[2:])
+    assert ready.wait(60)
+    seconds = [workers.run(one, (None, None))[0][0].measures["compile_s"] for one in jobs]
     workers.close()
     assert compiled == [62]
     assert np.flatnonzero(seconds).tolist() == [3]
 
 
+def test_programs_are_dropped_once_many_have_piled_up(monkeypatch):
+    monkeypatch.setattr(local, "MOST_CPU_PROGRAMS", 2)
+    monkeypatch.setattr(jax, "clear_caches", lambda: cleared.append(length))
+    monkeypatch.setattr(local, "run_job", lambda *_: compile_one() or outcome())
+    cleared, workers = [], local.LocalDevices(jax.devices()[:1], {}, 1)
+    for length in range(1, 8):
+        workers.run(job(length), (None, None))
+    assert cleared == [4, 7]
+
+
 @pytest.mark.parametrize(
-    ("lengths", "cleared_before"),
-    [([1, 2, 3, 4, 5, 6, 7], [4, 7]), ([1, 2, 3, 13, 4, 5], [4]), ([1, 2, 3, 4, 5, 6, 11], [6])],
+    ("cores", "jobs", "is_shared"), [(4, 2, True), (4, 1, False), (2, 2, False)]
 )
-def test_programs_are_dropped_once_many_have_piled_up_unless_a_job_wants_them(
-    monkeypatch, lengths, cleared_before
-):
-    cleared, jobs = [], list(map(job, lengths))
-    monkeypatch.setattr(execution, "PROGRAMS_KEPT", 2)
-    monkeypatch.setattr(execution, "MOST_PROGRAMS", 4)
-    monkeypatch.setattr(jax, "clear_caches", lambda: cleared.append(one.data.length))
-    monkeypatch.setattr(execution, "run_job", compile_one)
-    for number, one in enumerate(jobs):
-        execution.run_here(one, (None, None), None, devices.programs_of(jobs[number + 1 :]))
-    assert cleared == cleared_before
+def test_spare_cores_get_work_if_several_jobs_run(cores, jobs, is_shared, monkeypatch):
+    pids = []
+    monkeypatch.setattr(local, "cpu_count", lambda: cores)
+    monkeypatch.setattr(
+        local, "run_job", lambda *own: pids.append(own[-1].call(os.getpid)) or outcome()
+    )
+    workers = local.LocalDevices(jax.devices()[:1], {}, jobs)
+    workers.run(job(), (None, None))
+    workers.close()
+    assert (pids != [os.getpid()]) == is_shared
+    assert psutil.pid_exists(pids[0]) != is_shared
 
 
 def test_a_worker_refuses_a_job_from_another_jetsc(monkeypatch):
     sent = job()
     assert sent.recipe.key
     monkeypatch.setattr("jetsc.sweep.sources._AS_IMPORTED", "another")
+    monkeypatch.setattr(cluster, "enable_cache", lambda: None)
     with pytest.raises(ValueError, match="other source code for jetsc"):
-        execution.run_in_worker(sent, None, None, set())
+        cluster.SweepWorker().run(sent, None, {})
 
 
 def test_the_forecast_learns_each_models_speed():
@@ -162,8 +148,8 @@ def test_the_forecast_learns_each_models_speed():
     forecast.learn(slow, 60.0)
     assert forecast.seconds(quick) == pytest.approx(2)
     assert forecast.seconds(job(1000, model="slow")) > forecast.seconds(slow) == pytest.approx(60)
-    assert forecast.time_left([quick] * 40, {slow: 20.0}, lanes=2) == pytest.approx(60)
-    assert forecast.time_left([quick], {slow: 20.0}, lanes=8) == pytest.approx(40)
+    assert forecast.time_left([quick] * 40, {slow: 20.0}, at_once=2) == pytest.approx(60)
+    assert forecast.time_left([quick], {slow: 20.0}, at_once=8) == pytest.approx(40)
 
 
 @pytest.mark.parametrize("count", [1, 7, 16])

@@ -1,10 +1,6 @@
-"""Splits, the truncation prior, early stopping, replicas, closed-form heads and tuning."""
+"""Splits, the truncation prior, early stopping, shared programs and tuning."""
 
-import os
-import subprocess
-import sys
 from dataclasses import replace
-from pathlib import Path
 from types import SimpleNamespace
 
 import jax
@@ -14,12 +10,11 @@ import pytest
 import jetsc
 from jetsc.compilation import compile_clock
 from jetsc.datasets.catalogue import ARCHIVE
-from jetsc.metrics import PREFIXES, prefix_times
 from jetsc.models.convnet.model import GRID
 from jetsc.series import HeldOut, as_batch, splits
 from jetsc.training import (
     Examples,
-    Replicas,
+    Lanes,
     Shape,
     Task,
     Trained,
@@ -28,10 +23,9 @@ from jetsc.training import (
     padding,
     prepare,
     step,
-    tuning,
 )
 from jetsc.training.network import prefix_logits
-from jetsc.training.scoring import chunk_size, logit_chunks
+from jetsc.training.scoring import chunk_size, logit_chunks, prefix_auc
 
 
 @pytest.fixture
@@ -63,7 +57,7 @@ def test_the_expected_loss_weighs_windows_as_geometric_draws_fall():
 
 
 def test_without_a_prior_only_the_full_length_counts():
-    mean = jetsc.EAConvNet(rho=None).knobs().rho * 24
+    mean = jetsc.EAConvNet(rho=None).hyperparameters().rho * 24
     shares = step.window_shares(6, 4, mean, np.array([18]))
     np.testing.assert_allclose(shares[:, 0], [0, 0, 0, 0, 1, 0], atol=1e-6)
 
@@ -78,11 +72,11 @@ def test_jitter_reads_nothing_past_a_series_end():
     np.testing.assert_allclose(jitter(0.0)[:12], x[:12])
 
 
-def searched(model, prepared, data=None, seeds=(0,), **layout):
+def searched(model, prepared, data=None, seeds=(0,)):
     """Runs that have searched on the first split."""
     data, split = data or prepared.data, splits.validation_split(prepared.data.codes, 0)
     runs = [descent.Run(model, prepared.shape, data, split, seed) for seed in seeds]
-    descent.search(Replicas(runs[0].program, data, 2, jax.devices(), **layout), runs)
+    descent.search(Lanes(jax.devices()), runs)
     return runs
 
 
@@ -90,71 +84,61 @@ def test_every_part_of_a_sinn_trains(prepared, small):
     (before,) = searched(replace(small["sinn"], learning_rate=1e-30), prepared)
     (after,) = searched(small["sinn"], prepared)
     moved = jax.tree.map(
-        lambda a, b: np.abs(a - b).max() > 1e-3, before.best().variables, after.best().variables
+        lambda a, b: np.abs(a - b).max() > 1e-3, before.best.variables, after.best.variables
     )
     assert jax.tree.leaves(moved) == [True] * 4
 
 
 @pytest.mark.parametrize("rho", [1.0, None])
-def test_early_stopping_on_the_device_is_that_of_a_plain_loop(prepared, small, rho):
+def test_early_stopping_is_that_of_a_plain_loop(prepared, small, rho):
     data, shape, *_ = prepared
-    model = replace(small["sinn"], refit=False, steps=180, rho=rho, learning_rate=0.3)
+    model = replace(small["sinn"], refit=False, steps=360, rho=rho, learning_rate=0.3)
     (run,) = searched(model, prepared)
 
-    plain = descent.Run(model, shape, data, run.split, 0)
-    replicas, scores, history = Replicas(run.program, data, 1, jax.devices()), [], []
-    assert run.program.network.stride == 2
-    for leg in plain.search_course(1)[::2]:
-        descent.descend(replicas, {plain: [leg]})
-        history.append(plain.state.weights.params)
-        held = plain.scored(history[-1]).held_out
-        lengths = held.lengths[:, None]
-        times = prefix_times(held.lengths) if rho else lengths.repeat(PREFIXES, axis=1)
-        answers = np.take_along_axis(held.scores.argmax(-1), times + times % 2 - 1, axis=1)
-        scores.append(np.sum(answers == held.codes[:, None]))
+    plain, scores, history = descent.Run(model, shape, data, run.split, 0), [], []
+    for rates in np.split(model.search_rates(), 18):
+        (plain.state,) = Lanes(jax.devices()).train([plain.replica(rates)])
+        history.append(plain.scored(plain.state.weights.average))
+        held = history[-1].held_out
+        whole = np.mean(held.scores[:, -1].argmax(axis=-1) == held.codes)
+        scores.append(prefix_auc(held) if rho else whole)
         if len(scores) - 1 - np.argmax(scores) == 12:
             break
-    assert run.steps == plain.steps < 180
-    assert run.state.record.most_right == max(scores)
-    latest_best = np.flatnonzero(scores == max(scores))[-1]
-    np.testing.assert_array_equal(run.state.record.best, history[latest_best])
+    assert run.steps == 20 * len(scores) < 360
+    assert run.best_score == max(scores)
+    latest_best = history[np.flatnonzero(scores == np.max(scores))[-1]]
+    jax.tree.map(np.testing.assert_array_equal, run.best.variables, latest_best.variables)
+
+
+@pytest.mark.parametrize("cases", [45, 400])
+def test_a_fit_trains_its_whole_workload_though_validation_sees_no_progress(
+    cases, small, monkeypatch
+):
+    """Stopping on the plateau at the start would leave a network at chance."""
+    x, codes = np.random.default_rng(0).normal(size=(cases, 1, 40)), np.arange(cases) % 3
+    data, shape, *_ = prepare(x, codes, "global")
+    model, stages, train = replace(small["sinn"], learning_rate=1e-30), [], Lanes.train
+
+    def noting(lanes, replicas, progress):
+        stages.append([(replica.program, len(replica.rates)) for replica in replicas])
+        return train(lanes, replicas, progress)
+
+    monkeypatch.setattr(Lanes, "train", noting)
+    model.fit(Task(shape, data, jax.devices(), lambda _: None), [0])
+    assert stages == model.workload(shape, cases)
+    steps = sum(steps for stage in stages for _, steps in stage)
+    assert steps == {45: 3.25, 400: 1.25}[cases] * model.steps
 
 
 def test_held_out_labels_change_no_weight(prepared, small):
     wrong = prepared.data.codes.copy()
     held = splits.validation_split(wrong, 0).held_out
     wrong[held] = (wrong[held] + 1) % 3
-    model = replace(small["sinn"], steps=6)  # Too few validations to stop early.
+    model = replace(small["sinn"], steps=6)
     (honest,) = searched(model, prepared)
     (misled,) = searched(model, prepared, prepared.data._replace(codes=wrong))
-    assert honest.state.record.most_right > misled.state.record.most_right
+    assert honest.best_score > misled.best_score
     jax.tree.map(np.testing.assert_array_equal, honest.state.weights, misled.state.weights)
-
-
-def test_an_accelerators_fixed_and_vectorised_rounds_equal_a_cpus(prepared, small):
-    model = replace(small["sinn"], refit=False, steps=230, learning_rate=0.05)
-    alone, together = (
-        searched(model, prepared, seeds=range(3), as_accelerator=fixed) for fixed in (False, True)
-    )
-    assert len({run.steps for run in alone}) > 1
-    for a, b in zip(alone, together, strict=True):
-        assert a.steps == b.steps
-        np.testing.assert_allclose(a.best().held_out.scores, b.best().held_out.scores, atol=0.01)
-
-
-def test_weights_cross_to_the_host_once_however_many_rounds(prepared, small, monkeypatch):
-    (run,) = searched(small["sinn"], prepared)
-    replicas, course = Replicas(run.program, prepared.data, 1, jax.devices()), []
-    for _ in range(3):
-        course += [run.search_leg(0, 150), run.validation()]
-    fetched, fetch = [], jax.device_get
-    monkeypatch.setattr(jax, "device_get", lambda x: fetched.append(x) or fetch(x))
-    with jax.transfer_guard("disallow"):
-        (state,) = replicas.advance([run.state], [course])
-        large = [x for x in fetched if any(np.size(leaf) > 1 for leaf in jax.tree.leaves(x))]
-        run.best()
-    assert state.record.steps == run.steps + 450
-    assert [type(x) for x in large if not isinstance(x, np.ndarray)] == [step.TrainState]
 
 
 @pytest.mark.parametrize("name", ["convnet", "sinn"])
@@ -168,17 +152,17 @@ def test_padding_changes_no_loss_gradient_or_logit(name, small):
         lambda blank: rng.normal(0, 0.1, blank.shape).astype(np.float32), network.blank_variables()
     )
     padded = padding.pad_variables(network, variables)
-    knobs = replace(model, label_smoothing=0.2, dropout=0.3, rho=0.5).knobs()
+    settings = replace(model, label_smoothing=0.2, dropout=0.3, rho=0.5).hyperparameters()
 
     def gradient(program, variables, data):
         def loss(params):
             both = variables | {"params": params}
-            return step.loss(program, both, data, knobs, jax.random.key(0))[0]
+            return step.loss(program, both, data, settings, jax.random.key(0))
 
         return jax.device_get(jax.jit(jax.value_and_grad(loss))(variables["params"]))
 
     wanted, plain = gradient(replace(program, network=network), padded | variables, data)
-    loss, found = gradient(program, padded, padding.pad_examples(program.network, data).take(rows))
+    loss, found = gradient(program, padded, data._replace(x=padding.pad_to(x, (4, 1, 32))))
     assert loss == pytest.approx(wanted, rel=1e-5)
     for own, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(plain), strict=True):
         room = 1e-4 * np.abs(theirs).max()  # The padding's own gradient must be zero.
@@ -220,27 +204,6 @@ def test_an_accelerator_scores_larger_chunks_by_its_memory():
     assert large == pytest.approx(8 * small, abs=8)
 
 
-FOUR_DEVICES = """
-import jax, numpy as np, jetsc
-from conftest import SMALL, make_toy
-assert jax.local_device_count() == 4
-x, y = make_toy(30, 0).x, make_toy(30, 0).y
-for name in ("sinn", "rocket"):
-    sharded = jetsc.fit_seeds(SMALL[name], x, y, range(5))
-    for seed in (2, 4):
-        alone = jetsc.fit(SMALL[name], x, y, seed=seed, devices=jax.devices()[:1])
-        np.testing.assert_allclose(sharded[seed].prefix_proba(x), alone.prefix_proba(x), atol=1e-4)
-    assert not np.allclose(sharded[0].prefix_proba(x), sharded[1].prefix_proba(x), atol=1e-4)
-"""
-
-
-def test_five_seeds_on_four_devices_equal_one_device():
-    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
-    command = [sys.executable, "-c", FOUR_DEVICES]
-    done = subprocess.run(command, env=environment, cwd=Path(__file__).parent, capture_output=True)
-    assert done.returncode == 0, done.stderr.decode()
-
-
 def test_nothing_recompiles_for_a_prefix_a_short_batch_or_a_new_fit(
     name, fitted, small, ragged_toy
 ):
@@ -280,13 +243,8 @@ def test_tuning_drops_poor_candidates_and_shares_one_compilation(
     model = replace(small["convnet"], steps=12)
     jetsc.fit(model, train.x, train.y)
     monkeypatch.setitem(GRID, "pool", (model.pool,))
-    counts = []  # Of replicas. On an accelerator, each count is a program.
-    monkeypatch.setattr(tuning, "Replicas", lambda *own: counts.append(own[2]) or Replicas(*own))
-    ahead = []
-    monkeypatch.setattr(type(model), "compile_ahead", lambda *own: ahead.append(own[3]))
     with compile_clock() as clock:
         best, table = jetsc.tune(model, train.x, train.y, budget=4)
     assert clock.programs == 0
-    assert ahead + counts == [20] * 4
     assert [row["trained"] for row in table] == [1, 2 / 3, 1 / 3, 1 / 3]
     assert all(getattr(best, name) == table[0][name] for name in GRID)

@@ -40,8 +40,10 @@ _COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     args, usual = _parser().parse_args(argv), gc.get_threshold()
-    if argv is None:  # The process is this command's own, so it need not search as it exits.
-        atexit.register(gc.freeze)
+    if argv is None:  # The process is this command's own.
+        atexit.register(gc.freeze)  # It need not search for garbage as it exits.
+        # JAX would take three quarters of a GPU's memory at once, and leave none for a second.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     gc.set_threshold(_OBJECTS_A_COLLECTION)
     try:
         return run_command(lambda: _COMMANDS[args.command].run(args))

@@ -89,7 +89,7 @@ def _add_where_to_run(group: "argparse._ArgumentGroup") -> None:
         type=count,
         default=2,
         metavar="N",
-        help="with 2, the default, one job compiles while another runs; use 1 for clean timings",
+        help="jobs at once for each device or lane (default: 2); use 1 for clean timings",
     )
     add("--ray", metavar="ADDRESS", help="run on a Ray cluster: auto or HOST:PORT")
     add(

@@ -1,15 +1,21 @@
 """Requests to one host: paced, spaced out after a failure, and with each failure given a kind."""
 
+import contextlib
 import functools
 import io
 import logging
 import math
+import os
 import threading
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
+
+import platformdirs
+from filelock import FileLock
 
 from jetsc.io.limits import MAX_BYTES, check_limit
 from jetsc.version import __version__
@@ -57,14 +63,18 @@ class Host:
         return TRIES[self.standing]
 
     def fetch(self, url: str, path: Path, pause_s: float) -> Path:
-        """Download `url` to `path` unless it is there. The next request waits `pause_s` or more."""
+        """Download `url` to `path` unless it is there.
+
+        The next request by any of this user's processes waits `pause_s` or more.
+        """
         import pooch
 
         def downloader(url: str, partial_file: str, _: Any) -> None:
             with self._turn:
                 self._wait()
                 try:
-                    self._request(url, partial_file)
+                    with _paced(self.name, pause_s):
+                        self._request(url, partial_file)
                     self.failures = 0
                 finally:
                     self._rest(pause_s)
@@ -128,6 +138,25 @@ class Host:
             for reply in replies:
                 self.standing = "proven"
                 reply.close()
+
+
+@contextlib.contextmanager
+def _paced(host: str, pause_s: float) -> Iterator[None]:
+    """Processes, such as a sweep's shards, take turns. A file's time says when the last ended."""
+    ended = platformdirs.user_cache_path("jetsc") / "hosts" / quote(host, safe="")
+
+    def note_the_end() -> None:
+        with contextlib.suppress(OSError):
+            ended.touch()
+            os.utime(ended, (time.time(),) * 2)  # By this machine's clock, not a file server's.
+
+    with contextlib.ExitStack() as turn:
+        with contextlib.suppress(OSError):  # With no cache folder, each process keeps its own pace.
+            if pause_s:
+                turn.enter_context(FileLock(f"{ended}.lock"))
+                turn.callback(note_the_end)
+                time.sleep(min(max(ended.stat().st_mtime + pause_s - time.time(), 0), pause_s))
+        yield
 
 
 def host_of(url: str) -> Host:

@@ -3,7 +3,7 @@
 import difflib
 
 from jetsc.models.convnet import EAConvNet
-from jetsc.models.convnet.trunk import FILTERS
+from jetsc.models.convnet.literal import FILTERS
 from jetsc.models.ensemble import Ensemble
 from jetsc.models.recurrent import Recurrent
 from jetsc.models.rocket import CausalRocket

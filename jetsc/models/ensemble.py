@@ -20,6 +20,7 @@ from jetsc.series.scores import HeldOut
 from jetsc.series.times import period
 from jetsc.training.model import Model, Task, Trained
 from jetsc.training.network import Network, Shape, Variables, Weighted
+from jetsc.training.schedule import Workload
 from jetsc.training.scoring import Scorer, scorer_for
 
 _LOOKS = 2.0  # A series' prefixes are correlated: together they count as this many cases.
@@ -67,6 +68,9 @@ class Ensemble(Model):
         return Trained(
             model, variables, held[0]._replace(scores=evidence @ weights, withheld=withheld), rows
         )
+
+    def workload(self, shape: Shape, cases: int) -> Workload:
+        return [stage for member in self.members for stage in member.workload(shape, cases)]
 
     def programs(self, shape: Shape, cases: int) -> set[Hashable]:
         return set().union(*(member.programs(shape, cases) for member in self.members))
@@ -129,6 +133,9 @@ class EnsembleScorer(Scorer):
         pairs = zip(self._members, memory or [None] * len(self._members), strict=True)
         logits, memory = zip(*(member.score(x, start, own) for member, own in pairs), strict=True)
         return _combine(self._weights, logits), memory
+
+    def pieces(self, x: np.ndarray) -> list[Any]:
+        return [self.score(x)[0]]
 
 
 def member_variables(variables: Variables, number: int) -> Variables:

@@ -61,8 +61,12 @@ def class_centres(
 def _kmeans(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Lloyd's rounds. Unlike SciPy's, they take repeated points and fewer points than centres."""
     centres = points[np.resize(rng.permutation(len(points)), count)]
+    nearest = np.full(len(points), -1)
     for _ in range(_KMEANS_ROUNDS):
-        nearest = scipy.spatial.distance.cdist(points, centres, "sqeuclidean").argmin(axis=1)
+        distances = scipy.spatial.distance.cdist(points, centres, "sqeuclidean")
+        before, nearest = nearest, distances.argmin(axis=1)
+        if (nearest == before).all():
+            break
         for centre in np.unique(nearest):
             centres[centre] = points[nearest == centre].mean(axis=0)
     return centres

@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 
 _CASES, _SAMPLES = 64, 64
+_ACCELERATOR_CASES = 512  # It launches the same kernels for each sample, however many cases.
 _WIDE, _WIDE_CASES = 64, 8  # With more values to a sample, fewer cases fill a block.
 
 
@@ -22,7 +23,8 @@ def scan_in_blocks(
     of zeros, which are padding, must leave the state as it is.
     """
     time, cases, *width = jax.tree.leaves(inputs)[0].shape
-    size = _WIDE_CASES if math.prod(width) > _WIDE else _CASES
+    usual = _CASES if jax.default_backend() == "cpu" else _ACCELERATOR_CASES
+    size = _WIDE_CASES if math.prod(width) > _WIDE else usual
     own, states, outputs = jax.device_put(own), [], []
     for first in range(0, max(cases, 1), size):
         rows, along = slice(first, first + size), []

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jetsc.ops.fusion import unfused
@@ -23,7 +24,7 @@ _MOST_DIRECT_WORK = 12_000  # Taps times rows. Under it, a transform saves less 
 
 def exact(x: Array, kernel: Array) -> Array:
     """The form to decide with: no output is touched, even by rounding, by a later sample."""
-    return lax.platform_dependent(x, kernel, cpu=direct, default=native)
+    return lax.platform_dependent(x, kernel, cpu=direct, default=as_product)
 
 
 def trainable(x: Array, kernel: Array) -> Array:
@@ -31,14 +32,34 @@ def trainable(x: Array, kernel: Array) -> Array:
     time, cases, _ = x.shape
     if len(kernel) <= _MOST_DIRECT_TAPS or len(kernel) * time * cases <= _MOST_DIRECT_WORK:
         return exact(x, kernel)
-    return lax.platform_dependent(x, kernel, cpu=spectral, default=native)
+    return lax.platform_dependent(x, kernel, cpu=spectral, default=as_product)
 
 
-def native(x: Array, kernel: Array) -> Array:
-    """XLA's own convolution and gradient, which is cuDNN on a GPU."""
-    return lax.conv_general_dilated(
-        x, kernel, (1,), [(len(kernel) - 1, 0)], dimension_numbers=("WNC", "WIO", "WNC")
-    )
+@jax.custom_vjp
+def as_product(x: Array, kernel: Array) -> Array:
+    """Each position's taps side by side, and one matrix product: an accelerator's form.
+
+    Unlike a call to cuDNN, it joins a CUDA graph, batches over replicas, and is never swapped for
+    a transform that would carry rounding back in time.
+    """
+    return jnp.tensordot(_taps(x, len(kernel)), kernel, 2)
+
+
+def _taps(x: Array, taps: int) -> Array:
+    """(time, cases, taps, inputs): the samples under each tap."""
+    padded = jnp.pad(x, ((taps - 1, 0), (0, 0), (0, 0)))
+    places = np.arange(len(x))[:, None] + np.arange(taps)
+    return padded.at[places].get(mode="promise_in_bounds").swapaxes(1, 2)
+
+
+def _product_gradients(saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
+    """As two more products. JAX's own would scatter, whose sums a GPU takes in any order."""
+    x, kernel = saved
+    dx = as_product(dy[::-1], kernel.swapaxes(1, 2))[::-1]
+    return dx, jnp.tensordot(_taps(x, len(kernel)), dy, ((0, 1), (0, 1)))
+
+
+as_product.defvjp(lambda x, kernel: (as_product(x, kernel), (x, kernel)), _product_gradients)
 
 
 def _as_image(x: Array, kernel: Array, padding: tuple[int, int]) -> Array:
@@ -51,7 +72,7 @@ def _as_image(x: Array, kernel: Array, padding: tuple[int, int]) -> Array:
 
 @jax.custom_vjp
 def direct(x: Array, kernel: Array) -> Array:
-    """`native`, with both gradients spelled in the one layout that XLA's fast CPU kernel takes.
+    """XLA's convolution, with both gradients in the one layout that its fast CPU kernel takes.
 
     XLA rewrites other layouts only outside loops; inside one they run 30 times slower.
     """

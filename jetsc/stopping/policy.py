@@ -94,10 +94,7 @@ class Policy(Rule):
             answers, stops = lax.scan(functools.partial(_hear, self), memory, by_time)[1]
             return answers.T, stops.T
         answers, stops = (a.T for a in scan_in_blocks(_starter(classes), _hear, self, by_time)[1])
-        if ((answers < 0) | (answers >= classes))[observed].any():
-            raise ValueError(
-                f"{type(self).__name__}.step must answer a code from 0 to {classes - 1}"
-            )
+        check_answers(self, answers[observed], classes)
         return answers, stops
 
     def replay(self, held: HeldOut) -> tuple[np.ndarray, np.ndarray]:
@@ -140,6 +137,11 @@ class Stop(NamedTuple):
 def check_rule_kind(rule: object) -> None:
     if not isinstance(rule, Rule):
         raise ValueError(f"{rule!r:.80} is not a stopping rule; pass one such as Threshold(0.9)")
+
+
+def check_answers(policy: Policy, answers: np.ndarray, classes: int) -> None:
+    if ((answers < 0) | (answers >= classes)).any():
+        raise ValueError(f"{type(policy).__name__}.step must answer a code from 0 to {classes - 1}")
 
 
 def fit_policy(rule: Rule, held: HeldOut) -> Policy:
@@ -203,7 +205,7 @@ def first_stop(policy: Policy, proba: Any, observed: Any, doubts: Any, ends: Any
 
 def decide_chunk(policy: Policy, chunk: Scored, horizon: int) -> Stop:
     """`first_stop` for scored series."""
-    ends = np.minimum(chunk.lengths, horizon)
+    ends = namespace(chunk.proba).minimum(chunk.lengths, horizon)
     return first_stop(policy, chunk.proba, chunk.observed, chunk.doubts, ends)
 
 

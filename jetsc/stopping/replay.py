@@ -174,6 +174,8 @@ def first_reaching(signal: np.ndarray, levels: np.ndarray) -> np.ndarray:
 
     That index is the number of running maxima below the level, so one histogram serves all levels.
     """
+    if (xp := namespace(signal)) is not np:  # XLA counts without storing the comparisons.
+        return (xp.maximum.accumulate(signal, axis=1)[..., None] < levels[None, None]).sum(axis=1)
     count, bins = len(signal), len(levels) + 1
     reached = np.searchsorted(levels, np.maximum.accumulate(signal, axis=1), side="right")
     cells = reached + bins * np.arange(count)[:, None]

@@ -91,8 +91,7 @@ def first_stops(
     signal: np.ndarray, allowed: np.ndarray, levels: np.ndarray, lengths: np.ndarray, horizon: int
 ) -> np.ndarray:
     """When (n, G) a `signal` (n, T) first reaches each level where `allowed`, else the end."""
-    signal, levels = (
-        np.where(allowed, signal, -np.inf).astype(np.float32),
-        levels.astype(np.float32),
-    )
-    return np.minimum(first_reaching(signal, levels) + 1, np.minimum(lengths, horizon)[:, None])
+    xp = namespace(signal)
+    signal = xp.where(allowed, signal, -np.inf).astype(np.float32)
+    reached = first_reaching(signal, levels.astype(np.float32))
+    return xp.minimum(reached + 1, xp.minimum(lengths, horizon)[:, None])

@@ -3,7 +3,7 @@
 import contextlib
 import secrets
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -18,10 +18,14 @@ from jetsc.evaluation import Evaluation, evaluate_rules
 from jetsc.fitting import check_rule, fit_seeds
 from jetsc.loading import load
 from jetsc.series.arrays import Dataset
-from jetsc.series.splits import FOLDS, cut_each_class
+from jetsc.series.scores import HeldOut
+from jetsc.series.splits import cut_each_class
 from jetsc.settings import describe
 from jetsc.stopping import ECDIRE, Balanced, BestHarmonicMean, MinCost, Rule
+from jetsc.stopping.expectation import Expectation, expected_outcome
+from jetsc.stopping.policy import Policy, fit_policy
 from jetsc.storage.digests import digest
+from jetsc.sweep.cores import SpareCores
 from jetsc.sweep.resampling import resample
 from jetsc.sweep.results import COST_ALPHAS, RULE_MEASURES, Cell, Predictions, Result
 from jetsc.sweep.sources import Source, identify
@@ -29,6 +33,7 @@ from jetsc.sweep.store import Entry, Store, short_digest
 from jetsc.training import Model
 from jetsc.training.network import Shape
 from jetsc.training.scaling import Normalisation
+from jetsc.training.schedule import Workload
 from jetsc.training.tuning import tune
 from jetsc.version import __version__
 
@@ -105,11 +110,6 @@ class Job:
     data: DataSummary
     resample: int = 0
 
-    @property
-    def replicas(self) -> int:
-        """The most devices that the job can use."""
-        return max(len(self.seeds), FOLDS * self.recipe.candidates)
-
     @cached_property
     def guess(self) -> float:
         """Roughly how many seconds it takes, from sizes alone."""
@@ -124,6 +124,14 @@ class Job:
             if not self.recipe.candidates:
                 return frozenset(map(hash, self.recipe.model.programs(*self._sizes)))
         return frozenset()
+
+    @cached_property
+    def workload(self) -> Workload:
+        """What each seed will ask of the lanes. Tuning asks for its own as it goes."""
+        with contextlib.suppress(Exception):
+            if not self.recipe.candidates:
+                return self.recipe.model.workload(*self._sizes)
+        return []
 
     def compile_ahead(self, devices: Sequence[Any]) -> None:
         with contextlib.suppress(Exception), jax.default_device(devices[0]):
@@ -141,10 +149,6 @@ class Job:
     def entry(self, seed: int) -> Entry:
         key = short_digest([self.cell, self.recipe.key, self.data.digest, self.resample, seed])
         return Entry(*self.cell, seed, key, self.resample)
-
-
-def programs_of(jobs: Iterable[Job]) -> set[int]:
-    return {name for job in jobs for name in job.programs}
 
 
 def summarise(train: Dataset, test: Dataset) -> DataSummary:
@@ -173,7 +177,9 @@ def fit_once(
     return load(path)
 
 
-def run_job(job: Job, train: Dataset, test: Dataset, devices: Sequence[Any]) -> Outcome:
+def run_job(
+    job: Job, train: Dataset, test: Dataset, devices: Sequence[Any], cores: SpareCores
+) -> Outcome:
     """Fit the job's seeds on `devices` and score each. Seeds share the fitting time equally."""
     if summarise(train, test) != job.data:
         raise ValueError("its files changed during the sweep")
@@ -187,7 +193,7 @@ def run_job(job: Job, train: Dataset, test: Dataset, devices: Sequence[Any]) -> 
         for seed, clf in zip(job.seeds, classifiers, strict=True):
             started = time.perf_counter()
             with compile_clock() as scoring:
-                scored, measures = _score(clf, test, job.recipe.rules)
+                scored, measures = _score(clf, test, job.recipe.rules, cores)
             measures |= {
                 "fit_s": fit_seconds / len(job.seeds),
                 "compile_s": fitting.seconds / len(job.seeds) + scoring.seconds,
@@ -219,21 +225,26 @@ def _fit(job: Job, train: Dataset, devices: Sequence[Any]) -> list[Classifier]:
 
 
 def _score(
-    clf: Classifier, test: Dataset, rules: Mapping[str, Rule]
+    clf: Classifier, test: Dataset, rules: Mapping[str, Rule], cores: SpareCores
 ) -> tuple[Evaluation, dict[str, float]]:
     """The evaluation under the classifier's own rule, and the measures under every rule."""
-    named = {**EXTRA_RULES, **rules}
-    costs = [MinCost(alpha=alpha) for alpha in COST_ALPHAS]
-    scored, *others = evaluate_rules(clf, test.x, test.y, [None, *costs, *named.values()])
+    expected, policies = cores.call(_fit_standard_rules, clf.policy, clf.evidence)
+    scored, *others = evaluate_rules(clf, test.x, test.y, [None, *policies, *rules.values()])
     standard = ("full_error", "prefix_auc", "threshold_auc", *RULE_MEASURES)
     measures = {name: getattr(scored, name) for name in standard}
-    measures["expected_accuracy"] = scored.expected.accuracy
-    measures["expected_earliness"] = scored.expected.earliness
+    measures["expected_accuracy"] = expected.accuracy
+    measures["expected_earliness"] = expected.earliness
     for alpha, evaluation in zip(COST_ALPHAS, others, strict=False):
         measures[f"cost_{alpha}"] = evaluation.cost(alpha)
-    for rule, evaluation in zip(named, others[len(costs) :], strict=True):
+    for rule, evaluation in zip([*EXTRA_RULES, *rules], others[len(COST_ALPHAS) :], strict=True):
         measures |= {f"{rule}_{name}": getattr(evaluation, name) for name in RULE_MEASURES}
     return scored, {name: float(value) for name, value in measures.items()}
+
+
+def _fit_standard_rules(own: Policy, held: HeldOut) -> tuple[Expectation, list[Policy]]:
+    """What to expect of the classifier's `own` policy, and the others that every result has."""
+    rules = [*(MinCost(alpha=alpha) for alpha in COST_ALPHAS), *EXTRA_RULES.values()]
+    return expected_outcome(own, held), [fit_policy(rule, held) for rule in rules]
 
 
 def _result(
@@ -256,7 +267,9 @@ def _result(
         fitted_model=describe(clf.model),
         rule=clf.policy.describe(),
         data=job.data.digest,
-        devices=[f"{device.device_kind}:{device.id}" for device in devices],
+        devices=[
+            f"{device.device_kind}:{device.id}" for device in sorted(devices, key=lambda d: d.id)
+        ],
         version=__version__,
         resample=job.resample,
         source=job.recipe.source.digest,

@@ -1,10 +1,14 @@
 """From a request to jobs: this shard's share, the data within reach, and what is already done."""
 
 import itertools
+import threading
 import time
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+from joblib import cpu_count
 
 from jetsc.datasets.archive import ARCHIVE, OfflineError, is_local, load_ucr
 from jetsc.series.arrays import Dataset
@@ -13,7 +17,7 @@ from jetsc.sweep.results import Cell, Problem
 from jetsc.sweep.scheduler import progress_bar, say
 from jetsc.sweep.store import Manifest, Store, short_digest
 
-KEPT_BYTES = 2**28  # of the sets that planning has read, so that their jobs need not read them
+KEPT_BYTES = 2**30  # of the sets that planning has read, which then serve their jobs: the archive's
 
 _TYPICAL_SET = DataSummary(train=200, test=400, channels=1, length=300)
 
@@ -42,10 +46,8 @@ class Request:
         if dataset in self._kept:
             return self._kept[dataset]
         data = load_ucr(dataset, self.data_dir)
-        if (
-            sum(split.x.nbytes for pair in (data, *self._kept.values()) for split in pair)
-            < KEPT_BYTES
-        ):
+        held = (data, *self._kept.copy().values())  # Other threads are adding to it.
+        if sum(split.x.nbytes for pair in held for split in pair) < KEPT_BYTES:
             self._kept[dataset] = data
         return data
 
@@ -101,19 +103,34 @@ def _survey(
     request: Request, wanted: set[str], progress: bool
 ) -> tuple[dict[str, DataSummary], list[Problem]]:
     """Fetch and read each set once, for its summary. One set's fault stops no other."""
-    summaries, problems, offline = {}, [], False
-    names = [name for name in request.datasets if name in wanted]
-    for name in progress_bar(progress, iterable=names, desc="Reading data", unit="set"):
-        try:
-            if not offline or is_local(name, request.data_dir):
-                summaries[name] = summarise(*request.load(name))
-                continue
-        except OfflineError as error:
-            offline = True
-            say(f"{error}\nGoing on with the sets that are on disk.", progress)
-        except Exception as error:
-            problems.append(Problem.failure(error, name))
-            say(f"{name}: failed: {problems[-1].reason}", progress)
-            continue
-        problems.append(Problem("not downloaded", name, reason="no host answered"))
+    summaries, problems, offline = {}, [], threading.Event()
+    names, downloading = [name for name in request.datasets if name in wanted], threading.Lock()
+
+    def read(name: str) -> DataSummary:
+        if is_local(name, request.data_dir):
+            return summarise(*request.load(name))
+        with downloading:  # One at a time, so that a missing network is found once.
+            if offline.is_set():
+                raise OfflineError
+            try:
+                return summarise(*request.load(name))
+            except OfflineError as error:
+                offline.set()
+                say(f"{error}\nGoing on with the sets that are on disk.", progress)
+                raise
+
+    pool = ThreadPoolExecutor(cpu_count(), "jetsc-read")
+    try:
+        reads = {name: pool.submit(read, name) for name in names}
+        for name in progress_bar(progress, iterable=names, desc="Reading data", unit="set"):
+            if not (error := reads[name].exception()):
+                summaries[name] = reads[name].result()
+            elif isinstance(error, OfflineError):
+                problems.append(Problem("not downloaded", name, reason="no host answered"))
+            else:
+                problems.append(Problem.failure(error, name))
+                say(f"{name}: failed: {problems[-1].reason}", progress)
+    finally:
+        offline.set()  # After Ctrl-C, start no more downloads.
+        pool.shutdown(wait=False, cancel_futures=True)
     return summaries, problems

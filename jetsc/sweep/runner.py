@@ -12,13 +12,14 @@ from jetsc.datasets.archive import resolve_name, select_datasets
 from jetsc.models import Model
 from jetsc.stopping import Rule, check_rule_kind
 from jetsc.sweep.cluster import connect
-from jetsc.sweep.devices import LocalDevices
 from jetsc.sweep.jobs import EXTRA_RULES, NORMALISATION, Recipe
+from jetsc.sweep.local import LocalDevices
 from jetsc.sweep.outputs import Extras, write_outputs
 from jetsc.sweep.planning import Request, plan
 from jetsc.sweep.results import Sweep
 from jetsc.sweep.scheduler import run_jobs, say
 from jetsc.sweep.store import Entry, Manifest, Store, short_digest, write_atomically
+from jetsc.training.schedule import lanes_wanted
 
 MAX_SEEDS = 1000  # over all resamples
 MAX_SHARDS = 10_000
@@ -62,7 +63,8 @@ def run_sweep(
             NAME_harmonic_mean to each result's measures.
         shard: (I, N) runs the I-th of N shares, counting from 0 or from 1.
         ray: the address of a Ray cluster to run the jobs on.
-        jobs_per_device: how many jobs share a local device, so that compiling overlaps running.
+        jobs_per_device: how many jobs run for each local device, or for each of its lanes, so
+            that their work on the host overlaps.
         tsml: also write result files in tsml's format.
         latex, figures: also write the report's tables as LaTeX, and its figures as SVG files.
         published: set published full-length errors beside ours in the report.
@@ -80,8 +82,11 @@ def run_sweep(
         store.claim()
         manifest, jobs = plan(request, shard, store, progress)
         store.save_manifest(manifest)
+        wanted = lanes_wanted(job.workload for job in jobs for _ in job.seeds)
+        if cluster:
+            cluster.wanted = wanted
         workers = cluster or stack.enter_context(
-            contextlib.closing(LocalDevices(jax.local_devices(), jobs, jobs_per_device))
+            contextlib.closing(LocalDevices(jax.local_devices(), wanted, jobs_per_device))
         )
         reused = len(manifest.entries) - sum(len(job.seeds) for job in jobs)
         say(f"Jobs to run: {len(jobs)} ({workers.describe()}). Results reused: {reused}.", progress)

@@ -1,8 +1,9 @@
 """Keeping the workers busy, longest job first, and storing each result as it arrives."""
 
 import sys
+import threading
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
@@ -10,8 +11,8 @@ from typing import Any
 from tqdm import tqdm
 
 from jetsc.sweep.cluster import RayCluster
-from jetsc.sweep.devices import LocalDevices
 from jetsc.sweep.jobs import Job, Loader, Outcome
+from jetsc.sweep.local import LocalDevices
 from jetsc.sweep.results import Problem
 from jetsc.sweep.store import Store
 
@@ -38,22 +39,24 @@ class Forecast:
             return job.guess * sum(self._taken.values()) / sum(self._guessed.values())
         return job.guess
 
-    def in_order(self, waiting: Iterable[Job], jobs: Iterable[Job]) -> list[Job]:
-        """Longest first, but each job follows the longest of all `jobs` that has its programs."""
-        leads = {job.programs: self.seconds(job) for job in sorted(jobs, key=self.seconds)}
-
-        def rank(job: Job) -> tuple[float, float]:
-            own = self.seconds(job)
-            return leads[job.programs] if job.programs else own, own
-
-        return sorted(waiting, key=rank, reverse=True)
-
-    def time_left(self, waiting: Iterable[Job], running: Mapping[Job, float], lanes: int) -> float:
+    def time_left(
+        self, waiting: Iterable[Job], running: Mapping[Job, float], at_once: int
+    ) -> float:
         """Seconds to the end, given how long each running job has run and how many run at once."""
         left = [self.seconds(job) for job in waiting]
         # A job that is overdue is taken to be nearly done, in proportion to its age.
         left += [max(self.seconds(job) - age, age / 4) for job, age in running.items()]
-        return max(sum(left) / lanes, *left, 0.0)
+        return max(sum(left) / at_once, *left, 0.0)
+
+
+def in_order(jobs: Sequence[Job]) -> list[Job]:
+    """Longest first, but each job follows the longest that has its programs, to share its lanes."""
+    leads = {job.programs: job.guess for job in sorted(jobs, key=lambda job: job.guess)}
+
+    def rank(job: Job) -> tuple[float, float]:
+        return leads[job.programs] if job.programs else job.guess, job.guess
+
+    return sorted(jobs, key=rank, reverse=True)
 
 
 def say(message: str, progress: bool) -> None:
@@ -75,18 +78,20 @@ def run_jobs(
     progress: bool,
 ) -> Iterator[Problem]:
     """Run every job, and yield a problem for each that fails."""
-    forecast, waiting = Forecast(), list(jobs)
+    forecast, waiting = Forecast(), deque(in_order(jobs))
     running: dict[Future[Outcome], tuple[Job, float]] = {}
 
     def time_left() -> str:
         ages = {job: time.monotonic() - started for job, started in running.values()}
-        return _describe_time_left(forecast.time_left(waiting, ages, workers.lanes))
+        at_once = workers.room(waiting[0]) if waiting else len(ages) or 1
+        return _describe_time_left(forecast.time_left(waiting, ages, at_once))
 
     with progress_bar(progress, total=len(jobs), bar_format=_BAR) as bar:
         while waiting or running:
-            while waiting and workers.has_room():
-                job, *waiting = forecast.in_order(waiting, jobs)
-                running[workers.submit(job, waiting, load)] = job, time.monotonic()
+            while waiting and len(running) < workers.room(waiting[0]):
+                job = waiting.popleft()
+                running[_start(job, workers, load)] = job, time.monotonic()
+            workers.look_ahead([job for job, _ in running.values()], waiting)
             names = ", ".join(f"{job.cell.dataset} {job.cell.model}" for job, _ in running.values())
             bar.set_postfix_str(f"{time_left()}: {names}")
             for future in wait(running, REFRESH_SECONDS, FIRST_COMPLETED).done:
@@ -103,6 +108,20 @@ def run_jobs(
                 done = len(jobs) - len(waiting) - len(running)
                 left = f" ({time_left()})" if done < len(jobs) else ""
                 say(f"[{done}/{len(jobs)}] {job.name}: {news}{left}", progress)
+
+
+def _start(job: Job, workers: LocalDevices | RayCluster, load: Loader) -> Future[Outcome]:
+    future: Future[Outcome] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(workers.run(job, load(job.cell.dataset)))
+        except BaseException as error:
+            future.set_exception(error)
+
+    # A daemon, unlike an executor's thread, does not keep an interrupted process alive.
+    threading.Thread(target=run, name="jetsc-job", daemon=True).start()
+    return future
 
 
 def _describe_time_left(seconds: float) -> str:

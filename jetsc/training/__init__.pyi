@@ -1,5 +1,7 @@
 from .descent import GradientModel as GradientModel
 from .descent import Run as Run
+from .lanes import Lanes as Lanes
+from .layout import compiled_round as compiled_round
 from .model import Model as Model
 from .model import Task as Task
 from .model import Trained as Trained
@@ -7,7 +9,11 @@ from .network import Examples as Examples
 from .network import Network as Network
 from .network import Shape as Shape
 from .network import Variables as Variables
+from .network import prefix_logits as prefix_logits
 from .preparation import prepare as prepare
-from .replicas import Replicas as Replicas
 from .scaling import Normalisation as Normalisation
+from .schedule import Schedule as Schedule
+from .schedule import lanes_wanted as lanes_wanted
+from .scoring import chunk_size as chunk_size
+from .step import Batch as Batch
 from .step import train_step as train_step

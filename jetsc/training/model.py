@@ -1,12 +1,9 @@
 """What a model must do: name its network, and fit it. docs/extending.md is the guide."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-import jax
 import numpy as np
 
 from jetsc.series.scores import HeldOut
@@ -14,7 +11,9 @@ from jetsc.series.splits import folds
 from jetsc.series.times import held_out_times
 from jetsc.settings import Settings
 from jetsc.training.causality import check_causal
+from jetsc.training.lanes import Lanes
 from jetsc.training.network import Examples, Network, Shape, Variables
+from jetsc.training.schedule import Workload
 from jetsc.training.scoring import held_out_logits
 
 # Rough seconds on two CPU cores. Only their proportions matter to the sweep.
@@ -85,20 +84,16 @@ class Model(Settings):
 
     def fit(self, task: Task, seeds: Sequence[int]) -> list[Trained]:
         """One fitted network for each seed, with the seeds dealt to the task's devices."""
-
-        def fit_one(number: int) -> Trained:
-            with jax.default_device(task.devices[number % len(task.devices)]):
-                return self.fit_seed(task.part(1 / len(seeds)), seeds[number])
-
-        if len(seeds) == 1 or len(task.devices) == 1:
-            return [fit_one(number) for number in range(len(seeds))]
-        with ThreadPoolExecutor(len(task.devices)) as pool:
-            fits = [pool.submit(copy_context().run, fit_one, n) for n in range(len(seeds))]
-            return [fit.result() for fit in fits]
+        part = task.part(1 / len(seeds))
+        return Lanes.on(task.devices).each(lambda seed: self.fit_seed(part, seed), seeds)
 
     def check(self, shape: Shape, variables: Variables, data: Examples) -> None:
         """Raise ValueError if the fitted network reads the future, or other series."""
         check_causal(self.network(shape), variables, data)
+
+    def workload(self, shape: Shape, cases: int) -> Workload:
+        """The gradient training that one fit to `cases` series will ask of the lanes."""
+        return []
 
     def programs(self, shape: Shape, cases: int) -> set[Hashable]:
         """A name for each program that `compile_ahead` makes. Fits with the same one share it."""

@@ -1,7 +1,7 @@
 """What a network must do: one function of a prefix, for whole series and for streams."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import chex
 import flax.linen as nn
@@ -46,6 +46,8 @@ class Network(nn.Module):
     """
 
     shape: Shape
+
+    compiler_options: ClassVar[dict[str, Any]] = {}  # XLA's, for training and for whole series.
 
     @nn.nowrap
     def start(self, cases: int) -> Any:

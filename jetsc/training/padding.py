@@ -9,9 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jetsc.training.network import TRUE_SIZES, Examples, Network, Variables, outline
-
-_PADDED_VALUES = 2**22  # 16 MB, which holds any training set of the UCR archive.
+from jetsc.training.network import TRUE_SIZES, Network, Variables, outline
 
 
 def round_up(size: int, sizes: Sequence[int]) -> int:
@@ -46,16 +44,3 @@ def crop_variables(network: Network, padded: Variables) -> Variables:
     return jax.tree.map(
         lambda a, room: np.array(a[tuple(map(slice, room.shape))]), own, outline(network)
     )
-
-
-def padded_cases(network: Network, cases: int) -> int:
-    """The rows of training data on the device: the same for all sets that are not large."""
-    return max(cases, _PADDED_VALUES // (network.shape.channels * network.shape.horizon))
-
-
-def pad_examples(network: Network, data: Examples) -> Examples:
-    """`data` as the shared `network` trains on it. Spare rows are series of one sample."""
-    rows = padded_cases(network, len(data.x))
-    lengths, codes, groups = (pad_to(part.astype(np.int32), (rows,)) for part in data[1:])
-    x = pad_to(data.x, (rows, network.shape.channels, network.shape.horizon))
-    return Examples(x, np.maximum(lengths, 1), codes, groups)

@@ -20,7 +20,10 @@ _LARGEST_CHUNK, _LARGEST_CPU_CHUNK = 512, 64  # A lone series costs as much as a
 _RESTARTS = (1 / 8, 1 / 3, 1)  # Shares of the horizon. Each is a program of its own.
 _WORTH_COMPILING = 2**17  # Samples.
 
-_compiled_logits = jax.jit(prefix_logits, static_argnums=0)
+
+@functools.cache
+def _compiled_logits(kind: type[Network]) -> Any:
+    return jax.jit(prefix_logits, static_argnums=0, compiler_options=kind.compiler_options)
 
 
 def chunk_size(network: Network, device: Any = None) -> int:
@@ -54,16 +57,25 @@ class Scorer:
 
         Also returns the `memory` with which to go on later: any tree of arrays (cases, ...).
         """
+        cases, _, time = x.shape
+        logits = self.pieces(x)
+        if self.device.platform == "cpu":  # Nothing is copied, and NumPy compiles nothing.
+            logits = jax.device_get(logits)
+        # An accelerator cuts the padding off first: it is most of what the host would copy.
+        parts = [
+            own[: cases - number * self.cases, start:time, : self._classes]
+            for number, own in enumerate(logits)
+        ]
+        return np.concatenate(jax.device_get(parts)), None
+
+    def pieces(self, x: np.ndarray) -> list[Any]:
+        """`score`'s logits in lots of series, on the device or the host. Any axis may be padded."""
         cases, channels, time = x.shape
         shape = self.cases, channels, round_up(time, self._lengths)
         chunks = (pad_to(x[at : at + self.cases], shape) for at in range(0, cases, self.cases))
+        score = _compiled_logits(type(self._shared))
         with jax.default_device(self.device):  # As in `fit`, or it would compile again.
-            logits = [
-                _compiled_logits(self._shared, self._variables, jax.device_put(chunk))
-                for chunk in chunks
-            ]
-        parts = [own[:, start:time, : self._classes] for own in jax.device_get(logits)]
-        return np.concatenate(parts)[:cases], None
+            return [score(self._shared, self._variables, jax.device_put(own)) for own in chunks]
 
 
 @functools.singledispatch

@@ -1,10 +1,7 @@
 """The paper's search: five-fold cross-validation on prefix AUC, with successive halving."""
 
 import itertools
-from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,14 +11,12 @@ import numpy as np
 from jetsc.series.arrays import as_batch
 from jetsc.series.splits import folds
 from jetsc.training.descent import GradientModel, Run, search
+from jetsc.training.lanes import Lanes
 from jetsc.training.preparation import check_model, check_seeds, prepare, progress_bar
-from jetsc.training.replicas import Replicas
 from jetsc.training.scaling import Normalisation
 from jetsc.training.scoring import prefix_auc
-from jetsc.training.step import Program
 
 _RUNGS = (1 / 3, 2 / 3, 1)  # Shares of training after which all but the best third are dropped.
-_MOST_COMPILERS = 4  # Threads: one for each pooling factor.
 
 
 class Tuning(NamedTuple):
@@ -45,7 +40,7 @@ def tune(
 ) -> Tuning:
     """Compare `budget` candidates: `model` itself, and random points of its `tuning_grid`.
 
-    Candidates with the same network share one compilation, and their folds shard over `devices`.
+    Candidates with the same network share one compilation, and the lanes on `devices`.
     `table` gives each candidate's settings, its mean `prefix_auc` over the folds, and the share of
     training it was `trained` for.
     """
@@ -65,41 +60,20 @@ def tune(
         ]
         for candidate in _draw_candidates(model, budget, seed)
     }
-    # Every rung has the first one's layout on the devices, since another would compile again.
-    runs = list(itertools.chain(*alive.values()))
-    counts = Counter(run.program for run in runs)
+    lanes = Lanes.on(devices)
     rows: dict[GradientModel, dict[str, Any]] = {}
     with progress_bar("Tuning", progress) as advance, jax.default_device(devices[0]):
-        _compile_together(runs, counts, len(data.x), devices)
         for rung in _RUNGS:
-            runs = list(itertools.chain(*alive.values()))
-            for program in dict.fromkeys(run.program for run in runs):
-                alike, count = [run for run in runs if run.program == program], counts[program]
-                search(Replicas(program, data, count, devices[:count]), alike, rung)
-                advance(len(alike) / len(runs) / len(_RUNGS))
+            search(lanes, list(itertools.chain(*alive.values())), rung)
+            advance(1 / len(_RUNGS))
             for candidate, own in alive.items():
                 settings = {name: getattr(candidate, name) for name in model.tuning_grid()}
-                score = float(np.mean([prefix_auc(run.best().held_out) for run in own]))
+                score = float(np.mean([prefix_auc(run.best.held_out) for run in own]))
                 rows[candidate] = {**settings, "prefix_auc": score, "trained": rung}
             ranked = sorted(alive, key=lambda candidate: -rows[candidate]["prefix_auc"])
             alive = {candidate: alive[candidate] for candidate in ranked[: -(-len(ranked) // 3)]}
     table = sorted(rows.values(), key=lambda row: (-row["trained"], -row["prefix_auc"]))
     return Tuning(ranked[0], table)
-
-
-def _compile_together(
-    runs: Sequence[Run], counts: Counter[Program], cases: int, devices: Sequence[Any]
-) -> None:
-    """Compiling is most of a small set's tuning, and XLA does it outside the interpreter's lock."""
-
-    def compile_for(run: Run) -> None:
-        count = counts[run.program]
-        run.model.compile_ahead(run.network.shape, cases, count, devices[:count])
-
-    unlike = {run.program: run for run in runs}.values()
-    with ThreadPoolExecutor(_MOST_COMPILERS) as pool:
-        for compiled in [pool.submit(copy_context().run, compile_for, run) for run in unlike]:
-            compiled.result()
 
 
 def _draw_candidates(model: GradientModel, budget: int, seed: int) -> list[GradientModel]:

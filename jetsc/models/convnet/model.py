@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 import jax
 import numpy as np
 
+from jetsc.models.convnet.literal import KERNEL_SHARES
 from jetsc.models.convnet.network import ConvNetwork
 from jetsc.models.shepard import initial_shepard
 from jetsc.training.descent import GradientModel
@@ -19,8 +20,7 @@ GRID: dict[str, tuple[Any, ...]] = {
     "dropout": (0.4, 0.5, 0.6),
     "weight_decay": (0.0, 1e-6, 1e-5, 1e-4),
 }
-_DIRECT_DECAYS = (0.0, 0.005, 0.05, 0.5)  # Adam decays weights directly, on another scale.
-_KERNEL_SHARES = (0.03, 0.05, 0.10)  # Of the horizon: each branch's first kernel.
+_DIRECT_DECAYS = (0.0, 0.005, 0.05, 0.5)  # Adam and Muon decay weights directly.
 _HORIZONS = (32, 64, 96, 160, 192, 324, 512, 768, 1024, 1536, 2048, 3072)
 _MOST_TAPS = 96  # Without a cap, cost grows with the square of the length.
 _SHORT_DEEP_TAPS = (3, 5, 9)
@@ -45,6 +45,7 @@ class EAConvNet(GradientModel):
         knots: The head's weights are interpolated between this many times; 1 fixes them.
         head: "linear", or "sinn" for Shepard interpolation between one node a class.
         initialisation: "scaled" by each layer's inputs, or "uniform" on [-0.5, 0.5].
+        weight_decay: By default 0.5 with Muon, and 0.05 with another optimiser.
         round_length: Size the kernels and pooling for the next of twelve round lengths, not for
             the horizon itself, so that data sets share compilations.
     """
@@ -54,18 +55,22 @@ class EAConvNet(GradientModel):
     channel_norm: bool = True
     short_deep_kernels: bool = True
     rich_features: bool = True
-    knots: int = 4
+    knots: int = 8
     head: Literal["linear", "sinn"] = "linear"
     initialisation: Literal["scaled", "uniform"] = "scaled"
     round_length: bool = True
-    dropout: float = 0.1
-    weight_decay: float = 0.05
+    rho: float | None = 0.5
+    dropout: float = 0.05
+    weight_decay: float = None  # type: ignore[assignment]
     batch: int = 16
+    optimiser: Literal["adam", "muon", "rmsprop"] = "muon"
     learning_rate: float = 0.003
-    label_smoothing: float = 0.05
-    augment: float = 2.0
+    label_smoothing: float = 0.1
+    augment: float = 1.5
 
     def __post_init__(self) -> None:
+        if self.weight_decay is None:
+            self._set("weight_decay", 0.5 if self.optimiser == "muon" else 0.05)
         super().__post_init__()
         self._require_count("pool", optional=True)
         self._require_count("knots")
@@ -84,13 +89,14 @@ class EAConvNet(GradientModel):
             knots=1,
             initialisation="uniform",
             round_length=False,
+            rho=1.0,
             truncation="drawn",
             dropout=0.4,
             weight_decay=1e-5,
             steps=3000,
             batch=50,
             optimiser="rmsprop",
-            learning_rate=0.003,
+            learning_rate=0.001,
             label_smoothing=0.0,
             augment=0.0,
             refit=False,
@@ -102,17 +108,18 @@ class EAConvNet(GradientModel):
         grid = dict(GRID)
         if self.rho is None:
             grid["rho"] = (None,)
-        if self.optimiser == "adam":
+        if self.optimiser != "rmsprop":
             grid["weight_decay"] = _DIRECT_DECAYS
         return grid
 
     def default_steps(self, cases: int) -> int:
-        """A hundred steps to get going, then 48 passes over the data, within limits."""
-        return int(np.clip(100 + 48 * cases // self.batch, 200, 6000))
+        """Some steps to get going, then 18 passes over the data. Adam needs over twice as many."""
+        steps = min(80 + 18 * cases // self.batch, 2400)
+        return int(steps if self.optimiser == "muon" else 2.5 * steps)
 
     def network(self, shape: Shape) -> "ConvNetwork":
         length = round_up(shape.horizon, _HORIZONS) if self.round_length else shape.horizon
-        taps = [int(np.clip(round(s * length), 2, _MOST_TAPS)) for s in _KERNEL_SHARES]
+        taps = [int(np.clip(round(s * length), 2, _MOST_TAPS)) for s in KERNEL_SHARES]
         deep_taps = _SHORT_DEEP_TAPS if self.short_deep_kernels else taps
         pool = self.pool or max(1, round(math.sqrt(length / _DEEP_POSITIONS)))
         return ConvNetwork(

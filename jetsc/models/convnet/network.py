@@ -1,7 +1,7 @@
 """The EA-ConvNet as a network: a trunk of three branches, and a head that varies in time."""
 
 import math
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -37,6 +37,11 @@ class ConvNetwork(Network):
     knots: int
     shepard_head: bool
     round_horizon: int | None
+
+    # On a CPU, XLA's older code generator compiles this network twice as fast, to run as fast.
+    compiler_options: ClassVar[dict[str, Any]] = (
+        {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+    )
 
     @property
     def stride(self) -> int:
@@ -101,6 +106,9 @@ class ConvNetwork(Network):
     @nn.nowrap
     def floats_per_sample(self) -> int:
         floats = 4 * self.droppable + self.inputs + self.knots * self.shape.classes
+        widths = zip(self.taps, (self.inputs, *FILTERS), strict=False)
+        # An accelerator lays out the samples under every tap.
+        floats += max(max(own) * width // self.pool**k for k, (own, width) in enumerate(widths))
         padded = math.ceil(self.shape.horizon / self.stride) * self.stride
         return floats * padded // self.shape.horizon
 

@@ -2,8 +2,8 @@
 
 A prefix rarely ends on the edge of a pooling window. Its unfinished window counts as a
 provisional last position, so answers change with every sample; only finished windows enter a
-layer's history, the next pool or the running summary. `truncated` says this plainly, and
-`every_prefix`, `windows` and `step` are its fast forms.
+layer's history, the next pool or the running summary. `literal.py` says this plainly, and
+`truncated`, `every_prefix`, `windows` and `step` are its fast forms.
 
 Series go through a branch at a time, which spares copies of the largest arrays. A stream's arrays
 are small, so `step` puts the branches' filters side by side, and launches less.
@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jetsc.models.convnet.literal import FILTERS
 from jetsc.ops import convolution
 from jetsc.ops.convolution import Convolve
 from jetsc.ops.fusion import unfused
@@ -23,7 +24,6 @@ from jetsc.ops.pooling import max_pool, provisional_pool
 from jetsc.ops.running import accumulate, delayed, in_windows
 from jetsc.training.network import Weighted
 
-FILTERS = (48, 48, 96)
 _NORM_FLOOR = 0.1  # Added to a mean square, so that quiet positions are not amplified.
 
 Taps = tuple[tuple[int, ...], ...]  # For each layer, each branch's kernel size.

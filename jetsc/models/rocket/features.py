@@ -4,6 +4,7 @@ A kernel fires when its output is above a bias. With gates, it counts only while
 neighbouring group fires too, so a share says how often two patterns come together.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -89,12 +90,16 @@ def fire(bank: Bank, x: Array, time: Array) -> Fired:
 
 
 def advance(
-    bank: Bank, totals: Totals, x: Array, lengths: Array, start: Array, stop: Array, weight: Array
+    bank: Bank, totals: Totals, x: Array, lengths: Array, leg: Any, longest: int = LONGEST_LEG
 ) -> Totals:
-    """Add samples `start` to `stop` of `x` (cases, time, channels), up to each series' end."""
-    ends = jnp.clip(lengths, start, stop)
+    """Add a `leg` of `x` (cases, time, channels), up to each series' end.
+
+    A leg is a start, a stop and a weight. An accelerator computes `longest` samples for any leg.
+    """
+    start, stop, weight, *_ = leg
+    ends, at_once = jnp.clip(lengths, start, stop), partial(_at_once, looks=longest)
     with jax.default_matmul_precision("highest"):
-        fired = lax.platform_dependent(bank, x, start, ends, cpu=_in_turn, default=_at_once)
+        fired = lax.platform_dependent(bank, x, start, ends, cpu=_in_turn, default=at_once)
     return totals.add(bank, fired, (ends - start).astype(jnp.float32)[:, None], weight)
 
 
@@ -122,9 +127,9 @@ def _firing(bank: Bank, outputs: Array) -> tuple[Array, ...]:
     )
 
 
-def _at_once(bank: Bank, x: Array, start: Array, ends: Array) -> Fired:
+def _at_once(bank: Bank, x: Array, start: Array, ends: Array, looks: int = LONGEST_LEG) -> Fired:
     """A whole leg with no loop: an accelerator would wait for the host at each turn of one."""
-    time = start + jnp.arange(LONGEST_LEG)[:, None]
+    time = start + jnp.arange(looks)[:, None]
     sums, peaks = fire(bank, x, time)
     within = (time < ends[None])[None, ..., None]
     return Fired(

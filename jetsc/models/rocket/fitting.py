@@ -1,11 +1,12 @@
-"""Fitting CausalRocket: one pass through time, with a ridge head solved at each checkpoint.
+"""Fitting CausalRocket: one pass through time for each part, with a ridge at each checkpoint.
 
-Features, Gram matrices and solves stay on the devices, which take a seed each. The host reads only
-the heads and left-out scores, a checkpoint late, and fits their discriminants meanwhile.
+Features, Gram matrices and solves stay on the device, which holds one part at a time. The host
+reads only the heads and the left-out scores, and fits their discriminants.
 """
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import Any, NamedTuple
 
 import jax
@@ -14,206 +15,231 @@ import numpy as np
 from jax import Array
 
 from jetsc.models.rocket import ridge
-from jetsc.models.rocket.chunks import as_chunk, chunk_size
+from jetsc.models.rocket.chunks import chunk_size, totals_at_checkpoints
 from jetsc.models.rocket.discriminant import fit_discriminant, guess_discriminant
-from jetsc.models.rocket.features import Totals, advance, views
 from jetsc.models.rocket.kernels import Bank, draw_bank
 from jetsc.models.rocket.network import RocketNetwork, soften
-from jetsc.models.rocket.parts import Part, divide, seen_by
+from jetsc.models.rocket.parts import Part, divide, part_size
+from jetsc.models.rocket.scaling import HALVES, Scaling, fit_scaling, joined, scaled_features
 from jetsc.series.scores import HeldOut
-from jetsc.series.splits import groups_in_class, withheld_share
+from jetsc.series.splits import groups_in_class, training_folds, withheld_share
 from jetsc.series.times import period
-from jetsc.training.model import Task
 from jetsc.training.network import Examples, Variables
-from jetsc.training.shards import Shards
+from jetsc.training.padding import pad_to
 
 _SCALING_ROWS = 128
-_VARIANCE_FLOOR = 0.2  # Of a view's mean variance, so that nearly constant features stay small.
-_LEAST_VARIANCE = 1e-4
-# In the Gram matrix: plain and recent shares, peaks, distances.
-_VIEW_WEIGHTS = (1.0, 0.5, 0.5, 0.25)
+_MOSTLY_SINGLE = 0.9  # Groups for each series.
+_MOST_HELD_OUT, _FEWEST_IN_CLASS = 20_000, 20
+_EARLY = 0.25  # A head reads half the features while its prefix has under this many values a time.
 _TIE_BREAK = 5e-3  # Where all series look alike, rounding must not give away a series' class.
 _FIRST_PENALTY, _GUESSED_PENALTY = 3, 4  # Places in PENALTIES; one for when none can be tried.
 
 
-class _Scaling(NamedTuple):
-    centre: Array
-    mean: Array
-    gain: Array
+class _Head(NamedTuple):
+    """A checkpoint's ridge, with padded classes."""
 
-
-class _Solved(NamedTuple):
-    """A checkpoint's ridge: the mean over the parts, in padded sizes."""
-
-    scaling: _Scaling
-    weights: Any
+    weights: list[Any]  # for each half that it reads, (classes, half the features)
     intercept: Any
-    left_out: list[Any]  # for each part
-    # On a part's chunks, by another part or -1 for the mean.
-    votes: dict[tuple[int, int], list[Any]]
 
 
 def fit_heads(
-    network: RocketNetwork, task: Task, seeds: Sequence[int]
-) -> list[tuple[Variables, HeldOut, np.ndarray]]:
-    """For each seed: the variables, and left-out scores with their rows."""
-    devices = task.devices[: len(seeds)]
-    fits: list[tuple[Variables, HeldOut, np.ndarray]] = []
-    fitter = _Fitter(network, task.data, Shards(devices))
-    for first in range(0, len(seeds), len(devices)):
-        rngs = [np.random.default_rng(seed) for seed in seeds[first : first + len(devices)]]
-        banks = [draw_bank(network.groups, task.data, rng, gated=network.gated) for rng in rngs]
-        noises = [rng.normal(size=(len(task.data.x), task.shape.classes)) for rng in rngs]
-        heads: list[list[Any]] = [[] for _ in rngs]
-        pending = itertools.pairwise(itertools.chain(fitter.solve(banks), [None]))
-        for time, (solved, _) in zip(network.times, pending, strict=True):
-            for own, noise, found in zip(heads, noises, fitter.shards.get(solved), strict=False):
-                own.append(fitter.head(found, noise, time))
-            task.progress(len(rngs) / len(seeds) / len(network.times))
-        fits += map(fitter.result, banks, heads)
-    return fits
+    network: RocketNetwork, data: Examples, seed: int, progress: Callable[[float], object]
+) -> tuple[Variables, HeldOut, np.ndarray]:
+    """The variables, and left-out scores with their rows."""
+    rng, classes = np.random.default_rng(seed), network.shape.classes
+    bank = draw_bank(network.groups, data, rng, gated=network.gated)
+    held = _held_rows(data, seed, rng)
+    fitter = _Fitter(network, data, bank, can_validate=len(np.unique(data.codes[held])) > 1)
+    heads, scores = fitter.fit_parts(held, progress)
+    scores += _TIE_BREAK / classes * rng.normal(size=scores.shape[1:])[None]
+
+    by_time = [fitter.with_discriminant(n, heads[n], scores[n], held) for n in range(len(heads))]
+    *stacked, left_out = map(np.stack, zip(*by_time, strict=True))
+    params = dict(zip(("centres", "weights", "intercepts"), stacked, strict=True))
+    times, lengths = network.times.astype(np.int64), data.lengths[held]
+    latest = period(times, np.minimum(times, lengths[:, None]))
+    logits = left_out[latest, np.arange(len(held))[:, None]]
+    withheld = withheld_share(data.codes, data.groups)[held]
+    held_out = HeldOut(times, logits, data.codes[held], lengths, data.groups[held], withheld)
+    return {"params": bank.parameters() | params}, held_out, held
+
+
+def _held_rows(data: Examples, seed: int, rng: np.random.Generator) -> np.ndarray:
+    """The series to keep left-out scores for: those whose class has another group.
+
+    Of very many, a sample with some of every class, and those that an ensemble's networks hold out.
+    """
+    rows = np.flatnonzero(groups_in_class(data.codes, data.groups)[data.codes] > 1)
+    shuffled = rng.permutation(rows)
+    if len(rows) <= _MOST_HELD_OUT:
+        return rows
+    codes = data.codes[shuffled]
+    by_class = [shuffled[codes == code][:_FEWEST_IN_CLASS] for code in np.unique(codes)]
+    by_networks = np.intersect1d(rows, training_folds(data.codes, seed, data.groups)[0].held_out)
+    return np.unique(np.concatenate([shuffled[:_MOST_HELD_OUT], by_networks, *by_class]))
 
 
 class _Fitter:
-    """The training series, laid out on the devices."""
+    """One seed's fit. The first part settles each checkpoint's scaling and penalty."""
 
-    def __init__(self, network: RocketNetwork, data: Examples, shards: Shards) -> None:
-        self.network, self.data, self.shards = network, data, shards
-        self.size = size = chunk_size(network, shards.devices[0])
-        self.parts = divide(data.codes, data.groups, size)
-        self.seen = seen_by(self.parts, data.groups)
-        # Series can be left out of the classes that have another group.
-        self.scored = groups_in_class(data.codes, data.groups)[data.codes] > 1
-        self.can_validate = len(np.unique(data.codes[self.scored])) > 1
+    def __init__(
+        self, network: RocketNetwork, data: Examples, bank: Bank, can_validate: bool
+    ) -> None:
+        self.network, self.data, self.can_validate = network, data, can_validate
+        self.bank, self.halves = jax.device_put((bank, list(np.arange(HALVES, dtype=np.int32))))
+        (self.device,) = self.bank.lags.devices()
+        self.chunk = chunk_size(network, self.device)
+        self.scalings: list[list[Scaling]] = []
+        self.penalties: list[Array] = []
 
-        lots = [np.resize(p.rows, (-(-len(p.rows) // size), size)) for p in self.parts]
-        self.bounds = list(itertools.pairwise(np.cumsum([0, *map(len, lots)])))
-        rows, sampled = np.concatenate(lots), max(1, _SCALING_ROWS // size)
-        self.sample = np.arange(sampled) % len(rows)
-        if len(rows) > sampled and data.groups.max() + 1 < len(data.x):
-            # The first chunks are then no fair sample.
-            self.sample += len(rows)
-            spread = np.linspace(0, len(data.x) - 1, sampled * size).astype(int)
-            rows = np.r_[
-                rows, np.concatenate([p.rows for p in self.parts])[spread].reshape(-1, size)
-            ]
-        self.chunks = [
-            shards.share(
-                (as_chunk(network, data.x[own], size, rows.size), np.int32(data.lengths[own]))
-            )
-            for own in rows
-        ]
-        self.cases = shards.share([(p.cases, p.picked, p.picked_cases) for p in self.parts])
+    def fit_parts(
+        self, held: np.ndarray, progress: Callable[[float], object]
+    ) -> tuple[list[_Head], np.ndarray]:
+        """The mean of the parts' heads, and left-out scores (checkpoints, held rows, classes).
 
-    def solve(self, banks: list[Bank]) -> Iterator[_Solved]:
-        """Each checkpoint's ridge in turn. Nothing here waits for a device."""
-        shards, run, bank = self.shards, self.shards.run, self.shards.put(banks)
-        totals = [shards.put([self.network.blank_totals(self.size)]) for _ in self.chunks]
-        penalty = shards.put([np.int32(_FIRST_PENALTY if self.can_validate else _GUESSED_PENALTY)])
-        for _, legs in itertools.groupby(self.network.legs, lambda leg: leg.head):
-            for leg in shards.share([leg[:3] for leg in legs]):
-                totals = [
-                    run(advance, bank, own, shared=(*chunk, *leg), donate=1)
-                    for own, chunk in zip(totals, self.chunks, strict=True)
-                ]
-            scaling = run(_fit_scaling, [totals[number] for number in self.sample])
-            fits: list[ridge.Ridge] = []
-            for (first, last), (cases, picked, few) in zip(self.bounds, self.cases, strict=True):
-                chunks = [run(_scaled, own, scaling) for own in totals[first:last]]
-                chunks += chunks[:1] * (len(cases.targets) // self.size - len(chunks))
-                features, gram, small = run(ridge.gram_matrix, chunks, shared=(cases, picked))
-                if self.can_validate and not fits:
-                    penalty = run(ridge.next_penalty, small, penalty, shared=(few,))
-                fits.append(run(ridge.solve_ridge, features, gram, penalty, shared=(cases,)))
-            yield self._together(fits, totals, scaling)
+        A series' score is the mean of its own part's without its group, and of the parts that
+        never saw that group. Those are all the parts' votes, less the votes of those that did.
+        """
+        data, times, classes = self.data, len(self.network.times), self.network.shape.classes
+        scores, voters = np.zeros((times, len(held), classes), np.float32), np.ones(len(held))
+        total, count = None, 0
+        for part in divide(data.codes, data.groups, self.chunk):
+            _, own, places = np.intersect1d(part.rows, held, return_indices=True)
+            is_alone, heads = len(part.rows) == len(data.x), []
+            for head, fitted, left_out in self._solve(part):
+                left_out = _without_bias(left_out[own, :classes], part.missing_share[own])
+                scores[len(heads), places] += left_out - (0 if is_alone else fitted[own, :classes])
+                heads.append(head)
+                progress(len(part.rows) / len(data.x) / times)
+            has_seen = np.isin(data.groups[held], data.groups[part.rows])
+            elsewhere = np.setdiff1d(np.flatnonzero(has_seen), places)
+            scores[:, elsewhere] -= self._votes(held[elsewhere], heads)
+            total = jax.tree.map(np.add, total, heads) if total else heads
+            voters, count = voters + ~has_seen, count + 1
+        assert total
+        if count > 1:
+            scores += self._votes(held, total)
+        return jax.tree.map(lambda values: values / count, total), scores / np.float32(
+            voters[:, None]
+        )
 
-    def _together(
-        self, fits: list[ridge.Ridge], totals: list[Totals], scaling: _Scaling
-    ) -> _Solved:
-        run, heads, votes = self.shards.run, [fit[:2] for fit in fits], {}
-        heads.append(run(_mean, heads) if len(fits) > 1 else heads[0])
-        for number, (first, last) in enumerate(self.bounds if len(fits) > 1 else []):
-            chunks = [run(_scaled, own, scaling) for own in totals[first:last]]
-            for voter in [-1, *np.flatnonzero(self.seen[self.parts[number].rows].any(axis=0))]:
-                votes[number, int(voter)] = [run(_vote, own, *heads[voter]) for own in chunks]
-        return _Solved(scaling, *heads[-1], [fit.left_out for fit in fits], votes)  # type: ignore[call-arg]
-
-    def head(self, solved: _Solved, noise: np.ndarray, time: int) -> tuple[Any, ...]:
-        """A checkpoint's centre, weights and intercept, and the scored series' left-out logits."""
+    def with_discriminant(
+        self, number: int, head: _Head, scores: np.ndarray, held: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
+        """A checkpoint's centre, weights and intercept, and the held rows' left-out logits."""
         (_, horizon, classes), codes = self.network.shape, self.data.codes
-        scores = _TIE_BREAK / classes * noise
-        for number, part in enumerate(self.parts):
-            scores[part.rows] += self._left_out(solved, number, part)
         if self.can_validate:
-            priors, group_size = (
-                np.bincount(codes) / len(codes),
-                len(codes) / (self.data.groups.max() + 1),
-            )
-            logits = fit_discriminant(scores[self.scored], codes[self.scored], priors, group_size)
+            priors = np.bincount(codes) / len(codes)
+            group_size = len(codes) / (self.data.groups.max() + 1)
+            logits = fit_discriminant(scores.astype(float), codes[held], priors, group_size)
         else:
-            logits = guess_discriminant(scores[self.scored], time / horizon)
-        centre, mean, gain = solved.scaling
-        weights = gain[:, None] * (solved.weights[:classes].T @ np.float32(logits.weights))
-        intercept = solved.intercept[:classes] @ logits.weights + logits.intercept - mean @ weights
+            logits = guess_discriminant(scores, self.network.times[number] / horizon)
+        centre, mean, gain = map(joined, zip(*jax.device_get(self.scalings[number]), strict=True))
+        by_ridge = joined([half[:classes] for half in head.weights])
+        weights = gain[:, None] * (by_ridge.T @ np.float32(logits.weights))
+        intercept = head.intercept[:classes] @ logits.weights + logits.intercept - mean @ weights
         return centre, weights, np.float32(intercept), np.float32(soften(logits.left_out))
 
-    def _left_out(self, solved: _Solved, number: int, part: Part) -> np.ndarray:
-        """A series' scores from its own part without its group, and the parts that never saw it."""
-        real = np.s_[: len(part.rows), : self.network.shape.classes]
-        scores = solved.left_out[number][real].astype(float)
-        # A left-out score carries the others' mean target, as far as its weights on them sum to
-        # one. That mean lacks the case's own class, so weak scores would be worse than chance.
-        scores += scores.sum(axis=1, keepdims=True) * part.missing_share
-        seen = self.seen[part.rows]
-        for (own, voter), chunks in solved.votes.items():
-            if own == number:
-                votes = np.concatenate(chunks)[real]
-                scores += votes * len(self.parts) if voter < 0 else -votes * seen[:, [voter]]
-        return scores / (1 + (~seen).sum(axis=1, keepdims=True))
+    def _solve(self, part: Part) -> Iterator[tuple[_Head, np.ndarray, np.ndarray]]:
+        """Each checkpoint's head, fitted scores and left-out scores, on the host.
 
-    def result(self, bank: Bank, heads: list[Any]) -> tuple[Variables, HeldOut, np.ndarray]:
-        *stacked, left_out = map(np.stack, zip(*heads, strict=True))
-        params = dict(zip(("centres", "weights", "intercepts"), stacked, strict=True))
-        rows, times = np.flatnonzero(self.scored), self.network.times.astype(np.int64)
-        _, lengths, codes, groups = (part[rows] for part in self.data._replace(x=self.data.codes))
-        latest = period(times, np.minimum(times, lengths[:, None]))
-        scores = left_out[latest, np.arange(len(rows))[:, None]]
-        withheld = withheld_share(self.data.codes, self.data.groups)[rows]
-        held_out = HeldOut(times, scores, codes, lengths, groups, withheld)
-        return {"params": bank.parameters() | params}, held_out, rows
+        A CPU factorises on one core, so a second thread solves while this one makes features.
+        """
+        size = len(part.cases.targets)
+        cases, picked, few, blank = jax.device_put(
+            (part.cases, part.picked, part.picked_cases, np.zeros((size, size), np.float32))
+        )
+        start = jax.device_put(np.int32(_FIRST_PENALTY if self.can_validate else _GUESSED_PENALTY))
+        with ThreadPoolExecutor(1) as solver:
+            solving = []
+            if not self.penalties:  # It compiles the solves while the first features are made.
+                solver.submit(copy_context().run, self._compile, blank, picked, start, cases, few)
+            for number, halves in enumerate(self._features(part.rows)):
+                products, panels, weight = blank, [], jax.device_put(np.float32(1 / len(halves)))
+                for chunks in halves:
+                    chunks += chunks[:1] * (size // self.chunk - len(chunks))
+                    own, products = ridge.inner_products(chunks, weight, products)
+                    panels.append(own)
+                if number == len(self.penalties):
+                    penalty = self.penalties[-1] if number else start
+                    if self.can_validate:
+                        small = ridge.submatrix(products, picked)
+                        penalty = ridge.next_penalty(small, penalty, few)
+                    self.penalties.append(penalty)
+                work = panels, products, self.penalties[number], cases
+                solving.append(solver.submit(copy_context().run, self._ridge, *work))
+                if number:
+                    yield solving.pop(0).result()
+            yield solving.pop().result()
+
+    def _compile(
+        self, products: Array, picked: Array, penalty: Array, cases: Any, few: Any
+    ) -> None:
+        with jax.default_device(self.device):
+            ridge.next_penalty(ridge.submatrix(products, picked), penalty, few)
+            ridge.solve.lower(products, penalty, cases).compile()
+
+    def _ridge(self, panels: list[Any], *system: Any) -> tuple[_Head, np.ndarray, np.ndarray]:
+        with jax.default_device(self.device):
+            fit = ridge.solve(*system)
+            weights = [ridge.primal_weights(own, fit.dual) for own in panels]
+        weights, *rest = jax.device_get((weights, fit.intercept, fit.fitted, fit.left_out))
+        return _Head([own / len(weights) for own in weights], rest[0]), *rest[1:]  # type: ignore[return-value]
+
+    def _features(self, rows: np.ndarray) -> Iterator[list[list[Array]]]:
+        """At each checkpoint, for each half that its head reads, the chunks of `rows`' features."""
+        network, chunks = self.network, -(-len(rows) // self.chunk)
+        sample, shares = slice(0), None
+        if not self.scalings:
+            rows, sample, shares = self._with_scaling_rows(rows)
+        each = totals_at_checkpoints(network, self.bank, self.data, rows, self.chunk)
+        for number, totals in enumerate(each):
+            channels, horizon, _ = network.shape
+            is_early = network.times[number] * channels < _EARLY * horizon
+            halves = self.halves[: 1 if is_early else HALVES]
+            if number == len(self.scalings):
+                self.scalings.append([fit_scaling(totals[sample], shares, h) for h in halves])
+            yield [
+                [scaled_features(own, scaling, half) for own in totals[:chunks]]
+                for scaling, half in zip(self.scalings[number], halves, strict=True)
+            ]
+
+    def _with_scaling_rows(self, rows: np.ndarray) -> tuple[np.ndarray, slice, Array]:
+        """The first part's `rows` and any added for scaling; their chunks; and each row's share."""
+        cases, count, first = len(self.data.x), min(len(rows), _SCALING_ROWS), 0
+        if cases > count and self.data.groups.max() + 1 < _MOSTLY_SINGLE * cases:
+            # A part lists its groups one after another, so its first rows are no fair sample.
+            first = -(-len(rows) // self.chunk)
+            spread = np.random.default_rng(0).permutation(cases)[:count]
+            rows = np.r_[np.resize(rows, first * self.chunk), spread]
+        chunks = -(-_SCALING_ROWS // self.chunk)
+        rows = np.resize(rows, max(len(rows), (first + chunks) * self.chunk))
+        shares = pad_to(np.full(count, 1 / count, np.float32), (chunks * self.chunk,))
+        return rows, slice(first, first + chunks), jax.device_put(shares)
+
+    def _votes(self, rows: np.ndarray, heads: list[_Head]) -> np.ndarray:
+        """(checkpoints, rows, classes): the scores that `heads` give to `rows`."""
+        classes, most = self.network.shape.classes, part_size(len(self.data.x))
+        votes = np.zeros((len(heads), len(rows), classes), np.float32)
+        for start in range(0, len(rows), most):
+            own = rows[start : start + most]
+            for number, halves in enumerate(self._features(own)):
+                head = jax.device_put(heads[number])
+                chunks = jax.device_get([_vote(list(c), head) for c in zip(*halves, strict=True)])
+                votes[number, start : start + most] = np.vstack(chunks)[: len(own), :classes]
+        return votes
 
 
-def _fit_scaling(chunks: list[Totals]) -> _Scaling:
-    """Scaling that gives feature vectors a mean square norm near 1."""
-    totals = jax.tree.map(lambda *parts: jnp.concatenate(parts), *chunks)
-    centre = _mean_row(totals.shares())
-    features = views(totals, centre)
-    mean = _mean_row(features)
-    shares, peaks = totals.plain.shape[1], totals.peaks.shape[1]
-    by_view = jnp.split(
-        _mean_row(jnp.square(features - mean[None])), np.cumsum([shares, shares, peaks])
-    )
-    weight = sum(own * len(view) for own, view in zip(_VIEW_WEIGHTS, by_view, strict=True))
-    gains = [
-        own / weight / (variance + _VARIANCE_FLOOR * variance.mean() + _LEAST_VARIANCE)
-        for own, variance in zip(_VIEW_WEIGHTS, by_view, strict=True)
-        if len(variance)
-    ]
-    return _Scaling(centre, mean, jnp.sqrt(jnp.concatenate(gains)))
+def _without_bias(left_out: np.ndarray, missing_share: np.ndarray) -> np.ndarray:
+    """A left-out score carries the others' mean target, as far as its weights on them sum to one.
+
+    That mean lacks the case's own class, so weak scores would be worse than chance.
+    """
+    return left_out + left_out.sum(axis=1, keepdims=True) * missing_share
 
 
-def _mean_row(rows: Array) -> Array:
-    """As a product, which a CPU does several times faster than a sum down the columns."""
-    return jnp.matmul(jnp.full(len(rows), 1 / len(rows), jnp.float32), rows, precision="highest")
-
-
-def _scaled(totals: Totals, scaling: _Scaling) -> Array:
-    return (views(totals, scaling.centre) - scaling.mean[None]) * scaling.gain[None]
-
-
-def _mean(heads: list[Any]) -> Any:
-    return jax.tree.map(lambda *parts: sum(parts) / len(parts), *heads)
-
-
-def _vote(features: Array, weights: Array, intercept: Array) -> Array:
-    return jnp.matmul(features, weights.T, precision="highest") + intercept[None]
+@jax.jit
+def _vote(halves: list[Array], head: _Head) -> Array:
+    pairs = zip(halves, head.weights, strict=True)
+    votes = (jnp.matmul(x.astype(jnp.float32), w.T, precision="highest") for x, w in pairs)
+    return sum(votes, head.intercept[None])

@@ -49,11 +49,11 @@ class CausalRocket(Model):
         times = {1, shape.horizon} | {time for time in asked if time < shape.horizon}
         return RocketNetwork(shape, groups, tuple(sorted(times)), self.gated)
 
-    def fit(self, task: Task, seeds: Sequence[int]) -> list[Trained]:
+    def fit_seed(self, task: Task, seed: int) -> Trained:
         model = self
         if self.times is None:
             model = replace(self, times=tuple(checkpoints(task.data.lengths).tolist()))
-        return [Trained(model, *fit) for fit in fit_heads(model.network(task.shape), task, seeds)]
+        return Trained(model, *fit_heads(model.network(task.shape), task.data, seed, task.progress))
 
     def check(self, shape: Shape, variables: Variables, data: Examples) -> None:
         if type(self).network is not CausalRocket.network:  # Ours is tested, at a fifth of a fit.
@@ -64,12 +64,13 @@ class CausalRocket(Model):
         return {(*own, "solve", part_size(cases)), (*own, "read out", shape.classes)}
 
     def compile_ahead(self, shape: Shape, cases: int, seeds: int, devices: Sequence[Any]) -> None:
-        # One checkpoint on one part's worth of blank series compiles just what a fit will run.
+        # The longest leg, on one part's worth of blank series, compiles what a fit will run.
         rows = np.arange(min(cases, part_size(cases)))
         x = np.zeros((len(rows), shape.channels, shape.horizon), np.float32)
         data = Examples(x, np.ones_like(rows), rows % shape.classes, rows)
-        network = self.network(shape).clone(checkpoints=(1,))
+        network = self.network(shape)
+        longest = int(np.diff(network.times, prepend=0).max())
+        network = network.clone(checkpoints=tuple(sorted({1, min(1 + longest, shape.horizon)})))
         with jax.default_device(devices[0]):
-            task = Task(shape, data, devices, lambda _: None)
-            variables, *_ = fit_heads(network, task, range(min(seeds, len(devices))))[0]
+            variables, *_ = fit_heads(network, data, 0, lambda _: None)
             scorer_for(network, variables).score(x[:1, :, :1])

@@ -23,9 +23,11 @@ from jetsc.ops.fusion import unfused
 from jetsc.series.namespace import namespace
 from jetsc.series.times import period
 from jetsc.training.network import Network, Weighted
+from jetsc.training.padding import round_up
 
 VIEWS = 3  # Features for each share.
 
+_ROUND_LEGS = (2, 8, 16, 32, LONGEST_LEG)
 _SOFT_LEAD = 6.0  # In logits: leads grow only with their logarithm past about this.
 _SOFT_GAIN = 1.3  # Leaves a lead of middling size, about 4, as it was.
 
@@ -77,6 +79,11 @@ class RocketNetwork(Network, Weighted):
             for at in range(start, stop, LONGEST_LEG)
         ]
 
+    @property
+    def longest_leg(self) -> int:
+        """In samples, rounded up so that data sets share programs."""
+        return round_up(min(np.diff(self.times, prepend=0).max(), LONGEST_LEG), _ROUND_LEGS)
+
     def setup(self) -> None:
         def positions(name: str, width: int) -> Array:
             return self.param(name, nn.initializers.zeros, (self.groups, width), jnp.int32)
@@ -104,7 +111,7 @@ class RocketNetwork(Network, Weighted):
 
         @jax.checkpoint
         def take_leg(totals: Totals, leg: Leg) -> tuple[Totals, Array]:
-            totals = advance(bank, totals, x, lengths, leg.start, leg.stop, leg.weight)
+            totals = advance(bank, totals, x, lengths, leg, self.longest_leg)
             return totals, _read_out(heads, leg.head, totals)
 
         reached = [leg for leg in self.legs if self.times[leg.head] <= time]

@@ -1,9 +1,10 @@
 """Laying training series out for the ridge, in parts of a round size that data sets can share.
 
-A large set has several parts, whose heads are averaged, so cost stays linear in its size.
+A large set has several parts, whose heads are averaged, so time stays linear in its size.
 """
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -32,20 +33,12 @@ def part_size(cases: int) -> int:
     return round_up(math.ceil(cases / math.ceil(cases / _MOST_SOLVED_TOGETHER)), _ROUND_ROWS)
 
 
-def divide(codes: np.ndarray, groups: np.ndarray, chunk: int) -> list[Part]:
+def divide(codes: np.ndarray, groups: np.ndarray, chunk: int) -> Iterator[Part]:
     """Parts that are padded to one size, a multiple of `chunk`. Few groups are split."""
     turn = np.random.default_rng(0).permutation(groups.max() + 1)[groups]
     lots = np.array_split(np.argsort(turn, kind="stable"), -(-len(codes) // _MOST_SOLVED_TOGETHER))
     size = -(-part_size(len(codes)) // chunk) * chunk
-    return [_part(rows, codes, groups, size) for rows in lots]
-
-
-def seen_by(parts: list[Part], groups: np.ndarray) -> np.ndarray:
-    """(cases, parts): whether each part has a series of each case's group."""
-    has = np.zeros((groups.max() + 1, len(parts)), bool)
-    for number, part in enumerate(parts):
-        has[groups[part.rows], number] = True
-    return has[groups]
+    return (_part(rows, codes, groups, size) for rows in lots)
 
 
 def _part(rows: np.ndarray, codes: np.ndarray, groups: np.ndarray, size: int) -> Part:

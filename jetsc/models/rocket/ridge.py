@@ -1,4 +1,4 @@
-"""Ridge regression from a Gram matrix, with exact left-out scores. Pure JAX, in float32.
+"""Ridge regression from a Gram matrix, with exact left-out scores. Pure JAX, with float32 sums.
 
 A case is left out with the rest of its group.
 """
@@ -28,19 +28,18 @@ class Cases(NamedTuple):
 
 
 class Ridge(NamedTuple):
-    """Scores are `features @ weights.T + intercept`."""
+    """A new case's scores are its mean inner products with the rows, `@ dual + intercept`."""
 
-    weights: Any  # (classes, features)
+    dual: Any  # (rows, classes)
     intercept: Any  # (classes,)
-    left_out: Any  # (rows, classes): each case's scores had its group been left out
+    fitted: Any  # (rows, classes): each case's scores
+    left_out: Any  # (rows, classes): the same had its group been left out
 
 
-def gram_matrix(
-    chunks: Sequence[Array], cases: Cases, picked: Array
-) -> tuple[list[Array], Array, Array]:
-    """The features in panels, their inner products' lower triangle, and that of `picked` rows."""
-    real, size = cases.targets.sum(axis=1), len(chunks[0])
-    bounds = _panels(len(chunks), max(1, _LEAST_GRAM_PANEL // size))
+@jax.jit
+def inner_products(chunks: Sequence[Array], weight: Array, total: Array) -> tuple[Any, Array]:
+    """The features in panels, and `total` plus `weight` times their products' lower triangle."""
+    bounds = _panels(len(chunks), max(1, _LEAST_GRAM_PANEL // len(chunks[0])))
     panels = [jnp.concatenate(chunks[first:last]) for first, last in bounds]
     tiles = [
         [
@@ -49,11 +48,26 @@ def gram_matrix(
         ]
         for i, left in enumerate(panels)
     ]
-    gram = (jnp.block(tiles) + _constant(cases)) * real[:, None] * real[None]
-    return panels, gram, gram[picked][:, picked]
+    return panels, total + weight * jnp.block(tiles)
 
 
-def next_penalty(gram: Array, previous: Array, cases: Cases) -> Array:
+@jax.jit
+def primal_weights(panels: Sequence[Array], dual: Array) -> Array:
+    """(classes, features): the `dual` solution's weights on the features in `panels`."""
+    shares = jnp.split(dual, np.cumsum([len(panel) for panel in panels[:-1]], dtype=int))
+    return sum(  # type: ignore[return-value]
+        jnp.matmul(own.T, panel.astype(jnp.float32), precision="highest")
+        for own, panel in zip(shares, panels, strict=True)
+    )
+
+
+@jax.jit
+def submatrix(products: Array, rows: Array) -> Array:
+    return products[rows][:, rows]
+
+
+@jax.jit
+def next_penalty(products: Array, previous: Array, cases: Cases) -> Array:
     """The place in PENALTIES, at or beside the `previous` one, with the least left-out error.
 
     The best penalty is a ratio of noise to signal. It changes slowly along a series, and little
@@ -61,7 +75,7 @@ def next_penalty(gram: Array, previous: Array, cases: Cases) -> Array:
     """
 
     def error(place: Array) -> Array:
-        return jnp.square(_dual_and_residuals(gram, place, cases)[1]).sum()
+        return jnp.square(_solve(products, place, cases).left_out - cases.targets).sum()
 
     places = jnp.clip(previous + jnp.arange(-1, 2, dtype=jnp.int32), 0, len(PENALTIES) - 1)
     # On a CPU, a batch of factorisations holds one of XLA's threads while it waits for others, so
@@ -70,21 +84,12 @@ def next_penalty(gram: Array, previous: Array, cases: Cases) -> Array:
     return places[errors.argmin()]
 
 
-def solve_ridge(panels: list[Array], gram: Array, penalty: Array, cases: Cases) -> Ridge:
-    """With the `penalty` at that place in PENALTIES."""
-    dual, residuals = _dual_and_residuals(gram, penalty, cases)
-    shares = jnp.split(dual, np.cumsum([len(panel) for panel in panels[:-1]], dtype=int))
-    weights = sum(
-        jnp.matmul(own.T, panel, precision="highest")
-        for own, panel in zip(shares, panels, strict=True)
-    )
-    return Ridge(weights, _constant(cases) * dual.sum(axis=0), cases.targets - residuals)
-
-
-def _dual_and_residuals(gram: Array, penalty: Array, cases: Cases) -> tuple[Array, Array]:
-    """The dual solution, and each case's error had its group been left out."""
-    rows, grouped = len(gram), len(cases.groups)
-    ridge = jnp.diag(gram) * (_JITTER * rows) + jnp.asarray(PENALTIES)[penalty]
+def _solve(products: Array, penalty: Array, cases: Cases) -> Ridge:
+    """From the rows' inner `products`, with the `penalty` at that place in PENALTIES."""
+    real, rows, grouped = cases.targets.sum(axis=1), len(products), len(cases.groups)
+    constant = _INTERCEPT / real.sum()  # What a constant feature adds to each product.
+    gram = (products + constant) * real[:, None] * real[None]
+    ridge = jnp.diag(gram) * (_JITTER * real.sum()) + jnp.asarray(PENALTIES)[penalty]
     factor = lax.linalg.cholesky(gram + jnp.diag(ridge), symmetrize_input=False)
     dual = jax.scipy.linalg.cho_solve((factor, True), cases.targets)
 
@@ -102,16 +107,15 @@ def _dual_and_residuals(gram: Array, penalty: Array, cases: Cases) -> tuple[Arra
         blocks = jnp.matmul(corner.T, corner, precision="highest")
         blocks *= cases.groups[:, None] == cases.groups[None]
         residuals.append(jax.scipy.linalg.solve(blocks, dual[-grouped:], assume_a="pos"))
-    return dual, jnp.concatenate(residuals)
+    fitted, left_out = (cases.targets - e for e in (ridge[:, None] * dual, jnp.vstack(residuals)))
+    return Ridge(dual, constant * dual.sum(axis=0), fitted, left_out)
 
 
-def _constant(cases: Cases) -> Array:
-    """What the constant feature adds to each inner product."""
-    return _INTERCEPT / cases.targets.sum()
+solve = jax.jit(_solve)
 
 
 def _inner(left: Array, right: Array) -> Array:
-    return jnp.einsum("if,jf->ij", left, right, precision="highest")
+    return jnp.einsum("if,jf->ij", left, right, preferred_element_type=jnp.float32)
 
 
 def _panels(rows: int, least: int) -> list[tuple[int, int]]:
