@@ -20,7 +20,7 @@ from pathlib import Path
 import pandas as pd
 
 import jetsc
-from benchmarks.process import ROOT, MeasurementError, cache_in, megabytes
+from benchmarks.process import ROOT, MeasurementError, cache_in, megabytes, unpinned_environment
 from benchmarks.tables import RESULTS, Row, hardware, record, show
 from jetsc.datasets import default_data_dir, select_datasets
 
@@ -30,7 +30,7 @@ SETS = (
     "DistalPhalanxTW,SonyAIBORobotSurface1,DodgerLoopDay,DodgerLoopGame,ArrowHead,Trace,"
     "ToeSegmentation1,Lightning2,TwoLeadECG,ShapeletSim,CBF,Adiac,SwedishLeaf,Fish,OSULeaf,CricketX"
 )
-MODELS = ("rocket", "sinn", "convnet", "convnet,sinn")
+MODELS = ("rocket", "sinn", "convnet")
 SIDES = ("before", "after")
 
 _ACCURACY = {"harmonic_mean": "HM", "prefix_auc": "prefix AUC", "full_error": "full-length error"}
@@ -77,7 +77,7 @@ def _unpack(commit: str, folder: Path) -> None:
 
 
 def _run_sweep(options: Sequence[str], folder: Path) -> Row:
-    env = {**os.environ, "PYTHONPATH": str(folder), **cache_in(folder / "compiled")}
+    env = {**unpinned_environment(), "PYTHONPATH": str(folder), **cache_in(folder / "compiled")}
     command = [sys.executable, "-m", "jetsc.sweep", *options, "--out", "sweep"]
     started = time.perf_counter()
     with subprocess.Popen(command, cwd=folder, env=env, stdout=subprocess.DEVNULL) as sweep:

@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from benchmarks.archive import programs
 from benchmarks.lines import lines
 from benchmarks.process import Task, cache_in, in_turns, measure
 from benchmarks.reading import reading
 from benchmarks.tables import Row
 from benchmarks.timing import Setting
 from benchmarks.usage import channels, early, export, features, startup
-from jetsc.datasets import ARCHIVE, select_datasets
+from jetsc.datasets import select_datasets
 
 STREAMS = 100
 
@@ -144,19 +145,6 @@ def cache(setting: Setting) -> Iterator[Row]:
             yield row | {"programs": found["programs"], "compiled": found["compiled"]}
 
 
-def programs(setting: Setting) -> Iterator[Row]:
-    """The programs that `jetsc sweep --datasets all` compiles on one device, from an empty cache.
-
-    They are counted from the archive's sizes, with nothing run. Sets of like size share theirs.
-    """
-    sets = [(entry.train, entry.length, entry.classes) for entry in ARCHIVE.values()]
-    for name in ("convnet", "sinn"):
-        found = measure("workers.programs:count", name, sets)
-        kinds = {kind: found[kind] for kind in ("training", "scoring")}
-        totals = {"in all": sum(kinds.values()), "if none were shared": found["unshared"]}
-        yield {"model": name, "sets": len(sets), **kinds, **totals}
-
-
 def race(setting: Setting) -> Iterator[Row]:
     """The default ConvNet against the paper's recipe in PyTorch, to equal validation prefix AUC.
 
@@ -221,10 +209,21 @@ def fit(setting: Setting) -> Iterator[Row]:
         }
 
 
+def memory(setting: Setting) -> Iterator[Row]:
+    """CausalRocket's peak memory as it fits series of 100 samples, beyond the data themselves.
+
+    The largest set has few heads, to save time. Each head adds the same whatever the set's size.
+    """
+    for cases, times in setting.sizes.memory_fits:
+        found = measure("workers.classifiers:large_fit", cases, times)
+        row = {"series": cases, "heads": found["heads"], "data MB": found["data_mb"]}
+        yield row | {"peak MB beyond the data": np.round(found["peak_mb"] - found["data_mb"])}
+
+
 PARTS: dict[str, Callable[[Setting], Iterator[Row]]] = {
     part.__name__: part
     for part in (
-        *(step, prefixes, streams, scaling, cache, programs, race, fit, reading, lines),
+        *(step, prefixes, streams, scaling, cache, programs, race, fit, memory, reading, lines),
         *(early, startup, channels, export, features),
     )
 }

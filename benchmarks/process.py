@@ -103,7 +103,7 @@ class _Process(NamedTuple):
 def _started(task: Task, limit_s: float | None) -> Iterator[_Process]:
     """A process whose task has returned, and which now waits to be asked."""
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-    env = {**os.environ, "PYTHONPATH": path, **_SETTINGS, **task.env}
+    env = {**unpinned_environment(), "PYTHONPATH": path, **_SETTINGS, **task.env}
     ours, theirs = multiprocessing.Pipe()
     request = [f"{__package__}.{task.function}", task.arguments, theirs.fileno()]
     command = [sys.executable, "-m", __name__, json.dumps(request, default=str)]
@@ -121,6 +121,12 @@ def _started(task: Task, limit_s: float | None) -> Iterator[_Process]:
             raise
         finally:
             child.wait()
+
+
+def unpinned_environment() -> dict[str, str]:
+    """This process's environment, less what would tune BLAS for another processor."""
+    pins = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+    return {name: value for name, value in os.environ.items() if name not in pins}
 
 
 def cache_in(folder: Path | str) -> dict[str, str]:

@@ -27,6 +27,8 @@ class Sizes:
     peer_allowance: int = 3  # PyTorch trains for at least this many times our seconds
     peer_seconds: float = 240.0
     fit_sets: str = "paper"
+    memory_fits: tuple[tuple[int, tuple[int, ...] | None], ...] = ((7500, None), (200_000, (50,)))
+    compiled_programs: int = 3  # of each model's, for an H100
     early_sets: str = "FreezerSmallTrain,TwoLeadECG"
     early_steps: int = 200
     channels: int = 1000
@@ -49,6 +51,8 @@ SMOKE = Sizes(
     race_steps=(2,),
     peer_seconds=1.0,
     fit_sets="ItalyPowerDemand",
+    memory_fits=((100, (50,)),),
+    compiled_programs=1,
     early_sets="ItalyPowerDemand",
     early_steps=2,
     channels=10,

@@ -21,7 +21,8 @@ from jetsc.compilation import compile_clock
 from jetsc.datasets.archive import DEMO_SETS, PAPER_SETS
 from jetsc.metrics import harmonic_mean
 from jetsc.models import MODELS
-from jetsc.training import Shape, replicas, scoring
+from jetsc.sweep import Cell, DataSummary, Job, Recipe
+from jetsc.training import Shape, compiled_round, scoring
 
 
 @pytest.mark.parametrize("name", ["convnet-paper", "convnet"])
@@ -88,6 +89,7 @@ def test_a_timed_sweep_is_recorded_by_its_options_and_never_resumes(tmp_path, mo
 SWEEP_OF_A_COMMIT = """
 import os, pathlib, sys
 assert not os.path.exists(os.environ["JAX_COMPILATION_CACHE_DIR"])
+assert "OPENBLAS_CORETYPE" not in os.environ
 print(sys.argv[4], file=open({log!r}, "a"))
 os.mkdir(sys.argv[-1])
 rows = "compilations,harmonic_mean,prefix_auc,full_error\\n2,{score},0,0\\n3,0,0,0"
@@ -97,6 +99,7 @@ pathlib.Path(sys.argv[-1], "results.csv").write_text(rows)
 
 def test_two_commits_each_run_their_own_code_and_resume(tmp_path, monkeypatch):
     monkeypatch.setattr(commits, "ROOT", tmp_path)
+    monkeypatch.setenv("OPENBLAS_CORETYPE", "Haswell")
     (tmp_path / "jetsc").mkdir()
     (tmp_path / "jetsc/__init__.py").touch()
     git, log = ["git", "-c", "user.name=a", "-c", "user.email=a@example.org"], tmp_path / "log"
@@ -137,14 +140,39 @@ def test_the_counted_programs_are_those_that_fitting_compiles():
     sets, model = [(4, 13, 2), (7, 15, 2)], jetsc.SINN(steps=2)
     # The small programs that every length shares are not counted.
     jetsc.fit(model, random_examples(4, 40).x, np.arange(4) % 2).predict(np.zeros((1, 40)))
-    replicas._sharded.cache_clear()  # Other tests share these programs.
-    scoring._compiled_logits.clear_cache()
+    compiled_round.cache_clear()  # Other tests share these programs.
+    scoring._compiled_logits(type(model.network(Shape(1, 13, 2)))).clear_cache()
     with compile_clock() as clock:
         for cases, length, classes in sets:
             x, *_ = random_examples(cases, length)
             jetsc.fit(model, x, np.arange(cases) % classes).predict(x)
     counted = programs.count("sinn", sets)
     assert clock.programs == counted["training"] + counted["scoring"] == counted["unshared"] / 2
+
+
+def test_the_simulated_schedule_counts_steps_in_turn_and_idle_lanes():
+    recipe, size = Recipe(jetsc.SINN(nodes=1, steps=80)), DataSummary(400, 9, 1, 30)
+    jobs = [Job(Cell(name, "sinn", "archive"), recipe, (0,), size) for name in "abcd"]
+    # Five lanes. Four searches of 40 steps; then four finishes of 40, and four folds of 20.
+    assert programs.simulate(jobs, 1) == {"steps": 400, "in_turn": 100, "at_work": 0.8}
+
+
+def test_the_archive_takes_under_60000_steps_in_turn_on_one_card():
+    assert sum(programs.schedule(name, 1, 1)["in_turn"] for name in ("convnet", "sinn")) < 60_000
+
+
+def test_a_part_that_fails_keeps_the_rows_that_it_had(tmp_path, monkeypatch):
+    def failing(setting):
+        yield {"length": setting.sizes.lengths[0]}
+        raise MeasurementError("no more")
+
+    machine = {"device": "cpu"}
+    monkeypatch.setattr("benchmarks.__main__._machine", lambda _: machine)
+    monkeypatch.setitem(parts.PARTS, "step", failing)
+    (tmp_path / "step.csv").write_text("earlier")
+    assert main(["--only", "step", "--lengths", "7", "--out", str(tmp_path)]) == 1
+    assert (tmp_path / "step.unfinished.csv").read_text() == "length\n7\n"
+    assert (tmp_path / "step.csv").read_text() == "earlier"
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from filelock import FileLock
 from numpy.testing import assert_array_equal
 
 import jetsc
-from benchmarks.parts import PARTS as BENCHMARK_PARTS
+from benchmarks.__main__ import _parser as benchmark_parser
 from scripts.accelerator import pack, run, wheels
 from scripts.accelerator.limit import Deadline, run_until
 
@@ -79,16 +79,17 @@ def write_wheel(folder, name, source):
 
 def test_each_call_runs_the_next_part_and_a_failure_holds_up_no_other(call, tmp_path, capsys):
     (tmp_path / "fail-tests1").touch()
-    assert call() == (run.FAILED, ["tests1", "tests2"])
-    assert call() == (0, ["benchmarks1", "benchmarks2"])
-    assert "Left: cold, sweep." in capsys.readouterr().out
     assert call() == (0, ["cold1", "cold2"])
+    assert call() == (0, ["benchmarks1", "benchmarks2"])
+    assert call() == (run.FAILED, ["tests1", "tests2"])
+    assert "Left: sweep, compiled." in capsys.readouterr().out
     assert call() == (0, ["sweep1", "sweep2"])
+    assert call() == (0, ["compiled1", "compiled2"])
     assert call() == (run.FAILED, [])
     (tmp_path / "fail-tests1").unlink()
     assert call("tests") == (0, ["tests1", "tests2"])
     assert call() == (0, [])
-    assert call("--precision", "tf32") == (0, ["tests1", "tests2"])
+    assert call("--precision", "tf32") == (0, ["cold1", "cold2"])
     out = tmp_path / "out" / "default"
     assert "Mock card" in (out / "card.txt").read_text()
     assert "this is sweep2" in (out / "sweep.log").read_text()
@@ -101,6 +102,13 @@ def test_a_stopped_part_goes_on_from_its_stopped_step_even_in_another_folder(cal
     moved = (tmp_path / "out").rename(tmp_path / "moved")
     assert call("sweep", "--out", str(moved)) == (0, ["sweep2"])
     assert "sweep2: stopped at the time limit" in (moved / "default" / "times.txt").read_text()
+
+
+def test_a_step_that_outlasts_a_whole_call_holds_up_no_other(call, tmp_path):
+    (tmp_path / "stall-cold1").touch()
+    assert call("--minutes", "0.04") == (run.STOPPED, ["cold1"])
+    assert call() == (run.FAILED, ["cold2"])
+    assert call() == (0, ["benchmarks1", "benchmarks2"])
 
 
 def test_a_command_that_will_not_stop_is_killed_with_its_children(tmp_path):
@@ -164,7 +172,8 @@ def test_the_plan_names_what_exists(tmp_path):
     parts = run.plan(run._parser().parse_args([]), tmp_path)
     assert tuple(parts) == run.PARTS
     assert all((wheels.ROOT / command[-1]).is_file() for command in parts["tests"].values())
-    assert parts["benchmarks"].keys() <= BENCHMARK_PARTS.keys()
+    for command in (parts["benchmarks"] | parts["compiled"]).values():
+        assert len(benchmark_parser().parse_args(command[1:]).lengths) == 1
     assert "--models convnet,sinn,rocket --seeds 3" in " ".join(parts["sweep"]["paper"])
     assert set(wheels.dependencies()) > pack.ASSUMED
 

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 import jetsc
-from benchmarks.timing import once
+from benchmarks.timing import CLASSES, once
 from benchmarks.workers.networks import export, random_examples
 from jetsc import cli
 from jetsc.compilation import compile_clock
@@ -100,6 +100,14 @@ def fit_rockets(names: list[str], data_dir: str | None) -> dict[str, dict[str, f
     """Fit CausalRocket to each set in turn, in one process."""
     sets = (jetsc.load_ucr(name, data_dir)[0] for name in names)
     return {train.name: _timed_fit(jetsc.CausalRocket(), train.x, train.y)[1] for train in sets}
+
+
+def large_fit(cases: int, times: list[int] | None) -> dict[str, float]:
+    """Fit CausalRocket to noise about ten levels, with heads at `times`."""
+    codes = np.arange(cases) % CLASSES
+    x = np.random.default_rng(0).normal(codes[:, None] / CLASSES, size=(cases, 100))
+    clf, _ = _timed_fit(jetsc.CausalRocket(times=times and tuple(times)), x, codes)  # type: ignore[arg-type]
+    return {"heads": len(clf.held_out.times), "data_mb": x.nbytes / 1e6}
 
 
 def _timed_fit(model: Model, x: Any, y: Any) -> tuple[jetsc.Classifier, dict[str, float]]:

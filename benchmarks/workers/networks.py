@@ -12,7 +12,7 @@ from benchmarks.timing import CLASSES, repeat
 from jetsc.compilation import compile_clock
 from jetsc.models import FILTERS, MODELS, EAConvNet
 from jetsc.series import validation_split
-from jetsc.training import Examples, Replicas, Run, Shape, Variables, train_step
+from jetsc.training import Batch, Examples, Lanes, Run, Shape, Variables, train_step
 
 _RECIPE = ("rho", "dropout", "weight_decay", "learning_rate", "batch", "steps")
 _VMAP_CHUNK = 10
@@ -60,11 +60,10 @@ def training_step(length: int, steps: int, bundle: str) -> dict[str, Any]:
     run = Run(model, shape, data, validation_split(data.codes, 0), seed=0)
     variables = run.variables(run.state.weights.params)
     np.savez(bundle, x=data.x, codes=data.codes, **export(model, shape, variables))
-    replicas = Replicas(run.program, data, 1, jax.local_devices()[:1])
+    lanes = Lanes(jax.local_devices()[:1])
 
     def advance(count: int = steps) -> None:
-        leg = run.leg(run.split.train, np.full(count, model.learning_rate))
-        (run.state,) = replicas.advance([run.state], [[leg]])
+        (run.state,) = lanes.train([run.replica(np.full(count, model.learning_rate))])
 
     with compile_clock() as clock:
         advance(2)
@@ -78,7 +77,7 @@ def training_step(length: int, steps: int, bundle: str) -> dict[str, Any]:
 
 def _compiled_flops(run: Run, batch: Examples) -> float:
     """XLA's count of the operations in one training step, as lowered for this platform."""
-    arguments = (run.state, batch, run.model.knobs(), np.float32(0), jax.random.key(0))
+    arguments = (run.state, Batch(*batch[:3]), np.float32(0), jax.random.key(0))
     lowered = jax.jit(partial(train_step, run.program)).lower(*arguments)
     return (lowered.cost_analysis() or {}).get("flops", math.nan)
 

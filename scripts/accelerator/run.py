@@ -18,14 +18,15 @@ from scripts.accelerator.limit import Deadline, run_until
 from scripts.accelerator.wheels import ROOT, SETS, WHEELS, absent, dependencies, unpack_absent
 
 FAILED, MISTAKE, STOPPED, INTERRUPTED = 1, 2, 3, 130
-PARTS = ("tests", "benchmarks", "cold", "sweep")
-TESTS = ("test_contract", "test_operators", "test_released_formats")
-BENCHMARKS = ("step", "prefixes")
+PARTS = ("cold", "benchmarks", "tests", "sweep", "compiled")  # The most valuable figures first.
+TESTS = ("test_contract", "test_lanes", "test_operators", "test_released_formats")
+LENGTHS = (300, 150, 750)
 # Besides jetsc's own dependencies.
-NEEDS = {"tests": ["pytest"], "benchmarks": ["psutil"], "cold": ["psutil"], "sweep": []}
+NEEDS = {part: ["psutil"] for part in PARTS} | {"tests": ["pytest"], "sweep": []}
 # JAX's "bfloat16" only names its default, which on a GPU is TF32.
 PRECISIONS = {"float32": "highest", "tf32": "tensorfloat32", "bfloat16": "BF16_BF16_F32"}
 
+_REHEARSED_LENGTH = 20
 _DESCRIBE_JAX = "import jax; print('jax', jax.__version__, 'on', jax.default_backend())"
 _QUERY_CARD = ("nvidia-smi", "--query-gpu=name,memory.total,driver_version", "--format=csv")
 
@@ -40,16 +41,26 @@ class NotReady(Exception):
 def plan(args: argparse.Namespace, out: Path) -> dict[str, Steps]:
     """Each part's steps. A step that is stopped starts again, and the sweep then resumes."""
     smoke, short = (["--smoke"], ["--steps", "10"]) if args.rehearse else ([], [])
-    benchmarks = ["benchmarks", *smoke, "--out", str(out / "benchmarks"), "--only"]
     sweep = ["--datasets", args.datasets, *short, "--models", "convnet,sinn,rocket"]
-    cold = ["benchmarks.sweep", *sweep, "--table", str(out / "benchmarks" / "sweeps.csv")]
+
+    def each_length(part: str, title: str, *options: str) -> Steps:
+        """A step for each length, so that none needs a whole call, and each keeps its rows."""
+        lengths = (_REHEARSED_LENGTH,) if args.rehearse else LENGTHS
+        command = ["benchmarks", *smoke, "--only", part, *options, "--out"]
+        return {
+            f"{title}-{n}": [*command, str(out / f"{title}-{n}"), "--lengths", str(n)]
+            for n in lengths
+        }
+
     return {
+        "cold": {args.datasets: ["benchmarks.sweep", *sweep, "--table", str(out / "sweeps.csv")]},
+        "benchmarks": each_length("step", "step", "--no-torch-compile")
+        | each_length("prefixes", "prefixes"),
         "tests": {name: ["pytest", "-q", f"tests/{name}.py"] for name in TESTS},
-        "benchmarks": {name: [*benchmarks, name] for name in BENCHMARKS},
-        "cold": {args.datasets: cold},
         "sweep": {
             args.datasets: ["jetsc", "sweep", *sweep, "--seeds", "3", "--out", str(out / "sweep")]
         },
+        "compiled": each_length("step", "step-compiled"),
     }
 
 
@@ -100,12 +111,15 @@ def supply_packages(part: str, wheels: Path, site: Path) -> None:
 def run_steps(
     part: str, steps: Steps, env: Mapping[str, str], out: Path, deadline: Deadline
 ) -> int:
-    """Go on with a part that was stopped, or else run it afresh. Returns the exit status."""
+    """Go on with a part that was stopped, or else run it afresh. Returns the exit status.
+
+    A step that cannot resume and does not fit in a whole call fails, and so holds up no other.
+    """
     progress = _read_progress(out)
     if _is_over(progress, part, steps):
         del progress[part]
     ended = progress.setdefault(part, {})
-    for name in [name for name in steps if name not in ended]:
+    for number, name in enumerate([name for name in steps if name not in ended]):
         _write_progress(out, progress)
         started, command = time.monotonic(), [sys.executable, "-m", *steps[name]]
         status = run_until(deadline, command, env, ROOT, out / f"{part}.log")
@@ -113,6 +127,9 @@ def run_steps(
         outcome = outcomes.get(status, f"failed with status {status}")
         _note(out / "times.txt", f"{part}, {name}: {outcome} in {time.monotonic() - started:.0f} s")
         if status is None:
+            if not number and part != "sweep":
+                ended[name] = STOPPED
+                _write_progress(out, progress)
             return STOPPED
         ended[name] = status
     _write_progress(out, progress)

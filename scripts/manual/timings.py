@@ -98,7 +98,13 @@ def commits(files: Files) -> list[Block]:
 
 
 def programs(files: Files) -> pd.DataFrame:
-    return files.benchmark("programs")
+    """A column for each model."""
+    table = in_order(files.benchmark("programs")).set_index("model").T
+    return table.map("{:,.0f}".format, na_action="ignore").rename_axis("for the archive")
+
+
+def memory(files: Files) -> pd.DataFrame:
+    return _rounded(files.benchmark("memory"))
 
 
 def race(files: Files) -> pd.DataFrame:
