@@ -31,7 +31,7 @@ def scan_in_blocks(
         carry = _start(start, size, own) if state is None else _block(state, (rows,), (size,))
         for sample in range(0, time, _SAMPLES):
             block = _block(inputs, (slice(sample, sample + _SAMPLES), rows), (_SAMPLES, size))
-            carry, output = _scan(step, own, carry, jax.device_put(block))
+            carry, output = _scan(step, own, carry, block)
             along.append(output)
         states.append(carry)
         outputs.append(along)

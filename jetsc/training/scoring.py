@@ -75,7 +75,7 @@ class Scorer:
         chunks = (pad_to(x[at : at + self.cases], shape) for at in range(0, cases, self.cases))
         score = _compiled_logits(type(self._shared))
         with jax.default_device(self.device):  # As in `fit`, or it would compile again.
-            return [score(self._shared, self._variables, jax.device_put(own)) for own in chunks]
+            return [score(self._shared, self._variables, own) for own in chunks]
 
 
 @functools.singledispatch
