@@ -18,6 +18,7 @@ LAYERS = [
     {"pipeline", "fitted", "storage", "streaming", "classifier", "fitting"}
     | {"results", "evaluation", "explanation", "testing", "monitoring", "loading", "export"},
     {"io", "datasets"},
+    {"live"},
     {"plots", "reporting", "sweep", "cli", "integrations", "__init__", "__main__"},
 ]
 # Their `plot` methods import `plots` when called.

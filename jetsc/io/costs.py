@@ -7,8 +7,8 @@ import numpy as np
 from jetsc.io.decode.gather import decode_table
 from jetsc.io.errors import Ambiguous, naming
 from jetsc.io.hints import Hints
-from jetsc.io.schema import Schema
 from jetsc.series.labels import label_codes
+from jetsc.series.schema import Schema
 
 
 def read_costs(path: Path, classes: np.ndarray, decimal: str | None = None) -> np.ndarray:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from jetsc.io.schema import Schema
+from jetsc.series.schema import Schema
 
 OPTION_HELP = {
     "layout": "wide (a series a row) or long (a sample a row)",

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from jetsc.io.errors import Ambiguous
-from jetsc.io.schema import NANOSECONDS, Schema
+from jetsc.series.schema import NANOSECONDS, Schema
 
 _WEAK_TIMES = "t ts sec ms minute minutes hour hours day days"  # Measurements are called these too.
 _USUAL_NAMES = {

@@ -36,9 +36,9 @@ from jetsc.io.infer.labels import (
 )
 from jetsc.io.infer.layout import infer_schema
 from jetsc.io.names import match_channels, role_of
-from jetsc.io.schema import KEY_ROLES, ROLES, Schema
 from jetsc.io.table import Table
 from jetsc.series.arrays import Dataset, blank_batch, check_finite
+from jetsc.series.schema import KEY_ROLES, ROLES, Schema
 
 
 class Read(NamedTuple):

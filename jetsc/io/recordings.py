@@ -18,10 +18,10 @@ from jetsc.io.hints import Hints, is_path, read_hints
 from jetsc.io.names import extended
 from jetsc.io.parse.times import SECOND
 from jetsc.io.pipeline import read
-from jetsc.io.schema import Schema
 from jetsc.series.arrays import Dataset
 from jetsc.series.labels import parse_labels
 from jetsc.series.recordings import Recordings
+from jetsc.series.schema import Schema
 
 _PART_BYTES = 2**26  # of files that are read as one table
 

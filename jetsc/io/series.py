@@ -9,8 +9,8 @@ from jetsc.io.decode.gather import as_sources
 from jetsc.io.errors import spelled_for_python
 from jetsc.io.hints import Hints, read_hints
 from jetsc.io.pipeline import read
-from jetsc.io.schema import Schema
 from jetsc.series.arrays import Dataset, time_last
+from jetsc.series.schema import Schema
 
 
 def read_series(

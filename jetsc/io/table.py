@@ -25,7 +25,7 @@ from jetsc.io.parse.cells import (
     parse_number,
     parse_numbers,
 )
-from jetsc.io.schema import Schema
+from jetsc.series.schema import Schema
 
 _MOST_STATUS_WORDS = 8  # A column with more is text, not samples with gaps.
 _MOST_TITLES = 50

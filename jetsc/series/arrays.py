@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jetsc.io.schema import Schema
+from jetsc.series.schema import Schema
 from jetsc.series.times import last_true
 
 MAX_VALUES = 250_000_000  # in one batch, padding included: 2 GB of float64

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jetsc.io.schema import Schema
+from jetsc.series.schema import Schema
 
 
 @dataclass(frozen=True, eq=False)

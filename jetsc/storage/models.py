@@ -9,9 +9,9 @@ from flax.traverse_util import unflatten_dict
 
 from jetsc import models  # noqa: F401
 from jetsc.fitted import Fitted
-from jetsc.io.schema import Schema
 from jetsc.monitoring.fitted import FittedMonitor
 from jetsc.monitoring.judging import Tally
+from jetsc.series.schema import Schema
 from jetsc.series.scores import HeldOut
 from jetsc.settings import check_storable, describe, rebuild
 from jetsc.stopping import rules  # noqa: F401 (a stored class is found among those that are defined)

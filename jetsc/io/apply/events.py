@@ -20,10 +20,10 @@ from jetsc.io.decode.sources import run_name
 from jetsc.io.errors import Ambiguous
 from jetsc.io.names import listed
 from jetsc.io.parse.cells import Text
-from jetsc.io.schema import Schema
 from jetsc.io.table import Table
 from jetsc.series.arrays import Dataset
 from jetsc.series.labels import plain_label
+from jetsc.series.schema import Schema
 
 _LONE_LABEL = "event"  # of a table that has no column of labels
 

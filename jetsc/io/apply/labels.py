@@ -10,10 +10,10 @@ import pandas as pd
 from jetsc.io.decode.sources import run_name
 from jetsc.io.names import listed
 from jetsc.io.parse.cells import MISSING, Text, is_text, parse_number
-from jetsc.io.schema import Schema
 from jetsc.io.table import Table
 from jetsc.series.arrays import Dataset
 from jetsc.series.labels import parse_labels
+from jetsc.series.schema import Schema
 
 FOR_A_MONITOR = (
     ". A label that changes over time is a task for a monitor: see `jetsc fit --monitor`, or "

@@ -13,9 +13,9 @@ from jetsc.io.errors import Ambiguous
 from jetsc.io.parse.cells import Cells
 from jetsc.io.parse.grid import even_steps, grid_slots, grid_step
 from jetsc.io.parse.times import Times
-from jetsc.io.schema import Schema
 from jetsc.io.table import Table, cached_by
 from jetsc.series.arrays import Dataset, check_size
+from jetsc.series.schema import Schema
 
 
 class Placed(NamedTuple):

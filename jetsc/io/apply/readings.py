@@ -10,8 +10,8 @@ from jetsc.io.errors import Ambiguous
 from jetsc.io.names import match_channels, select
 from jetsc.io.parse.cells import Cells, Samples, Text, join_text, with_words
 from jetsc.io.parse.times import Times, is_second_pass, joined_stamps, parse_times
-from jetsc.io.schema import Schema
 from jetsc.io.table import Table, cached_by
+from jetsc.series.schema import Schema
 
 _FIELDS = "id channel values ignore channels missing states units"
 _MOST_DISORDER = 0.1  # the share of steps that may go against the rest, for rows to show an order

@@ -11,8 +11,8 @@ from jetsc.io.names import named_unit
 from jetsc.io.parse.cells import MISSING, Cells, Text
 from jetsc.io.parse.grid import grid_slots, likely_units
 from jetsc.io.parse.times import DAY, Times, in_zone, joined_stamps, parse_times
-from jetsc.io.schema import Schema
 from jetsc.io.table import Table
+from jetsc.series.schema import Schema
 
 
 class Spans(NamedTuple):

@@ -8,9 +8,9 @@ import numpy as np
 from jetsc.io.apply.labels import label_text, labels_at, series_labels
 from jetsc.io.names import name_key
 from jetsc.io.parse.cells import Text
-from jetsc.io.schema import Schema
 from jetsc.io.table import Table, cached_by
 from jetsc.series.arrays import Dataset, blank_batch
+from jetsc.series.schema import Schema
 
 DATED = re.compile(r"(\D*)(\d+(?:[-/:]\d+|\.\d+\.\d+)[\d\-/:.+ TZ]*)")
 _NUMBERED = re.compile(r"(.*?)(\d+(?:[.,]\d+)?(?:e-\d+)?)(\D*)", re.DOTALL)

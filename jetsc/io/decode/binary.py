@@ -14,9 +14,9 @@ from jetsc.io.hints import Hints
 from jetsc.io.infer.headerless import refuse_hidden_labels
 from jetsc.io.limits import MAX_BYTES, MAX_ROWS, check_limit
 from jetsc.io.parse.cells import without
-from jetsc.io.schema import Schema
 from jetsc.io.table import Table
 from jetsc.series.arrays import MAX_VALUES, Dataset, as_batch, check_size, time_last
+from jetsc.series.schema import Schema
 
 _USUAL_ARRAYS = {
     "values": ("x", "data", "series", "values"),

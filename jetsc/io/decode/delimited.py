@@ -25,9 +25,9 @@ from jetsc.io.infer.dialect import (
 )
 from jetsc.io.limits import MAX_COLUMNS, MAX_ROWS, check_limit
 from jetsc.io.parse.cells import Cells, as_mask
-from jetsc.io.schema import Schema
 from jetsc.io.table import Table
 from jetsc.series.arrays import check_size
+from jetsc.series.schema import Schema
 
 _MOST_ARROW_COLUMNS = 500  # pyarrow's reader has a cost for each column of each block
 _BATCH_CELLS = 2**16

@@ -5,9 +5,9 @@ import pyarrow as pa
 
 from jetsc.io.limits import MAX_COLUMNS, check_limit
 from jetsc.io.parse.cells import Cells, Text
-from jetsc.io.schema import Schema
 from jetsc.io.table import Table, chained
 from jetsc.series.arrays import check_size, nested_columns
+from jetsc.series.schema import Schema
 
 
 def frame_table(frame: pd.DataFrame, gaps: bool = False) -> Table:

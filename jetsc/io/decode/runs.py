@@ -23,9 +23,9 @@ from jetsc.io.hints import Hints, is_path
 from jetsc.io.limits import MAX_COLUMNS, MAX_ROWS, check_limit
 from jetsc.io.names import find_each, name_key, role_of, select
 from jetsc.io.parse.cells import Text
-from jetsc.io.schema import KEY_ROLES, Schema
 from jetsc.io.table import Table, chained
 from jetsc.series.arrays import check_size
+from jetsc.series.schema import KEY_ROLES, Schema
 
 _TEXT = re.compile(r"\.(csv|tsv|psv|txt|dat|data|log)$", re.IGNORECASE)
 _SMALL_FILE = 2**17  # bytes; below this, finding the header takes longer than reading the rows

@@ -12,8 +12,8 @@ from jetsc.io.infer.clock import clock_choices, which_format
 from jetsc.io.names import name_key, named_unit
 from jetsc.io.parse.grid import likely_units
 from jetsc.io.parse.times import Times, parse_times
-from jetsc.io.schema import Schema
 from jetsc.io.table import Table, chained
+from jetsc.series.schema import Schema
 
 _BY_ROW = re.compile(r"row|sample|index|idx")
 _DATES = ("date", "utc")

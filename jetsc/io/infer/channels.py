@@ -12,8 +12,8 @@ from jetsc.io.hints import Hints
 from jetsc.io.infer.roles import Roles, with_roles
 from jetsc.io.names import listed, match_channels, only_one, role_of, select
 from jetsc.io.parse.cells import MISSING, SAMPLE_LIKE, Text
-from jetsc.io.schema import Schema
 from jetsc.io.table import Table
+from jetsc.series.schema import Schema
 
 _SWITCHES = {
     "off": "on",

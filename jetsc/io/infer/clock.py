@@ -10,7 +10,7 @@ from jetsc.io.hints import Hints
 from jetsc.io.names import find_each, named_unit
 from jetsc.io.parse.cells import Cells
 from jetsc.io.parse.times import OFFSET, parse_times, tidy_day
-from jetsc.io.schema import Schema
+from jetsc.series.schema import Schema
 
 # One for each way in which clocks change, to offer as examples.
 _ZONE_NAMES = (

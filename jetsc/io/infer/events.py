@@ -11,9 +11,9 @@ from jetsc.io.infer.labels import free_columns
 from jetsc.io.infer.layout import refuse_lists_in_cells
 from jetsc.io.infer.roles import find_roles, time_columns
 from jetsc.io.names import find_each, is_subject, name_key, only_one, role_of
-from jetsc.io.schema import Schema
 from jetsc.io.table import Table
 from jetsc.series.arrays import Dataset
+from jetsc.series.schema import Schema
 
 _START, _STOP, _DURATION = (
     re.compile(

@@ -7,8 +7,8 @@ import numpy as np
 from jetsc.io.errors import Ambiguous
 from jetsc.io.infer.roles import Roles
 from jetsc.io.names import extended
-from jetsc.io.schema import Schema
 from jetsc.io.table import Table
+from jetsc.series.schema import Schema
 
 _LARGEST_ARCHIVE_LABEL = 100
 

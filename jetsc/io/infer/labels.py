@@ -8,9 +8,9 @@ from jetsc.io.errors import Ambiguous
 from jetsc.io.hints import Hints
 from jetsc.io.infer.roles import is_like_training
 from jetsc.io.names import find_each, is_subject, listed, only_one, role_of, select
-from jetsc.io.schema import Schema
 from jetsc.io.table import Table, chained
 from jetsc.series.arrays import Dataset
+from jetsc.series.schema import Schema
 
 
 def columns_in(table: Table, hints: Hints, role: str) -> list[int]:

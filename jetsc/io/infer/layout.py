@@ -11,8 +11,8 @@ from jetsc.io.infer.long import infer_long
 from jetsc.io.infer.roles import Roles, find_roles, recall
 from jetsc.io.infer.wide import infer_wide
 from jetsc.io.names import listed, name_key, role_of, select
-from jetsc.io.schema import Schema
 from jetsc.io.table import Table
+from jetsc.series.schema import Schema
 
 _MOST_CHANNELS = 12  # of a tall table whose numbered columns raise the doubt
 _CHANNEL_STEM = re.compile(r"ch|chan|channel|sensor|axis|emg|eeg|ecg|acc|gyro?|adc|ai|lead")

@@ -16,8 +16,8 @@ from jetsc.io.infer.timeline import infer_timeline
 from jetsc.io.names import extended, is_subject, listed, may_be_measured, name_key, only_one
 from jetsc.io.parse.cells import Text
 from jetsc.io.parse.grid import JITTER
-from jetsc.io.schema import Schema
 from jetsc.io.table import Table
+from jetsc.series.schema import Schema
 
 _SENSOR = "param(eter)?|sensor|signal|metric|measurement|tag|topic|kind"
 _CHANNEL, _CHANNEL_ID = re.compile(f"({_SENSOR})(name)?"), re.compile(f"({_SENSOR}|entity)id")

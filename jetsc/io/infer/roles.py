@@ -16,8 +16,8 @@ from jetsc.io.names import (
     select,
 )
 from jetsc.io.parse.cells import Text
-from jetsc.io.schema import KEY_ROLES, ROLES, Schema
 from jetsc.io.table import Table
+from jetsc.series.schema import KEY_ROLES, ROLES, Schema
 
 _MAY_SHARE = {"id", "label", "group"}  # A subject and an activity can together name a series.
 _MARKS = re.compile(r"(is)?(anomaly|changepoint|attack|fault|failure|event|annotation)")

@@ -13,8 +13,8 @@ from jetsc.io.hints import Hints
 from jetsc.io.infer.clock import ZONES, clock_choices, which_format
 from jetsc.io.parse.grid import JITTER, even_steps, grid_step
 from jetsc.io.parse.times import DAY, HOUR, in_zone
-from jetsc.io.schema import Schema
 from jetsc.io.table import Table
+from jetsc.series.schema import Schema
 
 _MOST_GAPS = 0.25  # the share of a recording's steps that may skip times
 _MOST_STRETCH = 10  # how many times as long those may make the recordings

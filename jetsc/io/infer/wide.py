@@ -16,8 +16,8 @@ from jetsc.io.infer.roles import Roles, with_roles, with_subject
 from jetsc.io.names import extended, listed, only_one
 from jetsc.io.parse.cells import Text
 from jetsc.io.parse.times import parse_times
-from jetsc.io.schema import Schema
 from jetsc.io.table import Table
+from jetsc.series.schema import Schema
 
 
 def infer_wide(table: Table, roles: Roles, hints: Hints, from_archive: bool) -> Schema:

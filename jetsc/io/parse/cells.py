@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jetsc.io.limits import MAX_NAME_LENGTH, check_limit
-from jetsc.io.schema import Schema
+from jetsc.series.schema import Schema
 
 Cells: TypeAlias = pa.Array | pa.ChunkedArray
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from jetsc.io.errors import Ambiguous
 from jetsc.io.parse.times import Times
-from jetsc.io.schema import NANOSECONDS, Schema
+from jetsc.series.schema import NANOSECONDS, Schema
 
 JITTER = 0.4  # the share of a step by which even times may stray: rounding, or months' lengths
 

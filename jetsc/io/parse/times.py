@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jetsc.io.parse.cells import Cells, Text, as_mask, as_text, is_text, parse_numbers, try_cast
-from jetsc.io.schema import NANOSECONDS, Schema, zone_named
+from jetsc.series.schema import NANOSECONDS, Schema, zone_named
 
 MICROSECOND, SECOND, HOUR, DAY = (NANOSECONDS[unit] for unit in ("us", "s", "h", "d"))
 OFFSET = (
