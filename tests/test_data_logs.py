@@ -372,6 +372,12 @@ def test_a_grid_does_not_mix_readings_that_a_column_tells_apart(write, head, row
         "Mo., %d.%m.%Y %H:%M",
         "%A, %B %dth %Y at %I:%M%p",
         "%d%b%Y:%H:%M:%S",
+        "%d-%b-%y %H:%M",
+        "%d %b '%y %H:%M",
+        "%d/%m/%Y; %Hh%Mm%Ss",
+        "%Y-%m-%d %a %H:%M",
+        "%dth of %B %Y %H:%M",
+        "%H:%M:%S GMT+0000 %a %b %d %Y",
     ],
 )
 def test_every_spelling_of_a_date_gives_the_same_grid(write, spelling):

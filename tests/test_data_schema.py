@@ -230,3 +230,35 @@ def test_a_reading_of_format_2_still_settles_all_that_it_did():
         assert (data.ids.tolist(), data.y.tolist()) == (["é"], ["x"])
         lacking = read("rig,when,flow\na,01/02/24,1\na,01/03/24,2", read_series, reading=reading)
         assert lacking.columns["absent"] == ("door",)
+
+
+@pytest.mark.parametrize("spelling", ["ISO8601", "mixed"])
+def test_a_reading_of_format_2_may_have_one_of_pandas_formats(spelling):
+    reading = FORMAT_2_READING | {"time_format": spelling, "day_first": None, "every": "1h"}
+    stamps = ["2024-02-01T23:00", "20240202T0000", "2024-02-02 02:00:00.0"]
+    data = read(log(stamps, "when,flow").replace(".5", ""), read_series, reading=reading)
+    assert (data.x[0, 0].tolist(), data.stamp(0, 1)) == ([0, 1, 1, 2], "2024-02-01T23:00:00")
+    with pytest.raises(Ambiguous, match="day or the month first"):
+        read("when,flow\n01/02/2024,1\n02/02/2024,2", read_series, reading=reading)
+
+
+@pytest.mark.parametrize(
+    ("stamps", "step"),
+    [
+        (["Jan 31 23:00:00", "Feb  1 01:00:00"], 2),
+        (["01-31 23:00", "02-01 01:00"], 2),
+        (["2024-Q1", "2024-Q2"], 91 * 24),
+        (["1h30m", "3h30m"], 2),
+        (["1:5:3", "3:5:3"], 2),
+    ],
+)
+def test_stamps_with_no_year_or_no_day(stamps, step):
+    assert read(log(stamps), every="1h").x[0].tolist() == [[0.5] * step + [1.5]]
+
+
+def test_mixed_spellings_are_read_on_request_where_each_shows_its_day():
+    stamps = ["2024-02-01 08:00Z", "1 Feb 2024 11:00 GMT+0200", "February 1 2024 10:00 UTC"]
+    assert read(log(stamps), time_format="mixed").interval == 3600
+    for other in ("01/02/2024 11:00Z", "2024-02-01 11:00"):
+        with pytest.raises(ValueError, match="row 5: cannot read the time"):
+            read(log([*stamps, other]), time_format="mixed")

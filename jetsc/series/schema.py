@@ -34,7 +34,7 @@ _ALLOWED = {
     "skip_rows": (r"\d{1,9}", "a whole number from 0"),
     "time_axis": ("[012]|-[12]", "0, 1 or 2"),
     "time_unit": ("|".join(NANOSECONDS), "ns, us, ms, s, min, h or d"),
-    "time_format": ("number|duration|.*%.*", "a strptime format, number or duration"),
+    "time_format": ("number|duration|ISO8601|mixed|.*%.*", "a strptime format, number or duration"),
     "rate": (r"(?=.*[1-9])\d*\.?\d+(e-?\d+)?", "a number of samples a second"),
 }
 

@@ -22,7 +22,7 @@ _ZONE_NAMES = (
 ZONES = _ZONE_NAMES.split()
 
 _SAMPLE = 100  # stamps, spread over the column
-_FIELD, _JOINT = r"(\d++|[a-z]{3})", r"([-/., ]{0,2})"
+_FIELD, _JOINT = r"(\d++|[a-z]{3})", r"([-/., ']{0,2})"
 _DAY = re.compile(
     r"(?i)(?:(?:mon|tue|wed|thu|fri|sat|sun|[^\W\d]+\.?(?=,? \d+[-/.] ?\d+[-/.]))(,? ))?"
     rf"{_FIELD}{_JOINT}{_FIELD}"
@@ -77,21 +77,29 @@ def _fitting_formats(stamps: Cells, sample: Cells, has_unit: bool, hints: Hints)
     shapes = {re.sub(r"\d", "0", word): tidy_day(" ".join(word.split())) for word in words}.values()
     formats = [spelling for word in shapes for spelling in _date_formats(word, has_unit)]
     formats = list(dict.fromkeys([*filter(None, [known]), *formats, "number", "duration"]))
-    for cells in (sample, stamps):  # Only a tie needs the whole column.
-        if len(formats) > 1:
-            fits = [
-                _fit(cells, Schema(time_format=f, decimal=hints.stated.decimal)) for f in formats
-            ]
-            formats = [f for f, fit in zip(formats, fits, strict=True) if fit == max(fits) > 0]
-            formats = list({_order(spelling): spelling for spelling in formats[::-1]}.values())[
-                ::-1
-            ]
+    formats = _best(formats, sample, hints) or _best(["mixed"], sample, hints)
+    if len(formats) > 1:  # Only a tie needs the whole column.
+        formats = _best(formats, stamps, hints)
     if known in formats:
         return [str(known)]
     # Digits are a date only if every stamp is one. A model's order holds in any spelling.
     if "number" in formats:
         return formats[:1]
-    return [spelling for spelling in formats if _order(spelling) == _order(known or "")] or formats
+    alike = [spelling for spelling in formats if _order(spelling) == _order(known or "")]
+    # Two digits before a month's name are the day, as in 30-Jan-24, wherever they can be.
+    return (
+        alike or [spelling for spelling in formats if not re.search("%y.*%b", spelling)] or formats
+    )
+
+
+def _best(formats: list[str], stamps: Cells, hints: Hints) -> list[str]:
+    """The formats that fit the most stamps, with one for each order of day, month and year."""
+    fits = [_fit(stamps, Schema(time_format=f, decimal=hints.stated.decimal)) for f in formats]
+    best: dict[str, str] = {}
+    for spelling, fit in zip(formats, fits, strict=True):
+        if fit == max(fits) > 0:
+            best.setdefault(_order(spelling), spelling)
+    return [*best.values()]
 
 
 def _fit(cells: Cells, schema: Schema) -> int:
@@ -111,8 +119,6 @@ def _date_formats(stamp: str, has_unit: bool) -> list[str]:
         else ""
     )
     zone = zone or " %Z" * bool(re.search(r"[:h]\d\d.* [A-Z]{3,5}( \d{4})?$", stamp))
-    if re.fullmatch(r"\d{4}Q[1-4]", stamp):
-        return ["%YQ%q"]
     if clock_first := re.fullmatch(r"(?i)\d\d?:[\d:.]+(?: [ap]m)?(,? )(.+)", stamp):
         return [f"%X{clock_first[1]}{day}" for day in _date_formats(clock_first[2], has_unit)]
     if _PACKED.match(stamp):
@@ -124,9 +130,9 @@ def _date_formats(stamp: str, has_unit: bool) -> list[str]:
     formats = []
     for order in _ORDERS[len(parts)]:
         fields = list(map(_directive, order, parts))
-        # Two numbers alone, such as 2024.5 or 10-30, are a date only as 2024-01 or 01/2024.
-        plain = len(parts) == 2 and "%b" not in fields and not ("%Y" in fields and joint in "-/")
-        if None in fields or plain:
+        # Two numbers alone are no date as 2024.5, and a time of day needs its day.
+        plain = len(parts) == 2 and "%b" not in fields and joint not in ("-", "/")
+        if None in fields or plain or ("d" not in order and match.end() < len(stamp)):
             continue
         day = f"{'%a' * bool(weekday)}{weekday}{fields[0]}{joint}{fields[1]}"
         if clock:

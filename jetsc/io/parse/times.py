@@ -20,14 +20,20 @@ OFFSET = (
 _SPAN = re.compile(r"(-?\d*\.?\d+(?:e[+-]?\d+)?) ?([^\W\d]*)")
 _SECONDS, _HALF = r"(?P<seconds>[0-6]\d(?:[.,]\d+)?)", r" ?(?:(?P<half>[ap])\.?m\.?)?"
 _DURATION = (
-    r"(?:(?P<days>-?\d+) days?,? \+?)?(?P<minus>-?)(?P<hours>\d+)"
-    rf"(?:[:h](?P<minutes>[0-5]\d)(?::{_SECONDS})?)?{_HALF}(?: ?{OFFSET})?"
+    r"(?:(?P<days>-?\d+) days?,? \+?|T)?(?P<minus>-?)(?P<hours>\d+)"
+    rf"(?:[:h](?P<minutes>[0-5]?\d)(?:[:m](?:{_SECONDS}s?)?)?)?{_HALF}(?: ?{OFFSET})?"
 )
 _TIME_OF_DAY = (
-    r"\.?(?:[-,:T_@ ]*(?:at )?(?P<hours>[01]?\d|2[0-4])"
-    rf"(?:[-:h.]?(?P<minutes>[0-5]\d)(?:[-:.]?{_SECONDS})?)?h?{_HALF})?"
+    r"\.?(?:[-,;:T_@ ]*(?:at )?(?P<hours>[01]?\d|2[0-4])"
+    rf"(?:[-:h.]?(?P<minutes>[0-5]\d)(?:[-:.m]?{_SECONDS})?)?[hs.]?{_HALF})?"
 )
 _ZONES = {"": "", "%z": f" ?{OFFSET}", "%Z": " (?P<zone>[A-Z]{3,5})"}
+# A year in full that comes first or has a month's name beside it, or a quarter.
+_ONE_ORDER = re.compile(
+    r"(?i)^\W?\d{4}(?:[-/ ]\d|\. ?\d\d?\.|[- ]?Q)|^[1-4]Q\d|^\d{8}T"
+    r"|^(?=.*(?:jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)).*\b\d{4}\b"
+)
+_ZONED = re.compile(r"(?i)(?:[:T]\d\d|[ap]m)[\d:.,]* ?(?:Z\b|UTC|GMT|[+-]\d)")
 _FIELDS = {
     "%d": r"\d\d?(?:st|nd|rd|th)?",
     "%m": r"\d\d?",
@@ -115,10 +121,8 @@ def parse_times(cells: Cells, schema: Schema) -> Times:
         times = _numbers(cells, schema)
     elif spelling == "duration":
         times = _durations(_trimmed(cells))
-    elif spelling == "%YQ%q":  # a quarter, as pandas writes it
-        codes, words = as_text(cells)
-        months = [re.sub("Q([1-4])$", lambda q: f"/{3 * int(q[1]) - 2}", word) for word in words]
-        times = _by_strptime(Text(codes, np.array(months, dtype=object)), "%Y/%m")
+    elif spelling in ("ISO8601", "mixed"):
+        times = _self_evident(as_text(_trimmed(cells)), spelling)
     elif re.search("%[^dmyYaAbBXzZ]", spelling):
         times = _by_strptime(as_text(cells), spelling)
     else:
@@ -196,7 +200,9 @@ def _numbers(cells: Cells, schema: Schema) -> Times:
 
 def _matched(cells: Cells, pattern: str) -> tuple[dict[str, Text], np.ndarray]:
     """The text of each named group of a pattern, and which cells match it."""
-    parts = pc.extract_regex(distinct := pc.unique(cells), f"(?i)^{pattern}$")
+    distinct = pc.unique(cells)
+    padded = pc.replace_substring_regex(distinct, r":(\d)\b", r":0\1")  # as for 8:5:3
+    parts = pc.extract_regex(padded, f"(?i)^{pattern}$")
     rows = pc.index_in(cells, distinct).to_numpy()
     texts = {one.name: as_text(pc.struct_field(parts, one.name)) for one in parts.type}
     groups = {name: Text(codes[rows], words) for name, (codes, words) in texts.items()}
@@ -249,6 +255,17 @@ def _by_strptime(text: Text, spelling: str) -> Times:
     return Times(values[text.codes], valid[text.codes], kind, MICROSECOND)
 
 
+def _self_evident(text: Text, spelling: str) -> Times:
+    """Dates in any spelling that leaves no doubt about the day. All have a zone, or none has."""
+    # pandas takes the sign of GMT+02:00 the other way round, and guesses at 01/02/2024.
+    words = [re.sub("(?i)(GMT|UTC)(?=[+-])", "", word) for word in text.words]
+    words = [word if spelling == "ISO8601" or _ONE_ORDER.match(word) else "" for word in words]
+    times = _by_strptime(Text(text.codes, np.array(words, dtype=object)), spelling)
+    zoned = np.array([bool(_ZONED.search(word)) for word in words], dtype=bool)[text.codes]
+    valid = times.valid & (zoned == zoned.any())
+    return Times(times.values * valid, valid, "utc" if zoned.any() else "date", times.unit)
+
+
 def _dates(cells: Cells, spelling: str) -> tuple[Times, Text | None]:
     """Dates with any time of day, and their zones' names. Few days are distinct: they go apart."""
     zone = "".join(re.findall("%[zZ]", spelling)[:1])
@@ -273,8 +290,7 @@ def _dates(cells: Cells, spelling: str) -> tuple[Times, Text | None]:
     codes, words = as_text(pc.binary_join_element_wise(before, after, ""))
     tidied = Text(codes, np.array([*map(tidy_day, words)], dtype=object))
     days = _by_strptime(tidied, (day + tail).strip())
-    padded = pc.replace_substring_regex(rest_cells, r":(\d)\b", r":0\1")  # as for 8:5:3
-    groups, is_clock = _matched(padded, _TIME_OF_DAY + _ZONES[zone])
+    groups, is_clock = _matched(rest_cells, _TIME_OF_DAY + _ZONES[zone])
     valid = days.valid & is_clock
     values = (days.values + (_lengths(groups) // MICROSECOND).astype(np.int64)) * valid
     return Times(values, valid, kind, MICROSECOND), groups.get("zone")
