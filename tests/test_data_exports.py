@@ -262,3 +262,119 @@ def test_an_event_in_the_repeated_hour_needs_its_offset():
 def test_a_status_word_in_most_rows_is_offered_as_missing():
     text = "time,flow,level\n0,Shutdown,1\n1,Shutdown,3\n2,Shutdown,2\n3,0.5,4"
     assert_array_equal(answered(text, {"missing": "Shutdown"}).x[0][0], [nan, nan, nan, 0.5])
+
+
+@pytest.mark.parametrize("every", [None, 1])
+@pytest.mark.parametrize(("head", "rows"), [("time,level\n", 3), ("", 8)])
+@pytest.mark.parametrize("offset", [0, 0.5])
+def test_two_sessions_in_one_file_are_not_interleaved(head, rows, offset, every):
+    text = log(range(rows)) + head + log(np.arange(rows) + offset, "", "1{row}")[1:]
+    logs = answered(text, {"restarts": "split"}, every=every)
+    expected = [[[*np.arange(rows) + 0.5]], [[*range(10, 10 + rows)]]]
+    assert ([x.tolist() for x in logs.x], logs.ids.tolist()) == (expected, ["1", "2"])
+    assert len(read(text, reading=logs.reading).x) == len(read(text, schema=logs.schema).x) == 2
+    by_time = read(text, restarts="sort", every=0.5)
+    assert len(by_time.x) == 1
+    with pytest.raises(Ambiguous, match="restarts="):
+        read(text, reading=by_time.reading)
+
+
+def test_sessions_have_their_own_labels_and_keep_their_series_names(tmp_path):
+    def session(label):
+        rows = (f"{t},{name},{t}.5,{label}\n" for t in range(3) for name in ("u", "RunID", "v"))
+        return "time,channel,value,label\n" + "".join(rows)
+
+    (tmp_path / "a.csv").write_text(session("good") + session("worn"))
+    (tmp_path / "b.csv").write_text(session("good"))
+    data = read_series(tmp_path, restarts="split")
+    assert (data.ids.tolist(), data.y.tolist()) == (["a", "a/2", "b"], ["good", "worn", "good"])
+    assert data.x.shape == (3, 2, 3)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        [*range(10, 20), *range(10)],
+        [*range(19, -1, -1)],
+        [*range(1, 12), 0, *range(12, 20)],
+        [*range(9), 10, 9, *range(11, 20)],
+    ],
+)
+def test_rows_that_are_only_out_of_order_are_sorted(times):
+    text = "time,v\n" + "".join(f"{t},{t}\n" for t in times)
+    assert read(text).x[0].tolist() == [[*range(20)]]
+
+
+def test_one_channels_rows_may_follow_anothers():
+    by_row = log(range(9), "time,channel,v", "a,{row}") + log(range(9), "", "b,{row}")
+    by_column = log(range(9), "time,a,b", "{row},") + log(range(9), "", ",{row}")
+    for text in (by_row, by_column):
+        assert read(text, every=1).x[0].tolist() == [[*range(9)]] * 2
+
+
+@pytest.mark.parametrize("every", [None, "10s"])
+@pytest.mark.parametrize("origin", ["1970-01-01", "2000-01-01"])
+@pytest.mark.parametrize("parts", ["ab", "ba", "abc"])
+@pytest.mark.parametrize("epoch", [False, True])
+def test_a_clock_that_is_not_set_splits_the_series(epoch, parts, origin, every):
+    unset = pd.date_range(origin, periods=4, freq="10s")
+    times = [{"a": TEN_SECONDS[:4], "b": unset, "c": TEN_SECONDS[8:]}[part] for part in parts]
+    stamps = [int(time.timestamp()) if epoch else time for own in times for time in own]
+    text, values = log(stamps, "time_s,v" if epoch else "time,v"), [*np.arange(len(stamps)) + 0.5]
+    with pytest.raises(Ambiguous, match="row 6: the clock seems to start again") as asked:
+        read(text, every=every)
+    assert asked.value.remedies == [("restarts", "split"), ("time", "none")]
+    logs = read(text, restarts="split", every=every)
+    assert (len(logs.x), np.hstack(logs.x).tolist(), logs.interval) == (len(parts), [values], 10)
+
+
+def test_no_row_with_a_repeated_time_is_dropped_in_silence(caplog):
+    text = log(np.arange(12) // 4)
+    with pytest.raises(Ambiguous, match=r"drops 9 of 12 rows.* give time='none' or every='1'"):
+        read(text)
+    assert read(text, every=1).x[0].tolist() == [[3.5, 7.5, 11.5]]
+    assert "leaves out 9 of 12 rows" in caplog.text
+    caplog.clear()
+    assert answered("t,u,v\n0,1,\n0,,2\n1,3,4\n1,3,4", {"every": "1"}).x[0].shape == (2, 2)
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("units", "grouped"), [(("degC", "bar"), False), (("m/s2", "K"), False), (("U1", "U2"), True)]
+)
+def test_a_unit_of_measurement_is_no_group(units, grouped):
+    rows = [f"{run},{unit},{t},{t}.5,x" for run, unit in enumerate(units) for t in range(2)]
+    long = "\n".join(["id,unit,time,v,label", *rows])
+    labels = "\n".join(["id,unit,a,b,label", *rows[::2]])
+    for text, options in ((long, {}), ("id,t0,t1\n0,1,2\n1,1,2", {"labels": labels})):
+        assert (read(text, read_series, **options).groups is not None) == grouped
+
+
+def test_a_duration_of_two_parts_needs_the_unit_of_its_first():
+    events = "start,duration\n2023-06-05 03:00:10,00:30\n2023-06-05 03:01:00,00:00:10"
+    text = log(TEN_SECONDS)
+    assert spelled(answered(text, {"events_time_unit": "min"}, events=events)) == ".eee..e....."
+    assert spelled(read(text, events=events.replace("duration", "duration (min)")))[4] == "."
+    assert spelled(read(text, events=events, events_time_unit="h")) == "." + "e" * 11
+    with pytest.raises(ValueError, match="write three parts"):
+        read(HALF_SECONDS, events="start (s),duration\n1,00:02")
+
+
+@pytest.mark.parametrize(
+    ("head", "names", "sensors"),
+    [
+        ("time,value", ["damp", "heat"], True),
+        ("time,value", ["sensor1", "sensor2"], True),
+        ("time,x", ["Accelerometer", "Gyroscope"], True),
+        ("time,value", ["run1", "run2"], False),
+        ("time,value", ["pump_a", "pump_b"], False),
+        ("time,flow", ["ann", "bo"], False),
+    ],
+)
+def test_sensors_files_may_have_one_header(tmp_path, head, names, sensors):
+    for name in names:
+        (tmp_path / f"{name}.csv").write_text(log(TEN_SECONDS, head))
+    answers = {"runs": "folder", "every": "10s"} if sensors else {}
+    logs = answered("", answers, lambda _, **options: read_recordings(tmp_path, **options))
+    assert [x.shape for x in logs.x] == ([(2, 12)] if sensors else [(1, 12)] * 2)
+    assert len(read_recordings(tmp_path, runs="file").x) == 2

@@ -95,6 +95,32 @@ def test_an_unedited_schema_gives_the_same_again(text):
         assert_array_equal(getattr(again, field), getattr(first, field))
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "t,u,v\n0,1,4\n1,2,6\n2,3,5",
+        "t,channel,value\n0,u,1\n0,v,4\n1,u,2\n1,v,6\n2,u,3\n2,v,5",
+        "id,u_0,u_1,u_2,v_0,v_1,v_2\na,1,2,3,4,6,5",
+    ],
+)
+def test_edited_channels_are_picked_and_ordered(text):
+    schema = read(text, read_series).schema
+    for channels, x in ((["v", "u"], [[[4, 6, 5], [1, 2, 3]]]), (["v"], [[4, 6, 5]])):
+        data = read(text, read_series, schema=schema.replace(channels=channels))
+        assert (data.x.tolist(), data.channels) == (x, tuple(channels))
+        assert read(text, read_series, schema=data.schema).x.tolist() == x
+    with pytest.raises(ValueError, match="the channels are u, v"):
+        read(text, read_series, schema=schema.replace(channels=["w"]))
+
+
+def test_an_edited_step_is_a_grid():
+    text = log(range(5), "time_s,v")
+    schema = Schema.from_dict(json.loads(json.dumps(read(text).schema.as_dict())))
+    logs = read(text, schema=schema.replace(step="2s"))
+    assert (logs.x[0].tolist(), logs.interval) == ([[0.5, 2.5, 4.5]], 2)
+    assert read(text, schema=schema).schema.every is None
+
+
 def test_a_format_that_the_samples_do_not_depend_on_stays_open():
     text = log(["04/03/2024", "05/03/2024", "06/03/2024"])
     schema = read(text).schema

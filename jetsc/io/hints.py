@@ -19,6 +19,7 @@ OPTION_HELP = {
     "ignore": "columns or channels to leave out: A,B,C or FIRST:LAST",
     "runs": "file, or folder if each of a run's files holds some of its channels",
     "every": "a grid's step, such as 1h or 0.5, or none",
+    "restarts": "where the clock starts again: split the series, or sort the rows",
     "rate": "the samples a second, where the rows have no times",
     "missing": "what stands for a missing sample, such as -1",
     "header": "yes or no: whether column names come first",
@@ -47,10 +48,11 @@ SECOND_TABLE_OPTIONS = [
 ]
 # A model's values for these hold whatever the form of a later file.
 _CARRIED = (
-    "encoding missing unlabelled timezone time_axis rate every states units step channels sparse"
+    "encoding missing unlabelled timezone time_axis restarts rate every states units step "
+    "channels sparse"
 )
 # These describe the source that a schema came from, and an edit may have made them false.
-_MEASURED = ("step", "channels", "sparse", "width", "mark", "provisional")
+_MEASURED = ("step", "channels", "sparse", "width", "mark", "provisional", "measured")
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,7 @@ def read_hints(
         if use_labels and (second is None or table != option):
             raise ValueError(f"--{name.replace('_', '-')} needs a table given as --{table}")
     stated = _options_of(schema) | given
-    stated["channels"] = channel_names or ()
+    stated["channels"] = channel_names or stated.get("channels", ())
     try:
         stated["second_table"] = Schema(**_options_of(stated.get("second_table")) | own)
     except ValueError as error:
@@ -116,8 +118,15 @@ def read_hints(
 
 
 def _options_of(schema: Schema | None) -> dict[str, Any]:
-    settled = schema.settled() if schema else {}
-    return {name: value for name, value in settled.items() if name not in _MEASURED}
+    """A schema's fields as options. Of those that were measured, only an edit counts."""
+    if schema is None:
+        return {}
+    options = {name: value for name, value in schema.settled().items() if name not in _MEASURED}
+    if list(schema.channels) != schema.measured.get("channels"):
+        options["channels"] = schema.channels
+    if schema.step and schema.step != schema.measured.get("step"):
+        options["every" if schema.measured else "step"] = schema.step
+    return options
 
 
 def is_path(source: Any) -> bool:

@@ -61,9 +61,20 @@ def may_be_measured(name: str) -> bool:
     return name_key(_BRACKETED_UNIT.sub("", name)) in _WEAK_TIMES.split()
 
 
-def is_subject(name: str) -> bool:
-    """Whether a name is a usual one for a column of subjects or machines."""
-    return bool(_SUBJECT.fullmatch(name_key(name)))
+def is_subject(name: str, cells: Iterable[str] = ()) -> bool:
+    """Whether a name is a usual one for a column of subjects or machines.
+
+    A `unit` may be one of measurement, so its `cells` must be numbered alike: U1, U2 and so on.
+    """
+    if name_key(name) != "unit":
+        return bool(_SUBJECT.fullmatch(name_key(name)))
+    stems = {re.sub(r"\d+$", "#", cell) for cell in cells}
+    return len(stems) <= 1 and all(stem.endswith("#") for stem in stems)
+
+
+def is_value(name: str) -> bool:
+    """Whether a name says only that its column holds readings, and not of what."""
+    return bool(re.fullmatch(r"values?|val|reading|result|state", name_key(name)))
 
 
 def find_each(wanted: Sequence[str], offered: Sequence[str]) -> list[int]:

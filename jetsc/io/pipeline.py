@@ -31,10 +31,12 @@ from jetsc.io.infer.labels import (
     columns_in,
     infer_folders,
     infer_labels,
+    refuse_sensors_as_runs,
     second_hints,
     without_false_header,
 )
 from jetsc.io.infer.layout import infer_schema
+from jetsc.io.infer.timeline import sessions_of
 from jetsc.io.names import match_channels, role_of
 from jetsc.io.table import Table
 from jetsc.series.arrays import Dataset, blank_batch, check_finite
@@ -100,7 +102,11 @@ def _from_table(source: Source, table: Table, second: Table | None, hints: Hints
     grouped = folders.group or (second and columns_in(second, hints, "group"))
     if grouped and not columns_in(table, hints, "group"):
         elsewhere["group"] = ()
-    schema = infer_schema(table, hints.stating(**elsewhere), source.from_archive)
+    own = hints.stating(**elsewhere)
+    if hints.stated.restarts == "split":  # Neither the step nor the labels can be known before.
+        whole = infer_schema(table, replace(own.stating(every="none"), use_labels=False))
+        table = replace(table, sessions=sessions_of(table, whole) if whole.time else None)
+    schema = infer_schema(table, own, source.from_archive)
     used, placed = _in_use(schema, hints), None
     if schema.layout == "wide":
         data, series = apply_wide(table, used)
@@ -115,6 +121,8 @@ def _from_table(source: Source, table: Table, second: Table | None, hints: Hints
         return found
     runs = np.zeros(len(data.x), dtype=np.int64)
     runs[series.codes] = table.runs.codes
+    if placed and not (hints.stated.runs or hints.known.runs or hints.second is not None):
+        refuse_sensors_as_runs(source.files, runs, placed, schema)
     data = attach(found.data, source.files, runs, _in_use(folders, hints))
     return _noting(found._replace(data=data), folders)
 
@@ -216,6 +224,7 @@ def _finished(found: Read, hints: Hints) -> Read:
     loose = [name for name in loose if getattr(stated, name) is None] + ["member"]
     if stated.values is None if schema.layout == "wide" else not schema.channel:
         loose.append("values")
+    loose += ["restarts"] * (schema.restarts == "sort")
     loose += () if schema.layout else ROLES  # They name arrays, not columns.
     # A format or step that was only one of several with the same samples is left open.
     schema = schema.replace(**dict.fromkeys(schema.provisional))
@@ -224,6 +233,7 @@ def _finished(found: Read, hints: Hints) -> Read:
         sparse=[name for name, lacks in zip(channels, lacking, strict=False) if lacks],
         second_table=schema.second_table if hints.second is not None else None,
         provisional=[name for name in schema.settled() if name in loose],
+        measured={"step": schema.step, "channels": [] if stated.channels else [*channels]},
     )
     data = replace(
         data,

@@ -33,8 +33,9 @@ def read_series(
         channel_names: a model's channels. Named channels are picked and ordered to match.
         use_labels: if false, a label column is set aside unread, so it may be partly empty.
         **options: layout, id, time, label, labels, group, values, channel, ignore, runs, every,
-            rate, missing, header, skip_rows, sep, decimal, time_format, time_unit, timezone,
-            time_axis, encoding, sheet and member. The table of labels has labels_sep and so on.
+            restarts, rate, missing, header, skip_rows, sep, decimal, time_format, time_unit,
+            timezone, time_axis, encoding, sheet and member. The table of labels has labels_sep and
+            so on.
 
     Returns:
         A Dataset with x (cases, time) or (cases, channels, time); y is None without labels.

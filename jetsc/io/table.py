@@ -44,6 +44,8 @@ class Table:
         typed: whether the source records types, so that the text "1" is not the number 1.
         runs: the run that each row belongs to, where the source is several files or frames.
         skipped: what was passed over, such as titles.
+        headings: (rows,) how often the header has come again above each row, if it ever does.
+        sessions: (rows,) how often its series' clock has started again, where that splits series.
     """
 
     columns: list[Cells]
@@ -53,6 +55,8 @@ class Table:
     typed: bool = False
     runs: Text | None = None
     skipped: tuple[str, ...] = ()
+    headings: np.ndarray | None = None
+    sessions: np.ndarray | None = None
     _cache: dict[Any, Any] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
@@ -85,7 +89,9 @@ class Table:
             return self
         mask, runs = pa.array(rows), self.runs and Text(self.runs.codes[rows], self.runs.words)
         columns = [cells.filter(mask) for cells in self.columns]
-        return replace(self, columns=columns, rows=self.rows[rows], runs=runs)
+        each = {name: getattr(self, name) for name in ("rows", "headings", "sessions")}
+        kept = {name: own[rows] for name, own in each.items() if own is not None}
+        return replace(self, columns=columns, runs=runs, **kept)
 
     def place(self, row: Any, column: int | None = None) -> str:
         """Where a row or cell is, for a message."""

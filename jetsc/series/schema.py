@@ -27,6 +27,7 @@ ROLES = (*KEY_ROLES, "values", "ignore")
 _ALLOWED = {
     "layout": ("wide|long", "'wide' or 'long'"),
     "runs": ("file|folder", "'file' or 'folder'"),
+    "restarts": ("split|sort", "'split' or 'sort'"),
     "by": ("rows|times", "'rows' or 'times'"),
     "header": ("yes|no|True|False", "'yes' or 'no'"),
     "decimal": ("[.,]", "'.' or ','"),
@@ -56,6 +57,7 @@ class Schema:
         width, mark: the number of columns and the name of the first with samples, by which a later
             file is known to have the same form.
         provisional: the fields that hold for this source only, and that a model does not keep.
+        measured: the step and the channels as the reader found them, by which an edit is known.
     """
 
     encoding: str | None = None
@@ -80,6 +82,7 @@ class Schema:
     time_unit: str | None = None
     timezone: str | None = None
     time_axis: int | None = None
+    restarts: str | None = None
     rate: float | None = None
     every: str | None = None
     by: str | None = None
@@ -95,6 +98,7 @@ class Schema:
     width: int = 0
     mark: str | None = None
     provisional: tuple[str, ...] = ()
+    measured: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name, (pattern, allowed) in _ALLOWED.items():
@@ -107,7 +111,8 @@ class Schema:
             zone_named(self.timezone)
 
     def __repr__(self) -> str:
-        shown = "".join(f"{name}={value!r:.2000},\n" for name, value in self.settled().items())
+        settled = self.replace(measured={}).settled()
+        shown = "".join(f"{name}={value!r:.2000},\n" for name, value in settled.items())
         return f"Schema(\n{indent(shown, '    ')})"
 
     @property
@@ -127,7 +132,7 @@ class Schema:
         """What holds for later files too."""
         opened = {name: getattr(_OPEN, name) for name in (*self.provisional, "provisional")}
         second = self.second_table and self.second_table.lasting()
-        return replace(self, **opened, second_table=second)
+        return replace(self, **opened, second_table=second, measured={})
 
     def as_dict(self) -> dict[str, Any]:
         """The schema as plain JSON."""
@@ -175,7 +180,8 @@ def _span(value: Any) -> str:
 
 _CONVERTERS: dict[str, Any] = {
     **dict.fromkeys((*ROLES, "start", "stop", "duration"), _columns),
-    **dict.fromkeys(("channels", "sparse", "provisional"), tuple),
+    **dict.fromkeys(("sparse", "provisional"), tuple),
+    "channels": lambda names: tuple(names.split(",") if isinstance(names, str) else names),
     "skip_rows": int,
     "time_axis": int,
     "rate": float,
@@ -184,6 +190,7 @@ _CONVERTERS: dict[str, Any] = {
     "header": lambda header: header in (True, "yes", "True"),
     "missing": _words,
     "every": _span,
+    "step": _span,
     "states": lambda states: {name: tuple(map(str.lower, pair)) for name, pair in states.items()},
 }
 _OPEN = Schema()

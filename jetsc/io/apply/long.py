@@ -1,5 +1,6 @@
 """A long table as series: each reading is put in its sample."""
 
+import logging
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -16,6 +17,8 @@ from jetsc.io.parse.times import Times
 from jetsc.io.table import Table, cached_by
 from jetsc.series.arrays import Dataset, check_size
 from jetsc.series.schema import Schema
+
+_log = logging.getLogger("jetsc")
 
 
 class Placed(NamedTuple):
@@ -53,7 +56,7 @@ def apply_long(table: Table, schema: Schema, recordings: bool) -> tuple[Dataset,
     data = Dataset(
         _fill(placed, padded=not recordings),
         y=None if recordings else labels_of(table, schema),
-        ids=names.astype(str) if schema.id or table.runs else None,
+        ids=names.astype(str) if names[0] else None,
         channels=placed.rows.channels,
         clock=_clock(placed),
     )
@@ -100,6 +103,11 @@ def _fill(placed: Placed, padded: bool) -> np.ndarray:
         spots += rows.channel[order] * stride
     if not placed.grid:
         _refuse_repeats(spots, placed)
+    elif len(lost := _overwritten(placed)):
+        _log.warning(
+            f"The grid leaves out {len(lost):,} of {len(order):,} rows, as a later row has the "
+            f"same id and time and another value. The first is {rows.table.place(lost.min())}."
+        )
     flat = np.full(channels * room.sum(), np.nan)
     for values, _, outage in rows.samples:
         if placed.grid:  # An outage is held like a reading: as infinity, which no reading is.
@@ -125,10 +133,34 @@ def _refuse_repeats(spots: np.ndarray, placed: Placed) -> None:
     earlier, later = map(placed.rows.table.place, placed.order[spots == spots[repeated][0]][:2])
     cause = (
         f"{earlier} and {later} have the same id and time. --id, --time or --channel can name what "
-        "tells them apart. To keep the later one, or to count every row,"
+        "tells them apart. "
     )
     step = placed.line.times.spell_span(placed.line.usual_gap() or 1)
-    raise Ambiguous("every", [step], cause, time="none")
+    if not len(lost := _overwritten(placed)):
+        cause += "To merge such rows on a grid, which loses no value, or to count every row,"
+        raise Ambiguous("every", [step], cause, time="none")
+    cause += f"A grid keeps only the last, and so drops {len(lost):,} of {len(spots):,} rows. "
+    if len(placed.rows.samples) < len(placed.rows.channels):  # Only times align such channels.
+        raise Ambiguous("every", [step], f"{cause}For that, or to count every row,", time="none")
+    raise Ambiguous("time", ["none"], f"{cause}To count every row, or for a grid,", every=step)
+
+
+def _overwritten(placed: Placed) -> np.ndarray:
+    """The rows with a reading whose channel has another value later on at the very same time."""
+    assert placed.line
+    rows, later = placed.rows, placed.line.first | (placed.line.gaps > 0)
+    if later.all():
+        return np.zeros(0, dtype=np.int64)
+    keys = later.cumsum() * len(rows.channels) + rows.channel[placed.order]
+    by_key = np.argsort(keys, kind="stable")
+    tied = np.diff(keys[by_key]) == 0
+    by_key = by_key[np.r_[tied, False] | np.r_[False, tied]]
+    order, keys, lost = placed.order[by_key], keys[by_key], []
+    for values, _, _ in rows.samples:
+        seen = ~np.isnan(values[order])
+        differs = (np.diff(keys[seen]) == 0) & (np.diff(values[order[seen]]) != 0)
+        lost.append(order[seen][:-1][differs])
+    return np.unique(np.concatenate(lost))
 
 
 def _clock(placed: Placed) -> Callable[[int, int], str | None] | None:

@@ -14,20 +14,21 @@ from jetsc.io.table import Table, cached_by
 from jetsc.series.schema import Schema
 
 _FIELDS = "id channel values ignore channels missing states units"
-_MOST_DISORDER = 0.1  # the share of steps that may go against the rest, for rows to show an order
+MOST_DISORDER = 0.1  # the share of steps that may go against the rest, for rows to show an order
 
 
 class Readings(NamedTuple):
     """The rows of a long table that hold the schema's channels.
 
     Attributes:
-        table: those rows.
+        table, kept: those rows, and which of the whole table's they are.
         series, channel: (rows,) each row's series, and the first channel that it fills.
         samples: one for each channel that a row fills.
         channels: the names of those of the schema's channels that the table has.
     """
 
     table: Table
+    kept: np.ndarray | slice
     series: np.ndarray
     channel: np.ndarray
     samples: list[Samples]
@@ -70,7 +71,16 @@ class Timeline(NamedTuple):
 
 @cached_by("id")
 def series_of(table: Table, schema: Schema) -> Text:
-    """Each row's series, in order of first appearance."""
+    """Each row's series, in order of first appearance. A later session of a is a/2."""
+    series = _by_id(table, schema)
+    if table.sessions is None:
+        return series
+    numbers = Text.of(table.sessions, map(str, range(1, table.sessions.max() + 2)))
+    codes, words = join_text([series, numbers])
+    return Text.of(codes, (word.removeprefix("/").removesuffix("/1") for word in words))
+
+
+def _by_id(table: Table, schema: Schema) -> Text:
     if not schema.id:
         return table.runs or Text(np.zeros(len(table.rows), np.int64), np.array([""], object))
     series = table.named(table.find(schema, "id"), "id")
@@ -101,6 +111,7 @@ def readings(table: Table, schema: Schema) -> Readings:
     """The table's readings. A cell that is not a sample is an error."""
     series, picked = series_of(table, schema).codes, picked_channels(table, schema)
     columns, channel = list(picked), np.zeros(len(series), dtype=np.int64)
+    kept: np.ndarray | slice = slice(None)
     if schema.channel:
         named, columns = table.text(table.find(schema, "channel")[0]), table.find(schema, "values")
         positions = np.full(len(named.words), -1)
@@ -112,7 +123,7 @@ def readings(table: Table, schema: Schema) -> Readings:
         numbers, own = table.parsed(column, schema.missing), Text(channel, names[offset:])
         numbers = with_words(numbers, table.columns[column], own, schema)
         samples.append(table.checked(numbers, [column], schema))
-    return Readings(table, series, channel, samples, tuple(names))
+    return Readings(table, kept, series, channel, samples, tuple(names))
 
 
 def stamps_of(rows: Readings, schema: Schema) -> Cells:
@@ -167,7 +178,7 @@ def _unfolded(times: Times, rows: Readings) -> Times:
         for code in np.unique(codes[fold > 0]):
             own = np.flatnonzero(codes == code)
             signs = np.sign(np.diff(values[own[fold[own] == 0]]))
-            if min((signs > 0).sum(), (signs < 0).sum()) > _MOST_DISORDER * len(signs):
+            if min((signs > 0).sum(), (signs < 0).sum()) > MOST_DISORDER * len(signs):
                 raise ValueError(
                     f"{rows.table.place(own[fold[own].argmax()])}: this local time came twice, as "
                     "summer time ended, and the rows are out of order: add each time's UTC offset"

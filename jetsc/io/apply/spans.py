@@ -1,5 +1,6 @@
 """The samples that each event covers, whether its bounds count rows or are times."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from jetsc.io.parse.cells import MISSING, Cells, Text
 from jetsc.io.parse.grid import grid_slots, likely_units
 from jetsc.io.parse.times import DAY, Times, in_zone, joined_stamps, parse_times
 from jetsc.io.table import Table
-from jetsc.series.schema import Schema
+from jetsc.series.schema import NANOSECONDS, Schema
 
 
 class Spans(NamedTuple):
@@ -84,12 +85,10 @@ def _bounds(
         return start, start, never, never
     text, unit = events.text(stops[-1]), named_unit(events.names[stops[-1]])
     absent = _is_missing(text)
-    if unit and unit != named_unit(events.names[starts[-1]]):
+    if unit and (unit != named_unit(events.names[starts[-1]]) or not schema.time_unit):
         schema = schema.replace(time_unit=unit)
     if schema.duration:
-        spelling = "duration" if events.holds_text(stops[0]) else "number"
-        lengths = _parsed(events, stops, schema.replace(time_format=spelling), absent)
-        stop = _later(start, lengths, placed, schema)
+        stop = _later(start, _durations(events, stops, schema, absent), placed, schema)
     elif len(stops) > 1 and stops[0] == starts[0]:
         stop = _in_terms(_past_midnight(events, starts, stops, schema), placed, cases, schema)
     else:
@@ -110,6 +109,22 @@ def _parsed(events: Table, bound: list[int], schema: Schema, absent: np.ndarray)
         cause = ", which came twice as summer time ended: add the UTC offset" * bool(twice[row])
         raise ValueError(f"{events.place(row, bound[-1])}: cannot read {text.at(row)!r:.60}{cause}")
     return times
+
+
+def _durations(events: Table, column: list[int], schema: Schema, absent: np.ndarray) -> Times:
+    """Events' lengths. The unit of time is that of plain numbers, and of the 30 in 30:00."""
+    if not events.holds_text(column[0]):
+        return _parsed(events, column, schema.replace(time_format="number"), absent)
+    lengths = _parsed(events, column, schema.replace(time_format="duration"), absent)
+    if NANOSECONDS.get(schema.time_unit or "") != NANOSECONDS["min"]:
+        return lengths
+    in_minutes = has_two_parts(events.text(column[0]))
+    return lengths._replace(values=np.where(in_minutes, lengths.values // 60, lengths.values))
+
+
+def has_two_parts(text: Text) -> np.ndarray:
+    """Which rows have a length such as 30:00, of hours and minutes or of minutes and seconds."""
+    return np.array([bool(re.fullmatch(r"\d+:\d+", word)) for word in text.words])[text.codes]
 
 
 def _past_midnight(events: Table, starts: list[int], stops: list[int], schema: Schema) -> Times:

@@ -53,23 +53,27 @@ def read_delimited(data: bytes, hints: Hints, from_archive: bool = False) -> Tab
     above = [skip, *(line for line, _ in numbered)]  # the lines before each row of the sample
     columns, lines = split_lines(data, sep, len(sample[header.body]), above[header.body])
     first = next(row for row in range(header.body + 1) if row not in header.skipped)
-    kept = _rows_of_data(columns, heading_rows(sample[first : header.body], sample[header.body :]))
+    empty = _rows_like(columns, [[""] * len(columns)])
+    # A logger that restarts writes its heading again.
+    again = _rows_like(columns, heading_rows(sample[first : header.body], sample[header.body :]))
     columns, names = _in_use(columns, lines, header.names)
     dialect = Schema(skip_rows=above[first], sep=sep, header=bool(header.names))
     skipped = tuple(f"line {numbered[row][0]}" for row in header.skipped)
-    return Table(columns, names, lines, dialect, skipped=skipped).keep(kept)
+    headings = again.cumsum() if again.any() else None
+    table = Table(columns, names, lines, dialect, skipped=skipped, headings=headings)
+    return table.keep(~(empty | again))
 
 
-def _rows_of_data(columns: list[Cells], heading: list[Row]) -> np.ndarray:
-    """Which rows are neither empty nor the heading again, as a logger that restarts writes it."""
-    kept = np.ones(len(columns[0]), dtype=bool)
-    for row in [[""] * len(columns), *heading]:
-        alike = kept.copy()
+def _rows_like(columns: list[Cells], rows: list[Row]) -> np.ndarray:
+    """Which of the columns' rows equal one of some `rows`."""
+    found = np.zeros(len(columns[0]), dtype=bool)
+    for row in rows:
+        alike = ~found
         for cells, name in zip(columns, row, strict=False):
             if not (alike := alike & _equal(cells, name)).any():
                 break
-        kept &= ~alike
-    return kept
+        found |= alike
+    return found
 
 
 def split_lines(data: bytes, sep: str, width: int, skip: int = 0) -> Split:

@@ -107,6 +107,7 @@ def read_runs(sources: Sequence[Any], ids: Sequence[str], hints: Hints) -> Table
         for column in range(len(names))
     ]
     shared = set.intersection(*({*table.dialect.settled().items()} for table in tables))
+    headings = [np.zeros_like(t.rows) if t.headings is None else t.headings for t in tables]
     return Table(
         [cells.combine_chunks() for cells in columns],
         names,
@@ -115,6 +116,7 @@ def read_runs(sources: Sequence[Any], ids: Sequence[str], hints: Hints) -> Table
         typed=all(table.typed for table in tables),
         runs=Text.of(np.concatenate(runs), ids),
         skipped=tuple(dict.fromkeys(line for table in tables for line in table.skipped)),
+        headings=np.concatenate(headings) if any(map(np.any, headings)) else None,
     )
 
 

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from jetsc.io.apply.long import Placed
-from jetsc.io.apply.spans import bound_columns, bound_stamps, event_spans
+from jetsc.io.apply.spans import bound_columns, bound_stamps, event_spans, has_two_parts
 from jetsc.io.errors import Ambiguous
 from jetsc.io.hints import Hints
 from jetsc.io.infer.clock import clock_choices, which_format
@@ -13,7 +13,7 @@ from jetsc.io.names import name_key, named_unit
 from jetsc.io.parse.grid import likely_units
 from jetsc.io.parse.times import Times, parse_times
 from jetsc.io.table import Table, chained
-from jetsc.series.schema import Schema
+from jetsc.series.schema import NANOSECONDS, Schema
 
 _BY_ROW = re.compile(r"row|sample|index|idx")
 _DATES = ("date", "utc")
@@ -134,9 +134,23 @@ def _refuse_other_kind(events: Table, schema: Schema, times: Times, clock: Times
             f"{events.place(0)}: the bounds must count rows, or be written like the recordings' "
             f"times, such as {clock.spell(clock.values[0])}"
         )
-    for name in (events.names[column] for column in lengths):
-        if times.kind != "number" and not (spelled or schema.time_unit or named_unit(name)):
-            raise Ambiguous("time_unit", ["s", "min", "h"], f"column {name!r} has no unit of time")
+    for column in lengths:
+        _refuse_unsure_lengths(events, column, schema, times)
+
+
+def _refuse_unsure_lengths(events: Table, column: int, schema: Schema, starts: Times) -> None:
+    """Ask for the unit of durations such as 2 or 30:00. Plain starts have the option's."""
+    name, text, plain = events.names[column], events.text(column), starts.kind == "number"
+    unit = named_unit(name) or (None if plain else schema.time_unit)
+    if not (plain or unit or events.holds_text(column)):
+        raise Ambiguous("time_unit", ["s", "min", "h"], f"column {name!r} has no unit of time")
+    two = has_two_parts(text)
+    if two.any() and NANOSECONDS.get(unit or "") not in (NANOSECONDS["min"], NANOSECONDS["h"]):
+        row = two.argmax()
+        cause = f"{events.place(row, column)}: {text.at(row)} may begin with minutes or with hours"
+        if plain or named_unit(name):
+            raise ValueError(f"{cause}: write three parts, or call the column 'duration (min)'")
+        raise Ambiguous("time_unit", ["min", "h"], cause)
 
 
 def _refuse_unsure_rows(placed: Placed, timed: bool) -> None:

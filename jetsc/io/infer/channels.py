@@ -82,7 +82,7 @@ def _by_column(table: Table, roles: Roles, stated: Schema) -> Schema:
     if not wanted:
         return with_roles(table, roles, stated).replace(channels=offered)
     # Without ids, a column left over may be what tells the series apart.
-    if len(offered) > len(wanted) and not (roles.id or table.runs):
+    if len(offered) > len(wanted) and not (roles.id or table.runs or stated.values):
         raise ValueError(
             f"the channels are {', '.join(offered):.200}, but the model takes "
             f"{', '.join(wanted):.200}: name the others with --id or --ignore"

@@ -10,7 +10,7 @@ from jetsc.io.infer.clock import clock_choices
 from jetsc.io.infer.labels import free_columns
 from jetsc.io.infer.layout import refuse_lists_in_cells
 from jetsc.io.infer.roles import find_roles, time_columns
-from jetsc.io.names import find_each, is_subject, name_key, only_one, role_of
+from jetsc.io.names import extended, find_each, is_subject, name_key, only_one, role_of
 from jetsc.io.table import Table
 from jetsc.series.arrays import Dataset
 from jetsc.series.schema import Schema
@@ -58,6 +58,10 @@ def infer_event_columns(events: Table, data: Dataset, stated: Schema, dated: boo
         keys = _keys(events, free, data)
     if stated.group is None and data.groups is None:
         group = [column for column in free if is_subject(events.names[column])]
+        for name, words in ((events.names[column], events.text(column).words) for column in group):
+            if not is_subject(name, words):
+                cause = f"column {name!r} may hold units of measurement, or name the machines"
+                raise Ambiguous("ignore", [extended(stated.ignore, name)], cause, group=name)
     if stated.label is None:
         free = [c for c in free if c not in keys + group and name_key(events.names[c]) != "id"]
         label = [column for column in free if _is_label(events.names[column])] or free

@@ -1,16 +1,33 @@
 """Where labels and groups are when they lie beside the series: in folders, or a second table."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 
 from jetsc.io.apply.labels import find_ids, series_ids
+from jetsc.io.apply.long import Placed
 from jetsc.io.errors import Ambiguous
 from jetsc.io.hints import Hints
-from jetsc.io.infer.roles import is_like_training
-from jetsc.io.names import find_each, is_subject, listed, only_one, role_of, select
+from jetsc.io.infer.roles import is_like_training, names_groups
+from jetsc.io.names import (
+    find_each,
+    is_subject,
+    is_value,
+    listed,
+    name_words,
+    only_one,
+    role_of,
+    select,
+)
 from jetsc.io.table import Table, chained
 from jetsc.series.arrays import Dataset
 from jetsc.series.schema import Schema
+
+_SENSOR = re.compile(
+    r"sensor|ch(annel)?|acc(el.*)?|gyr(o.*)?|mag(netometer)?|baro(meter)?|gravity|orientation|gps"
+    r"|temp(erature)?|humidity|pressure|flow|voltage|current|power|vibration|speed|light|co"
+)
 
 
 def columns_in(table: Table, hints: Hints, role: str) -> list[int]:
@@ -36,6 +53,32 @@ def infer_folders(table: Table, files: Table, hints: Hints) -> Schema:
             cause = "the files are several folders deep, and any level may hold the labels"
             raise Ambiguous("label", [*files.names[2:6], "none"], cause)
     return Schema(label=files.refer(label), group=files.refer(group))
+
+
+def refuse_sensors_as_runs(files: Table, runs: np.ndarray, placed: Placed, schema: Schema) -> None:
+    """Ask about files in one folder that cover the same time, and are named as sensors may be.
+
+    `runs` (cases,) are the series' rows of `files`. Runs' names usually differ by a number.
+    """
+    if not placed.line or schema.id or schema.channel:
+        return
+    times = placed.line.times.values[placed.order]
+    first, last = times[placed.starts[:-1]], times[placed.starts[1:] - 1]
+    names, folders = (files.text(column).at(runs) for column in (0, 1))
+    own = np.flatnonzero(folders == folders[0])
+    if len(own) < 2 or first[own].max() > last[own].min():
+        return
+    words = [name_words(re.sub(r"\d", " ", name.rpartition("/")[2])) for name in names[own]]
+    stems = ["".join(word for word in each if len(word) > 1) for each in words]
+    distinct = all(stems) and len(set(stems)) == len(stems)
+    lone_value = len(schema.channels) == 1 and is_value(schema.channels[0]) and not schema.label
+    usual = sum(any(map(_SENSOR.fullmatch, each)) for each in words) > 1
+    if (distinct and (lone_value or usual)) or (lone_value and usual):
+        cause = (
+            f"the files {listed(own.tolist(), names.tolist())} cover the same times. A run may be "
+            "a folder, with a file for each sensor, or a file"
+        )
+        raise Ambiguous("runs", ["folder", "file"], cause)
 
 
 def second_hints(hints: Hints, table: Table | None = None) -> Hints:
@@ -85,8 +128,7 @@ def infer_labels(table: Table, data: Dataset, hints: Hints) -> Schema:
         only_one(label, table.names, "label")
     if stated.group is None and data.groups is None:
         subjects = [c for c in free if c not in label and is_subject(table.names[c])]
-        group = [c for c in subjects if len(table.text(c).words) > 1][:1]
-        group = [column for column in group if "" not in table.text(column).words]
+        group = [column for column in subjects if names_groups(table, column)][:1]
     return stated.replace(id=table.refer(keys), label=table.refer(label), group=table.refer(group))
 
 

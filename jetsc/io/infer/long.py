@@ -13,7 +13,15 @@ from jetsc.io.infer.channels import infer_channels, two_states
 from jetsc.io.infer.clock import clock_choices
 from jetsc.io.infer.roles import Roles, find_roles, time_columns, with_roles, with_subject
 from jetsc.io.infer.timeline import infer_timeline
-from jetsc.io.names import extended, is_subject, listed, may_be_measured, name_key, only_one
+from jetsc.io.names import (
+    extended,
+    is_subject,
+    is_value,
+    listed,
+    may_be_measured,
+    name_key,
+    only_one,
+)
 from jetsc.io.parse.cells import Text
 from jetsc.io.parse.grid import JITTER
 from jetsc.io.table import Table
@@ -21,7 +29,6 @@ from jetsc.series.schema import Schema
 
 _SENSOR = "param(eter)?|sensor|signal|metric|measurement|tag|topic|kind"
 _CHANNEL, _CHANNEL_ID = re.compile(f"({_SENSOR})(name)?"), re.compile(f"({_SENSOR}|entity)id")
-_VALUE = re.compile(r"values?|val|reading|result|state")
 _CLOCK = re.compile(r".*(time|elapsed|epoch|clock|millis|micros|seconds).*|ts")
 _PLAIN_SWITCHES = (("off", "on"), ("closed", "open"))  # channels even if they never change
 _SAMPLE = 10_000  # rows that settle most questions
@@ -66,7 +73,7 @@ def _series(table: Table, roles: Roles, hints: Hints) -> Text:
             len(table.runs.words), len(table.joined(roles.id).words)
         )
         of_sensors = _CHANNEL_ID.fullmatch(name_key(name)) and any(
-            _is_called(table, column, _VALUE) for column in roles.values
+            is_value(table.names[column]) for column in roles.values
         )
         unlabelled = not roles.label and stated.label is None
         if (in_each_file and len(roles.values) == 1) or (of_sensors and unlabelled):
@@ -86,10 +93,10 @@ def _with_channel(table: Table, roles: Roles, hints: Hints, series: np.ndarray) 
     vouched = roles.values if stated.values is not None else []
     free = find_roles(table.names, hints.stating(values=None)).values
     words = [c for c in _word_columns(table, free, stated) if c not in (*vouched, *roles.group)]
-    plain = [c for c in roles.values if c not in words or _is_called(table, c, _VALUE)]
+    plain = [c for c in roles.values if c not in words or is_value(table.names[c])]
     words = [c for c in words if c not in plain and _may_name_rows(table.text(c), series)]
     usual = [c for c in words if _is_called(table, c, _CHANNEL)]
-    generic = [c for c in plain if _is_called(table, c, _VALUE)]
+    generic = [c for c in plain if is_value(table.names[c])]
     if generic and len(usual) == 1:
         return roles._replace(channel=usual, values=[c for c in roles.values if c not in usual])
     for column in words:
@@ -110,7 +117,7 @@ def _without_remarks(table: Table, roles: Roles, hints: Hints, series: np.ndarra
     """A column of words is a two-state channel or a remark. An empty one is neither."""
     stated, remarks = hints.stated, _word_columns(table, roles.values, hints.stated)
     if remarks == roles.values and roles.channel:
-        remarks = [c for c in remarks if len(remarks) > 1 and not _is_called(table, c, _VALUE)]
+        remarks = [c for c in remarks if len(remarks) > 1 and not is_value(table.names[c])]
     elif not roles.channel:
         remarks = [c for c in remarks if not _is_two_state(table.text(c), series)]
     # With the label and the series' identity accounted for, other words are remarks.
@@ -219,7 +226,7 @@ def _refuse_keys_as_channels(roles: Roles, stated: Schema, rows: Readings) -> No
     table = rows.table
     if len(roles.values) == 1 or rows.series.max() + 1 == len(rows.series):
         return
-    others = [column for column in roles.values if not _is_called(table, column, _VALUE)]
+    others = [column for column in roles.values if not is_value(table.names[column])]
     for column, (values, _, _) in zip(roles.values, rows.samples, strict=True):
         name = table.names[column]
         if not _varies_within(values, rows.series):

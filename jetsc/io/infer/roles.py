@@ -124,16 +124,19 @@ def with_subject(table: Table, roles: Roles, hints: Hints, series: Text) -> Role
     vouched = [] if stated.values is None else roles.values
     taken = {*vouched, *roles.id, *roles.label, *roles.channel}
     taken |= set(select(table.names, stated.ignore, "ignore", strict=False))
-    for column in (c for c, name in enumerate(table.names) if c not in taken and is_subject(name)):
-        text = table.text(column)
-        if len(text.words) > 1 and "" not in text.words:
-            own = np.zeros(len(series.words), dtype=np.int64)
-            own[series.codes] = text.codes
-            if (own[series.codes] == text.codes).all():
-                return roles._replace(
-                    group=[column], values=[c for c in roles.values if c != column]
-                )
+    for column in (c for c in range(len(table.names)) if c not in taken and names_groups(table, c)):
+        codes, own = table.text(column).codes, np.zeros(len(series.words), dtype=np.int64)
+        own[series.codes] = codes
+        if (own[series.codes] == codes).all():
+            return roles._replace(group=[column], values=[c for c in roles.values if c != column])
     return roles
+
+
+def names_groups(table: Table, column: int) -> bool:
+    """Whether a column has a subject or machine in each row, and not the same in all."""
+    name = table.names[column]
+    words = table.text(column).words if is_subject(name) else ()
+    return len(words) > 1 and "" not in words and is_subject(name, words)
 
 
 def with_roles(table: Table, roles: Roles, stated: Schema) -> Schema:

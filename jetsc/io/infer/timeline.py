@@ -7,10 +7,19 @@ import numpy as np
 import pandas as pd
 
 from jetsc.io.apply.long import place
-from jetsc.io.apply.readings import Readings, Timeline, by_series, readings, stamps_of, timeline
+from jetsc.io.apply.readings import (
+    Readings,
+    Timeline,
+    by_series,
+    readings,
+    series_of,
+    stamps_of,
+    timeline,
+)
 from jetsc.io.errors import Ambiguous
 from jetsc.io.hints import Hints
 from jetsc.io.infer.clock import ZONES, clock_choices, which_format
+from jetsc.io.infer.restarts import find_restarts, refuse_restarts
 from jetsc.io.parse.grid import JITTER, even_steps, grid_step
 from jetsc.io.parse.times import DAY, HOUR, in_zone
 from jetsc.io.table import Table
@@ -36,6 +45,15 @@ def infer_timeline(table: Table, schema: Schema, hints: Hints) -> Schema:
         return _any_of(table, choices, hints)
     _refuse_clock_change(timeline(table, choices[0]), rows, choices[0])
     return _spaced(table, choices[0], hints.recordings)
+
+
+def sessions_of(table: Table, schema: Schema) -> np.ndarray | None:
+    """A Table's `sessions`; None if no clock starts again."""
+    rows, begins = readings(table, schema), np.zeros(len(table.rows), dtype=np.int64)
+    restarts, _ = find_restarts(timeline(table, schema), rows)
+    begins[np.arange(len(begins))[rows.kept][restarts]] = 1
+    series = series_of(table, schema).codes
+    return pd.Series(begins).groupby(series).cumsum().to_numpy() if begins.any() else None
 
 
 def _likely(table: Table, choices: list[Schema]) -> list[Schema]:
@@ -103,6 +121,8 @@ def _spaced(table: Table, schema: Schema, recordings: bool) -> Schema:
     """The schema with its grid, or with the step of even times. Uneven times are a question."""
     line = timeline(table, schema)
     times, usual = line.times, line.usual_gap()
+    if not schema.restarts:
+        refuse_restarts(line, readings(table, schema))
     if grid := grid_step(times, schema):
         return schema.replace(every=times.spell_span(grid), step=None)
     if schema.every == "none" or not usual:

@@ -1,0 +1,78 @@
+"""Where a logger's clock starts again within a series, so that sorting by time would be wrong."""
+
+import numpy as np
+
+from jetsc.io.apply.readings import MOST_DISORDER, Readings, Timeline, by_series
+from jetsc.io.errors import Ambiguous
+from jetsc.io.parse.times import SECOND
+
+_LEAST_ROWS = 5  # of a stretch that is a session, and not a few late rows
+_EPOCH_SECONDS = 6e8  # about 1990
+_RESET = 1 / 3  # of the time since 1970: a clock that is not set shows 1970, 1980 or 2000
+
+
+def refuse_restarts(line: Timeline, rows: Readings) -> None:
+    """Ask where a series seems to hold several sessions."""
+    restarts, resets = find_restarts(line, rows)
+    if len(restarts):
+        row = restarts[0]
+        cause = (
+            f"{rows.table.place(row)}: the clock seems to start again, at {line.stamps[row]}. If "
+            "a column tells series apart, name it with --id. For a new series at each such row, "
+            + ("" if len(resets) else "or to sort the rows by time, ")
+            + "or to take them in the file's order,"
+        )
+        choices = ["split"] if len(resets) else ["split", "sort"]
+        raise Ambiguous("restarts", choices, cause, time="none")
+
+
+def find_restarts(line: Timeline, rows: Readings) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that begin a session, and those of them where the clock is off by decades.
+
+    Only rows that are otherwise in order, forwards or backwards, can show one.
+    """
+    times, none = line.times, np.zeros(0, dtype=np.int64)
+    latest = max(float(times.values.max()), 0)
+    is_epoch = latest * (times.unit or SECOND) > _EPOCH_SECONDS * SECOND
+    if line.in_file_order and not (is_epoch and line.gaps.max() > _RESET * latest):
+        return none, none
+    order = by_series(rows.series)
+    values = times.values[order]
+    steps = np.where(line.first, 0, np.diff(values, prepend=0))
+    if (steps < 0).sum() > (steps > 0).sum():
+        values, steps = -values, -steps
+    headings = rows.table.headings
+    headed = np.zeros_like(line.first) if headings is None else _changes(headings[order])
+    longest = line.usual_gap() * np.bincount(rows.series).max()
+    far = is_epoch & (abs(steps) > max(_RESET * latest, 3 * longest))
+    if ((steps < 0) & ~headed & ~far).sum() > max(1, MOST_DISORDER * np.count_nonzero(steps)):
+        return none, none
+    back = np.flatnonzero(line.first | (steps < 0))
+    again = _repeats_a_stretch(values, back) | headed[back]
+    found = far.copy()
+    ends = np.r_[back[1:], len(order)]
+    for at in np.flatnonzero(again & ~line.first[back]):
+        # One channel's rows may follow another's, over the same times.
+        before, after = order[back[at - 1] : back[at]], order[back[at] : ends[at]]
+        found[back[at]] |= bool(_channels(rows, before) & _channels(rows, after))
+    return np.sort(order[found]), order[far]
+
+
+def _changes(values: np.ndarray) -> np.ndarray:
+    return np.diff(values, prepend=values[0]) != 0
+
+
+def _repeats_a_stretch(times: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Which stretches of rising times go back over most of the one before: (stretches,)."""
+    ends = np.r_[starts[1:], len(times)]
+    first, last, long = times[starts], times[ends - 1], ends - starts >= _LEAST_ROWS
+    second = times[np.minimum(starts + 1, ends - 1)]  # One stray time is no session.
+    middle = first + (last - first) / 2
+    overlaps = (second[1:] < middle[:-1]) & (last[1:] >= first[:-1])
+    return np.r_[False, long[1:] & long[:-1] & overlaps]
+
+
+def _channels(rows: Readings, some: np.ndarray) -> set[int]:
+    """The channels that have a reading in some rows."""
+    filled = (rows.channel[some][~np.isnan(one.values[some])] for one in rows.samples)
+    return {code + offset for offset, own in enumerate(filled) for code in np.unique(own)}
