@@ -328,6 +328,12 @@ def test_a_clock_that_is_not_set_splits_the_series(epoch, parts, origin, every):
     assert (len(logs.x), np.hstack(logs.x).tolist(), logs.interval) == (len(parts), [values], 10)
 
 
+def test_a_clock_that_is_not_set_shows_among_rows_out_of_order():
+    stamps = [start + t for start in (1_700_000_000, 0) for t in (1, 0, 3, 2, 5, 4)]
+    logs = answered(log(stamps), {"restarts": "split"})
+    assert [x.shape for x in logs.x] == [(1, 6)] * 2
+
+
 def test_no_row_with_a_repeated_time_is_dropped_in_silence(caplog):
     text = log(np.arange(12) // 4)
     with pytest.raises(Ambiguous, match=r"drops 9 of 12 rows.* give time='none' or every='1'"):

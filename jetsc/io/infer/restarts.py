@@ -29,7 +29,7 @@ def refuse_restarts(line: Timeline, rows: Readings) -> None:
 def find_restarts(line: Timeline, rows: Readings) -> tuple[np.ndarray, np.ndarray]:
     """The rows that begin a session, and those of them where the clock is off by decades.
 
-    Only rows that are otherwise in order, forwards or backwards, can show one.
+    Other restarts show only in rows that are otherwise in order, forwards or backwards.
     """
     times, none = line.times, np.zeros(0, dtype=np.int64)
     latest = max(float(times.values.max()), 0)
@@ -42,11 +42,13 @@ def find_restarts(line: Timeline, rows: Readings) -> tuple[np.ndarray, np.ndarra
     if (steps < 0).sum() > (steps > 0).sum():
         values, steps = -values, -steps
     headings = rows.table.headings
-    headed = np.zeros_like(line.first) if headings is None else _changes(headings[order])
+    headed = (
+        np.zeros_like(line.first) if headings is None else np.diff(headings[order], prepend=0) != 0
+    )
     longest = line.usual_gap() * np.bincount(rows.series).max()
     far = is_epoch & (abs(steps) > max(_RESET * latest, 3 * longest))
     if ((steps < 0) & ~headed & ~far).sum() > max(1, MOST_DISORDER * np.count_nonzero(steps)):
-        return none, none
+        return np.sort(order[far]), order[far]
     back = np.flatnonzero(line.first | (steps < 0))
     again = _repeats_a_stretch(values, back) | headed[back]
     found = far.copy()
@@ -56,10 +58,6 @@ def find_restarts(line: Timeline, rows: Readings) -> tuple[np.ndarray, np.ndarra
         before, after = order[back[at - 1] : back[at]], order[back[at] : ends[at]]
         found[back[at]] |= bool(_channels(rows, before) & _channels(rows, after))
     return np.sort(order[found]), order[far]
-
-
-def _changes(values: np.ndarray) -> np.ndarray:
-    return np.diff(values, prepend=values[0]) != 0
 
 
 def _repeats_a_stretch(times: np.ndarray, starts: np.ndarray) -> np.ndarray:
