@@ -380,7 +380,7 @@ def test_a_duration_of_two_parts_needs_the_unit_of_its_first():
 def test_sensors_files_may_have_one_header(tmp_path, head, names, sensors):
     for name in names:
         (tmp_path / f"{name}.csv").write_text(log(TEN_SECONDS, head))
-    answers = {"runs": "folder", "every": "10s"} if sensors else {}
+    answers = {"runs": "folder"} if sensors else {}
     logs = answered("", answers, lambda _, **options: read_recordings(tmp_path, **options))
     assert [x.shape for x in logs.x] == ([(2, 12)] if sensors else [(1, 12)] * 2)
     assert len(read_recordings(tmp_path, runs="file").x) == 2

@@ -1,7 +1,6 @@
 """The reader's steps in turn: decode a source, infer its Schema, and apply it."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import PurePath
@@ -22,6 +21,7 @@ from jetsc.io.apply.long import Placed, apply_long
 from jetsc.io.apply.readings import series_of
 from jetsc.io.apply.spans import bound_columns
 from jetsc.io.apply.wide import apply_wide
+from jetsc.io.decode.formats import ARCHIVE_FILE
 from jetsc.io.decode.gather import Source, decode, decode_table, named_if_path
 from jetsc.io.errors import Ambiguous, about_table
 from jetsc.io.hints import Hints
@@ -62,7 +62,7 @@ def read(sources: list[Any], hints: Hints, part: Sequence[str] = ()) -> Read:
     """The series in some sources, or in a `part` of their files, with labels from anywhere."""
     source, second = decode(sources, hints, part), None
     if hints.second is not None:
-        with _about_second(hints):
+        with named_if_path(hints.second), about_table(hints.second_option):
             second = decode_table(hints.second, second_hints(hints))
     with named_if_path(*sources):
         if isinstance(source.contents, Table):
@@ -77,15 +77,9 @@ def read(sources: list[Any], hints: Hints, part: Sequence[str] = ()) -> Read:
     ids = np.array([name or "0"]) if hints.recordings and data.ids is None else data.ids
     found = found._replace(data=replace(data, name=name, ids=ids))
     if second:
-        with _about_second(hints):
+        with named_if_path(hints.second), about_table(hints.second_option):
             found = _with_second(found, second, source, hints)
     return _finished(found, hints)
-
-
-@contextmanager
-def _about_second(hints: Hints) -> Iterator[None]:
-    with named_if_path(hints.second), about_table(hints.second_option):
-        yield
 
 
 def _from_series(data: Dataset, hints: Hints) -> Read:
@@ -102,11 +96,12 @@ def _from_table(source: Source, table: Table, second: Table | None, hints: Hints
     grouped = folders.group or (second and columns_in(second, hints, "group"))
     if grouped and not columns_in(table, hints, "group"):
         elsewhere["group"] = ()
-    own = hints.stating(**elsewhere)
+    own, from_archive = hints.stating(**elsewhere), bool(ARCHIVE_FILE.fullmatch(source.name))
     if hints.stated.restarts == "split":  # Neither the step nor the labels can be known before.
-        whole = infer_schema(table, replace(own.stating(every="none"), use_labels=False))
+        lenient = replace(own.stating(every="none"), use_labels=False)
+        whole = infer_schema(table, lenient, from_archive)
         table = replace(table, sessions=sessions_of(table, whole) if whole.time else None)
-    schema = infer_schema(table, own, source.from_archive)
+    schema = infer_schema(table, own, from_archive)
     used, placed = _in_use(schema, hints), None
     if schema.layout == "wide":
         data, series = apply_wide(table, used)
@@ -116,15 +111,15 @@ def _from_table(source: Source, table: Table, second: Table | None, hints: Hints
         data = replace(data, groups=series_groups(table, table.find(schema, "group"), series))
     label = table.find(used, "label")
     coded = column_labels(placed, label[0]) if placed and label and hints.recordings else None
-    found = Read(replace(data, columns=_described(table, schema)), schema, placed, coded)
+    data = replace(data, columns=_described(table, schema))
     if not (source.files and table.runs):
-        return found
+        return Read(data, schema, placed, coded)
     runs = np.zeros(len(data.x), dtype=np.int64)
     runs[series.codes] = table.runs.codes
     if placed and not (hints.stated.runs or hints.known.runs or hints.second is not None):
         refuse_sensors_as_runs(source.files, runs, placed, schema)
-    data = attach(found.data, source.files, runs, _in_use(folders, hints))
-    return _noting(found._replace(data=data), folders)
+    data = attach(data, source.files, runs, _in_use(folders, hints))
+    return _noting(Read(data, schema, placed, coded), folders)
 
 
 def _in_use(schema: Schema, hints: Hints) -> Schema:

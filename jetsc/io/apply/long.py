@@ -54,7 +54,7 @@ def apply_long(table: Table, schema: Schema, recordings: bool) -> tuple[Dataset,
     """
     placed, names = place(table, schema), series_of(table, schema).words
     data = Dataset(
-        _fill(placed, padded=not recordings),
+        _fill(placed, padded=not recordings, by_sensor=schema.runs == "folder"),
         y=None if recordings else labels_of(table, schema),
         ids=names.astype(str) if names[0] else None,
         channels=placed.rows.channels,
@@ -92,7 +92,7 @@ def place(table: Table, schema: Schema) -> Placed:
     return Placed(rows, line, order, slots, starts, lengths, grid or None)
 
 
-def _fill(placed: Placed, padded: bool) -> np.ndarray:
+def _fill(placed: Placed, padded: bool, by_sensor: bool) -> np.ndarray:
     rows, order, ends = placed.rows, placed.order, placed.lengths
     channels, counts = len(rows.channels), np.diff(placed.starts)
     room = np.full(len(ends), ends.max()) if padded else ends
@@ -101,9 +101,11 @@ def _fill(placed: Placed, padded: bool) -> np.ndarray:
     spots = starts.repeat(counts) + placed.slots
     if len(rows.samples) < channels:
         spots += rows.channel[order] * stride
-    if not placed.grid:
+    merging = placed.grid or (by_sensor and placed.line)  # Sensors' rows may share their times.
+    lost = _overwritten(placed) if merging else order[:0]
+    if not merging or (len(lost) and not placed.grid):
         _refuse_repeats(spots, placed)
-    elif len(lost := _overwritten(placed)):
+    elif len(lost):
         _log.warning(
             f"The grid leaves out {len(lost):,} of {len(order):,} rows, as a later row has the "
             f"same id and time and another value. The first is {rows.table.place(lost.min())}."
@@ -112,7 +114,7 @@ def _fill(placed: Placed, padded: bool) -> np.ndarray:
     for values, _, outage in rows.samples:
         if placed.grid:  # An outage is held like a reading: as infinity, which no reading is.
             values = np.where(outage, np.inf, values)
-        seen = ~np.isnan(values[order]) if placed.grid else slice(None)
+        seen = ~np.isnan(values[order]) if merging else slice(None)
         flat[spots[seen]] = values[order[seen]]  # The last of several stays.
         spots += stride
     if padded:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jetsc.io.decode.formats import ARCHIVE_FILE, decode_one
+from jetsc.io.decode.formats import decode_one
 from jetsc.io.decode.runs import as_run, describe_files, find_files, read_runs
 from jetsc.io.errors import naming
 from jetsc.io.hints import Hints, is_path
@@ -37,11 +37,6 @@ class Source(NamedTuple):
     contents: Dataset | Table
     paths: dict[str, bool]
     files: Table | None = None
-
-    @property
-    def from_archive(self) -> bool:
-        """Whether it is named like the archive's files."""
-        return bool(ARCHIVE_FILE.fullmatch(self.name))
 
 
 def as_sources(source: Any) -> list[Any]:

@@ -135,7 +135,8 @@ def parse_times(cells: Cells, schema: Schema) -> Times:
 
 def in_zone(local: Times, zone: str) -> Times:
     """Local dates as UTC. One that the clocks skip is not valid."""
-    index = pd.DatetimeIndex(local.values.view(f"M8[{_unit_name(local)}]"))
+    unit = next(name for name, length in NANOSECONDS.items() if length == local.unit)
+    index = pd.DatetimeIndex(local.values.view(f"M8[{unit}]"))
     passes = [
         index.tz_localize(zone_named(zone), np.full(len(index), summer), nonexistent="NaT")
         for summer in (True, False)
@@ -162,10 +163,6 @@ def is_second_pass(time: Any, fold: Any, last: Any, before: Any) -> bool:
 def tidy_day(text: str) -> str:
     """A date with months and weekdays cut to three letters, and 1 for 1st."""
     return _LONG_NAME.sub(r"\1", text)
-
-
-def _unit_name(times: Times) -> str:
-    return next(name for name, length in NANOSECONDS.items() if length == times.unit)
 
 
 def _trimmed(cells: Cells) -> Cells:
