@@ -106,6 +106,11 @@ def reads(pieces):
     return mock.Mock(**{"read1.side_effect": itertools.chain(pieces, [b""])})
 
 
+def one_by_one(lines):
+    """A standard input that gives a line at each read."""
+    return reads(f"{line}\n".encode() for line in lines)
+
+
 def in_pieces(lines, rng):
     """A standard input that gives the lines in reads of random sizes."""
     text = as_text(lines).encode()

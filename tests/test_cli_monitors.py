@@ -204,7 +204,8 @@ def test_what_is_kept_of_a_stream_does_not_grow(monitor, tmp_path):
         assert stream(monitor, *options, stdin=as_text(["id,time,channel,value", *lines])).err == ""
         return (tmp_path / "state").stat().st_size
 
-    assert size_after(range(4000)) + 1000 > size_after(range(4000, 20_000))
+    with mock.patch("jetsc.live.processor.LEAST_LINES", 16):
+        assert size_after(range(400)) + 300 > size_after(range(400, 4000))
 
 
 def test_a_clock_that_is_set_back_does_not_blind_it(monitor, tmp_path):
@@ -244,6 +245,30 @@ def test_dates_prove_a_replay_that_goes_back_past_the_checksums(epoch, monitor, 
             for part in (lines[:200], lines[5:] + lines)
         ]
     assert [(one.status, len(one.rows)) for one in ran] == [(0, 1), (0, 1)]
+
+
+@pytest.mark.parametrize("start", [-EPOCH.astype(int), 30, 200, 370])
+def test_a_dated_clock_that_comes_back_earlier_loses_no_reading(start, monitor, tmp_path):
+    """The device's first lines too were dated 1970, until it learned the time."""
+    unset = make_lines("d", 2, range(-EPOCH.astype(int), LENGTH - EPOCH.astype(int)))[:1]
+    before, after = make_lines("d", 0)[1:], make_lines("d", 1, range(start, start + LENGTH))
+    options = "--state", tmp_path / "state"
+    with mock.patch("jetsc.live.processor.LEAST_LINES", 16):
+        ran = [
+            stream(monitor, *options, stdin=as_text([HEADER, *part]))
+            for part in (unset + before, after[:5], after[5:])
+        ]
+    assert said(ran[2].rows) == [row for row in batch(monitor, after) if row[1] == "alarm"]
+    assert (ran[1].err + ran[2].err).count("begins anew") == 1
+
+
+def test_an_ids_rows_come_in_time_order_after_a_restart(monitor, tmp_path):
+    lines = make_lines("d", 0, [time + 90 * (time > 230) for time in range(LENGTH)])
+    options = "--ends", "--state", tmp_path / "state"
+    stream(monitor, *options, stdin=as_text([HEADER, *lines[:231]]))
+    rows = stream(monitor, *options, stdin=as_text([HEADER, *lines[231:]])).rows
+    times = [int(row["time"]) for row in rows]
+    assert (times, rows[0]["kind"]) == (sorted(times), "broken")
 
 
 @pytest.mark.parametrize("back", [125, 10**4])

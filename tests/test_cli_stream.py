@@ -292,14 +292,14 @@ def test_an_unfamiliar_stream_is_named_at_once_and_in_its_decision(fitted, tmp_p
     assert row["reason"] in warning
 
 
-@pytest.mark.parametrize("gained", ["rssi", "message_id", "date", "channel"])
-@pytest.mark.parametrize("has_id", [False, True])
-def test_a_key_that_a_feed_gains_is_left_out(gained, has_id, clf, tmp_path):
-    records = [{"id": "a"} if has_id else {} for _ in range(6)]
+@pytest.mark.parametrize("gained", ["rssi", "message_id", "date", "cycle", "channel"])
+@pytest.mark.parametrize("keys", [["id", "time"], ["time"], ["id"]], ids=" and ".join)
+def test_a_key_that_a_feed_gains_is_left_out(gained, keys, clf, tmp_path):
+    records = [{key: {"id": "a", "time": time}[key] for key in keys} for time in range(6)]
     for time, record in enumerate(records):
-        record |= {"time": time, "flow": time / 9, "heat": 1}
+        record |= {"flow": time / 9, "heat": 1}
     plain = stream(clf, "--fixed-time", 6, stdin=as_text(map(json.dumps, records)))
-    later = [json.dumps(record | {gained: -record["time"]}) for record in records]
+    later = [json.dumps(record | {gained: -record["flow"]}) for record in records]
     for lines in ([json.dumps(records[0]), *later[1:3]], later[3:]):
         ran = stream(clf, "--fixed-time", 6, "--state", tmp_path / "state", stdin=as_text(lines))
         assert (ran.status, f"note: '{gained}': left out" in ran.err) == (0, True)

@@ -178,6 +178,13 @@ def test_a_dated_line_that_comes_again_after_the_end_opens_no_stream(base, tmp_p
     assert times_decided(base, tmp_path / "state", first + first[2:] + second) == [4, 5]
 
 
+def test_new_dates_inside_an_ended_run_begin_another_unless_they_are_few(base, tmp_path):
+    dates = [f"2025-03-{day:02}" for day in range(1, 20)]
+    old, late, back = run_of(dates[:8]), run_of(dates[2:3], 0.2)[:-1], run_of(dates[3:7], 0.5)
+    runs = old, back, late + run_of(dates[10:], 0.7)
+    assert times_decided(base, tmp_path / "state", *runs) == [8, 4, 9]
+
+
 def test_a_replayed_end_spares_a_run_that_began_with_a_wild_time(base, tmp_path):
     lines = run_of([11, 12, 13]) + run_of([-(10**9), 22, 23, 24, 25])
     clf = remembering(base, ["id,time,flow,heat", "a,0,0,0", "a,1,0,0"], tmp_path / "model")

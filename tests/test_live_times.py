@@ -19,6 +19,7 @@ from tests.live import (
     decisions,
     in_pieces,
     make_log,
+    one_by_one,
     reads,
     remembering,
     stream,
@@ -71,7 +72,7 @@ def test_one_log_reads_the_same_live_however_it_is_written(seed, base):
     push = jetsc.Streams.push_array
     with mock.patch.object(jetsc.Streams, "push_array", autospec=True, side_effect=push) as pushed:
         ran = stream(clf, "--fixed-time", ROWS, *flags * (seed % 2), stdin=reads(pieces))
-    assert (ran.status, "only checked" in ran.err) == (0, False), ran.err
+    assert (ran.status, "not read as a time" in ran.err) == (0, False), ran.err
     samples = np.concatenate([call.args[2] for call in pushed.call_args_list])
     np.testing.assert_array_equal(samples.T, log.x)
     as_file = jetsc.read_recordings(io.BytesIO(log.text.encode()), reading=reading, **log.options)
@@ -113,6 +114,29 @@ def test_a_stamp_of_another_kind_does_not_change_how_the_rest_read(
     pieces = ["\n".join([*read, ""]).encode() for read in reads]
     ran = stream(clf, stdin=mock.Mock(**{"read1.side_effect": [*pieces, b""]}))
     assert_decisions([row for row in ran.rows if row["id"] == "a"], batch_rows(clf, lines))
+
+
+@pytest.mark.parametrize("place", [0, 4], ids=["first start", "restart"])
+@pytest.mark.parametrize("odd", ["14 Mar 2025 00:00", "2025-03-14T00:00:00Z", "0:00"])
+def test_an_odd_first_stamp_does_not_fix_the_format(odd, place, base, tmp_path):
+    header, *rows = ["id,time,flow,heat", *(f"a,2025-03-14 00:0{m},{m / 9},1" for m in range(8))]
+    clf = remembering(base.with_rule(jetsc.FixedTime(7)), [header, *rows], tmp_path, every="1min")
+    options = "--state", tmp_path.with_suffix(".npz")
+    stream(clf, *options, stdin=as_text([header, *rows[:place]]))
+    ran = stream(clf, *options, stdin=one_by_one([header, f"b,{odd},0,1", *rows[place:]]))
+    assert_decisions(ran.rows, batch_rows(clf, [header, *rows]))
+    assert ran.err.count("warning") == 1
+
+
+def test_another_format_takes_over_with_a_warning_once_most_stamps_have_it(base, tmp_path):
+    header, *rows = ["id,time,flow,heat", *(f"a,2025-03-14 00:0{m},{m / 9},1" for m in range(8))]
+    clf = remembering(base.with_rule(jetsc.FixedTime(7)), [header, *rows], tmp_path, every="1min")
+    options = "--state", tmp_path.with_suffix(".npz")
+    stream(clf, *options, stdin=as_text([header, *rows[:4]]))
+    respelled = as_text([header, *rows[4:]]).replace("2025-03-14", "14 Mar 2025")
+    ran = stream(clf, *options, stdin=respelled)
+    assert_decisions(ran.rows, batch_rows(clf, [header, *rows]))
+    assert "times are now read as '%d %b %Y %X'" in ran.err
 
 
 def test_channels_that_are_sent_a_moment_apart_fill_one_sample(base, tmp_path):
@@ -193,7 +217,8 @@ def runs_of(base, folder, times, *options, spell=str, **trained_with):
     return stream(clf, *options, stdin=in_pieces(lines, np.random.default_rng(0)))
 
 
-@pytest.mark.parametrize("every", [None, 1])
+@pytest.mark.parametrize("spell", [str, SPELLINGS["date"]], ids=["counts", "dates"])
+@pytest.mark.parametrize("gridded", [False, True])
 @pytest.mark.parametrize(
     ("times", "lengths", "warning"),
     [
@@ -204,9 +229,10 @@ def runs_of(base, folder, times, *options, spell=str, **trained_with):
     ],
 )
 def test_a_clock_that_starts_again_begins_a_run_and_a_late_line_does_not(
-    times, lengths, warning, every, base, tmp_path
+    times, lengths, warning, gridded, spell, base, tmp_path
 ):
-    ran = runs_of(base, tmp_path, times, every=every)
+    every = ("1" if spell is str else "1min") if gridded else None
+    ran = runs_of(base, tmp_path, times, spell=spell, every=every)
     assert ([int(row["time"]) for row in ran.rows], ran.status) == (lengths, 1)
     assert warning in ran.err
 

@@ -24,7 +24,6 @@ _EXAMPLES = 3
 _RETRY_SECONDS = 1
 _REST_A_SAVE = 10  # times as long as a save takes, at least, between those that alarms bring on
 _IDLE_CHECKS = 100  # in the span of the idle time
-_HELD = "lines after a jump in time wait in the state, for more to show whether it is true"
 
 
 @dataclass
@@ -105,9 +104,7 @@ class Service:
     def _stop(self) -> None:
         if self.processor.is_whole:
             self._save()
-            for track in self._state.tracks.values():
-                if track.held:
-                    self.processor.remarks.notice(_HELD, track.stream)
+            self.processor.notice_held()
             with suppress(OSError):  # After a hangup, there is nowhere to say it.
                 self._remark(last=True)
         if self.broker:

@@ -1,6 +1,6 @@
-"""The clock of live lines: inferred from the first stamps, and applied to all the rest."""
+"""The clock of live lines: one format, which holds for as long as most stamps fit it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -8,86 +8,92 @@ import pyarrow as pa
 from jetsc.io.errors import Ambiguous
 from jetsc.io.hints import Hints
 from jetsc.io.infer.clock import infer_clock
+from jetsc.io.names import named_unit
 from jetsc.io.parse.grid import grid_step
 from jetsc.io.parse.times import Times, parse_times
 from jetsc.io.schema import NANOSECONDS, Schema
+from jetsc.live.form import Form
+from jetsc.live.messages import Remarks
 
-_UNTIMED = "not read as a time, so only checked for a repeat"
+_MOST_LEAD = 100  # stamps in a row that the best established format may fail to read
 _EPOCH_SECONDS = (10**9, 2**32)  # the years 2001 to 2106
 _EPOCH_UNITS = [NANOSECONDS[unit] for unit in ("s", "ms", "us", "ns")]
 
 
-@dataclass
-class Example:
-    """A stamp that was read, with its column's name, its format and the options that were given."""
-
-    stamp: str = ""
-    name: str = ""
-    time_format: str | None = None
-    time_unit: str | None = None
-    timezone: str | None = None
-
-
 class Clock:
-    """Reads stamps as numbers, as the `example` was read if they allow it.
+    """Reads stamps as numbers, starting in the format that the `form` has.
 
     Attributes:
-        times: the example as it reads, which spells other times; None until there is one.
+        times: the form's stamp as it reads, which spells other times; None until there is one.
         grid, step: in the times' terms, the grid's step, or else that of training's even times.
-        untimed: what to say of a stamp that is not read.
     """
 
-    def __init__(self, hints: Hints, example: Example, decimal: str | None) -> None:
+    def __init__(self, hints: Hints, form: Form, remarks: Remarks) -> None:
         self.times: Times | None = None
         self.grid: float | None = None
         self.step: float | None = None
         self._schema: Schema | None = None
-        self.example, self.untimed, stated = example, _UNTIMED, hints.stated
-        known = replace(hints.known, time_format=example.time_format or hints.known.time_format)
+        self._lead = 0  # the stamps that fit the format, less those that do not
+        self._form, self._remarks, stated = form, remarks, hints.stated
+        known = replace(hints.known, time_format=form.time_format or hints.known.time_format)
         self._hints = replace(hints, known=known).stating(
-            time_unit=stated.time_unit or example.time_unit,
-            timezone=stated.timezone or example.timezone,
+            time_unit=stated.time_unit or form.time_unit, timezone=stated.timezone or form.timezone
         )
-        if example.stamp:
-            self.read([example.stamp], example.name, decimal)
-            self._schema = None  # Another source may write its times another way.
+        if form.stamp:
+            self._infer(pa.array([form.stamp]), form.name, form.decimal)
 
     def read(self, stamps: list[str], name: str, decimal: str | None) -> tuple[list[Any], Any]:
         """Each stamp as a number, or None if it does not fit; and each one's `Message.fold`."""
-        if any(stamps):
-            cells = pa.array([stamp or None for stamp in stamps], pa.string())
-            self._schema = self._schema or self._infer(cells, name, decimal)
-            if self._schema:
-                times = parse_times(cells, replace(self._schema, decimal=decimal))
-                folds = [0] * len(stamps) if times.fold is None else times.fold.tolist()
-                values = times.values.astype(object)
-                values[~times.valid] = None
-                return values.tolist(), folds
-        return [None] * len(stamps), [0] * len(stamps)
+        values, folds, advice = [None] * len(stamps), [0] * len(stamps), ""
+        if not any(stamps):
+            return values, folds
+        cells = pa.array([stamp or None for stamp in stamps], pa.string())
+        written = len(cells) - cells.null_count
+        if times := self._parse(cells, decimal):
+            self._lead = min(self._lead + 2 * int(times.valid.sum()) - written, _MOST_LEAD)
+        if not times or self._lead < 0 or named_unit(name) != named_unit(self._form.name):
+            advice, times = self._infer(cells, name, decimal), self._parse(cells, decimal)
+        if times:
+            numbers = times.values.astype(object)
+            numbers[~times.valid] = None
+            values, folds = numbers.tolist(), folds if times.fold is None else times.fold.tolist()
+        if not times or times.valid.sum() < written:
+            odd = next(s for s, value in zip(stamps, values, strict=True) if s and value is None)
+            self._remarks.notice(f"not read as a time{advice}", odd)
+        return values, folds
 
     def is_date(self, time: Any) -> bool:
-        """Whether times that began with this one are dates or epochs, which never start again."""
+        """Whether times that began with this one are dates or epochs, which should not go back."""
         if not self.times or self.times.kind != "number":
             return self.times is not None and self.times.kind != "elapsed"
         units, (low, high) = [self.times.unit] if self.times.unit else _EPOCH_UNITS, _EPOCH_SECONDS
         return any(low <= time * unit / NANOSECONDS["s"] < high for unit in units)
 
-    def _infer(self, cells: pa.Array, name: str, decimal: str | None) -> Schema | None:
-        stated = self._hints.stated
+    def _parse(self, cells: pa.Array, decimal: str | None) -> Times | None:
+        return self._schema and parse_times(cells, self._schema.replace(decimal=decimal))
+
+    def _infer(self, cells: pa.Array, name: str, decimal: str | None) -> str:
+        """Take the format that most of the stamps have, or return advice if that is in doubt."""
+        stated, form, earlier, self._lead = self._hints.stated, self._form, self._schema, 0
         try:
             schema = infer_clock(cells, name, self._hints.stating(decimal=decimal))
+            if not (schema.time_format and (valid := parse_times(cells, schema).valid).any()):
+                return ""
+            times = parse_times(stamp := cells.slice(valid.argmax(), 1), schema)
+            self.times, self.grid, self._schema = times, grid_step(times, schema), schema
         except Ambiguous as ambiguity:
             # A monitor must see its gaps, or an outage would go unreported.
-            if stated.gridded or (self._hints.recordings and stated.step and not stated.every):
+            has_step = self._hints.recordings and stated.step and not stated.every
+            if not earlier and (stated.gridded or has_step):
                 raise
-            self.untimed = f"{_UNTIMED} (see --{ambiguity.option.replace('_', '-')})"
-            return None
-        if not (schema.time_format and (valid := parse_times(cells, schema).valid).any()):
-            return None
-        stamp = cells.slice(valid.argmax(), 1)
-        self.times = times = parse_times(stamp, schema)
-        self.grid = grid_step(times, schema)
+            return f" (see --{ambiguity.option.replace('_', '-')})"
         self.step = times.span(stated.step) if stated.step and not stated.every else None
-        given = schema.time_format, stated.time_unit, stated.timezone
-        self.example, self.untimed = Example(stamp[0].as_py(), name, *given), _UNTIMED
-        return schema
+        # One stamp is no evidence for the format that was made to fit it.
+        is_new = schema.time_format != self._hints.known.time_format
+        self._lead = min(int(valid.sum()) - is_new, _MOST_LEAD)
+        form.stamp, form.name, form.time_format = stamp[0].as_py(), name, schema.time_format
+        form.time_unit, form.timezone = stated.time_unit, stated.timezone
+        if earlier and earlier != schema.replace(decimal=earlier.decimal):
+            form.usual, shown = None, f"{schema.time_format!r} {schema.time_unit or ''}".strip()
+            self._remarks.warnings.append(f"times are now read as {shown}, like {form.stamp!r:.40}")
+        return ""

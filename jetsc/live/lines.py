@@ -16,6 +16,7 @@ from jetsc.io.limits import MAX_NAME_LENGTH
 from jetsc.io.names import find_each
 from jetsc.io.parse.cells import MISSING, Text, as_text, join_text, parse_samples, without
 from jetsc.live.clock import Clock
+from jetsc.live.form import Form
 from jetsc.live.messages import OUTAGE, Message, Remarks
 from jetsc.live.records import Batch, Part, RecordReader
 from jetsc.streaming.samples import as_chunk
@@ -28,11 +29,16 @@ _ENDS |= dict.fromkeys(("true", "1", "yes"), True)
 
 
 class LineReader:
-    """Reads lines for a model of some `channels`. `decimal` is None until a fraction shows it."""
+    """Reads lines for a model of some `channels`, and keeps what they show in the `form`."""
 
-    def __init__(self, channels: int, hints: Hints, clock: Clock, remarks: Remarks) -> None:
-        self.records, self.decimal = RecordReader(channels, hints, remarks), hints.stated.decimal
-        self._channels, self._hints, self._clock, self._remarks = channels, hints, clock, remarks
+    def __init__(self, channels: int, hints: Hints, form: Form, remarks: Remarks) -> None:
+        hints = replace(
+            hints, known=hints.known.replace(decimal=form.decimal or hints.known.decimal)
+        )
+        self._decimal = hints.stated.decimal  # None until a fraction shows it
+        self.records = RecordReader(channels, hints, form.keys, remarks)
+        self.clock = Clock(hints, form, remarks)
+        self._channels, self._hints, self._form, self._remarks = channels, hints, form, remarks
         self._names = np.array(hints.stated.channels or [""] * channels, dtype=object)
         self._code = lru_cache(1024)(lambda name: find_each([name], hints.stated.channels)[0])
         self._skipped: set[int] = set()  # among the lines in hand
@@ -44,10 +50,11 @@ class LineReader:
         messages: list[Message] = []
         for part in (parts := self.records.read(batch)):
             stamps, cells = _stamps(part), list(_value_cells(part))
-            if self.decimal is None and (table := self.records.table):
-                self.decimal = infer_decimal(chain(cells, stamps), table.sep, self._hints)
+            if self._decimal is None and (table := self.records.table):
+                self._decimal = infer_decimal(chain(cells, stamps), table.sep, self._hints)
+            self._form.decimal = self._decimal or self._form.decimal
             name = part.names[part.roles.time[0]] if part.roles.time else ""
-            times, folds = self._clock.read(stamps, name, self.decimal)
+            times, folds = self.clock.read(stamps, name, self._decimal)
             ids, ends = self._ids(part, topics), self._ends(part)
             channels, values, checksums = self._values(part, cells, times, ends)
             fields = part.lines, ids, stamps, times, channels, values, ends, folds, checksums
@@ -55,8 +62,8 @@ class LineReader:
             made: list[Message] = [*map(tuple.__new__, repeat(Message), zip(*fields, strict=False))]
             if () in channels:
                 self._skipped.update(m.line for m in made if m.channels == () and not m.ends)
-            if self._hints.stated.gridded or (part.roles.time and None in times):
-                self._check_untimed(made)
+            if self._hints.stated.gridded:
+                self._check_grid(made)
             messages += made
         if len(parts) > 1:
             messages.sort()
@@ -67,11 +74,7 @@ class LineReader:
             self._skipped.add(line)
             self._remarks.complain(line, f"skipped: {cause}")
 
-    def _check_untimed(self, messages: list[Message]) -> None:
-        if not self._hints.stated.gridded:
-            for stamp in [m.stamp for m in messages if m.stamp and m.time is None][:1]:
-                self._remarks.notice(self._clock.untimed, stamp)
-            return
+    def _check_grid(self, messages: list[Message]) -> None:
         for m in messages:
             if (m.time is None or m.channels is None) and m.channels != () and not m.only_ends:
                 cause = f"the time {m.stamp!r:.40}" if m.time is None else "a chunk"
@@ -119,7 +122,7 @@ class LineReader:
     def _numbers(self, cells: list[Any], codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The cells of some channels as numbers, and which are neither that nor missing."""
         typed = pa.array(cells) if set(map(type, cells)) == {float} else _strings(cells)
-        schema = replace(self._hints.stated, decimal=self.decimal)
+        schema = replace(self._hints.stated, decimal=self._decimal)
         samples, bad, outage = parse_samples(typed, Text(codes, self._names), schema)
         bad = bad | np.isinf(samples)
         return np.where(outage & schema.gridded, OUTAGE, np.where(bad, np.nan, samples)), bad

@@ -2,7 +2,6 @@
 
 import re
 from collections import defaultdict
-from dataclasses import replace
 from itertools import chain, zip_longest
 from operator import itemgetter
 from pathlib import Path
@@ -12,7 +11,7 @@ import numpy as np
 
 from jetsc.io.hints import Hints
 from jetsc.live import version1
-from jetsc.live.clock import Clock, Example
+from jetsc.live.form import Form
 from jetsc.live.lines import LineReader
 from jetsc.live.messages import Message, Remarks
 from jetsc.live.records import Batch
@@ -23,6 +22,7 @@ from jetsc.live.tracks import Sampler, Track
 from jetsc.streaming.fleet import Fleet
 
 _WHOLE = re.compile(rb"(\}|true|yes|\r) *$", re.IGNORECASE)  # A line that ends so was not cut.
+_HELD = "lines after a jump in time wait in the state, for more to show whether it is true"
 _KEPT = "the last line has no line break, so it waits in the state for its stream's next"
 
 
@@ -46,16 +46,13 @@ class Processor:
         self.has_read, self.is_whole, self._channels = False, True, channels
         state, unread = _resumed(live, hints, endless)
         self.state = state
-        known = replace(hints.known, decimal=state.decimal or hints.known.decimal)
-        hints = replace(hints, known=known)
-        self._clock = clock = Clock(hints, state.example, known.decimal)
-        self._reader = LineReader(channels, hints, clock, self.remarks)
-        self.records = self._reader.records
-        self.records.keys = state.keys
-        self._sampler = Sampler(channels, horizon, endless, hints.stated, clock, self.remarks)
-        self._sampler.usual = state.usual
+        self._reader = reader = LineReader(channels, hints, state.form, self.remarks)
+        self.records, self._clock, clock = reader.records, reader.clock, reader.clock
+        self._sampler = Sampler(
+            channels, horizon, endless, hints.stated, clock, state.form, self.remarks
+        )
         lines = max(LEAST_LINES, 0 if endless else channels * horizon)
-        self._repeats = repeats = Repeats(state.seen, clock, lines)
+        self._repeats = repeats = Repeats(state.seen, clock, self.remarks, lines)
         repeats.previous = state.previous
         self._runs = Runs(state, self._sampler, repeats, clock, self.remarks, self._push)
         self._made: list[tuple[int, Any]] = []  # rows, with the lines that made them
@@ -92,6 +89,9 @@ class Processor:
         self.is_whole = False
         for stream in [stream for stream, cut in state.cuts.items() if cut.heard <= before]:
             self._runs.take([state.cuts.pop(stream).message], before)
+        for seen in list(state.seen.values()) if idle is None else ():
+            if not seen.is_replaying:
+                self._runs.route(self._repeats.release(seen), before)
         ending = [stream for stream, track in state.tracks.items() if track.heard <= before]
         for stream in ending:
             self._runs.end(stream, self.records.line + 1, ENDED if idle is None else IDLE)
@@ -99,14 +99,16 @@ class Processor:
         self.is_whole = True
         return bool(ending)
 
+    def notice_held(self) -> None:
+        """Name the streams whose latest lines are yet to be placed."""
+        held = [stream for stream, track in self.state.tracks.items() if track.held]
+        for stream in held + [stream for stream, seen in self.state.seen.items() if seen.waiting]:
+            self.remarks.notice(_HELD, stream)
+
     def save(self, path: Path) -> None:
         """Write the streams and the state as one file."""
-        state = self.state
-        state.is_json, state.keys = bool(self.is_json), self.records.keys
-        state.example, state.usual = self._clock.example, self._sampler.usual
-        state.decimal = self._reader.decimal or state.decimal
-        state.previous = self._repeats.previous
-        self.live.notes[NOTES] = state.as_record()
+        self.state.is_json, self.state.previous = bool(self.is_json), self._repeats.previous
+        self.live.notes[NOTES] = self.state.as_record()
         self.live.save(path)
 
     def _keep(self, cut: Cut) -> None:
@@ -131,7 +133,7 @@ class Processor:
             for stream, update in self.live.close_all(ended).items() if ended else ():
                 self._close(ended[stream], update, *ended[stream].ending or ())
         self._sampler.due, self._sampler.filled = {}, 0
-        self.state.outbox += [row for _, row in sorted(self._made, key=itemgetter(0))]
+        self.state.outbox += _in_order(self._made)
         self._made = []
 
     def _advance(self, tracks: list[Track]) -> None:
@@ -164,23 +166,37 @@ def _resumed(live: Fleet[Any, Any], hints: Hints, endless: bool) -> tuple[State,
     """The state that was saved with some streams, and any lines that it had yet to judge."""
     record, stated = live.notes.get(NOTES) or State().as_record(), hints.stated
     try:
-        record, unread = (record, []) if "version" in record else version1.upgrade(record)
-        state, every = State.from_record(record), stated.every if stated.gridded else None
-    except (LookupError, TypeError) as error:
+        is_old = "version" not in record
+        state, unread = version1.upgrade(record) if is_old else (State.from_record(record), [])
+    except (LookupError, TypeError, AttributeError) as error:
         raise ValueError(f"the state is damaged: its record has {error!r}") from None
-    rezoned = state.example.stamp and stated.timezone not in (None, state.example.timezone)
+    every = stated.every if stated.gridded else None
+    rezoned = state.form.stamp and stated.timezone not in (None, state.form.timezone)
     if every != state.every or rezoned:
         if len(live) or state.tracks:
-            zone = f"with {state.example.timezone or 'no zone'} as their --timezone"
+            zone = f"with {state.form.timezone or 'no zone'} as their --timezone"
             grid = f"under --every {state.every or 'none'}"
             raise ValueError(f"the streams were saved {zone if rezoned else grid}")
-        state.every, state.example, state.seen = every, Example(), {} if rezoned else state.seen
+        state.every, state.form, state.seen = every, Form(), {} if rezoned else state.seen
     for stream in live:  # Where other code saved them, what they have said counts as delivered.
         if stream not in state.tracks:
             update = live[stream]
             decided = not endless and update.decided
             state.tracks[stream] = Track(stream, state.now, decided, count=update.time)
     return state, unread
+
+
+def _in_order(made: list[tuple[int, Any]]) -> list[Any]:
+    """Rows in the order of their lines, but each id's as they were made.
+
+    A line that was held, or that came before a restart, has a number that is out of turn.
+    """
+    latest: dict[Any, int] = {}
+    keyed = []
+    for line, row in made:
+        latest[row[0]] = max(line, latest.get(row[0], line))
+        keyed.append((latest[row[0]], row))
+    return [row for _, row in sorted(keyed, key=itemgetter(0))]
 
 
 def _may_be_cut(message: Message, lines: list[bytes]) -> bool:

@@ -43,16 +43,17 @@ class Part(NamedTuple):
 class RecordReader:
     """Reads UTF-8 lines for a model of some `channels`. A bad line is a remark.
 
+    The first JSON sample puts its `keys` there by role, and later ones keep to them.
+
     Attributes:
         is_json, table: the form, once the first lines have shown it.
-        keys: by role, those of the first JSON sample. Later ones keep to them.
         line: the number of the last line read.
     """
 
-    def __init__(self, channels: int, hints: Hints, remarks: Remarks) -> None:
+    def __init__(self, channels: int, hints: Hints, keys: dict[str, Any], remarks: Remarks) -> None:
         self.is_json: bool | None = None
         self.table: Table | None = None
-        self.keys: dict[str, list[str]] = {}
+        self._keys = keys
         self.line, self._channels, self._hints, self._remarks = 0, channels, hints, remarks
         self._waiting: list[Line] = []  # for the form to show, or for a quoted cell to end
         self._json_columns = lru_cache(1024)(self._find_json_columns)
@@ -133,20 +134,20 @@ class RecordReader:
 
     def _find_json_columns(self, keys: tuple[str, ...]) -> Columns:
         names, hints = list(keys), self._hints
-        # A key that a feed gains takes no role, unless it is plainly an id or a channel's name.
-        is_plain = {"id": "id" in keys, "channel": "value" in keys}
+        # A key that a feed gains takes no role, unless it plainly has that one.
+        is_plain = {"id": "id" in keys, "time": "time" in keys, "channel": "value" in keys}
         settled = {
             role: own
-            for role, own in self.keys.items()
+            for role, own in self._keys.items()
             if getattr(hints.stated, role) is None
             and (set(own) <= set(keys) if own else not is_plain.get(role, True))
         }
         hints = recall(names, True, hints.stating(**settled))
         roles = find_columns(names, self._channels, hints, is_json=True)
-        if roles.values and not self.keys:
+        if roles.values and not self._keys:
             channel = [] if roles.channel is None else [roles.channel]
             values = () if hints.stated.channels else roles.values.values()
             found = {"id": roles.id, "time": roles.time, "channel": channel}
             for role, columns in (found | {"values": values}).items():
-                self.keys[role] = [keys[column] for column in columns]
+                self._keys[role] = [keys[column] for column in columns]
         return roles

@@ -22,8 +22,7 @@ _EARLY_TIMES = 3  # in a row, that show a clock to have started again
 _EARLY_DATES = 100  # the same for dates, which more often are a backlog that comes late
 _MOST_HELD = 1000  # lines
 _MOST_FILLED = 2**20  # values that gaps may add before they are pushed
-
-_REPEATED = "lines that were counted earlier came again, and were passed over"
+_WENT_BACK = "its clock went back"
 
 
 class Runs:
@@ -44,24 +43,26 @@ class Runs:
 
     def take(self, messages: Iterable[Message], now: float) -> None:
         """Place the messages that are not repeats. They came at the time `now`."""
-        tracks, is_repeat, sampler = self.tracks, self._repeats.is_repeat, self._sampler
+        tracks, new_lines, sampler = self.tracks, self._repeats.new_lines, self._sampler
         for message in messages:
             _, stream, _, time, _, _, ends, fold, _ = message
             last, in_order = None, False
             if track := tracks.get(stream):
-                last = track.last
-                if fold and _is_second_pass(track, message):
-                    time += fold
-                in_order = not track.held and self._follows(track, time)
-            is_usual = in_order and not (ends or fold or stream in self._cuts)
-            if is_repeat(message, last, in_order):
-                self._remarks.notice(_REPEATED, stream)
-            elif is_usual and track and sampler.placed_plainly(track, message):
+                time = _true_time(track, message) if fold else time
+                last, in_order = track.last, not track.held and self._follows(track, time)
+            lines = new_lines(message, last, in_order)
+            is_usual = in_order and len(lines) == 1 and not (ends or fold or stream in self._cuts)
+            if is_usual and track and sampler.placed_plainly(track, message):
                 track.heard = now
             else:
-                self._route(message._replace(time=time) if fold else message, now)
-                if sampler.filled > _MOST_FILLED:
-                    self._push()
+                self.route(lines, now)
+
+    def route(self, messages: Iterable[Message], now: float) -> None:
+        """Place messages that are known to be new."""
+        for message in messages:
+            self._route(message, now)
+            if self._sampler.filled > _MOST_FILLED:
+                self._push()
 
     def end(self, stream: Any, line: int, cause: str) -> None:
         """Make all of a stream's samples final, and free its id."""
@@ -72,8 +73,7 @@ class Runs:
     def _close(self, track: Track, line: int, cause: str) -> None:
         self._sampler.close_sample(track, line)
         track.ending, self._sampler.due[track] = (line, cause), None
-        since = track.first if track.since is None else track.since
-        self._repeats.end(track.stream, since, track.last)
+        self._repeats.end(track.stream, track.last)
         del self.tracks[track.stream]
 
     def _follows(self, track: Track, time: Any) -> bool:
@@ -96,12 +96,10 @@ class Runs:
                 if self._sampler.endless:
                     self._remarks.notice("an end came, but no stream with that id was open", stream)
                 return
-            if self._repeats.is_inside_ended_run(message):
-                cause = f"skipped: stream {stream!r} had gone past its time, and has ended"
-                self._remarks.complain(message.line, cause)
-                return
-            self._open(message, now)
+            self.tracks[stream] = Track(stream)
         self.tracks[stream].heard = now
+        if message.fold:
+            message = message._replace(time=_true_time(self.tracks[stream], message))
         # On a grid, the time of an end with empty cells closes samples as any other does.
         closes = self._sampler.gridded and message.time is not None and message.channels
         if closes or not message.only_ends:
@@ -109,13 +107,11 @@ class Runs:
         if message.ends:
             self.end(stream, message.line, ENDED)
 
-    def _open(self, message: Message, now: float) -> None:
-        self.tracks[message.stream] = Track(message.stream, now)
-        self._repeats.begin(message.stream, message.time)
-
     def _admit(self, message: Message) -> None:
         """Place a line or hold it, once it has shown what it can of those that are held."""
         track, time = self.tracks[message.stream], message.time
+        if track.last is None and not self._begins(track, message):
+            return
         if track.held:
             self._judge_held(track, time)
             track = self.tracks[message.stream]
@@ -124,10 +120,26 @@ class Runs:
             self._place(track, message)
             return
         track.held.append(message)
-        may_be_backlog = self._clock.is_date(track.first) and not _is_last_wild(track)
-        enough = _EARLY_DATES if may_be_backlog else _EARLY_TIMES
-        if len(track.held) >= _MOST_HELD or _count_times(track) >= enough:
+        times = {line.time for line in track.held}
+        # A backlog fills a gap. Dates that span more than any gap cover readings that have come.
+        may_be_backlog = (
+            self._clock.is_date(track.first) and max(times) - min(times) < track.longest
+        )
+        enough = _EARLY_DATES if may_be_backlog and not _is_last_wild(track) else _EARLY_TIMES
+        if len(track.held) >= _MOST_HELD or len(times) >= enough:
             self._release(track)
+
+    def _begins(self, track: Track, message: Message) -> bool:
+        """Whether a line begins its run now. One dated inside the last may be only late."""
+        if not self._repeats.is_before_end(message):
+            self._skip_held(track)
+            self._repeats.begin(track.stream, message.time)
+            return True
+        track.held.append(message)
+        if _count_times(track) >= _EARLY_TIMES or len(track.held) >= _MOST_HELD:
+            self._restart(track, track.held[0], _WENT_BACK)
+            self._admit_all(track.held)
+        return False
 
     def _judge_held(self, track: Track, time: Any) -> None:
         """Let the stream's next time settle the held lines, if it does."""
@@ -151,21 +163,26 @@ class Runs:
     def _release(self, track: Track, is_ending: bool = False) -> None:
         """The stream goes on from the held lines, unless they are too few to show a new clock."""
         first, placed = track.held[0], 0
-        if first.time > track.last:
+        if track.last is None:
+            self._skip_held(track)
+        elif first.time > track.last:
             placed = self._resume_after_pause(track, first, is_ending)
         elif _count_times(track) < _EARLY_TIMES and len(track.held) < _MOST_HELD:
             self._place_late(track)
         elif _is_last_wild(track):
             self._disown_last(track, first)
         else:
-            self._restart(track, first, "its clock went back")
+            self._restart(track, first, _WENT_BACK)
         held, track.held = track.held, []
-        for message in held[placed:]:
+        self._admit_all(held[placed:])
+
+    def _admit_all(self, messages: list[Message]) -> None:
+        for message in messages:
             self._admit(message)
 
     def _resume_after_pause(self, track: Track, first: Message, is_ending: bool) -> int:
         """Go on from the `first` line after a jump ahead. Return 1 if that has been placed."""
-        step, track.since = self._clock.grid or self._clock.step, first.time
+        step = self._clock.grid or self._clock.step
         is_beyond = first.time - track.first > self._sampler.horizon * (step or track.longest)
         if is_beyond and _is_last_wild(track):
             self._disown_last(track, first)
@@ -187,6 +204,12 @@ class Runs:
             self._place(track, message)
         track.held = []
 
+    def _skip_held(self, track: Track) -> None:
+        for message in track.held:
+            cause = f"skipped: stream {track.stream!r} had gone past its time, and has ended"
+            self._remarks.complain(message.line, cause)
+        track.held = []
+
     def _place(self, track: Track, message: Message) -> None:
         if track.decided and message.channels != ():
             self._remarks.notice(UNUSED, track.stream)
@@ -194,10 +217,11 @@ class Runs:
 
     def _restart(self, track: Track, message: Message, cause: str) -> None:
         is_local = self._clock.times and self._clock.times.kind == "date"
-        hint = " (see --timezone)" if is_local and message.time < track.last else ""
+        hint = " (see --timezone)" if is_local and cause == _WENT_BACK else ""
         self._remarks.complain(message.line, f"stream {track.stream!r} begins anew: {cause}{hint}")
         self._close(track, message.line, RESTARTED)
-        self._open(message, track.heard)
+        self.tracks[track.stream] = Track(track.stream, track.heard)
+        self._repeats.begin(track.stream, message.time)
 
     def _disown_held(self, track: Track) -> None:
         """The held time was false. With no step, a sample needs none to find its place."""
@@ -214,15 +238,16 @@ class Runs:
         self._remarks.complain(message.line, f"going on from here: {_wild(track, track.stamp)}")
         if track.first == track.last:
             track.first = None
-        track.last, track.since, track.longest, track.at = None, None, 0, None
+        track.last, track.longest, track.at = None, 0, None
         track.given = dict.fromkeys(track.given, message.time)
 
 
-def _is_second_pass(track: Track, message: Message) -> bool:
+def _true_time(track: Track, message: Message) -> Any:
     """An hourly log has a time twice in autumn. Another channel at that time is not that."""
     has_had = any(track.given.get(channel) == track.last for channel in message.channels or ())
     before = track.before if has_had or not track.open else None
-    return is_second_pass(message.time, message.fold, track.last, before)
+    is_second = is_second_pass(message.time, message.fold, track.last, before)
+    return message.time + message.fold * is_second
 
 
 def _count_times(track: Track) -> int:

@@ -3,7 +3,7 @@
 import base64
 import secrets
 from array import array
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from filelock import FileLock, Timeout
 
-from jetsc.live.clock import Example
+from jetsc.live.form import Form
 from jetsc.live.messages import Message
 from jetsc.live.repeats import Seen
 from jetsc.live.tracks import Track
@@ -21,7 +21,7 @@ from jetsc.storage.files import check_version
 NOTES = "jetsc stream"  # the key of the record in `Streams.notes`
 VERSION = 2
 
-_TRACK_FIELDS = [one.name for one in fields(Track) if one.name not in ("samples", "ending")]
+_UNSAVED = {"samples", "ending", "is_resumed", "is_replaying"}  # fields that last for one start
 
 
 class Cut(NamedTuple):
@@ -49,10 +49,7 @@ class State:
     outbox: list[Any] = field(default_factory=list)  # rows that have not been written
     is_json: bool = False  # whether those are to be JSON
     every: str | None = None  # the grid
-    example: Example = field(default_factory=Example)
-    decimal: str | None = None
-    keys: dict[str, list[str]] = field(default_factory=dict)  # as `RecordReader` has them
-    usual: float | None = None  # the gap between samples
+    form: Form = field(default_factory=Form)
     tracks: dict[Any, Track] = field(default_factory=dict)
     seen: dict[Any, Seen] = field(default_factory=dict)
     previous: Any = None  # as `Repeats` has it
@@ -63,16 +60,15 @@ class State:
     def as_record(self) -> dict[str, Any]:
         """As plain JSON. An id may be a number, so what goes by id is a list."""
         tracks = [track for track in self.tracks.values() if not isinstance(track.stream, tuple)]
+        seen = _columns(Seen, self.seen.values())
         return vars(self) | {
             "version": VERSION,
-            "tracks": {name: [getattr(track, name) for track in tracks] for name in _TRACK_FIELDS},
-            "seen": [
-                [stream, one.first, _as_text(one), one.forgotten, one.next_forgotten, one.ended]
-                for stream, one in self.seen.items()
-            ],
+            "tracks": _columns(Track, tracks),
+            "seen": seen | {name: [*map(_as_text, seen[name])] for name in ("latest", "earlier")},
+            "seen_ids": list(self.seen),
             "cuts": list(self.cuts.values()),
-            "example": asdict(self.example),
-            "session": asdict(self.session),
+            "form": asdict(self.form),
+            "session": vars(self.session).copy(),
             "last_lines": list(self.last_lines.items()),
         }
 
@@ -80,23 +76,23 @@ class State:
     def from_record(cls, record: dict[str, Any]) -> "State":
         """The inverse of `as_record`."""
         check_version(record["version"], VERSION, "the state")
-        columns, session = record["tracks"], Session(**record["session"])
+        session = Session(**record["session"])
         session.receipts = {int(packet): own for packet, own in session.receipts.items()}
-        rows = zip(*columns.values(), strict=True)
-        tracks = [Track(**dict(zip(columns, row, strict=True))) for row in rows]
+        tracks = [Track(**row) for row in _rows(record["tracks"])]
         for track in tracks:
             track.given = {int(channel): time for channel, time in track.given.items()}
-            track.held = [Message.restored(message) for message in track.held]
+            track.held = [*map(Message.restored, track.held)]
+        seen = [Seen(**row, is_resumed=True) for row in _rows(record["seen"])]
+        for one in seen:
+            one.latest, one.earlier = _from_text(one.latest), _from_text(one.earlier)
+            one.waiting = [*map(Message.restored, one.waiting)]
         cuts = [Cut(text, Message.restored(message), at) for text, message, at in record["cuts"]]
         restored: dict[str, Any] = {
             "tracks": {track.stream: track for track in tracks},
-            "seen": {
-                stream: Seen(first, _from_text(checksums), forgotten, following, ended, True)
-                for stream, first, checksums, forgotten, following, ended in record["seen"]
-            },
+            "seen": dict(zip(record["seen_ids"], seen, strict=True)),
             "cuts": {cut.message.stream: cut for cut in cuts},
             "session": session,
-            "example": Example(**record["example"]),
+            "form": Form(**record["form"]),
             "last_lines": dict(record["last_lines"]),
         }
         return cls(**{one.name: record[one.name] for one in fields(cls)} | restored)
@@ -115,9 +111,18 @@ def locked(path: Path) -> Iterator[None]:
         yield
 
 
-def _as_text(seen: Seen) -> str:
-    return base64.b64encode(np.array(seen.checksums, "<u4").tobytes()).decode()
+def _columns(kind: Any, records: Collection[Any]) -> dict[str, list[Any]]:
+    names = [one.name for one in fields(kind) if one.name not in _UNSAVED]
+    return {name: [getattr(record, name) for record in records] for name in names}
 
 
-def _from_text(text: str) -> "array[int]":
+def _rows(columns: dict[str, list[Any]]) -> Iterator[dict[str, Any]]:
+    return (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+
+
+def _as_text(checksums: "array[int]") -> str:
+    return base64.b64encode(np.array(checksums, "<u4").tobytes()).decode()
+
+
+def _from_text(text: Any) -> "array[int]":
     return array("I", np.frombuffer(base64.b64decode(text), "<u4").astype(np.uint32).tobytes())

@@ -11,6 +11,7 @@ import numpy as np
 from jetsc.io.parse.grid import JITTER, even_steps, grid_slots
 from jetsc.io.schema import Schema
 from jetsc.live.clock import Clock
+from jetsc.live.form import Form
 from jetsc.live.messages import OUTAGE, Message, Remarks
 
 _UNEVEN = "the times are uneven, and each is the next sample (see --every)"
@@ -26,7 +27,6 @@ class Track:
     unfamiliar: bool = False
     stamp: str = ""  # the latest as written
     first: Any = None
-    since: Any = None  # the first time after its latest jump ahead
     before: Any = None  # the time before `last`
     last: Any = None
     longest: float = 0  # gap between times
@@ -51,7 +51,6 @@ class Sampler:
     Attributes:
         due: the tracks that have samples to push or have ended. The caller empties it.
         filled: how many values lines and gaps have added. The caller resets it.
-        usual: the gap that the input has shown between samples, once it has.
     """
 
     def __init__(
@@ -61,12 +60,12 @@ class Sampler:
         endless: bool,
         schema: Schema,
         clock: Clock,
+        form: Form,
         remarks: Remarks,
     ) -> None:
         self.due: dict[Track, None] = {}
-        self.usual: float | None = None
         self.horizon, self.endless, self.gridded, self.filled = horizon, endless, schema.gridded, 0
-        self._schema, self._clock, self._remarks = schema, clock, remarks
+        self._schema, self._clock, self._form, self._remarks = schema, clock, form, remarks
         self._blank, self._all = [math.nan] * channels, tuple(range(channels))
 
     def place(self, track: Track, message: Message) -> None:
@@ -109,9 +108,9 @@ class Sampler:
         if channels != self._all or self.gridded or track.open or track.decided:
             return False
         if stamp:
-            if time is None or track.last is None or not self.usual:
+            if time is None or track.last is None or not (usual := self._form.usual):
                 return False
-            if abs((gap := time - track.last) / (self._clock.step or self.usual) - 1) > JITTER:
+            if abs((gap := time - track.last) / (self._clock.step or usual) - 1) > JITTER:
                 return False
             track.before, track.last, track.at = track.last, time, track.count
             track.longest = gap if gap > track.longest else track.longest
@@ -128,9 +127,9 @@ class Sampler:
 
     def _keep_gap(self, track: Track, message: Message, gap: float) -> None:
         """At the step that training showed, a gap is missing samples. Others are only noticed."""
-        step, usual = self._clock.step, self.usual
+        step, usual = self._clock.step, self._form.usual
         if abs(gap / (step or usual or gap) - 1) <= JITTER:
-            self.usual = usual or gap
+            self._form.usual = usual or gap
         elif track.at is None or message.channels is None or self._schema.every:
             pass
         elif not step:

@@ -8,40 +8,29 @@ import zlib
 from typing import Any
 
 from jetsc.live.clock import Clock
+from jetsc.live.form import Form
 from jetsc.live.messages import OUTAGE, Message
+from jetsc.live.repeats import Seen
 from jetsc.live.state import State
 
 _ORDERS = {True: "%d/%m/%Y", False: "%m/%d/%Y", None: None}
 
 
-def upgrade(old: dict[str, Any]) -> tuple[dict[str, Any], list[Message]]:
-    """The same record in the present version, and the lines that waited to be judged."""
-    tracks, replays = dict(old["tracks"]), old["replays"]
+def upgrade(old: dict[str, Any]) -> tuple[State, list[Message]]:
+    """The state that a record holds, and the lines that waited to be judged."""
+    tracks, replays, shown = dict(old["tracks"]), old["replays"], old["shown"]
     tracks["held"] = tracks.pop("doubted")
     del tracks["wild"], tracks["early"]
-    seen, last_lines = [], []
+    kept = {key: old[key] for key in ("now", "outbox", "every")}
+    renamed = {"is_json": old["json"], "tracks": tracks, "cuts": replays["cuts"]}
+    state, (name, stamp) = State.from_record(State().as_record() | kept | renamed), old["clock"]
+    state.form = Form(shown["decimal"], {}, old["usual"], stamp, name, _ORDERS[shown["day_first"]])
     for stream, own, former, *_ in replays["ids"]:
-        spans, first = former + own, min(span[0] for span in former + own)
-        last = spans[-1][1]
-        seen.append([stream, first, "", last, last, None if own else spans[-1][:2]])
-        last_lines.append([stream, spans[-1][2]])
-    name, stamp = old["clock"]
-    unread = [Message.restored(line) for _, held, *_ in replays["doubts"] for line in held]
-    record = State().as_record() | {
-        **{key: old[key] for key in ("now", "outbox", "every", "usual")},
-        "is_json": old["json"],
-        "example": {
-            "stamp": stamp,
-            "name": name,
-            "time_format": _ORDERS[old["shown"]["day_first"]],
-        },
-        "decimal": old["shown"]["decimal"],
-        "tracks": tracks,
-        "seen": seen,
-        "cuts": replays["cuts"],
-        "last_lines": last_lines,
-    }
-    return record, unread
+        _, last, state.last_lines[stream], *_ = (spans := former + own)[-1]
+        state.seen[stream] = seen = Seen(min(span[0] for span in spans), is_resumed=True)
+        seen.thinned_to = seen.next_thinned_to = last
+        seen.ended = None if own else last
+    return state, [Message.restored(line) for _, held, *_ in replays["doubts"] for line in held]
 
 
 def after_last_lines(messages: list[Message], state: State, clock: Clock) -> list[Message]:
@@ -51,11 +40,12 @@ def after_last_lines(messages: list[Message], state: State, clock: Clock) -> lis
         if message.time is None or (stream := message.stream) not in state.last_lines:
             continue
         seen = state.seen.get(stream)
-        opens = seen and seen.ended and message.time == seen.first and not clock.is_date(seen.first)
-        if opens or not (seen and seen.is_resumed):
+        if not (seen and seen.is_resumed) or (
+            seen.ended is not None and message.time == seen.first and not clock.is_date(seen.first)
+        ):
             del state.last_lines[stream]
         elif _checksum(message) in state.last_lines[stream]:
-            counted[stream] = message.line
+            counted[stream], seen.waiting = message.line, []
     return [message for message in messages if message.line > counted.get(message.stream, 0)]
 
 
