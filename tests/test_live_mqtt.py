@@ -9,12 +9,14 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
 
 import jetsc
+from jetsc.cli import service
 from tests.command_line import assert_one_line_error
 from tests.live import (
     PATIENCE,
@@ -85,6 +87,12 @@ def plant(tmp_path):
         yield plant
 
 
+@pytest.fixture(autouse=True)
+def _brisk(monkeypatch):
+    monkeypatch.setattr("jetsc.live.mqtt._PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr(service, "_RETRY_SECONDS", 0.05)
+
+
 @pytest.fixture
 def clf(fitted):
     return fitted("sinn", ragged=True).with_rule(jetsc.FixedTime(19))
@@ -112,6 +120,10 @@ def serve(clf, options, meanwhile=lambda said: None):
 
 def until_rows(plant, count, *lines):
     return lambda _: (plant.send(*lines), wait_until(lambda: len(plant.rows) >= count))
+
+
+def until_said(text):
+    return lambda said: wait_until(lambda: any(text in line for line in said))
 
 
 def stopped(said):
@@ -142,15 +154,64 @@ def test_a_kill_loses_no_reading_and_no_decision(plant, clf, ragged_toy, tmp_pat
 
 
 def test_failed_starts_leave_the_queue_as_it_is(plant, clf):
-    assert serve(clf, plant.options()).status == 130
-    plant.send(*[SAMPLE, SAMPLE, END] * 200)
+    serve(clf, plant.options(), until_rows(plant, 1, SAMPLE, SAMPLE.replace('"a"', '"b"'), END))
+    plant.send(END.replace('"a"', '"b"'), *[SAMPLE, SAMPLE, END] * 200)
     other_rule = stream(clf, *plant.options(), "--threshold", 0.5, stdin="")
     assert_one_line_error(other_rule, "another model or rule")
-    last = "warning: line 600: skipped: --id"
-    options = *plant.options(), "--id", "unit"
-    serve(clf, options, lambda said: wait_until(lambda: any(last in line for line in said)))
-    serve(clf, plant.options(), until_rows(plant, 200))
-    assert times(plant) == [2] * 200
+    for wrong in (("--id", "unit"), ("--values", "f,h")):  # Under the second, the ends still read.
+        serve(clf, plant.options() + wrong, until_said("warning: line 600: skipped"))
+    serve(clf, plant.options(), until_rows(plant, 202))
+    assert times(plant) == [1, 1, *[2] * 200]
+
+
+def fail_to_start(clf, *options):
+    with mock.patch("os.fsync", side_effect=OSError(28, "No space")):
+        assert_one_line_error(stream(clf, *options, stdin=""), "No space")
+
+
+def test_a_failed_first_start_leaves_no_state_and_no_session(plant, clf):
+    plant.stop()
+    assert_one_line_error(stream(clf, *plant.options(), stdin=""), "cannot reach")
+    assert not plant.state.exists()
+    plant.start()
+    fail_to_start(clf, *plant.options("plant/other"), "--client-id", "edge")
+    plant.send(SAMPLE, topic="plant/other")
+    serve(clf, (*plant.options(), "--client-id", "edge"), until_rows(plant, 1, SAMPLE, END))
+    assert times(plant) == [1]
+
+
+def test_only_a_start_that_succeeds_changes_the_session(plant, clf):
+    serve(clf, plant.options())
+    fail_to_start(clf, *plant.options("plant/other"))
+    plant.stop()
+    assert stream(clf, *plant.options(), "--client-id", "typo", stdin="").status == 2
+    plant.start()
+    plant.send(SAMPLE, topic="plant/other")
+    plant.send(SAMPLE, SAMPLE, END)
+
+    def send_both(said):
+        plant.send(SAMPLE)
+        plant.send(SAMPLE, END, topic="plant/new")
+        wait_until(lambda: len(plant.rows) == 2)
+
+    assert f"no longer takes {READINGS}" in serve(clf, plant.options("plant/new"), send_both).err
+    assert times(plant) == [2, 1]
+
+
+def test_pauses_bring_acknowledgements_but_few_saves(plant, clf):
+    def trickle(said):
+        for _ in range(15):
+            plant.send(SAMPLE)
+            time.sleep(0.03)
+        wait_until(lambda: acknowledged.call_count == 15)
+
+    began, save = time.monotonic(), jetsc.Streams.save
+    with (
+        mock.patch.object(mqtt.Client, "ack") as acknowledged,
+        mock.patch.object(jetsc.Streams, "save", autospec=True, side_effect=save) as saved,
+    ):
+        serve(clf, (*plant.options(), "--save-every", 10 * PATIENCE), trickle)
+    assert saved.call_count <= 2 + time.monotonic() - began  # the start, the stop, one a second
 
 
 def test_readings_that_are_not_saved_come_again_and_saved_ones_count_once(plant, clf):
@@ -218,9 +279,12 @@ def test_mistakes_are_one_line_and_show_no_password(plant, clf):
     plant.stop()
     for options, cause in [
         (plant.options(), "cannot reach the broker"),
-        (plant.options(user="edge:s3cret@"), "put it in JETSC_MQTT_PASSWORD"),
-        (plant.options(user="edge:s3cret/@"), "must be mqtt://"),
-        (plant.options("plant/#/x"), "--subscribe"),
+        *(
+            (plant.options(user=f"localhost:{password}@"), "put it in JETSC_MQTT_PASSWORD")
+            for password in ("s3cret", *(f"{plant.port}{mark}s3cret" for mark in "#/?@"))
+        ),
+        ((*plant.options(), "--mqtt", "edge:s3cret@127.0.0.1"), "must be mqtt://"),
+        (plant.options("mqtt://edge:s3cret#@127.0.0.1"), "--subscribe"),
         ((*plant.options(), "--publish", "plant/+"), "--publish needs one topic"),
         (plant.options()[2:], "--state"),
         (plant.options()[4:], "give --mqtt"),

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 _NOTICE_SECONDS = 60  # between two notices of a kind
 _EXAMPLES = 3
 _RETRY_SECONDS = 1
-_REST_A_SAVE = 10  # times as long as a save takes, at least, between those that alarms bring on
+_REST_A_SAVE = 10  # times as long as a save takes, at least, between saves that come early
+_ACKNOWLEDGE_SECONDS = 1  # at least, between saves that a pause in a broker's readings brings on
 _IDLE_CHECKS = 100  # in the span of the idle time
 
 
@@ -46,14 +47,15 @@ class Service:
     def run(self) -> None:
         """Listen until the input ends; then save the streams, or with no state end them."""
         with held_signals() as signals:
-            self._save()  # shows now, before a line is taken, that it can be written
-            if _output_is_a_file() and _output_may_be_cut():
-                print()
-            try:
-                if self.broker:
-                    self._connect(self.broker)
-                elif sys.stdin.isatty():
+            if self.broker:
+                self._connect(self.broker)
+            else:
+                self._save()  # shows now, before a line is taken, that it can be written
+                if sys.stdin.isatty():
                     note("Ready: type samples, one a line, and end with Ctrl-D.")
+            try:
+                if _output_is_a_file() and _output_may_be_cut():
+                    print()
                 self._deliver(signals)
                 self._listen(signals)
                 if not self.path:
@@ -71,21 +73,23 @@ class Service:
             if batch.lines or batch.is_last:
                 processor.take(batch, keeps_cut=bool(self.path))
                 self._changed = True
-            if broker and processor.has_read:  # With wrong options, the queue must stay as it is.
+            if broker and not processor.is_stalled:
                 broker.count_taken()
             if state.now - self._checked_at >= self.idle / _IDLE_CHECKS:
                 self._checked_at = state.now
                 self._changed |= processor.expire(self.idle)
             state.now += time.monotonic() - since
             self._deliver(signals)
+            if broker and broker.is_waiting:
+                self._save_soon(_ACKNOWLEDGE_SECONDS)
             is_due = self._changed and state.now - self._saved_at >= self._wait
-            if is_due or (broker and broker.awaits_save):
+            if is_due or (broker and broker.is_full):
                 self._save()
             since = time.monotonic()
 
     def _connect(self, broker: "Broker") -> None:
-        broker.connect()
-        self._save()
+        broker.connect(self._save)
+        self._remark(last=False)
         note("Ready: subscribed.")
 
     def _publish(self, broker: "Broker", rows: list[str], signals: list[int]) -> None:
@@ -125,7 +129,7 @@ class Service:
         if self.broker:
             self._publish(self.broker, text.getvalue().splitlines(), signals)
         if outbox and processor.is_endless:  # From an older state, an alarm would come again.
-            self._wait = min(self.save_every, _REST_A_SAVE * self._saving_took)
+            self._save_soon(0)
         self._changed |= bool(outbox)
         outbox.clear()
         self._remark(last=False)
@@ -146,6 +150,11 @@ class Service:
                 said.append(f"note: {shown}{f' and {more:,} more' * (more > 0)}: {text}")
         for line in said:
             note(line)
+
+    def _save_soon(self, least: float) -> None:
+        """Bring the next save forward, so far as saves then take a small share of the time."""
+        self._wait = min(self._wait, max(least, _REST_A_SAVE * self._saving_took))
+        self._changed = True
 
     def _save(self) -> None:
         if self.path:

@@ -10,7 +10,7 @@ from typing import Any
 
 from jetsc.cli.inputs import add_file_options, add_model, count, file_options, load_model
 from jetsc.cli.monitors import add_budget_options, is_monitor, seconds
-from jetsc.cli.output import check_outside, note
+from jetsc.cli.output import check_outside
 from jetsc.cli.rules import add_rule_options
 from jetsc.cli.status import INCOMPLETE
 from jetsc.io.hints import read_hints
@@ -85,6 +85,7 @@ def run(args: argparse.Namespace) -> int:
 def _serve(args: argparse.Namespace) -> int:
     from jetsc.cli.answers import DecisionProcessor, NoticeProcessor
     from jetsc.cli.service import Service
+    from jetsc.live.state import Session
     from jetsc.streaming import Streams
 
     model, broker = load_model(args), None
@@ -100,18 +101,15 @@ def _serve(args: argparse.Namespace) -> int:
     if args.mqtt:
         from jetsc.live.mqtt import Broker
 
-        session, processor.records.is_json = processor.state.session, True
-        session.client_id = args.client_id or session.client_id
-        broker = Broker(args.mqtt, args.subscribe, args.publish, session, _warn)
+        state, processor.records.is_json = processor.state, True
+        if args.client_id not in (None, "", state.session.client_id):
+            state.session = Session(args.client_id)
+        broker = Broker(args.mqtt, args.subscribe, args.publish, state.session, processor.remarks)
     step = seconds(hints.stated.every) or seconds(hints.stated.step) or 0
     idle = args.idle or max(_IDLE_SECONDS, step * model.shape.horizon)
     service = Service(processor, args.state, args.save_every, idle, broker)
     service.run()
     return INCOMPLETE if service.bad_lines else 0
-
-
-def _warn(text: str) -> None:
-    note(f"warning: {text}")
 
 
 def _idle(text: str) -> float:

@@ -8,10 +8,10 @@ import os
 import re
 import time
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 try:
     from paho.mqtt import client as mqtt
@@ -22,11 +22,13 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
+from jetsc.live.messages import Remarks
 from jetsc.live.records import MAX_LINE_BYTES, Batch
 from jetsc.live.state import Session
 
 PASSWORD = "JETSC_MQTT_PASSWORD"
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
+_URL = re.compile(r"(mqtts?)://(?:(.*)@)?([\w.-]+|\[[\w:.%]+\])(?::(\d{1,5}))?/?", re.IGNORECASE)
 _FILTER = re.compile(r"(?=.)((\+|[^/+#]*)/)*([+#]|[^/+#]*)")
 _WINDOW = 10_000  # readings that the broker may send ahead of their acknowledgements
 _BATCH = 250  # messages
@@ -38,18 +40,15 @@ class Broker:
     """A lasting `session`, subscribed to `topics`, that publishes on any `topic`."""
 
     def __init__(
-        self,
-        url: str,
-        topics: Sequence[str],
-        topic: str | None,
-        session: Session,
-        warn: Callable[[str], None],
+        self, url: str, topics: list[str], topic: str | None, session: Session, remarks: Remarks
     ) -> None:
+        # No error shows an option's value: it may be a URL with a password.
         if topic is not None and (not topic or _has_wildcard(topic)):
-            raise ValueError(f"--publish needs one topic, with no + or #: {topic!r}")
-        if wrong := [one for one in topics if not _FILTER.fullmatch(one)]:
-            raise ValueError(f"--subscribe needs a topic, as plant/+/readings is: {wrong[0]!r}")
-        self._topics, self.topic, self._session, self._warn = list(topics), topic, session, warn
+            raise ValueError("--publish needs one topic, with no + or #")
+        if not all(map(_FILTER.fullmatch, topics)):
+            raise ValueError("--subscribe needs a topic, as plant/+/readings and plant/# are")
+        self._topics, self.topic, self._session = topics, topic, session
+        self._warn = remarks.warnings.append
         self._client, self._host, self._port = _client(url, session.client_id)
         self.name = f"the broker at {self._host}:{self._port}"
         self._inbox: list[mqtt.MQTTMessage] = []
@@ -57,20 +56,29 @@ class Broker:
         self._taken: list[tuple[int, int]] = []  # packet ids and checksums, not yet counted
         self._counted: list[int] = []  # packet ids, not yet acknowledged
         self._sent: list[int] = []  # packet ids of rows, not yet taken
-        self._has_warned_of_qos = self._is_quiet = False
+        self._has_warned_of_qos = self._is_quiet = self._is_resumed = False
         client, answer = self._client, self._answers.__setitem__
         client.on_message = lambda _, __, message: self._inbox.append(message)
         client.on_publish = lambda _, __, packet, code, ___: answer(packet, [code])
         client.on_subscribe = lambda _, __, packet, codes, ___: answer(packet, codes)
+        client.on_unsubscribe = lambda _, __, packet, codes, ___: answer(packet, codes)
         client.on_connect = self._on_connect
 
     @property
-    def awaits_save(self) -> bool:
-        """Whether readings are unacknowledged, and the broker may be holding others back."""
-        return len(self._counted) >= (1 if self._is_quiet else _WINDOW // 2)
+    def is_waiting(self) -> bool:
+        """Whether readings have paused with some unacknowledged, which may hold others back."""
+        return self._is_quiet and bool(self._counted)
 
-    def connect(self) -> None:
-        """Take up the session, and subscribe. OSError if the broker is away or refuses."""
+    @property
+    def is_full(self) -> bool:
+        """Whether so many are unacknowledged that the broker will soon hold others back."""
+        return len(self._counted) >= _WINDOW // 2
+
+    def connect(self, save: Callable[[], None]) -> None:
+        """Take up the session, subscribe, and `save` that. A failure leaves the session as it was.
+
+        OSError if the broker is away or refuses.
+        """
         limits = Properties(PacketTypes.CONNECT)
         limits.SessionExpiryInterval, limits.ReceiveMaximum = _NEVER, _WINDOW
         limits.MaximumPacketSize = 2 * MAX_LINE_BYTES
@@ -79,11 +87,22 @@ class Broker:
         except OSError as error:
             raise ConnectionError(f"cannot reach {self.name}: {error}") from None
         self._await(0, "the connection")
-        if stale := sorted(set(self._session.topics) - set(self._topics)):
-            self._client.unsubscribe(stale)
-        once = SubscribeOptions.RETAIN_SEND_IF_NEW_SUB
+        once, before = SubscribeOptions.RETAIN_SEND_IF_NEW_SUB, self._session.topics
         options = SubscribeOptions(qos=1, noLocal=True, retainHandling=once)
-        self._await(self._client.subscribe([(t, options) for t in self._topics])[1], "--subscribe")
+        added = [topic for topic in self._topics if topic not in before]
+        try:
+            _, packet = self._client.subscribe([(topic, options) for topic in self._topics])
+            self._await(packet, "--subscribe")
+            self._session.topics = before + added
+            save()
+        except Exception:
+            self._session.topics = before
+            with suppress(OSError):
+                self._withdraw(added if before else [])  # Another state may have made the session.
+            raise
+        if stale := [topic for topic in before if topic not in self._topics]:
+            self._await(self._client.unsubscribe(stale)[1], "to unsubscribe")
+            self._warn(f"the session no longer takes {', '.join(stale)}, which --subscribe lacks")
         self._session.topics = self._topics
 
     def arrivals(self, signals: list[int]) -> Iterator[Batch]:
@@ -98,7 +117,7 @@ class Broker:
             messages, self._inbox, self._is_quiet = self._inbox, [], not self._inbox
             new = [message for message in messages if self._is_new(message)]
             topics = [message.topic for message in new] if by_topic else None
-            yield Batch([bytes(message.payload) for message in new], topics)
+            yield Batch([bytes(message.payload) for message in new], topics, is_queued=True)
         raise KeyboardInterrupt
 
     def count_taken(self) -> None:
@@ -134,8 +153,16 @@ class Broker:
     def close(self) -> None:
         self._client.disconnect()
 
+    def _withdraw(self, topics: list[str]) -> None:
+        """Undo a start: end the session that it made, or else the subscriptions that it added."""
+        ending = Properties(PacketTypes.DISCONNECT)
+        ending.SessionExpiryInterval = _NEVER if self._is_resumed else 0
+        if topics:
+            self._await(self._client.unsubscribe(topics)[1], "to unsubscribe")
+        self._client.disconnect(properties=ending)
+
     def _on_connect(self, _: Any, __: Any, flags: Any, code: Any, ___: Any) -> None:
-        self._answers[0] = [code]
+        self._answers[0], self._is_resumed = [code], flags.session_present
         if code.is_failure:
             return
         # A session sends again what was not acknowledged. Without it, old packet ids mean nothing.
@@ -176,20 +203,16 @@ def _has_wildcard(topic: str) -> bool:
 
 
 def _client(url: str, client_id: str) -> tuple[mqtt.Client, str, int]:
-    """A client, with its host and port. No error shows the URL, which may hold a password."""
-    try:
-        parts = urlsplit(url)
-        host, port = parts.hostname, parts.port or _PORTS[parts.scheme]
-    except (ValueError, KeyError):
-        host = None
-    if not host or parts.scheme not in _PORTS or parts.path.strip("/") or parts.query:
+    """A client, with its host and port. All that is before the URL's last @ is the user's."""
+    if not (match := _URL.fullmatch(url)) or int(match[4] or 0) >= 2**16:
         raise ValueError("--mqtt must be mqtt://[USER@]HOST[:PORT], or mqtts:// for TLS")
-    if parts.password is not None:
+    scheme, user, host, port = match[1].lower(), *match.groups("")[1:]
+    if ":" in user:
         raise ValueError(f"other users can see a password in --mqtt: put it in {PASSWORD}")
     version = CallbackAPIVersion.VERSION2
     client = mqtt.Client(version, client_id, protocol=mqtt.MQTTv5, manual_ack=True)
-    if parts.username:
-        client.username_pw_set(unquote(parts.username), os.environ.get(PASSWORD))
-    if parts.scheme == "mqtts":
+    if user:
+        client.username_pw_set(unquote(user), os.environ.get(PASSWORD))
+    if scheme == "mqtts":
         client.tls_set()
-    return client, host, port
+    return client, host.strip("[]"), int(port or _PORTS[scheme])

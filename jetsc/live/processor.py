@@ -33,7 +33,8 @@ class Processor:
 
     Attributes:
         state: the caller moves its time on, and empties its outbox and the `remarks`.
-        has_read: whether any line has been understood.
+        is_stalled: whether queued lines have been skipped and no sample read, as under wrong
+            options. Nothing counts until one is read, so the queue can stay as it is.
         is_whole: False if an error left a batch of lines half done, so that it cannot be saved.
     """
 
@@ -43,7 +44,8 @@ class Processor:
         self, live: Fleet[Any, Any], hints: Hints, channels: int, horizon: int, endless: bool
     ) -> None:
         self.live, self.remarks, self.is_endless = live, Remarks(), endless
-        self.has_read, self.is_whole, self._channels = False, True, channels
+        self.is_stalled, self.is_whole, self._channels = False, True, channels
+        self._before_a_sample: list[Message] | None = []  # those put off; None once one is read
         state, unread = _resumed(live, hints, endless)
         self.state = state
         self._reader = reader = LineReader(channels, hints, state.form, self.remarks)
@@ -68,7 +70,9 @@ class Processor:
     def take(self, batch: Batch, keeps_cut: bool = False) -> None:
         """Put what some lines bring in the outbox. With `keeps_cut`, an unfinished one may wait."""
         state, messages = self.state, self._reader.read(batch)
-        self.has_read, self.is_whole = self.has_read or bool(messages), False
+        if batch.is_queued and self._before_a_sample is not None:
+            messages = self._unless_stalled(messages, self._before_a_sample, len(batch.lines))
+        self.is_whole = False
         for stream, cut in list(state.cuts.items()):
             if any(line.startswith(bytes.fromhex(cut.text)) for line in batch.lines):
                 del state.cuts[stream]
@@ -110,6 +114,14 @@ class Processor:
         self.state.is_json, self.state.previous = bool(self.is_json), self._repeats.previous
         self.live.notes[NOTES] = self.state.as_record()
         self.live.save(path)
+
+    def _unless_stalled(self, new: list[Message], ends: list[Message], lines: int) -> list[Message]:
+        if not all(message.only_ends for message in new):
+            self.is_stalled, self._before_a_sample = False, None
+            return ends + new
+        self.is_stalled |= len(new) < lines
+        ends += new * self.is_stalled
+        return [] if self.is_stalled else new
 
     def _keep(self, cut: Cut) -> None:
         stream, cuts = cut.message.stream, self.state.cuts

@@ -24,11 +24,13 @@ class Batch(NamedTuple):
     Attributes:
         ids: for each line, the id to take if it has none.
         is_last: whether the input stops here. A line in such a batch had no line break.
+        is_queued: whether the source keeps the lines until they are acknowledged.
     """
 
     lines: list[bytes]
     ids: list[str] | None = None
     is_last: bool = False
+    is_queued: bool = False
 
 
 class Part(NamedTuple):
