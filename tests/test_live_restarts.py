@@ -219,12 +219,27 @@ def test_stops_inside_any_line_and_replays_from_any_earlier_one_change_nothing(
     assert sorted(rows, key=itemgetter("id")) == sorted(whole, key=itemgetter("id"))
 
 
-def reused_ids(rng, spell):
+@pytest.mark.parametrize("seed", range(2))
+def test_a_replay_from_among_thinned_checksums_changes_nothing(seed, base, tmp_path):
+    rng, header = random.Random(seed), "id,time,end,channel,value\n"
+    clf = remembering(base, EVEN, tmp_path / "model")
+    lines = reused_ids(rng, SPELLINGS["date"], runs=20)
+    options, rows = ("--fixed-time", 19, "--every", "none"), []
+    # The second start's replay stops short, and the third goes on from there.
+    with mock.patch("jetsc.live.processor.LEAST_LINES", 16):
+        for part in (lines[:-60], lines[:90], lines[90:-30], lines[:50] + lines[-30:]):
+            text = header + "".join(part)
+            rows += stream(clf, *options, "--state", tmp_path / "state", stdin=text).rows
+    whole = stream(clf, *options, stdin=header + "".join(lines)).rows
+    assert sorted(rows, key=itemgetter("id")) == sorted(whole, key=itemgetter("id"))
+
+
+def reused_ids(rng, spell, runs=None):
     """Two ids that are used again and again, with pauses, and wild times here and there."""
     by_id = []
     for name in "ab":
         lines, time = [], 100
-        for _ in range(rng.randint(2, 4)):
+        for _ in range(runs or rng.randint(2, 4)):
             for step in range(rng.choice([1, 3, 8, 15])):
                 time += rng.choice([1, 1, 1, 2, 12])
                 for channel in ("flow", "heat"):

@@ -94,8 +94,7 @@ class Processor:
         for stream in [stream for stream, cut in state.cuts.items() if cut.heard <= before]:
             self._runs.take([state.cuts.pop(stream).message], before)
         for seen in list(state.seen.values()) if idle is None else ():
-            if not seen.is_replaying:
-                self._runs.route(self._repeats.release(seen), before)
+            self._runs.route(seen.release(seen.is_replaying), before)
         ending = [stream for stream, track in state.tracks.items() if track.heard <= before]
         for stream in ending:
             self._runs.end(stream, self.records.line + 1, ENDED if idle is None else IDLE)

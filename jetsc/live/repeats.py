@@ -9,6 +9,7 @@ import zlib
 from array import array
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import dropwhile, takewhile
 from typing import Any
 
 from jetsc.live.clock import Clock
@@ -18,6 +19,7 @@ LEAST_LINES = 2048  # An id keeps the checksums of this many lines, and of up to
 MOST_ENDED = 100_000  # ids that are remembered after their end
 _MOST_ENDED_LINES = 2**22  # Past so many checksums, the ids that ended first keep only a few.
 _FEW_LINES = 16
+_STRAY_TIMES = 3  # in a row, that show lines to have left the thinned ones; fewer may be false
 
 _REPEATED = "lines that were counted earlier came again, and were passed over"
 
@@ -32,9 +34,10 @@ class Seen:
             lines before those.
         thinned_to: the time up to which lines were thinned. `next_thinned_to` will follow it.
         ended: the last time of its latest run, if that has ended.
-        waiting: lines that are dated among the thinned ones, since the last checksum that matched.
+        waiting: lines that may be thinned ones, since the last checksum that matched.
         is_resumed: whether it has had only repeats since the command started.
         is_replaying: whether a checksum has matched since its last new line, and not its latest.
+        is_far_back: whether that was an earlier one.
     """
 
     first: Any
@@ -48,10 +51,34 @@ class Seen:
     waiting: list[Message] = field(default_factory=list)
     is_resumed: bool = False
     is_replaying: bool = False
+    is_far_back: bool = False
 
-    def has(self, checksum: int) -> bool:
+    def matches(self, checksum: int) -> bool:
+        """Whether a checksum is kept. If so, the lines that waited for it were repeats too."""
         wanted = array("I", [checksum]).tobytes()
-        return wanted in self.latest.tobytes() or wanted in self.earlier.tobytes()
+        is_latest = wanted in self.latest.tobytes()
+        if not (is_latest or wanted in self.earlier.tobytes()):
+            return False
+        self.waiting, self.is_far_back = [], not is_latest
+        self.is_replaying = checksum not in self.latest[-1:]
+        return True
+
+    def strays(self) -> list[Message]:
+        """The waiting lines after the last that is dated among the thinned ones."""
+
+        def is_stray(line: Message) -> bool:
+            return line.time is None or not self.first <= line.time <= self.thinned_to
+
+        return [*takewhile(is_stray, reversed(self.waiting))][::-1]
+
+    def release(self, has_replayed: bool) -> list[Message]:
+        """Take the waiting lines for new; or if a replay has stopped short, those after it."""
+        lines = self.waiting
+        if has_replayed:
+            lines = [*dropwhile(lambda line: line.time is None, self.strays())]
+        self.latest.extend(line.checksum for line in lines)
+        self.waiting = []
+        return lines
 
     def thin(self, count: int, most: int, last: Any) -> None:
         """Move `latest[:count]` among the `most` earlier ones. `last` is the latest time."""
@@ -104,12 +131,6 @@ class Repeats:
             seen.thin(self._least * (count > self._least), self._least, latest)
         return lines
 
-    def release(self, seen: Seen) -> list[Message]:
-        """Take an id's waiting lines for new."""
-        lines, seen.waiting = seen.waiting, []
-        seen.latest.extend(line.checksum for line in lines)
-        return lines
-
     def is_before_end(self, message: Message) -> bool:
         """Whether a line is dated before the end of its id's last run, and no other has begun."""
         seen = self.seen.get(message.stream)
@@ -148,17 +169,19 @@ class Repeats:
         is_date, has_ended = self._clock.is_date(seen.first), seen.ended is not None
         # Two runs that count from the same time may well begin with the same values.
         opens = has_ended and message.stamp and time <= seen.first and not seen.is_replaying
-        if (is_date or not opens) and seen.has(message.checksum):
-            seen.waiting, seen.is_replaying = [], message.checksum not in seen.latest[-1:]
+        if (is_date or not opens) and seen.matches(message.checksum):
             self._remarks.notice(_REPEATED, message.stream)
             return []
-        last = seen.ended if has_ended else last
-        time += 0 if seen.is_replaying else message.fold
-        is_back = last is not None and time < last
-        if seen.is_replaying and not is_back:  # The replay stopped short, and its source goes on.
-            seen.waiting = []
         seen.waiting.append(message)
-        is_thinned = seen.thinned_to is not None and seen.first <= time <= seen.thinned_to
+        if not is_date or seen.thinned_to is None:
+            return seen.release(has_replayed=False)
+        last, strays = seen.ended if has_ended else last, seen.strays()
+        goes_on = message.time is not None and last is not None and time + message.fold >= last
+        is_old = seen.first <= time <= seen.thinned_to and not goes_on
+        may_wait = is_old or len(seen.waiting) > 1 or (seen.is_replaying and seen.is_far_back)
+        has_left = len({line.time for line in strays} - {None}) >= _STRAY_TIMES
         # An id that is from an older state has only its last checksum to wait for.
-        may_match = len(seen.waiting) < seen.stride or not seen.earlier
-        return [] if is_date and is_back and is_thinned and may_match else self.release(seen)
+        is_overdue = len(seen.waiting) >= seen.stride and bool(seen.earlier)
+        if may_wait and not (has_left or is_overdue):
+            return []
+        return seen.release(has_replayed=seen.is_replaying and goes_on and bool(strays))
