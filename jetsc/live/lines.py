@@ -49,7 +49,7 @@ class LineReader:
         topics = dict(enumerate(batch.ids or (), self.records.line + 1))
         messages: list[Message] = []
         for part in (parts := self.records.read(batch)):
-            stamps, cells = _stamps(part), list(_value_cells(part))
+            stamps, cells = _stamps(part), _value_cells(part)
             if self._decimal is None and (table := self.records.table):
                 self._decimal = infer_decimal(chain(cells, stamps), table.sep, self._hints)
             self._form.decimal = self._decimal or self._form.decimal
@@ -72,13 +72,13 @@ class LineReader:
     def _skip(self, line: int, cause: Any) -> None:
         if line not in self._skipped:
             self._skipped.add(line)
-            self._remarks.complain(line, f"skipped: {cause}")
+            self._remarks.skip(line, cause)
 
     def _check_grid(self, messages: list[Message]) -> None:
         for m in messages:
             if (m.time is None or m.channels is None) and m.channels != () and not m.only_ends:
                 cause = f"the time {m.stamp!r:.40}" if m.time is None else "a chunk"
-                self._remarks.complain(m.line, f"skipped: {cause} has no place on the grid")
+                self._remarks.skip(m.line, f"{cause} has no place on the grid")
                 if not m.ends:
                     self._skipped.add(m.line)
 
@@ -154,10 +154,8 @@ class LineReader:
             if self.records.table:
                 is_plain = "".join(cells).isascii()  # It has no accents to spell one way.
                 cells = [*map(str.strip, cells)] if is_plain else as_text(_strings(cells)).at()
-            for line, cell in zip(part.lines, cells, strict=True):
-                if not (
-                    0 < len(cell) < MAX_NAME_LENGTH if type(cell) is str else type(cell) is int
-                ):
+            for line, cell in () if _are_ids(cells) else zip(part.lines, cells, strict=True):
+                if not _are_ids([cell]):
                     self._skip(line, "its id must be a short text or a whole number")
             columns.append(cells)
         if len(columns) > 1:
@@ -187,12 +185,20 @@ def _stamps(part: Part) -> list[str]:
     return stamps.tolist()
 
 
-def _value_cells(part: Part) -> Iterable[Any]:
+def _value_cells(part: Part) -> list[Any]:
     """The cells of values, column after column. `_whole` reads the others."""
+    values: list[Any] = []
     for column in part.roles.values.values():
         cells = part.cells[column]
         whole = column == part.roles.whole and _has_nested(cells)
-        yield from (0.0 if type(c) in _NESTED else c for c in cells) if whole else cells
+        values += [0.0 if type(cell) in _NESTED else cell for cell in cells] if whole else cells
+    return values
+
+
+def _are_ids(cells: Sequence[Any]) -> bool:
+    kinds = set(map(type, cells))
+    is_text = kinds == {str} and all(cells) and max(map(len, cells)) < MAX_NAME_LENGTH
+    return is_text or kinds == {int}
 
 
 def _has_nested(cells: Sequence[Any]) -> bool:

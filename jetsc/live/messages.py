@@ -50,5 +50,8 @@ class Remarks:
     def complain(self, line: int, text: str) -> None:
         self.complaints.append((line, text))
 
+    def skip(self, line: int, cause: Any) -> None:
+        self.complain(line, f"skipped: {cause}")
+
     def notice(self, text: str, example: Any) -> None:
         self.notices.setdefault(text, {})[example] = None

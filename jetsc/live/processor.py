@@ -93,7 +93,7 @@ class Processor:
         self.is_whole = False
         for stream in [stream for stream, cut in state.cuts.items() if cut.heard <= before]:
             self._runs.take([state.cuts.pop(stream).message], before)
-        for seen in list(state.seen.values()) if idle is None else ():
+        for seen in [seen for seen in state.seen.values() if seen.waiting] if idle is None else ():
             self._runs.route(seen.release(seen.is_replaying), before)
         ending = [stream for stream, track in state.tracks.items() if track.heard <= before]
         for stream in ending:
@@ -115,6 +115,7 @@ class Processor:
         self.live.save(path)
 
     def _unless_stalled(self, new: list[Message], ends: list[Message], lines: int) -> list[Message]:
+        """The messages to count, of the `new` ones from some `lines` and the `ends` put off."""
         if not all(message.only_ends for message in new):
             self.is_stalled, self._before_a_sample = False, None
             return ends + new

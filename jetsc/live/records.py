@@ -68,20 +68,17 @@ class RecordReader:
             return list(self._table_parts(self.table, lines, batch.is_last))
         return list(self._json_parts(lines))
 
-    def _skip(self, line: int, cause: Any) -> None:
-        self._remarks.complain(line, f"skipped: {cause}")
-
     def _decoded(self, lines: list[bytes]) -> Iterator[Line]:
         first, self.line = self.line + 1, self.line + len(lines)
         top = max((self._hints.stated.skip_rows or 0) + 1 - first, 0)
         for number, raw in enumerate(lines[top:], first + top):
             if len(raw) > MAX_LINE_BYTES:
-                self._skip(number, f"it is past the limit of {MAX_LINE_BYTES:,} bytes")
+                self._remarks.skip(number, f"it is past the limit of {MAX_LINE_BYTES:,} bytes")
                 continue
             try:
                 yield number, raw.decode().removeprefix("\ufeff").rstrip("\r")
             except UnicodeDecodeError:
-                self._skip(number, "it is not UTF-8 text")
+                self._remarks.skip(number, "it is not UTF-8 text")
 
     def _start(self, lines: list[Line], is_last: bool) -> list[Line]:
         """Take the form from the first lines, if they show it. Return those below any titles."""
@@ -100,7 +97,7 @@ class RecordReader:
         return [line for line in lines if line[0] >= start]
 
     def _table_parts(self, table: Table, lines: list[Line], is_last: bool) -> Iterator[Part]:
-        rows, self._waiting = split_rows(lines, table.sep, is_last, self._skip)
+        rows, self._waiting = split_rows(lines, table.sep, is_last, self._remarks.skip)
         names, header = table.names, table.names if table.is_headed else [""]
         numbers, kept, width, odd_starts = [], [], len(names), {"", header[0]}
         for number, row in rows:
@@ -108,7 +105,7 @@ class RecordReader:
                 if (tidy := [cell.strip() for cell in row]) == header or not any(tidy):
                     continue
                 if len(row) < width or any(tidy[width:]):
-                    self._skip(number, f"it has {len(row)} cell(s), not {width}")
+                    self._remarks.skip(number, f"it has {len(row)} cell(s), not {width}")
                     continue
             numbers.append(number)
             kept.append(row)
@@ -125,14 +122,14 @@ class RecordReader:
             if type(record) is dict and end == len(text):
                 by_keys[tuple(record)].append((number, *record.values()))
             elif text:
-                self._skip(number, "it is not a JSON object")
+                self._remarks.skip(number, "it is not a JSON object")
         for names, records in by_keys.items():
             numbers, *cells = zip(*records, strict=True)
             try:
                 yield Part(names, self._json_columns(names), numbers, list(cells))
             except ValueError as error:
                 for number in numbers:
-                    self._skip(number, error)
+                    self._remarks.skip(number, error)
 
     def _find_json_columns(self, keys: tuple[str, ...]) -> Columns:
         names, hints = list(keys), self._hints

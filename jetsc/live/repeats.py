@@ -161,7 +161,7 @@ class Repeats:
                 ids, lines = ids + 1, lines + len(seen.earlier) + len(seen.latest)
                 if ids > MOST_ENDED:
                     del self.seen[stream]
-                elif lines > _MOST_ENDED_LINES:
+                elif lines > _MOST_ENDED_LINES and len(seen.latest) > _FEW_LINES:
                     seen.next_thinned_to = seen.ended
                     seen.thin(-_FEW_LINES, _FEW_LINES, seen.ended)
 
@@ -173,7 +173,7 @@ class Repeats:
             self._remarks.notice(_REPEATED, message.stream)
             return []
         seen.waiting.append(message)
-        if not is_date or seen.thinned_to is None:
+        if not is_date or seen.thinned_to is None:  # Counts start again, and may match by chance.
             return seen.release(has_replayed=False)
         last, strays = seen.ended if has_ended else last, seen.strays()
         goes_on = message.time is not None and last is not None and time + message.fold >= last

@@ -120,25 +120,22 @@ class Runs:
             self._place(track, message)
             return
         track.held.append(message)
-        times = {line.time for line in track.held}
         # A backlog fills a gap. Dates that span more than any gap cover readings that have come.
-        may_be_backlog = (
-            self._clock.is_date(track.first) and max(times) - min(times) < track.longest
-        )
-        enough = _EARLY_DATES if may_be_backlog and not _is_last_wild(track) else _EARLY_TIMES
-        if len(track.held) >= _MOST_HELD or len(times) >= enough:
+        times = [line.time for line in track.held]
+        fills_gap = max(times) - min(times) < track.longest and not _is_last_wild(track)
+        may_be_backlog = fills_gap and self._clock.is_date(track.first)
+        if _holds(track, _EARLY_DATES if may_be_backlog else _EARLY_TIMES):
             self._release(track)
 
     def _begins(self, track: Track, message: Message) -> bool:
         """Whether a line begins its run now. One dated inside the last may be only late."""
         if not self._repeats.is_before_end(message):
-            self._skip_held(track)
+            self._place_late(track)
             self._repeats.begin(track.stream, message.time)
             return True
         track.held.append(message)
-        if _count_times(track) >= _EARLY_TIMES or len(track.held) >= _MOST_HELD:
-            self._restart(track, track.held[0], _WENT_BACK)
-            self._admit_all(track.held)
+        if _holds(track, _EARLY_TIMES):
+            self._release(track)
         return False
 
     def _judge_held(self, track: Track, time: Any) -> None:
@@ -163,21 +160,16 @@ class Runs:
     def _release(self, track: Track, is_ending: bool = False) -> None:
         """The stream goes on from the held lines, unless they are too few to show a new clock."""
         first, placed = track.held[0], 0
-        if track.last is None:
-            self._skip_held(track)
-        elif first.time > track.last:
+        has_begun = track.last is not None
+        if has_begun and first.time > track.last:
             placed = self._resume_after_pause(track, first, is_ending)
-        elif _count_times(track) < _EARLY_TIMES and len(track.held) < _MOST_HELD:
+        elif not _holds(track, _EARLY_TIMES):
             self._place_late(track)
-        elif _is_last_wild(track):
+        elif has_begun and _is_last_wild(track):
             self._disown_last(track, first)
         else:
             self._restart(track, first, _WENT_BACK)
-        held, track.held = track.held, []
-        self._admit_all(held[placed:])
-
-    def _admit_all(self, messages: list[Message]) -> None:
-        for message in messages:
+        for message in track.unhold()[placed:]:
             self._admit(message)
 
     def _resume_after_pause(self, track: Track, first: Message, is_ending: bool) -> int:
@@ -200,15 +192,11 @@ class Runs:
         return 0
 
     def _place_late(self, track: Track) -> None:
-        for message in track.held:
-            self._place(track, message)
-        track.held = []
-
-    def _skip_held(self, track: Track) -> None:
-        for message in track.held:
-            cause = f"skipped: stream {track.stream!r} had gone past its time, and has ended"
-            self._remarks.complain(message.line, cause)
-        track.held = []
+        for message in track.unhold():
+            if track.last is not None:
+                self._place(track, message)
+            else:
+                self._remarks.skip(message.line, f"stream {track.stream!r} ended at a later time")
 
     def _place(self, track: Track, message: Message) -> None:
         if track.decided and message.channels != ():
@@ -226,12 +214,11 @@ class Runs:
     def _disown_held(self, track: Track) -> None:
         """The held time was false. With no step, a sample needs none to find its place."""
         counts = not (self._clock.grid or self._clock.step)
-        for message in track.held:
+        for message in track.unhold():
             result = "taken as the next sample" if counts else "skipped"
             self._remarks.complain(message.line, f"{result}: {_wild(track, message.stamp)}")
             if counts:
                 self._place(track, message._replace(time=None))
-        track.held = []
 
     def _disown_last(self, track: Track, message: Message) -> None:
         """The stream's last time was false. Its sample stays, and `message` comes next."""
@@ -250,8 +237,9 @@ def _true_time(track: Track, message: Message) -> Any:
     return message.time + message.fold * is_second
 
 
-def _count_times(track: Track) -> int:
-    return len({message.time for message in track.held})
+def _holds(track: Track, times: int) -> bool:
+    """Whether the held lines have so many times, or are as many as may wait."""
+    return len(track.held) >= _MOST_HELD or len({line.time for line in track.held}) >= times
 
 
 def _is_last_wild(track: Track) -> bool:

@@ -15,6 +15,7 @@ from jetsc.live.form import Form
 from jetsc.live.messages import OUTAGE, Message, Remarks
 
 _UNEVEN = "the times are uneven, and each is the next sample (see --every)"
+_TWICE = "sample skipped: stream {!r} already has one at this time (--time none counts every line)"
 
 
 @dataclass(slots=True, eq=False)
@@ -39,6 +40,11 @@ class Track:
     marks: list[Any] = field(default_factory=list)  # samples given so far, line, stamp, `skipped`
     samples: list[float] = field(default_factory=list)  # final, not yet pushed, end to end
     ending: tuple[int, str] | None = None  # the line at which it ended, and the cause
+
+    def unhold(self) -> list[Message]:
+        """Give up the held lines."""
+        held, self.held = self.held, []
+        return held
 
     def mark_at(self, given: int) -> int:
         """The position of the last mark at or before the model's sample number `given`."""
@@ -82,7 +88,7 @@ class Sampler:
             track.at = None if message.channels is None else track.count
             self._fill(track, message)
         elif time is not None and time < last:
-            self._remarks.complain(message.line, f"skipped: {_early(track)}")
+            self._remarks.skip(message.line, _early(track))
         elif time is None and not (message.stamp and message.stamp == track.stamp):
             if message.stamp or not _adds_channels(track, message):
                 self.close_sample(track, message.line)
@@ -90,11 +96,7 @@ class Sampler:
         elif _adds_channels(track, message):
             self._fill(track, message)
         else:
-            self._remarks.complain(
-                message.line,
-                f"sample skipped: stream {track.stream!r} already has one at this time "
-                "(--time none counts every line)",
-            )
+            self._remarks.complain(message.line, _TWICE.format(track.stream))
 
     def close_sample(self, track: Track, line: int) -> None:
         """Make the sample that is being filled final."""
@@ -173,7 +175,7 @@ class Sampler:
             if (moves := self._slot(track, time) - track.count) > 0:
                 self._emit(track, track.open, moves, message.line)
         elif time < track.first:
-            self._remarks.complain(message.line, f"skipped: {_early(track)}")
+            self._remarks.skip(message.line, _early(track))
             return
         elif time < track.last and self._slot(track, time) < track.count:
             self._remarks.complain(message.line, f"too late for its sample: {_early(track)}")
