@@ -48,12 +48,14 @@ def make_log(x, kind, spelling, seed=0):
     return [header, *(line for _, line in sorted(rows, key=lambda row: row[0]))], options
 
 
-def remembering(clf, lines, folder, **options):
-    """Save `clf` as though it had been trained on a file of these lines."""
+def remembering(clf, lines, folder=None, **options):
+    """`clf` as though it had been trained on a file of these lines, and saved in any `folder`."""
     data = jetsc.read_series(io.StringIO("\n".join(lines)), **options)
     clf = dataclasses.replace(
         clf, reading=data.reading, channel_names=data.channels, familiar=Familiar.anything(2)
     )
+    if folder is None:
+        return clf
     clf.save(folder)
     return jetsc.load(folder)
 

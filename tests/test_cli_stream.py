@@ -75,10 +75,10 @@ def assert_equal_to_batch(rows, clf, x):
         ("", "{time} run-{case} {flow} {heat}", "--sep space --time 0 --id 1"),
     ],
 )
-def test_csv_as_people_write_it_gives_the_batch_decisions(header, form, options, clf, model, x):
+def test_csv_as_people_write_it_gives_the_batch_decisions(header, form, options, clf, x):
     text = "\n".join([header, *lines(x, form)])
     text = text.replace(".", ",") if ";" in header else text
-    ran = jetsc_command("stream", model, *options.split(), stdin=text)
+    ran = stream(clf, *options.split(), stdin=text)
     assert (ran.status, warnings(ran)) == (0, [])
     assert_equal_to_batch(ran.rows, clf, x)
 
@@ -109,30 +109,30 @@ def test_a_lone_stream_of_one_channel_needs_no_id(fitted, toy, tmp_path):
     assert (ran.status, ran.out, ran.err.count("is an id")) == (1, "", 2)
 
 
-def test_decisions_come_in_the_order_of_the_lines_that_made_them(clf, model, x):
+def test_decisions_come_in_the_order_of_the_lines_that_made_them(clf, x):
     by_series = sorted(lines(x), key=lambda line: line.split(",")[0])
     assert len(set(clf.decide(x).time)) > 1
-    ran = jetsc_command("stream", model, stdin="\n".join(by_series))
+    ran = stream(clf, stdin="\n".join(by_series))
     assert_equal_to_batch(ran.rows, clf, x)
     unforced = [row["id"] for row in ran.rows if row["forced"] == "False"]
     assert unforced == sorted(unforced)
 
 
-def test_reads_may_end_anywhere_in_a_line(clf, model, x):
+def test_reads_may_end_anywhere_in_a_line(clf, x):
     text = "\n".join(lines(x)).encode()
     pieces = [text[start : start + 7] for start in range(0, len(text), 7)]
-    ran = jetsc_command("stream", model, stdin=mock.Mock(**{"read1.side_effect": [*pieces, b""]}))
+    ran = stream(clf, stdin=mock.Mock(**{"read1.side_effect": [*pieces, b""]}))
     assert_equal_to_batch(ran.rows, clf, x)
 
 
-def test_bad_lines_are_reported_and_harm_no_stream(clf, model, x):
+def test_bad_lines_are_reported_and_harm_no_stream(clf, x):
     good = [line.encode() for line in lines(x, "run-{case},{time},{flow},{heat}")]
     good[CASES] = b"run-0,1,ERR,inf"
     x[0, :, 1] = np.nan
     header = b"id,time,flow,heat"
     bad = [b"run-1,9", b"\xff\xfe,9,1,2", b",9,1,2", b"run-2,0,1,2", b"x" * 2 * MAX_LINE_BYTES]
     text = b"\n".join([header, *good[: 2 * CASES], *bad, header, *good[2 * CASES :]])
-    ran = jetsc_command("stream", model, stdin=text)
+    ran = stream(clf, stdin=text)
     assert_equal_to_batch(ran.rows, clf, x)
     assert ran.status == 1
     causes = ["line 8: taken as a missing", "line 14: skipped: it has 2 cell", "UTF-8", "its id"]
@@ -140,13 +140,13 @@ def test_bad_lines_are_reported_and_harm_no_stream(clf, model, x):
         assert cause in line
 
 
-def test_bad_json_lines_are_reported_and_harm_no_stream(clf, model, x):
+def test_bad_json_lines_are_reported_and_harm_no_stream(clf, x):
     good = lines(x, '{{"id": "run-{case}", "value": [{flow}, {heat}]}}')
     bad = ['{"id": "run-1", "val', "[1]", '{"id": [1], "value": [1, 2]}', '{"id": "run-1"}']
     bad += ['{"id": "run-1", "value": 1}', '{"id": "run-1", "value": [1, Infinity]}']
     bad += [f'{{"id": "{"x" * 2000}", "value": [1, 2]}}', '{"id": 1, "flow": 1, "end": "\\ud800"}']
     text = "\n".join([*good[:CASES], *bad, *good[CASES:]]).replace("nan", "null")
-    ran = jetsc_command("stream", model, stdin=text)
+    ran = stream(clf, stdin=text)
     assert_equal_to_batch(list(map(json.loads, ran.out.splitlines())), clf, x)
     assert (ran.status, len(warnings(ran))) == (1, len(bad))
 
@@ -161,19 +161,19 @@ def test_bad_json_lines_are_reported_and_harm_no_stream(clf, model, x):
         ("id\tflow\theat\na\t1,020\t2\n", "give --decimal ,"),
     ],
 )
-def test_input_that_could_be_misread_is_refused(text, cause, model):
-    assert_one_line_error(jetsc_command("stream", model, stdin=text), cause)
+def test_input_that_could_be_misread_is_refused(text, cause, clf):
+    assert_one_line_error(stream(clf, stdin=text), cause)
 
 
-def test_an_end_forces_the_decision_and_frees_the_id(model):
+def test_an_end_forces_the_decision_and_frees_the_id(clf):
     sample, end = '{"id": 7, "flow": 1, "heat": 2}', '{"id": 7, "end": true}'
     text = "\n".join([sample, end, sample, sample, sample, end, end])
-    ran = jetsc_command("stream", model, "--fixed-time", 2, stdin=text)
+    ran = stream(clf, "--fixed-time", 2, stdin=text)
     decisions = [json.loads(line) for line in ran.out.splitlines()]
     assert [(d["id"], d["time"], d["forced"]) for d in decisions] == [(7, 1, True), (7, 2, False)]
 
     text = "id,flow,heat,end\na,1,2,\nb,1,2,1\na,,,yes"
-    assert [row["id"] for row in jetsc_command("stream", model, stdin=text).rows] == ["b", "a"]
+    assert [row["id"] for row in stream(clf, stdin=text).rows] == ["b", "a"]
 
 
 def test_state_carries_streams_across_runs_and_no_decision_comes_twice(clf, model, x, tmp_path):
@@ -187,28 +187,28 @@ def test_state_carries_streams_across_runs_and_no_decision_comes_twice(clf, mode
 
 
 @pytest.mark.parametrize("options", [[], ["--time", "Date,Time"]])
-def test_a_date_and_a_time_column_together_give_the_order(options, model):
+def test_a_date_and_a_time_column_together_give_the_order(options, clf):
     stamps = ["23:59:00,2025-03-01", "00:01:00,2025-03-02", "23:59:30,2025-03-01"]
     text = "\n".join(["id,Time,Date,flow,heat", *(f"a,{stamp},1,2" for stamp in stamps)])
-    ran = jetsc_command("stream", model, "--fixed-time", 9, *options, stdin=text)
+    ran = stream(clf, "--fixed-time", 9, *options, stdin=text)
     assert warnings(ran)[0].startswith("warning: line 4: skipped: its time is before")
     assert [row["time"] for row in ran.rows] == ["2"]
 
 
-def test_an_end_record_needs_only_its_id_whatever_the_options(model):
+def test_an_end_record_needs_only_its_id_whatever_the_options(clf):
     sample = '{"unit": "a", "at": 0, "f": 1, "h": 2}'
     text = "\n".join([sample, '{"unit": "a", "end": true}', sample])
     options = ["--id", "unit", "--time", "at", "--values", "f,h", "--fixed-time", "9"]
-    ran = jetsc_command("stream", model, *options, stdin=text)
+    ran = stream(clf, *options, stdin=text)
     assert (ran.status, warnings(ran)) == (0, [])
     assert [json.loads(line)["time"] for line in ran.out.splitlines()] == [1, 1]
 
 
-def test_a_fraction_is_not_taken_for_an_id(model):
+def test_a_fraction_is_not_taken_for_an_id(clf):
     text = "0.5,1.2,40\n0.6,1.3,41"
-    assert_one_line_error(jetsc_command("stream", model, stdin=text), "not an id")
-    assert len(jetsc_command("stream", model, "--id", "first", stdin=text).rows) == 2
-    assert len(jetsc_command("stream", model, "--id", "none", "--time", 0, stdin=text).rows) == 1
+    assert_one_line_error(stream(clf, stdin=text), "not an id")
+    assert len(stream(clf, "--id", "first", stdin=text).rows) == 2
+    assert len(stream(clf, "--id", "none", "--time", 0, stdin=text).rows) == 1
 
 
 def test_a_stated_decimal_comma_does_not_split_a_lone_value(fitted, tmp_path):
@@ -224,10 +224,10 @@ def test_state_is_not_kept_in_the_models_folder(model):
 
 
 @pytest.mark.parametrize("stamp", ["{time}", "17000000000000000{time:02}", "1/3/25 9:{time:02}"])
-def test_a_sample_sent_twice_counts_once(stamp, clf, model, x):
+def test_a_sample_sent_twice_counts_once(stamp, clf, x):
     once = lines(x, f"run-{{case}},{stamp},{{flow}},{{heat}}")
     text = "\n".join(["id,time,flow,heat", *once[:CASES], *once])
-    ran = jetsc_command("stream", model, stdin=text)
+    ran = stream(clf, stdin=text)
     assert_equal_to_batch(ran.rows, clf, x)
     assert ran.status == 1
     assert ran.err.count("already has one at this time") == len(warnings(ran)) == CASES
@@ -243,9 +243,9 @@ def test_a_sample_sent_twice_counts_once(stamp, clf, model, x):
     ],
     ids=["coarse clock", "no stamp", "bare end", "end with a sample"],
 )
-def test_a_repeated_time_loses_no_end_and_can_be_allowed(rows, options, times, warned, model):
+def test_a_repeated_time_loses_no_end_and_can_be_allowed(rows, options, times, warned, clf):
     text = f"id,time,flow,heat,end\n{rows}"
-    ran = jetsc_command("stream", model, "--fixed-time", 9, *options.split(), stdin=text)
+    ran = stream(clf, "--fixed-time", 9, *options.split(), stdin=text)
     assert [int(row["time"]) for row in ran.rows] == times
     assert len(warnings(ran)) == warned
 
@@ -254,8 +254,8 @@ def test_a_repeated_time_loses_no_end_and_can_be_allowed(rows, options, times, w
     ("first", "meaning"),
     [("a,1.5,", "a,1.5,nan"), ("a,,", "a,nan,nan"), ("a,False,true", "a,0,1")],
 )
-def test_a_first_line_with_gaps_or_switch_values_is_a_sample(first, meaning, model):
-    ran, plain = (jetsc_command("stream", model, stdin=f"{row}\na,,2") for row in (first, meaning))
+def test_a_first_line_with_gaps_or_switch_values_is_a_sample(first, meaning, clf):
+    ran, plain = (stream(clf, stdin=f"{row}\na,,2") for row in (first, meaning))
     assert ran == plain
     assert (ran.status, ran.rows[0]["time"]) == (0, "2")
 
@@ -269,9 +269,9 @@ def test_state_under_an_unexpanded_tilde_is_resumed(model, tmp_path, monkeypatch
     assert (tmp_path / "streams.npz").exists()
 
 
-def test_lines_after_a_decision_are_noticed_without_a_flood(model):
+def test_lines_after_a_decision_are_noticed_without_a_flood(clf):
     text = "\n".join(f"{stream},1,2" for _ in range(4) for stream in "abcde")
-    ran = jetsc_command("stream", model, "--fixed-time", 2, stdin=text)
+    ran = stream(clf, "--fixed-time", 2, stdin=text)
     assert (ran.status, len(ran.rows)) == (0, 5)
     assert ran.err.startswith("note: 'a', 'b', 'c' and 2 more: more lines came after the decision")
     assert len(ran.err.splitlines()) <= 2
@@ -304,6 +304,14 @@ def test_a_key_that_a_feed_gains_is_left_out(gained, keys, clf, tmp_path):
         ran = stream(clf, "--fixed-time", 6, "--state", tmp_path / "state", stdin=as_text(lines))
         assert (ran.status, f"note: '{gained}': left out" in ran.err) == (0, True)
     assert ran.out == plain.out != ""
+
+
+@pytest.mark.parametrize("gained", ["step", "sample", "channel"])
+def test_a_key_that_comes_beside_whole_samples_is_left_out(gained, clf):
+    records = [{"id": "a", "value": [n / 9, 1]} | ({gained: 7} if n else {}) for n in range(3)]
+    ran = stream(clf, "--fixed-time", 3, stdin=as_text(map(json.dumps, records)))
+    assert (ran.status, json.loads(ran.out)["time"]) == (0, 3)
+    assert f"note: '{gained}': left out" in ran.err
 
 
 def test_a_quoted_cell_with_line_breaks_reads_as_in_a_file(clf):

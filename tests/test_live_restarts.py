@@ -187,7 +187,7 @@ def test_new_dates_inside_an_ended_run_begin_another_unless_they_are_few(base, t
 
 def test_a_replayed_end_spares_a_run_that_began_with_a_wild_time(base, tmp_path):
     lines = run_of([11, 12, 13]) + run_of([-(10**9), 22, 23, 24, 25])
-    clf = remembering(base, ["id,time,flow,heat", "a,0,0,0", "a,1,0,0"], tmp_path / "model")
+    clf = remembering(base, ["id,time,flow,heat", "a,0,0,0", "a,1,0,0"])
     assert times_decided(clf, tmp_path / "state", lines[:-2], lines[1:]) == [3, 5]
 
 
@@ -203,7 +203,7 @@ def test_stops_inside_any_line_and_replays_from_any_earlier_one_change_nothing(
     seed, spell, base, tmp_path
 ):
     rng, header = random.Random(seed), "id,time,end,channel,value\n"
-    clf, lines = remembering(base, EVEN, tmp_path / "model"), reused_ids(rng, spell)
+    clf, lines = remembering(base, EVEN), reused_ids(rng, spell)
     options = "--fixed-time", 19, "--every", "none"
     # A count that comes again from its id's very first time is a new run.
     earliest = 0 if spell is not str else 4
@@ -222,7 +222,7 @@ def test_stops_inside_any_line_and_replays_from_any_earlier_one_change_nothing(
 @pytest.mark.parametrize("seed", range(2))
 def test_a_replay_from_among_thinned_checksums_changes_nothing(seed, base, tmp_path):
     rng, header = random.Random(seed), "id,time,end,channel,value\n"
-    clf = remembering(base, EVEN, tmp_path / "model")
+    clf = remembering(base, EVEN)
     lines = reused_ids(rng, SPELLINGS["date"], runs=20)
     options, rows = ("--fixed-time", 19, "--every", "none"), []
     # The second start's replay stops short, and the third goes on from there.
@@ -324,7 +324,7 @@ def test_a_record_that_cannot_be_read_is_refused_and_kept(change, cause, base, t
 
 def test_a_line_that_its_source_cut_gives_way_to_the_whole_one(base, tmp_path):
     header, first, second = "id,time,x,y\n", "a,1,0,0\n", "a,2,0,0.75\n"
-    base = remembering(base, [header, first], tmp_path / "model")
+    base = remembering(base, [header, first])
     options = "--fixed-time", 2, "--state", tmp_path / "state"
     cut = stream(base, *options, stdin=header + first + second[:-2])
     assert (cut.status, cut.rows) == (0, [])
@@ -334,7 +334,7 @@ def test_a_line_that_its_source_cut_gives_way_to_the_whole_one(base, tmp_path):
 
 
 def test_an_unreadable_time_in_a_replay_opens_no_stream_on_a_grid(base, tmp_path):
-    clf = remembering(base, ["id,time,flow,heat", "a,0,0,0"], tmp_path / "model", every=1)
+    clf = remembering(base, ["id,time,flow,heat", "a,0,0,0"], every=1)
     lines = run_of([0, 1, "soon", 3, 4])
     assert times_decided(clf, tmp_path / "state", lines, lines[2:]) == [5]
 

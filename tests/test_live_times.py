@@ -82,11 +82,11 @@ def test_one_log_reads_the_same_live_however_it_is_written(seed, base):
 @pytest.mark.parametrize("place", [0, 1, 4])
 @pytest.mark.parametrize("wild", ["2099-01-01T00:00:00", "1970-01-01T00:00:00"])
 @pytest.mark.parametrize("kind", ["even", "grid", "unknown"])
-def test_one_wild_time_harms_no_later_line(kind, wild, place, base, tmp_path):
+def test_one_wild_time_harms_no_later_line(kind, wild, place, base):
     rows = [f"a,2025-03-14T00:{minute:02}:00,{minute / 9},1" for minute in range(10)]
     options = {"grid": {"every": "1min"}, "unknown": {"every": "none"}}.get(kind, {})
     lines = ["id,time,flow,heat", *rows]
-    clf = remembering(base.with_rule(jetsc.FixedTime(8)), lines, tmp_path, **options)
+    clf = remembering(base.with_rule(jetsc.FixedTime(8)), lines, **options)
     lines[1 + place] = f"a,{wild},0,1"
     ran = stream(clf, stdin=in_pieces(lines, np.random.default_rng(place)))
     (row,) = ran.rows
@@ -104,12 +104,10 @@ def test_one_wild_time_harms_no_later_line(kind, wild, place, base, tmp_path):
         ("01/02/2025 00:{:02}", "02/13/2025 00:00"),
     ],
 )
-def test_a_stamp_of_another_kind_does_not_change_how_the_rest_read(
-    form, odd, every, base, tmp_path
-):
+def test_a_stamp_of_another_kind_does_not_change_how_the_rest_read(form, odd, every, base):
     lines = ["id,time,flow,heat", *(f"a,{form.format(minute)},0,1" for minute in range(8))]
     shown = [*lines, "b,13/02/2025 00:00,0,1"] if "/" in form else lines
-    clf = remembering(base.with_rule(jetsc.FixedTime(9)), shown, tmp_path, every=every)
+    clf = remembering(base.with_rule(jetsc.FixedTime(9)), shown, every=every)
     reads = lines[:3], [*lines[3:5], f"b,{odd},0,1"], lines[4:]
     pieces = ["\n".join([*read, ""]).encode() for read in reads]
     ran = stream(clf, stdin=mock.Mock(**{"read1.side_effect": [*pieces, b""]}))
@@ -120,8 +118,8 @@ def test_a_stamp_of_another_kind_does_not_change_how_the_rest_read(
 @pytest.mark.parametrize("odd", ["14 Mar 2025 00:00", "2025-03-14T00:00:00Z", "0:00"])
 def test_an_odd_first_stamp_does_not_fix_the_format(odd, place, base, tmp_path):
     header, *rows = ["id,time,flow,heat", *(f"a,2025-03-14 00:0{m},{m / 9},1" for m in range(8))]
-    clf = remembering(base.with_rule(jetsc.FixedTime(7)), [header, *rows], tmp_path, every="1min")
-    options = "--state", tmp_path.with_suffix(".npz")
+    clf = remembering(base.with_rule(jetsc.FixedTime(7)), [header, *rows], every="1min")
+    options = "--state", tmp_path / "state"
     stream(clf, *options, stdin=as_text([header, *rows[:place]]))
     ran = stream(clf, *options, stdin=one_by_one([header, f"b,{odd},0,1", *rows[place:]]))
     assert_decisions(ran.rows, batch_rows(clf, [header, *rows]))
@@ -130,8 +128,8 @@ def test_an_odd_first_stamp_does_not_fix_the_format(odd, place, base, tmp_path):
 
 def test_another_format_takes_over_with_a_warning_once_most_stamps_have_it(base, tmp_path):
     header, *rows = ["id,time,flow,heat", *(f"a,2025-03-14 00:0{m},{m / 9},1" for m in range(8))]
-    clf = remembering(base.with_rule(jetsc.FixedTime(7)), [header, *rows], tmp_path, every="1min")
-    options = "--state", tmp_path.with_suffix(".npz")
+    clf = remembering(base.with_rule(jetsc.FixedTime(7)), [header, *rows], every="1min")
+    options = "--state", tmp_path / "state"
     stream(clf, *options, stdin=as_text([header, *rows[:4]]))
     respelled = as_text([header, *rows[4:]]).replace("2025-03-14", "14 Mar 2025")
     ran = stream(clf, *options, stdin=respelled)
@@ -139,9 +137,9 @@ def test_another_format_takes_over_with_a_warning_once_most_stamps_have_it(base,
     assert "times are now read as '%d %b %Y %X'" in ran.err
 
 
-def test_channels_that_are_sent_a_moment_apart_fill_one_sample(base, tmp_path):
+def test_channels_that_are_sent_a_moment_apart_fill_one_sample(base):
     lines = ["id,time,flow,heat", *(f"a,{time},{time / 90},1" for time in range(0, 60, 10))]
-    clf = remembering(base.with_rule(jetsc.FixedTime(9)), lines, tmp_path)
+    clf = remembering(base.with_rule(jetsc.FixedTime(9)), lines)
     apart = [f"a,{time},flow,{time / 90}\na,{time + 1},heat,1" for time in range(0, 60, 10)]
     ran = stream(clf, stdin="\n".join(["id,time,channel,value", *apart]))
     (whole,) = stream(clf, stdin="\n".join(lines)).rows
@@ -163,19 +161,19 @@ def test_the_short_way_for_usual_lines_changes_nothing(seed, base, x, tmp_path):
     assert len({row["id"] for row in short.rows}) == len(x)
 
 
-def test_a_late_reading_on_a_grid_counts_if_its_sample_is_open(base, tmp_path):
+def test_a_late_reading_on_a_grid_counts_if_its_sample_is_open(base):
     lines = ["id,time,sensor,reading", "a,0,flow,1", "a,0,heat,1", "a,8,flow,2", "a,7,heat,0"]
     lines += ["a,6,flow,-1", "a,15,flow,0"]
-    clf = remembering(base.with_rule(jetsc.FixedTime(3)), lines, tmp_path, every=10)
+    clf = remembering(base.with_rule(jetsc.FixedTime(3)), lines, every=10)
     ran = stream(clf, stdin="\n".join(lines))
     assert ran.status == 0
     assert_decisions(ran.rows, batch_rows(clf, lines))
     assert "line 8: too late" in stream(clf, stdin="\n".join([*lines, "a,9,heat,1"])).err
 
 
-def test_words_sentinels_and_unknown_channels_read_as_in_the_file(base, tmp_path):
+def test_words_sentinels_and_unknown_channels_read_as_in_the_file(base):
     lines = ["id;time;flow;heat", "a;0;0,5;OFF", "a;1;-99;on", "a;2;1,020;ON", "b;0;1;off"]
-    clf = remembering(base.with_rule(jetsc.FixedTime(3)), lines, tmp_path, missing=-99)
+    clf = remembering(base.with_rule(jetsc.FixedTime(3)), lines, missing=-99)
     ran = stream(clf, stdin="\n".join(lines))
     assert (ran.status, ran.err) == (0, "")
     assert_decisions(ran.rows, batch_rows(clf, lines))
@@ -194,9 +192,9 @@ def test_words_sentinels_and_unknown_channels_read_as_in_the_file(base, tmp_path
         ({}, "id,time,flow,heat\na,1:00,1,2\na,4:00,1,2\na,7:00,1,2", "step", "--every none"),
     ],
 )
-def test_a_doubt_about_time_is_asked_about(trained_with, text, cause, fix, base, tmp_path):
+def test_a_doubt_about_time_is_asked_about(trained_with, text, cause, fix, base):
     lines = ["id,time,flow,heat", "a,0:00,1,2", "a,1:00,2,3"]
-    clf = remembering(base, lines, tmp_path, **trained_with)
+    clf = remembering(base, lines, **trained_with)
     ran = stream(clf, stdin=text + "\n")
     assert_one_line_error(ran, cause)
     assert fix.split()[0] in ran.err
@@ -209,11 +207,11 @@ def test_uneven_times_are_noticed_where_the_model_has_no_step(base):
     assert "uneven" not in stream(base, "--every", "none", stdin=text).err
 
 
-def runs_of(base, folder, times, *options, spell=str, **trained_with):
+def runs_of(base, times, *options, spell=str, **trained_with):
     """The command's answer to one id's lines, for a model of even steps that never stops early."""
     lines = ["id,time,flow,heat", *(f"a,{spell(time)},{n},1" for n, time in enumerate(times))]
     shown = ["id,time,flow,heat", f"a,{spell(0)},0,0", f"a,{spell(1)},0,0"]
-    clf = remembering(base.with_rule(jetsc.FixedTime(19)), shown, folder, **trained_with)
+    clf = remembering(base.with_rule(jetsc.FixedTime(19)), shown, **trained_with)
     return stream(clf, *options, stdin=in_pieces(lines, np.random.default_rng(0)))
 
 
@@ -229,50 +227,50 @@ def runs_of(base, folder, times, *options, spell=str, **trained_with):
     ],
 )
 def test_a_clock_that_starts_again_begins_a_run_and_a_late_line_does_not(
-    times, lengths, warning, gridded, spell, base, tmp_path
+    times, lengths, warning, gridded, spell, base
 ):
     every = ("1" if spell is str else "1min") if gridded else None
-    ran = runs_of(base, tmp_path, times, spell=spell, every=every)
+    ran = runs_of(base, times, spell=spell, every=every)
     assert ([int(row["time"]) for row in ran.rows], ran.status) == (lengths, 1)
     assert warning in ran.err
 
 
-def test_a_backlog_of_dated_lines_begins_no_run(base, tmp_path):
-    ran = runs_of(base, tmp_path, [0, 1, 9, 10, *range(2, 9), 11], spell=SPELLINGS["date"])
+def test_a_backlog_of_dated_lines_begins_no_run(base):
+    ran = runs_of(base, [0, 1, 9, 10, *range(2, 9), 11], spell=SPELLINGS["date"])
     assert ([row["time"] for row in ran.rows], ran.err.count("skipped")) == (["12"], 7)
 
 
 @pytest.mark.parametrize("options", [(), ("--every", "1min"), ("--every", "none")])
-def test_an_id_that_comes_back_the_next_day_with_no_end_gets_a_decision(options, base, tmp_path):
+def test_an_id_that_comes_back_the_next_day_with_no_end_gets_a_decision(options, base):
     times = [*range(20), *range(1440, 1460)]
-    ran = runs_of(base, tmp_path, times, *options, spell=SPELLINGS["date"])
+    ran = runs_of(base, times, *options, spell=SPELLINGS["date"])
     assert [row["stamp"] for row in ran.rows] == [SPELLINGS["date"](t) for t in (18, 1458)]
     assert (ran.status, ran.err.count("begins anew")) == (1, 1)
 
 
-def test_a_wild_last_time_begins_no_run(base, tmp_path):
-    assert len(runs_of(base, tmp_path, [0, 1, 2, 10**6]).rows) == 1
+def test_a_wild_last_time_begins_no_run(base):
+    assert len(runs_of(base, [0, 1, 2, 10**6]).rows) == 1
 
 
-def test_a_sensor_that_lags_on_a_grid_begins_no_run(base, tmp_path):
+def test_a_sensor_that_lags_on_a_grid_begins_no_run(base):
     lines = ["id,time,sensor,reading", "a,0,flow,1", "a,0,heat,1", "a,8,flow,2", "a,9,flow,1"]
     lines += [*(f"a,{time},heat,{time}" for time in range(1, 8)), "a,15,flow,0"]
-    clf = remembering(base.with_rule(jetsc.FixedTime(3)), lines, tmp_path, every=10)
+    clf = remembering(base.with_rule(jetsc.FixedTime(3)), lines, every=10)
     ran = stream(clf, stdin=as_text(lines))
     assert ran.status == 0
     assert_decisions(ran.rows, batch_rows(clf, lines))
 
 
-def test_plain_numbers_take_their_unit(base, tmp_path):
+def test_plain_numbers_take_their_unit(base):
     shown = ["id,time,flow,heat", "a,0:00,1,2", "a,1:00,2,3"]
-    clf = remembering(base.with_rule(jetsc.FixedTime(9)), shown, tmp_path)
+    clf = remembering(base.with_rule(jetsc.FixedTime(9)), shown)
     text = "id,time,flow,heat\na,0,1,2\na,60,1,2\na,240,1,2"
     assert stream(clf, "--time-unit", "min", stdin=text).rows[0]["time"] == "5"
 
 
 @pytest.mark.parametrize("every", ["1h", "none"])
-def test_an_hourly_log_has_its_repeated_hour_twice_for_each_channel(every, base, tmp_path):
-    clf = remembering(base, ["id,time,flow,heat", "a,0,0,0"], tmp_path)
+def test_an_hourly_log_has_its_repeated_hour_twice_for_each_channel(every, base):
+    clf = remembering(base, ["id,time,flow,heat", "a,0,0,0"])
     stamps = (f"2025-10-26 {hour:02}:00" for hour in (0, 1, 2, 2, 3))
     lines = [f"a,{stamp},{name},1" for stamp in stamps for name in ("flow", "heat")]
     options = "--fixed-time", 9, "--timezone", "Europe/Berlin", "--every", every

@@ -70,7 +70,7 @@ class Clock:
         return any(low <= time * unit / NANOSECONDS["s"] < high for unit in units)
 
     def _parse(self, cells: pa.Array, decimal: str | None) -> Times | None:
-        return self._schema and parse_times(cells, self._schema.replace(decimal=decimal))
+        return parse_times(cells, self._schema.replace(decimal=decimal)) if self._schema else None
 
     def _infer(self, cells: pa.Array, name: str, decimal: str | None) -> str:
         """Take the format that most of the stamps have, or return advice if that is in doubt."""

@@ -134,7 +134,8 @@ class RecordReader:
     def _find_json_columns(self, keys: tuple[str, ...]) -> Columns:
         names, hints = list(keys), self._hints
         # A key that a feed gains takes no role, unless it plainly has that one.
-        is_plain = {"id": "id" in keys, "time": "time" in keys, "channel": "value" in keys}
+        is_by_row = "value" in keys and "value" not in self._keys.get("values", ())
+        is_plain = {"id": "id" in keys, "time": "time" in keys, "channel": is_by_row}
         settled = {
             role: own
             for role, own in self._keys.items()
@@ -145,7 +146,7 @@ class RecordReader:
         roles = find_columns(names, self._channels, hints, is_json=True)
         if roles.values and not self._keys:
             channel = [] if roles.channel is None else [roles.channel]
-            values = () if hints.stated.channels else roles.values.values()
+            values = () if hints.stated.channels and roles.whole is None else roles.values.values()
             found = {"id": roles.id, "time": roles.time, "channel": channel}
             for role, columns in (found | {"values": values}).items():
                 self._keys[role] = [keys[column] for column in columns]
