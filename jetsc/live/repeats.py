@@ -22,6 +22,7 @@ _FEW_LINES = 16
 _STRAY_TIMES = 3  # in a row, that show lines to have left the thinned ones; fewer may be false
 
 _REPEATED = "lines that were counted earlier came again, and were passed over"
+_WAITING = "lines with earlier dates wait for a checksum to show whether they are repeats"
 
 
 @dataclass(slots=True)
@@ -183,5 +184,6 @@ class Repeats:
         # An id that is from an older state has only its last checksum to wait for.
         is_overdue = len(seen.waiting) >= seen.stride and bool(seen.earlier)
         if may_wait and not (has_left or is_overdue):
+            self._remarks.notice(_WAITING, message.stream)
             return []
         return seen.release(has_replayed=seen.is_replaying and goes_on and bool(strays))
