@@ -14,7 +14,6 @@ from .fitting import fit as fit
 from .fitting import fit_seeds as fit_seeds
 from .io.errors import Ambiguous as Ambiguous
 from .io.recordings import read_recordings as read_recordings
-from .io.schema import Schema as Schema
 from .io.series import read_series as read_series
 from .loading import load as load
 from .models import MODELS as MODELS
@@ -35,6 +34,7 @@ from .monitoring import fit_monitor as fit_monitor
 from .reporting import write_report as write_report
 from .series.arrays import Dataset as Dataset
 from .series.recordings import Recordings as Recordings
+from .series.schema import Schema as Schema
 from .series.scores import HeldOut as HeldOut
 from .stopping import ECDIRE as ECDIRE
 from .stopping import RULES as RULES

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 
 import jetsc
 from jetsc.cli.rules import given
-from jetsc.io.schema import NANOSECONDS
+from jetsc.series.schema import NANOSECONDS
 
 if TYPE_CHECKING:
     from jetsc import Budget, Monitor

@@ -11,9 +11,9 @@ from jetsc.io.infer.clock import infer_clock
 from jetsc.io.names import named_unit
 from jetsc.io.parse.grid import grid_step
 from jetsc.io.parse.times import Times, parse_times
-from jetsc.io.schema import NANOSECONDS, Schema
 from jetsc.live.form import Form
 from jetsc.live.messages import Remarks
+from jetsc.series.schema import NANOSECONDS, Schema
 
 _MOST_LEAD = 100  # stamps in a row that the best established format may fail to read
 _EPOCH_SECONDS = (10**9, 2**32)  # the years 2001 to 2106

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from jetsc.io.parse.grid import JITTER, even_steps, grid_slots
-from jetsc.io.schema import Schema
 from jetsc.live.clock import Clock
 from jetsc.live.form import Form
 from jetsc.live.messages import OUTAGE, Message, Remarks
+from jetsc.series.schema import Schema
 
 _UNEVEN = "the times are uneven, and each is the next sample (see --every)"
 _TWICE = "sample skipped: stream {!r} already has one at this time (--time none counts every line)"
