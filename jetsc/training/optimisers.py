@@ -20,7 +20,7 @@ _ADAM_SIZE = 0.2  # The usual root mean square of Adam's step, which Muon's is s
 _MUON_RATE = 2.0  # Kernels take this many times the learning rate of the other arrays.
 
 
-def flatten(tree: Variables) -> Any:
+def flatten(tree: Variables | list[Array]) -> Any:
     """A tree of parameters as one float32 vector, on the host or the device."""
     parts = [leaf.ravel() for leaf in jax.tree.leaves(tree)]
     if namespace(*parts) is np:

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
 # A fit's stages in order. A stage is replicas that can train at once, each as (program, steps).
-Workload = Sequence[Sequence[tuple[Hashable, int]]]
+Workload = Sequence[Sequence[tuple[Any, int]]]
 
 
 def lanes_wanted(fits: Iterable[Workload]) -> dict[Any, int]:

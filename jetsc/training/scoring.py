@@ -73,7 +73,7 @@ class Scorer:
         cases, channels, time = x.shape
         shape = self.cases, channels, round_up(time, self._lengths)
         chunks = (pad_to(x[at : at + self.cases], shape) for at in range(0, cases, self.cases))
-        score = _compiled_logits(type(self._shared))
+        score = _compiled_logits(type(self._shared))  # type: ignore[arg-type]
         with jax.default_device(self.device):  # As in `fit`, or it would compile again.
             return [score(self._shared, self._variables, own) for own in chunks]
 

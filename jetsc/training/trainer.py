@@ -83,12 +83,11 @@ class Trainer:
         for lane, ticket in started:
             self._load(lane, ticket.replica.state)
         plan, before = layout.blank_round(), self._states
-        for lane, ticket in enumerate(schedule.lanes):
+        working = [(lane, ticket) for lane, ticket in enumerate(schedule.lanes) if ticket]
+        for lane, ticket in working:
             try:
-                if ticket:
-                    ticket.progress(_write_steps(plan, divmod(lane, layout.width), ticket))
+                ticket.progress(_write_steps(plan, divmod(lane, layout.width), ticket))
             except Exception as error:
-                assert ticket
                 ticket.error, ticket.steps = error, 0
         self._states = compiled_round(layout)(before, jax.device_put(plan, layout.sharding))
         jax.block_until_ready(before)  # The host stays one round ahead of the devices.

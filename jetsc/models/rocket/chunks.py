@@ -51,8 +51,8 @@ def totals_at_checkpoints(
     for _, legs in itertools.groupby(network.legs, lambda leg: leg.head):
         own_legs = jax.device_put([leg[:3] for leg in legs])
         totals = [
-            _take_legs(network, bank, own, *chunk, own_legs)
-            for own, chunk in zip(totals, chunks, strict=True)
+            _take_legs(network, bank, own, x, lengths, own_legs)
+            for own, (x, lengths) in zip(totals, chunks, strict=True)
         ]
         yield totals
 
@@ -116,10 +116,11 @@ class RocketScorer(Scorer):
         totals = totals or network.blank_totals(size)
         totals = jax.tree.map(lambda total: pad_to(total, (size, total.shape[1])), totals)
         lengths = np.full(size, network.shape.horizon, np.int32)
-        totals, x, lengths = jax.device_put((totals, _as_chunk(network, x, size, size), lengths))
+        chunk = _as_chunk(network, x, size, size)
+        totals, series, ends = jax.device_put((totals, chunk, lengths))
         logits = []
         for head, own in itertools.groupby(legs, lambda leg: leg.head):
-            totals = _take_legs(network, self._bank, totals, x, lengths, [leg[:3] for leg in own])
+            totals = _take_legs(network, self._bank, totals, series, ends, [leg[:3] for leg in own])
             logits.append(_read_out(totals, *self._heads[head]))
         return totals, logits
 

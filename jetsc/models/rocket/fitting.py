@@ -7,6 +7,7 @@ reads only the heads and the left-out scores, and fits their discriminants.
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -101,11 +102,12 @@ class _Fitter:
         never saw that group. Those are all the parts' votes, less the votes of those that did.
         """
         data, times, classes = self.data, len(self.network.times), self.network.shape.classes
-        scores, voters = np.zeros((times, len(held), classes), np.float32), np.ones(len(held))
-        total, count = None, 0
+        scores: np.ndarray = np.zeros((times, len(held), classes), np.float32)
+        voters, total, count = np.ones(len(held)), None, 0
         for part in divide(data.codes, data.groups, self.chunk):
             _, own, places = np.intersect1d(part.rows, held, return_indices=True)
-            is_alone, heads = len(part.rows) == len(data.x), []
+            is_alone = len(part.rows) == len(data.x)
+            heads: list[_Head] = []
             for head, fitted, left_out in self._solve(part):
                 left_out = _without_bias(left_out[own, :classes], part.missing_share[own])
                 scores[len(heads), places] += left_out - (0 if is_alone else fitted[own, :classes])
@@ -119,9 +121,8 @@ class _Fitter:
         assert total
         if count > 1:
             scores += self._votes(held, total)
-        return jax.tree.map(lambda values: values / count, total), scores / np.float32(
-            voters[:, None]
-        )
+        mean_heads = jax.tree.map(lambda values: values / count, total)
+        return mean_heads, scores / voters[:, None].astype(np.float32)
 
     def with_discriminant(
         self, number: int, head: _Head, scores: np.ndarray, held: np.ndarray
@@ -134,11 +135,13 @@ class _Fitter:
             logits = fit_discriminant(scores.astype(float), codes[held], priors, group_size)
         else:
             logits = guess_discriminant(scores, self.network.times[number] / horizon)
-        centre, mean, gain = map(joined, zip(*jax.device_get(self.scalings[number]), strict=True))
+        scalings = jax.device_get(self.scalings[number])
+        centre, mean, gain = (joined(list(own)) for own in zip(*scalings, strict=True))
         by_ridge = joined([half[:classes] for half in head.weights])
         weights = gain[:, None] * (by_ridge.T @ np.float32(logits.weights))
         intercept = head.intercept[:classes] @ logits.weights + logits.intercept - mean @ weights
-        return centre, weights, np.float32(intercept), np.float32(soften(logits.left_out))
+        left_out = soften(logits.left_out)
+        return centre, weights, intercept.astype(np.float32), left_out.astype(np.float32)
 
     def _solve(self, part: Part) -> Iterator[tuple[_Head, np.ndarray, np.ndarray]]:
         """Each checkpoint's head, fitted scores and left-out scores, on the host.
@@ -167,7 +170,7 @@ class _Fitter:
                         penalty = ridge.next_penalty(small, penalty, few)
                     self.penalties.append(penalty)
                 work = panels, products, self.penalties[number], cases
-                solving.append(solver.submit(copy_context().run, self._ridge, *work))
+                solving.append(solver.submit(copy_context().run, partial(self._ridge, *work)))
                 if number:
                     yield solving.pop(0).result()
             yield solving.pop().result()
@@ -183,8 +186,10 @@ class _Fitter:
         with jax.default_device(self.device):
             fit = ridge.solve(*system)
             weights = [ridge.primal_weights(own, fit.dual) for own in panels]
-        weights, *rest = jax.device_get((weights, fit.intercept, fit.fitted, fit.left_out))
-        return _Head([own / len(weights) for own in weights], rest[0]), *rest[1:]  # type: ignore[return-value]
+        weights, intercept, fitted, left_out = jax.device_get(
+            (weights, fit.intercept, fit.fitted, fit.left_out)
+        )
+        return _Head([own / len(weights) for own in weights], intercept), fitted, left_out
 
     def _features(self, rows: np.ndarray) -> Iterator[list[list[Array]]]:
         """At each checkpoint, for each half that its head reads, the chunks of `rows`' features."""
