@@ -4,7 +4,8 @@ import os
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+import time
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -145,6 +146,31 @@ def test_a_fault_in_another_threads_replica_is_raised_in_that_thread(replicas, a
         with pytest.raises(MemoryError):
             lanes.train(replicas[:1], fail)
     assert_same(first.result(), alone[2:3])
+
+
+def test_closed_lanes_train_no_further(replicas):
+    lanes, steps = Lanes(jax.devices()), []
+
+    def close(taken):
+        steps.append(taken)
+        lanes.close()
+
+    with pytest.raises(CancelledError):
+        lanes.train(replicas, close)
+    assert len(steps) == 1
+
+
+def test_an_error_cancels_the_items_that_wait_for_a_device():
+    begun = []
+
+    def fail_first(item):
+        begun.append(item)
+        time.sleep(0.05 * bool(item))
+        return 1 / item
+
+    with pytest.raises(ZeroDivisionError):
+        Lanes(jax.devices()[:1] * 2).each(fail_first, range(200))
+    assert len(begun) < 200
 
 
 def test_weights_cross_to_the_host_once_however_many_rounds(replicas, monkeypatch):

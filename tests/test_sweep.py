@@ -6,7 +6,9 @@ import http.server
 import io
 import json
 import logging
+import os
 import shutil
+import signal
 import socket
 import threading
 import warnings
@@ -25,6 +27,7 @@ from jetsc import SINN, CausalRocket, EAConvNet, Ensemble
 from jetsc.cli import main
 from jetsc.datasets.archive import ARCHIVE
 from jetsc.sweep import jobs, merge_sweeps, run_sweep, sources, store
+from jetsc.sweep.cores import SpareCores
 from jetsc.sweep.resampling import resample
 
 MODELS = {"one": SINN(nodes=1), "two": SINN(nodes=2)}
@@ -309,6 +312,23 @@ def test_failures_are_reported_and_the_rest_go_on(data, fits, monkeypatch, capsy
     assert "<b>too big</b>" in Page(data.parent / "runs/sweep/report.html").text
     with pytest.raises(ValueError, match="too big"):
         run_sweep("A", {"big": SINN(nodes=13)}).complete()
+
+
+def test_a_model_that_has_no_network_for_a_set_fails_alone(data):
+    class Picky(SINN):
+        def network(self, shape):
+            raise ValueError("too short for me")
+
+    sweep = run_sweep("A", {"picky": Picky(), "sinn": SINN(steps=2)})
+    assert [result.model for result in sweep.results] == ["sinn"]
+    assert [problem.reason for problem in sweep.problems] == ["too short for me"]
+
+
+def test_spare_cores_that_were_killed_leave_the_work_to_the_caller():
+    cores, caller = SpareCores(1), os.getpid()
+    os.kill(cores.call(os.getpid), signal.SIGKILL)
+    assert cores.call(os.getpid) == caller
+    cores.close()
 
 
 def test_offline_is_said_once_and_the_sets_on_disk_run(data, fits, capsys):

@@ -84,8 +84,7 @@ class RayCluster:
         most = options["max_concurrency"]
         # After a crash a job runs alone, so that one which always crashes takes no other with it.
         places = 1 if retries == RETRIES else most
-        programs = {program for stage in job.workload for program, _ in stage}
-        fillable = most * len(job.seeds)
+        programs, fillable = job.lane_programs, most * len(job.seeds)
         wanted = {p: min(math.ceil(self.wanted.get(p, 1) / workers), fillable) for p in programs}
         while not (actor := self._take_actor(job, places, most)):
             time.sleep(_POLL_SECONDS)

@@ -1,7 +1,9 @@
 """The host's spare cores, for work that would otherwise queue for one interpreter lock."""
 
+import contextlib
 import signal
 from collections.abc import Callable
+from concurrent.futures import BrokenExecutor
 from typing import Any, TypeVar
 
 from joblib.externals.loky import ProcessPoolExecutor
@@ -13,7 +15,7 @@ Result = TypeVar("Result")
 
 
 class SpareCores:
-    """Calls functions in `count` other processes; with none, in the caller's thread.
+    """Calls functions in `count` other processes; with none left, in the caller's thread.
 
     Unlike multiprocessing, loky does not run the user's script again in each process.
     """
@@ -26,7 +28,8 @@ class SpareCores:
 
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
         if self._pool:
-            return self._pool.submit(function, *arguments).result()
+            with contextlib.suppress(BrokenExecutor):  # One killed process ends them all.
+                return self._pool.submit(function, *arguments).result()
         return function(*arguments)
 
     def close(self) -> None:

@@ -113,14 +113,15 @@ class Job:
     @cached_property
     def guess(self) -> float:
         """Roughly how many seconds it takes, from sizes alone."""
-        fits = len(self.seeds) + self.recipe.candidates
-        train, test, channels, length, *_ = self.data
-        return self.recipe.model.guess_seconds(train, test, channels, length, fits)
+        sizes = *self.data[:4], len(self.seeds) + self.recipe.candidates
+        with contextlib.suppress(Exception):  # The fit will report what is wrong.
+            return self.recipe.model.guess_seconds(*sizes)
+        return Model.guess_seconds(self.recipe.model, *sizes)
 
     @cached_property
     def programs(self) -> frozenset[int]:
         """Names of the programs that it compiles, as far as its model can tell before the fit."""
-        with contextlib.suppress(Exception):  # The fit will report what is wrong.
+        with contextlib.suppress(Exception):
             if not self.recipe.candidates:
                 return frozenset(map(hash, self.recipe.model.programs(*self._sizes)))
         return frozenset()
@@ -129,9 +130,13 @@ class Job:
     def workload(self) -> Workload:
         """What each seed will ask of the lanes. Tuning asks for its own as it goes."""
         with contextlib.suppress(Exception):
-            if not self.recipe.candidates:
+            if self.programs:  # Lanes are found by their programs.
                 return self.recipe.model.workload(*self._sizes)
         return []
+
+    @property
+    def lane_programs(self) -> set[Any]:
+        return {program for stage in self.workload for program, _ in stage}
 
     def compile_ahead(self, devices: Sequence[Any]) -> None:
         with contextlib.suppress(Exception), jax.default_device(devices[0]):

@@ -46,8 +46,7 @@ class LocalDevices:
 
     def room(self, job: Job) -> int:
         """How many jobs should run at once, to keep the devices and this job's lanes busy."""
-        programs = {program for stage in job.workload for program, _ in stage}
-        lanes = [self.lanes.layout(program).lanes for program in programs]
+        lanes = [self.lanes.layout(program).lanes for program in job.lane_programs]
         return self._jobs_per_lane * max([len(self.lanes), *lanes])
 
     def look_ahead(self, running: Sequence[Job], waiting: Sequence[Job]) -> None:
@@ -72,6 +71,7 @@ class LocalDevices:
         return outcome
 
     def close(self) -> None:
+        self.lanes.close()
         self._compilers.shutdown(wait=False, cancel_futures=True)
         self._cores.close()
 

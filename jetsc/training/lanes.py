@@ -9,7 +9,7 @@ import copy
 import itertools
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextvars import copy_context
 from typing import Any, TypeVar
 
@@ -48,6 +48,7 @@ class Lanes(Sequence[Any]):
         self._turns, self._lock = itertools.cycle(self._devices), threading.Lock()
         self._trainers: dict[Program, Trainer] = {}
         self._compiled: set[Program] = set()
+        self._closed = threading.Event()
         self.reserve(wanted)
 
     def reserve(self, wanted: Mapping[Program, int]) -> None:
@@ -79,7 +80,13 @@ class Lanes(Sequence[Any]):
         self, replicas: Sequence[Replica], progress: Progress = lambda _: None
     ) -> list[TrainState]:
         """Each replica's state after its steps. `progress` is told each number of steps done."""
-        tickets = [Ticket(replica, len(replica.rates), progress) for replica in replicas]
+
+        def go_on(steps: float) -> None:
+            if self._closed.is_set():
+                raise CancelledError
+            progress(steps)
+
+        tickets = [Ticket(replica, len(replica.rates), go_on) for replica in replicas]
         by_program: dict[Program, list[Ticket]] = {}
         for ticket in tickets:
             by_program.setdefault(ticket.replica.program, []).append(ticket)
@@ -94,6 +101,10 @@ class Lanes(Sequence[Any]):
         if error := next((ticket.error for ticket in tickets if ticket.error), None):
             raise error
         return jax.device_get([ticket.state for ticket in tickets])
+
+    def close(self) -> None:
+        """Make every thread's `train` raise CancelledError after its next round."""
+        self._closed.set()
 
     def compile(self, program: Program, state: TrainState) -> None:
         """Compile what `train` will run for replicas with a state like this one."""
@@ -137,5 +148,6 @@ def _in_threads(
     if min(len(items), threads) <= 1:
         return [function(item) for item in items]
     with ThreadPoolExecutor(threads) as pool:
-        calls = [pool.submit(copy_context().run, function, item) for item in items]
-        return [call.result() for call in calls]
+        # Unlike a list of futures, `map` cancels the waiting calls after an error or Ctrl-C.
+        contexts = [copy_context() for _ in items]
+        return list(pool.map(lambda context, item: context.run(function, item), contexts, items))

@@ -95,7 +95,10 @@ class Trainer:
             if finished := schedule.advance():
                 self._changed.notify_all()
             for lane, ticket in finished:
-                ticket.state = self._unload(lane)
+                try:
+                    ticket.state = self._unload(lane)
+                except Exception as error:  # It has left the schedule, so it cannot start again.
+                    ticket.state, ticket.error = ticket.replica.state, error
 
     def _load(self, lane: int, state: TrainState) -> None:
         """Only the lane's own device takes part, as in `_unload`: devices never exchange data."""

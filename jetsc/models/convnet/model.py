@@ -7,7 +7,6 @@ from typing import Any, Literal, Self
 import jax
 import numpy as np
 
-from jetsc.models.convnet.literal import KERNEL_SHARES
 from jetsc.models.convnet.network import ConvNetwork
 from jetsc.models.shepard import initial_shepard
 from jetsc.training.descent import GradientModel
@@ -22,6 +21,7 @@ GRID: dict[str, tuple[Any, ...]] = {
 }
 _DIRECT_DECAYS = (0.0, 0.005, 0.05, 0.5)  # Adam and Muon decay weights directly.
 _HORIZONS = (32, 64, 96, 160, 192, 324, 512, 768, 1024, 1536, 2048, 3072)
+_KERNEL_SHARES = (0.03, 0.05, 0.10)  # Of the length, one for each branch.
 _MOST_TAPS = 96  # Without a cap, cost grows with the square of the length.
 _SHORT_DEEP_TAPS = (3, 5, 9)
 _DEEP_POSITIONS = 32
@@ -119,7 +119,7 @@ class EAConvNet(GradientModel):
 
     def network(self, shape: Shape) -> "ConvNetwork":
         length = round_up(shape.horizon, _HORIZONS) if self.round_length else shape.horizon
-        taps = [int(np.clip(round(s * length), 2, _MOST_TAPS)) for s in KERNEL_SHARES]
+        taps = [int(np.clip(round(s * length), 2, _MOST_TAPS)) for s in _KERNEL_SHARES]
         deep_taps = _SHORT_DEEP_TAPS if self.short_deep_kernels else taps
         pool = self.pool or max(1, round(math.sqrt(length / _DEEP_POSITIONS)))
         return ConvNetwork(
