@@ -8,6 +8,7 @@ from .datasets.archive import select_datasets as select_datasets
 from .evaluation import Evaluation as Evaluation
 from .evaluation import evaluate as evaluate
 from .evaluation import evaluate_rules as evaluate_rules
+from .evaluation import evaluate_scores as evaluate_scores
 from .explanation import Explanation as Explanation
 from .explanation import explain as explain
 from .fitting import fit as fit

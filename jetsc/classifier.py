@@ -17,7 +17,7 @@ from jetsc.series.arrays import as_batch
 from jetsc.series.fingerprints import check_new_groups, check_unseen
 from jetsc.series.groups import group_names
 from jetsc.series.labels import label_codes
-from jetsc.series.scores import Fresh, Scored
+from jetsc.series.scores import Fresh, HeldOut, Scored
 from jetsc.stopping.expectation import Expectation, expected_outcome
 from jetsc.stopping.policy import Policy, Rule, Stop, check_rule_kind
 from jetsc.storage.models import write_model
@@ -83,6 +83,20 @@ class Classifier(Fitted):
     def score_chunks(self, x: Any) -> Iterator[Scored]:
         """`prefix_proba` up to the horizon, a few rows at a time, in bounded memory."""
         return pipeline.score_chunks(self.pipeline, as_batch(x, self.shape.channels))
+
+    def scores(self, x: Any, y: Any) -> HeldOut:
+        """Probabilities at every sample up to the horizon, with labels `y` (cases,).
+
+        They have the form of `held_out`, for `evaluate_scores`. An unknown label has the code -1.
+        """
+        batch = as_batch(x, self.shape.channels)
+        codes, rows = label_codes(self.classes, y, len(batch)), np.arange(len(batch))
+        proba, lengths = self.prefix_proba(batch[..., : self.horizon]), self.scaler.lengths(batch)
+        times, withheld = np.arange(1, proba.shape[1] + 1), np.zeros(len(rows), np.float32)
+        scored = self.held_out._replace(
+            times=times, scores=proba, codes=codes, lengths=lengths, groups=rows, withheld=withheld
+        )
+        return scored.at(np.arange(1, self.horizon + 1))
 
     def as_function(self) -> Callable[[Any], Array]:
         """`prefix_proba` as a pure JAX function of an array, for `jit`, `vmap` and `grad`."""

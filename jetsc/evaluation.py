@@ -1,6 +1,6 @@
 """Accuracy and earliness of a classifier on labelled series."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -16,14 +16,15 @@ from jetsc.metrics import (
     prefix_times,
     share_seen,
 )
+from jetsc.ops.blocks import join, take
 from jetsc.pipeline import reduce_chunks
 from jetsc.results import Measures
 from jetsc.series.arrays import as_batch
 from jetsc.series.labels import label_codes
 from jetsc.series.namespace import namespace
-from jetsc.series.scores import Scored
+from jetsc.series.scores import HeldOut, Scored
 from jetsc.stopping.expectation import expected_outcome
-from jetsc.stopping.policy import Policy, Rule, check_answers, decide_chunk
+from jetsc.stopping.policy import Policy, Rule, check_answers, decide_chunk, fit_policy
 from jetsc.stopping.thresholds import threshold_stops
 
 if TYPE_CHECKING:
@@ -81,7 +82,49 @@ def evaluate_rules(
     pipeline = clf.pipeline
     prefixes = prefix_times(pipeline.intake.scaler.lengths(batch))
     tally = reduce_chunks(pipeline, batch, _tally, (truth, prefixes), (policies, clf.horizon))
-    return [_evaluation(clf, truth, tally, policy, index) for index, policy in enumerate(policies)]
+    return [
+        _evaluation(clf.held_out, truth, tally, policy, index, clf.scaler.kind, clf.reasons)
+        for index, policy in enumerate(policies)
+    ]
+
+
+def evaluate_scores(rule: Rule, held: HeldOut, test: HeldOut) -> Evaluation:
+    """Fit `rule` to the probabilities `held`, and score it on the probabilities `test`.
+
+    Each comes from `HeldOut.from_proba`, or from a classifier's `held_out` and `scores`.
+    """
+    _check_alike(held, test)
+    policy = fit_policy(rule, held)
+    if test.horizon > held.horizon:
+        test = test.at(held.times)
+    by_series, tallies = (test.codes, prefix_times(test.lengths)), []
+    for chunk in test._replace(priors=held.priors).chunks():
+        # A series that ends between two times has its last row from its end on.
+        ended = np.arange(1, test.horizon + 1) >= chunk.lengths[:, None]
+        chunk = chunk._replace(proba=np.where(ended[..., None], chunk.proba[:, -1:], chunk.proba))
+        tallies.append(_tally(chunk, take(by_series, chunk.rows), ([policy], test.horizon)))
+    no_reasons = partial(np.zeros_like, dtype=str)
+    return _evaluation(held, test.codes, join(tallies), policy, 0, "unknown", no_reasons)
+
+
+def _check_alike(held: HeldOut, test: HeldOut) -> None:
+    for name, part in {"held": held, "test": test}.items():
+        if not isinstance(part, HeldOut) or part.classes is None or part.priors is None:
+            raise ValueError(f"{name} must come from HeldOut.from_proba, or from a classifier")
+    if not test.cases or (held.codes < 0).any():
+        raise ValueError("test must have some series, and held no label that is not in its classes")
+    if list(held.classes) != list(test.classes):
+        raise ValueError(
+            f"held has the classes {held.classes}, but test has {test.classes}: "
+            "give both the same labels, and the same classes="
+        )
+    # With a row for every sample, the horizon is only the length of the longest series.
+    is_dense = all(len(part.times) == part.horizon for part in (held, test))
+    if held.horizon != test.horizon and not is_dense:
+        raise ValueError(
+            f"the times of held end at {held.horizon}, but those of test at {test.horizon}: "
+            "give both the same times="
+        )
 
 
 def _tally(chunk: Scored, by_series: tuple[Any, Any], shared: tuple[list[Policy], Any]) -> _Tally:
@@ -113,9 +156,15 @@ def _tally(chunk: Scored, by_series: tuple[Any, Any], shared: tuple[list[Policy]
 
 
 def _evaluation(
-    clf: Classifier, truth: np.ndarray, tally: _Tally, policy: Policy, index: int
+    held: HeldOut,
+    truth: np.ndarray,
+    tally: _Tally,
+    policy: Policy,
+    index: int,
+    normalise: str,
+    reasons: Callable[[np.ndarray], np.ndarray],
 ) -> Evaluation:
-    check_answers(policy, tally.codes[:, index], len(clf.classes))
+    check_answers(policy, tally.codes[:, index], len(held.classes))
     accuracy = float(np.mean(tally.codes[:, index] == truth))
     earliness = float(share_seen(tally.times[:, index], tally.lengths).mean())
     prefix_curve = Curve(np.arange(1, PREFIXES + 1) / PREFIXES, tally.prefix_correct.mean(axis=0))
@@ -130,20 +179,20 @@ def _evaluation(
         full_error=float(np.mean(tally.final_proba.argmax(axis=-1) != truth)),
         prefix_auc=float(prefix_curve.accuracy.mean()),
         threshold_auc=curve_area(threshold_curve),
-        normalise=clf.scaler.kind,
-        estimate=partial(expected_outcome, policy, clf.evidence),
+        normalise=normalise,
+        estimate=partial(expected_outcome, policy, held),
         policy=policy,
         prefix_curve=prefix_curve,
         threshold_curve=threshold_curve,
-        classes=clf.classes,
-        majority_accuracy=float(np.mean(truth == clf.priors.argmax())),
+        classes=held.classes,
+        majority_accuracy=float(np.mean(truth == held.priors.argmax())),
         true_codes=truth,
         decision_codes=tally.codes[:, index],
         decision_times=tally.times[:, index],
         forced=tally.forced[:, index],
         confidence=tally.confidence[:, index],
         unfamiliar=tally.doubts[:, index] > 0,
-        reason=clf.reasons(tally.doubts[:, index]),
+        reason=reasons(tally.doubts[:, index]),
         lengths=tally.lengths,
         final_proba=tally.final_proba,
     )

@@ -36,6 +36,11 @@ class Fitted:
     channel_names: tuple[str, ...] | None = None
     reading: dict[str, Any] | None = field(default=None, repr=False)  # How its files were read.
 
+    def __post_init__(self) -> None:
+        # Rules need the classes and priors too, which a saved model stores only once.
+        held_out = self.held_out._replace(classes=self.classes, priors=self.priors)
+        object.__setattr__(self, "held_out", held_out)
+
     @cached_property
     def network(self) -> Network:
         return self.model.network(self.shape)
@@ -58,7 +63,7 @@ class Fitted:
     @property
     def evidence(self) -> HeldOut:
         """What a rule is fitted to."""
-        return self.held_out._replace(classes=self.classes, priors=self.priors)
+        return self.held_out
 
     def scaled(self, batch: np.ndarray) -> np.ndarray:
         """Raw series (cases, channels, time) as the network reads them, up to the horizon."""

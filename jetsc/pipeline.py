@@ -5,6 +5,7 @@ a stretch of time at a time, in programs that all data share. Streams run them a
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from jetsc.ops.memory import working_floats
 from jetsc.series.namespace import as_floats, namespace
 from jetsc.series.scores import Scored
 from jetsc.stopping.calibration import Calibration
-from jetsc.stopping.policy import Policy, Stop, first_stop
+from jetsc.stopping.policy import Policy, Stop, UntraceableError, first_stop
 from jetsc.training.intake import Intake
 from jetsc.training.network import Network, Variables, prefix_logits
 from jetsc.training.scoring import Scorer, scorer_for
@@ -82,10 +83,17 @@ def reduce_chunks(
     `by_series` is a tree of arrays (cases, ...). For a large batch, `reduce` is compiled and runs
     on the device, so the probabilities never come to the host.
     """
+    if len(batch) * min(batch.shape[-1], pipeline.network.shape.horizon) >= _WORTH_COMPILING:
+        with suppress(UntraceableError):  # A policy written with NumPy runs on the host.
+            return _reduce_on_device(pipeline, batch, reduce, by_series, shared)
+    chunks = score_chunks(pipeline, batch)
+    return join([reduce(chunk, take(by_series, chunk.rows), shared) for chunk in chunks])
+
+
+def _reduce_on_device(
+    pipeline: Pipeline, batch: np.ndarray, reduce: Callable[..., Any], by_series: Any, shared: Any
+) -> Any:
     horizon = pipeline.network.shape.horizon
-    if len(batch) * min(batch.shape[-1], horizon) < _WORTH_COMPILING:
-        chunks = score_chunks(pipeline, batch)
-        return join([reduce(chunk, take(by_series, chunk.rows), shared) for chunk in chunks])
     scorer = scorer_for(pipeline.network, pipeline.variables)
     blocks = list(_blocks(pipeline, scorer, len(batch), max(scorer.cases, _FEWEST_SCORED)))
     fixed, parts = jax.device_put((pipeline.calibration, pipeline.priors, shared)), []

@@ -31,7 +31,7 @@ class Measures:
     full_error: float  # of the most probable class after whole series
     prefix_auc: float  # mean of the prefix curve
     threshold_auc: float  # area under the threshold curve
-    normalise: str  # the classifier's: "global" or "running"
+    normalise: str  # the classifier's: "global" or "running"; "unknown" from `evaluate_scores`
     majority_accuracy: float  # of always answering the commonest training class
     estimate: Callable[[], Expectation] = field(repr=False)  # gives `expected`
     policy: Policy = field(repr=False)

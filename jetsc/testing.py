@@ -16,7 +16,7 @@ from jetsc.fitting import fit
 from jetsc.loading import load
 from jetsc.models import CausalRocket
 from jetsc.series.arrays import Dataset, series_lengths
-from jetsc.stopping.policy import Policy, Rule
+from jetsc.stopping.policy import Policy, Rule, UntraceableError
 from jetsc.training.model import Model
 from jetsc.training.network import prefix_logits
 
@@ -69,7 +69,10 @@ def check_rule(rule: Rule) -> None:
         rule.fit(clf.evidence.take(slice(cases)))
     replays = clf.policy.replay(clf.evidence), Policy.replay(clf.policy, clf.evidence)
     _same(*replays, "replay differs from stepping")
-    _check_streams(clf, test.x)
+    try:
+        _check_streams(clf, test.x)
+    except UntraceableError as error:
+        raise AssertionError(str(error)) from error
     _check_saving(clf, test.x)
     stepper = clf.as_stepper()
     _, status = jax.lax.scan(stepper.step, stepper.start(len(test.x)), test.x.transpose(2, 0, 1))

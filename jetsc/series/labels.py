@@ -67,6 +67,28 @@ def label_codes(classes: np.ndarray, y: Any, cases: int) -> np.ndarray:
     return codes[inverse]
 
 
+def column_codes(y: Any, classes: Any, columns: int) -> tuple[np.ndarray, np.ndarray]:
+    """The labels of the `columns` of some probabilities, and each label's column (cases,).
+
+    If `classes` is None, the columns are the labels in `y`, sorted.
+    """
+    labels = _as_labels(y, len(y))
+    classes = np.unique(labels) if classes is None else _as_labels(classes, len(classes))
+    known = _preview(classes.tolist())
+    if not len(classes) == len(np.unique(classes)) == columns:
+        raise ValueError(
+            f"proba has {columns} columns for the classes {known}: give classes=, a different "
+            "label for each column, such as a scikit-learn classifier's classes_"
+        )
+    codes = label_codes(classes, labels, len(labels))
+    if (codes < 0).any():
+        raise ValueError(
+            f"the label {labels[codes.argmin()].item()!r} is not among the classes {known}: "
+            "y and classes must use the same labels, and not count one from 1 and the other from 0"
+        )
+    return classes, codes
+
+
 def parse_labels(texts: Iterable[str]) -> np.ndarray:
     """Labels as a file spells them: integers if all are plainly whole numbers, else the text."""
     spellings, inverse = np.unique(np.array(list(texts), dtype=object), return_inverse=True)

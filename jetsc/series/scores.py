@@ -1,25 +1,29 @@
 """The forms in which a model's outputs reach the stopping code."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jetsc.series.groups import effective_cases
+from jetsc.series.groups import effective_cases, group_names, joined
+from jetsc.series.labels import column_codes
+from jetsc.series.probabilities import check_probabilities, read_probabilities
+from jetsc.series.splits import withheld_share
 from jetsc.series.times import coarse_times, period
 
 _BY_SERIES = ("scores", "codes", "lengths", "groups", "withheld")
 _MOST_FITTED_TIMES = 128
+_CHUNK_VALUES = 2_000_000
 
 
 class HeldOut(NamedTuple):
-    """A model's outputs on N training series that it was not fitted to. N may be 0.
+    """A model's outputs on N labelled series that it was not fitted to. N may be 0.
 
     The output at `times[p]` stands until `times[p + 1]`, and rows past a series' end repeat its
-    last one.
+    last one. There is no output before `times[0]`. To make one, use `from_proba`.
     """
 
-    times: np.ndarray  # (P,) increasing from 1 to the horizon
+    times: np.ndarray  # (P,) samples seen, increasing to the horizon
     scores: np.ndarray  # (N, P, K) logits before calibration, probabilities after
     codes: np.ndarray  # (N,) the true class
     lengths: np.ndarray  # (N,)
@@ -31,6 +35,45 @@ class HeldOut(NamedTuple):
     # What the runner-up counts against an answer: between confidence and margin, each of which
     # loses on some data. A model keeps its own, so that saved streams still match its rules.
     rival_weight: Any = 2 / 3
+
+    @staticmethod
+    def from_proba(
+        proba: Any,
+        y: Any,
+        times: Any = None,
+        *,
+        lengths: Any = None,
+        classes: Any = None,
+        groups: Any = None,
+    ) -> "HeldOut":
+        """Any classifier's probabilities, checked, for fitting rules and for `evaluate_scores`.
+
+        Args:
+            proba: (cases, times, classes), or a list with (times, classes) for each series.
+            y: (cases,) labels, numbers or text.
+            times: (times,) the samples seen at each row. None is 1, 2, 3 and so on.
+            lengths: (cases,) each series' samples. None is the last of `times` or, without
+                `times`, each series' rows up to any padding with NaN.
+            classes: (classes,) the label of each column. None is the labels in `y`, sorted.
+            groups: (cases,) the subject or machine of each series.
+        """
+        scores, times, lengths = read_probabilities(proba, len(y), times, lengths)
+        classes, codes = column_codes(y, classes, scores.shape[2])
+        groups = joined(np.arange(len(codes)), group_names(groups, len(codes)))
+        # Rules divide by the priors, so a class with no series here counts as having one.
+        counts = np.maximum(np.bincount(codes, minlength=len(classes)), 1)
+        priors = (counts / counts.sum()).astype(np.float32)
+        withheld = withheld_share(codes, groups)  # The least that cross-validation leaves out.
+        return HeldOut(times, scores, codes, lengths, groups, withheld, classes, priors)
+
+    def check(self) -> None:
+        """Refuse logits, or labels in place of codes. For speed, it reads only the last time."""
+        check_probabilities(self.scores[:, -1:])
+        if (self.codes >= (classes := self.scores.shape[2])).any():
+            raise ValueError(
+                f"codes must count the classes from 0 to {classes - 1}, but reach "
+                f"{self.codes.max()}: HeldOut.from_proba takes any labels, such as those from 1"
+            )
 
     @property
     def cases(self) -> int:
@@ -62,14 +105,30 @@ class HeldOut(NamedTuple):
         return effective_cases(right, self.groups) / self.cases if self.cases else 1.0
 
     def at(self, times: np.ndarray) -> "HeldOut":
-        """The same at other times, which end at the horizon."""
-        return self._replace(times=times, scores=self.scores[:, period(self.times, times)])
+        """The same at other increasing times. Before the first output, the priors stand."""
+        times = np.asarray(times)
+        scores = self.scores[:, period(self.times, times)]
+        if self.priors is not None:
+            scores[times < np.minimum(self.times[0], self.lengths[:, None])] = self.priors
+        return self._replace(times=times, scores=scores)
 
     def coarse(self) -> "HeldOut":
         """The same at few enough times to fit to quickly."""
         if len(self.times) <= _MOST_FITTED_TIMES:
             return self
-        return self.at(coarse_times(np.append(self.lengths, self.horizon)))
+        times = coarse_times(np.append(self.lengths, self.horizon))
+        return self.at(np.unique(times.clip(self.times[0], self.horizon)))
+
+    def chunks(self) -> Iterator["Scored"]:
+        """The probabilities at every sample, a few series at a time."""
+        self.check()
+        samples = np.arange(1, self.horizon + 1)
+        size = max(_CHUNK_VALUES // (self.horizon * self.scores.shape[2]), 1)
+        for rows in (slice(start, start + size) for start in range(0, self.cases, size)):
+            proba, lengths = self.take(rows).at(samples).scores, self.lengths[rows]
+            begun = samples >= np.minimum(self.times[0], lengths[:, None])
+            observed = begun & (samples <= lengths[:, None])
+            yield Scored(rows, proba, observed, lengths, np.zeros(observed.shape, np.int32))
 
 
 class Scored(NamedTuple):

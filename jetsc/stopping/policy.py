@@ -19,11 +19,14 @@ from jax import Array, lax
 from jetsc.ops.blocks import scan_in_blocks
 from jetsc.series.namespace import namespace
 from jetsc.series.scores import Fresh, HeldOut, Scored
-from jetsc.series.times import last_true, period
+from jetsc.series.times import last_true
 from jetsc.settings import Settings
 
-_REPLAY_VALUES = 2_000_000
 _NOTES = ("rule", "summary", "certified")  # Of a policy, and no part of its compiled program.
+
+
+class UntraceableError(ValueError):
+    """A policy's `step` is plain Python or NumPy, where JAX must compile it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,11 +72,12 @@ class Policy(Rule):
         """The memory of a series that has had no sample: any tree of numbers or arrays."""
         return ()
 
-    def step(self, memory: Any, proba: Array, time: Array) -> tuple[Any, Array, Array]:
+    def step(self, memory: Any, proba: Any, time: Any) -> tuple[Any, Any, Any]:
         """Hear one series' probabilities (classes,) after `time` samples, the last one observed.
 
-        Returns the new memory, the code of the class to answer, and whether to stop. It must be a
-        pure JAX function. If the series ends first, its last answer is used.
+        Returns the new memory, the code of the class to answer, and whether to stop. If the series
+        ends first, its last answer is used. Streams, export and `jit` need a pure JAX function;
+        elsewhere NumPy works too, more slowly.
         """
         raise NotImplementedError(f"{type(self).__name__} must define step")
 
@@ -93,21 +97,20 @@ class Policy(Rule):
             memory = start_memories(self, cases, classes)
             answers, stops = lax.scan(functools.partial(_hear, self), memory, by_time)[1]
             return answers.T, stops.T
-        answers, stops = (a.T for a in scan_in_blocks(_starter(classes), _hear, self, by_time)[1])
+        try:
+            _, outputs = scan_in_blocks(_starter(classes), _hear, self, by_time)
+            answers, stops = (output.T for output in outputs)
+        except (UntraceableError, TypeError):  # The second is for fields that JAX cannot hold.
+            answers, stops = _step_in_python(self, proba, observed)
         check_answers(self, answers[observed], classes)
         return answers, stops
 
     def replay(self, held: HeldOut) -> tuple[np.ndarray, np.ndarray]:
         """The answers and stopping times, each (N,), that it would give held-out series."""
-        samples = np.arange(1, held.horizon + 1)
-        size = max(_REPLAY_VALUES // (held.horizon * held.scores.shape[2]), 1)
         answers, times = np.zeros((2, held.cases), int)
-        for rows in (slice(start, start + size) for start in range(0, held.cases, size)):
-            proba, lengths = held.scores[rows][:, period(held.times, samples)], held.lengths[rows]
-            observed = samples <= lengths[:, None]
-            chunk = Scored(rows, proba, observed, lengths, np.zeros(observed.shape, np.int32))
+        for chunk in held.chunks():
             stop = decide_chunk(self, chunk, held.horizon)
-            answers[rows], times[rows] = stop.answer, stop.time
+            answers[chunk.rows], times[chunk.rows] = stop.answer, stop.time
         return answers, times
 
     def describe(self) -> str:
@@ -147,6 +150,7 @@ def check_answers(policy: Policy, answers: np.ndarray, classes: int) -> None:
 def fit_policy(rule: Rule, held: HeldOut) -> Policy:
     """`rule.fit`, checked, with the result remembering the rule."""
     check_rule_kind(rule)
+    held.check()
     policy = rule.fit(held)
     if not isinstance(policy, Policy):
         raise ValueError(f"{type(rule).__name__}.fit must return a Policy, not {policy!r:.60}")
@@ -169,7 +173,15 @@ def step_memories(
     """`Policy.step` on probabilities (n, K) at `time` (n,); it hears only `observed` ones."""
 
     def one_series(memory: Any, proba: Array, time: Array, observed: Array) -> Any:
-        new, answer, stop = policy.step(memory, proba, time)
+        try:
+            new, answer, stop = policy.step(memory, proba, time)
+        except (TypeError, IndexError) as error:  # JAX's tracer errors are of these two kinds.
+            raise UntraceableError(
+                f"JAX cannot compile {type(policy).__name__}.step, as streams, export and jit "
+                "need. Use jax.numpy for numpy, jnp.where for `if`, & and | for `and` and `or`, "
+                "x.at[i].set(v) for x[i] = v, and no int(), float() or bool(). "
+                "A NumPy step runs only in decide, evaluate, expected, replay and evaluate_scores"
+            ) from error
         wanted = f"{type(policy).__name__}.step must give memory like start's, a class and a flag"
         chex.assert_trees_all_equal_shapes(
             *jax.tree.map(jnp.asarray, [(new, answer, stop), (memory, 0, 0)]), custom_message=wanted
@@ -212,6 +224,19 @@ def decide_chunk(policy: Policy, chunk: Scored, horizon: int) -> Stop:
 def _hear(policy: Policy, memory: Any, now: Any) -> tuple[Any, Any]:
     memory, answer, stop = step_memories(policy, memory, *now)
     return memory, (answer, stop)
+
+
+def _step_in_python(
+    policy: Policy, proba: np.ndarray, observed: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """`over_time` as a plain loop, for a `step` that JAX cannot trace."""
+    answers, stops = np.zeros(observed.shape, np.int32), np.zeros(observed.shape, bool)
+    for case, series in enumerate(proba.astype(np.float32)):
+        memory = policy.start(proba.shape[2])
+        # A series with no samples still needs an answer.
+        for at in np.flatnonzero(observed[case]).tolist() or [0]:
+            memory, answers[case, at], stops[case, at] = policy.step(memory, series[at], at + 1)
+    return answers, stops
 
 
 @functools.cache

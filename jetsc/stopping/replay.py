@@ -110,6 +110,7 @@ def make_replay(
     priors: np.ndarray | None = None,
 ) -> Replay:
     """Reduce calibrated probabilities, at their own times or at the given `times`."""
+    held.check()
     codes, lengths = held.codes, held.lengths[:, None]
     times = held.times if times is None else times
     ended = times >= np.minimum(lengths, held.times[-1])

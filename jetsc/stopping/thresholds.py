@@ -53,7 +53,7 @@ class Thresholds(Policy):
 
     def replay(self, held: HeldOut) -> tuple[np.ndarray, np.ndarray]:
         """Nothing changes between the held-out times and its own, so only those are tried."""
-        times = np.union1d(held.times, self.times[self.times <= held.horizon])
+        times = np.union1d(held.times, self.times.clip(held.times[0], held.horizon))
         replay = make_replay(held, self.costs, times, self.priors)
         stop = self.stop_index(replay)
         return replay.answer[np.arange(held.cases), stop], np.minimum(times[stop], held.lengths)

@@ -71,6 +71,7 @@ def take_apart(model: Fitted | FittedMonitor) -> tuple[dict[str, Any], Arrays]:
     if isinstance(model, FittedMonitor):
         own = {name: describe(getattr(model, name)) for name in _MONITOR_SETTINGS}
         return description | {"monitor": own}, _by_name(parts)
+    parts["held_out"] = model.held_out._replace(classes=None, priors=None)
     description |= {"model": describe(model.model), "policy": describe(model.policy)}
     return description, _by_name(parts)
 
