@@ -40,6 +40,15 @@ def test_the_manuals_gru_learns_and_its_rule_is_scored_in_a_sweep(page):
     assert plot_model(page.clf, page.test.x).axes
 
 
+def test_the_manuals_probabilities_go_in_and_come_out(page):
+    assert page.scored.accuracy > 0.7
+    assert page.same.accuracy == page.result.accuracy
+    assert page.same.earliness == page.result.earliness
+    assert page.at_ten.decision_times.min() >= page.times[0]
+    again = jetsc.evaluate_scores(jetsc.Balanced(), page.held, page.tested)
+    np.testing.assert_array_equal(again.decision_times, page.same.decision_times)
+
+
 def test_a_rule_with_memory_stops_where_a_plain_loop_does(page, fitted, ragged_toy):
     clf, x = fitted("sinn", ragged=True), ragged_toy[1].x
     decisions = clf.decide(x, page.SameAnswer(3, 0.5))
