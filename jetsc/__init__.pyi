@@ -37,11 +37,18 @@ from .series.arrays import Dataset as Dataset
 from .series.recordings import Recordings as Recordings
 from .series.schema import Schema as Schema
 from .series.scores import HeldOut as HeldOut
+from .stopping import CALIMERA as CALIMERA
 from .stopping import ECDIRE as ECDIRE
+from .stopping import ECEC as ECEC
 from .stopping import RULES as RULES
+from .stopping import SR as SR
+from .stopping import TEASER as TEASER
 from .stopping import Alarm as Alarm
 from .stopping import Balanced as Balanced
 from .stopping import BestHarmonicMean as BestHarmonicMean
+from .stopping import CostRule as CostRule
+from .stopping import Economy as Economy
+from .stopping import ExponentialDelay as ExponentialDelay
 from .stopping import FixedTime as FixedTime
 from .stopping import Guarantee as Guarantee
 from .stopping import MarginTime as MarginTime
@@ -49,6 +56,7 @@ from .stopping import MinCost as MinCost
 from .stopping import Policy as Policy
 from .stopping import Rule as Rule
 from .stopping import Threshold as Threshold
+from .stopping import rare_class_costs as rare_class_costs
 from .streaming import Streams as Streams
 from .streaming import Update as Update
 from .streaming import Updates as Updates

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jetsc.metrics import Curve, average_cost, share_seen
+from jetsc.stopping.costs import CostRule
 from jetsc.stopping.expectation import Expectation
 from jetsc.stopping.policy import Policy, Rule
 
@@ -53,9 +54,13 @@ class Measures:
         """What the training data predicted."""
         return self.estimate()
 
-    def cost(self, alpha: float) -> float:
-        """The average cost `alpha * error + (1 - alpha) * earliness`."""
-        return average_cost(self.accuracy, self.earliness, alpha)
+    def cost(self, alpha: float | None = None, costs: Any = None, delay: Any = None) -> float:
+        """The average cost `alpha * error + (1 - alpha) * earliness`, or any of `CostRule`'s."""
+        if alpha is not None and costs is None and delay is None:
+            return average_cost(self.accuracy, self.earliness, alpha)
+        rule = CostRule(alpha, costs, delay)
+        rule.check_classes(len(self.classes))
+        return rule.cost(self.true_codes, self.decision_codes, self._seen)
 
     @property
     def confusion(self) -> np.ndarray:

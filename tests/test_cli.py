@@ -110,6 +110,11 @@ def test_the_options_name_every_rule():
         ("--fixed-time 50%", jetsc.FixedTime(fraction=0.5)),
         ("--margin 0.9 -0.5", jetsc.MarginTime(0.9, -0.5)),
         ("--rule min-cost --alpha 0.95", jetsc.MinCost(0.95)),
+        ("--rule calimera --alpha 0.8", jetsc.CALIMERA(0.8)),
+        (
+            "--rule sr --costs costs.csv --delay 2",
+            jetsc.SR(costs=[[0, 1.5, 1], [30, 0, 30], [2, 1, 0]], delay=2),
+        ),
         (
             "--costs costs.csv --delay 2",
             jetsc.MinCost(costs=[[0, 1.5, 1], [30, 0, 30], [2, 1, 0]], delay=2),
@@ -434,6 +439,7 @@ def test_datasets_lists_sets_and_exports_files_that_read_back(tmp_path):
         ("predict model new.csv --threshold 0.9 --alpha 0.8", "not allowed with"),
         ("predict model new.csv --rule ecdire --alpha 0.8", "does not go with"),
         ("predict model new.csv --rule min-cost", "needs --alpha"),
+        ("predict model new.csv --rule teaser", "needs --alpha"),
         ("predict model new.csv --fixed-time 0.3", "needs samples"),
         ("predict model new.csv --costs costs.csv", "go together"),
         ("predict model new.csv --costs new.csv --delay 1", "table of costs"),

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 
     from jetsc.stopping import Rule
 
+_COST_RULES = ("min-cost", "calimera", "economy", "teaser", "ecec", "sr")
 RULE_NAMES = (
     "balanced",
     "best-hm",
@@ -16,10 +17,10 @@ RULE_NAMES = (
     "fixed-time",
     "margin-time",
     "ecdire",
-    "min-cost",
+    *_COST_RULES,
     "alarm",
 )
-_NEEDS = {"min-cost": "--alpha, or --costs and --delay", "alarm": "--alarm LABEL"}
+_NEEDS = dict.fromkeys(_COST_RULES, "--alpha, or --costs and --delay") | {"alarm": "--alarm LABEL"}
 
 
 def add_rule_options(parser: argparse.ArgumentParser, default: str = "the model's own") -> None:
@@ -50,7 +51,7 @@ def add_rule_options(parser: argparse.ArgumentParser, default: str = "the model'
         type=float,
         metavar="A",
         help="minimise A * error + (1 - A) * earliness; with --rule balanced, each class's errors "
-        "weigh the same",
+        "weigh the same; with a published --rule, such as calimera, by that rule",
     )
     add(
         "--costs",
@@ -109,13 +110,14 @@ def _name_and_settings(
         return "fixed-time", args.fixed_time
     if args.margin is not None:
         return "margin-time", {"start": args.margin[0], "end": args.margin[1]}
+    minimiser = args.rule if args.rule in _COST_RULES else "min-cost"
     if args.alpha is not None:
-        return "balanced" if args.rule == "balanced" else "min-cost", {"alpha": args.alpha}
+        return "balanced" if args.rule == "balanced" else minimiser, {"alpha": args.alpha}
     if args.costs is not None:
         from jetsc.io.costs import read_costs
 
         costs = read_costs(args.costs, classes, vars(args).get("decimal"))
-        return "min-cost", {"costs": costs, "delay": args.delay}
+        return minimiser, {"costs": costs, "delay": args.delay}
     if args.alarm is not None:
         return "alarm", {"label": _class_named(args.alarm, classes)} | given(args, "false_alarms")
     return args.rule, {}

@@ -1,5 +1,8 @@
 from .calibration import Calibration as Calibration
 from .calibration import fit_calibration as fit_calibration
+from .costs import CostRule as CostRule
+from .costs import ExponentialDelay as ExponentialDelay
+from .costs import rare_class_costs as rare_class_costs
 from .expectation import Expectation as Expectation
 from .expectation import expected_outcome as expected_outcome
 from .policy import Policy as Policy
@@ -9,12 +12,17 @@ from .policy import check_rule_kind as check_rule_kind
 from .policy import decide_chunk as decide_chunk
 from .policy import first_stop as first_stop
 from .policy import fit_policy as fit_policy
+from .rules import CALIMERA as CALIMERA
 from .rules import DEFAULT_RULE as DEFAULT_RULE
 from .rules import ECDIRE as ECDIRE
+from .rules import ECEC as ECEC
 from .rules import RULES as RULES
+from .rules import SR as SR
+from .rules import TEASER as TEASER
 from .rules import Alarm as Alarm
 from .rules import Balanced as Balanced
 from .rules import BestHarmonicMean as BestHarmonicMean
+from .rules import Economy as Economy
 from .rules import FixedTime as FixedTime
 from .rules import Guarantee as Guarantee
 from .rules import MarginTime as MarginTime

@@ -17,7 +17,7 @@ LOOKAHEAD_PROOF = 2.0  # the standard errors by which it must win
 
 def least_cost(held: HeldOut, objective: Objective, costs: np.ndarray | None = None) -> Thresholds:
     """A falling threshold, or the look-ahead where cross-validation shows that to be better."""
-    replay = make_replay(sample(held.coarse()), costs)
+    replay = objective.accrue(make_replay(sample(held.coarse()), costs))
     rival_weight = float(held.rival_weight) if costs is None else 0.0
 
     def simple(part: Replay) -> Thresholds:

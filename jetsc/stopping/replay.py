@@ -1,5 +1,6 @@
 """Held-out series reduced to what stopping depends on, so that a policy is cheap to try."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,14 +79,26 @@ class Outcome(NamedTuple):
 
 
 class Objective(NamedTuple):
-    """What to minimise: `loss + delay * earliness` or, with no `delay`, minus the harmonic mean."""
+    """What to minimise: `loss + delay * earliness` or, with no `delay`, minus the harmonic mean.
+
+    With a `shape`, the share of `delay` that has accrued stands in for each series' earliness.
+    """
 
     delay: float | None = None
+    shape: Callable[[Any], Any] | None = None  # from earliness to that share; None is a line
 
     @classmethod
     def of_alpha(cls, alpha: float) -> "Objective":
         """`alpha * loss + (1 - alpha) * earliness`."""
         return cls((1 - alpha) / max(alpha, _LEAST_ALPHA))
+
+    def accrued(self, earliness: Any) -> Any:
+        """The share of `delay` that is due at each `earliness` (...)."""
+        return earliness if self.shape is None else self.shape(earliness)
+
+    def accrue(self, replay: Replay) -> Replay:
+        """`replay` with that share as its earliness."""
+        return replay._replace(earliness=self.accrued(replay.earliness))
 
     def cost(self, loss: np.ndarray, earliness: np.ndarray) -> np.ndarray:
         """The value at a mean loss and earliness, in units of about one error per series."""

@@ -105,9 +105,8 @@ def _average_line(
 
 def _safe_level(objective: Objective) -> float:
     """The log odds at which the risk equals the cost of the wait that would remove it."""
-    return -scipy.special.logit(
-        np.clip(RESOLVING_SHARE * objective.delay_at(*USUAL_OUTCOME), *SAFE_RISKS)
-    )
+    wait = objective.accrued(2 * RESOLVING_SHARE) - objective.accrued(RESOLVING_SHARE)
+    return -scipy.special.logit(np.clip(wait * objective.delay_at(*USUAL_OUTCOME), *SAFE_RISKS))
 
 
 def _log_odds(signal: np.ndarray, rival_weight: float) -> np.ndarray:
