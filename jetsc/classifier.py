@@ -90,13 +90,9 @@ class Classifier(Fitted):
         They have the form of `held_out`, for `evaluate_scores`. An unknown label has the code -1.
         """
         batch = as_batch(x, self.shape.channels)
-        codes, rows = label_codes(self.classes, y, len(batch)), np.arange(len(batch))
-        proba, lengths = self.prefix_proba(batch[..., : self.horizon]), self.scaler.lengths(batch)
-        times, withheld = np.arange(1, proba.shape[1] + 1), np.zeros(len(rows), np.float32)
-        scored = self.held_out._replace(
-            times=times, scores=proba, codes=codes, lengths=lengths, groups=rows, withheld=withheld
-        )
-        return scored.at(np.arange(1, self.horizon + 1))
+        codes, lengths = label_codes(self.classes, y, len(batch)), self.scaler.lengths(batch)
+        proba, times = self.prefix_proba(batch[..., : self.horizon]), np.arange(1, self.horizon + 1)
+        return self.held_out.of_new_series(times[: proba.shape[1]], proba, codes, lengths).at(times)
 
     def as_function(self) -> Callable[[Any], Array]:
         """`prefix_proba` as a pure JAX function of an array, for `jit`, `vmap` and `grad`."""

@@ -1,6 +1,6 @@
 """Accuracy and earliness of a classifier on labelled series."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -23,6 +23,7 @@ from jetsc.series.arrays import as_batch
 from jetsc.series.labels import label_codes
 from jetsc.series.namespace import namespace
 from jetsc.series.scores import HeldOut, Scored
+from jetsc.series.times import held_out_times
 from jetsc.stopping.expectation import expected_outcome
 from jetsc.stopping.policy import Policy, Rule, check_answers, decide_chunk, fit_policy
 from jetsc.stopping.thresholds import threshold_stops
@@ -51,7 +52,7 @@ class _Tally(NamedTuple):
     """What is kept of n series once their probabilities are dropped."""
 
     lengths: np.ndarray  # (n,)
-    final_proba: np.ndarray  # (n, K)
+    proba: np.ndarray  # (n, P, K) at the times that are kept, of which the last is the horizon
     prefix_correct: np.ndarray  # (n, 20)
     threshold_correct: np.ndarray  # (n, thresholds)
     threshold_times: np.ndarray  # (n, thresholds)
@@ -74,18 +75,27 @@ def evaluate_rules(
     clf: Classifier, x: Any, y: Any, rules: Iterable[Rule | None]
 ) -> list[Evaluation]:
     """`evaluate` for each rule, from one scoring pass in bounded memory."""
+    rules = list(rules)
+    return evaluate_and_score(clf, x, y, rules, final_only=True)[0] if rules else []
+
+
+def evaluate_and_score(
+    clf: Classifier, x: Any, y: Any, rules: Sequence[Rule | None], final_only: bool = False
+) -> tuple[list[Evaluation], HeldOut]:
+    """`evaluate_rules`, and from the same pass `clf.scores`, at fewer times if it is large."""
     batch = as_batch(x, clf.shape.channels)
     truth = label_codes(clf.classes, y, len(batch))
-    policies = [clf.policy_for(rule) for rule in rules]
-    if not policies:
-        return []
-    pipeline = clf.pipeline
-    prefixes = prefix_times(pipeline.intake.scaler.lengths(batch))
-    tally = reduce_chunks(pipeline, batch, _tally, (truth, prefixes), (policies, clf.horizon))
-    return [
+    policies, lengths = [clf.policy_for(rule) for rule in rules], clf.scaler.lengths(batch)
+    times = np.array([clf.horizon])
+    if not final_only:
+        times = held_out_times(np.append(lengths.clip(1, clf.horizon), times), len(clf.classes))
+    by_series = truth, prefix_times(lengths)
+    tally = reduce_chunks(clf.pipeline, batch, _tally, by_series, (policies, times))
+    evaluations = [
         _evaluation(clf.held_out, truth, tally, policy, index, clf.scaler.kind, clf.reasons)
         for index, policy in enumerate(policies)
     ]
+    return evaluations, clf.held_out.of_new_series(times, tally.proba, truth, lengths)
 
 
 def evaluate_scores(rule: Rule, held: HeldOut, test: HeldOut) -> Evaluation:
@@ -99,10 +109,7 @@ def evaluate_scores(rule: Rule, held: HeldOut, test: HeldOut) -> Evaluation:
         test = test.at(held.times)
     by_series, tallies = (test.codes, prefix_times(test.lengths)), []
     for chunk in test._replace(priors=held.priors).chunks():
-        # A series that ends between two times has its last row from its end on.
-        ended = np.arange(1, test.horizon + 1) >= chunk.lengths[:, None]
-        chunk = chunk._replace(proba=np.where(ended[..., None], chunk.proba[:, -1:], chunk.proba))
-        tallies.append(_tally(chunk, take(by_series, chunk.rows), ([policy], test.horizon)))
+        tallies.append(_tally(chunk, take(by_series, chunk.rows), ([policy], test.times[-1:])))
     no_reasons = partial(np.zeros_like, dtype=str)
     return _evaluation(held, test.codes, join(tallies), policy, 0, "unknown", no_reasons)
 
@@ -129,8 +136,8 @@ def _check_alike(held: HeldOut, test: HeldOut) -> None:
 
 def _tally(chunk: Scored, by_series: tuple[Any, Any], shared: tuple[list[Policy], Any]) -> _Tally:
     """From each series' class and its twenty prefixes, with NumPy or under `jit`."""
-    (truth, prefixes), (policies, horizon) = by_series, shared
-    proba, xp = chunk.proba, namespace(chunk.proba)
+    (truth, prefixes), (policies, kept_times) = by_series, shared
+    proba, xp, horizon = chunk.proba, namespace(chunk.proba), kept_times[-1]
     correct = proba.argmax(axis=-1) == truth[:, None]
 
     def after(times: Any) -> tuple[Any, Any]:
@@ -143,7 +150,7 @@ def _tally(chunk: Scored, by_series: tuple[Any, Any], shared: tuple[list[Policy]
     curve_times = threshold_stops(CURVE_THRESHOLDS, chunk, horizon)
     return _Tally(
         lengths=chunk.lengths,
-        final_proba=proba[:, -1].copy(),
+        proba=proba[after(kept_times)],
         prefix_correct=correct[after(prefixes)],
         threshold_correct=correct[after(curve_times)],
         threshold_times=curve_times,
@@ -176,7 +183,7 @@ def _evaluation(
         accuracy=accuracy,
         earliness=earliness,
         harmonic_mean=harmonic_mean(accuracy, earliness),
-        full_error=float(np.mean(tally.final_proba.argmax(axis=-1) != truth)),
+        full_error=float(np.mean(tally.proba[:, -1].argmax(axis=-1) != truth)),
         prefix_auc=float(prefix_curve.accuracy.mean()),
         threshold_auc=curve_area(threshold_curve),
         normalise=normalise,
@@ -194,5 +201,5 @@ def _evaluation(
         unfamiliar=tally.doubts[:, index] > 0,
         reason=reasons(tally.doubts[:, index]),
         lengths=tally.lengths,
-        final_proba=tally.final_proba,
+        final_proba=tally.proba[:, -1],
     )

@@ -199,6 +199,14 @@ def test_a_sweep_keeps_its_table_curves_and_predictions(release, out, tmp_path):
     assert predictions(tmp_path / out) == predictions(release / "sweep")
 
 
+@pytest.mark.parametrize("release", [V1, V2], ids=["v1", "v2"])
+def test_a_released_sweep_says_why_it_cannot_score_rules(release, tmp_path):
+    sweep = merge_sweeps([release / "sweep"], tmp_path, alphas=[0.5])
+    assert sweep.results
+    with pytest.raises(ValueError, match="has no scores; run it again"):
+        sweep.complete()
+
+
 def predictions(sweep):
     """The rows of each tsml file, without the three lines of free text and timings above them."""
     files = {path: text.splitlines()[3:] for path, text in contents(sweep / "tsml").items()}

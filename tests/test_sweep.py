@@ -146,11 +146,99 @@ def test_a_rule_cannot_take_over_the_standard_columns(data, name):
         run_sweep("A", MODELS, rules={name: jetsc.Threshold(0.9)})
 
 
-@pytest.mark.parametrize("rule", [0.9, jetsc.Guarantee(gap=0.05, delta=0.1)])
-def test_an_unusable_rule_is_refused_before_any_fit(data, fits, rule):
-    with pytest.raises(ValueError, match=r"not a stopping rule|certify"):
-        run_sweep("A", MODELS, rules={"mine": rule}).complete()
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"rules": {"mine": 0.9}}, "not a stopping rule"),
+        ({"rules": {"mine": jetsc.Threshold}}, "takes no alpha"),
+        ({"alphas": [1.5]}, "alpha"),
+        ({"alphas": []}, "from 1 to"),
+    ],
+)
+def test_an_unusable_rule_is_refused_before_any_fit(data, fits, options, message):
+    with pytest.raises(ValueError, match=message):
+        run_sweep("A", MODELS, **options)
     assert not fits
+
+
+@pytest.mark.parametrize("renault", [False, True])
+def test_rules_are_scored_as_on_the_models_own_probabilities(data, fits, fitted, toy, renault):
+    rules = {"calimera": jetsc.CALIMERA, "mine": jetsc.Balanced, "sure": jetsc.Threshold(0.7)}
+    run_sweep("A", {"m": SINN()}, rules=rules, alphas=[0.9, 0.4], renault=renault).complete()
+    clf, table = fitted("sinn"), pd.read_csv("runs/sweep/rules.csv")
+    held, test = clf.held_out, clf.scores(toy[1].x, toy[1].y)
+    if renault:
+        times = np.unique(np.ceil(clf.horizon * np.arange(1, 21) / 20)).astype(int)
+        held, test = held.at(times), test.at(times)
+    assert len(table) == 3 * 2 * (1 + renault)
+    for row in table.itertuples():
+        anomaly = {"costs": jetsc.rare_class_costs(clf.priors), "delay": jetsc.ExponentialDelay()}
+        cost = anomaly if row.setting == "anomaly" else {}
+        rule = {"calimera": jetsc.CALIMERA(row.alpha, **cost), "mine": jetsc.Balanced(row.alpha)}
+        direct = jetsc.evaluate_scores(rule.get(row.rule, rules["sure"]), held, test)
+        wanted = direct.accuracy, direct.earliness, direct.cost(row.alpha, **cost)
+        assert (row.accuracy, row.earliness, row.cost) == pytest.approx(wanted, rel=1e-4)
+
+
+@dataclasses.dataclass(frozen=True)
+class Noisy(jetsc.Rule):
+    alpha: float
+
+    def fit(self, held):
+        print("fitted at", self.alpha)
+        return jetsc.Threshold(self.alpha).fit(held)
+
+
+def test_a_new_rule_or_alpha_trains_nothing_and_fits_only_what_is_new(data, fits, capsys):
+    run_sweep("A", {"m": SINN()})
+    run_sweep("A", {"m": SINN()}, rules={"noisy": Noisy}, alphas=[0.5])
+    merged = merge_sweeps(["runs/sweep"], rules={"noisy": Noisy}, alphas=[0.5, 0.9])
+    assert len(fits) == 1
+    assert capsys.readouterr().out == "fitted at 0.5\nfitted at 0.9\n"
+    assert merged.rule_table().alpha.tolist() == [0.5, 0.9]
+    assert merge_sweeps(["runs/sweep"], "elsewhere").rule_table().equals(merged.rule_table())
+    assert run_sweep("A", {"m": SINN()}).rule_table().empty
+
+
+def test_a_rule_that_fails_loses_no_result_and_no_other_rule(data, fits):
+    rules = {"bad": jetsc.Guarantee(gap=0.05, delta=0.1), "good": jetsc.Threshold(0.9)}
+    sweep = run_sweep("A", {"m": SINN()}, rules=rules)
+    assert "good_accuracy" in sweep.results[0].measures
+    assert set(sweep.rule_table().rule) == {"good"}
+    with pytest.raises(ValueError, match=r"rule bad: .*certify"):
+        sweep.complete()
+
+
+def test_rules_that_were_scored_differently_do_not_merge(data, fits):
+    for name, level in {"A": 0.6, "B": 0.9}.items():
+        run_sweep(name, {"m": SINN()}, out=name, rules={"sure": jetsc.Threshold(level)})
+    with pytest.raises(ValueError, match="give the rules again"):
+        merge_sweeps(["A", "B"])
+    assert len(merge_sweeps(["A", "B"], rules={"sure": jetsc.Threshold(0.9)}).rule_table()) == 6
+
+
+def test_stored_scores_are_bounded_and_keep_every_class(data, fits, monkeypatch):
+    monkeypatch.setattr("jetsc.sweep.scores.MOST_VALUES", 1000)
+    folder = store.Store(run_sweep("A", {"m": SINN()}).out)
+    for part in folder.scores(folder.manifests()[0].entries[0]):
+        classes = part.scores.shape[2]
+        assert part.scores[classes:].size <= 1000  # Each class's share is rounded up.
+        assert set(part.codes) == set(range(classes))
+
+
+def test_the_command_compares_rules_in_the_report_and_its_files(data, fits, capsys):
+    line = "--datasets A,B --models sinn --rules Min-Cost,sr,ecdire --alphas 0.3,0.9"
+    assert command(line) == command("--merge --latex --figures") == 0
+    out, table = Path("runs/sweep"), pd.read_csv("runs/sweep/rules.csv")
+    page, printed = Page(out / "report.html"), capsys.readouterr().out
+    latex = (out / "report-tables/archive-rules-sinn-standard-cost.tex").read_text()
+    for cost in table.groupby(["rule", "alpha"]).cost.mean():
+        assert all(f"{cost:.3f}" in text for text in (page.text, printed, latex))
+    assert (page.count("lines"), page.count("ranks")) == (2, 1)
+    for name in ("alpha", "pareto", "ranks"):
+        figure = ElementTree.parse(out / f"report-figures/archive-rules-sinn-standard-{name}.svg")
+        assert len(figure.findall("{*}polyline")) == 3
+    assert command("--merge --rules alarm") == 2
 
 
 def test_a_tilde_in_the_output_folder_is_the_home_folder(data, tmp_path, monkeypatch):
@@ -173,7 +261,6 @@ def test_a_rerun_fits_only_the_new_seeds(data, fits):
         {"seeds": [1]},
         {"protocol": "leak-free"},
         {"train_fraction": 0.5},
-        {"rules": {"sure": jetsc.Threshold(0.9)}},
     ],
     ids=lambda change: next(iter(change)),
 )

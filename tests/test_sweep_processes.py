@@ -58,6 +58,9 @@ import dataclasses, jetsc
 
 TIMES = 3
 
+def width():
+    return TIMES + 1
+
 @dataclasses.dataclass(frozen=True)
 class SameAnswer(jetsc.Policy):
     def start(self, classes):
@@ -69,8 +72,8 @@ class SameAnswer(jetsc.Policy):
         return {"answer": answer, "run": run}, answer, run >= TIMES
 """
 
-# A model from the running script and a rule from a module: on Ray, here, and with the module
-# changed in this process alone.
+# A model from the running script, with a helper and a rule from a module: on Ray, here, and with
+# the module changed in this process alone.
 OWN_MODEL = f"""
 import dataclasses, os, pathlib, sys
 import flax.linen as nn
@@ -83,7 +86,7 @@ FOLDER = os.getcwd()
 class GRU(jetsc.Recurrent):
     def cell(self):
         pathlib.Path(FOLDER, f"{{os.getpid()}}.pid").touch()
-        return nn.GRUCell(4)
+        return nn.GRUCell(own_rule.width())
 
 def sweep(names, out, ray=None):
     models, rules = dict.fromkeys(names, GRU(steps={STEPS})), dict(same=own_rule.SameAnswer())
@@ -242,4 +245,4 @@ def test_ray_runs_outside_code_that_matches_in_one_worker_for_each_gpu(env, clus
         assert result.measures["same_earliness"] == pytest.approx(here.measures["same_earliness"])
     assert "Results reused: 1" in ran.stderr
     assert len(list(tmp_path.glob("*.pid"))) == 2  # the script's process, and one worker
-    assert "failed: a worker has other source code for own_rule.SameAnswer" in ran.stderr
+    assert "failed: a worker has other source code for own_rule.width" in ran.stderr

@@ -34,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.register("action", None, _Noted)
     parser.set_defaults(given=())
     _add_what_to_run(parser.add_argument_group("what to run"))
+    _add_rules(parser.add_argument_group("stopping rules to compare, with no retraining"))
     _add_where_to_run(parser.add_argument_group("where to run it"))
     add = parser.add_argument_group("files").add_argument
     add(
@@ -82,6 +83,29 @@ def _add_what_to_run(group: "argparse._ArgumentGroup") -> None:
     add_tuning(group)
 
 
+def _add_rules(group: "argparse._ArgumentGroup") -> None:
+    add = group.add_argument
+    add(
+        "--rules",
+        action="store",
+        metavar="NAMES",
+        help="such as min-cost,calimera,economy,teaser,ecec,sr, which --alphas or --renault alone "
+        "compares; the figures go to rules.csv",
+    )
+    add(
+        "--alphas",
+        action="store",
+        type=_alphas,
+        metavar="A,B",
+        help="weights of error against delay, from 0 to 1 (default: 0.5,0.8,0.95)",
+    )
+    add(
+        "--renault",
+        action="store_true",
+        help="Renault et al.'s benchmark: 20 checkpoints, both cost settings, and alphas in tenths",
+    )
+
+
 def _add_where_to_run(group: "argparse._ArgumentGroup") -> None:
     add = group.add_argument
     add(
@@ -120,7 +144,9 @@ def _run(args: argparse.Namespace) -> "Sweep":
     from jetsc.compilation import enable_cache
     from jetsc.sweep.runner import merge_sweeps, run_sweep
 
-    extras = {name: vars(args)[name] for name in ("tsml", "latex", "figures", "published")}
+    reporting = ("alphas", "renault", "tsml", "latex", "figures", "published")
+    extras = {name: vars(args)[name] for name in reporting}
+    extras |= {"rules": None if args.rules is None else _rules(args.rules), "progress": True}
     if args.merge is not None:
         if unused := [own for own in args.given if own not in ("--merge", "--out")]:
             note(
@@ -141,13 +167,12 @@ def _run(args: argparse.Namespace) -> "Sweep":
         shard=args.shard or (1, 1),
         ray=args.ray,
         jobs_per_device=args.jobs_per_device,
-        progress=True,
         **extras,
     )
 
 
 def _print(sweep: "Sweep") -> None:
-    from jetsc.sweep.store import REPORT, TABLE
+    from jetsc.sweep.store import REPORT, RULE_TABLE, TABLE
     from jetsc.sweep.tables import describe_problems, summary
 
     notes = describe_problems(sweep.problems)
@@ -155,15 +180,36 @@ def _print(sweep: "Sweep") -> None:
         print(summary(sweep), flush=True)
         totals = sweep.table()[["compilations", "compile_s"]].sum()
         notes.insert(0, "\nCompilations: {:.0f} ({:.0f} s, tracing included).".format(*totals))
-    notes.append(f"Wrote {sweep.out / TABLE} and {sweep.out / REPORT}")
+    tables = [TABLE, RULE_TABLE] if any(own.rules for own in sweep.results) else [TABLE]
+    paths = ", ".join(str(sweep.out / name) for name in tables)
+    notes.append(f"Wrote {paths} and {sweep.out / REPORT}")
     print("\n".join(notes), file=sys.stderr)
 
 
 def _models(text: str, steps: int | None) -> dict[str, "Model"]:
     from jetsc.models import model_named
 
-    models = {name: model_named(name) for name in re.findall(r"[^,\s]+", text.lower()) or [text]}
+    models = {name: model_named(name) for name in _words(text)}
     return {name: one.with_most_steps(steps) if steps else one for name, one in models.items()}
+
+
+def _rules(text: str) -> dict[str, Any]:
+    from jetsc.sweep.rules import NAMED_RULES
+
+    if unknown := [name for name in _words(text) if name not in NAMED_RULES]:
+        raise ValueError(f"--rules takes {', '.join(NAMED_RULES)}, not {unknown[0]!r}")
+    return {name: NAMED_RULES[name] for name in _words(text)}
+
+
+def _alphas(text: str) -> list[float]:
+    try:
+        return [float(word) for word in _words(text)]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"needs numbers, such as 0.5,0.8, not {text!r}") from None
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^,\s]+", text.lower()) or [text]
 
 
 def _shard(text: str) -> tuple[int, int]:

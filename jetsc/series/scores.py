@@ -66,6 +66,13 @@ class HeldOut(NamedTuple):
         withheld = withheld_share(codes, groups)  # The least that cross-validation leaves out.
         return HeldOut(times, scores, codes, lengths, groups, withheld, classes, priors)
 
+    def of_new_series(
+        self, times: np.ndarray, proba: np.ndarray, codes: np.ndarray, lengths: np.ndarray
+    ) -> "HeldOut":
+        """The same model's probabilities (N, P, K) on independent series from outside training."""
+        groups, withheld = np.arange(len(codes)), np.zeros(len(codes), np.float32)
+        return HeldOut(times, proba, codes, lengths, groups, withheld, *self[6:])
+
     def check(self) -> None:
         """Refuse logits, or labels in place of codes. For speed, it reads only the last time."""
         check_probabilities(self.scores[:, -1:])
@@ -126,6 +133,8 @@ class HeldOut(NamedTuple):
         size = max(_CHUNK_VALUES // (self.horizon * self.scores.shape[2]), 1)
         for rows in (slice(start, start + size) for start in range(0, self.cases, size)):
             proba, lengths = self.take(rows).at(samples).scores, self.lengths[rows]
+            # A series that ends between two times has its last row from its end on.
+            proba = np.where((samples >= lengths[:, None])[..., None], proba[:, -1:], proba)
             begun = samples >= np.minimum(self.times[0], lengths[:, None])
             observed = begun & (samples <= lengths[:, None])
             yield Scored(rows, proba, observed, lengths, np.zeros(observed.shape, np.int32))

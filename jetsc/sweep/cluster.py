@@ -38,7 +38,7 @@ class SweepWorker:
         """The job's results, if the code here is the sweep's. `wanted` are its programs' lanes."""
         recipe = job.recipe
         if recipe.key not in self._checked:  # Once, since running may fill a module's caches.
-            here = identify(recipe.model, *recipe.rules.values()).imported
+            here = identify(recipe.model).imported
             for name, digest in recipe.source.imported.items():
                 if here.get(name, digest) != digest:
                     raise ValueError(f"a worker has other source code for {name} than the sweep")

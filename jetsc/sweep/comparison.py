@@ -37,12 +37,17 @@ def compare(scores: pd.DataFrame, higher_is_better: bool = True) -> Comparison:
     datasets, models = gains.shape
     if datasets < 2 or models < 2:
         raise ValueError("a comparison needs two models that share two data sets")
-    ranks = gains.rank(axis=1, ascending=False).mean().sort_values(kind="stable").to_dict()
+    ranks = mean_ranks(gains).sort_values(kind="stable").to_dict()
     quantile = scipy.stats.studentized_range.ppf(1 - SIGNIFICANCE, models, np.inf) / np.sqrt(2)
     difference = float(quantile * np.sqrt(models * (models + 1) / (6 * datasets)))
     return Comparison(
         datasets, ranks, _pairs(gains, ranks), difference, _cliques(ranks, difference)
     )
+
+
+def mean_ranks(gains: pd.DataFrame) -> pd.Series:
+    """Each column's mean rank over the rows; 1 is the highest gain."""
+    return gains.round(TIE_DECIMALS).rank(axis=1, ascending=False).mean()
 
 
 def holm(p_values: Sequence[float]) -> np.ndarray:

@@ -3,8 +3,8 @@
 import contextlib
 import secrets
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,8 +14,8 @@ import numpy as np
 
 from jetsc.classifier import Classifier
 from jetsc.compilation import compile_clock
-from jetsc.evaluation import Evaluation, evaluate_rules
-from jetsc.fitting import check_rule, fit_seeds
+from jetsc.evaluation import Evaluation, evaluate_and_score
+from jetsc.fitting import fit_seeds
 from jetsc.loading import load
 from jetsc.series.arrays import Dataset
 from jetsc.series.scores import HeldOut
@@ -28,6 +28,7 @@ from jetsc.storage.digests import digest
 from jetsc.sweep.cores import SpareCores
 from jetsc.sweep.resampling import resample
 from jetsc.sweep.results import COST_ALPHAS, RULE_MEASURES, Cell, Predictions, Result
+from jetsc.sweep.scores import Scores
 from jetsc.sweep.sources import Source, identify
 from jetsc.sweep.store import Entry, Store, short_digest
 from jetsc.training import Model
@@ -46,7 +47,7 @@ EXTRA_RULES: dict[str, Rule] = {
 }
 TUNING_SEED = 0  # fixed, so that a result does not depend on which other seeds were asked for
 
-Outcome = list[tuple[Result, Predictions]]  # one pair for each seed of a job
+Outcome = list[tuple[Result, dict[str, np.ndarray]]]  # For each seed, what `Store.save` takes.
 Loader = Callable[[str], tuple[Dataset, Dataset]]
 
 
@@ -57,7 +58,6 @@ class Recipe:
     model: Model
     train_fraction: float = 1.0
     tune_budget: int | None = None
-    rules: Mapping[str, Rule] = field(default_factory=dict)  # scored beside EXTRA_RULES
 
     @property
     def candidates(self) -> int:
@@ -70,18 +70,17 @@ class Recipe:
             "model": describe(self.model),
             "train_fraction": float(self.train_fraction),
             "tune_budget": self.candidates or None,
-            "rules": {name: describe(rule) for name, rule in self.rules.items()},
         }
 
     @cached_property
     def source(self) -> Source:
-        return identify(self.model, *self.rules.values())
+        return identify(self.model)
 
     @property
     def description(self) -> list[Any]:
         """The same in every process: the source covers the settings, which may hold addresses."""
         asked = self.source.digest or self.settings
-        return [asked, float(self.train_fraction), self.candidates, list(self.rules)]
+        return [asked, float(self.train_fraction), self.candidates]
 
     @cached_property
     def key(self) -> str:
@@ -198,7 +197,7 @@ def run_job(
         for seed, clf in zip(job.seeds, classifiers, strict=True):
             started = time.perf_counter()
             with compile_clock() as scoring:
-                scored, measures = _score(clf, test, job.recipe.rules, cores)
+                scored, measures, scores = _score(clf, test, cores)
             measures |= {
                 "fit_s": fit_seconds / len(job.seeds),
                 "compile_s": fitting.seconds / len(job.seeds) + scoring.seconds,
@@ -208,7 +207,8 @@ def run_job(
             }
             result = _result(job, seed, test.synthetic, measures, scored, clf, devices)
             answers = (getattr(scored, name) for name in Predictions._fields[1:])
-            outcome.append((result, Predictions(np.array(list(map(str, clf.classes))), *answers)))
+            predictions = Predictions(np.array(list(map(str, clf.classes))), *answers)
+            outcome.append((result, predictions._asdict() | scores.packed()))
     return outcome
 
 
@@ -218,10 +218,6 @@ def _fit(job: Job, train: Dataset, devices: Sequence[Any]) -> list[Classifier]:
         (seed,) = job.seeds  # each seed draws its own cut
         rows = cut_each_class(y, recipe.train_fraction, seed)
         x, y = x[rows], y[rows]
-    classes, counts = np.unique(y, return_counts=True)
-    for rule in recipe.rules.values():
-        shape = Shape(channels=job.data.channels, horizon=x.shape[-1], classes=len(classes))
-        check_rule(rule, shape, classes, counts / len(y))
     model = recipe.model
     options: dict[str, Any] = {"normalise": NORMALISATION[job.cell.protocol], "devices": devices}
     if recipe.candidates:
@@ -230,20 +226,21 @@ def _fit(job: Job, train: Dataset, devices: Sequence[Any]) -> list[Classifier]:
 
 
 def _score(
-    clf: Classifier, test: Dataset, rules: Mapping[str, Rule], cores: SpareCores
-) -> tuple[Evaluation, dict[str, float]]:
-    """The evaluation under the classifier's own rule, and the measures under every rule."""
+    clf: Classifier, test: Dataset, cores: SpareCores
+) -> tuple[Evaluation, dict[str, float], Scores]:
+    """The evaluation under the classifier's own rule, the measures under all, and the scores."""
     expected, policies = cores.call(_fit_standard_rules, clf.policy, clf.evidence)
-    scored, *others = evaluate_rules(clf, test.x, test.y, [None, *policies, *rules.values()])
+    (scored, *others), tested = evaluate_and_score(clf, test.x, test.y, [None, *policies])
     standard = ("full_error", "prefix_auc", "threshold_auc", *RULE_MEASURES)
     measures = {name: getattr(scored, name) for name in standard}
     measures["expected_accuracy"] = expected.accuracy
     measures["expected_earliness"] = expected.earliness
     for alpha, evaluation in zip(COST_ALPHAS, others, strict=False):
         measures[f"cost_{alpha}"] = evaluation.cost(alpha)
-    for rule, evaluation in zip([*EXTRA_RULES, *rules], others[len(COST_ALPHAS) :], strict=True):
+    for rule, evaluation in zip(EXTRA_RULES, others[len(COST_ALPHAS) :], strict=True):
         measures |= {f"{rule}_{name}": getattr(evaluation, name) for name in RULE_MEASURES}
-    return scored, {name: float(value) for name, value in measures.items()}
+    figures = {name: float(value) for name, value in measures.items()}
+    return scored, figures, Scores(clf.held_out, tested)
 
 
 def _fit_standard_rules(own: Policy, held: HeldOut) -> tuple[Expectation, list[Policy]]:

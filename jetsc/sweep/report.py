@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import jinja2
+import numpy as np
 import pandas as pd
 
 from jetsc.metrics import Curve
 from jetsc.sweep.comparison import compare
 from jetsc.sweep.results import COST_ALPHAS, TIMINGS, Result, Sweep
+from jetsc.sweep.rule_tables import RuleTables, rule_tables
 from jetsc.sweep.store import FIGURES, LATEX, distinct_name
 from jetsc.sweep.tables import beside_published, shared_means
 
@@ -61,10 +63,10 @@ class Report:
         for result in sweep.results:
             if result.resample == 0:
                 self._drawn[result.protocol, result.dataset].append(result)
-        styles = {model: _style(index) for index, model in enumerate(self._table["model"].unique())}
-        self._figures: Any = _TEMPLATES.get_template("figures.html").make_module(
-            {"styles": styles, "points": _points, "width": CHART_WIDTH, "height": CHART_HEIGHT}
-        )
+        rule_table = sweep.rule_table()
+        self._figures = _macros(self._table["model"])
+        self._rule_figures = _macros(rule_table["rule"])
+        self._rules = {key: _rules(own, self._rule_figures) for key, own in rule_tables(rule_table)}
 
     def page(self) -> str:
         results = self._sweep.results
@@ -75,6 +77,8 @@ class Report:
             published=self._published,
             drawn=self._drawn,
             figures=self._figures,
+            rules=self._rules,
+            rule_figures=self._rule_figures,
             settings=dict.fromkeys((r.model, json.dumps(r.settings)) for r in results),
             devices=sorted({device for result in results for device in result.devices}),
             totals=self._table[list(TIMINGS)].sum(),
@@ -95,6 +99,9 @@ class Report:
             for name, table in tables.items():
                 if table is not None:
                     yield f"{LATEX}/{protocol}-{name}.tex", _latex(table)
+        for key, shown in self._rules.items():
+            for name, table in shown["tables"].items():
+                yield f"{LATEX}/{_rules_name(*key)}-{name}.tex", _latex(table)
 
     def figure_files(self) -> Iterator[tuple[str, str]]:
         """The path and text of each figure."""
@@ -106,6 +113,49 @@ class Report:
             for measure, comparison in shown["comparisons"].items():
                 diagram = self._figures.critical_difference(comparison["ranks"])
                 yield f"{FIGURES}/{protocol}-ranks-{measure}.svg", diagram
+        for key, shown in self._rules.items():
+            for name, figure in shown["figures"].items():
+                yield f"{FIGURES}/{_rules_name(*key)}-{name}.svg", figure
+
+
+def _macros(names: pd.Series) -> Any:
+    """The figures' macros, with a colour for each of the models or rules in `names`."""
+    styles = {name: _style(index) for index, name in enumerate(names.unique())}
+    return _TEMPLATES.get_template("figures.html").make_module(
+        {"styles": styles, "points": _points, "width": CHART_WIDTH, "height": CHART_HEIGHT}
+    )
+
+
+def _rules_name(protocol: str, model: str, setting: str) -> str:
+    return f"{protocol}-rules-{distinct_name(model)}-{setting}"
+
+
+def _rules(own: RuleTables, macros: Any) -> dict[str, Any]:
+    """The tables and figures that compare rules over one model, by name."""
+    tables = {"cost": _as_text(own.cost_by_rule()).rename_axis("Rule")}
+    tables["sets"] = _as_text(own.by_set).rename_axis("Data set")
+    alphas = own.rank.apply(lambda ranks: ranks.index)
+    figures = {
+        "alpha": _lines(macros, alphas, own.rank, "alpha", "mean rank"),
+        "pareto": _lines(macros, own.earliness, own.accuracy, "earliness", "accuracy"),
+    }
+    if min(own.by_set.shape) > 1:
+        comparison = _comparison(own.by_set, higher_is_better=False)
+        tables["pairs"] = comparison["pairs"]
+        figures["ranks"] = macros.critical_difference(comparison["ranks"])
+    return {"sets": len(own.by_set), "tables": tables, "figures": figures}
+
+
+def _lines(macros: Any, x: pd.DataFrame, y: pd.DataFrame, x_label: str, y_label: str) -> str:
+    """A line for each column, on axes that run between the tenths around the values."""
+    ticks, shares = [], []
+    for values in (x, y):
+        low = np.floor(10 * values.min(axis=None)) / 10
+        span = max(np.ceil(10 * values.max(axis=None)) / 10 - low, 0.1)
+        ticks.append([f"{tick:.3g}" for tick in np.linspace(low, low + span, 5)])
+        shares.append((values - low) / span)
+    curves = {name: Curve(*(own[name].to_numpy() for own in shares)) for name in y}
+    return macros.lines(curves, x_label, y_label, *ticks)
 
 
 def _protocol(table: pd.DataFrame, published: bool) -> dict[str, Any]:

@@ -1,19 +1,20 @@
 """What a sweep returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from jetsc.metrics import Curve
+from jetsc.metrics import Curve, harmonic_mean
 
 COST_ALPHAS = (0.5, 0.8, 0.95)
 RULE_MEASURES = ("accuracy", "earliness", "harmonic_mean")
 TIMINGS = ("fit_s", "compile_s", "score_s", "compilations")
 _LONGEST_REASON = 500  # characters
 _LABELS = ("dataset", "model", "seed", "protocol", "synthetic")
+_RUN = ("dataset", "model", "seed", "protocol", "resample")
 _MEASURES = (
     *("full_error", "prefix_auc", "threshold_auc", *RULE_MEASURES),
     *("expected_accuracy", "expected_earliness", *(f"cost_{alpha}" for alpha in COST_ALPHAS)),
@@ -38,6 +39,24 @@ class Cell(NamedTuple):
     protocol: str
 
 
+class RuleScore(NamedTuple):
+    """How one stopping rule did on one result's test series, at one cost."""
+
+    setting: str  # "standard", or "anomaly" for Renault et al.'s second cost setting
+    alpha: float
+    accuracy: float
+    earliness: float
+    cost: float
+
+
+class RuleRun(NamedTuple):
+    """One stopping rule on one result, at every cost that was asked for."""
+
+    key: str  # a digest of its code, settings and checkpoints; "" if they were not identified
+    has_columns: bool  # It is the same rule at every cost, and has columns in results.csv.
+    scores: list[RuleScore]
+
+
 @dataclass(frozen=True)
 class Result:
     """One seed of one model on one split of a data set, under one protocol."""
@@ -59,10 +78,21 @@ class Result:
     # Format 1 lacks these two.
     resample: int = 0  # 0 is the set's own split
     source: str | None = None  # a digest of the code that made it; "" if it was not identified
+    rules: dict[str, RuleRun] = field(default_factory=dict)  # by name; stored apart
 
     @property
     def cell(self) -> Cell:
         return Cell(self.dataset, self.model, self.protocol)
+
+    def with_rules(self, rules: dict[str, RuleRun]) -> "Result":
+        """The same with these rules' figures."""
+        measures = dict(self.measures)
+        for name, (_, has_columns, (score, *_)) in rules.items():
+            if has_columns:
+                pair = score.accuracy, score.earliness
+                columns = (f"{name}_{measure}" for measure in RULE_MEASURES)
+                measures |= zip(columns, (*pair, harmonic_mean(*pair)), strict=True)
+        return replace(self, measures=measures, rules=rules)
 
 
 class Problem(NamedTuple):
@@ -106,6 +136,16 @@ class Sweep:
         ]
         names = [*_LABELS, *_MEASURES, *TIMINGS, *(name for row in rows for name in row)]
         return pd.DataFrame(rows, columns=list(dict.fromkeys(names)))
+
+    def rule_table(self) -> pd.DataFrame:
+        """The rows of rules.csv: one for each result, rule, cost setting and alpha."""
+        rows = [
+            (*(getattr(result, label) for label in _RUN), name, *score)
+            for result in self.results
+            for name, run in result.rules.items()
+            for score in run.scores
+        ]
+        return pd.DataFrame(rows, columns=[*_RUN, "rule", *RuleScore._fields])
 
     def complete(self) -> "Sweep":
         """This sweep, or a ValueError that names the first problem, for callers that need all."""

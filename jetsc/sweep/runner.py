@@ -4,19 +4,20 @@ import contextlib
 import numbers
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import jax
 
 from jetsc.datasets.archive import resolve_name, select_datasets
 from jetsc.models import Model
-from jetsc.stopping import Rule, check_rule_kind
 from jetsc.sweep.cluster import connect
-from jetsc.sweep.jobs import EXTRA_RULES, NORMALISATION, Recipe
+from jetsc.sweep.jobs import NORMALISATION, Recipe
 from jetsc.sweep.local import LocalDevices
 from jetsc.sweep.outputs import Extras, write_outputs
 from jetsc.sweep.planning import Request, plan
 from jetsc.sweep.results import Sweep
+from jetsc.sweep.rules import Family, RuleGrid, score_rules
 from jetsc.sweep.scheduler import run_jobs, say
 from jetsc.sweep.store import Entry, Manifest, Store, short_digest, write_atomically
 from jetsc.training.schedule import lanes_wanted
@@ -36,7 +37,9 @@ def run_sweep(
     resamples: int = 1,
     train_fraction: float = 1.0,
     tune_budget: int | None = None,
-    rules: Mapping[str, Rule] | None = None,
+    rules: Mapping[str, Family] | None = None,
+    alphas: Iterable[float] | None = None,
+    renault: bool = False,
     shard: tuple[int, int] = (1, 1),
     ray: str | None = None,
     jobs_per_device: int = 2,
@@ -59,8 +62,13 @@ def run_sweep(
         resamples: how many splits of each set to run. The first is the set's own.
         train_fraction: the share of each class's training series to keep, drawn for each seed.
         tune_budget: if given, each model that can be is first tuned over this many candidates.
-        rules: more stopping rules to score. NAME adds NAME_accuracy, NAME_earliness and
-            NAME_harmonic_mean to each result's measures.
+        rules: stopping rules to compare on each result's stored scores, in `rules.csv`. A class,
+            such as `jetsc.MinCost`, is fitted for each alpha. A single rule is fitted once, and
+            also adds NAME_accuracy, NAME_earliness and NAME_harmonic_mean to each result.
+        alphas: the weights of error against delay; by default 0.5, 0.8 and 0.95. Without `rules`,
+            `MinCost` and the five published triggers are compared.
+        renault: follow Renault et al.'s benchmark: 20 checkpoints, both of its cost settings, and
+            by default alphas from 0 to 1 in tenths.
         shard: (I, N) runs the I-th of N shares, counting from 0 or from 1.
         ray: the address of a Ray cluster to run the jobs on.
         jobs_per_device: how many jobs run for each local device, or for each of its lanes, so
@@ -70,8 +78,8 @@ def run_sweep(
         published: set published full-length errors beside ours in the report.
     """
     _check_settings(models, train_fraction, tune_budget, shard, jobs_per_device)
-    rules = _checked_rules(rules or {})
-    recipes = {name: Recipe(m, train_fraction, tune_budget, rules) for name, m in models.items()}
+    grid = RuleGrid.checked(rules, alphas, renault)
+    recipes = {name: Recipe(model, train_fraction, tune_budget) for name, model in models.items()}
     if tune_budget and not any(recipe.candidates for recipe in recipes.values()):
         raise ValueError("none of the sweep's models can be tuned; an EA-ConvNet can")
     names, seeds = _dataset_names(datasets, data_dir), _seeds(seeds, resamples)
@@ -95,41 +103,52 @@ def run_sweep(
                 manifest.problems.append(problem)
                 store.save_manifest(manifest)
         except KeyboardInterrupt:
-            write_outputs(store, manifest.sweep, extras)
+            write_outputs(store, manifest.sweep, extras, replace(grid, rules={}), progress)
             raise
-    return write_outputs(store, manifest.sweep, extras)
+    if shard[1] > 1:  # Shards write in turn, so each first scores its own results.
+        score_rules(grid, store, [own for own in manifest.entries if store.result(own)], progress)
+    return write_outputs(store, manifest.sweep, extras, grid, progress)
 
 
 def merge_sweeps(
     folders: Sequence[Path | str],
     out: Path | str = "runs/sweep",
     *,
+    rules: Mapping[str, Family] | None = None,
+    alphas: Iterable[float] | None = None,
+    renault: bool = False,
     tsml: bool = False,
     latex: bool = False,
     figures: bool = False,
     published: bool = False,
+    progress: bool = False,
 ) -> Sweep:
     """Gather each folder's latest sweep into `out`, and report on them as one. Nothing is trained.
 
     The folders may hold shards of one sweep, or different sweeps. Two results for one data set,
     model, protocol, resample and seed must be the same result. The options are `run_sweep`'s.
+    If no rules are asked for, those that were last scored are shown.
     """
     target, extras = Store(Path(out).expanduser()), Extras(tsml, latex, figures, published)
+    asks_rules = rules is not None or alphas is not None or renault
+    rule_grid = RuleGrid.checked(rules, alphas, renault) if asks_rules else None
     sources = [Store(Path(folder).expanduser()) for folder in folders]
     manifests = [(source, manifest) for source in sources for manifest in _latest(source)]
     entries = _agreed_entries([entry for _, manifest in manifests for entry in manifest.entries])
     target.claim()
     if all(source.folder.samefile(target.folder) for source in sources):
-        return write_outputs(target, _latest(target)[0].sweep, extras)
+        return write_outputs(target, _latest(target)[0].sweep, extras, rule_grid, progress)
     for source, manifest in manifests:
         for entry in manifest.entries:
             if source.result(entry) and not target.result(entry):
                 write_atomically(target.path(entry), source.path(entry).read_bytes())
+            if runs := source.rule_runs(entry):
+                target.save_rule_runs(entry, runs)
     grid = list(dict.fromkeys(cell for _, manifest in manifests for cell in manifest.grid))
     problems = [problem for _, manifest in manifests for problem in manifest.problems]
     merged = Manifest(short_digest(entries), 0, grid, entries, problems, time.time())
     target.save_manifest(merged)
-    return write_outputs(target, merged.sweep, extras)
+    return write_outputs(target, merged.sweep, extras, rule_grid, progress)
 
 
 def _latest(store: Store) -> list[Manifest]:
@@ -165,14 +184,6 @@ def _protocols(protocol: str) -> list[str]:
     if protocol not in NORMALISATION:
         raise ValueError(f"the protocol is archive, leak-free or both, not {protocol!r}")
     return [protocol]
-
-
-def _checked_rules(rules: Mapping[str, Rule]) -> dict[str, Rule]:
-    for name, rule in rules.items():
-        if name in ("expected", *EXTRA_RULES):
-            raise ValueError(f"every result has {name}_accuracy; give that rule another name")
-        check_rule_kind(rule)
-    return dict(rules)
 
 
 def _seeds(seeds: int | Iterable[int], resamples: int) -> tuple[int, ...]:

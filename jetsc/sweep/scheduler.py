@@ -134,8 +134,8 @@ def _describe_time_left(seconds: float) -> str:
 
 def _store(job: Job, outcome: Outcome, store: Store) -> str:
     """Save each seed's result, and say how the job did."""
-    for result, predictions in outcome:
-        store.save(job.entry(result.seed), result, predictions)
+    for result, arrays in outcome:
+        store.save(job.entry(result.seed), result, arrays)
     accuracy, earliness = (
         sum(result.measures[name] for result, _ in outcome) / len(outcome)
         for name in ("accuracy", "earliness")

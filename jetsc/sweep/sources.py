@@ -25,7 +25,7 @@ from jetsc.storage.digests import digest
 PACKAGE = Path(__file__).parents[1]
 # These parts only show or carry results. What `io` and `datasets` read is digested as data.
 _NO_EFFECT = {"cli", "datasets", "integrations", "io", "plots", "sweep"}
-_SWEEP_FILES_WITH_EFFECT = {"sweep/jobs.py", "sweep/resampling.py"}
+_SWEEP_FILES_WITH_EFFECT = {f"sweep/{own}.py" for own in ("jobs", "resampling", "rules", "scores")}
 
 _HEAP_TYPE = 1 << 9  # the flag of every class but those built into Python
 _METHODS = (FunctionType, staticmethod, classmethod)

@@ -19,10 +19,11 @@ from filelock import BaseFileLock, FileLock
 from jetsc.metrics import Curve
 from jetsc.storage.digests import digest
 from jetsc.storage.files import check_version, replacing
-from jetsc.sweep.results import Cell, Predictions, Problem, Result
+from jetsc.sweep.results import Cell, Predictions, Problem, Result, RuleRun, RuleScore
+from jetsc.sweep.scores import Scores
 
-FORMAT_VERSION = 2  # 1 had no resamples, and its keys did not cover the source code
-TABLE, REPORT, TSML = "results.csv", "report.html", "tsml"
+FORMAT_VERSION = 3  # 2 kept no scores. 1 had no resamples, and its keys did not cover the code.
+TABLE, RULE_TABLE, REPORT, TSML = "results.csv", "rules.csv", "report.html", "tsml"
 LATEX, FIGURES = "report-tables", "report-figures"
 
 _CURVES = ("prefix_curve", "threshold_curve")
@@ -87,7 +88,7 @@ class Store:
         if self.folder.exists() and not self.folder.is_dir():
             raise NotADirectoryError(f"{self.folder} is a file; the sweep writes a folder")
         if not self._manifests.is_dir():
-            for name in (TABLE, REPORT, TSML, LATEX, FIGURES):
+            for name in (TABLE, RULE_TABLE, REPORT, TSML, LATEX, FIGURES):
                 if (self.folder / name).exists():
                     raise FileExistsError(
                         f"{self.folder / name} was not written by a sweep; choose another folder"
@@ -108,13 +109,14 @@ class Store:
         stem = f"{file_name(name)}-{file_name(entry.key)}"
         return self.folder / "jobs" / file_name(entry.dataset) / f"{stem}.npz"
 
-    def save(self, entry: Entry, result: Result, predictions: Predictions) -> None:
+    def save(self, entry: Entry, result: Result, arrays: dict[str, Any]) -> None:
+        """`arrays` are the fields of its `Predictions`, and its packed `Scores`."""
         record = dataclasses.asdict(result)
-        arrays: dict[str, Any] = predictions._asdict()
-        arrays |= {name: np.stack(record.pop(name)) for name in _CURVES}
+        del record["rules"]
+        curves: dict[str, Any] = {name: np.stack(record.pop(name)) for name in _CURVES}
         text = json.dumps({"format": FORMAT_VERSION, "result": record})
         content = io.BytesIO()
-        np.savez_compressed(content, record=np.array(text), **arrays)
+        np.savez(content, record=np.array(text), **arrays, **curves)
         write_atomically(self.path(entry), content.getvalue())
 
     def result(self, entry: Entry) -> Result | None:
@@ -132,6 +134,26 @@ class Store:
     def predictions(self, entry: Entry) -> Predictions:
         with np.load(self.path(entry)) as arrays:
             return Predictions(*(arrays[name] for name in Predictions._fields))
+
+    def scores(self, entry: Entry) -> Scores:
+        with np.load(self.path(entry)) as arrays:
+            if "test_scores" not in arrays:
+                raise ValueError("a result of jetsc 0.2 or earlier has no scores; run it again")
+            return Scores.unpacked(arrays)
+
+    def save_rule_runs(self, entry: Entry, runs: dict[str, RuleRun]) -> None:
+        write_atomically(self.path(entry).with_suffix(".json"), json.dumps(runs).encode())
+
+    def rule_runs(self, entry: Entry) -> dict[str, RuleRun]:
+        """The rules that were last scored on a result; none if their file is absent or damaged."""
+        try:
+            runs = json.loads(self.path(entry).with_suffix(".json").read_bytes())
+        except (FileNotFoundError, ValueError):
+            return {}
+        return {
+            name: RuleRun(key, has_columns, [RuleScore(*score) for score in scores])
+            for name, (key, has_columns, scores) in runs.items()
+        }
 
     def save_manifest(self, manifest: Manifest) -> None:
         text = json.dumps({"format": FORMAT_VERSION, "manifest": dataclasses.asdict(manifest)})

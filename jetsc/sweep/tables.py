@@ -7,6 +7,7 @@ from importlib import resources
 import pandas as pd
 
 from jetsc.sweep.results import RULE_MEASURES, Problem, Sweep
+from jetsc.sweep.rule_tables import rule_tables
 
 HEADLINE = (*RULE_MEASURES, "prefix_auc", "full_error", "fit_s", "compile_s")
 
@@ -46,6 +47,12 @@ def summary(sweep: Sweep) -> str:
         parts.append(
             f"Protocol: {protocol}\n"
             + text.to_string(index=False, float_format="{:.3f}".format, formatters=seconds)
+        )
+    for (protocol, model, setting), tables in rule_tables(sweep.rule_table()):
+        parts.append(
+            f"Mean cost at each alpha over {len(tables.by_set)} of the sets: "
+            f"{model}, {protocol}, {setting} costs\n"
+            + tables.cost_by_rule().reset_index().to_string(index=False, float_format="%.3f")
         )
     return "\n\n".join(parts)
 
