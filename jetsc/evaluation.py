@@ -23,7 +23,6 @@ from jetsc.series.arrays import as_batch
 from jetsc.series.labels import label_codes
 from jetsc.series.namespace import namespace
 from jetsc.series.scores import HeldOut, Scored
-from jetsc.series.times import held_out_times
 from jetsc.stopping.expectation import expected_outcome
 from jetsc.stopping.policy import Policy, Rule, check_answers, decide_chunk, fit_policy
 from jetsc.stopping.thresholds import threshold_stops
@@ -76,19 +75,16 @@ def evaluate_rules(
 ) -> list[Evaluation]:
     """`evaluate` for each rule, from one scoring pass in bounded memory."""
     rules = list(rules)
-    return evaluate_and_score(clf, x, y, rules, final_only=True)[0] if rules else []
+    return evaluate_and_score(clf, x, y, rules, np.array([clf.horizon]))[0] if rules else []
 
 
 def evaluate_and_score(
-    clf: Classifier, x: Any, y: Any, rules: Sequence[Rule | None], final_only: bool = False
+    clf: Classifier, x: Any, y: Any, rules: Sequence[Rule | None], times: np.ndarray
 ) -> tuple[list[Evaluation], HeldOut]:
-    """`evaluate_rules`, and from the same pass `clf.scores`, at fewer times if it is large."""
+    """`evaluate_rules`, and from the same pass `clf.scores` at `times`, ending at the horizon."""
     batch = as_batch(x, clf.shape.channels)
     truth = label_codes(clf.classes, y, len(batch))
     policies, lengths = [clf.policy_for(rule) for rule in rules], clf.scaler.lengths(batch)
-    times = np.array([clf.horizon])
-    if not final_only:
-        times = held_out_times(np.append(lengths.clip(1, clf.horizon), times), len(clf.classes))
     by_series = truth, prefix_times(lengths)
     tally = reduce_chunks(clf.pipeline, batch, _tally, by_series, (policies, times))
     evaluations = [

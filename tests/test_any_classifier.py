@@ -218,3 +218,18 @@ def test_a_numpy_policy_is_told_what_streams_need(fitted, toy):
         clf.streams().push_array([0], toy[1].x[:1])
     with pytest.raises(ValueError, match=r"jax\.numpy"):
         clf.as_decider()(toy[1].x)
+
+
+@pytest.mark.parametrize("times", [[0, 2], [2, 1], [0.5, 1.0]])
+def test_checkpoints_must_count_samples_upwards(fitted, times):
+    with pytest.raises(ValueError, match="increasing whole numbers"):
+        fitted("sinn").held_out.at(times)
+
+
+def test_a_step_that_swaps_its_class_and_its_flag_is_refused(fitted):
+    class Swapped(jetsc.Policy):
+        def step(self, memory, proba, time):
+            return memory, proba.max() > 0.8, proba.argmax()
+
+    with pytest.raises(ValueError, match="in that order"):
+        Swapped().replay(fitted("sinn").held_out)

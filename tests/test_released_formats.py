@@ -201,10 +201,8 @@ def test_a_sweep_keeps_its_table_curves_and_predictions(release, out, tmp_path):
 
 @pytest.mark.parametrize("release", [V1, V2], ids=["v1", "v2"])
 def test_a_released_sweep_says_why_it_cannot_score_rules(release, tmp_path):
-    sweep = merge_sweeps([release / "sweep"], tmp_path, alphas=[0.5])
-    assert sweep.results
-    with pytest.raises(ValueError, match="has no scores; run it again"):
-        sweep.complete()
+    with pytest.raises(ValueError, match="have no scores to fit rules to"):
+        merge_sweeps([release / "sweep"], tmp_path, alphas=[0.5])
 
 
 def predictions(sweep):

@@ -29,6 +29,7 @@ from jetsc.datasets.archive import ARCHIVE
 from jetsc.sweep import jobs, merge_sweeps, run_sweep, sources, store
 from jetsc.sweep.cores import SpareCores
 from jetsc.sweep.resampling import resample
+from jetsc.sweep.rule_tables import RuleTables
 
 MODELS = {"one": SINN(nodes=1), "two": SINN(nodes=2)}
 TIMINGS = ["fit_s", "compile_s", "score_s", "compilations"]
@@ -150,9 +151,10 @@ def test_a_rule_cannot_take_over_the_standard_columns(data, name):
     ("options", "message"),
     [
         ({"rules": {"mine": 0.9}}, "not a stopping rule"),
-        ({"rules": {"mine": jetsc.Threshold}}, "takes no alpha"),
+        ({"rules": {"mine": jetsc.Threshold}}, "from an alpha alone"),
         ({"alphas": [1.5]}, "alpha"),
-        ({"alphas": []}, "from 1 to"),
+        ({"alphas": []}, "one or more"),
+        ({"rules": [jetsc.SR]}, "maps names"),
     ],
 )
 def test_an_unusable_rule_is_refused_before_any_fit(data, fits, options, message):
@@ -198,29 +200,76 @@ def test_a_new_rule_or_alpha_trains_nothing_and_fits_only_what_is_new(data, fits
     assert merged.rule_table().alpha.tolist() == [0.5, 0.9]
     assert merge_sweeps(["runs/sweep"], "elsewhere").rule_table().equals(merged.rule_table())
     assert run_sweep("A", {"m": SINN()}).rule_table().empty
+    assert not Path("runs/sweep/rules.csv").exists()
+    more = merge_sweeps("runs/sweep", rules={"sr": jetsc.SR}, alphas=[0.5, 0.9])
+    assert list(more.results[0].rules) == ["noisy", "sr"]
 
 
-def test_a_rule_that_fails_loses_no_result_and_no_other_rule(data, fits):
-    rules = {"bad": jetsc.Guarantee(gap=0.05, delta=0.1), "good": jetsc.Threshold(0.9)}
-    sweep = run_sweep("A", {"m": SINN()}, rules=rules)
-    assert "good_accuracy" in sweep.results[0].measures
-    assert set(sweep.rule_table().rule) == {"good"}
-    with pytest.raises(ValueError, match=r"rule bad: .*certify"):
-        sweep.complete()
+@dataclasses.dataclass(frozen=True)
+class Odds(jetsc.Rule):
+    alpha: float
+
+    def fit(self, held):
+        return jetsc.Threshold(min(1, 1 / self.alpha)).fit(held)
 
 
-def test_rules_that_were_scored_differently_do_not_merge(data, fits):
+def test_a_rule_that_fails_loses_no_result_and_no_other_figure(data, fits):
+    rules = {"odds": Odds, "good": jetsc.Threshold(0.9)}
+    ran = run_sweep("A", {"m": SINN()}, rules=rules, alphas=[0, 0.5])
+    for sweep in (ran, merge_sweeps([ran.out])):
+        assert "good_accuracy" in sweep.results[0].measures
+        assert sweep.rule_table().cost.isna().tolist() == [True, False, False, False]
+        with pytest.raises(ValueError, match="rule odds: at alpha 0: ZeroDivisionError"):
+            sweep.complete()
+
+
+def test_rules_that_were_scored_differently_are_not_compared(data, fits, caplog):
     for name, level in {"A": 0.6, "B": 0.9}.items():
         run_sweep(name, {"m": SINN()}, out=name, rules={"sure": jetsc.Threshold(level)})
-    with pytest.raises(ValueError, match="give the rules again"):
-        merge_sweeps(["A", "B"])
+    assert merge_sweeps(["A", "B"]).rule_table().empty
+    assert "the rule sure is left out" in caplog.text
     assert len(merge_sweeps(["A", "B"], rules={"sure": jetsc.Threshold(0.9)}).rule_table()) == 6
+
+
+def test_a_result_with_no_held_out_series_takes_no_part(data, fits, fitted, monkeypatch):
+    clf = fitted("sinn")
+    blind = dataclasses.replace(clf, held_out=clf.held_out.take(slice(0)))
+    monkeypatch.setattr(jobs, "fit_seeds", lambda *_, **__: [blind])
+    assert run_sweep("A", {"m": SINN()}, alphas=[0.5]).complete().rule_table().empty
+
+
+@dataclasses.dataclass(frozen=True)
+class ThirdLook(jetsc.Policy):
+    def start(self, classes):
+        return 0
+
+    def step(self, looks, proba, time):
+        return looks + 1, proba.argmax(), looks == 2
+
+
+def test_a_rule_with_memory_hears_every_sample_or_only_checkpoints(data, fits, fitted, monkeypatch):
+    def earliness(**options):
+        sweep = run_sweep("A", {"m": SINN()}, rules={"third": ThirdLook()}, **options)
+        return sweep.complete().results[0].measures["third_earliness"]
+
+    horizon = fitted("sinn").horizon
+    assert earliness() == pytest.approx(3 / horizon)
+    assert earliness(renault=True) == pytest.approx(np.ceil(3 * horizon / 20) / horizon)
+    monkeypatch.setattr(jobs, "kept_times", lambda times, *_: times[1::2])
+    with pytest.raises(ValueError, match="must hear every sample"):
+        earliness(out="thinned")
+
+
+def test_a_pareto_front_leaves_out_dominated_points():
+    earliness, accuracy = (pd.DataFrame({"r": v}) for v in ([0.5, 0.1, 0.3], [0.9, 0.6, 0.5]))
+    fronts = RuleTables(None, None, None, accuracy, earliness).pareto_fronts()
+    assert [front["r"].tolist() for front in fronts] == [[0.1, 0.1, 0.5], [0.6, 0.6, 0.9]]
 
 
 def test_stored_scores_are_bounded_and_keep_every_class(data, fits, monkeypatch):
     monkeypatch.setattr("jetsc.sweep.scores.MOST_VALUES", 1000)
     folder = store.Store(run_sweep("A", {"m": SINN()}).out)
-    for part in folder.scores(folder.manifests()[0].entries[0]):
+    for part in folder.scores(folder.manifests()[0].entries[0])[:2]:
         classes = part.scores.shape[2]
         assert part.scores[classes:].size <= 1000  # Each class's share is rounded up.
         assert set(part.codes) == set(range(classes))

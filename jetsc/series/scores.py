@@ -114,6 +114,8 @@ class HeldOut(NamedTuple):
     def at(self, times: np.ndarray) -> "HeldOut":
         """The same at other increasing times. Before the first output, the priors stand."""
         times = np.asarray(times)
+        if times.dtype.kind not in "iu" or (np.diff(times.astype(int), prepend=0) <= 0).any():
+            raise ValueError(f"times must be increasing whole numbers from 1, not {times!s:.80}")
         scores = self.scores[:, period(self.times, times)]
         if self.priors is not None:
             scores[times < np.minimum(self.times[0], self.lengths[:, None])] = self.priors

@@ -186,6 +186,8 @@ def step_memories(
         chex.assert_trees_all_equal_shapes(
             *jax.tree.map(jnp.asarray, [(new, answer, stop), (memory, 0, 0)]), custom_message=wanted
         )
+        if jnp.result_type(answer).kind == "b" != jnp.result_type(stop).kind:
+            raise ValueError(f"{wanted}, in that order: its flag seems to come before its class")
         for was, now in zip(jax.tree.leaves(memory), jax.tree.leaves(new), strict=True):
             if not np.can_cast(jnp.result_type(now), was.dtype, "same_kind"):
                 raise ValueError(f"{wanted}: it turns {was.dtype} into {jnp.result_type(now)}")

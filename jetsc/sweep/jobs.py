@@ -28,7 +28,7 @@ from jetsc.storage.digests import digest
 from jetsc.sweep.cores import SpareCores
 from jetsc.sweep.resampling import resample
 from jetsc.sweep.results import COST_ALPHAS, RULE_MEASURES, Cell, Predictions, Result
-from jetsc.sweep.scores import Scores
+from jetsc.sweep.scores import Scores, kept_times
 from jetsc.sweep.sources import Source, identify
 from jetsc.sweep.store import Entry, Store, short_digest
 from jetsc.training import Model
@@ -230,7 +230,9 @@ def _score(
 ) -> tuple[Evaluation, dict[str, float], Scores]:
     """The evaluation under the classifier's own rule, the measures under all, and the scores."""
     expected, policies = cores.call(_fit_standard_rules, clf.policy, clf.evidence)
-    (scored, *others), tested = evaluate_and_score(clf, test.x, test.y, [None, *policies])
+    output_times = clf.network.output_times
+    times = kept_times(output_times, len(test.x), len(clf.classes))
+    (scored, *others), tested = evaluate_and_score(clf, test.x, test.y, [None, *policies], times)
     standard = ("full_error", "prefix_auc", "threshold_auc", *RULE_MEASURES)
     measures = {name: getattr(scored, name) for name in standard}
     measures["expected_accuracy"] = expected.accuracy
@@ -240,7 +242,7 @@ def _score(
     for rule, evaluation in zip(EXTRA_RULES, others[len(COST_ALPHAS) :], strict=True):
         measures |= {f"{rule}_{name}": getattr(evaluation, name) for name in RULE_MEASURES}
     figures = {name: float(value) for name, value in measures.items()}
-    return scored, figures, Scores(clf.held_out, tested)
+    return scored, figures, Scores(clf.held_out, tested, len(times) < len(output_times))
 
 
 def _fit_standard_rules(own: Policy, held: HeldOut) -> tuple[Expectation, list[Policy]]:

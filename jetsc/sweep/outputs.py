@@ -1,16 +1,20 @@
 """From the stored results of a sweep's shards to the files that people read."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+import logging
+from collections import Counter
+from collections.abc import Container, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from jetsc.io.spreadsheet import as_cell
 from jetsc.sweep.report import Report
-from jetsc.sweep.results import Problem, Result, Sweep
+from jetsc.sweep.results import Problem, Result, RuleRun, Sweep
 from jetsc.sweep.rules import RuleGrid, score_rules
 from jetsc.sweep.store import REPORT, RULE_TABLE, TABLE, Entry, Manifest, Store, write_atomically
 from jetsc.sweep.tsml import tsml_files
+
+_log = logging.getLogger(__name__)
 
 
 class Extras(NamedTuple):
@@ -23,11 +27,16 @@ class Extras(NamedTuple):
 
 
 def write_outputs(
-    store: Store, sweep_id: str, extras: Extras, rules: RuleGrid | None, progress: bool
+    store: Store,
+    sweep_id: str,
+    extras: Extras,
+    grid: RuleGrid,
+    progress: bool,
+    earlier_rules: bool = False,
 ) -> Sweep:
     """Write the tables and the report from all that the sweep's shards have stored so far.
 
-    If `rules` is None, those that were last scored are shown.
+    They show the rules of `grid` and, with `earlier_rules`, any others that have the same costs.
     """
     with store.lock("outputs"):  # so the last shard to write has seen all the others
         manifests = store.manifests(sweep_id)
@@ -35,13 +44,14 @@ def write_outputs(
         entries = [entry for manifest in manifests for entry in manifest.entries]
         entries.sort(key=lambda entry: (position[entry.cell], entry.resample, entry.seed))
         stored = {entry: result for entry in entries if (result := store.result(entry))}
-        problems = _problems(manifests, stored)
-        problems += score_rules(rules, store, list(stored), progress) if rules else []
-        if rules is None or rules.rules:
-            stored = {e: result.with_rules(store.rule_runs(e)) for e, result in stored.items()}
-        sweep = Sweep(store.folder, list(stored.values()), problems)
-        _check_same_data(sweep.results)
-        _check_same_rules(sweep.results)
+        _check_same_data(list(stored.values()))
+        if grid.rules and not all(map(store.has_scores, stored)):
+            raise ValueError("results of jetsc 0.2 have no scores to fit rules to; run them again")
+        score_rules(grid, store, list(stored), progress)
+        runs = _shown_rules(store, list(stored), None if earlier_rules else grid.rules)
+        results = [result.with_rules(runs[entry]) for entry, result in stored.items()]
+        sweep = Sweep(store.folder, results, _problems(manifests, stored) + _failed_rules(results))
+        _remove_stale_rule_table(sweep)
         for name, text in _files(sweep, extras):
             write_atomically(store.folder / name, text.encode())
         for entry, result in stored.items() if extras.tsml else ():
@@ -78,16 +88,45 @@ def _check_same_data(results: Sequence[Result]) -> None:
             )
 
 
-def _check_same_rules(results: Sequence[Result]) -> None:
-    asked: dict[tuple[str, str], object] = {}
-    for result in results:
-        for name, run in result.rules.items():
-            own = run.key, [(score.setting, score.alpha) for score in run.scores]
-            if asked.setdefault((result.model, name), own) != own:
-                raise ValueError(
-                    f"the rule {name} was scored on {result.model} with different settings, costs "
-                    "or code; give the rules again to score them alike"
-                )
+def _shown_rules(
+    store: Store, entries: Sequence[Entry], names: Container[str] | None
+) -> dict[Entry, dict[str, RuleRun]]:
+    """The rules to compare: those with the latest costs, and alike on all of a model's results."""
+    runs, counts = {}, Counter[tuple[Any, ...]]()
+    for entry in entries:
+        stored = store.rule_runs(entry)
+        runs[entry] = {
+            name: run
+            for name, run in stored.items()
+            if run.costs == next(reversed(stored.values())).costs
+            and (names is None or name in names)
+        }
+        counts.update((entry.model, name, run.key, run.costs) for name, run in runs[entry].items())
+    results = Counter(entry.model for entry in entries)
+    uneven = {own[:2] for own, count in counts.items() if count < results[own[0]]}
+    for model, name in sorted(uneven):
+        _log.warning("the rule %s is left out: it was not scored alike on all of %s", name, model)
+    return {
+        entry: {name: run for name, run in own.items() if (entry.model, name) not in uneven}
+        for entry, own in runs.items()
+    }
+
+
+def _failed_rules(results: Sequence[Result]) -> list[Problem]:
+    problems = [
+        Problem("failed", *result.cell, f"rule {name}: {run.error}")
+        for result in results
+        for name, run in result.rules.items()
+        if run.error
+    ]
+    return list(dict.fromkeys(problems))
+
+
+def _remove_stale_rule_table(sweep: Sweep) -> None:
+    """An earlier command's rows would pass for this one's. Their figures stay stored."""
+    path, table = sweep.out / RULE_TABLE, sweep.rule_table()
+    if table.empty and path.is_file() and path.read_bytes().startswith(_as_csv(table).encode()):
+        path.unlink()
 
 
 def _problems(manifests: Sequence[Manifest], stored: Mapping[Entry, Result]) -> list[Problem]:

@@ -137,7 +137,7 @@ def _rules(own: RuleTables, macros: Any) -> dict[str, Any]:
     alphas = own.rank.apply(lambda ranks: ranks.index)
     figures = {
         "alpha": _lines(macros, alphas, own.rank, "alpha", "mean rank"),
-        "pareto": _lines(macros, own.earliness, own.accuracy, "earliness", "accuracy"),
+        "pareto": _lines(macros, *own.pareto_fronts(), "earliness", "accuracy"),
     }
     if min(own.by_set.shape) > 1:
         comparison = _comparison(own.by_set, higher_is_better=False)

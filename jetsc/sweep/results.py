@@ -54,7 +54,16 @@ class RuleRun(NamedTuple):
 
     key: str  # a digest of its code, settings and checkpoints; "" if they were not identified
     has_columns: bool  # It is the same rule at every cost, and has columns in results.csv.
-    scores: list[RuleScore]
+    scores: list[RuleScore]  # with NaN figures where it failed
+    error: str  # why it first failed, if it did
+
+    @property
+    def costs(self) -> tuple[tuple[str, float], ...]:
+        return tuple((score.setting, score.alpha) for score in self.scores)
+
+    @property
+    def renault(self) -> bool:
+        return any(score.setting == "anomaly" for score in self.scores)
 
 
 @dataclass(frozen=True)
@@ -87,7 +96,7 @@ class Result:
     def with_rules(self, rules: dict[str, RuleRun]) -> "Result":
         """The same with these rules' figures."""
         measures = dict(self.measures)
-        for name, (_, has_columns, (score, *_)) in rules.items():
+        for name, (_, has_columns, (score, *_), _) in rules.items():
             if has_columns:
                 pair = score.accuracy, score.earliness
                 columns = (f"{name}_{measure}" for measure in RULE_MEASURES)
@@ -138,14 +147,18 @@ class Sweep:
         return pd.DataFrame(rows, columns=list(dict.fromkeys(names)))
 
     def rule_table(self) -> pd.DataFrame:
-        """The rows of rules.csv: one for each result, rule, cost setting and alpha."""
+        """The rows of rules.csv: one for each result, rule, cost setting and alpha.
+
+        A result with no held-out series has none, since it could fit no rule.
+        """
         rows = [
-            (*(getattr(result, label) for label in _RUN), name, *score)
+            (*(getattr(result, label) for label in _RUN), name, *score, run.renault)
             for result in self.results
+            if not np.isnan(result.measures["expected_accuracy"])
             for name, run in result.rules.items()
             for score in run.scores
         ]
-        return pd.DataFrame(rows, columns=[*_RUN, "rule", *RuleScore._fields])
+        return pd.DataFrame(rows, columns=[*_RUN, "rule", *RuleScore._fields, "renault"])
 
     def complete(self) -> "Sweep":
         """This sweep, or a ValueError that names the first problem, for callers that need all."""

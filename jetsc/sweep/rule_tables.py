@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from jetsc.sweep.comparison import mean_ranks
@@ -17,6 +18,16 @@ class RuleTables(NamedTuple):
     accuracy: pd.DataFrame
     earliness: pd.DataFrame
 
+    def pareto_fronts(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """Earliness and accuracy, earliest first. A dominated point repeats the one before it."""
+        earliness, accuracy = {}, {}
+        for rule in self.accuracy:
+            order = np.lexsort((-self.accuracy[rule], self.earliness[rule]))
+            accuracy[rule] = np.maximum.accumulate(self.accuracy[rule].to_numpy()[order])
+            firsts = np.searchsorted(accuracy[rule], accuracy[rule])
+            earliness[rule] = self.earliness[rule].to_numpy()[order][firsts]
+        return pd.DataFrame(earliness), pd.DataFrame(accuracy)
+
     def cost_by_rule(self) -> pd.DataFrame:
         """A row for each rule, cheapest first, with a column for each alpha and for their mean."""
         table = self.cost.T.rename(columns="{:g}".format).assign(mean=self.cost.mean())
@@ -29,8 +40,8 @@ def rule_tables(table: pd.DataFrame) -> Iterator[tuple[tuple[str, str, str], Rul
     Only the runs on which every rule finished count.
     """
     for key, rows in table.groupby(["protocol", "model", "setting"], sort=False):
-        finished = rows.groupby(["dataset", "resample", "seed"])["rule"].transform("nunique")
-        if (shared := rows[finished == rows["rule"].nunique()]).empty:
+        failed = rows["cost"].isna().groupby([rows[k] for k in ("dataset", "resample", "seed")])
+        if (shared := rows[~failed.transform("any")]).empty:
             continue
         sets = shared.pivot_table(
             ["cost", "accuracy", "earliness"], ["alpha", "dataset"], "rule", sort=False

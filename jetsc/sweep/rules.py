@@ -1,37 +1,39 @@
 """Stopping rules as an axis of the sweep: each is fitted and scored on a result's stored scores."""
 
-import inspect
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
+import jax
 import numpy as np
 from joblib import cpu_count
 
 from jetsc.metrics import prefix_times, share_seen
+from jetsc.ops.blocks import join
 from jetsc.series.scores import HeldOut
+from jetsc.stopping.checkpoints import CheckpointPolicy
 from jetsc.stopping.costs import CostRule, ExponentialDelay, rare_class_costs
-from jetsc.stopping.policy import Rule, check_rule_kind, fit_policy
-from jetsc.stopping.rules import RULES
+from jetsc.stopping.policy import Policy, Rule, check_rule_kind, decide_chunk, fit_policy
+from jetsc.stopping.rules import COST_RULES, RULES
+from jetsc.stopping.thresholds import Thresholds
 from jetsc.sweep.cores import SpareCores
 from jetsc.sweep.jobs import EXTRA_RULES
 from jetsc.sweep.results import COST_ALPHAS, Problem, RuleRun, RuleScore
 from jetsc.sweep.scheduler import progress_bar
+from jetsc.sweep.scores import Scores
 from jetsc.sweep.sources import identify
 from jetsc.sweep.store import Entry, Store, short_digest
 
-TRIGGERS = ("min-cost", "calimera", "economy", "teaser", "ecec", "sr")
 RENAULT_ALPHAS = tuple(tenths / 10 for tenths in range(11))
-MAX_ALPHAS = 1001
 _FEWEST_FOR_PROCESSES = 200  # Fits, which then take longer than starting the processes.
 
 # A rule as it stands, or a class of rules that is made anew for each alpha.
 Family = Rule | type[Rule]
 
-NAMED_RULES: dict[str, Family] = {name: RULES[name] for name in (*TRIGGERS, "balanced")} | {
+NAMED_RULES: dict[str, Family] = {name: RULES[name] for name in (*COST_RULES, "balanced")} | {
     name: RULES[name]() for name in ("best-hm", "threshold", "fixed-time", "margin-time", "ecdire")
 }
 
@@ -46,22 +48,23 @@ class RuleGrid:
 
     @classmethod
     def checked(
-        cls, rules: Mapping[str, Family] | None, alphas: Iterable[float] | None, renault: bool
+        cls, rules: Mapping[str, Family] | None, alphas: Sequence[float] | None, renault: bool
     ) -> "RuleGrid":
         """With the defaults of `run_sweep` for whatever is None."""
         if rules is None:
-            rules = {name: RULES[name] for name in TRIGGERS if renault or alphas is not None}
+            rules = {name: RULES[name] for name in COST_RULES if renault or alphas is not None}
+        if not isinstance(rules, Mapping):
+            raise ValueError("rules maps names to rules, such as {'sr': jetsc.SR}")
         if alphas is None:
             alphas = RENAULT_ALPHAS if renault else COST_ALPHAS
-        costs = [CostRule(alpha) for alpha in itertools.islice(alphas, MAX_ALPHAS + 1)]
-        if not 0 < len(costs) <= MAX_ALPHAS:
-            raise ValueError(f"a sweep takes from 1 to {MAX_ALPHAS} alphas")
+        distinct = np.unique(np.asarray(alphas, float)).tolist()
+        if not (distinct and all(0 <= alpha <= 1 for alpha in distinct)):
+            raise ValueError(f"alphas are one or more numbers from 0 to 1, not {alphas!s:.60}")
         for name, family in rules.items():
             if name in ("expected", *EXTRA_RULES) and family != EXTRA_RULES.get(name):
                 raise ValueError(f"every result has {name}_accuracy; give that rule another name")
-            check_rule_kind(_rule_for(family, costs[0]))
-        distinct = {float(cost.alpha or 0) for cost in costs}
-        return cls(dict(rules), tuple(sorted(distinct)), renault)
+            check_rule_kind(_rule_for(family, CostRule(distinct[0])))
+        return cls(dict(rules), tuple(distinct), renault)
 
     @property
     def costs(self) -> list[tuple[str, float]]:
@@ -79,67 +82,79 @@ class RuleGrid:
         }
 
 
-def score_rules(
-    grid: RuleGrid, store: Store, entries: Sequence[Entry], progress: bool
-) -> list[Problem]:
-    """Store every rule's figures on these results. A rule that fails on one harms no other."""
+def score_rules(grid: RuleGrid, store: Store, entries: Sequence[Entry], progress: bool) -> None:
+    """Store every rule's figures on these results, beside those of other rules."""
     if not grid.rules:
-        return []
+        return
     is_large = len(entries) * len(grid.keys) * len(grid.costs) >= _FEWEST_FOR_PROCESSES
     cores, threads = SpareCores(cpu_count() * is_large), ThreadPoolExecutor(cpu_count())
     try:
-        failures = threads.map(partial(_score_entry, grid, store, cores), entries)
-        bar = progress_bar(progress, iterable=failures, total=len(entries), desc="Scoring rules")
-        return list(dict.fromkeys(problem for own in bar for problem in own))
+        done = threads.map(partial(_score_entry, grid, store, cores), entries)
+        list(progress_bar(progress, iterable=done, total=len(entries), desc="Scoring rules"))
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
         cores.close()
 
 
-def _score_entry(grid: RuleGrid, store: Store, cores: SpareCores, entry: Entry) -> list[Problem]:
-    earlier, runs, problems = store.rule_runs(entry), {}, []
+def _score_entry(grid: RuleGrid, store: Store, cores: SpareCores, entry: Entry) -> None:
+    runs = store.rule_runs(entry)
     for name, family in grid.rules.items():
-        key, run = grid.keys[name], earlier.get(name)
-        reused = run.scores if run and key and run.key == key else []
-        known = {(score.setting, score.alpha): score for score in reused}
-        try:
-            if missing := [cost for cost in grid.costs if cost not in known]:
-                # Another process would import a user's rule afresh, which may differ from this one.
-                where = cores if family.__module__.startswith("jetsc.") else SpareCores()
-                new = where.call(_score_stored, store, entry, family, missing, grid.renault)
-                known |= zip(missing, new, strict=True)
-        except Exception as error:
-            problem = Problem.failure(error, *entry.cell)
-            problems.append(problem._replace(reason=f"rule {name}: {problem.reason}"))
-        else:
-            has_columns = isinstance(family, Rule) and name not in EXTRA_RULES
-            runs[name] = RuleRun(key, has_columns, [known[cost] for cost in grid.costs])
-    if runs != earlier:
-        store.save_rule_runs(entry, runs)
-    return problems
+        key, run, error = grid.keys[name], runs.pop(name, None), ""
+        is_reusable = run and key and run.key == key and not run.error
+        known = dict(zip(run.costs, run.scores, strict=True)) if run and is_reusable else {}
+        if missing := [cost for cost in grid.costs if cost not in known]:
+            # Another process would import a user's rule afresh, which may differ from this one.
+            where = cores if family.__module__.startswith("jetsc.") else SpareCores()
+            new, error = where.call(_score_stored, store, entry, family, missing, grid.renault)
+            known |= zip(missing, new, strict=True)
+        has_columns = isinstance(family, Rule) and name not in EXTRA_RULES
+        runs[name] = RuleRun(key, has_columns, [known[cost] for cost in grid.costs], error)
+    store.save_rule_runs(entry, runs)
 
 
 def _score_stored(
-    store: Store,
-    entry: Entry,
-    family: Family,
-    costs: Sequence[tuple[str, float]],
-    renault: bool,
-) -> list[RuleScore]:
-    held, test = store.scores(entry)
+    store: Store, entry: Entry, family: Family, costs: Sequence[tuple[str, float]], renault: bool
+) -> tuple[list[RuleScore], str]:
+    """A rule's figures at each of `costs`, and the reason for its first failure, if any."""
+    stored, scores, errors, previous = store.scores(entry), [], [], None
     if renault:
-        held, test = (own.at(np.unique(prefix_times(held.horizon))) for own in (held, test))
-    scores, previous = [], None
+        times = np.unique(prefix_times(stored.held.horizon))
+        stored = Scores(stored.held.at(times), stored.test.at(times), is_thinned=False)
+    test = stored.test
     for setting, alpha in costs:
-        cost = _cost(setting, alpha, held)
-        rule = _rule_for(family, cost)
-        if rule is not previous:
-            answers, times = fit_policy(rule, held).replay(test)
-        earliness, previous = share_seen(times, test.lengths), rule
-        means = np.mean(answers == test.codes), earliness.mean()
-        figures = *means, cost.cost(test.codes, answers, earliness)
+        cost = _cost(setting, alpha, stored.held)
+        try:
+            if (rule := _rule_for(family, cost)) is not previous:
+                answers, times = _decide(fit_policy(rule, stored.held), stored, renault)
+            earliness, previous = share_seen(times, test.lengths), rule
+            accuracy = np.mean(answers == test.codes)
+            figures = accuracy, earliness.mean(), cost.cost(test.codes, answers, earliness)
+        except Exception as error:
+            place = "" if isinstance(family, Rule) else f"at alpha {alpha:g}: "
+            errors.append(place + Problem.failure(error, entry.dataset).reason)
+            figures = np.nan, np.nan, np.nan
         scores.append(RuleScore(setting, alpha, *map(float, figures)))
-    return scores
+    return scores, errors[0] if errors else ""
+
+
+def _decide(policy: Policy, stored: Scores, only_checkpoints: bool) -> tuple[np.ndarray, ...]:
+    """The answers and stopping times (N,) on the test series."""
+    test = stored.test
+    if isinstance(policy, Thresholds | CheckpointPolicy):  # Repeated rows do not affect these.
+        return policy.replay(test)
+    if stored.is_thinned and jax.tree.leaves(policy.start(test.scores.shape[2])):
+        raise ValueError(
+            f"a rule with memory must hear every sample, but this large result keeps only "
+            f"{len(test.times)} times: compare at checkpoints with renault=True, or use evaluate"
+        )
+    stops = []
+    for chunk in test.chunks():
+        if only_checkpoints:
+            samples = np.arange(1, test.horizon + 1)
+            is_heard = np.isin(samples, test.times) | (samples == chunk.lengths[:, None])
+            chunk = chunk._replace(observed=chunk.observed & is_heard)
+        stops.append(decide_chunk(policy, chunk, test.horizon)[:2])
+    return join(stops)
 
 
 def _cost(setting: str, alpha: float, held: HeldOut) -> CostRule:
@@ -150,11 +165,13 @@ def _cost(setting: str, alpha: float, held: HeldOut) -> CostRule:
 
 def _rule_for(family: Any, cost: CostRule) -> Rule:
     """A subclass of `CostRule` is told the whole cost, and any other class its alpha."""
-    if not inspect.isclass(family):
+    if not isinstance(family, type):
         return family
-    terms = {"costs": cost.costs, "delay": cost.delay} if issubclass(family, CostRule) else {}
+    terms = ("alpha", "costs", "delay") if issubclass(family, CostRule) else ("alpha",)
     try:
-        return family(alpha=cost.alpha, **terms)
-    except TypeError:
-        name = family.__name__
-        raise ValueError(f"{name} takes no alpha, so give one such rule, as in {name}()") from None
+        return cast(Rule, family(**{term: getattr(cost, term) for term in terms}))
+    except TypeError as error:
+        raise ValueError(
+            f"{family.__name__} cannot be made from an alpha alone ({error}): give its other "
+            "fields defaults, or give one rule in place of the class"
+        ) from None

@@ -5,6 +5,7 @@ import numbers
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -38,7 +39,7 @@ def run_sweep(
     train_fraction: float = 1.0,
     tune_budget: int | None = None,
     rules: Mapping[str, Family] | None = None,
-    alphas: Iterable[float] | None = None,
+    alphas: Sequence[float] | None = None,
     renault: bool = False,
     shard: tuple[int, int] = (1, 1),
     ray: str | None = None,
@@ -115,7 +116,7 @@ def merge_sweeps(
     out: Path | str = "runs/sweep",
     *,
     rules: Mapping[str, Family] | None = None,
-    alphas: Iterable[float] | None = None,
+    alphas: Sequence[float] | None = None,
     renault: bool = False,
     tsml: bool = False,
     latex: bool = False,
@@ -127,28 +128,30 @@ def merge_sweeps(
 
     The folders may hold shards of one sweep, or different sweeps. Two results for one data set,
     model, protocol, resample and seed must be the same result. The options are `run_sweep`'s.
-    If no rules are asked for, those that were last scored are shown.
+    Rules that were scored earlier, at the same costs, are shown too.
     """
     target, extras = Store(Path(out).expanduser()), Extras(tsml, latex, figures, published)
-    asks_rules = rules is not None or alphas is not None or renault
-    rule_grid = RuleGrid.checked(rules, alphas, renault) if asks_rules else None
+    rule_grid = RuleGrid.checked(rules, alphas, renault)
+    folders = [folders] if isinstance(folders, str | Path) else folders
     sources = [Store(Path(folder).expanduser()) for folder in folders]
     manifests = [(source, manifest) for source in sources for manifest in _latest(source)]
     entries = _agreed_entries([entry for _, manifest in manifests for entry in manifest.entries])
     target.claim()
+    write = partial(write_outputs, extras=extras, grid=rule_grid, progress=progress)
     if all(source.folder.samefile(target.folder) for source in sources):
-        return write_outputs(target, _latest(target)[0].sweep, extras, rule_grid, progress)
+        return write(target, _latest(target)[0].sweep, earlier_rules=True)
     for source, manifest in manifests:
         for entry in manifest.entries:
             if source.result(entry) and not target.result(entry):
                 write_atomically(target.path(entry), source.path(entry).read_bytes())
             if runs := source.rule_runs(entry):
-                target.save_rule_runs(entry, runs)
+                kept = {k: v for k, v in target.rule_runs(entry).items() if k not in runs}
+                target.save_rule_runs(entry, kept | runs)
     grid = list(dict.fromkeys(cell for _, manifest in manifests for cell in manifest.grid))
     problems = [problem for _, manifest in manifests for problem in manifest.problems]
     merged = Manifest(short_digest(entries), 0, grid, entries, problems, time.time())
     target.save_manifest(merged)
-    return write_outputs(target, merged.sweep, extras, rule_grid, progress)
+    return write(target, merged.sweep, earlier_rules=True)
 
 
 def _latest(store: Store) -> list[Manifest]:

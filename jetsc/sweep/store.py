@@ -135,24 +135,26 @@ class Store:
         with np.load(self.path(entry)) as arrays:
             return Predictions(*(arrays[name] for name in Predictions._fields))
 
+    def has_scores(self, entry: Entry) -> bool:
+        with np.load(self.path(entry)) as arrays:
+            return "test_scores" in arrays
+
     def scores(self, entry: Entry) -> Scores:
         with np.load(self.path(entry)) as arrays:
-            if "test_scores" not in arrays:
-                raise ValueError("a result of jetsc 0.2 or earlier has no scores; run it again")
             return Scores.unpacked(arrays)
 
     def save_rule_runs(self, entry: Entry, runs: dict[str, RuleRun]) -> None:
         write_atomically(self.path(entry).with_suffix(".json"), json.dumps(runs).encode())
 
     def rule_runs(self, entry: Entry) -> dict[str, RuleRun]:
-        """The rules that were last scored on a result; none if their file is absent or damaged."""
+        """The rules scored on a result, the latest last; none if the file is absent or damaged."""
         try:
             runs = json.loads(self.path(entry).with_suffix(".json").read_bytes())
         except (FileNotFoundError, ValueError):
             return {}
         return {
-            name: RuleRun(key, has_columns, [RuleScore(*score) for score in scores])
-            for name, (key, has_columns, scores) in runs.items()
+            name: RuleRun(key, has_columns, [RuleScore(*score) for score in scores], error)
+            for name, (key, has_columns, scores, error) in runs.items()
         }
 
     def save_manifest(self, manifest: Manifest) -> None:

@@ -76,6 +76,11 @@ class Network(nn.Module):
         return self(x)[lengths - 1, jnp.arange(x.shape[1])]
 
     @property
+    def output_times(self) -> np.ndarray:
+        """The numbers of samples after which the logits may change, from 1 to the horizon."""
+        return np.arange(1, self.shape.horizon + 1)
+
+    @property
     def stride(self) -> int:
         """The samples between the prefixes that `windows` scores."""
         return 1

@@ -59,6 +59,10 @@ class RocketNetwork(Network, Weighted):
         return np.array(self.checkpoints, np.int32)
 
     @property
+    def output_times(self) -> np.ndarray:
+        return self.times
+
+    @property
     def shares(self) -> int:
         return self.groups * BIASES * KERNELS
 

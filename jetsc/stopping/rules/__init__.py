@@ -1,5 +1,6 @@
 """The built-in stopping rules, a file each. A setting left as None is fitted."""
 
+from jetsc.stopping.costs import CostRule
 from jetsc.stopping.policy import Rule
 from jetsc.stopping.rules.alarm import Alarm
 from jetsc.stopping.rules.balanced import Balanced
@@ -32,4 +33,5 @@ RULES: dict[str, type[Rule]] = {
     "alarm": Alarm,
     "guarantee": Guarantee,
 }
+COST_RULES = tuple(name for name, kind in RULES.items() if issubclass(kind, CostRule))
 DEFAULT_RULE = Balanced()
