@@ -298,11 +298,39 @@ def test_sessions_have_their_own_labels_and_keep_their_series_names(tmp_path):
         [*range(19, -1, -1)],
         [*range(1, 12), 0, *range(12, 20)],
         [*range(9), 10, 9, *range(11, 20)],
+        [*range(8), 15, *range(8, 15), *range(16, 20)],
+        [*range(8), *range(11, 15), 8, 9, 10, *range(15, 20)],
     ],
 )
 def test_rows_that_are_only_out_of_order_are_sorted(times):
     text = "time,v\n" + "".join(f"{t},{t}\n" for t in times)
     assert read(text).x[0].tolist() == [[*range(20)]]
+
+
+@pytest.mark.parametrize("start", ["2024-05-14 10:16:30", "2024-05-14 09:50", "2016-11-03"])
+def test_a_clock_that_is_set_back_a_little_or_by_years_is_a_question(start):
+    parts = (pd.date_range(own, periods=20, freq="min") for own in ("2024-05-14 10:00", start))
+    logs = answered(log([t for part in parts for t in part]), {"restarts": "split"}, every="1min")
+    assert [x.ravel().tolist() for x in logs.x] == (np.arange(40) + 0.5).reshape(2, 20).tolist()
+
+
+def test_a_split_parts_an_earlier_stretch_but_no_stray_row():
+    times = [*range(20, 26), 27, 26, *range(28, 34), *range(10)]
+    assert [x.shape for x in read(log(times), restarts="split").x] == [(1, 14), (1, 10)]
+
+
+def test_a_session_with_no_row_of_labels_takes_its_series(tmp_path):
+    (runs := tmp_path / "runs").mkdir()
+    for name, sessions in (("a", 3), ("b", 1)):
+        (runs / f"{name}.csv").write_text(log([*range(6)] * sessions))
+    (labels := tmp_path / "y.csv").write_text("id,label\na,good\nb,bad\na/3,worn")
+    data = read_series(runs, labels=labels, restarts="split")
+    assert data.y.tolist() == ["good", "good", "worn", "bad"]
+
+
+def test_nul_bytes_below_the_first_line_are_no_matter_of_encoding():
+    with pytest.raises(ValueError, match="row 3 has NUL bytes"):
+        read("time,v\n0,1\n\0\0\x001,2\n2,3")
 
 
 def test_one_channels_rows_may_follow_anothers():
@@ -323,7 +351,7 @@ def test_a_clock_that_is_not_set_splits_the_series(epoch, parts, origin, every):
     text, values = log(stamps, "time_s,v" if epoch else "time,v"), [*np.arange(len(stamps)) + 0.5]
     with pytest.raises(Ambiguous, match="row 6: the clock seems to start again") as asked:
         read(text, every=every)
-    assert asked.value.remedies == [("restarts", "split"), ("time", "none")]
+    assert asked.value.remedies == [("restarts", "split"), ("time", "none")][: 1 if every else 2]
     logs = read(text, restarts="split", every=every)
     assert (len(logs.x), np.hstack(logs.x).tolist(), logs.interval) == (len(parts), [values], 10)
 

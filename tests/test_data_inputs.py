@@ -141,7 +141,8 @@ def test_the_rest_asks_for_a_keyword_that_works(read, kind):
 )
 def test_the_autumn_clock_change_reorders_nothing(read, clock, every):
     text = "time,v\n" + "".join(f"2024-10-27 {t},{v}\n" for v, t in enumerate(clock))
-    with pytest.raises(ValueError, match=r"row 4.*summer time.*time='none'"):
+    last = "timezone='UTC'" if every else "time='none'"  # A grid needs the times.
+    with pytest.raises(ValueError, match=f"row 4.*summer time.* or {last}$"):
         read(text, every=every)
     assert read(text, time="none").x.tolist() == [[0, 1, 2, 3]]
 

@@ -65,11 +65,17 @@ def read(sources: list[Any], hints: Hints, part: Sequence[str] = ()) -> Read:
         with named_if_path(hints.second), about_table(hints.second_option):
             second = decode_table(hints.second, second_hints(hints))
     with named_if_path(*sources):
-        if isinstance(source.contents, Table):
-            found = _from_table(source, source.contents, second, hints)
-        else:
-            found = _from_series(source.contents, hints)
-        if found.data.clock is None and hints.stated.gridded > hints.known.gridded:
+        needs_times = hints.stated.gridded > hints.known.gridded
+        try:
+            if isinstance(source.contents, Table):
+                found = _from_table(source, source.contents, second, hints)
+            else:
+                found = _from_series(source.contents, hints)
+        except Ambiguous as error:
+            if needs_times and error.others.get("time") == "none":
+                del error.others["time"]
+            raise
+        if found.data.clock is None and needs_times:
             cause = "a grid needs a long table's times. Name their column with --time, or else,"
             raise Ambiguous("every", ["none"], cause)
         data = _with_model_channels(found.data, hints)
@@ -153,7 +159,8 @@ def _with_second(found: Read, table: Table, source: Source, hints: Hints) -> Rea
     if hints.second_option == "labels" and not times:
         table = without_false_header(table, data, hints)
         schema = infer_labels(table, data, second_hints(hints, table))
-        found = found._replace(data=join_labels(data, table, _in_use(schema, hints)))
+        is_split = found.schema.restarts == "split"
+        found = found._replace(data=join_labels(data, table, _in_use(schema, hints), is_split))
     elif placed and hints.use_labels:
         own = own.stating(start=table.refer(times), stop=(), by="times") if times else own
         dated = bool(placed.line and placed.line.times.kind in ("date", "utc"))

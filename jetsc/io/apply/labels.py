@@ -1,5 +1,6 @@
 """Labels and groups: from a column, or from a second table that is joined by id."""
 
+import re
 from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
@@ -112,17 +113,20 @@ def series_ids(data: Dataset) -> list[str]:
     return list(map(str, range(len(data.x)))) if data.ids is None else data.ids.tolist()
 
 
-def join_labels(data: Dataset, table: Table, schema: Schema) -> Dataset:
+def join_labels(data: Dataset, table: Table, schema: Schema, is_split: bool) -> Dataset:
     """The series with the labels and groups that a table has for their ids, or in their order."""
     keys, rows = table.find(schema, "id"), np.arange(len(data.x))
     if keys:
         ids = series_ids(data)
-        if ((rows := find_ids(ids, table.joined(keys))) < 0).any():
+        if ((rows := find_ids(ids, text := table.joined(keys))) < 0).any() and is_split:
+            parents = find_ids([re.sub(r"/\d+$", "", one) for one in ids], text)
+            rows = np.where(rows < 0, parents, rows)
+        if (rows < 0).any():
             raise ValueError(
                 f"column {listed(keys, table.names)} has no row for series {ids[rows.argmin()]!r}"
             )
         for column in table.find(schema, "label")[:1]:
-            per_series(table, column, label_text(table, column), table.joined(keys), "labels")
+            per_series(table, column, label_text(table, column), text, "labels")
     elif len(table.rows) != len(data.x):
         raise ValueError("it needs a column of ids, or a row for each series if they have none")
     return attach(data, table, rows, schema)

@@ -5,7 +5,7 @@ import re
 from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import count, islice
 
 import numpy as np
 import pyarrow as pa
@@ -130,15 +130,17 @@ def _split_even(data: bytes, sep: str, width: int, skip: int, lines: int) -> Spl
 
 
 def _rows(lines: Iterable[str], sep: str, skip: int) -> Iterator[tuple[int, Row]]:
-    def checked(line: str) -> str:
+    def checked(line: str, row: int) -> str:
         if "\0" in line:
+            if row > skip + 1:
+                raise ValueError(f"row {row} has NUL bytes, as a power cut can leave: remove them")
             raise Ambiguous("encoding", ["utf-16", "utf-16-le"], "this is not UTF-8 text")
         if sep == " ":
             line = " ".join(line.split(maxsplit=MAX_COLUMNS))
         check_limit(line.count(sep) + 1, MAX_COLUMNS, "columns")
         return line
 
-    below, number = map(checked, islice(lines, skip, None)), skip
+    below, number = map(checked, islice(lines, skip, None), count(skip + 1)), skip
     reader = csv.reader(below, delimiter=sep, skipinitialspace=True, strict=True)
     try:
         for row in reader:

@@ -50,7 +50,7 @@ def infer_timeline(table: Table, schema: Schema, hints: Hints) -> Schema:
 def sessions_of(table: Table, schema: Schema) -> np.ndarray | None:
     """A Table's `sessions`; None if no clock starts again."""
     rows, begins = readings(table, schema), np.zeros(len(table.rows), dtype=np.int64)
-    restarts, _ = find_restarts(timeline(table, schema), rows)
+    restarts, _ = find_restarts(timeline(table, schema), rows, splits=True)
     begins[np.arange(len(begins))[rows.kept][restarts]] = 1
     series = series_of(table, schema).codes
     return pd.Series(begins).groupby(series).cumsum().to_numpy() if begins.any() else None
