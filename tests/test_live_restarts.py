@@ -353,7 +353,10 @@ def test_streams_are_not_resumed_on_another_grid(logged, tmp_path):
     clf, lines, _ = logged("grid")
     stream(clf, "--state", tmp_path / "state", stdin=lines[0])
     ran = stream(clf, "--state", tmp_path / "state", "--every", "2h", stdin=lines[1])
-    assert (ran.status, ran.err) == (2, "error: the streams were saved under --every 1h\n")
+    assert_one_line_error(ran, "saved under --every 1h: send each an end under that first, or")
+    end = json.dumps({"id": json.loads(lines[0])["id"], "end": True})
+    stream(clf, "--state", tmp_path / "state", stdin=end)
+    assert stream(clf, "--state", tmp_path / "state", "--every", "2h", stdin=lines[1]).status == 0
 
 
 def test_a_quiet_input_is_saved_and_an_idle_stream_is_forced(base, tmp_path, hurried):
@@ -438,3 +441,49 @@ def test_killed_at_random_points_it_still_gives_every_decision(logged, tmp_path)
         "state",
         "state.lock",
     ]
+
+
+def minutes(start, count):
+    return [str(np.datetime64(start) + np.timedelta64(n, "m")) for n in range(count)]
+
+
+def samples_after(clf, state, *parts):
+    """The open stream's samples and held lines, and all rows, after each start's stamps."""
+    counts, rows = [], 0
+    for stamps in parts:
+        text = as_text(["id,time,flow,heat", *(f"a,{stamp},0,0" for stamp in stamps)])
+        with mock.patch("jetsc.live.processor.LEAST_LINES", 16):
+            rows += len(stream(clf, "--every", "none", "--state", state, stdin=text).rows)
+        tracks = clf.streams().restore(state).notes["jetsc stream"]["tracks"]
+        counts.append((tracks["count"][0] + len(tracks["held"][0]), rows))
+    return counts
+
+
+@pytest.mark.parametrize(
+    "stamps",
+    [
+        minutes("2024-05-14", 500) + minutes("2000-01-01", 600),
+        minutes("2024-05-14", 30) + minutes("2000-01-01", 600),
+        [0, *range(1715644800, 1715645400)],
+        [*range(1715644800, 1715645000), *range(10), *range(1715944800, 1715945400)],
+    ],
+    ids=["set back", "set back early", "unset at first", "unset for a while"],
+)
+def test_a_clock_that_was_wrong_leaves_a_replay_provable(stamps, base, tmp_path):
+    once, *again = samples_after(
+        base, tmp_path / "state", stamps, stamps, stamps[1:], stamps[-499:]
+    )
+    assert again == [once] * 3
+
+
+def test_a_stop_during_a_replay_counts_no_line_again(base, tmp_path):
+    stamps = minutes("2024-05-14", 920)
+    counts = samples_after(base, tmp_path / "state", stamps[:900], stamps[:39], stamps[900:])
+    assert [samples for samples, _ in counts] == [900, 900, 920]
+
+
+@pytest.mark.parametrize("odd", ["0", "1970-01-01 00:00"])
+def test_odd_stamps_after_a_restart_leave_the_days_place_known(odd, base, tmp_path):
+    may, june = ([f"{day}/2024 08:0{n}" for n in range(9)] for day in ("31/05", "01/06"))
+    *_, once, again = samples_after(base, tmp_path / "state", may, [odd] * 2, june, june)
+    assert again == once

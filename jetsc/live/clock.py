@@ -1,5 +1,6 @@
 """The clock of live lines: one format, which holds for as long as most stamps fit it."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +19,7 @@ from jetsc.series.schema import NANOSECONDS, Schema
 _MOST_LEAD = 100  # stamps in a row that the best established format may fail to read
 _EPOCH_SECONDS = (10**9, 2**32)  # the years 2001 to 2106
 _EPOCH_UNITS = [NANOSECONDS[unit] for unit in ("s", "ms", "us", "ns")]
+_SETTLES_ORDER = re.compile("(?!%Y).*%d")  # of day and month, which one stamp may not show
 
 
 class Clock:
@@ -35,12 +37,12 @@ class Clock:
         self._schema: Schema | None = None
         self._lead = 0  # the stamps that fit the format, less those that do not
         self._form, self._remarks, stated = form, remarks, hints.stated
-        known = replace(hints.known, time_format=form.time_format or hints.known.time_format)
-        self._hints = replace(hints, known=known).stating(
+        self._hints = hints.stating(
             time_unit=stated.time_unit or form.time_unit, timezone=stated.timezone or form.timezone
         )
         if form.stamp:
             self._infer(pa.array([form.stamp]), form.name, form.decimal)
+            self._lead = 1
 
     def read(self, stamps: list[str], name: str, decimal: str | None) -> tuple[list[Any], Any]:
         """Each stamp as a number, or None if it does not fit; and each one's `Message.fold`."""
@@ -75,8 +77,10 @@ class Clock:
     def _infer(self, cells: pa.Array, name: str, decimal: str | None) -> str:
         """Take the format that most of the stamps have, or return advice if that is in doubt."""
         stated, form, earlier, self._lead = self._hints.stated, self._form, self._schema, 0
+        known = form.time_format or self._hints.known.time_format
+        hints = replace(self._hints, known=replace(self._hints.known, time_format=known))
         try:
-            schema = infer_clock(cells, name, self._hints.stating(decimal=decimal))
+            schema = infer_clock(cells, name, hints.stating(decimal=decimal))
             if not (schema.time_format and (valid := parse_times(cells, schema).valid).any()):
                 return ""
             times = parse_times(stamp := cells.slice(valid.argmax(), 1), schema)
@@ -89,9 +93,10 @@ class Clock:
             return f" (see --{ambiguity.option.replace('_', '-')})"
         self.step = times.span(stated.step) if stated.step and not stated.every else None
         # One stamp is no evidence for the format that was made to fit it.
-        is_new = schema.time_format != self._hints.known.time_format
-        self._lead = min(int(valid.sum()) - is_new, _MOST_LEAD)
-        form.stamp, form.name, form.time_format = stamp[0].as_py(), name, schema.time_format
+        self._lead = min(int(valid.sum()) - (schema.time_format != known), _MOST_LEAD)
+        if _SETTLES_ORDER.match(schema.time_format) or not _SETTLES_ORDER.match(known or ""):
+            form.time_format = schema.time_format
+        form.stamp, form.name = stamp[0].as_py(), name
         form.time_unit, form.timezone = stated.time_unit, stated.timezone
         if earlier and earlier != schema.replace(decimal=earlier.decimal):
             form.usual, shown = None, f"{schema.time_format!r} {schema.time_unit or ''}".strip()

@@ -10,8 +10,8 @@ class Form:
     decimal: str | None = None
     keys: dict[str, list[str]] = field(default_factory=dict)  # the first JSON sample's, by role
     usual: float | None = None  # the gap between samples
-    stamp: str = ""  # one that was read, with its column's name, its format, unit and zone
+    stamp: str = ""  # one that was read, with its column's name, its unit and zone
     name: str = ""
-    time_format: str | None = None
+    time_format: str | None = None  # the last to settle the day's place, or else the stamp's
     time_unit: str | None = None
     timezone: str | None = None

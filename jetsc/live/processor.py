@@ -188,7 +188,11 @@ def _resumed(live: Fleet[Any, Any], hints: Hints, endless: bool) -> tuple[State,
         if len(live) or state.tracks:
             zone = f"with {state.form.timezone or 'no zone'} as their --timezone"
             grid = f"under --every {state.every or 'none'}"
-            raise ValueError(f"the streams were saved {zone if rezoned else grid}")
+            queue = f", with --client-id {state.session.client_id} to keep the MQTT queue"
+            raise ValueError(
+                f"the streams were saved {zone if rezoned else grid}: send each an end under "
+                f"that first, or give a new --state{queue if state.session.topics else ''}"
+            )
         state.every, state.form, state.seen = every, Form(), {} if rezoned else state.seen
     for stream in live:  # Where other code saved them, what they have said counts as delivered.
         if stream not in state.tracks:

@@ -33,7 +33,7 @@ class Seen:
         first: the time at which its times began, or for those that are not dates last began.
         latest, earlier: checksums of its latest lines, and of every `stride`th of the `thinned`
             lines before those.
-        thinned_to: the time up to which lines were thinned. `next_thinned_to` will follow it.
+        thinned_to: a time that no thinned line is after. `next_thinned_to` will follow it.
         ended: the last time of its latest run, if that has ended.
         waiting: lines that may be thinned ones, since the last checksum that matched.
         is_resumed: whether it has had only repeats since the command started.
@@ -90,7 +90,8 @@ class Seen:
         while len(self.earlier) > most:
             del self.earlier[1::2]
             self.stride *= 2
-        self.thinned_to, self.next_thinned_to = self.next_thinned_to, last
+        self.thinned_to = self.next_thinned_to if older else self.thinned_to
+        self.next_thinned_to = max(self.next_thinned_to or last, last)  # A clock may go back.
 
 
 class Repeats:
@@ -123,7 +124,7 @@ class Repeats:
         if not (in_doubt or seen.waiting):
             lines = [message]
             seen.latest.append(checksum)
-        elif not (lines := self._judge(seen, message, time, last)):
+        elif not (lines := self._judge(seen, message, time, last, in_order)):
             self._was_new = False
             return lines
         self._was_new, seen.is_resumed, seen.is_replaying = True, False, False
@@ -150,6 +151,7 @@ class Repeats:
         """Note that a run has ended at the time `last`, and keep the memory within its bounds."""
         if seen := self.seen.pop(stream, None):
             seen.ended = next(time for time in (last, seen.ended, seen.first) if time is not None)
+            seen.next_thinned_to = max(seen.next_thinned_to or seen.ended, seen.ended)
             self.seen[stream] = seen
             self._ends += 1
         if self._ends > max(len(self.seen) // 10, 100):
@@ -163,11 +165,13 @@ class Repeats:
                 if ids > MOST_ENDED:
                     del self.seen[stream]
                 elif lines > _MOST_ENDED_LINES and len(seen.latest) > _FEW_LINES:
-                    seen.next_thinned_to = seen.ended
                     seen.thin(-_FEW_LINES, _FEW_LINES, seen.ended)
 
-    def _judge(self, seen: Seen, message: Message, time: Any, last: Any) -> list[Message]:
-        is_date, has_ended = self._clock.is_date(seen.first), seen.ended is not None
+    def _judge(
+        self, seen: Seen, message: Message, time: Any, last: Any, in_order: bool
+    ) -> list[Message]:
+        is_date = any(map(self._clock.is_date, (seen.first, seen.thinned_to or seen.first)))
+        has_ended = seen.ended is not None
         # Two runs that count from the same time may well begin with the same values.
         opens = has_ended and message.stamp and time <= seen.first and not seen.is_replaying
         if (is_date or not opens) and seen.matches(message.checksum):
@@ -178,6 +182,8 @@ class Repeats:
             return seen.release(has_replayed=False)
         last, strays = seen.ended if has_ended else last, seen.strays()
         goes_on = message.time is not None and last is not None and time + message.fold >= last
+        if goes_on and seen.earlier and last < seen.thinned_to:  # The clock has gone back.
+            goes_on = in_order or time > seen.thinned_to
         is_old = seen.first <= time <= seen.thinned_to and not goes_on
         may_wait = is_old or len(seen.waiting) > 1 or (seen.is_replaying and seen.is_far_back)
         has_left = len({line.time for line in strays} - {None}) >= _STRAY_TIMES

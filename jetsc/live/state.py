@@ -21,7 +21,7 @@ from jetsc.storage.files import check_version
 NOTES = "jetsc stream"  # the key of the record in `Streams.notes`
 VERSION = 2
 
-_UNSAVED = {"samples", "ending", "is_resumed", "is_replaying", "is_far_back"}
+_UNSAVED = {"samples", "ending", "is_resumed"}
 
 
 class Cut(NamedTuple):
