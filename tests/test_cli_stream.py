@@ -144,7 +144,7 @@ def test_bad_json_lines_are_reported_and_harm_no_stream(clf, x):
     good = lines(x, '{{"id": "run-{case}", "value": [{flow}, {heat}]}}')
     bad = ['{"id": "run-1", "val', "[1]", '{"id": [1], "value": [1, 2]}', '{"id": "run-1"}']
     bad += ['{"id": "run-1", "value": 1}', '{"id": "run-1", "value": [1, Infinity]}']
-    bad += [f'{{"id": "{"x" * 2000}", "value": [1, 2]}}', '{"id": 1, "flow": 1, "end": "\\ud800"}']
+    bad += [f'{{"id": "{"x" * 2000}", "value": [1, 2]}}', '{"id": 1, "end": "\\ud800"}']
     text = "\n".join([*good[:CASES], *bad, *good[CASES:]]).replace("nan", "null")
     ran = stream(clf, stdin=text)
     assert_equal_to_batch(list(map(json.loads, ran.out.splitlines())), clf, x)
@@ -292,17 +292,19 @@ def test_an_unfamiliar_stream_is_named_at_once_and_in_its_decision(fitted, tmp_p
     assert row["reason"] in warning
 
 
-@pytest.mark.parametrize("gained", ["rssi", "message_id", "date", "cycle", "channel"])
+@pytest.mark.parametrize(
+    "gained", ["rssi", "message_id", "date", "cycle", "channel", "channel value", "end"]
+)
 @pytest.mark.parametrize("keys", [["id", "time"], ["time"], ["id"]], ids=" and ".join)
 def test_a_key_that_a_feed_gains_is_left_out(gained, keys, clf, tmp_path):
     records = [{key: {"id": "a", "time": time}[key] for key in keys} for time in range(6)]
     for time, record in enumerate(records):
         record |= {"flow": time / 9, "heat": 1}
     plain = stream(clf, "--fixed-time", 6, stdin=as_text(map(json.dumps, records)))
-    later = [json.dumps(record | {gained: -record["flow"]}) for record in records]
+    later = [json.dumps(one | dict.fromkeys(gained.split(), -one["flow"])) for one in records]
     for lines in ([json.dumps(records[0]), *later[1:3]], later[3:]):
         ran = stream(clf, "--fixed-time", 6, "--state", tmp_path / "state", stdin=as_text(lines))
-        assert (ran.status, f"note: '{gained}': left out" in ran.err) == (0, True)
+        assert (ran.status, f"'{gained.split()[-1]}': left out" in ran.err) == (0, True)
     assert ran.out == plain.out != ""
 
 

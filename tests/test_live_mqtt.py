@@ -275,6 +275,16 @@ def test_a_row_that_the_broker_refuses_waits_in_the_state(plant, clf, monkeypatc
     assert times(plant) == [1]
 
 
+def test_advice_to_give_a_new_state_names_the_session(plant, clf):
+    plant.stop()
+    stream(clf, "--state", plant.state, stdin=SAMPLE)
+    live = clf.streams().restore(plant.state)
+    live.notes["jetsc stream"]["session"] |= {"client_id": "edge", "topics": [READINGS]}
+    live.save(plant.state)
+    ran = stream(clf, *plant.options(), "--every", "1s", stdin="")
+    assert_one_line_error(ran, "a new --state, with --client-id edge")
+
+
 def test_mistakes_are_one_line_and_show_no_password(plant, clf):
     plant.stop()
     for options, cause in [
@@ -286,6 +296,18 @@ def test_mistakes_are_one_line_and_show_no_password(plant, clf):
         ((*plant.options(), "--mqtt", "edge:s3cret@127.0.0.1"), "must be mqtt://"),
         (plant.options("mqtt://edge:s3cret#@127.0.0.1"), "--subscribe"),
         ((*plant.options(), "--publish", "plant/+"), "--publish needs one topic"),
+        *(
+            ((*plant.options(), "--subscribe", topic), "overlap")
+            for topic in ("#", "plant/#", "+/readings", "plant/readings/#")
+        ),
+        *(
+            ((*plant.options(), "--subscribe", topic), "cannot reach the broker")
+            for topic in ("+", "plant/other", "plant/readings/+", READINGS)
+        ),
+        *(
+            ((*plant.options(), flag, f"{scheme}edge:s3cret @s3cret@127.0.0.1"), ":***@127.0.0.1")
+            for flag, scheme in (("--broker", "mqtt://"), ("--broker", ""), ("--idle", "mqtt://"))
+        ),
         (plant.options()[2:], "--state"),
         (plant.options()[4:], "give --mqtt"),
     ]:

@@ -8,6 +8,7 @@ import argparse
 import atexit
 import gc
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -58,6 +59,7 @@ class _Parser(argparse.ArgumentParser):
         self.register("type", Path, lambda text: Path(os.path.expanduser(text)))
 
     def error(self, message: str) -> NoReturn:
+        message = re.sub(r"(?s)(\w:)(?!//|\s).*@", r"\1***@", message)  # a URL's password
         self.exit(MISTAKE, f"error: {message} (see {self.prog} --help)\n")
 
 

@@ -170,9 +170,11 @@ class LineReader:
         cells = part.cells[part.roles.end]
         ends = [_ENDS.get(str(cell).strip().lower()) for cell in cells]
         for line, cell, end in zip(part.lines, cells, ends, strict=True):
-            if end is None:
+            if end is None and self.records.is_json and part.roles.values:
+                self._remarks.notice("left out, as it is not true or false", "end")
+            elif end is None:
                 self._skip(line, f"its end must be true or false, not {cell!r:.40}")
-        return ends
+        return [*map(bool, ends)]
 
 
 def _stamps(part: Part) -> list[str]:

@@ -10,6 +10,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import combinations, starmap, zip_longest
 from typing import Any
 from urllib.parse import unquote
 
@@ -47,6 +48,8 @@ class Broker:
             raise ValueError("--publish needs one topic, with no + or #")
         if not all(map(_FILTER.fullmatch, topics)):
             raise ValueError("--subscribe needs a topic, as plant/+/readings and plant/# are")
+        if any(starmap(_overlap, combinations(set(topics), 2))):
+            raise ValueError("two --subscribe topics overlap, so readings would come twice")
         self._topics, self.topic, self._session = topics, topic, session
         self._warn = remarks.warnings.append
         self._client, self._host, self._port = _client(url, session.client_id)
@@ -200,6 +203,14 @@ class Broker:
 
 def _has_wildcard(topic: str) -> bool:
     return "+" in topic or "#" in topic
+
+
+def _overlap(one: str, other: str) -> bool:
+    """Whether some topic matches both filters."""
+    for levels in zip_longest(one.split("/"), other.split("/")):
+        if "#" in levels or None in levels or not ("+" in levels or levels[0] == levels[1]):
+            return "#" in levels
+    return True
 
 
 def _client(url: str, client_id: str) -> tuple[mqtt.Client, str, int]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from jetsc.io.hints import Hints
 from jetsc.io.infer.dialect import SAMPLE_ROWS
 from jetsc.io.infer.roles import recall
+from jetsc.io.names import find_each
 from jetsc.live.columns import Columns, find_columns
 from jetsc.live.messages import Remarks
 from jetsc.live.tables import Line, Table, infer_table, split_rows
@@ -134,7 +135,8 @@ class RecordReader:
     def _find_json_columns(self, keys: tuple[str, ...]) -> Columns:
         names, hints = list(keys), self._hints
         # A key that a feed gains takes no role, unless it plainly has that one.
-        is_by_row = "value" in keys and "value" not in self._keys.get("values", ())
+        usual = find_each([*self._keys.get("values", ()), *hints.stated.channels], names)
+        is_by_row = "value" in keys and max(usual, default=-1) < 0
         is_plain = {"id": "id" in keys, "time": "time" in keys, "channel": is_by_row}
         settled = {
             role: own
