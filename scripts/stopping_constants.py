@@ -23,7 +23,7 @@ from scripts.common.validation import validation_split
 
 # Each constant's values, and the modules of `jetsc.stopping` that hold it.
 CANDIDATES: dict[str, tuple[tuple[float, ...], tuple[str, ...]]] = {
-    "TRUST_SERIES": ((100, 200, 400), ("replay",)),
+    "OBSERVED_SERIES": ((100, 300, 1000), ("least_cost",)),
     "RIVAL_WEIGHT": ((1 / 3, 2 / 3), ()),  # Held-out scores carry this one.
     "EVIDENCE": ((2.5, 5.0), ("search",)),
     "FALL_SPREAD": ((2.0, 4.0), ("search",)),

@@ -25,6 +25,7 @@ from jetsc.stopping import (
 from jetsc.stopping.lookahead import lookahead_thresholds
 from jetsc.stopping.replay import Objective, make_replay
 from jetsc.stopping.search import falling_thresholds
+from jetsc.stopping.selection import select_thresholds
 
 COSTS = np.array([[0, 1, 1], [1, 0, 1], [12, 12, 0]])
 GIVEN = [Threshold(0.8), FixedTime(7), FixedTime(fraction=0.5), MarginTime(0.9, -0.2)]
@@ -204,10 +205,9 @@ def bursts(cases, seed):
     return probabilities(cases, seed=seed, rate=rate)
 
 
-def test_looking_ahead_is_kept_where_it_beats_the_falling_threshold():
+def test_looking_ahead_beats_a_falling_threshold_where_evidence_comes_in_bursts():
     held, new = bursts(3000, 0), bursts(4000, 1)
     policy = fit_policy(MinCost(0.6), held)
-    assert "looking ahead" in policy.describe()
     line = falling_thresholds(
         replay := make_replay(held), replay.steady_loss(), Objective(0.4 / 0.6), 1 / 3
     )
@@ -216,8 +216,10 @@ def test_looking_ahead_is_kept_where_it_beats_the_falling_threshold():
     assert found < other - 0.002
 
 
-def test_looking_ahead_is_dropped_where_it_gains_nothing():
-    assert "looking ahead" not in fit_policy(MinCost(0.6), TRAIN).describe()
+def test_looking_ahead_is_selected_only_where_it_gains():
+    objective = Objective.of_alpha(0.6)
+    assert "looking ahead" in select_thresholds(bursts(3000, 0), objective).describe()
+    assert "looking ahead" not in select_thresholds(TRAIN, objective).describe()
 
 
 def test_backward_induction_finds_the_exact_threshold():
@@ -228,7 +230,8 @@ def test_backward_induction_finds_the_exact_threshold():
     second_class = np.stack([first, codes], axis=1)
     scores = np.stack([1 - second_class, second_class], axis=-1)
     replay = make_replay(held_out(np.array([1, 2]), scores, codes, np.full(3000, 2)))
-    np.testing.assert_allclose(lookahead_thresholds(replay, delay=0.4)[0], 0.8, atol=0.04)
+    found = lookahead_thresholds(replay, replay.loss, delay=0.4)
+    np.testing.assert_allclose(found[0], 0.8, atol=0.04)
 
 
 def test_expectations_give_no_credit_for_a_lucky_fit():

@@ -11,6 +11,8 @@ from jetsc.series.probabilities import check_probabilities, read_probabilities
 from jetsc.series.splits import withheld_share
 from jetsc.series.times import coarse_times, period
 
+FORMAT_1_RIVAL_WEIGHT = 1 / 3
+
 _BY_SERIES = ("scores", "codes", "lengths", "groups", "withheld")
 _MOST_FITTED_TIMES = 128
 _CHUNK_VALUES = 2_000_000

@@ -1,61 +1,61 @@
-"""The policy that minimises an objective: a falling threshold, or a look-ahead."""
-
-import math
-from collections.abc import Callable
+"""The thresholds that minimise a cost of errors and waiting, for `MinCost` and `Balanced`."""
 
 import numpy as np
 
 from jetsc.series.scores import HeldOut
 from jetsc.stopping.lookahead import lookahead_thresholds
-from jetsc.stopping.replay import Objective, Outcome, Replay, make_replay, rule_folds, sample
-from jetsc.stopping.search import falling_thresholds
+from jetsc.stopping.replay import Objective, Replay, make_replay, sample
+from jetsc.stopping.search import describe_line, falling_thresholds
 from jetsc.stopping.thresholds import Thresholds
 
-LOOKAHEAD_SERIES = 150  # fewer cannot show that the look-ahead is better
-LOOKAHEAD_PROOF = 2.0  # the standard errors by which it must win
+OBSERVED_SERIES = 300  # With this many, observed and expected losses weigh the same.
 
 
 def least_cost(held: HeldOut, objective: Objective, costs: np.ndarray | None = None) -> Thresholds:
-    """A falling threshold, or the look-ahead where cross-validation shows that to be better."""
-    replay = objective.accrue(make_replay(sample(held.coarse()), costs))
+    """The thresholds for errors that cost 1, or as `costs` (K, K) [true class, answer] say."""
+    held = sample(held.coarse())
+    replay = objective.accrue(make_replay(held, costs))
+    errors = 1 - np.eye(replay.classes) if costs is None else costs
     rival_weight = float(held.rival_weight) if costs is None else 0.0
-
-    def simple(part: Replay) -> Thresholds:
-        line = falling_thresholds(part, part.steady_loss(), objective, rival_weight)
-        summary = describe_line(line)
-        return Thresholds(part.times, line[:, None], rival_weight, costs, summary=summary)
-
-    if replay.evidence < LOOKAHEAD_SERIES:
-        return simple(replay)
-    plain = _cross_validate(simple, replay)
-    delay = objective.delay_at(plain.loss.mean(), plain.earliness.mean())
-
-    def lookahead(part: Replay) -> Thresholds:
-        summary = "stop when looking ahead predicts no gain from waiting"
-        table = lookahead_thresholds(part, delay)
-        return Thresholds(part.times, table, costs=costs, summary=summary)
-
-    ahead = _cross_validate(lookahead, replay)
-    difference = plain.loss - ahead.loss + delay * (plain.earliness - ahead.earliness)
-    noise = difference.std() / math.sqrt(replay.evidence)
-    is_better = objective.of(plain) - objective.of(ahead) > LOOKAHEAD_PROOF * noise
-    return lookahead(replay) if is_better else simple(replay)
+    table = fit_thresholds(replay, estimated_loss(held, replay, errors), objective, rival_weight)
+    return Thresholds(replay.times, table, rival_weight, costs, summary=describe_table(table))
 
 
-def describe_line(line: np.ndarray) -> str:
-    """Falling thresholds (P,) in words."""
-    if line[0] <= 0:
-        return "stop at the first sample: on held-out series, waiting did not pay"
-    return (
-        f"stop once the answer's score reaches {line[0]:.3g}, easing with time to "
-        f"{max(line[-1], 0):.3g} (1 is certainty)"
-    )
+def estimated_loss(held: HeldOut, replay: Replay, costs: np.ndarray) -> np.ndarray:
+    """(N, P): each answer's observed loss, blended with its expected loss under `costs` (K, K).
+
+    Observed loss is unbiased but noisy, so the expected loss leads where series are few. That is
+    taken under the mean of the present and the final probabilities. The final ones show what
+    waiting would reveal, and need no labels, so a few lucky series cannot make it look useless.
+    """
+    proba = (held.scores + held.scores[:, -1:]) / 2
+    expected = np.take_along_axis(proba @ costs.astype(proba.dtype), replay.answer[..., None], 2)
+    observed = costs[held.codes[:, None], replay.answer]
+    return trust(replay) * observed + (1 - trust(replay)) * expected[..., 0]
 
 
-def _cross_validate(fit: Callable[[Replay], Thresholds], replay: Replay) -> Outcome:
-    """The result of stopping each series by a policy that was fitted without it."""
-    stop = np.zeros(replay.cases, int)
-    for train, held_back in rule_folds(replay.groups):
-        stop[held_back] = fit(replay.take(train)).stop_index(replay.take(held_back))
-    at = np.arange(replay.cases), stop
-    return Outcome(replay.steady_loss()[at], replay.earliness[at])
+def fit_thresholds(
+    replay: Replay, loss: np.ndarray, objective: Objective, rival_weight: float
+) -> np.ndarray:
+    """Thresholds (P, K) for the `loss` (N, P) of stopping each series at each time.
+
+    They are a weighted mean of a falling line, which has two parameters, and of a look-ahead, which
+    has some for each time and class. The look-ahead's weight grows with the evidence.
+    """
+    line = falling_thresholds(replay, loss, objective, rival_weight)[:, None]
+    if not replay.cases:
+        return line
+    assert objective.delay is not None
+    ahead = np.minimum(lookahead_thresholds(replay, loss, objective.delay, rival_weight), 1)
+    weight = trust(replay) ** 2
+    return (1 - weight) * line + weight * ahead
+
+
+def describe_table(table: np.ndarray) -> str:
+    """Thresholds (P, K) in words: each time's highest, but for the horizon's, which is unused."""
+    return describe_line(table[: max(len(table) - 1, 1)].max(axis=1))
+
+
+def trust(replay: Replay) -> float:
+    """The weight of observed losses against expected ones."""
+    return replay.evidence / (replay.evidence + OBSERVED_SERIES)

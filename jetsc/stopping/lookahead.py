@@ -13,25 +13,26 @@ CLASS_SHRINKAGE = 20.0  # series that a class needs before its own offset counts
 _RIDGE = 1e-3  # only keeps the regression solvable when all risks are equal
 
 
-def lookahead_thresholds(replay: Replay, delay: float) -> np.ndarray:
-    """Confidence thresholds (P, K) that minimise `loss + delay * earliness`."""
-    cost = replay.steady_loss() + delay * replay.earliness
+def lookahead_thresholds(
+    replay: Replay, loss: np.ndarray, delay: float, rival_weight: float = 0.0
+) -> np.ndarray:
+    """Thresholds (P, K) that minimise `loss + delay * earliness`, where `loss` is (N, P)."""
+    cost, span = loss + delay * replay.earliness, 1 + rival_weight
+    # The score, moved to run from 0 to 1.
+    signal = (replay.confidence + rival_weight * (1 - replay.rival)) / span
     thresholds = np.full((len(replay.times), replay.classes), np.inf)
     ahead = cost[:, -1]
     for now in reversed(range(len(replay.times) - 1)):
-        running = ~replay.ended[:, now]
-        confidence, answer = replay.confidence[:, now], replay.answer[:, now]
+        running, own, answer = ~replay.ended[:, now], signal[:, now], replay.answer[:, now]
         if running.any():
             gain = (cost[:, now] - ahead)[running]
-            thresholds[now] = _break_even(
-                1 - confidence[running], answer[running], gain, replay.classes
-            )
-        ahead = np.where(~running | (confidence >= thresholds[now, answer]), cost[:, now], ahead)
-    return thresholds
+            thresholds[now] = _break_even(1 - own[running], answer[running], gain, replay.classes)
+        ahead = np.where(~running | (own >= thresholds[now, answer]), cost[:, now], ahead)
+    return thresholds * span - rival_weight
 
 
 def _break_even(risk: np.ndarray, answer: np.ndarray, gain: np.ndarray, classes: int) -> np.ndarray:
-    """For each class (K,), the confidence above which the predicted gain is never positive."""
+    """For each class (K,), the signal above which the predicted gain is never positive."""
     features = _features(risk)
     weights = np.linalg.solve(features.T @ features + _RIDGE * np.eye(3), features.T @ gain)
     residual = gain - features @ weights

@@ -48,6 +48,16 @@ def falling_line(replay: Replay, level: float, fall: float, rival_weight: float)
     )
 
 
+def describe_line(line: np.ndarray) -> str:
+    """Falling thresholds (P,) in words."""
+    if line[0] <= 0:
+        return "stop at the first sample: on held-out series, waiting did not pay"
+    return (
+        f"stop once the answer's score reaches {line[0]:.3g}, easing with time to "
+        f"{max(line[-1], 0):.3g} (1 is certainty)"
+    )
+
+
 def best_constant(replay: Replay) -> float:
     """One confidence threshold, for the best harmonic mean."""
     evidence = _evidence(

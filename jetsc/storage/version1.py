@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from jetsc.series.scores import FORMAT_1_RIVAL_WEIGHT
 from jetsc.settings import describe, rebuild
 from jetsc.storage.folder import Arrays
 from jetsc.training.familiarity import Familiar
@@ -79,7 +80,7 @@ def _added(arrays: Arrays) -> Arrays:
     return {
         "held_out.groups": np.arange(len(arrays["held_out.codes"]), dtype=np.int32),
         "held_out.withheld": np.zeros(len(arrays["held_out.codes"]), np.float32),
-        "held_out.rival_weight": np.array(1 / 3),
+        "held_out.rival_weight": np.array(FORMAT_1_RIVAL_WEIGHT),
         "seen_groups": np.zeros(0, np.uint64),
         "scaler.fills": np.zeros((0, channels)),
         "scaler.used": np.ones(channels, bool),

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from jetsc.series.scores import HeldOut
-from jetsc.stopping.least_cost import describe_line
+from jetsc.stopping.least_cost import describe_table, estimated_loss, fit_thresholds, trust
 from jetsc.stopping.policy import Rule
-from jetsc.stopping.replay import Objective, Replay, make_replay, sample
-from jetsc.stopping.search import falling_line, falling_thresholds
+from jetsc.stopping.replay import Objective, make_replay, sample
+from jetsc.stopping.search import falling_line
 from jetsc.stopping.thresholds import Thresholds
 
 _CHANGE_OF_MIND = 0.1  # The errors that an answer costs for differing from the final one.
@@ -36,24 +36,15 @@ class Balanced(Rule):
         own = class_weights[held.codes]
         if held.cases:  # Unequal weights are worth fewer series.
             replay = replay._replace(weights=replay.weights * own.mean() ** 2 / np.mean(own**2))
-        forecast = _forecast(replay, held.scores[:, -1], class_weights)
-        loss = replay.trust * replay.loss * own[:, None] + (1 - replay.trust) * forecast
+        loss = estimated_loss(held, replay, class_weights[:, None] * (1 - np.eye(replay.classes)))
+        final = replay.answer[:, -1:]
+        changes = (replay.answer != final) * class_weights[final]
+        loss += (1 - trust(replay)) * _CHANGE_OF_MIND * changes
         # No series speaks for a class that was never held out, so its probability is at stake.
         loss += held.scores @ (class_weights * held.unscored)
         rival_weight = float(held.rival_weight)
-        line = falling_thresholds(replay, loss, Objective.of_alpha(self.alpha), rival_weight)
-        line = np.maximum(line, falling_line(replay, *_LOWEST_LINE, rival_weight))
-        # One sample cannot show that a sensor is alive.
-        table = np.where(replay.times > 1, line, np.inf)[:, None]
-        summary = describe_line(line)
+        table = fit_thresholds(replay, loss, Objective.of_alpha(self.alpha), rival_weight)
+        table = np.maximum(table, falling_line(replay, *_LOWEST_LINE, rival_weight)[:, None])
+        summary = describe_table(table)
+        table[replay.times == 1] = np.inf  # One sample cannot show that a sensor is alive.
         return Thresholds(replay.times, table, rival_weight, priors=held.priors, summary=summary)
-
-
-def _forecast(replay: Replay, final: np.ndarray, class_weights: np.ndarray) -> np.ndarray:
-    """(N, P): each answer's loss as the `final` probabilities (N, K) see it.
-
-    It needs no labels, so a few lucky or unlucky series cannot make waiting look useless.
-    """
-    stakes, last = final * class_weights, replay.answer[:, -1:]
-    risk = stakes.sum(axis=1, keepdims=True) - np.take_along_axis(stakes, replay.answer, axis=1)
-    return risk + _CHANGE_OF_MIND * (replay.answer != last) * class_weights[last]

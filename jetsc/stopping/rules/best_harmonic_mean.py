@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from jetsc.series.scores import HeldOut
-from jetsc.stopping.least_cost import least_cost
 from jetsc.stopping.policy import Rule
 from jetsc.stopping.replay import Objective
+from jetsc.stopping.selection import select_thresholds
 from jetsc.stopping.thresholds import Thresholds
 
 
@@ -14,4 +14,4 @@ class BestHarmonicMean(Rule):
     """Aim for the best harmonic mean of accuracy and 1 - earliness."""
 
     def fit(self, held: HeldOut) -> Thresholds:
-        return least_cost(held, Objective())
+        return select_thresholds(held, Objective())

@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 
-from jetsc.series.scores import HeldOut
+import numpy as np
+
+from jetsc.series.scores import FORMAT_1_RIVAL_WEIGHT, HeldOut
 from jetsc.stopping.costs import CostRule
 from jetsc.stopping.least_cost import least_cost
+from jetsc.stopping.selection import select_thresholds
 from jetsc.stopping.thresholds import Thresholds
 
 
@@ -16,4 +19,7 @@ class MinCost(CostRule):
     """
 
     def fit(self, held: HeldOut) -> Thresholds:
-        return least_cost(held, *self.objective(held.scores.shape[2]))
+        # Streams of format 1 know their rule by its thresholds, so such a model keeps their fit.
+        is_format_1 = np.isclose(held.rival_weight, FORMAT_1_RIVAL_WEIGHT)
+        fit = select_thresholds if is_format_1 else least_cost
+        return fit(held, *self.objective(held.scores.shape[2]))
