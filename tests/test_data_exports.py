@@ -163,11 +163,11 @@ BY_NUMBER = {"events_start": "0", "events_stop": "1"}
     ],
 )
 def test_events_of_other_programs(tmp_path, caplog, events, answers, labels):
-    (tmp_path / "log.csv").write_text(HALF_SECONDS)
+    log = tmp_path / "logs" / "log.csv"  # Events may name files in the folders beside this one.
+    log.parent.mkdir()
+    log.write_text(HALF_SECONDS)
     answers = {"events_id": "none"} if events.startswith("id") else answers
-    logs = answered(
-        "", answers, lambda _, **o: read_recordings(tmp_path / "log.csv", **o), events=events
-    )
+    logs = answered("", answers, lambda _, **o: read_recordings(log, **o), events=events)
     assert spelled(logs) == labels
     assert ("has no length" in caplog.text) == ("n/a" in events)
 

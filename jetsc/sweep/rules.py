@@ -14,11 +14,9 @@ from joblib import cpu_count
 from jetsc.metrics import prefix_times, share_seen
 from jetsc.ops.blocks import join
 from jetsc.series.scores import HeldOut
-from jetsc.stopping.checkpoints import CheckpointPolicy
 from jetsc.stopping.costs import CostRule, ExponentialDelay, rare_class_costs
 from jetsc.stopping.policy import Policy, Rule, check_rule_kind, decide_chunk, fit_policy
 from jetsc.stopping.rules import COST_RULES, RULES
-from jetsc.stopping.thresholds import Thresholds
 from jetsc.sweep.cores import SpareCores
 from jetsc.sweep.jobs import EXTRA_RULES
 from jetsc.sweep.results import COST_ALPHAS, Problem, RuleRun, RuleScore
@@ -140,7 +138,7 @@ def _score_stored(
 def _decide(policy: Policy, stored: Scores, only_checkpoints: bool) -> tuple[np.ndarray, ...]:
     """The answers and stopping times (N,) on the test series."""
     test = stored.test
-    if isinstance(policy, Thresholds | CheckpointPolicy):  # Repeated rows do not affect these.
+    if type(policy).replay is not Policy.replay:  # Its own form needs only the stored times.
         return policy.replay(test)
     if stored.is_thinned and jax.tree.leaves(policy.start(test.scores.shape[2])):
         raise ValueError(
