@@ -25,7 +25,7 @@ from benchmarks.sliding import RIVALS, Training, Tuned, fit_sliding, minirocket,
 from benchmarks.tables import RESULTS, Row, hardware, record, save, show, versions
 from benchmarks.timing import repeat
 from jetsc.datasets import make_demo_recordings, pump_signal
-from jetsc.monitoring import LEVELS, Heard, Stretches, Tally, judge
+from jetsc.monitoring import LEVELS, Heard, Segments, Tally, judge
 
 SETS = ("hapt", "skab")
 BUDGETS = (0.25, 1, 4)  # As multiples of the default.
@@ -86,7 +86,7 @@ def scores(
     pair = truth[truth >= 0], np.concatenate(probas).argmax(axis=1)[truth >= 0]
     row = {"accuracy": accuracy_score(*pair), "macro_f1": f1_score(*pair, average="macro")}
     row["f1"] = f1_score(*pair) if len(monitor.classes) == 2 else np.nan
-    labels, _ = Stretches.of(test.y, list(map(len, probas)), monitor.classes)
+    labels, _ = Segments.of(test.y, list(map(len, probas)), monitor.classes)
     trigger = monitor.trigger_for(None)._replace(level=LEVELS)
     tally = Tally.join(
         judge(trigger, [Heard.plainly(own, ~np.isnan(x).all(axis=0))], stretches)

@@ -10,6 +10,7 @@ from .evaluation import evaluate as evaluate
 from .evaluation import evaluate_rules as evaluate_rules
 from .evaluation import evaluate_scores as evaluate_scores
 from .explanation import Explanation as Explanation
+from .explanation import MonitorExplanation as MonitorExplanation
 from .explanation import explain as explain
 from .fitting import fit as fit
 from .fitting import fit_seeds as fit_seeds

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jetsc.classifier import Classifier
+from jetsc.monitoring.importance import ChannelImportance
+from jetsc.monitoring.monitor import Monitor
 from jetsc.results import Attribution, Stretch
 from jetsc.series.arrays import as_batch, series_lengths
 from jetsc.stopping.policy import Rule
@@ -36,10 +38,24 @@ class Explanation(Attribution):
         return plot_explanation(self)
 
 
+@dataclass(frozen=True, eq=False)
+class MonitorExplanation(ChannelImportance):
+    """The result of `explain` for a monitor."""
+
+    def plot(self) -> "Figure":
+        """The channels that mattered most, with the scores and each alarm's duration."""
+        from jetsc.plots import plot_recording
+
+        return plot_recording(self.monitor, self.recording)
+
+
 def explain(
-    clf: Classifier, series: Any, rule: Rule | None = None, *, background: Any = None
-) -> Explanation:
+    clf: Classifier | Monitor, series: Any, rule: Rule | None = None, *, background: Any = None
+) -> Any:
     """Decide on one series, (time,) or (channels, time), and find the stretches that drove it.
+
+    Returns an `Explanation`. For a monitor, it returns a `MonitorExplanation` of the channels that
+    drove each alarm in a recording.
 
     Args:
         rule: The stopping rule; None is the classifier's own.
@@ -47,6 +63,12 @@ def explain(
             also finds evidence that is the absence of an event. Without them, a hidden stretch
             is replaced by a straight line, and by a typical level.
     """
+    if isinstance(clf, Monitor):
+        if rule is not None or background is not None:
+            raise ValueError(
+                "a monitor takes no rule or background; with_budget changes its alarms"
+            )
+        return MonitorExplanation.of(clf, series)
     series = _one_series(series, clf.shape.channels)
     decisions = clf.decide(series[None], rule)._asdict()
     decision = {name: values[0].item() for name, values in decisions.items()}

@@ -49,9 +49,10 @@ def _one_stream(stepper: Any) -> tuple[Step, np.ndarray]:
     """The step from a sample (channels,) and a state to outputs by name, and the first state.
 
     The state is one float64 vector, which holds every other type exactly. Its first number is 0
-    until the stream has started, so that a caller needs only zeros. onnxruntime's time goes with
-    the number of operators. So arrays of one type lie together and are cast as one, with vectors
-    apart from the others: those are cut from a row, and few then need reshaping.
+    until the stream has started, so that a caller needs only zeros. Then it is 1, or an operator's
+    command. onnxruntime's time goes with the number of operators. So arrays of one type lie
+    together and are cast as one, with vectors apart from the others: those are cut from a row, and
+    few then need reshaping.
     """
     blanks, structure = jax.tree.flatten(jax.device_get(jax.jit(lambda: stepper.start(1))()))
     runs: dict[tuple[np.dtype, tuple[int, ...]], list[int]] = {}
@@ -77,7 +78,8 @@ def _one_stream(stepper: Any) -> tuple[Step, np.ndarray]:
         return jnp.concatenate([np.ones(1), *(own.astype(float).reshape(-1) for own in pieces)])
 
     def step(sample: Array, state: Array) -> dict[str, Array]:
-        new, status = stepper.step(unpack(state), sample[None])
+        obeyed = stepper.obey(unpack(state), state[:1].astype(np.int32))
+        new, status = stepper.step(obeyed, sample[None])
         outputs = {name: value[0] for name, value in status._asdict().items()}
         return outputs | {"next_state": pack(jax.tree.leaves(new))}
 

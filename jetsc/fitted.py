@@ -17,24 +17,34 @@ from jetsc.training.network import Network, Shape, Variables
 from jetsc.training.scaling import Scaler
 
 
-@dataclass(frozen=True, eq=False)
-class Fitted:
-    """A model's weights, with its scaling, calibration and own stopping policy."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Learned:
+    """What a classifier and a monitor both keep of their training."""
 
-    model: Model
-    shape: Shape
     classes: np.ndarray
     priors: np.ndarray = field(repr=False)
     scaler: Scaler = field(repr=False)
     familiar: Familiar = field(repr=False)
     variables: Variables = field(repr=False)
     calibration: Calibration = field(repr=False)
-    held_out: HeldOut = field(repr=False)
-    policy: Policy
     seen: np.ndarray = field(repr=False)  # Fingerprints of the training series.
     seen_groups: np.ndarray = field(repr=False)  # And of the names of their groups, if given.
     channel_names: tuple[str, ...] | None = None
     reading: dict[str, Any] | None = field(default=None, repr=False)  # How its files were read.
+
+    def reasons(self, doubts: np.ndarray) -> np.ndarray:
+        """Why series are unfamiliar, as text (n,), from their `doubts` (n,)."""
+        return reasons(doubts, len(self.scaler.centre), self.channel_names)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Fitted(Learned):
+    """A model's weights, with its scaling, calibration and own stopping policy."""
+
+    model: Model
+    shape: Shape
+    held_out: HeldOut = field(repr=False)
+    policy: Policy
 
     def __post_init__(self) -> None:
         # Rules need the classes and priors too, which a saved model stores only once.
@@ -68,10 +78,6 @@ class Fitted:
     def scaled(self, batch: np.ndarray) -> np.ndarray:
         """Raw series (cases, channels, time) as the network reads them, up to the horizon."""
         return self.pipeline.intake.take(batch[..., : self.horizon], on_host=True)[0]
-
-    def reasons(self, doubts: np.ndarray) -> np.ndarray:
-        """Why series are unfamiliar, as text (n,), from their `doubts` (n,)."""
-        return reasons(doubts, self.shape.channels, self.channel_names)
 
     def policy_for(self, rule: Rule | None) -> Policy:
         """`rule` fitted to the held-out probabilities, with no retraining; None is its own."""

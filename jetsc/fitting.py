@@ -98,14 +98,24 @@ def fit_seeds(
             f"nothing is known of their recall: {', '.join(map(str, unscored)):.200}."
         )
     classifiers = []
-    seen = fingerprints(batch), np.unique(name_fingerprints(groups))
+    shared: dict[str, Any] = {"classes": classes, "priors": priors, "shape": shape}
+    shared |= {"scaler": scaler, "familiar": familiar, "seen": fingerprints(batch)}
+    shared["seen_groups"] = np.unique(name_fingerprints(groups))
     for settled, variables, logits, _ in fits:
         # Of the shortest series, so that no series that has ended counts as barely seen.
         guess = settled.usual_sharpness(logits.coarse().times / data.lengths.min())
         calibration, held_out = fit_calibration(logits, priors, guess)
         policy = fit_policy(rule, held_out._replace(classes=classes, priors=priors))
-        parts = (scaler, familiar, jax.device_get(variables), calibration, held_out, policy, *seen)
-        classifiers.append(Classifier(settled, shape, classes, priors, *parts))
+        classifiers.append(
+            Classifier(
+                model=settled,
+                variables=jax.device_get(variables),
+                calibration=calibration,
+                held_out=held_out,
+                policy=policy,
+                **shared,
+            )
+        )
     return classifiers
 
 

@@ -47,3 +47,14 @@ def curve_area(curve: Curve) -> float:
     """The area under a curve for earliness from 0 to 1, held level beyond its two ends."""
     earliness = np.concatenate([[0.0], curve.earliness, [1.0]])
     return float(np.trapezoid(np.pad(curve.accuracy, 1, mode="edge"), earliness))
+
+
+def average_precision(is_positive: np.ndarray, scores: np.ndarray) -> float:
+    """The precision at each positive's score, averaged; NaN unless both kinds (n,) are present."""
+    if is_positive.all() or not is_positive.any():
+        return np.nan
+    positives = np.sort(scores[is_positive])
+    hits, called = (
+        len(own) - np.searchsorted(own, positives) for own in (positives, np.sort(scores))
+    )
+    return float(np.mean(hits / called))

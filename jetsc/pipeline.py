@@ -22,8 +22,7 @@ from jetsc.series.namespace import as_floats, namespace
 from jetsc.series.scores import Scored
 from jetsc.stopping.calibration import Calibration
 from jetsc.stopping.policy import Policy, Stop, UntraceableError, first_stop
-from jetsc.training.intake import Intake
-from jetsc.training.network import Network, Variables, prefix_logits
+from jetsc.training.network import Variables, prefix_logits
 from jetsc.training.scoring import Scorer, scorer_for
 
 _FEWEST_SCORED = 64  # Series at once, which fill one of the intake's blocks.
@@ -35,9 +34,9 @@ _WORTH_COMPILING = 2**19  # Samples.
 class Pipeline:
     """All that stands between a raw sample and a probability, as a JAX tree."""
 
-    network: Network = struct.field(pytree_node=False)
+    network: Any = struct.field(pytree_node=False)  # a `Network`, or a monitor's
     variables: Variables
-    intake: Intake
+    intake: Any  # an `Intake`, or a monitor's `SensorCheck`
     calibration: Calibration
     priors: Any  # (classes,): the answer before any sample
 

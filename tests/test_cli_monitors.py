@@ -119,7 +119,8 @@ def test_predict_lists_each_alarm_once(folder, monitor):
         ("predict model test.csv --threshold 0.9", "--threshold is for a classifier"),
         ("predict model test.csv --false-alarms 2", "such as --per hour"),
         ("evaluate model test.csv", "or their file with --events"),
-        ("explain model test.csv", "jetsc predict --plot"),
+        ("explain model test.csv --background train.csv", "--background is for a classifier"),
+        ("stream model --accept d", "need the --state"),
         ("fit train.csv --out new --window 9", "--window is for a monitor"),
         ("fit train.csv --out new --events train-events.csv", "jetsc fit --monitor"),
         (

@@ -8,9 +8,7 @@ import numpy as np
 import pytest
 
 import jetsc
-from jetsc.monitoring import Heard
-from jetsc.monitoring.alarms import NONE, Trigger
-from jetsc.monitoring.sentry import Sentry
+from jetsc.monitoring.sensors import SensorCheck
 from jetsc.training.familiarity import Familiar
 from jetsc.training.intake import Intake
 from jetsc.training.scaling import Scaler
@@ -125,10 +123,10 @@ def test_the_mark_agrees_with_a_slow_oracle():
     assert 0.2 < marked[:, -1].mean() < 0.8
 
 
-def signs_of(train, recording):
-    sentry = Sentry.fit(train, np.arange(len(train)) % 2, np.ones(2, bool), WINDOW)
-    readings = sentry.scaler.read(recording.T[:, None])
-    return jax.tree.map(np.ravel, jax.lax.scan(sentry.step, sentry.start(1), readings)[1][1])
+def health_of(train, recording):
+    check = SensorCheck.fit(train, np.arange(len(train)) % 2, WINDOW)
+    readings = check.scaler.read(recording.T[:, None])
+    return jax.tree.map(np.ravel, jax.lax.scan(check.step, check.start(1), readings)[1][1][1])
 
 
 def test_a_monitors_loss_fades_and_is_judged_against_its_training():
@@ -136,34 +134,21 @@ def test_a_monitors_loss_fades_and_is_judged_against_its_training():
     new[0, 20:24] = np.nan
     weights = (1 - 1 / WINDOW) ** np.arange(len(new.T)) / WINDOW
     wanted = np.convolve(np.isnan(new).mean(axis=0), weights)[: len(weights)]
-    np.testing.assert_allclose(signs_of(np.array(train), new).loss, wanted, atol=1e-6)
-    assert signs_of(scattered(np.array(train), 0.3), scattered(new, 0.3)).loss.mean() < 0.01
+    np.testing.assert_allclose(health_of(np.array(train), new).loss, wanted, atol=1e-6)
+    assert health_of(scattered(np.array(train), 0.3), scattered(new, 0.3)).loss.mean() < 0.01
 
 
 def test_a_switchs_gaps_count_but_its_death_does_not_slow_alarms_for_ever():
     x = np.random.default_rng(0).normal(size=(21, 2, 8 * WINDOW))
     x[:, 1] = np.arange(21)[:, None] % 2
     x[-1, :, 10:26] = x[-1, 1, 40:] = np.nan
-    loss = signs_of(x[:-1], x[-1]).loss
+    loss = health_of(x[:-1], x[-1]).loss
     assert loss[25] == pytest.approx(1 - (1 - 1 / WINDOW) ** 16)
     assert loss[-1] < 0.01
 
 
 def test_a_channel_that_loses_most_readings_in_brief_gaps_is_reported():
     *train, new = np.random.default_rng(0).normal(size=(21, 2, 8 * WINDOW))
-    assert not signs_of(np.array(train), scattered(new, 0.2)).doubt.any()
+    assert not health_of(np.array(train), scattered(new, 0.2)).fault.any()
     new[1, np.arange(len(new.T)) % 4 > 0] = np.nan
-    assert signs_of(np.array(train), new).doubt[-1] == 2  # The second channel has no readings.
-
-
-def test_lost_readings_slow_an_alarm_but_do_not_end_one():
-    trigger = Trigger(np.float32([1]), np.full(2, 0.5, np.float32), 0, WINDOW, 0.0)
-
-    def active(loss):
-        plain = Heard.plainly(np.tile([1, np.exp(2.1)], (60, 1)), np.ones(60, bool))
-        heard = plain._replace(signs=plain.signs._replace(loss=np.float32(loss)))
-        return next(trigger.replay([heard]))[1][:, 0] != NONE
-
-    for loss in 0, 0.1, 0.2:
-        assert (~active(np.full(60, loss))).sum() == int(WINDOW / (2.1 - 6 * loss))
-    assert active(np.arange(60) > 10)[10:].all()
+    assert health_of(np.array(train), new).fault[-1] == 2  # The second channel has no readings.

@@ -7,7 +7,7 @@ from jetsc.io.hints import Hints
 from jetsc.live.processor import Processor
 from jetsc.live.runs import IDLE, RESTARTED, UNUSED
 from jetsc.live.tracks import Track
-from jetsc.monitoring.alarms import Notice
+from jetsc.monitoring.notices import Notice
 from jetsc.monitoring.streams import MonitorStreams, MonitorUpdate, MonitorUpdates
 from jetsc.streaming import Streams, Update, Updates
 
@@ -67,7 +67,7 @@ class DecisionProcessor(Processor):
 
 
 class NoticeProcessor(Processor):
-    """A row for each alarm and each broken sensor, and with `ends` for the end of each."""
+    """A row for each alarm, anomaly and broken sensor, and with `ends` for the end of each."""
 
     columns = NOTICE_COLUMNS
     live: MonitorStreams
@@ -86,9 +86,23 @@ class NoticeProcessor(Processor):
     def _close(self, track: Track, update: MonitorUpdate, line: int, cause: str) -> None:
         if cause == IDLE:  # That leaves the monitor as blind as a broken sensor does.
             self._tell(track, Notice("broken", None, update.time, np.nan, _SILENT))
+        elif cause == RESTARTED and update.anomaly:
+            self._tell(track, Notice("over", None, update.time, np.nan, _RESTARTED))
         elif cause == RESTARTED and update.active is not None:
             chance = float(update.proba[self.live.monitor.classes.tolist().index(update.active)])
             self._tell(track, Notice("over", update.active, update.time, chance, _RESTARTED))
+
+    def command(self, name: str, accepts: bool) -> None:
+        """Accept a stream's present as normal, or acknowledge its alarm. Any row waits its turn."""
+        tracks = [track for stream, track in self.state.tracks.items() if str(stream) == name]
+        if not (tracks and tracks[0].stream in self.live):
+            raise ValueError(f"the state has no open stream {name!r}")
+        obey = self.live.accept if accepts else self.live.acknowledge
+        if not (notices := obey(tracks[0].stream).notices) and not accepts:
+            raise ValueError(f"stream {name!r} has no alarm on")
+        for notice in notices:
+            self._tell(tracks[0], notice)
+        self._push()
 
     def _tell(self, track: Track, notice: Notice) -> None:
         time, line, stamp = self._locate(track, notice.time)

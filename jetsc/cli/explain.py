@@ -1,8 +1,10 @@
 """`jetsc explain`."""
 
 import argparse
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from jetsc.cli.guarantee import add_model_options, certified_model
 from jetsc.cli.inputs import add_files, add_model, chosen_case, read_for, series_ids
@@ -11,7 +13,8 @@ from jetsc.cli.output import DECISION_COLUMNS, decision_row, plot_path, save_plo
 
 DESCRIPTION = (
     "Show the stretches of one series that drove its decision. "
-    "It prints CSV: the decision, with a row for each stretch, strongest first."
+    "It prints CSV: the decision, with a row for each stretch, strongest first. "
+    "For a monitor, it has a row for each channel that drove each alarm."
 )
 
 
@@ -35,22 +38,13 @@ def run(args: argparse.Namespace) -> int:
     from jetsc.explanation import explain
 
     clf = certified_model(args)
-    if is_monitor(clf):
-        raise ValueError(
-            "explain is for classifiers: for a monitor, `jetsc predict --plot IMAGE` draws a "
-            "recording with its probabilities and alarms"
-        )
     read = partial(read_for, clf, args=args, labelled=False)
     data = read(args.file)
     case = chosen_case(data, args.series)
     background = read(args.background).x if args.background else None
-
     why = explain(clf, data.x[case], background=background)
-    answer = why.label, why.time, why.confidence, why.forced, why.unfamiliar, why.reason
-    decision = decision_row(series_ids(data)[case], *answer, data.stamp(case, why.time))
-    rows = [(*decision, start, stop, round(share, 3)) for start, stop, share in why.stretches]
-    rows = rows or [(*decision, "", "", "")]
-    write_csv([(*DECISION_COLUMNS, "start", "stop", "share"), *rows])
+    rows = _alarm_rows if is_monitor(clf) else _decision_rows
+    write_csv(rows(why, series_ids(data)[case], partial(data.stamp, case)))
     if args.plot:
         save_plot(why.plot(), args.plot)
     if args.model_plot:
@@ -58,3 +52,21 @@ def run(args: argparse.Namespace) -> int:
 
         save_plot(plot_model(clf, data.x), args.model_plot)
     return 0
+
+
+def _decision_rows(why: Any, name: str, stamp: Callable[[int], str | None]) -> list[Any]:
+    answer = why.label, why.time, why.confidence, why.forced, why.unfamiliar, why.reason
+    decision = decision_row(name, *answer, stamp(why.time))
+    rows = [(*decision, start, stop, round(share, 3)) for start, stop, share in why.stretches]
+    return [(*DECISION_COLUMNS, "start", "stop", "share"), *(rows or [(*decision, "", "", "")])]
+
+
+def _alarm_rows(why: Any, name: str, stamp: Callable[[int], str | None]) -> list[Any]:
+    from jetsc.monitoring.notices import main_channels
+
+    rows: list[Any] = [("id", "kind", "label", "time", "stop", "stamp", "channel", "share")]
+    for notice, stop, shares in zip(why.notices, why.stops, why.channel_importance, strict=True):
+        alarm = name, notice.kind, notice.label, notice.time, int(stop), stamp(notice.time) or ""
+        named = zip(why.monitor.named_channels(shares), shares[main_channels(shares)], strict=True)
+        rows += [(*alarm, channel, round(float(share), 3)) for channel, share in named]
+    return rows

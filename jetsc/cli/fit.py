@@ -52,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_rule_options(parser, default="balanced")
     add_guarantee_options(parser)
     add = parser.add_argument_group("or watch a signal that has no start or end").add_argument
-    add("--monitor", action="store_true", help="train a monitor, on recordings whose label changes")
+    add("--monitor", action="store_true", help="train a monitor, on labelled or normal recordings")
     add("--window", type=count, metavar="N", help="roughly how many past samples matter")
     add(
         "--normal", metavar="LABEL", help="the label that raises no alarm, or none (default: found)"
@@ -77,12 +77,14 @@ def _fit_monitor(args: argparse.Namespace) -> None:
 
     if args.model or args.plot:
         raise ValueError("--model and --plot are for a classifier; `evaluate` draws a monitor")
-    data = read_file(args.file, args, None, labelled=True, recordings=True)
+    data = read_file(args.file, args, None, labelled=True, recordings=True, may_lack_labels=True)
     sample_seconds = args.interval or data.interval
-    budget, sizes = chosen_budget(args, sample_seconds), Counter(chain.from_iterable(data.y))
+    budget, sizes = chosen_budget(args, sample_seconds), Counter(chain.from_iterable(data.y or ()))
     unlabelled = sizes.pop(None, 0)
-    lengths = f"{len(data.x):,} recordings of {sum(map(len, data.y)):,} samples in all"
+    lengths = f"{len(data.x):,} recordings of {sum(x.shape[1] for x in data.x):,} samples in all"
     _describe(data, lengths + f", {unlabelled:,} with no label" * (unlabelled > 0), _merged(sizes))
+    if data.y is None:
+        note("There are no labels, so all is taken as mostly normal. --label names their column.")
     normal = _resting_label(args, sizes, unlabelled > 0)
     enable_cache()
     with each_note_once():
@@ -120,7 +122,7 @@ def _resting_label(args: argparse.Namespace, labels: Collection[Any], has_gaps: 
 
     normal = args.normal or args.unlabelled or ...
     is_label = normal in labels or parse_labels([str(normal)])[0] in labels
-    if has_gaps and (len(labels) < 2 or not (is_label or normal in (..., "none"))):
+    if has_gaps and not (is_label or (len(labels) > 1 and normal in (..., "none"))):
         raise ValueError(
             "some samples have no label: if they are at rest, give them one, as with "
             f"--unlabelled {args.normal or 'normal'}"
@@ -172,10 +174,11 @@ def _describe(data: Any, amount: str, sizes: Mapping[Any, int]) -> None:
     names = f": {', '.join(data.channels)}" if data.channels else ""
     channels = len(data.x[0]) if data.x[0].ndim == 2 else 1
     shown = [f"{label} ({sizes[label]})" for label in sorted(sizes)[:_MOST_LABELS]]
+    shown += ["..."] * (len(sizes) > _MOST_LABELS)
     for line in [
         f"Read {amount}{grid}{groups}",
         f"{channels} channel{'s' * (channels > 1)}{names}",
-        f"{len(sizes)} classes: {', '.join(shown + ['...'] * (len(sizes) > _MOST_LABELS))}",
+        *([f"{len(sizes)} classes: {', '.join(shown)}"] if sizes else []),
         *(["What the columns became:", *describe_columns(data)] if data.columns else []),
     ]:
         note(line)

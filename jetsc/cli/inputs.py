@@ -75,6 +75,7 @@ def read_file(
     labelled: bool,
     reading: Mapping[str, Any] | None = None,
     recordings: bool = False,
+    may_lack_labels: bool = False,
 ) -> Any:
     """The series or `recordings` in files or folders, with the named channels in that order."""
     from jetsc.io.recordings import read_logs
@@ -82,7 +83,7 @@ def read_file(
 
     hints = read_hints(reading, channel_names, use_labels=labelled, **file_options(args))
     data = read_logs(path, hints) if recordings else read_source(path, hints)
-    if labelled and data.y is None:
+    if labelled and data.y is None and not may_lack_labels:
         raise ValueError(
             f"{path if isinstance(path, Path) else path[0]} has no labels: name their column with "
             f"--label, or their file with --{'events' if recordings else 'labels'}"

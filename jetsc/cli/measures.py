@@ -33,7 +33,7 @@ def expected_measures(expected: "Expectation", priors: "np.ndarray") -> dict[str
 
 def outlook_measures(outlook: "Outlook") -> dict[str, Any]:
     """What a monitor's held-out training recordings showed, by the names that commands print."""
-    names = "events", "found", "delay", "false_alarms", "quiet_samples", "rate"
+    names = ["events", "detected", "found", "delay", "false_alarms", "quiet_samples", "rate", "time_on"]
     held_out = {f"held_out_{name}": getattr(outlook, name) for name in names}
     return held_out | {"budget_supported": outlook.supported}
 

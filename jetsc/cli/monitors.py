@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from jetsc import Budget, Monitor
 
 _SPANS = ("second", "minute", "hour", "day", "week")
-_FOR_MONITORS = "per interval window normal ends"
+_FOR_MONITORS = "per interval time_on window normal ends accept acknowledge"
 _FOR_CLASSIFIERS = (
     "rule threshold fixed_time margin alpha costs delay alarm guarantee gap per_class delta "
     "normalise steps tune tune_budget background model_plot"
@@ -28,6 +28,12 @@ def add_budget_options(parser: argparse.ArgumentParser, ends: bool = False) -> N
         type=_span,
         metavar="SPAN",
         help=f"allow --false-alarms (1) for each {', '.join(_SPANS)} or this many samples",
+    )
+    add(
+        "--time-on",
+        type=float,
+        metavar="FRACTION",
+        help="the most of the quiet time for which an alarm may be on, with --per (default: 0.05)",
     )
     add(
         "--interval",
@@ -61,14 +67,15 @@ def refuse_other_options(args: argparse.Namespace, monitor: bool) -> None:
 
 def chosen_budget(args: argparse.Namespace, sample_seconds: float | None) -> "Budget | None":
     """The budget that the options ask for, if any, for samples so far apart."""
-    if args.per is None and args.false_alarms is not None:
-        raise ValueError("--false-alarms needs a span, such as --per hour or --per 10000 (samples)")
+    limits = given(args, "false_alarms", "time_on")
+    if args.per is None and limits:
+        raise ValueError("a budget needs a span, such as --per hour or --per 10000 (samples)")
     if isinstance(args.per, str) and sample_seconds is None:
         raise ValueError(
             f"--per {args.per} needs the time between samples, which the training files did not "
             "give: add --interval, such as --interval 20ms, or give --per a number of samples"
         )
-    return args.per and jetsc.Budget(per=args.per, **given(args, "false_alarms"))
+    return args.per and jetsc.Budget(per=args.per, **limits)
 
 
 def seconds(text: str | None) -> float | None:

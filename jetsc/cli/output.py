@@ -16,10 +16,10 @@ from jetsc.storage.files import replacing
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from jetsc.monitoring.alarms import Notice
+    from jetsc.monitoring.notices import Notice
 
 DECISION_COLUMNS = ("id", "label", "time", "confidence", "forced", "unfamiliar", "reason", "stamp")
-NOTICE_COLUMNS = ("id", "kind", "label", "time", "confidence", "reason", "stamp")
+NOTICE_COLUMNS = ("id", "kind", "label", "time", "confidence", "reason", "stamp", "channels")
 
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
@@ -76,10 +76,13 @@ def notice_rows(
 ) -> list[tuple[Any, ...]]:
     """The cells under NOTICE_COLUMNS for a monitor's alarms and faults, and maybe their `ends`."""
     rows = []
-    for kind, label, time, confidence, reason in notices:
-        if ends or kind in ("alarm", "broken"):
-            sure = None if label is None else round(confidence, 6)
-            rows.append((stream, kind, label, time, sure, reason, stamp(time) or ""))
+    for kind, label, time, confidence, reason, channels in notices:
+        if ends or kind not in ("over", "recovered"):
+            sure, where = (
+                None if label is None else round(confidence, 6),
+                "; ".join(map(str, channels)),
+            )
+            rows.append((stream, kind, label, time, sure, reason, stamp(time) or "", where))
     return rows
 
 

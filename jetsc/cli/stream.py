@@ -10,7 +10,7 @@ from typing import Any
 
 from jetsc.cli.inputs import add_file_options, add_model, count, file_options, load_model
 from jetsc.cli.monitors import add_budget_options, is_monitor, seconds
-from jetsc.cli.output import check_outside
+from jetsc.cli.output import check_outside, note
 from jetsc.cli.rules import add_rule_options
 from jetsc.cli.status import INCOMPLETE
 from jetsc.io.hints import read_hints
@@ -63,6 +63,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--publish", metavar="TOPIC", help="the topic for the rows (default: standard output)")
     add("--client-id", metavar="ID", help="the session's name (default: one kept in --state)")
+    add = parser.add_argument_group("change a monitor's --state, and read no input").add_argument
+    add("--acknowledge", action="append", metavar="ID", help="mark this stream's alarm as seen")
+    add("--accept", action="append", metavar="ID", help="take this stream's present as normal")
     add_rule_options(parser)
     add_budget_options(parser, ends=True)
     add_file_options(parser, _FILE_OPTIONS.split())
@@ -76,6 +79,8 @@ def run(args: argparse.Namespace) -> int:
         raise ValueError("--mqtt needs --subscribe, and --state to make the readings safe")
     if not args.mqtt and (args.subscribe or args.publish or args.client_id):
         raise ValueError("--subscribe, --publish and --client-id need a broker: give --mqtt")
+    if (args.accept or args.acknowledge) and not (args.state and args.state.exists()):
+        raise ValueError("--accept and --acknowledge need the --state that holds the stream")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     with locked(args.state) if args.state else nullcontext():
@@ -98,6 +103,13 @@ def _serve(args: argparse.Namespace) -> int:
     processor = (
         NoticeProcessor(live, hints, args.ends) if monitors else DecisionProcessor(live, hints)
     )
+    if isinstance(processor, NoticeProcessor) and (args.accept or args.acknowledge):
+        for names, accepts in ((args.acknowledge, False), (args.accept, True)):
+            for name in names or ():
+                processor.command(name, accepts)
+        processor.save(args.state)
+        note(f"Wrote {args.state}")
+        return 0
     if args.mqtt:
         from jetsc.live.mqtt import Broker
 

@@ -21,7 +21,9 @@ def upgrade(old: dict[str, Any]) -> tuple[State, list[Message]]:
     tracks, replays, shown = dict(old["tracks"]), old["replays"], old["shown"]
     tracks["held"] = tracks.pop("doubted")
     del tracks["wild"], tracks["early"]
-    kept = {key: old[key] for key in ("now", "outbox", "every")}
+    kept = {key: old[key] for key in ("now", "every")}
+    # A monitor's rows had 7 cells, and have since gained one for the channels.
+    kept["outbox"] = [[*row, ""] if len(row) == 7 else row for row in old["outbox"]]
     renamed = {"is_json": old["json"], "tracks": tracks, "cuts": replays["cuts"]}
     state, (name, stamp) = State.from_record(State().as_record() | kept | renamed), old["clock"]
     state.form = Form(shown["decimal"], {}, old["usual"], stamp, name, _ORDERS[shown["day_first"]])

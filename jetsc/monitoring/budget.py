@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jetsc.monitoring.alarms import HOLD, LEVELS
 from jetsc.monitoring.judging import Tally
+from jetsc.monitoring.trigger import LEVELS, OFF_EVIDENCE
 from jetsc.settings import Settings
 
 SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
 
 _USUAL_WINDOWS = 50
-_NEAR_USUAL = 2.0 ** np.arange(-1, 4)  # As multiples of the usual budget.
+_ANOMALY_PART = 1 / 3  # Of the budget, where there are labelled events too.
+_MOST_EVENTS = 0.9  # Unless so many are detected, all of the budget is spent.
 _LITTLE_LATER = 1.05  # As a multiple of the wait, besides one sample.
 _FEW_MISNAMED = 0.1  # As a share of the events.
 _LEAST_EXPECTED = 3  # Seeing no false alarm where three are allowed shows the rate, 19 times in 20.
@@ -26,15 +27,20 @@ class Budget(Settings):
 
     Attributes:
         per: A number of samples, or "second", "minute", "hour", "day" or "week".
+        time_on: The most of the quiet time, as a fraction, for which an alarm may be on. One that
+            is ending just after its event does not count.
     """
 
     false_alarms: float = 1.0
     per: int | str = "hour"
+    time_on: float = 0.05
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require_number("false_alarms", high=math.inf)
-        self._require("false_alarms", lambda count: count > 0, "above 0")
+        self._require_number("time_on")
+        for name in ("false_alarms", "time_on"):
+            self._require(name, lambda value: value > 0, "above 0")
         self._require(
             "per",
             lambda per: per in SECONDS or (per >= 1 and float(per).is_integer()),
@@ -53,6 +59,13 @@ class Budget(Settings):
         return f"{self.false_alarms:g} false alarm{'s' * (self.false_alarms != 1)} {self.span}"
 
 
+class Choice(NamedTuple):
+    """The positions of the thresholds that keep a budget, among those that were tried."""
+
+    level: int
+    anomaly: int | None  # None if there is no model of normal
+
+
 class Outlook(NamedTuple):
     """What a monitor did under `budget` on training recordings that were held out from it."""
 
@@ -65,11 +78,15 @@ class Outlook(NamedTuple):
     events: int
     found: int
     delay: float  # the median, in samples
+    detected: int  # the events met by any alarm or anomaly
+    time_on: float  # the fraction of the quiet time under an alarm, as the budget counts it
+    choice: Choice
 
     @property
     def supported(self) -> bool:
         """Whether there was enough quiet data to show that the budget is kept."""
-        return self.quiet_samples >= self.needed_samples and self.rate <= self.budget.false_alarms
+        is_kept = self.rate <= self.budget.false_alarms and self.time_on <= self.budget.time_on
+        return self.quiet_samples >= self.needed_samples and is_kept
 
     @property
     def caveat(self) -> str:
@@ -85,10 +102,11 @@ class Outlook(NamedTuple):
     def __str__(self) -> str:
         samples = f"{self.delay:g} sample{'' if self.delay == 1 else 's'}"
         delay = f", with a median delay of {samples}" if self.found else ""
+        found = f"{self.found:,} of their {self.events:,} events were found{delay}. "
         return (
             f"With a budget of {self.budget}, held-out recordings had {self.false_alarms:,} in "
             f"{self.quiet_samples:,} quiet samples, or {self.rate:.3g} {self.budget.span}. "
-            f"{self.found:,} of their {self.events:,} events were found{delay}. {self.caveat}"
+            f"{found if self.events else ''}{self.caveat}"
         ).rstrip()
 
 
@@ -105,12 +123,6 @@ def usual_budget(tally: Tally, window: int, sample_seconds: float | None) -> Bud
     return Budget(float(Context(2, ROUND_UP).create_decimal(f"{counts[per]:.12g}")), per)
 
 
-def least_wait(tally: Tally, window: int) -> float:
-    """To compare monitors: the shortest wait within a budget, averaged over several budgets."""
-    allowed = _NEAR_USUAL * tally.quiet_samples / (_USUAL_WINDOWS * window)
-    return float(tally.wait[list(map(tally.soonest, allowed))].mean())
-
-
 def samples_in(budget: Budget, sample_seconds: float | None) -> float:
     """The span of a user's `budget`, as a number of samples."""
     if not isinstance(budget, Budget):
@@ -125,39 +137,70 @@ def samples_in(budget: Budget, sample_seconds: float | None) -> float:
     return SECONDS[budget.per] / sample_seconds
 
 
-def outlook(tally: Tally, budget: Budget, sample_seconds: float | None) -> Outlook:
-    """From a held-out `tally` at each of LEVELS."""
-    span, quiet = samples_in(budget, sample_seconds), int(tally.quiet_samples)
-    level = level_for(tally, budget.false_alarms * max(quiet, 1) / span)
-    false_alarms = int(tally.false_alarms[level])
+def outlook(
+    alarms: Tally, anomalies: Tally | None, budget: Budget, sample_seconds: float | None
+) -> Outlook:
+    """From held-out tallies of the head's `alarms` and of the `anomalies`, each at every level.
+
+    Anomalies may take a part of the budget, and the head has what they leave. The sum of the two is
+    a little too high, as they can overlap.
+    """
+    span, quiet = samples_in(budget, sample_seconds), int(alarms.quiet_samples)
+    allowed = np.array([budget.false_alarms / span, budget.time_on]) * max(quiet, 1)
+    chosen, anomaly = [], None
+    if anomalies is not None:
+        part = allowed * (_ANOMALY_PART if alarms.wrongly_on.shape[1] > 1 else 1)
+        anomaly = _lowest_within(anomalies, *part)
+        chosen.append((anomalies, anomaly))
+        spent = np.minimum([anomalies.false_alarms[anomaly] + 1, anomalies.overdue[anomaly]], part)
+        allowed = np.maximum(allowed - spent, _ANOMALY_PART * allowed)
+    choice = Choice(_thrifty(alarms, _lowest_within(alarms, *allowed)), anomaly)
+    chosen.append((alarms, choice.level))
+    false_alarms = int(sum(tally.false_alarms[at] for tally, at in chosen))
+    is_detected = np.any([np.isfinite(tally.detections[:, at]) for tally, at in chosen], axis=0)
     return Outlook(
         budget=budget,
-        level=float(LEVELS[level]),
+        level=float(LEVELS[choice.level]),
         quiet_samples=quiet,
         needed_samples=math.ceil(_LEAST_EXPECTED * span / budget.false_alarms),
         false_alarms=false_alarms,
         rate=false_alarms * span / max(quiet, 1),
-        events=len(tally.codes),
-        found=int(tally.found[level]),
-        delay=float(tally.delay[level]),
+        events=len(alarms.codes),
+        found=int(alarms.found[choice.level]),
+        delay=float(alarms.delay[choice.level]),
+        detected=int(is_detected.sum()),
+        time_on=float(sum(tally.overdue[at] for tally, at in chosen) / max(quiet, 1)),
+        choice=choice,
     )
 
 
-def level_for(tally: Tally, allowed: float) -> int:
-    """The position in LEVELS to use, if `tally` may hold `allowed` false alarms.
+def _lowest_within(tally: Tally, false_alarms: float, samples_on: float) -> int:
+    """The lowest level at which `tally` has no more than are allowed of each.
 
-    One is kept in hand, as the next recording may bring it. Where not even one is allowed, the
-    level rises a step for each halving of the allowance, for as long as that loses no event.
+    One false alarm is kept in hand, as the next recording may bring it. Where not even one is
+    allowed, the level rises a step for each halving of the allowance, while that loses no event.
     """
     # A low level can have few false alarms only because each one lasts.
     most = np.maximum.accumulate(tally.false_alarms[::-1])[::-1]
-    level = min(int((most > max(allowed - 1, 0)).sum()), len(LEVELS) - 1)
-    found, wait = tally.found[level:], tally.wait[level:]
-    loses_none = np.logical_and.accumulate(found >= found[0])
-    caution = min(math.ceil(-math.log2(allowed)), loses_none.sum() - 1)
+    is_within = (most <= max(false_alarms - 1, 0)) & (tally.overdue <= samples_on)
+    level = int(is_within.argmax()) if is_within.any() else len(is_within) - 1
+    caution = min(math.ceil(-math.log2(false_alarms)), _loses_none(tally, level).sum() - 1)
+    return level + int(max(caution, 0))
+
+
+def _thrifty(tally: Tally, level: int) -> int:
+    """`level`, or a higher one that serves as well."""
     # A budget is a limit: it is not spent where that would hardly bring alarms any sooner.
-    thrift = np.logical_and.accumulate(loses_none & (wait <= _LITTLE_LATER * wait[0] + 1)).sum() - 1
+    wait = tally.wait[level:]
+    is_as_good = _loses_none(tally, level) & (wait <= _LITTLE_LATER * wait[0] + 1)
+    thrift = np.logical_and.accumulate(is_as_good).sum() - 1
+    thrift *= tally.detected[level] >= _MOST_EVENTS * len(tally.codes)
     # An event's first samples can look like another's, and a short wait then names it rightly.
-    misnamed = tally.misnamed[level : max(level + 1, int(np.searchsorted(LEVELS, HOLD)))]
+    misnamed = tally.misnamed[level : max(level + 1, int(np.searchsorted(LEVELS, OFF_EVIDENCE)))]
     naming = np.maximum(misnamed, _FEW_MISNAMED * len(tally.codes)).argmin()
-    return level + int(max(caution, thrift, naming))
+    return level + int(max(thrift, naming))
+
+
+def _loses_none(tally: Tally, level: int) -> np.ndarray:
+    """For each level from this one up: whether it finds as many events."""
+    return np.logical_and.accumulate(tally.found[level:] >= tally.found[level])

@@ -1,4 +1,4 @@
-"""Labels along recordings, as stretches; and the checks that recordings pass on their way in."""
+"""Labels along recordings, as segments; and the checks that recordings pass on their way in."""
 
 import itertools
 import logging
@@ -11,13 +11,15 @@ import numpy as np
 from jetsc.series.arrays import as_batch
 from jetsc.series.labels import encode_labels, label_codes, plain_label, usual_spellings
 
+NONE = -1  # In place of a class's code.
+
 _CHECKED_AT_ONCE = 2**16  # Samples.
 
 _log = logging.getLogger("jetsc")
 
 
-class Stretches(NamedTuple):
-    """The labelled stretches of one recording, in order: from `start` up to but not `stop`."""
+class Segments(NamedTuple):
+    """The labelled segments of one recording, in order: from `start` up to but not `stop`."""
 
     start: np.ndarray
     stop: np.ndarray
@@ -27,14 +29,14 @@ class Stretches(NamedTuple):
     def lengths(self) -> np.ndarray:
         return self.stop - self.start
 
-    def take(self, rows: np.ndarray) -> "Stretches":
-        return Stretches(*(part[rows] for part in self))
+    def take(self, rows: np.ndarray) -> "Segments":
+        return Segments(*(part[rows] for part in self))
 
-    def between(self, start: int, stop: int) -> "Stretches":
+    def between(self, start: int, stop: int) -> "Segments":
         """Those of a part of the recording, counted from its start."""
         own = self.take((self.stop > start) & (self.start < stop))
         first, last = (np.clip(end, start, stop) - start for end in (own.start, own.stop))
-        return Stretches(first, last, own.code)
+        return Segments(first, last, own.code)
 
     def at(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Whether each position is labelled, and its code if it is."""
@@ -42,12 +44,12 @@ class Stretches(NamedTuple):
         return np.append(self.start, np.inf)[row] <= times, np.append(self.code, -1)[row]
 
     @staticmethod
-    def join(parts: Sequence["Stretches"]) -> "Stretches":
-        return Stretches(*map(np.concatenate, zip(*parts, strict=True)))
+    def join(parts: Sequence["Segments"]) -> "Segments":
+        return Segments(*map(np.concatenate, zip(*parts, strict=True)))
 
     @staticmethod
-    def of(y: Any, lengths: Sequence[int], classes: Any = None) -> tuple[list["Stretches"], Any]:
-        """Check the labels of recordings; return their stretches, and the classes if not given."""
+    def of(y: Any, lengths: Sequence[int], classes: Any = None) -> tuple[list["Segments"], Any]:
+        """Check the labels of recordings; return their segments, and the classes if not given."""
         if y is None:
             raise ValueError("the recordings have no labels")
         if not hasattr(y, "__len__") or len(y) != len(lengths):
@@ -62,12 +64,12 @@ class Stretches(NamedTuple):
         if classes is not None:
             codes = codes_among(classes, labels)
         elif len(set(labels := _spelled_alike(labels))) == 1:
-            raise ValueError(f"every labelled sample is {labels[0]!r}: a monitor needs 2 labels")
+            classes, codes = np.array(labels[:1]), np.zeros(len(labels), np.int64)
         else:
             classes, codes = encode_labels(labels, len(labels))
         by_recording = np.split(codes, np.cumsum([len(own) for *_, own in runs])[:-1])
         found = zip(runs, by_recording, strict=True)
-        return [Stretches(start, stop, own) for (start, stop, _), own in found], classes
+        return [Segments(start, stop, own) for (start, stop, _), own in found], classes
 
 
 def codes_among(classes: np.ndarray, labels: list[Any]) -> np.ndarray:

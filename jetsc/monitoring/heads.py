@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
+from jetsc.metrics import average_precision
 from jetsc.models.rocket.discriminant import fit_discriminant
 from jetsc.models.rocket.network import soften
 from jetsc.monitoring.network import Features, Mixes
+from jetsc.monitoring.normal import Views
 from jetsc.series.scores import HeldOut
 from jetsc.stopping.calibration import Calibration, fit_calibration
 
@@ -27,6 +29,7 @@ class Rows(NamedTuple):
     """Labelled samples to fit to."""
 
     features: Features
+    views: Views
     codes: np.ndarray
     groups: np.ndarray
     folds: np.ndarray  # -1 for a row that always trains
@@ -38,13 +41,14 @@ class Heads(NamedTuple):
     final: dict[str, np.ndarray]
     by_fold: list[dict[str, np.ndarray]]  # each fitted without that fold
     calibration: Calibration
+    precision: float  # the held-out average precision, as a mean over the classes of event
 
 
-def fit_heads(rows: Rows, priors: np.ndarray, rng: np.random.Generator) -> Heads:
+def fit_heads(rows: Rows, priors: np.ndarray, rest: int, rng: np.random.Generator) -> Heads:
     """`priors` (classes,) are the classes' shares of all samples, which `rows` need not follow."""
     mixes = _draw_mixes(rows.features.measures, rng)
     measures, mixed = mixes.apply(rows.features.measures)
-    families = {"shares": rows.features.shares, "measures": measures, "mixes": mixed}
+    families = {"shares": rows.features.ppv, "measures": measures, "mixes": mixed}
     mean = np.concatenate([family.mean(axis=0) for family in families.values()])
     gain = np.concatenate([_gain(family) for family in families.values()])
     design = np.concatenate([*families.values(), np.full_like(mixed[:, :1], _INTERCEPT)], axis=1)
@@ -66,8 +70,12 @@ def fit_heads(rows: Rows, priors: np.ndarray, rng: np.random.Generator) -> Heads
         parts["intercept"] = _INTERCEPT * ridge[-1] + logits.intercept - mean @ weights
         return {name: part.astype(np.float32) for name, part in parts.items()}
 
-    calibration = _calibrate(soften(logits.left_out), codes, groups, priors, rng)
-    return Heads(mixes, head(final), list(map(head, by_fold)), calibration)
+    calibration, proba, codes = _calibrate(soften(logits.left_out), codes, groups, priors, rng)
+    events = np.setdiff1d(codes, [rest])
+    precision = sum(average_precision(codes == code, proba[:, code]) for code in events)
+    return Heads(
+        mixes, head(final), list(map(head, by_fold)), calibration, precision / max(len(events), 1)
+    )
 
 
 def _draw_mixes(measures: np.ndarray, rng: np.random.Generator) -> Mixes:
@@ -126,10 +134,14 @@ def _calibrate(
     groups: np.ndarray,
     priors: np.ndarray,
     rng: np.random.Generator,
-) -> Calibration:
-    """One temperature, from held-out rows drawn again in the classes' true proportions."""
+) -> tuple[Calibration, np.ndarray, np.ndarray]:
+    """One temperature, from held-out rows drawn again in the classes' true proportions.
+
+    Also returns those rows' probabilities (rows, classes) and codes.
+    """
     chances = priors[codes].astype(float) / np.bincount(codes)[codes]
     drawn = rng.choice(len(codes), len(codes), p=chances / chances.sum())
     ones, scores = np.ones(len(drawn), np.int64), logits[drawn, None].astype(np.float32)
     held = HeldOut(ones[:1], scores, codes[drawn], ones, groups[drawn], np.zeros(len(drawn)))
-    return fit_calibration(held, priors)[0]
+    calibration, held = fit_calibration(held, priors)
+    return calibration, held.scores[:, 0], held.codes

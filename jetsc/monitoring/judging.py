@@ -5,33 +5,45 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jetsc.monitoring.alarms import NONE, Heard, Trigger
-from jetsc.monitoring.events import Stretches
+from jetsc.monitoring.events import NONE, Segments
+from jetsc.monitoring.trigger import Scores, Trigger
 
 _SLACK = 0.5  # Labels are seldom exact: an alarm this many windows from its event is not false.
+_GRACE = 2  # The windows that an alarm may take to end after an event, at no cost to the budget.
 
 
 class Tally(NamedTuple):
     """How alarms fared on some recordings, at each level of a trigger."""
 
-    quiet_samples: np.ndarray  # () those heard at rest; all labelled ones, if no class is rest
+    quiet_samples: np.ndarray  # () the valid ones at rest; all labelled ones, if no class is rest
     codes: np.ndarray  # (events,)
     lengths: np.ndarray  # (events,)
     delays: np.ndarray  # (events, levels) samples from the start to the alarm; NaN if missed
-    false_alarms: np.ndarray  # (levels,) raised in quiet samples, for no event
+    detections: np.ndarray  # the same, to any alarm or anomaly
+    false_alarms: np.ndarray  # (levels,) alarms and anomalies raised in quiet samples, for no event
     misnamed: np.ndarray  # (levels,) raised in an event, under another event's label
     repeats: np.ndarray  # (levels,) raised in an event that had had its alarm
+    overdue: np.ndarray  # (levels,) those of `wrongly_on` that were not just after an event
     wrongly_on: np.ndarray  # (levels, classes) quiet samples of another label with its alarm on
 
     @staticmethod
     def join(parts: Iterable["Tally"]) -> "Tally":
-        quiet, codes, lengths, delays, *counts = zip(*parts, strict=True)
-        by_event = map(np.concatenate, (codes, lengths, delays))
+        quiet, codes, lengths, delays, detections, *counts = zip(*parts, strict=True)
+        by_event = map(np.concatenate, (codes, lengths, delays, detections))
         return Tally(np.asarray(sum(quiet)), *by_event, *(np.sum(own, axis=0) for own in counts))
+
+    def at_levels(self, levels: slice) -> "Tally":
+        by_event, counts = self[3:5], self[5:]
+        return Tally(*self[:3], *(a[:, levels] for a in by_event), *(a[levels] for a in counts))
+
+    @property
+    def detected(self) -> np.ndarray:
+        """(levels,) the number of events met by any alarm or anomaly."""
+        return np.isfinite(self.detections).sum(axis=0)
 
     @property
     def found(self) -> np.ndarray:
-        """(levels,) the number of events found."""
+        """(levels,) the number of events met by an alarm with their label."""
         return np.isfinite(self.delays).sum(axis=0)
 
     @property
@@ -56,35 +68,63 @@ def median_delay(delays: np.ndarray) -> float:
     return float(np.median(found)) if len(found) else np.nan
 
 
-def judge(trigger: Trigger, chunks: Iterable[Heard], labels: Stretches) -> Tally:
-    """The tally of one recording, given as `chunks`, at each of the trigger's levels."""
-    normal, slack = int(trigger.normal), int(_SLACK * trigger.window)
-    previous, seen, quiet, switches = np.full((1, len(trigger.level)), NONE), 0, 0, []
-    wrongly_on = np.zeros((len(trigger.level), len(trigger.priors)), np.int64)
+def judge(trigger: Trigger, chunks: Iterable[Scores], labels: Segments, window: int) -> Tally:
+    """The tally of one recording, given as `chunks`, under each of the trigger's settings.
+
+    `window` is that of the monitor's features.
+    """
+    normal, levels = int(trigger.normal), len(trigger.thresholds.evidence)
+    is_event = (labels.code != normal) | (normal == NONE)
+    events = labels.take(is_event)
+    slack = int(_SLACK * window)
+    in_grace = events._replace(stop=events.stop + slack + _GRACE * trigger.window)
+    previous, seen, quiet, switches = np.full((1, levels), NONE), 0, 0, []
+    wrongly_on, overdue = (
+        np.zeros((levels, len(trigger.priors)), np.int64),
+        np.zeros(levels, np.int64),
+    )
     for chunk, active in trigger.replay(chunks):
-        labelled, codes = labels.at(seen + np.arange(len(active)))
-        is_quiet = chunk.signs.heard & labelled & ((codes == normal) | (normal == NONE))
-        quiet += is_quiet.sum()
-        for own, on in zip(wrongly_on, active.T, strict=True):
-            own += np.bincount(on[is_quiet & (on != NONE) & (on != codes)], minlength=len(own))
+        times = seen + np.arange(len(active))
+        labelled, codes = labels.at(times)
+        is_quiet = chunk.health.valid & labelled & ((codes == normal) | (normal == NONE))
+        is_wrong = (
+            is_quiet[:, None] & (active != NONE) & ((active != codes[:, None]) | (normal != NONE))
+        )
+        cells = (active + len(trigger.priors) * np.arange(levels))[is_wrong]
+        wrongly_on += np.bincount(cells, minlength=wrongly_on.size).reshape(levels, -1)
+        # With no resting label, every sample is in an event, so no alarm is overdue.
+        overdue += is_wrong[~in_grace.at(times)[0]].sum(axis=0)
         time, level = np.nonzero(active != np.concatenate([previous, active[:-1]]))
         switches.append(np.stack([level, seen + time, active[time, level]]))
-        previous, seen = active[-1:], seen + len(active)
+        previous, seen, quiet = active[-1:], seen + len(active), quiet + is_quiet.sum()
     level, time, code = np.concatenate(switches, axis=1)
-    is_event = (labels.code != normal) | (normal == NONE)
     judged = []
-    for number in range(len(trigger.level)):
+    for number in range(levels):
         times, codes = time[level == number], code[level == number]
-        alarms = Stretches(times, np.append(times, seen)[1:], codes).take(codes != NONE)
+        alarms = Segments(times, np.append(times, seen)[1:], codes).take(codes != NONE)
         judged.append(_judge_alarms(alarms, labels, normal, slack))
-    delays, false_alarms, misnamed, repeats = (np.array(part) for part in zip(*judged, strict=True))
-    events = labels.take(is_event)
-    counts = false_alarms, misnamed, repeats, wrongly_on
-    return Tally(np.asarray(quiet), events.code, events.lengths, delays.T[is_event], *counts)
+    delays, detections, *counts = (np.array(part) for part in zip(*judged, strict=True))
+    by_event = events.code, events.lengths, delays.T[is_event], detections.T[is_event]
+    return Tally(np.asarray(quiet), *by_event, *counts, overdue, wrongly_on)
 
 
-def _judge_alarms(alarms: Stretches, labels: Stretches, normal: int, slack: int) -> Sequence:
-    """Each labelled stretch's delay; and the numbers of false, misnamed and repeated alarms.
+def _judge_alarms(alarms: Segments, labels: Segments, normal: int, slack: int) -> Sequence:
+    """Each segment's delay and detection; and the numbers of false, misnamed and repeated alarms."""
+    is_named = alarms.code != normal
+    delays, is_true, repeats = _match(alarms.take(is_named), labels, slack)
+    # To any event, all alarms are alike.
+    any_event = labels._replace(code=((labels.code != normal) | (normal == NONE)).astype(int))
+    detections, is_near, _ = _match(
+        alarms._replace(code=np.ones_like(alarms.code)), any_event, slack
+    )
+    wrong = np.r_[alarms.start[is_named][~is_true], alarms.start[~is_named & ~is_near]]
+    labelled, truth = labels.at(wrong)
+    is_quiet = (truth == normal) | (normal == NONE)
+    return delays, detections, (labelled & is_quiet).sum(), (labelled & ~is_quiet).sum(), repeats
+
+
+def _match(alarms: Segments, labels: Segments, slack: int) -> tuple[np.ndarray, np.ndarray, int]:
+    """Each segment's delay to an alarm of its code; which alarms began in one; and the repeats.
 
     An alarm that is already on finds an event, unless it came on before another label had ended.
     """
@@ -93,17 +133,15 @@ def _judge_alarms(alarms: Stretches, labels: Stretches, normal: int, slack: int)
     ends_before = np.append(0, labels.stop)[:-1]
     other_ended = np.maximum.accumulate(ends_before * (np.diff(labels.code, prepend=-1) != 0))
     for code in np.intersect1d(alarms.code, labels.code):
-        own, rows = alarms.take(alarms.code == code), np.flatnonzero(labels.code == code)
+        same, rows = alarms.take(alarms.code == code), np.flatnonzero(labels.code == code)
         events = labels.take(rows)
-        widened = Stretches(events.start - slack, events.stop + slack, events.code)
-        is_true[alarms.code == code] = widened.at(own.start)[0]
+        widened = Segments(events.start - slack, events.stop + slack, events.code)
+        is_true[alarms.code == code] = widened.at(same.start)[0]
         first = np.maximum(
-            np.searchsorted(own.stop, events.start, side="right"),
-            np.searchsorted(own.start, other_ended[rows] - slack),
+            np.searchsorted(same.stop, events.start, side="right"),
+            np.searchsorted(same.start, other_ended[rows] - slack),
         )
-        raised = np.append(own.start, np.inf)[first]
+        raised = np.append(same.start, np.inf)[first]
         delays[rows] = np.where(raised < widened.stop, np.maximum(raised - events.start, 0), np.nan)
-        repeats += np.maximum(np.searchsorted(own.start, events.stop) - first - 1, 0).sum()
-    labelled, truth = labels.at(alarms.start[~is_true])
-    is_quiet = (truth == normal) | (normal == NONE)
-    return delays, (labelled & is_quiet).sum(), (labelled & ~is_quiet).sum(), repeats
+        repeats += np.maximum(np.searchsorted(same.start, events.stop) - first - 1, 0).sum()
+    return delays, is_true, repeats

@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from jetsc.monitoring.alarms import LEVELS
 from jetsc.monitoring.budget import Budget, Outlook
 from jetsc.monitoring.judging import Tally, median_delay
 
 _SUMMARY = (
-    "events found delay wait false_alarms rate wrongly_on misnamed repeats quiet_samples "
-    "broken_samples accuracy macro_f1"
+    "events detected found delay wait false_alarms rate wrongly_on time_on misnamed repeats "
+    "quiet_samples broken_samples average_precision accuracy macro_f1"
 )
 
 
@@ -22,10 +21,11 @@ class MonitorMeasures:
     Attributes:
         expected: what held-out training recordings said of the budget.
         budget_samples: the samples in the budget's span.
-        curve: the alarms at every level of evidence, of which the budget's is number `level`.
+        curve: the alarms at every threshold, of which the budget's is number `level`.
         confusion: (true, likeliest) counts of labelled, observed samples.
         unknown: (likeliest,) the same for labels that the monitor lacks.
         broken_samples: those at which a sensor was reported as broken.
+        average_precision: of the monitor's `score` for any event, over the labelled samples.
     """
 
     classes: np.ndarray
@@ -33,24 +33,28 @@ class MonitorMeasures:
     expected: Outlook
     budget_samples: float
     curve: Tally
+    level: int
     confusion: np.ndarray
     unknown: np.ndarray
     broken_samples: int
+    average_precision: float
 
     @property
     def budget(self) -> Budget:
         return self.expected.budget
 
     @property
-    def level(self) -> int:
-        return int(np.abs(LEVELS - self.expected.level).argmin())
-
-    @property
     def events(self) -> int:
         return len(self.curve.codes)
 
     @property
+    def detected(self) -> int:
+        """The events met by any alarm or anomaly."""
+        return int(self.curve.detected[self.level])
+
+    @property
     def found(self) -> int:
+        """The events met by an alarm with their label."""
         return int(self.curve.found[self.level])
 
     @property
@@ -90,8 +94,13 @@ class MonitorMeasures:
 
     @property
     def wrongly_on(self) -> float:
-        """The share of quiet samples under another label's alarm: a false, early or late one."""
+        """The fraction of quiet samples under an alarm or anomaly: a false, early or late one."""
         return float(_ratio(self.curve.wrongly_on[self.level].sum(), self.quiet_samples))
+
+    @property
+    def time_on(self) -> float:
+        """`wrongly_on`, less the time that alarms took to end just after their events."""
+        return float(_ratio(self.curve.overdue[self.level], self.quiet_samples))
 
     @property
     def class_events(self) -> np.ndarray:

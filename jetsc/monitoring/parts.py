@@ -2,17 +2,18 @@
 
 import itertools
 import logging
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jetsc.monitoring.alarms import NONE
-from jetsc.monitoring.events import Stretches
+from jetsc.monitoring.events import NONE, Segments
 from jetsc.series.fingerprints import fingerprints
 from jetsc.series.groups import joined
-from jetsc.series.splits import folds
+from jetsc.series.splits import FOLDS, folds
 
 _PARTS = 10  # That recordings are cut into, if they cannot be held out whole.
+_THROUGH = 3  # The parts that a label's only segment is cut into.
+_RESTART_WINDOWS, _FEWEST_RESTARTS = 12, 3  # Between random starts, on average; and in each part.
 _COMPARED_SAMPLES = 4096  # Of a recording, to find its copies.
 
 _log = logging.getLogger("jetsc")
@@ -22,40 +23,57 @@ class Parts(NamedTuple):
     """Recordings, or parts of them that count as recordings."""
 
     x: list[np.ndarray]
-    labels: list[Stretches]
+    labels: list[Segments]
     groups: np.ndarray  # (parts,) from 0
     original: np.ndarray  # (parts,) False for a copy of an earlier one
 
     @property
-    def stretches(self) -> tuple[Stretches, np.ndarray]:
-        """All the labelled stretches, and the part that each is in."""
+    def segments(self) -> tuple[Segments, np.ndarray]:
+        """All the labelled segments, and the part that each is in."""
         counts = [len(own.code) for own in self.labels]
-        return Stretches.join(self.labels), np.repeat(np.arange(len(counts)), counts)
+        return Segments.join(self.labels), np.repeat(np.arange(len(counts)), counts)
 
     def held_out(self, seed: int) -> np.ndarray:
         """(classes,): whether any fold holds out each class."""
-        stretches, part = self.stretches
-        return np.bincount(stretches.code, self.folds(seed)[part] != NONE) > 0
+        segments, part = self.segments
+        return np.bincount(segments.code, self.folds(seed)[part] != NONE) > 0
 
     def folds(self, seed: int) -> np.ndarray:
         """(parts,): the fold, from 0, that holds out each part; -1 if it must always train."""
-        stretches, part = self.stretches
+        segments, part = self.segments
         fold = np.full(len(self.x), NONE)
-        splits = folds(stretches.code, seed, groups=self.groups[part])
+        splits = folds(segments.code, seed, groups=self.groups[part])
         for number, held_out in enumerate(own for _, own in splits if len(own)):
             fold[part[held_out]] = number
         return fold
 
+    def with_restarts(self, window: int, rng: np.random.Generator) -> tuple["Parts", np.ndarray]:
+        """These parts, and each again as pieces that begin at random; and each one's source.
+
+        Where events come at a set time in training, a head could otherwise learn a stream's age.
+        """
+        x, labels, sources = list(self.x), list(self.labels), list(range(len(self.x)))
+        for source, (whole, segments) in enumerate(zip(self.x, self.labels, strict=True)):
+            length = whole.shape[1]
+            starts = rng.integers(
+                length, size=max(length // (_RESTART_WINDOWS * window), _FEWEST_RESTARTS)
+            )
+            for start, stop in itertools.pairwise(np.union1d(starts, length)):
+                x.append(whole[:, start:stop])
+                labels.append(segments.between(start, stop))
+                sources.append(source)
+        return Parts(x, labels, self.groups[sources], self.original[sources]), np.array(sources)
+
     def pick(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The part, position and code of `counts` (classes,) labelled samples, evenly spread."""
-        stretches, part = self.stretches
+        segments, part = self.segments
         picked = []
         for code, count in enumerate(counts):
-            rows = np.flatnonzero(stretches.code == code)
-            ends = np.cumsum(stretches.lengths[rows])
+            rows = np.flatnonzero(segments.code == code)
+            ends = np.cumsum(segments.lengths[rows])
             places = ((np.arange(count) + 0.5) * ends[-1] / count).astype(np.int64)
             which = np.searchsorted(ends, places, side="right")
-            times = stretches.stop[rows[which]] - (ends[which] - places)
+            times = segments.stop[rows[which]] - (ends[which] - places)
             picked.append([part[rows[which]], times, np.full(count, code)])
         parts, times, codes = np.concatenate(picked, axis=1)
         order = np.lexsort((times, parts))
@@ -70,7 +88,7 @@ def recording_fingerprints(x: list[np.ndarray]) -> np.ndarray:
 
 def divide(
     x: list[np.ndarray],
-    labels: list[Stretches],
+    labels: list[Segments],
     names: np.ndarray | None,
     copies: np.ndarray,
     classes: np.ndarray,
@@ -86,18 +104,18 @@ def divide(
 
     def suffice(parts: Parts) -> bool:
         held_out = parts.held_out(seed)
-        return held_out.sum() > 1 and (normal == NONE or held_out[normal])
+        return held_out.sum() >= min(len(classes), 2) and (normal == NONE or held_out[normal])
 
     if not suffice(parts):
-        parts, unit = parts._replace(groups=joined(copies)), "single recordings"
+        parts = whole = parts._replace(groups=joined(copies))
+        unit = "single recordings"
         if not suffice(parts):
-            parts, unit = _cut(parts, normal), "parts of the recordings, cut between events,"
+            parts, unit = _cut(whole, normal, []), "parts of the recordings, cut between events,"
         if not suffice(parts):
-            rarest = classes[np.bincount(parts.stretches[0].code).argmin()].item()
-            raise ValueError(
-                f"the label {rarest!r} has too few stretches: a monitor needs two or more, so that "
-                "it can be tried on one that it has not seen"
-            )
+            lone = np.flatnonzero(~parts.held_out(seed))
+            parts, unit = _cut(whole, normal, lone), "parts of the recordings, even of one event,"
+        if not parts.held_out(seed)[normal]:
+            raise ValueError("the recordings have too few labelled samples to hold any out")
         _log.warning(
             f"Too few {'recordings' if names is None else 'groups'} have each label, so {unit} "
             "are held out instead. Expect more false alarms on another machine, person or day."
@@ -110,22 +128,28 @@ def divide(
     return parts
 
 
-def _cut(parts: Parts, normal: int) -> Parts:
-    """Cut each recording, but not its copies, so that each label is in several parts."""
+def _cut(parts: Parts, normal: int, through: Any) -> Parts:
+    """Cut each recording, but not its copies, so that each label is in several parts.
+
+    The segments of the classes `through` are themselves cut.
+    """
     x, labels = [], []
     for number in np.flatnonzero(parts.original):
         whole, own = parts.x[number], parts.labels[number]
-        for start, stop in itertools.pairwise(_cuts(own, whole.shape[1], normal)):
+        split = own.take(np.isin(own.code, through))
+        inside = np.linspace(split.start, split.stop, _THROUGH + 1)[1:-1].astype(int)
+        cuts = np.union1d(_cuts(own, whole.shape[1], normal), inside)
+        for start, stop in itertools.pairwise(cuts):
             x.append(whole[:, start:stop])
             labels.append(own.between(start, stop))
     return Parts(x, labels, np.arange(len(x)), np.ones(len(x), bool))
 
 
-def _cuts(labels: Stretches, length: int, normal: int) -> list[int]:
+def _cuts(labels: Segments, length: int, normal: int) -> list[int]:
     """Each lies halfway between two events, so that a part starts at rest."""
     events = labels.take(labels.code != normal)
     if not len(events.code):
-        return sorted({0, length // 2, length})
+        return np.linspace(0, length, FOLDS + 1).astype(int).tolist()
     between = (events.stop[:-1] + events.start[1:]) // 2  # before each event but the first
     cuts = set(np.linspace(0, len(events.code), _PARTS + 1).astype(int))
     for code in np.unique(events.code):

@@ -1,6 +1,7 @@
 """A monitor as pure JAX functions: a sample at a time for streams, and in blocks for recordings."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,154 +10,175 @@ import numpy as np
 from flax import struct
 from jax import Array, lax
 
-from jetsc.monitoring.alarms import NONE, Heard, Trigger
-from jetsc.monitoring.events import Stretches
-from jetsc.monitoring.network import LONGEST_ROUND, Features, MonitorNetwork, if_heard
-from jetsc.monitoring.sentry import Sentry, Signs
-from jetsc.series.namespace import as_floats
-from jetsc.stopping.calibration import Calibration
-from jetsc.streaming.step import StreamState
-from jetsc.training.network import Variables, step_logits
-from jetsc.training.scaling import Readings, Scaler
+from jetsc.monitoring.events import NONE
+from jetsc.monitoring.network import LONGEST_BLOCK, Features, choose
+from jetsc.monitoring.normal import NormalModel, Views
+from jetsc.monitoring.trigger import Scores, Trigger, event_score
+from jetsc.pipeline import Pipeline
+from jetsc.streaming.step import BaseStepper, StreamState
+from jetsc.training.scaling import Readings
 
 LAP = 2**30  # Samples are counted in laps, since JAX's whole numbers end at about two billion.
+ACKNOWLEDGE, ACCEPT = 2, 3  # An operator's commands, as an exported state spells them.
 
-_BLOCK = LONGEST_ROUND  # Samples to a compiled call: their features stay in the processor's cache.
-_CHUNK = 32 * _BLOCK  # Samples on the host at once.
+_CALL = LONGEST_BLOCK  # Samples to a compiled call: their features stay in the processor's cache.
+_CHUNK = 32 * _CALL  # Samples on the host at once.
 
 
 class MonitorStatus(NamedTuple):
-    """Where n streams stand: arrays (n,), and `proba` (n, classes)."""
+    """Where n streams stand: arrays (n,), but for `proba` and `contributions`."""
 
-    proba: Any
+    proba: Any  # (n, classes)
     alarm: Any  # the code of the class whose alarm this sample raised, or -1
     active: Any  # the code of the alarm that is on, or -1
-    doubt: Any  # positive while a sensor is broken
+    doubt: Any  # a positive fault code while a sensor is broken
     seen: Any  # samples so far, less `laps` * 2**30
     laps: Any
+    anomaly: Any  # whether an anomaly is on
+    acknowledged: Any  # whether an operator has acknowledged the alarm or anomaly that is on
+    score: Any  # higher where some event is likelier
+    contributions: Any  # (n, channels) to the alarm that is on, or else to the anomaly score
 
 
-@struct.dataclass
-class Watcher:
-    """All that stands between a raw sample and a probability, as a JAX tree."""
+def score_chunks(pipeline: Pipeline, recording: np.ndarray) -> Iterator[Scores]:
+    """The scores of a raw recording (channels, time), a chunk at a time."""
+    calls, has_begun = _calls(pipeline, recording, "advance"), False
+    for start in range(0, recording.shape[1], _CHUNK):
+        samples = min(_CHUNK, recording.shape[1] - start)
+        parts = [next(calls) for _ in range(0, samples, _CALL)]
+        outputs, health = jax.tree.map(lambda *a, n=samples: np.concatenate(a)[:n], *parts)
+        begun = np.logical_or.accumulate(health.valid) | has_begun
+        has_begun = begun[-1]
+        proba = pipeline.calibration.apply(outputs.logits, np.int32(1))
+        proba = np.where(begun[:, None], proba, pipeline.priors[None])
+        anomaly = np.where(begun, outputs.anomaly, 0)
+        yield Scores(proba, anomaly, health, outputs.contributions, outputs.distances)
 
-    network: MonitorNetwork = struct.field(pytree_node=False)
-    variables: Variables
-    sentry: Sentry
-    calibration: Calibration | None  # None until the head is fitted
-    priors: Any  # (classes,): the answer before any sample
 
-    def proba(self, logits: Any) -> Any:
-        assert self.calibration is not None
-        return self.calibration.apply(logits, np.int32(1))
+def features_at(
+    pipeline: Pipeline, recording: np.ndarray, times: np.ndarray
+) -> tuple[Features, Views, np.ndarray]:
+    """The features and views at the sorted positions `times` (n,), and whether each was valid."""
+    found = []
+    for number, (parts, health) in enumerate(
+        _calls(pipeline, recording[:, : times[-1] + 1], "features")
+    ):
+        first, last = np.searchsorted(times, np.array([number, number + 1]) * _CALL)
+        rows = times[first:last] % _CALL
+        found.append(jax.tree.map(lambda a, rows=rows: np.asarray(a)[rows], (*parts, health.valid)))
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *found)
 
-    def hear(self, recording: np.ndarray) -> Iterator[Heard]:
-        """A raw recording (channels, time), a chunk at a time."""
-        blocks, has_begun = self._blocks(recording), False
-        for start in range(0, recording.shape[1], _CHUNK):
-            samples = min(_CHUNK, recording.shape[1] - start)
-            parts = [next(blocks) for _ in range(0, samples, _BLOCK)]
-            logits, signs = jax.tree.map(lambda *own, n=samples: np.concatenate(own)[:n], *parts)
-            begun = np.logical_or.accumulate(signs.heard) | has_begun
-            has_begun = begun[-1]
-            yield Heard(np.where(begun[:, None], self.proba(logits), self.priors[None]), signs)
 
-    def features(
-        self, recording: np.ndarray, labels: Stretches, times: np.ndarray
-    ) -> tuple[Features, np.ndarray]:
-        """The features at the sorted positions `times` (n,), and whether each was heard."""
-        found, read = [], recording[:, : times[-1] + 1]
-        for number, (features, signs) in enumerate(self._blocks(read, labels)):
-            first, last = np.searchsorted(times, np.array([number, number + 1]) * _BLOCK)
-            rows = times[first:last] % _BLOCK
-            found.append([np.asarray(part)[rows] for part in (*features, signs.heard)])
-        shares, measures, heard = map(np.concatenate, zip(*found, strict=True))
-        return Features(shares, measures), heard
-
-    def _blocks(
-        self, recording: np.ndarray, labels: Stretches | None = None
-    ) -> Iterator[tuple[Any, Signs]]:
-        """Each block's logits, or its features if the `labels` are known. The last is padded."""
-        own = jax.device_put(self)
-        state = _start(own)
-        for start in range(0, recording.shape[1], _CHUNK):
-            raw = recording[:, start : start + _CHUNK].T.astype(np.float64)
-            raw = np.pad(raw, ((0, -len(raw) % _BLOCK), (0, 0)), constant_values=np.nan)
-            readings = np.stack(self.sentry.scaler.read(raw[:, None]), axis=1, dtype=np.float32)
-            series = [readings]
-            if labels is not None:
-                is_labelled, codes = labels.at(start + np.arange(len(raw)))
-                series.append(np.where(is_labelled, codes, NONE)[:, None])
-            for first in range(0, len(raw), _BLOCK):
-                blocks = (part[first : first + _BLOCK] for part in series)
-                state, found = _run_block(own, state, *blocks)
-                yield found
+def _calls(pipeline: Pipeline, recording: np.ndarray, method: str) -> Iterator[Any]:
+    """What the network's `method` gives, and the sensors' health, for each few samples in turn."""
+    on_device = jax.device_put(pipeline)
+    state = _start(on_device)
+    for start in range(0, recording.shape[1], _CHUNK):
+        raw = recording[:, start : start + _CHUNK].T.astype(np.float64)
+        raw = np.pad(raw, ((0, -len(raw) % _CALL), (0, 0)), constant_values=np.nan)
+        readings = np.stack(pipeline.intake.scaler.read(raw[:, None]), axis=1, dtype=np.float32)
+        for first in range(0, len(raw), _CALL):
+            state, found = _run(on_device, state, readings[first : first + _CALL], method)
+            yield found
 
 
 @jax.jit
-def _start(watcher: Watcher) -> Any:
-    return watcher.sentry.start(1), watcher.network.start(1)
+def _start(pipeline: Pipeline) -> Any:
+    return pipeline.intake.start(1), pipeline.network.start(1)
 
 
-@jax.jit
-def _run_block(watcher: Watcher, state: Any, block: Array, *codes: Array) -> tuple[Any, Any]:
-    readings = Readings(block[:, 0], block[:, 1], block[:, 2] > 0)
-    taken: Any = lax.scan(watcher.sentry.step, state[0], readings)
-    guard, (scaled, signs) = taken
-    method = "features" if codes else "advance"
-    with jax.default_matmul_precision("highest"):
-        memory, found = watcher.network.apply(
-            watcher.variables, state[1], scaled, signs, *codes, method=method
-        )
-    return (guard, memory), jax.tree.map(lambda part: part[:, 0], (found, signs))
+@partial(jax.jit, static_argnums=3)
+def _run(pipeline: Pipeline, state: Any, stacked: Array, method: str) -> tuple[Any, Any]:
+    readings = Readings(stacked[:, 0], stacked[:, 1], stacked[:, 2] > 0)
+    sensors, (samples, health) = lax.scan(pipeline.intake.step, state[0], readings)
+    memory, found = _apply(pipeline, method, state[1], samples)
+    return (sensors, memory), jax.tree.map(lambda part: part[:, 0], (found, health))
+
+
+def _apply(pipeline: Pipeline, method: str, *arguments: Any) -> Any:
+    with jax.default_matmul_precision("highest"):  # A GPU would use TF32.
+        return pipeline.network.apply(pipeline.variables, *arguments, method=method)
 
 
 @struct.dataclass
-class MonitorStepper:
+class MonitorStepper(BaseStepper):
     """A monitor under one budget, as `start` and `step` on any number of streams."""
 
-    watcher: Watcher
     trigger: Trigger
-
-    @property
-    def scaler(self) -> Scaler:
-        return self.watcher.sentry.scaler
+    anomaly_weight: Any
 
     def start(self, cases: int) -> StreamState:
         """The state of `cases` streams that have seen nothing."""
-        watcher, tension, none = (
-            self.watcher,
+        pipeline, cusum, none = (
+            self.pipeline,
             self.trigger.start(cases),
             jnp.zeros(cases, jnp.int32),
         )
-        proba = jnp.tile(jnp.asarray(watcher.priors)[None], (cases, 1))
-        status = MonitorStatus(proba, tension.active, tension.active, none, none, none)
-        return StreamState(
-            status, watcher.sentry.start(cases), tension, watcher.network.start(cases)
-        )
-
-    def step(self, state: StreamState, sample: Any) -> tuple[StreamState, MonitorStatus]:
-        """Advance each stream by a raw `sample` (cases, channels), in which NaN is missing."""
-        state = self.advance(state, self.scaler.read(as_floats(sample)))
-        return state, state.status
+        memory, zeros = pipeline.network.start(cases), jnp.zeros(cases, jnp.float32)
+        proba = jnp.tile(jnp.asarray(pipeline.priors)[None], (cases, 1))
+        score = self._score(Scores(proba, zeros, None))
+        off, no = cusum.active, none > 0
+        status = MonitorStatus(proba, off, off, none, none, none, no, no, score, memory.levels.last)
+        return StreamState(status, pipeline.intake.start(cases), cusum, memory)
 
     def advance(self, state: StreamState, readings: Readings) -> StreamState:
-        """`step`, once the scaler has read the sample."""
-        watcher, was = self.watcher, state.status
-        guard, (scaled, signs) = watcher.sentry.step(state.intake, readings)
-        memory = state.network._replace(levels=state.network.levels.doubting(signs.doubt > 0))
-        memory, logits = step_logits(watcher.network, watcher.variables, memory, scaled, was.seen)
-        memory, proba = if_heard(
-            signs.heard, (memory, watcher.proba(logits)), (state.network, was.proba)
+        pipeline, was, normal = self.pipeline, state.status, self.pipeline.network.normal
+        sensors, (sample, health) = pipeline.intake.step(state.intake, readings)
+        memory, outputs = _apply(pipeline, "step", state.network, sample, was.seen)
+        scores = Scores(
+            pipeline.calibration.apply(outputs.logits, np.int32(1)), outputs.anomaly, health
         )
-        tension = self.trigger.step(state.memory, proba, signs)
+        cusum = self.trigger.step(state.memory, scores)
+        active = jnp.where(cusum.active == normal, NONE, cusum.active)
+        contributions = choose(
+            active != NONE, outputs.contributions[:, 0], outputs.contributions[:, 1]
+        )
+        new = scores.proba, self._score(scores), contributions
+        proba, score, contributions = choose(
+            sample.valid, new, (was.proba, was.score, was.contributions)
+        )
         lapped = was.seen == LAP
         status = MonitorStatus(
             proba=proba,
-            alarm=jnp.where(tension.active == was.active, NONE, tension.active),
-            active=tension.active,
-            doubt=signs.doubt,
+            alarm=jnp.where(active == was.active, NONE, active),
+            active=active,
+            doubt=health.fault,
             seen=jnp.where(lapped, 1, was.seen + 1),
             laps=was.laps + lapped,
+            anomaly=cusum.active != active,
+            acknowledged=was.acknowledged & (cusum.active == state.memory.active),
+            score=score,
+            contributions=contributions,
         )
-        return StreamState(status, guard, tension, memory)
+        return StreamState(status, sensors, cusum, memory)
+
+    def obey(self, state: StreamState, commands: Any) -> StreamState:
+        """After an operator's `commands` (cases,): ACKNOWLEDGE, ACCEPT, or any other for none.
+
+        To accept the present as normal, each channel that is off its usual level is shifted to
+        that level from now on, and the baseline and the noise are learned afresh.
+        """
+        status, sensors, memory = state.status, state.intake, state.network
+        is_on = state.memory.active != NONE
+        status = status._replace(
+            acknowledged=status.acknowledged | (is_on & (commands == ACKNOWLEDGE))
+        )
+        # The levels follow the sensor only while it is not failing.
+        level = jnp.where(status.doubt[:, None] > 0, sensors.last.coarse, memory.levels.last)
+        level += memory.levels.means[:, 2]
+        parameters = self.pipeline.variables["params"]
+        if "normal" in parameters:
+            level = NormalModel(**parameters["normal"]).excess_level(level)
+        blank = self.start(len(commands))
+        accepted = StreamState(
+            status._replace(
+                active=blank.status.active, anomaly=is_on & False, acknowledged=is_on & False
+            ),
+            sensors._replace(offset=sensors.offset + level, scaler=sensors.scaler - level),
+            blank.memory,
+            blank.network,
+        )
+        return choose(commands == ACCEPT, accepted, state._replace(status=status))
+
+    def _score(self, scores: Scores) -> Array:
+        return event_score(scores, self.pipeline.network.normal, self.anomaly_weight)

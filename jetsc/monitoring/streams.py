@@ -5,15 +5,20 @@ from collections.abc import Hashable
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from jetsc.monitoring.alarms import NONE, Notice, changes
 from jetsc.monitoring.budget import Budget
-from jetsc.monitoring.fitted import FittedMonitor
-from jetsc.monitoring.step import LAP, MonitorStepper
+from jetsc.monitoring.events import NONE
+from jetsc.monitoring.fitted import FittedMonitor, Moments
+from jetsc.monitoring.notices import Notice
+from jetsc.monitoring.step import ACCEPT, ACKNOWLEDGE, LAP, MonitorStepper
 from jetsc.streaming.fleet import Fleet
 from jetsc.streaming.samples import Tick
 from jetsc.streaming.storage import owner
+
+_ACCEPTED = "the present was accepted as normal"
+_obey = jax.jit(MonitorStepper.obey)
 
 
 class MonitorUpdate(NamedTuple):
@@ -26,6 +31,9 @@ class MonitorUpdate(NamedTuple):
     active: Any  # the label of the alarm that is on, or None
     broken: bool  # a sensor is dead, stuck or far outside its training range
     reason: str  # which and how; else empty
+    anomaly: bool  # whether one is on
+    acknowledged: bool  # whether the alarm or anomaly that is on has been acknowledged
+    score: float  # higher where some event is likelier
     notices: tuple[Notice, ...] = ()  # in order
     error: str | None = None  # why this push's sample was refused, if it was
 
@@ -40,6 +48,9 @@ class MonitorUpdates(NamedTuple):
     active: np.ndarray
     broken: np.ndarray
     reason: np.ndarray
+    anomaly: np.ndarray
+    acknowledged: np.ndarray
+    score: np.ndarray
     notices: dict[Hashable, tuple[Notice, ...]]  # by id, for the streams that have some
     errors: dict[Hashable, str]
 
@@ -61,18 +72,49 @@ class MonitorStreams(Fleet[MonitorUpdate, MonitorUpdates]):
     ) -> None:
         self.monitor = monitor
         self._active_labels = np.array([*monitor.classes.tolist(), None], object)
-        stepper = MonitorStepper(monitor.watcher, monitor.trigger_for(budget))
-        super().__init__(stepper, monitor.channel_names, max_running)
+        self._stepper = monitor.stepper_for(budget)
+        super().__init__(self._stepper, monitor.channel_names, max_running)
+
+    def acknowledge(self, stream: Hashable) -> MonitorUpdate:
+        """Mark the stream's alarm or anomaly as seen. It stays on, and is over as usual."""
+        return self._command(stream, ACKNOWLEDGE, "acknowledged", "")
+
+    def accept(self, stream: Hashable) -> MonitorUpdate:
+        """Take the stream's present as normal, as after a change of working point.
+
+        Any alarm is over. Channels that are off their usual level are read from now on as if they
+        were at it, and the baseline is learned afresh. A fault that is accepted is hidden.
+        """
+        return self._command(stream, ACCEPT, "over", _ACCEPTED)
+
+    def _command(self, stream: Hashable, command: int, kind: str, reason: str) -> MonitorUpdate:
+        """Obey, and give a notice of this `kind` if an alarm was on."""
+        with self._lock:
+            rows = self._rows([stream])
+            was, slots = self._moments(self._status(rows)), self._records["slot"][rows]
+            state = jax.device_get(
+                _obey(self._stepper, self._pool.read(slots), np.int32([command]))
+            )
+            self._pool.write(slots, state)
+            self._set_status(rows, state.status)
+            if was.active[0] == NONE:
+                return self[stream]
+            notice = self.monitor.notice(
+                kind, was.active[0], int(was.time[0]), was.proba[0], reason
+            )
+            return self[stream]._replace(notices=(notice,))
+
+    def _moments(self, status: Any) -> Moments:
+        active = np.where(status.anomaly, self.monitor.normal_code, status.active)
+        return Moments(active, status.doubt, _time(status), status.proba, status.contributions)
 
     def _advance(self, ids: list[Hashable], rows: np.ndarray, tick: Tick) -> MonitorUpdates:
         starts, notices = np.cumsum(tick.counts) - tick.counts, defaultdict(list)
         for offset in range(tick.counts.max(initial=0)):
             due = np.flatnonzero(tick.counts > offset)
-            before = self._records["active"][rows[due]], self._records["doubt"][rows[due]]
-            now = self._step(rows[due], tick.values[starts[due] + offset])
-            after, monitor = (now.active, now.doubt), self.monitor
-            found = changes(before, after, _time(now), now.proba, monitor.classes, monitor.reasons)
-            for position, notice in found:
+            was = self._moments(self._status(rows[due]))
+            now = self._moments(self._step(rows[due], tick.values[starts[due] + offset]))
+            for position, notice in self.monitor.changes(was.active, was.fault, now):
                 notices[ids[due[position]]].append(notice)
         by_id = {stream: tuple(own) for stream, own in notices.items()}
         return self._report(rows)._replace(notices=by_id)
@@ -87,6 +129,9 @@ class MonitorStreams(Fleet[MonitorUpdate, MonitorUpdates]):
             active=self._active_labels[np.where(status.active == NONE, -1, status.active)],
             broken=status.doubt > 0,
             reason=self.monitor.reasons(status.doubt),
+            anomaly=status.anomaly,
+            acknowledged=status.acknowledged,
+            score=status.score,
             notices={},
             errors={},
         )
@@ -99,7 +144,7 @@ class MonitorStreams(Fleet[MonitorUpdate, MonitorUpdates]):
 
     @cached_property
     def _owner(self) -> str:
-        return owner(self.monitor, self.monitor.normal)
+        return self.monitor.stream_owner or owner(self.monitor, self.monitor.normal)
 
 
 def _time(status: Any) -> np.ndarray:

@@ -5,52 +5,53 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from jetsc.monitoring.alarms import Alarms
 from jetsc.monitoring.budget import Budget
-from jetsc.monitoring.events import Stretches, as_recording
+from jetsc.monitoring.events import Segments, as_recording
+from jetsc.monitoring.importance import ChannelImportance
 from jetsc.monitoring.measures import MonitorMeasures
 from jetsc.monitoring.monitor import Monitor
+from jetsc.monitoring.notices import Alarms
 from jetsc.plots import style
 
 _MOST_POINTS = 4000  # Along a recording. A longer one is drawn as the extremes of each stretch.
 _MOST_NAMED = 20
+_ANOMALY = "#7b3294"
 
 
 def plot_recording(
     monitor: Monitor, recording: Any, y: Any = None, budget: Budget | None = None
 ) -> Figure:
-    """A recording's channels, its labels `y` (time,) if given, the probabilities and the alarms.
+    """A recording's channels, its labels `y` (time,) if given, the scores and the alarms.
 
-    Of many channels, the first few are drawn.
+    Of many channels, those that drove the alarms most are drawn. Each alarm's bar is as long as it
+    was on.
     """
+    monitor = monitor if budget is None else monitor.with_budget(budget)
     recording = as_recording(recording, monitor.shape.channels)
-    length, alarms = recording.shape[1], monitor.alarms(recording, budget)
-    names = style.channel_labels(monitor.channel_names, len(recording))[: style.MOST_CHANNELS]
+    length, alarms = recording.shape[1], monitor.alarms(recording)
+    importance = ChannelImportance.of(monitor, recording).channel_importance.sum(axis=0)
+    shown = style.largest(importance, style.MOST_CHANNELS)
+    names = style.channel_labels(monitor.channel_names, len(recording))
     events = [code for code, label in enumerate(monitor.classes) if label != monitor.normal]
     colours = {code: style.colour(number) for number, code in enumerate(events)}
 
-    heights = [1.0] * len(names) + [1.8, 0.7]
-    title = f"{len(alarms.time):,} alarm{'s' * (len(alarms.time) != 1)} in {length:,} samples"
-    figure = style.new_figure(11, 1.4 + sum(heights), title)
+    heights = [1.0] * len(shown) + [1.8, 0.7]
+    figure = style.new_figure(11, 1.4 + sum(heights), f"{_counted(alarms)} in {length:,} samples")
     panels = figure.subplots(len(heights), 1, sharex=True, height_ratios=heights)
-    for axes, name, values in zip(panels, names, recording, strict=False):
-        axes.plot(*_thinned(values), color="0.25", lw=0.6)
-        style.tidy(axes, name)
-    proba = monitor.proba(recording)
-    for code, colour in colours.items():
-        panels[-2].plot(*_thinned(proba[:, code]), color=colour, lw=1.1)
-    style.tidy(panels[-2], "probability of each event", ylim=(-0.03, 1.03))
+    for axes, channel in zip(panels, shown, strict=False):
+        axes.plot(*_thinned(recording[channel]), color="0.25", lw=0.6)
+        style.tidy(axes, names[channel])
+    _draw_scores(panels[-2], monitor, recording, colours)
     _draw_alarms(panels[-1], alarms, monitor.classes, colours)
     if y is not None and any(label is not None for label in y):
-        (labels,), _ = Stretches.of([y], [length], monitor.classes)
+        (labels,), _ = Segments.of([y], [length], monitor.classes)
         for axes in panels:
             _shade(axes, labels, colours | {-1: style.GREY})
         panels[0].set_title("shaded: the true events", loc="right", fontsize="small")
     style.count_samples(panels[-1], length)
-    _add_legend(figure, monitor.classes, colours, len(alarms.broken.time) > 0)
+    _add_legend(figure, monitor.classes, colours, alarms)
     return figure
 
 
@@ -62,7 +63,8 @@ def plot_monitor_evaluation(result: MonitorMeasures) -> Figure:
     lines = (
         (delay, curve.delay, style.BLUE, "median, of the events found"),
         (delay, curve.wait, style.GREEN, "mean, with a missed event at its whole length"),
-        (found, curve.found / max(result.events, 1), style.BLUE, None),
+        (found, curve.detected / max(result.events, 1), style.GREEN, "by any alarm or anomaly"),
+        (found, curve.found / max(result.events, 1), style.BLUE, "under their own label"),
     )
     for axes, values, colour, label in lines:
         axes.plot(rates, values, ".-", color=colour, lw=1, ms=4, label=label)
@@ -87,7 +89,7 @@ def _thinned(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return starts.repeat(2) + 1, np.stack(extremes, axis=1).ravel()
 
 
-def _shade(axes: Axes, stretches: Stretches, colours: dict[int, Any], alpha: float = 0.2) -> None:
+def _shade(axes: Axes, stretches: Segments, colours: dict[int, Any], alpha: float = 0.2) -> None:
     for code, colour in colours.items():
         own = stretches.take(stretches.code == code)
         spans = list(zip(own.start + 0.5, own.lengths, strict=True))
@@ -95,18 +97,44 @@ def _shade(axes: Axes, stretches: Stretches, colours: dict[int, Any], alpha: flo
         axes.broken_barh(spans, (0, 1), transform=across, color=colour, alpha=alpha, lw=0)
 
 
-def _draw_alarms(axes: Axes, alarms: Alarms, classes: np.ndarray, colours: dict[int, Any]) -> None:
+def _counted(alarms: Alarms) -> str:
+    named, others = len(alarms.time), len(alarms.anomalies.time)
+    anomalies = f" and {others:,} anomal{'y' if others == 1 else 'ies'}" if others else ""
+    return f"{named:,} alarm{'s' * (named != 1)}{anomalies}"
+
+
+def _draw_scores(axes: Axes, monitor: Monitor, recording: Any, colours: dict[int, Any]) -> None:
+    if not colours:
+        axes.plot(*_thinned(monitor.score(recording)), color=_ANOMALY, lw=0.8)
+        style.tidy(axes, "anomaly score")
+        return
+    proba = monitor.proba(recording)
     for code, colour in colours.items():
-        times = alarms.time[alarms.label == classes[code]]
-        axes.plot(times, np.full(len(times), 0.65), "v", color=colour, mec="black", mew=0.5, ms=8)
-    broken = alarms.broken
-    axes.hlines(np.full(len(broken.time), 0.2), broken.time - 0.5, broken.stop + 0.5, "black", lw=4)
+        axes.plot(*_thinned(proba[:, code]), color=colour, lw=1.1)
+    style.tidy(axes, "probability of each event", ylim=(-0.03, 1.03))
+
+
+def _draw_alarms(axes: Axes, alarms: Alarms, classes: np.ndarray, colours: dict[int, Any]) -> None:
+    def draw(starts: np.ndarray, stops: np.ndarray, height: float, colour: Any) -> None:
+        heights = np.full(len(starts), height)
+        axes.hlines(heights, starts - 0.5, stops + 0.5, [colour], lw=6)
+        axes.plot(starts, heights, "|", color=colour, ms=10)  # A brief one would be too thin.
+
+    for code, colour in colours.items():
+        is_own = alarms.label == classes[code]
+        draw(alarms.time[is_own], alarms.stop[is_own], 0.7, colour)
+    draw(alarms.anomalies.time, alarms.anomalies.stop, 0.7, _ANOMALY)
+    draw(alarms.broken.time, alarms.broken.stop, 0.25, "black")
     style.tidy(axes, "alarms", xlabel="samples seen", ylim=(0, 1), yticks=[])
 
 
-def _add_legend(figure: Figure, classes: np.ndarray, colours: dict[int, Any], broken: bool) -> None:
-    named = list(colours)[:_MOST_NAMED]
-    handles: list[Any] = [Patch(color=colours[code]) for code in named]
-    handles += [Line2D([], [], color="black", lw=4)] * broken
-    labels = [style.as_text(classes[code]) for code in named] + ["a broken sensor"] * broken
+def _add_legend(
+    figure: Figure, classes: np.ndarray, colours: dict[int, Any], alarms: Alarms
+) -> None:
+    entries = [
+        (style.as_text(classes[code]), colours[code]) for code in list(colours)[:_MOST_NAMED]
+    ]
+    entries += [("an anomaly", _ANOMALY)] * (len(alarms.anomalies.time) > 0)
+    entries += [("a broken sensor", "black")] * (len(alarms.broken.time) > 0)
+    handles, labels = [Patch(color=colour) for _, colour in entries], [name for name, _ in entries]
     figure.legend(handles, labels, loc="outside right center", fontsize="small", frameon=False)

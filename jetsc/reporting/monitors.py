@@ -6,7 +6,8 @@ import numpy as np
 
 from jetsc.monitoring.budget import Budget
 from jetsc.monitoring.evaluation import MonitorEvaluation, evaluate_monitor
-from jetsc.monitoring.events import Stretches, as_recordings, lacked_labels
+from jetsc.monitoring.events import Segments, as_recordings, lacked_labels
+from jetsc.monitoring.judging import median_delay
 from jetsc.monitoring.measures import MonitorMeasures
 from jetsc.monitoring.monitor import Monitor
 from jetsc.monitoring.parts import recording_fingerprints
@@ -25,10 +26,11 @@ def monitor_facts(
     monitor = monitor if budget is None else monitor.with_budget(budget)
     recordings = as_recordings(x, monitor.shape.channels)
     names, result = group_names(groups, len(recordings)), evaluate_monitor(monitor, recordings, y)
-    labels, _ = Stretches.of(y, [own.shape[1] for own in recordings], monitor.classes)
+    labels, _ = Segments.of(y, [own.shape[1] for own in recordings], monitor.classes)
     busiest, columns = int(np.argmax([len(own.code) for own in labels])), class_columns(result)
     return result, {
         "monitor": monitor,
+        "detection": median_delay(result.curve.detections[:, result.level]),
         "recordings": len(recordings),
         "groups": None if names is None else len(set(names)),
         "classes": [
@@ -73,8 +75,10 @@ def monitor_caveats(
         f"the budget of {budget.false_alarms:g}.": is_over,
         f"These recordings have too little quiet time to show that the budget is kept: that takes "
         f"{result.expected.needed_samples:,} samples.": is_short and not is_over,
-        f"{unknown:,} samples have labels that the monitor lacks, and count as missed: "
-        f"{lacked:.200}.": unknown,
+        f"{unknown:,} samples have labels that the monitor lacks, so it can detect but not "
+        f"name them: {lacked:.200}.": unknown and len(monitor.classes) > 1,
+        f"An alarm was on for {result.time_on:.0%} of the quiet time, which is well over the "
+        f"budget of {budget.time_on:.0%}.": result.time_on > _OVER_BUDGET * budget.time_on,
         f"A sensor was reported as broken for {broken:,} samples.": broken,
     }
     return [text for text, holds in said.items() if holds]

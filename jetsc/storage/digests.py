@@ -15,3 +15,8 @@ def digest(description: Any, arrays: Mapping[str, np.ndarray] | None = None) -> 
         content.update(f"{name} {array.dtype.str} {array.shape}".encode())
         content.update(np.ascontiguousarray(array).data)
     return content.hexdigest()
+
+
+def owner_digest(about: Any, weights: list[Any]) -> str:
+    """What a file of streams knows its model by."""
+    return digest(about, {str(number): np.asarray(leaf) for number, leaf in enumerate(weights)})

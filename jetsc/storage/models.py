@@ -11,12 +11,11 @@ from jetsc import models  # noqa: F401
 from jetsc.fitted import Fitted
 from jetsc.monitoring.fitted import FittedMonitor
 from jetsc.monitoring.judging import Tally
-from jetsc.series.schema import Schema
 from jetsc.series.scores import HeldOut
 from jetsc.settings import check_storable, describe, rebuild
 from jetsc.stopping import rules  # noqa: F401 (a stored class is found among those that are defined)
 from jetsc.stopping.calibration import Calibration
-from jetsc.storage import version1
+from jetsc.storage import version1, version2
 from jetsc.storage.folder import Arrays, read_folder, write_folder
 from jetsc.training.familiarity import Familiar
 from jetsc.training.network import Shape
@@ -24,7 +23,11 @@ from jetsc.training.scaling import Scaler
 
 _PLAIN_PARTS = ("priors", "seen", "seen_groups")
 _SHARED_PARTS = ("variables", "scaler", "familiar", "calibration", "held_out")
-_MONITOR_SETTINGS = ("window", "normal", "budget", "sample_seconds", "patience")
+_MONITOR_PARTS = ("held_out_anomalies", "biases", "anomaly_levels")
+_MONITOR_SETTINGS = (
+    *("window", "alarm_window", "normal", "budget", "sample_seconds", "off_delay"),
+    *("anomaly_weight", "pauses", "stream_owner"),
+)
 
 
 def write_model(clf: Fitted, path: str | os.PathLike[str]) -> None:
@@ -49,9 +52,8 @@ def read_model(path: str | os.PathLike[str]) -> Fitted | FittedMonitor:
     def assemble(version: int, description: dict[str, Any], arrays: Arrays) -> Any:
         if version == 1:
             description, arrays = version1.upgrade_model(description, arrays)
-        if version == 2 and description["reading"] is not None:
-            schema = Schema.from_dict(description["reading"])
-            description = description | {"reading": schema.as_dict()}
+        if version == 2:
+            description, arrays = version2.upgrade_model(description, arrays)
         return _assemble(description, arrays)
 
     return read_folder(path, assemble)
@@ -70,6 +72,7 @@ def take_apart(model: Fitted | FittedMonitor) -> tuple[dict[str, Any], Arrays]:
     }
     if isinstance(model, FittedMonitor):
         own = {name: describe(getattr(model, name)) for name in _MONITOR_SETTINGS}
+        parts |= {part: getattr(model, part) for part in _MONITOR_PARTS}
         return description | {"monitor": own}, _by_name(parts)
     parts["held_out"] = model.held_out._replace(classes=None, priors=None)
     description |= {"model": describe(model.model), "policy": describe(model.policy)}
@@ -97,9 +100,13 @@ def _assemble(description: dict[str, Any], arrays: Arrays) -> Fitted | FittedMon
         "reading": description["reading"],
     }
     if "monitor" in description:
+        anomalies = part("held_out_anomalies")
         return FittedMonitor(
             variables=unflatten_dict(part("variables"), sep="."),
             held_out=Tally(**part("held_out")),
+            held_out_anomalies=Tally(**anomalies) if anomalies else None,
+            biases=arrays["biases"],
+            anomaly_levels=arrays["anomaly_levels"],
             **{name: rebuild(description["monitor"][name]) for name in _MONITOR_SETTINGS},
             **shared,
         )

@@ -10,9 +10,10 @@ from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
-from jetsc.streaming.pool import StatePool, Steps
+from jetsc.streaming.pool import StatePool
 from jetsc.streaming.records import Records
 from jetsc.streaming.samples import Tick, tick_from_array, tick_from_rows, tick_from_values
+from jetsc.streaming.step import BaseStepper
 from jetsc.streaming.storage import Released, Snapshot, read_snapshot, write_snapshot
 
 MAX_STATE_BYTES = 8 * 2**30  # sets the default limit on running streams
@@ -35,7 +36,7 @@ class Fleet(Generic[One, Many]):
             file as the streams, so the two always agree.
     """
 
-    def __init__(self, stepper: Steps, names: Sequence[str] | None, most: int | None) -> None:
+    def __init__(self, stepper: BaseStepper, names: Sequence[str] | None, most: int | None) -> None:
         self.notes: dict[str, Any] = {}
         self._channels, self._channel_names = len(stepper.scaler.centre), names
         self._pool = StatePool(stepper)

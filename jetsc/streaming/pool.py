@@ -8,15 +8,15 @@ streams come and go, and a tick costs what its own streams cost.
 import heapq
 import math
 from functools import lru_cache, partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jetsc.streaming.packing import Packing
-from jetsc.streaming.step import StreamState
-from jetsc.training.scaling import Readings, Scaler
+from jetsc.streaming.step import BaseStepper, StreamState
+from jetsc.training.scaling import Readings
 
 PAGE_SLOTS = 1024
 PAGE_BYTES = 64 * 2**20  # a model with a large state gets fewer slots a page
@@ -24,17 +24,6 @@ CPU_BLOCK = 32  # streams stepped together; half as many if their state would pa
 CACHE_BYTES = 2**19
 TINY_BLOCK, TINY_BYTES = 128, 2**15  # With so little state, a block's fixed cost matters most.
 _PROGRAMS = 256  # that stay compiled
-
-
-class Steps(Protocol):
-    """A JAX tree that steps streams: a classifier's stepper, or a monitor's."""
-
-    @property
-    def scaler(self) -> Scaler: ...
-
-    def start(self, cases: int) -> StreamState: ...
-
-    def advance(self, state: StreamState, readings: Readings) -> StreamState: ...
 
 
 class _Program(NamedTuple):
@@ -49,7 +38,7 @@ class _Program(NamedTuple):
 class StatePool:
     """Slots of stream state: take some, step them, give them back."""
 
-    def __init__(self, stepper: Steps) -> None:
+    def __init__(self, stepper: BaseStepper) -> None:
         self._scaler, stepper = stepper.scaler, jax.device_put(stepper)
         self._weights, structure = jax.tree.flatten(stepper)
         self.blank: StreamState = jax.device_get(_start_one(stepper))
@@ -157,7 +146,7 @@ def _rows_like(arrays: list[Any], count: int) -> list[np.ndarray]:
 
 
 @jax.jit
-def _start_one(stepper: Steps) -> StreamState:
+def _start_one(stepper: BaseStepper) -> StreamState:
     return stepper.start(1)
 
 

@@ -38,11 +38,10 @@ class StreamState(NamedTuple):
 
 
 @struct.dataclass
-class Stepper:
-    """A classifier and a policy, as `start` and `step` on any number of streams."""
+class BaseStepper:
+    """A classifier or a monitor, as `start` and `step` on any number of streams."""
 
     pipeline: Pipeline
-    policy: Policy
 
     @property
     def scaler(self) -> Scaler:
@@ -50,6 +49,29 @@ class Stepper:
 
     def start(self, cases: int) -> StreamState:
         """The state of `cases` streams that have seen nothing."""
+        raise NotImplementedError
+
+    def step(self, state: StreamState, sample: Any) -> tuple[StreamState, Any]:
+        """Advance each stream by a raw `sample` (cases, channels), in which NaN is missing."""
+        state = self.advance(state, self.scaler.read(as_floats(sample)))
+        return state, state.status
+
+    def advance(self, state: StreamState, readings: Readings) -> StreamState:
+        """`step`, once the scaler has read the sample."""
+        raise NotImplementedError
+
+    def obey(self, state: StreamState, commands: Any) -> StreamState:
+        """After an operator's `commands` (cases,), of which a classifier has none."""
+        return state
+
+
+@struct.dataclass
+class Stepper(BaseStepper):
+    """A classifier under one policy."""
+
+    policy: Policy
+
+    def start(self, cases: int) -> StreamState:
         network = self.pipeline.network
         proba = jnp.tile(jnp.asarray(self.pipeline.priors)[None], (cases, 1))
         none, no = jnp.zeros(cases, jnp.int32), jnp.zeros(cases, bool)
@@ -60,13 +82,7 @@ class Stepper:
         )
         return StreamState(status, self.pipeline.intake.start(cases), memory, network.start(cases))
 
-    def step(self, state: StreamState, sample: Any) -> tuple[StreamState, Status]:
-        """Advance each stream by a raw `sample` (cases, channels), in which NaN is missing."""
-        state = self.advance(state, self.scaler.read(as_floats(sample)))
-        return state, state.status
-
     def advance(self, state: StreamState, readings: Readings) -> StreamState:
-        """`step`, once the scaler has read the sample."""
         pipeline, was = self.pipeline, state.status
         horizon = pipeline.network.shape.horizon
         seen = jnp.minimum(was.seen + 1, horizon)

@@ -10,15 +10,13 @@ import jax
 import numpy as np
 
 from jetsc.settings import HOME, describe
-from jetsc.storage.digests import digest
+from jetsc.storage.digests import owner_digest
 from jetsc.storage.files import check_version, replacing
 from jetsc.streaming.step import StreamState
 from jetsc.version import __version__
 
 FORMAT = "jetsc-streams"
 FORMAT_VERSION = 3
-
-_SINCE_VERSION_3 = ("intake.1.gap", "intake.1.lost", "intake.lost")  # Counts of lost readings.
 
 
 class Snapshot(NamedTuple):
@@ -41,10 +39,8 @@ class Released(NamedTuple):
 def owner(model: Any, rule: Any) -> str:
     """A digest of what gives stream state its meaning: the weights, the labels and the rule."""
     weights = jax.tree.leaves((model.variables, model.scaler.centre, model.calibration.sharpness))
-    arrays = {str(number): np.asarray(leaf) for number, leaf in enumerate(weights)}
-    return digest(
-        [model.classes.tolist(), model.scaler.kind, _without_homes(describe(rule))], arrays
-    )
+    about = [model.classes.tolist(), model.scaler.kind, _without_homes(describe(rule))]
+    return owner_digest(about, weights)
 
 
 def write_snapshot(path: Path, snapshot: Snapshot) -> None:
@@ -83,7 +79,8 @@ def read_snapshot(path: Path, own: str, blank: StreamState, version1: Released |
             running = archive["running"]
 
             def stored(at: Any, new: np.ndarray) -> np.ndarray:
-                is_lacking = version == 2 and _name(at) in _SINCE_VERSION_3
+                # What version 3 added to the state starts as in a new stream.
+                is_lacking = version == 2 and _name(at) not in archive
                 return new.repeat(running.sum(), axis=0) if is_lacking else archive[_name(at)]
 
             state = jax.tree.map_with_path(stored, blank)

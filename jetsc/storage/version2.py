@@ -1,0 +1,45 @@
+"""Migrating what format version 2 stored about a model or a monitor."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from flax.traverse_util import unflatten_dict
+
+from jetsc.series.schema import Schema
+from jetsc.storage.digests import owner_digest
+from jetsc.storage.folder import Arrays
+
+_DROPPED = tuple(f"variables.params.{name}" for name in ("holds", "climbs", "reaches"))
+
+
+def upgrade_model(description: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
+    if description["reading"] is not None:
+        description = description | {"reading": Schema.from_dict(description["reading"]).as_dict()}
+    return (
+        _upgrade_monitor(description, arrays) if "monitor" in description else (description, arrays)
+    )
+
+
+def _upgrade_monitor(description: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
+    """It keeps its head, thresholds and streams. It has no model of normal, and never freezes."""
+    old, parts = description["monitor"], unflatten_dict(arrays, sep=".")
+    weights = parts["variables"], arrays["scaler.centre"], arrays["calibration.sharpness"]
+    about = [description["classes"], description["normalise"], old["normal"]]
+    monitor = old | {
+        "budget": old["budget"] | {"time_on": 1.0},
+        "alarm_window": old["window"],
+        "off_delay": old["patience"],
+        "anomaly_weight": 0.0,
+        "pauses": True,
+        "stream_owner": owner_digest(about, jax.tree.leaves(weights)),
+    }
+    levels = len(arrays["held_out.false_alarms"])
+    added = {
+        "held_out.detections": arrays["held_out.delays"],
+        "held_out.overdue": arrays["held_out.wrongly_on"].sum(axis=1),
+        "biases": np.zeros(levels, np.float32),
+        "anomaly_levels": np.zeros(0, np.float32),
+    }
+    kept = {name: array for name, array in arrays.items() if name not in _DROPPED}
+    return description | {"monitor": monitor}, kept | added
