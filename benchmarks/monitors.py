@@ -1,6 +1,7 @@
-"""Monitors on real logs, beside classifiers of a sliding window. docs/monitors.md has the results.
+"""Monitors on real recordings, beside their rivals. docs/monitors.md has the results.
 
-LOGS holds `skab/`, as published, and `hapt/`, with `recordings/` and `events.csv`.
+LOGS holds `skab/`, as published; `hapt/`, with `recordings/` and `events.csv`; and a folder for each
+other set, with a CSV file for each recording in `train/` and `test/`.
 """
 
 import argparse
@@ -17,34 +18,43 @@ import jax
 import numpy as np
 import pandas as pd
 import psutil
-from sklearn.metrics import accuracy_score, f1_score
+from sklearn.metrics import accuracy_score, average_precision_score, f1_score
 
 import jetsc
+from benchmarks.detectors import DETECTORS
 from benchmarks.process import measure
 from benchmarks.sliding import RIVALS, Training, Tuned, fit_sliding, minirocket, tune
 from benchmarks.tables import RESULTS, Row, hardware, record, save, show, versions
 from benchmarks.timing import repeat
 from jetsc.datasets import make_demo_recordings, pump_signal
-from jetsc.monitoring import LEVELS, Heard, Segments, Tally, judge
 
-SETS = ("hapt", "skab")
-BUDGETS = (0.25, 1, 4)  # As multiples of the default.
+SETS = (
+    *("apnea", "batadal", "daphnet", "ecg100", "gaze", "msl", "nab_aws", "occupancy", "skab"),
+    *("smd", "tep_unseen", "tep", "hapt"),
+)
 SEEDS = (0, 1, 2)
 
+_MOST_SCORED = 10_000  # Of a set's test samples, evenly spread, for a rival.
 _TEST_SUBJECTS = (2, 4, 9, 10, 12, 13)
 _TIMED_SAMPLES, _WINDOWS, _TIMED_SECONDS = 200_000, 1000, 3.0
 _FLEET = 1000
-_LAP = 1024  # Heard samples: whole rounds of any monitor, so that every lap is alike.
+_LAP = 1024  # Valid samples: whole blocks of any monitor, so that every lap is alike.
 _PUMPS, _RUN, _LONG_FAULT = 20, 7200, range(1200, 6000)  # The last two are in seconds.
 _FAULT_SIZES = (0.6, 0.8, 1.0, 1.4)  # From the faintest in training to the largest.
-_ENDURANCE, _COPIES = 10_000_000, 100
+_ENDURANCE, _COPIES = 2_000_000, 4
 
 Split = tuple[jetsc.Recordings, jetsc.Recordings]
 
 
 @cache
 def load(logs: Path, name: str) -> Split:
-    """The training and test recordings. Each of SKAB's is its own group."""
+    """The training and test recordings. Each is its own group, but for HAPT's."""
+    if name not in ("hapt", "skab"):
+        options: dict[str, Any] = {"label": "label", "values": _channels(logs / name)}
+        train, test = (
+            jetsc.read_recordings(logs / name / part, **options) for part in ("train", "test")
+        )
+        return replace(train, groups=train.ids), test
     if name == "hapt":
         events = logs / "hapt" / "events.csv"
         whole = jetsc.read_recordings(logs / "hapt" / "recordings", events=events, group="subject")
@@ -54,6 +64,11 @@ def load(logs: Path, name: str) -> Split:
         whole = replace(whole, groups=whole.ids)
         is_test = np.array([int(Path(own).name) % 3 == 0 for own in whole.ids])
     return _take(whole, ~is_test), _take(whole, is_test)
+
+
+def _channels(folder: Path) -> list[str]:
+    header = pd.read_csv(min((folder / "train").glob("*.csv")), nrows=0)
+    return header.columns.drop(["time", "label"]).tolist()
 
 
 def _take(logs: jetsc.Recordings, chosen: np.ndarray) -> jetsc.Recordings:
@@ -67,73 +82,72 @@ def _fit(train: jetsc.Recordings, seed: int) -> jetsc.Monitor:
     return jetsc.fit_monitor(train.x, train.y, groups=train.groups, seed=seed)
 
 
-def _codes(logs: jetsc.Recordings, monitor: jetsc.Monitor) -> list[np.ndarray]:
+def _codes(logs: jetsc.Recordings, classes: np.ndarray) -> list[np.ndarray]:
     """Each sample's class, or -1 if it is unlabelled or was not observed."""
-    classes = pd.Index(monitor.classes.tolist(), dtype=object)
-    pairs = zip(logs.x, logs.y or [], strict=True)
-    return [np.where(np.isnan(x).all(axis=0), -1, classes.get_indexer(y)) for x, y in pairs]
+    known, pairs = pd.Index(classes.tolist(), dtype=object), zip(logs.x, logs.y or [], strict=True)
+    return [np.where(np.isnan(x).all(axis=0), -1, known.get_indexer(y)) for x, y in pairs]
+
+
+def _classes(train: jetsc.Recordings) -> tuple[np.ndarray, int | None]:
+    """The labels, and the resting one's code."""
+    labels = sorted({label for y in train.y or [] for label in set(y)} - {None})
+    return np.array(labels), next((labels.index(n) for n in ("normal", 0) if n in labels), None)
 
 
 def scores(
-    proba: Callable[[np.ndarray], np.ndarray], test: jetsc.Recordings, monitor: jetsc.Monitor
+    answer: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    test: jetsc.Recordings,
+    classes: np.ndarray,
+    rest: int | None,
 ) -> Row:
-    """Any model's scores by sample, and its alarms under `monitor`'s trigger.
-
-    For each budget, the level is the one with the least wait among those that keep to it on these
-    very recordings, so that all models are compared at the same rate of false alarms.
-    """
-    probas, truth = list(map(proba, test.x)), np.concatenate(_codes(test, monitor))
-    pair = truth[truth >= 0], np.concatenate(probas).argmax(axis=1)[truth >= 0]
-    row = {"accuracy": accuracy_score(*pair), "macro_f1": f1_score(*pair, average="macro")}
-    row["f1"] = f1_score(*pair) if len(monitor.classes) == 2 else np.nan
-    labels, _ = Segments.of(test.y, list(map(len, probas)), monitor.classes)
-    trigger = monitor.trigger_for(None)._replace(level=LEVELS)
-    tally = Tally.join(
-        judge(trigger, [Heard.plainly(own, ~np.isnan(x).all(axis=0))], stretches)
-        for own, x, stretches in zip(probas, test.x, labels, strict=True)
-    )
-    for times in BUDGETS:
-        allowed = times * tally.quiet_samples / int(monitor.budget.per)
-        level = tally.soonest(allowed)
-        wait = tally.wait[level] if tally.false_alarms[level] <= allowed else np.nan
-        row |= {f"wait_{times}": wait, f"found_{times}": tally.found[level]}
-        row[f"delay_{times}"] = tally.delay[level]
-    return row | {"events": len(tally.codes)}
+    """A rival's scores by sample. At some times of a recording, it gives probabilities or a score."""
+    codes = _codes(test, classes)
+    stride = -(-sum((own >= 0).sum() for own in codes) // _MOST_SCORED)
+    times = [np.flatnonzero(own >= 0)[::stride] for own in codes]
+    truth = np.concatenate([own[at] for own, at in zip(codes, times, strict=True)])
+    found, row = np.concatenate(list(map(answer, test.x, times))), {}
+    if found.ndim == 2:
+        pair = truth, found.argmax(axis=1)
+        row = {"accuracy": accuracy_score(*pair), "macro_f1": f1_score(*pair, average="macro")}
+        found = np.delete(found, [] if rest is None else rest, axis=1).sum(axis=1)
+    if rest is not None:
+        row["average_precision"] = average_precision_score(truth != rest, found)
+    return row
 
 
 def accuracy(logs: Path) -> Iterator[Row]:
-    """Scores on the test recordings, and the wait for an alarm at equal rates of false alarms."""
+    """The monitor with its defaults: fitted with the labels, and to the resting stretches alone."""
     for name in SETS:
         train, test = load(logs, name)
-        for seed in SEEDS:
-            monitor = _fit(train, seed)
-            about = {"dataset": name, "model": "monitor", "seed": seed, "window": monitor.window}
-            yield about | scores(monitor.proba, test, monitor)
+        monitors = {"monitor": _fit(train, 0)}
+        if (rest := monitors["monitor"].normal) is not None:
+            resting = [np.where(y == rest, y, None) for y in train.y or []]
+            monitors["monitor, no faults"] = jetsc.fit_monitor(
+                train.x, resting, groups=train.groups
+            )
+        for model, monitor in monitors.items():
+            result = jetsc.evaluate_monitor(monitor, test.x, test.y)
+            allowed = result.budget.false_alarms * result.quiet_samples / result.budget_samples
+            about = {"dataset": name, "model": model, "window": monitor.window, "allowed": allowed}
+            print(name, model, result, file=sys.stderr)
+            yield about | result.summary()
 
 
 def rivals(logs: Path) -> Iterator[Row]:
-    """The same for classifiers of a sliding window, which answer at every sample too."""
+    """Classifiers of a sliding window, and detectors that use no faults."""
     for name in SETS:
         train, test = load(logs, name)
-        monitor = _fit(train, 0)
-        training = Training(train.x, _codes(train, monitor), np.asarray(train.groups))
+        classes, rest = _classes(train)
+        training = Training(train.x, _codes(train, classes), np.asarray(train.groups))
         for model, rival in RIVALS.items():
             tuned = tune(rival, training)
             about = {"dataset": name, "model": model} | tuned._asdict()
-            yield about | scores(fit_sliding(rival, training, tuned), test, monitor)
-
-
-def budgets(logs: Path) -> Iterator[Row]:
-    """False alarms on the test recordings, at levels that the training recordings set."""
-    for name in SETS:
-        train, test = load(logs, name)
-        for seed in SEEDS:
-            monitor = _fit(train, seed)
-            for times in BUDGETS:
-                budget = replace(monitor.budget, false_alarms=times)
-                found = jetsc.evaluate_monitor(monitor, test.x, test.y, budget)
-                about = {"dataset": name, "seed": seed, "budget": times, "per": budget.per}
-                yield about | {"supported": found.expected.supported} | found.summary()
+            yield about | scores(fit_sliding(rival, training, tuned), test, classes, rest)
+        for model, detector in DETECTORS.items():
+            if rest is not None:
+                about = {"dataset": name, "model": model}
+                yield about | scores(detector(training, rest), test, classes, rest)
+        print(name, "is done", file=sys.stderr)
 
 
 def long_runs(logs: Path) -> Iterator[Row]:
@@ -150,7 +164,7 @@ def long_runs(logs: Path) -> Iterator[Row]:
             sizes = {fault: size * (labels == fault) for fault in ("blockage", "bearing")}
             pumps = [pump_signal(rng, **sizes) for _ in range(_PUMPS)]
             result = jetsc.evaluate_monitor(monitor, pumps, [labels] * _PUMPS)
-            is_on = np.array([_is_on(monitor.notices(own), kind) for own in pumps])
+            is_on = np.array([_is_on(monitor.alarms(pump), kind) for pump in pumps])
             yield {"seed": seed, "fault": kind, "size": size, "events": _PUMPS} | {
                 "found": result.found,
                 "repeats": result.repeats,
@@ -160,26 +174,31 @@ def long_runs(logs: Path) -> Iterator[Row]:
             }
 
 
-def _is_on(notices: list[Any], label: str) -> np.ndarray:
+def _is_on(alarms: jetsc.Alarms, label: str) -> np.ndarray:
     """(_RUN,): whether the alarm for `label` is on at each sample."""
-    switches = [notice.time for notice in notices if notice.label == label]
+    switches = np.c_[alarms.time, alarms.stop][alarms.label == label].ravel()
     return np.searchsorted(switches, np.arange(_RUN) + 1, side="right") % 2 == 1
 
 
 def speed(logs: Path) -> Iterator[Row]:
     """Samples a second, answering at each. MiniRocket has the window that `rivals` chose."""
-    tuned = pd.read_csv(RESULTS / "monitors_rivals.csv").query("model == 'minirocket'")
-    for name, window in zip(tuned.dataset, tuned.window, strict=True):
+    tuned = pd.read_csv(RESULTS / "monitors_rivals.csv")
+    tuned = tuned[(tuned.model == "minirocket") & tuned.dataset.isin(["hapt", "skab"])]
+    for name, window in zip(tuned.dataset, tuned.window.astype(int), strict=True):
         train, test = load(logs, name)
         monitor, joined = _fit(train, 0), np.concatenate(test.x, axis=1)
         long = np.tile(joined, -(-_TIMED_SAMPLES // joined.shape[1]))[:, :_TIMED_SAMPLES]
         row = {"dataset": name, "recording": _rate(partial(monitor.proba, long), _TIMED_SAMPLES)}
         row["streams"] = _rate(_fleet(monitor, long), _FLEET)
-        codes = [np.where(np.arange(len(own)) % 50, -1, own) for own in _codes(train, monitor)]
+        codes = [
+            np.where(np.arange(len(own)) % 50, -1, own) for own in _codes(train, monitor.classes)
+        ]
         few = Training(train.x, codes, np.asarray(train.groups))  # The weights do not matter here.
         for features in (10_000, 2100):  # aeon's default, and about as many as a monitor has
             proba = fit_sliding(minirocket(features), few, Tuned(window, 1e3, 0, 1))
-            row[f"minirocket_{features}"] = _rate(partial(proba, long[:, :_WINDOWS]), _WINDOWS)
+            row[f"minirocket_{features}"] = _rate(
+                partial(proba, long[:, :_WINDOWS], np.arange(_WINDOWS)), _WINDOWS
+            )
         yield row
 
 
@@ -198,7 +217,7 @@ def _rate(call: Callable[[], object], samples: int) -> float:
 
 
 def endurance(logs: Path) -> Iterator[Row]:
-    """One stream for ten million samples; then fitting to HAPT, and to a hundred times HAPT."""
+    """One stream for two million samples; then fitting to HAPT, and to four times HAPT."""
     yield {"trial": "stream", "dataset": "skab"} | measure("monitors:drift", str(logs), _ENDURANCE)
     for copies in (1, _COPIES):
         found = measure("monitors:fit_copies", str(logs), "hapt", copies)
@@ -233,11 +252,11 @@ def fit_copies(logs: str, name: str, copies: int) -> Row:
     train, test = load(Path(logs), name)
     x, y = train.x + test.x, (train.y or []) + (test.y or [])
     x, y = ([own[..., start:] for start in range(copies) for own in each] for each in (x, y))
-    jetsc.fit_monitor(x, y, groups=np.tile(np.r_[train.groups, test.groups], copies))
+    jetsc.fit_monitor(x, y, window=125, groups=np.tile(np.r_[train.groups, test.groups], copies))
     return {"samples": sum(map(len, y))}
 
 
-PARTS = {part.__name__: part for part in (accuracy, rivals, budgets, long_runs, speed, endurance)}
+PARTS = {part.__name__: part for part in (accuracy, rivals, long_runs, speed, endurance)}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -13,19 +13,19 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import RidgeClassifier
 from sklearn.metrics import f1_score
-from sklearn.model_selection import GroupKFold, cross_val_predict
+from sklearn.model_selection import StratifiedGroupKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from benchmarks.minirocket import best_sharpness, by_class
 from benchmarks.tables import cores
 
-WINDOWS = (32, 64, 128, 256, 512)
+WINDOWS = (16, 64, 256)
 
 _FOLDS, _BALANCES = 3, (0, 0.5, 1)
 _INTERCEPT = 1e3  # In a Gram matrix, a constant this large is hardly penalised.
-_TUNING_ROWS, _FINAL_ROWS = 4000, 15_000
-_CHUNK = 2000
+_TUNING_ROWS, _FINAL_ROWS = 2400, 8000
+_CHUNK, _BLOCKS = 2000, 6
 
 
 def window_statistics(windows: np.ndarray) -> np.ndarray:
@@ -108,12 +108,21 @@ class Training(NamedTuple):
         return StandardScaler().fit(np.concatenate(self.x, axis=1).T)
 
     def windows(self, window: int, rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """About `rows` evenly spread windows, with their classes and groups."""
+        """About `rows` evenly spread windows, with their classes and groups.
+
+        If a class is in too few groups, each recording is cut into blocks of time in their place.
+        """
         stride, scaler = -(-sum((own >= 0).sum() for own in self.codes) // rows), self.scaler
         times = [np.flatnonzero(own >= 0)[::stride] for own in self.codes]
         cut = [_windows(own, scaler, window)[at] for own, at in zip(self.x, times, strict=True)]
         labels = np.concatenate([own[at] for own, at in zip(self.codes, times, strict=True)])
-        return np.concatenate(cut), labels, np.repeat(self.groups, list(map(len, times)))
+        groups = np.repeat(self.groups, list(map(len, times)))
+        if min(len(set(groups[labels == code])) for code in set(labels)) < _FOLDS:
+            places = [
+                at * _BLOCKS // len(codes) for at, codes in zip(times, self.codes, strict=True)
+            ]
+            groups = np.concatenate([_BLOCKS * row + own for row, own in enumerate(places)])
+        return np.concatenate(cut), labels, groups
 
 
 def tune(rival: Rival, training: Training) -> Tuned:
@@ -122,7 +131,7 @@ def tune(rival: Rival, training: Training) -> Tuned:
     for window in WINDOWS:
         windows, labels, groups = training.windows(window, _TUNING_ROWS)
         features, log_counts = rival.transform().fit_transform(windows), np.log(np.bincount(labels))
-        folds = list(GroupKFold(_FOLDS).split(features, labels, groups))
+        folds = list(StratifiedGroupKFold(_FOLDS).split(features, labels, groups))
         held_out = rival.held_out(rival, features, labels, folds)
         for setting, scores in zip(rival.settings, held_out, strict=True):
             sharpness = best_sharpness(scores, labels)
@@ -134,23 +143,26 @@ def tune(rival: Rival, training: Training) -> Tuned:
 
 
 def fit_sliding(rival: Rival, training: Training, tuned: Tuned) -> Callable[..., np.ndarray]:
-    """A function from a recording to probabilities (time, classes), each from its own window."""
+    """A function from a recording and some times to probabilities (times, classes)."""
     windows, labels, _ = training.windows(tuned.window, _FINAL_ROWS)
     model = make_pipeline(rival.transform(), rival.classifier(tuned.setting)).fit(windows, labels)
     scaler, offsets = training.scaler, tuned.balance * np.log(np.bincount(labels))
 
-    def proba(recording: np.ndarray) -> np.ndarray:
+    def proba(recording: np.ndarray, times: np.ndarray) -> np.ndarray:
         windows = _windows(recording, scaler, tuned.window)
-        chunks = (
-            windows[start : start + _CHUNK].copy() for start in range(0, len(windows), _CHUNK)
-        )
+        chunks = (windows[times[start:][:_CHUNK]] for start in range(0, len(times), _CHUNK))
         scores = by_class(np.concatenate(list(map(model.decision_function, chunks))))
         return softmax(tuned.sharpness * scores - offsets, axis=1)
 
     return proba
 
 
+def filled(recording: np.ndarray, scaler: StandardScaler) -> np.ndarray:
+    """Scaled samples (time, channels), in which the last reading fills a gap."""
+    return pd.DataFrame(scaler.transform(recording.T)).ffill().fillna(0).to_numpy(np.float32)
+
+
 def _windows(recording: np.ndarray, scaler: StandardScaler, window: int) -> np.ndarray:
-    """A view (time, channels, window). The last reading fills a gap, and the first the past."""
-    filled = pd.DataFrame(scaler.transform(recording.T)).ffill().fillna(0).to_numpy(np.float32)
-    return sliding_window_view(np.pad(filled, ((window - 1, 0), (0, 0)), "edge"), window, axis=0)
+    """A view (time, channels, window). The first sample fills the past."""
+    padded = np.pad(filled(recording, scaler), ((window - 1, 0), (0, 0)), "edge")
+    return sliding_window_view(padded, window, axis=0)

@@ -160,9 +160,7 @@ def recordings(folder: Path) -> tuple[jetsc.Recordings, ...]:
     """The training and test recordings."""
     from benchmarks import monitors  # It needs the `dev` extra.
 
-    if folder.name in monitors.SETS:
-        return monitors.load(folder.parent, folder.name)
-    return tuple(jetsc.read_recordings(folder / part, label="label") for part in ("train", "test"))
+    return monitors.load(folder.parent, folder.name)
 
 
 def icu(model: jetsc.Model, folder: Path, seed: int) -> Rows:

@@ -95,6 +95,7 @@ def test_a_monitor_steps_as_its_streams_do(tmp_path, capfd, monkeypatch):
     rng, y = np.random.default_rng(0), np.tile(np.repeat(["normal", "high"], [90, 30]), 3)
     *x, new = rng.normal(size=(4, 2, len(y))) + 3 * (y == "high")
     new[0, 130:230] = new[:, 300] = new[:, 322:328] = np.nan
+    new = np.c_[new, rng.normal(size=(2, 70)) - [[5], [0]]]
     monitor = jetsc.fit_monitor(x, [y] * 3, window=16, budget=jetsc.Budget(1, per=100))
     monitor.export(tmp_path / "model.onnx")
     exported, live, kinds = Exported(tmp_path / "model.onnx"), monitor.streams(), set()
@@ -108,8 +109,13 @@ def test_a_monitor_steps_as_its_streams_do(tmp_path, capfd, monkeypatch):
             update.active,
         )
         assert (found["seen"], reasons[max(found["doubt"], 0)]) == (update.time, update.reason)
+        assert found["anomaly"] == update.anomaly
+        assert found["score"] == pytest.approx(update.score, abs=0.01)
         kinds |= raised.keys()
-    assert kinds == {"alarm", "over", "broken", "recovered"}
+        if update.time == 385:
+            assert (found["anomaly"], live.accept(0).anomaly) == (True, False)
+            found["next_state"][0] = 3
+    assert kinds == {"alarm", "anomaly", "over", "broken", "recovered"}
     assert capfd.readouterr().err == ""
 
     monkeypatch.chdir(tmp_path)

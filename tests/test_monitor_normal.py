@@ -44,10 +44,10 @@ def test_with_no_labels_a_long_fault_is_one_anomaly_that_says_where(mon, channel
 
 def test_with_no_labels_the_budget_is_kept_and_a_larger_one_is_spent(mon):
     x, y = [plant(seed) for seed in range(10, 20)], [["normal"] * 3000] * 10
-    usual, large = (jetsc.evaluate_monitor(mon, x, y, jetsc.Budget(n, 1600)) for n in (1, 8))
+    usual, large = (jetsc.evaluate_monitor(mon, x, y, jetsc.Budget(n, 1600, 0.2)) for n in (1, 8))
     assert (mon.budget, mon.classes.tolist()) == (jetsc.Budget(1, 1600), ["normal"])
     assert usual.rate <= 1.5 < 3 < large.rate <= 12
-    assert large.time_on <= 2 * mon.budget.time_on
+    assert usual.time_on <= mon.budget.time_on
 
 
 def test_a_stream_that_opens_in_a_fault_says_so_and_recovers(mon):
@@ -83,7 +83,7 @@ def test_a_dead_channel_raises_no_anomaly_through_its_partner_and_hides_none(mon
     alarms = mon.alarms(x)
     assert alarms.broken.reason.tolist() == ["channel 1 has no readings"]
     assert (alarms.anomalies.stop - alarms.anomalies.time)[:-1].sum() < 100
-    assert (2500 < alarms.anomalies.time[-1] < 2520, alarms.anomalies.channels[-1]) == (True, (2,))
+    assert (2500 < alarms.anomalies.time[-1] < 2520, alarms.anomalies.channels[-1][0]) == (True, 2)
 
 
 def test_a_distance_without_a_channel_is_that_of_the_others():

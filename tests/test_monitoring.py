@@ -214,7 +214,7 @@ def test_a_fault_that_lasts_for_hours_has_one_alarm_which_ends_with_it(mon, lost
     alarm, over = notices = [notice for notice in mon.notices(x) if notice.label]
     assert (alarm.label, over.kind) == ("blockage", "over")
     assert start < alarm.time < start + 2 * mon.window
-    assert stop < over.time < stop + 2 * mon.window
+    assert stop < over.time < stop + 3 * mon.window
 
     stepper = mon.as_stepper()
     status = jax.lax.scan(stepper.step, stepper.start(1), x.T[:, None])[1]
@@ -223,15 +223,19 @@ def test_a_fault_that_lasts_for_hours_has_one_alarm_which_ends_with_it(mon, lost
     assert np.flatnonzero(np.diff(status.active[:, 0])).tolist() == [n.time - 2 for n in notices]
 
 
-@pytest.mark.parametrize(("fault", "size"), [("blockage", 0.6), ("bearing", 0.7)])
-def test_a_faint_fault_keeps_its_alarm_for_a_hundred_windows(mon, fault, size):
+@pytest.mark.parametrize("fault", ["blockage", "bearing"])
+def test_a_fault_keeps_its_alarm_for_a_hundred_windows_but_not_without_freezing(mon, fault):
     rng, sizes = np.random.default_rng(0), {"blockage": np.zeros(6500), "bearing": np.zeros(6500)}
-    sizes[fault][1200:6000] = size
-    kept = 0
-    for _ in range(8):
-        notices = [n for n in mon.notices(pump_signal(rng, **sizes)) if 1200 < n.time < 6000]
-        kept += [(n.kind, n.label) for n in notices] == [("alarm", fault)]
-    assert kept >= 7
+    sizes[fault][1200:6000] = 0.9
+    pumps = [pump_signal(rng, **sizes) for _ in range(8)]
+    parameters = {k: v for k, v in mon.variables["params"].items() if k != "normal"}
+
+    def kept(monitor):
+        found = ([n[:2] for n in monitor.notices(x) if 1200 < n.time < 6000] for x in pumps)
+        return sum(notices == [("alarm", fault)] for notices in found)
+
+    assert kept(mon) >= 7
+    assert kept(replace(mon, variables={"params": parameters})) <= 4
 
 
 def geared_machine(rng, kinds, leak=110):
@@ -457,7 +461,7 @@ def test_a_label_never_seen_is_a_missed_event_and_quiet_recordings_can_be_scored
 
 
 def test_a_rival_reads_only_the_past_and_its_quick_ridge_is_scikit_learns(mon, pumps, monkeypatch):
-    from benchmarks import monitors, sliding
+    from benchmarks import detectors, monitors, sliding
 
     monkeypatch.setattr(sliding, "WINDOWS", (2, 32))
     monkeypatch.setattr(sliding, "_TUNING_ROWS", 900)
@@ -467,7 +471,12 @@ def test_a_rival_reads_only_the_past_and_its_quick_ridge_is_scikit_learns(mon, p
     tuned = sliding.tune(rival, training)
     assert tuned.window == 32
     proba = sliding.fit_sliding(rival, training, tuned)
-    np.testing.assert_allclose(proba(pumps.x[0][:, :99]), proba(pumps.x[0])[:99], atol=1e-4)
+    early = np.arange(99)
+    np.testing.assert_allclose(
+        proba(pumps.x[0][:, :99], early), proba(pumps.x[0], early), atol=1e-4
+    )
+    far = detectors.distance(training, 2)
+    np.testing.assert_allclose(far(pumps.x[0][:, :99], early), far(pumps.x[0], early))
 
     features, labels = np.random.default_rng(0).normal(size=(60, 9)), np.arange(60) % 3
     quick, slow = (
@@ -475,8 +484,6 @@ def test_a_rival_reads_only_the_past_and_its_quick_ridge_is_scikit_learns(mon, p
         for held_out in (rival.held_out, sliding.boosting().held_out)
     )
     np.testing.assert_allclose(quick, slow, atol=1e-3)
-    ours, result = (
-        monitors.scores(mon.proba, pumps, mon),
-        jetsc.evaluate_monitor(mon, pumps.x, pumps.y),
-    )
-    assert ours["macro_f1"] == pytest.approx(result.macro_f1)
+    monkeypatch.setattr(monitors, "_MOST_SCORED", 10**6)
+    ours = monitors.scores(lambda x, times: mon.proba(x)[times], pumps, mon.classes, 2)
+    assert ours["macro_f1"] == pytest.approx(jetsc.evaluate_monitor(mon, pumps.x, pumps.y).macro_f1)

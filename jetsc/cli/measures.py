@@ -33,8 +33,8 @@ def expected_measures(expected: "Expectation", priors: "np.ndarray") -> dict[str
 
 def outlook_measures(outlook: "Outlook") -> dict[str, Any]:
     """What a monitor's held-out training recordings showed, by the names that commands print."""
-    names = ["events", "detected", "found", "delay", "false_alarms", "quiet_samples", "rate", "time_on"]
-    held_out = {f"held_out_{name}": getattr(outlook, name) for name in names}
+    names = "events", "detected", "found", "delay", "false_alarms", "quiet_samples", "rate"
+    held_out = {f"held_out_{name}": getattr(outlook, name) for name in (*names, "time_on")}
     return held_out | {"budget_supported": outlook.supported}
 
 

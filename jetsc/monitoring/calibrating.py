@@ -12,7 +12,7 @@ import numpy as np
 
 from jetsc.metrics import average_precision
 from jetsc.monitoring.events import NONE, Segments
-from jetsc.monitoring.judging import Tally, judge
+from jetsc.monitoring.judging import Tally, grace, judge
 from jetsc.monitoring.normal import NormalModel
 from jetsc.monitoring.step import score_chunks
 from jetsc.monitoring.training import Data, Trained, with_parameters
@@ -32,11 +32,11 @@ _MOST_SAMPLED = 200_000
 _ANOMALY_WEIGHTS = (1.0, 2.0, 4.0, 8.0, 16.0)
 # The quantile that scales each distance: where faults may be among the resting samples, and not.
 _HIGH = (0.9, 0.99)
-_FREEZING_QUANTILE = 0.999  # Of the anomaly score at rest.
+_FREEZING = 1.5  # Times that quantile of the anomaly score.
 # The anomaly thresholds to try: by the fraction of resting samples beyond them, and then past all.
 _BEYOND, _PAST_ALL = np.geomspace(0.3, 1e-4, 36), np.geomspace(0.05, 50, 12)
-# At each of LEVELS, the bias lets an event lead at this fraction of the resting samples. It is never
-# raised past what lets it lead at this fraction of the events' samples.
+# At each of LEVELS, the bias is raised until an event leads at a fraction of the resting samples, or
+# at a fraction of the events' samples. It is lowered if one leads at three times as many at rest.
 _LEADING_AT_REST = np.geomspace(0.3, 0.001, len(LEVELS))
 _LEADING_IN_EVENTS = np.interp(np.arange(len(LEVELS)), [0, 16], [1, 0.75])
 
@@ -55,14 +55,16 @@ def calibrate(
     data: Data, trained: Trained, alarm_window: int, off_delay: float
 ) -> tuple[Pipeline, Calibrated]:
     """The finished pipeline, and its held-out record."""
+    window = trained.pipeline.network.shape.horizon
     weight, biases, anomaly_levels = 0.0, np.zeros_like(LEVELS), LEVELS[:0]
     if data.rest != NONE:
-        scores, is_event = _sample_scores(data, trained, alarm_window)
+        scores, is_event = _sample_scores(data, trained, grace(window, alarm_window))
         model = NormalModel(**trained.pipeline.variables["params"]["normal"])
-        model = model.scaled_to(scores.distances[~is_event], _HIGH[len(data.classes) > 1])
+        high = _HIGH[len(data.classes) > 1]
+        model = model.scaled_to(scores.distances[~is_event], high)
         scores = scores._replace(anomaly=model.score(scores.distances))
         at_rest = scores.anomaly[~is_event]
-        trained = _scaled(trained, model, np.float32(np.quantile(at_rest, _FREEZING_QUANTILE)))
+        trained = _scaled(trained, model, np.float32(_FREEZING * np.quantile(at_rest, high)))
         anomaly_levels = np.r_[np.quantile(at_rest, 1 - _BEYOND), at_rest.max() + _PAST_ALL]
         weight = _anomaly_weight(scores, is_event, data.rest)
         if is_event.any():
@@ -72,7 +74,7 @@ def calibrate(
     trigger = Trigger(
         Thresholds(*settings), trained.pipeline.priors, data.rest, alarm_window, off_delay
     )
-    window, replays = trained.pipeline.network.shape.horizon, _replays(data, trained, "thresholds")
+    replays = _replays(data, trained, "thresholds")
     tally = Tally.join(judge(trigger, chunks, labels, window) for chunks, labels in replays)
     anomalies = None if data.rest == NONE else tally.at_levels(np.s_[len(LEVELS) :])
     alarms = tally.at_levels(np.s_[: len(LEVELS)])
@@ -92,10 +94,10 @@ def _replays(data: Data, trained: Trained, aim: str) -> Iterator[tuple[Iterator[
             advance(1 / len(held_out))
 
 
-def _sample_scores(data: Data, trained: Trained, grace: int) -> tuple[Scores, np.ndarray]:
+def _sample_scores(data: Data, trained: Trained, settling: int) -> tuple[Scores, np.ndarray]:
     """The held-out scores of evenly spread labelled samples, and which of them are in events.
 
-    The `grace` samples after each event are left out, as the scores take time to settle.
+    The `settling` samples after each event are left out.
     """
     stride, found = int(data.samples.sum()) // _MOST_SAMPLED + 1, []
     unfrozen = trained._replace(
@@ -103,7 +105,7 @@ def _sample_scores(data: Data, trained: Trained, grace: int) -> tuple[Scores, np
     )
     for chunks, labels in _replays(data, unfrozen, "scores"):
         events, seen = labels.take(labels.code != data.rest), 0
-        fading = events._replace(stop=events.stop + grace)
+        fading = events._replace(stop=events.stop + settling)
         for chunk in chunks:
             times = np.arange(seen, seen := seen + len(chunk.proba))
             labelled, codes = labels.at(times)
@@ -141,7 +143,12 @@ def _biases(scores: Scores, is_event: np.ndarray, priors: np.ndarray, rest: int)
     """
     odds = discounted_logits(scores.proba, priors)
     leads = np.delete(odds, rest, axis=1).max(axis=1) - odds[:, rest]
-    enough = np.maximum(-np.quantile(leads[is_event], 1 - _LEADING_IN_EVENTS), 0)
-    return np.minimum(-np.quantile(leads[~is_event], 1 - _LEADING_AT_REST), enough).astype(
-        np.float32
+
+    def leading_at(fractions: np.ndarray, among: np.ndarray) -> np.ndarray:
+        return -np.quantile(leads[among], 1 - fractions)
+
+    raised = np.minimum(
+        leading_at(_LEADING_AT_REST, ~is_event), leading_at(_LEADING_IN_EVENTS, is_event)
     )
+    highest = leading_at(3 * _LEADING_AT_REST, ~is_event)
+    return np.minimum(np.maximum(raised, 0), highest).astype(np.float32)

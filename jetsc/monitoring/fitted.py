@@ -95,7 +95,7 @@ class FittedMonitor(Learned):
         return self._trigger(*self.checked_outlook(budget).choice)
 
     def sweeping_trigger(self, choice: Choice) -> tuple[Trigger, int]:
-        """A trigger at every level of the head, or else of the anomaly score; and that of `choice`."""
+        """A trigger at every level of the head, or else of anomalies; and which is `choice`."""
         if len(self.classes) == 1 and choice.anomaly is not None:
             return self._trigger(choice.level, slice(None)), choice.anomaly
         return self._trigger(slice(None), choice.anomaly), choice.level

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-_DELAY = 1.0  # The windows of evidence at which freezing starts. It is complete a window later.
+_DELAY = 0.25  # The windows of evidence at which freezing starts. It is complete a window later.
 _MOST_EVIDENCE = 8.0  # The windows to spare keep it frozen through a lull.
 _HYSTERESIS = 1.5  # In log odds: how far an event that has begun may trail rest, and still count.
 

@@ -38,6 +38,7 @@ class Rows(NamedTuple):
 
 class Heads(NamedTuple):
     mixes: Mixes
+    profiles: np.ndarray  # (classes, measures) a class's mean, over the variance within classes
     final: dict[str, np.ndarray]
     by_fold: list[dict[str, np.ndarray]]  # each fitted without that fold
     calibration: Calibration
@@ -74,7 +75,12 @@ def fit_heads(rows: Rows, priors: np.ndarray, rest: int, rng: np.random.Generato
     events = np.setdiff1d(codes, [rest])
     precision = sum(average_precision(codes == code, proba[:, code]) for code in events)
     return Heads(
-        mixes, head(final), list(map(head, by_fold)), calibration, precision / max(len(events), 1)
+        mixes,
+        _profiles(measures, rows.codes),
+        head(final),
+        list(map(head, by_fold)),
+        calibration,
+        precision / max(len(events), 1),
     )
 
 
@@ -88,6 +94,11 @@ def _draw_mixes(measures: np.ndarray, rng: np.random.Generator) -> Mixes:
     biases = outputs[rng.integers(len(outputs), size=MIXES), np.arange(MIXES)] / widths
     mixing = (mixing / widths).astype(np.float32)
     return Mixes(measures.min(axis=0), measures.max(axis=0), centre, mixing, biases)
+
+
+def _profiles(measures: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    means = np.stack([measures[codes == code].mean(axis=0) for code in range(codes.max() + 1)])
+    return means / ((measures - means[codes]).var(axis=0) + _LEAST_VARIANCE)
 
 
 def _gain(family: np.ndarray) -> np.ndarray:

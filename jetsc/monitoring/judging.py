@@ -9,7 +9,7 @@ from jetsc.monitoring.events import NONE, Segments
 from jetsc.monitoring.trigger import Scores, Trigger
 
 _SLACK = 0.5  # Labels are seldom exact: an alarm this many windows from its event is not false.
-_GRACE = 2  # The windows that an alarm may take to end after an event, at no cost to the budget.
+_FADING = 2  # The windows that an alarm then takes to end.
 
 
 class Tally(NamedTuple):
@@ -63,6 +63,11 @@ class Tally(NamedTuple):
         return int(np.where(is_within, self.wait, np.inf).argmin())
 
 
+def grace(window: int, alarm_window: int) -> int:
+    """The samples after an event for which its alarm may stay on, at no cost to the budget."""
+    return int(_SLACK * window) + _FADING * alarm_window
+
+
 def median_delay(delays: np.ndarray) -> float:
     found = delays[np.isfinite(delays)]
     return float(np.median(found)) if len(found) else np.nan
@@ -77,7 +82,7 @@ def judge(trigger: Trigger, chunks: Iterable[Scores], labels: Segments, window: 
     is_event = (labels.code != normal) | (normal == NONE)
     events = labels.take(is_event)
     slack = int(_SLACK * window)
-    in_grace = events._replace(stop=events.stop + slack + _GRACE * trigger.window)
+    in_grace = events._replace(stop=events.stop + grace(window, trigger.window))
     previous, seen, quiet, switches = np.full((1, levels), NONE), 0, 0, []
     wrongly_on, overdue = (
         np.zeros((levels, len(trigger.priors)), np.int64),
@@ -109,7 +114,7 @@ def judge(trigger: Trigger, chunks: Iterable[Scores], labels: Segments, window: 
 
 
 def _judge_alarms(alarms: Segments, labels: Segments, normal: int, slack: int) -> Sequence:
-    """Each segment's delay and detection; and the numbers of false, misnamed and repeated alarms."""
+    """Each segment's delay and detection; and the counts of false, misnamed and repeat alarms."""
     is_named = alarms.code != normal
     delays, is_true, repeats = _match(alarms.take(is_named), labels, slack)
     # To any event, all alarms are alike.

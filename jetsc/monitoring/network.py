@@ -17,7 +17,7 @@ from jetsc.models.rocket.network import soften
 from jetsc.monitoring.events import NONE
 from jetsc.monitoring.freezing import Freeze
 from jetsc.monitoring.levels import MEASURES, Levels, Scales
-from jetsc.monitoring.normal import SMOOTHING, VIEWS, NormalModel, Views
+from jetsc.monitoring.normal import ANOMALY_GAIN, SMOOTHING, VIEWS, NormalModel, Views
 from jetsc.monitoring.sensors import Sample
 from jetsc.ops.fusion import unfused
 from jetsc.series.namespace import namespace
@@ -78,7 +78,8 @@ class MonitorNetwork(nn.Module):
     Its parameters are each channel's `least_noise` and baseline `spans`, and any of these:
 
     - With two classes or more: the `bank`, the `mixes`, and a `head` of weights for the PPV
-      features (`shares`), the `measures` and the `mixes`, with an `intercept`.
+      features (`shares`), the `measures` and the `mixes`, with an `intercept`. The kernels mix
+      channels, so it is each class's `profiles` (classes, measures) that say which look like it.
     - With a resting class: the model of `normal`, and the anomaly score to `freeze_at`. Without
       those, the baseline never freezes.
     """
@@ -233,10 +234,9 @@ class MonitorNetwork(nn.Module):
             measures, mixes = Mixes(**self._parameter("mixes")).apply(levels.measures(self._scales))
             logits = ppv.reshape(rows, -1) @ head["shares"] + measures @ head["measures"]
             logits = soften(logits + mixes @ head["mixes"] + head["intercept"][None])
-            # Only the measures belong to one channel each, so they speak for all the features.
             events = self._events(logits)
-            contrast = (events == events.max(axis=1, keepdims=True)).astype(jnp.float32)
-            parts = measures * ((contrast - self._is_rest) @ head["measures"].T)
+            is_top = (events == events.max(axis=1, keepdims=True)).astype(jnp.float32)
+            parts = measures * ((is_top - self._is_rest) @ self._parameter("profiles"))
             leading = parts.reshape(rows, MEASURES, -1).sum(axis=1, keepdims=True)
         return Outputs(logits, distances, anomaly, jnp.concatenate([leading, deviating], axis=1))
 
@@ -255,7 +255,7 @@ class MonitorNetwork(nn.Module):
         outputs, valid = block
         logits = outputs.logits.reshape(valid.size, -1)
         leads = (self._events(logits).max(axis=1) - logits[:, self.normal]).reshape(valid.shape)
-        leads = jnp.maximum(leads, outputs.anomaly - self._parameter("freeze_at"))
+        leads = jnp.maximum(leads, ANOMALY_GAIN * (outputs.anomaly - self._parameter("freeze_at")))
         return freeze.add(leads, valid, self.shape.horizon)
 
 

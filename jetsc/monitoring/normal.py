@@ -18,13 +18,16 @@ from jetsc.series.namespace import namespace
 
 VIEWS = 4
 SMOOTHING = np.array([2, 16], np.float32)  # In samples.
+ANOMALY_GAIN = 3.0  # The log odds that one unit of the anomaly score counts as.
 
 _LEVEL, _CHANGE = 0, 1  # Among the views.
 _LEAST_DISTANCE = 0.1  # Keeps the logarithm from dwelling on samples that are nearer than usual.
 _SHRINKAGE = 0.05  # Of the correlations, towards none.
 _TRIMMED, _REFITS = 0.05, 2  # The furthest samples are left out, as they may be faults.
 _VARIANCE_FLOOR = 0.01  # A fraction of the variance before trimming, for a channel that is sparse.
-_LEAST_VARIANCE = 1e-6  # So any move of a channel that was constant is far from normal.
+# For each view. Any move of a channel that was constant is far from normal, but a fraction of its
+# noise is not.
+_LEAST_VARIANCES = (1e-6, 1e-6, 0.25, 0.01)
 _RELATIVE_PENALTY, _LEAST_PENALTY = 0.01, 1e-4  # Of the ridge regression that predicts a change.
 _LEAST_SPREAD = 0.05
 
@@ -69,7 +72,8 @@ class NormalModel(NamedTuple):
         coefficients = _fit_predictor(views)
         residuals = views.residuals(coefficients).astype(float)
         mean, precision = map(
-            np.stack, zip(*map(_fit_gaussian, residuals.swapaxes(0, 1)), strict=True)
+            np.stack,
+            zip(*map(_fit_gaussian, residuals.swapaxes(0, 1), _LEAST_VARIANCES), strict=True),
         )
         unit = np.ones((len(SMOOTHING), VIEWS))
         parts = coefficients, mean, precision, np.einsum("vcc->vc", precision), 0 * unit, unit
@@ -115,9 +119,9 @@ def _fit_predictor(views: Views) -> np.ndarray:
     return np.linalg.solve(gram, inputs @ change / rows)[..., 0].T
 
 
-def _fit_gaussian(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _fit_gaussian(values: np.ndarray, least_variance: float) -> tuple[np.ndarray, np.ndarray]:
     """The mean and shrunk precision of the nearest of `values` (rows, channels)."""
-    floor, kept = _VARIANCE_FLOOR * values.var(axis=0) + _LEAST_VARIANCE, values
+    floor, kept = np.maximum(_VARIANCE_FLOOR * values.var(axis=0), least_variance), values
     for _ in range(_REFITS + 1):
         mean = kept.mean(axis=0)
         covariance = (kept - mean).T @ (kept - mean) / len(kept)

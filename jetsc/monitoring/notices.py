@@ -38,7 +38,7 @@ class Broken(NamedTuple):
 
 
 class Anomalies(NamedTuple):
-    """Spells that are far from normal, and that no label explains. The fields are as in `Alarms`."""
+    """Spells far from normal that no label explains. The fields are as in `Alarms`."""
 
     time: np.ndarray
     stop: np.ndarray

@@ -13,7 +13,7 @@ from jetsc.series.splits import FOLDS, folds
 
 _PARTS = 10  # That recordings are cut into, if they cannot be held out whole.
 _THROUGH = 3  # The parts that a label's only segment is cut into.
-_RESTART_WINDOWS, _FEWEST_RESTARTS = 12, 3  # Between random starts, on average; and in each part.
+_RESTART_WINDOWS, _FEWEST_RESTARTS = 32, 3  # Between random starts, on average; and in each part.
 _COMPARED_SAMPLES = 4096  # Of a recording, to find its copies.
 
 _log = logging.getLogger("jetsc")

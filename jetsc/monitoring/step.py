@@ -163,9 +163,9 @@ class MonitorStepper(BaseStepper):
         status = status._replace(
             acknowledged=status.acknowledged | (is_on & (commands == ACKNOWLEDGE))
         )
-        # The levels follow the sensor only while it is not failing.
-        level = jnp.where(status.doubt[:, None] > 0, sensors.last.coarse, memory.levels.last)
-        level += memory.levels.means[:, 2]
+        # The levels do not follow a sensor that is failing, or is beyond the scaler's limit.
+        is_followed = sensors.scaler == memory.levels.last
+        level = sensors.scaler + jnp.where(is_followed, memory.levels.means[:, 2], 0)
         parameters = self.pipeline.variables["params"]
         if "normal" in parameters:
             level = NormalModel(**parameters["normal"]).excess_level(level)

@@ -64,7 +64,7 @@ def train(data: Data, window: int) -> tuple[float, Trained]:
     precision, by_fold = 1.0, [dict[str, Any]() for _ in range(rows.fold_count + 1)]
     if len(data.classes) > 1:
         heads = fit_heads(rows, pipeline.priors, data.rest, rng)
-        pipeline = with_parameters(pipeline, mixes=heads.mixes._asdict())
+        pipeline = with_parameters(pipeline, mixes=heads.mixes._asdict(), profiles=heads.profiles)
         pipeline, precision = replace(pipeline, calibration=heads.calibration), heads.precision
         by_fold = [{"head": head} for head in (*heads.by_fold, heads.final)]
     for fold, parameters in enumerate(by_fold if data.rest != NONE else ()):

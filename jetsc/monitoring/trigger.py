@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from jetsc.monitoring.events import NONE
+from jetsc.monitoring.normal import ANOMALY_GAIN
 from jetsc.monitoring.sensors import Health
 from jetsc.series.namespace import namespace
 
@@ -23,7 +24,6 @@ NEVER = 1e9  # A threshold that nothing reaches.
 
 _SAVED = 0.1  # The fraction of further evidence that an alarm saves, to outlast lulls.
 _LARGEST_LEAD = 5.0  # So that no single sample is proof.
-_ANOMALY_GAIN = 3.0  # The lead for each unit by which the anomaly score passes its threshold.
 _ANOMALY_EVIDENCE = 0.25  # That makes an anomaly certain to be raised, unless the head names it.
 _TIME_TO_NAME = 0.5  # The windows that a head has for that.
 _LOSS_PENALTY = 6.0  # In log odds, were all recent readings lost: gaps can look like any event.
@@ -129,7 +129,7 @@ class Trigger(NamedTuple):
         event = jnp.where(is_first, over_rest, jnp.minimum(over_rest, leads.over_rival))
         # Far outside the training range, nothing shows that an event is over.
         event = jnp.where(leads.extreme & ~is_free, jnp.maximum(event, 0), event)
-        anomaly = _ANOMALY_GAIN * (leads.over_rest - self.thresholds.anomaly[:, None])
+        anomaly = ANOMALY_GAIN * (leads.over_rest - self.thresholds.anomaly[:, None])
         anomaly = jnp.where((cusum.evidence >= _ANOMALY_EVIDENCE) & ~is_own, _LARGEST_LEAD, anomaly)
         anomaly = jnp.where(is_own | (is_free & ~leads.is_named), anomaly, -_LARGEST_LEAD)
         lead = jnp.clip(

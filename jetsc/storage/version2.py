@@ -38,6 +38,7 @@ def _upgrade_monitor(description: dict[str, Any], arrays: Arrays) -> tuple[dict[
     added = {
         "held_out.detections": arrays["held_out.delays"],
         "held_out.overdue": arrays["held_out.wrongly_on"].sum(axis=1),
+        "variables.params.profiles": arrays["variables.params.head.measures"].T,
         "biases": np.zeros(levels, np.float32),
         "anomaly_levels": np.zeros(0, np.float32),
     }
