@@ -25,7 +25,7 @@ class Head(NamedTuple):
     transform: Any  # None for raw values
     scaler: StandardScaler
     ridge: RidgeClassifierCV
-    sharpness: float  # 1 / temperature
+    inverse_temperature: float  # 1 / temperature
 
     def logits(self, prefixes: np.ndarray) -> np.ndarray:
         """(cases, channels, time) -> (cases, classes)."""
@@ -33,7 +33,7 @@ class Head(NamedTuple):
         for start in range(0, len(prefixes), _CHUNK):
             features = _features(self.transform, prefixes[start : start + _CHUNK])
             parts.append(self.ridge.decision_function(self.scaler.transform(features)))
-        return self.sharpness * by_class(np.concatenate(parts))
+        return self.inverse_temperature * by_class(np.concatenate(parts))
 
 
 class Scores(NamedTuple):
@@ -71,8 +71,8 @@ def fit_head(prefixes: np.ndarray, codes: np.ndarray, seed: int = 0) -> tuple[He
 
     ridge = RidgeClassifierCV(PENALTIES, scoring=score, store_cv_results=True).fit(features, codes)
     left_out = by_class(ridge.cv_results_[..., np.abs(PENALTIES - ridge.alpha_).argmin()])
-    sharpness = best_sharpness(left_out, codes)
-    return Head(transform, scaler, ridge, sharpness), sharpness * left_out
+    inverse_temperature = best_inverse_temperature(left_out, codes)
+    return Head(transform, scaler, ridge, inverse_temperature), inverse_temperature * left_out
 
 
 def fit_and_score(
@@ -108,9 +108,9 @@ def by_class(scores: np.ndarray) -> np.ndarray:
     return np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
 
 
-def best_sharpness(scores: np.ndarray, codes: np.ndarray) -> float:
-    def loss(log_sharpness: float) -> float:
-        log_proba = log_softmax(np.exp(log_sharpness) * scores.astype(float), axis=1)
+def best_inverse_temperature(scores: np.ndarray, codes: np.ndarray) -> float:
+    def loss(log_inverse_temperature: float) -> float:
+        log_proba = log_softmax(np.exp(log_inverse_temperature) * scores.astype(float), axis=1)
         return -log_proba[np.arange(len(codes)), codes].mean()
 
     return float(np.exp(minimize_scalar(loss, bounds=(-4, 4), options={"xatol": 1e-2}).x))

@@ -1,7 +1,7 @@
 """Monitors on real recordings, beside their rivals. docs/monitors.md has the results.
 
-LOGS holds `skab/`, as published; `hapt/`, with `recordings/` and `events.csv`; and a folder for each
-other set, with a CSV file for each recording in `train/` and `test/`.
+LOGS holds `skab/`, as published; `hapt/`, with `recordings/` and `events.csv`; and a folder for
+each other set, with a CSV file for each recording in `train/` and `test/`.
 """
 
 import argparse
@@ -100,7 +100,7 @@ def scores(
     classes: np.ndarray,
     rest: int | None,
 ) -> Row:
-    """A rival's scores by sample. At some times of a recording, it gives probabilities or a score."""
+    """A rival's measures. `answer` gives probabilities or a score at some times of a recording."""
     codes = _codes(test, classes)
     stride = -(-sum((own >= 0).sum() for own in codes) // _MOST_SCORED)
     times = [np.flatnonzero(own >= 0)[::stride] for own in codes]
@@ -121,7 +121,7 @@ def accuracy(logs: Path) -> Iterator[Row]:
         train, test = load(logs, name)
         monitors = {"monitor": _fit(train, 0)}
         if (rest := monitors["monitor"].normal) is not None:
-            resting = [np.where(y == rest, y, None) for y in train.y or []]
+            resting = [np.where(y == rest, y, np.array(None)) for y in train.y or []]
             monitors["monitor, no faults"] = jetsc.fit_monitor(
                 train.x, resting, groups=train.groups
             )

@@ -17,7 +17,7 @@ from sklearn.model_selection import StratifiedGroupKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
-from benchmarks.minirocket import best_sharpness, by_class
+from benchmarks.minirocket import best_inverse_temperature, by_class
 from benchmarks.tables import cores
 
 WINDOWS = (16, 64, 256)
@@ -93,7 +93,7 @@ class Tuned(NamedTuple):
     window: int
     setting: float
     balance: float  # the power of the classes' shares that their probabilities are divided by
-    sharpness: float  # 1 / temperature
+    inverse_temperature: float  # 1 / temperature
 
 
 class Training(NamedTuple):
@@ -134,11 +134,11 @@ def tune(rival: Rival, training: Training) -> Tuned:
         folds = list(StratifiedGroupKFold(_FOLDS).split(features, labels, groups))
         held_out = rival.held_out(rival, features, labels, folds)
         for setting, scores in zip(rival.settings, held_out, strict=True):
-            sharpness = best_sharpness(scores, labels)
+            inverse_temperature = best_inverse_temperature(scores, labels)
             for balance in _BALANCES:
-                answers = (sharpness * scores - balance * log_counts).argmax(axis=1)
+                answers = (inverse_temperature * scores - balance * log_counts).argmax(axis=1)
                 f1 = f1_score(labels, answers, average="macro")
-                trials.append((f1, Tuned(window, setting, balance, sharpness)))
+                trials.append((f1, Tuned(window, setting, balance, inverse_temperature)))
     return max(trials)[1]
 
 
@@ -152,7 +152,7 @@ def fit_sliding(rival: Rival, training: Training, tuned: Tuned) -> Callable[...,
         windows = _windows(recording, scaler, tuned.window)
         chunks = (windows[times[start:][:_CHUNK]] for start in range(0, len(times), _CHUNK))
         scores = by_class(np.concatenate(list(map(model.decision_function, chunks))))
-        return softmax(tuned.sharpness * scores - offsets, axis=1)
+        return softmax(tuned.inverse_temperature * scores - offsets, axis=1)
 
     return proba
 

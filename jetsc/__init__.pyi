@@ -10,7 +10,6 @@ from .evaluation import evaluate as evaluate
 from .evaluation import evaluate_rules as evaluate_rules
 from .evaluation import evaluate_scores as evaluate_scores
 from .explanation import Explanation as Explanation
-from .explanation import MonitorExplanation as MonitorExplanation
 from .explanation import explain as explain
 from .fitting import fit as fit
 from .fitting import fit_seeds as fit_seeds
@@ -28,6 +27,7 @@ from .monitoring import Alarms as Alarms
 from .monitoring import Budget as Budget
 from .monitoring import Monitor as Monitor
 from .monitoring import MonitorEvaluation as MonitorEvaluation
+from .monitoring import MonitorExplanation as MonitorExplanation
 from .monitoring import MonitorStreams as MonitorStreams
 from .monitoring import MonitorUpdate as MonitorUpdate
 from .monitoring import Notice as Notice

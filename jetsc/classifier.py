@@ -1,8 +1,8 @@
 """The classifier that a user holds."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from os import PathLike
 from typing import Any, NamedTuple, Self
 
@@ -13,17 +13,21 @@ from jax import Array
 from jetsc import pipeline
 from jetsc.export import write_onnx
 from jetsc.fitted import Fitted
+from jetsc.pipeline import Pipeline
 from jetsc.series.arrays import as_batch
 from jetsc.series.fingerprints import check_new_groups, check_unseen
 from jetsc.series.groups import group_names
 from jetsc.series.labels import label_codes
 from jetsc.series.scores import Fresh, HeldOut, Scored
 from jetsc.stopping.expectation import Expectation, expected_outcome
-from jetsc.stopping.policy import Policy, Rule, Stop, check_rule_kind
+from jetsc.stopping.policy import Policy, Rule, Stop, check_rule_kind, fit_policy
 from jetsc.storage.models import write_model
 from jetsc.streaming.step import Stepper
 from jetsc.streaming.streams import Streams
+from jetsc.training.model import Model
+from jetsc.training.network import Network, Shape
 from jetsc.training.preparation import with_copies
+from jetsc.training.preprocessor import Preprocessor
 
 
 class Decisions(NamedTuple):
@@ -42,13 +46,55 @@ class Decisions(NamedTuple):
     reason: np.ndarray
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Classifier(Fitted):
     """A fitted model with its calibration and default stopping rule. It never changes.
 
     Every `x` is (cases, time), (cases, channels, time) or a list of series of any lengths. NaN is
     a missing sample, or padding at the end. Samples past the `horizon` are not read.
     """
+
+    model: Model
+    shape: Shape
+    held_out: HeldOut = field(repr=False)
+    policy: Policy
+
+    def __post_init__(self) -> None:
+        # Rules need the classes and priors too, which a saved model stores only once.
+        held_out = self.held_out._replace(classes=self.classes, priors=self.priors)
+        object.__setattr__(self, "held_out", held_out)
+
+    @cached_property
+    def network(self) -> Network:
+        return self.model.network(self.shape)
+
+    @property
+    def pipeline(self) -> Pipeline:
+        return Pipeline(
+            self.network,
+            self.variables,
+            Preprocessor(self.scaler, self.familiar),
+            self.calibration,
+            self.priors,
+        )
+
+    @property
+    def horizon(self) -> int:
+        """The longest training length, at which a decision is forced."""
+        return self.shape.horizon
+
+    @property
+    def evidence(self) -> HeldOut:
+        """What a rule is fitted to."""
+        return self.held_out
+
+    def scaled(self, batch: np.ndarray) -> np.ndarray:
+        """Raw series (cases, channels, time) as the network reads them, up to the horizon."""
+        return self.pipeline.preprocessor.take(batch[..., : self.horizon], on_host=True)[0]
+
+    def policy_for(self, rule: Rule | None) -> Policy:
+        """`rule` fitted to the held-out probabilities, with no retraining; None is its own."""
+        return self.policy if rule is None else fit_policy(rule, self.evidence)
 
     def prefix_proba(self, x: Any) -> np.ndarray:
         """(cases, time, classes): row `t - 1` is the answer for the first `t` samples alone."""

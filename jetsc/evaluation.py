@@ -12,9 +12,9 @@ from jetsc.metrics import (
     PREFIXES,
     Curve,
     curve_area,
+    fraction_seen,
     harmonic_mean,
     prefix_times,
-    share_seen,
 )
 from jetsc.ops.blocks import join, take
 from jetsc.pipeline import reduce_chunks
@@ -59,7 +59,7 @@ class _Tally(NamedTuple):
     times: np.ndarray  # (n, rules)
     forced: np.ndarray  # (n, rules)
     confidence: np.ndarray  # (n, rules)
-    doubts: np.ndarray  # (n, rules)
+    fault_codes: np.ndarray  # (n, rules)
 
 
 def evaluate(clf: Classifier, x: Any, y: Any, rule: Rule | None = None) -> Evaluation:
@@ -140,7 +140,7 @@ def _tally(chunk: Scored, by_series: tuple[Any, Any], shared: tuple[list[Policy]
         return np.arange(len(proba))[:, None], xp.clip(times, 1, proba.shape[1]) - 1
 
     stops = [decide_chunk(policy, chunk, horizon) for policy in policies]
-    codes, times, confidence, forced, doubts = (
+    codes, times, confidence, forced, fault_codes = (
         xp.stack(part, axis=1) for part in zip(*stops, strict=True)
     )
     curve_times = threshold_stops(CURVE_THRESHOLDS, chunk, horizon)
@@ -154,7 +154,7 @@ def _tally(chunk: Scored, by_series: tuple[Any, Any], shared: tuple[list[Policy]
         times=times,
         forced=forced,
         confidence=confidence,
-        doubts=doubts,
+        fault_codes=fault_codes,
     )
 
 
@@ -169,10 +169,10 @@ def _evaluation(
 ) -> Evaluation:
     check_answers(policy, tally.codes[:, index], len(held.classes))
     accuracy = float(np.mean(tally.codes[:, index] == truth))
-    earliness = float(share_seen(tally.times[:, index], tally.lengths).mean())
+    earliness = float(fraction_seen(tally.times[:, index], tally.lengths).mean())
     prefix_curve = Curve(np.arange(1, PREFIXES + 1) / PREFIXES, tally.prefix_correct.mean(axis=0))
     threshold_curve = Curve(
-        share_seen(tally.threshold_times, tally.lengths[:, None]).mean(axis=0),
+        fraction_seen(tally.threshold_times, tally.lengths[:, None]).mean(axis=0),
         tally.threshold_correct.mean(axis=0),
     )
     return Evaluation(
@@ -194,8 +194,8 @@ def _evaluation(
         decision_times=tally.times[:, index],
         forced=tally.forced[:, index],
         confidence=tally.confidence[:, index],
-        unfamiliar=tally.doubts[:, index] > 0,
-        reason=reasons(tally.doubts[:, index]),
+        unfamiliar=tally.fault_codes[:, index] > 0,
+        reason=reasons(tally.fault_codes[:, index]),
         lengths=tally.lengths,
         final_proba=tally.proba[:, -1],
     )

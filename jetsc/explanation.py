@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jetsc.classifier import Classifier
-from jetsc.monitoring.importance import ChannelImportance
+from jetsc.monitoring.importance import MonitorExplanation
 from jetsc.monitoring.monitor import Monitor
 from jetsc.results import Attribution, Stretch
 from jetsc.series.arrays import as_batch, series_lengths
@@ -36,17 +36,6 @@ class Explanation(Attribution):
         from jetsc.plots import plot_explanation
 
         return plot_explanation(self)
-
-
-@dataclass(frozen=True, eq=False)
-class MonitorExplanation(ChannelImportance):
-    """The result of `explain` for a monitor."""
-
-    def plot(self) -> "Figure":
-        """The channels that mattered most, with the scores and each alarm's duration."""
-        from jetsc.plots import plot_recording
-
-        return plot_recording(self.monitor, self.recording)
 
 
 def explain(

@@ -87,13 +87,13 @@ def _one_stream(stepper: Any) -> tuple[Step, np.ndarray]:
 
 
 def _metadata(fitted: Any) -> dict[str, Any]:
-    doubts, reading = np.arange(1 + len(CAUSES) * fitted.shape.channels), fitted.reading or {}
+    fault_codes, reading = np.arange(1 + len(CAUSES) * fitted.shape.channels), fitted.reading or {}
     return {
         "format_version": FORMAT_VERSION,
         "jetsc_version": __version__,
         "classes": fitted.classes.tolist(),
         "channels": fitted.channel_names,
-        "reasons": fitted.reasons(doubts).tolist(),
+        "reasons": fitted.reasons(fault_codes).tolist(),
         **{name: reading.get(name) for name in ("every", "step", "states", "missing")},
     }
 

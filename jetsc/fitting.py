@@ -103,7 +103,7 @@ def fit_seeds(
     shared["seen_groups"] = np.unique(name_fingerprints(groups))
     for settled, variables, logits, _ in fits:
         # Of the shortest series, so that no series that has ended counts as barely seen.
-        guess = settled.usual_sharpness(logits.coarse().times / data.lengths.min())
+        guess = settled.usual_inverse_temperature(logits.coarse().times / data.lengths.min())
         calibration, held_out = fit_calibration(logits, priors, guess)
         policy = fit_policy(rule, held_out._replace(classes=classes, priors=priors))
         classifiers.append(

@@ -4,12 +4,11 @@ from os import PathLike
 from typing import Any
 
 from jetsc.classifier import Classifier
-from jetsc.fitted import Fitted
 from jetsc.monitoring.monitor import Monitor
 from jetsc.storage.models import read_model
 
 
 def load(path: str | PathLike[str]) -> Any:
     """The `Classifier` or `Monitor` whose `save` wrote the folder `path`."""
-    model = read_model(path)
-    return (Classifier if isinstance(model, Fitted) else Monitor)(**vars(model))
+    fields = read_model(path)
+    return Monitor(**fields) if "window" in fields else Classifier(**fields)

@@ -31,7 +31,7 @@ def average_cost(accuracy: Number, earliness: Number, alpha: float) -> Number:
     return alpha * (1 - accuracy) + (1 - alpha) * earliness
 
 
-def share_seen(times: ArrayLike, lengths: ArrayLike) -> np.ndarray:
+def fraction_seen(times: ArrayLike, lengths: ArrayLike) -> np.ndarray:
     """Samples seen / series length, broadcast. An empty series counts as seen whole."""
     times, lengths = np.asarray(times), np.asarray(lengths)
     return np.where(times < lengths, times / np.maximum(lengths, 1), 1.0)

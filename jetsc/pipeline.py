@@ -1,6 +1,6 @@
 """A classifier as pure JAX functions: from raw series to probabilities, and to a decision.
 
-There are three stages: intake, network and calibration. Batches on the host run the same three,
+There are three stages: preprocessor, network and calibration. Batches on the host run the same three,
 a stretch of time at a time, in programs that all data share. Streams run them a sample at a time.
 """
 
@@ -25,7 +25,7 @@ from jetsc.stopping.policy import Policy, Stop, UntraceableError, first_stop
 from jetsc.training.network import Variables, prefix_logits
 from jetsc.training.scoring import Scorer, scorer_for
 
-_FEWEST_SCORED = 64  # Series at once, which fill one of the intake's blocks.
+_FEWEST_SCORED = 64  # Series at once, which fill one of the preprocessor's blocks.
 _MOST_DECIDING = 2048  # Series at once. The more, the fuller the chunks of those that go on.
 _WORTH_COMPILING = 2**19  # Samples.
 
@@ -36,7 +36,7 @@ class Pipeline:
 
     network: Any = struct.field(pytree_node=False)  # a `Network`, or a monitor's
     variables: Variables
-    intake: Any  # an `Intake`, or a monitor's `SensorCheck`
+    preprocessor: Any  # an `Preprocessor`, or a monitor's `SensorCheck`
     calibration: Calibration
     priors: Any  # (classes,): the answer before any sample
 
@@ -47,7 +47,7 @@ class _Heard(NamedTuple):
     scaled: Any  # (cases, channels, time)
     proba: Any  # (cases, time, classes)
     observed: Any  # (cases, time)
-    doubts: Any
+    fault_codes: Any
 
 
 def prefix_proba(pipeline: Pipeline, x: Any) -> Array:
@@ -60,7 +60,7 @@ def prefix_proba(pipeline: Pipeline, x: Any) -> Array:
 def decide(pipeline: Pipeline, policy: Policy, x: Any) -> Stop:
     """Each raw series' decision under `policy`."""
     x = _with_channels(pipeline, x)
-    ends = jnp.minimum(pipeline.intake.scaler.lengths(x), pipeline.network.shape.horizon)
+    ends = jnp.minimum(pipeline.preprocessor.scaler.lengths(x), pipeline.network.shape.horizon)
     return first_stop(policy, *_hear(pipeline, x)[1:], ends)  # type: ignore[call-arg]
 
 
@@ -70,8 +70,8 @@ def score_chunks(pipeline: Pipeline, batch: np.ndarray) -> Iterator[Scored]:
     for rows in _blocks(pipeline, scorer, len(batch), max(scorer.cases, _FEWEST_SCORED)):
         series = batch[rows]
         heard, _ = _hear_more(pipeline, scorer, series[..., : pipeline.network.shape.horizon])
-        lengths = pipeline.intake.scaler.lengths(series)
-        yield Scored(rows, heard.proba, heard.observed, lengths, heard.doubts)
+        lengths = pipeline.preprocessor.scaler.lengths(series)
+        yield Scored(rows, heard.proba, heard.observed, lengths, heard.fault_codes)
 
 
 def reduce_chunks(
@@ -100,9 +100,11 @@ def _reduce_on_device(
         # The last block repeats rows, so that all have one shape.
         rows = np.resize(np.arange(block.start, block.stop), blocks[0].stop)
         series = batch[rows]
-        scaled, observed, doubts, _ = pipeline.intake.take(series[..., :horizon], on_host=True)
-        lengths = pipeline.intake.scaler.lengths(series)
-        chunk = Scored(None, scorer.pieces(scaled), observed, lengths, doubts)  # type: ignore[arg-type]
+        scaled, observed, fault_codes, _ = pipeline.preprocessor.take(
+            series[..., :horizon], on_host=True
+        )
+        lengths = pipeline.preprocessor.scaler.lengths(series)
+        chunk = Scored(None, scorer.pieces(scaled), observed, lengths, fault_codes)  # type: ignore[arg-type]
         parts.append(_reduce_logits(reduce, chunk, take(by_series, rows), *fixed))
         jax.block_until_ready(parts[-2:-1])  # The host stays one block ahead of the device.
     return take(join(parts), slice(len(batch)))
@@ -130,7 +132,9 @@ def decide_on_host(pipeline: Pipeline, policy: Policy, batch: np.ndarray) -> Sto
     parts = []
     for rows in _blocks(pipeline, scorer, len(batch), _MOST_DECIDING):
         series = batch[rows]
-        ends = np.minimum(pipeline.intake.scaler.lengths(series), pipeline.network.shape.horizon)
+        ends = np.minimum(
+            pipeline.preprocessor.scaler.lengths(series), pipeline.network.shape.horizon
+        )
         waiting, past, start = np.arange(len(series)), None, 0
         for pause in np.unique(np.minimum(scorer.pauses, max(ends.max(), 1))):
             past = _hear_more(pipeline, scorer, series[waiting, :, start:pause], past)
@@ -155,28 +159,34 @@ def _blocks(pipeline: Pipeline, scorer: Scorer, cases: int, most: int) -> Iterat
 
 def _hear(pipeline: Pipeline, x: Any) -> _Heard:
     network, variables = pipeline.network, jax.tree.map(jnp.asarray, pipeline.variables)
-    scaled, observed, doubts, _ = pipeline.intake.take(
+    scaled, observed, fault_codes, _ = pipeline.preprocessor.take(
         x[..., : network.shape.horizon], on_host=False
     )
     padded = jnp.pad(scaled, ((0, 0), (0, 0), (0, network.shape.horizon - scaled.shape[-1])))
     logits = prefix_logits(network, variables, padded)[:, : scaled.shape[-1]]
     proba = _probabilities(pipeline.calibration, logits, observed, 0, pipeline.priors[None, None])
-    return _Heard(scaled, proba, observed, doubts)
+    return _Heard(scaled, proba, observed, fault_codes)
 
 
 def _hear_more(
     pipeline: Pipeline, scorer: Scorer, x: np.ndarray, past: Any = None
 ) -> tuple[_Heard, Any]:
     """Series after more raw samples `x`, and their state. The pair is the next call's `past`."""
-    was, (intake, memory) = past or (None, (None, None))
-    scaled, observed, doubts, intake = pipeline.intake.take(x, on_host=True, state=intake)
+    was, (preprocessor, memory) = past or (None, (None, None))
+    scaled, observed, fault_codes, preprocessor = pipeline.preprocessor.take(
+        x, on_host=True, state=preprocessor
+    )
     start, standing = 0, pipeline.priors[None, None]
     if was:
         start, standing = was.proba.shape[1], was.proba[:, -1:]
         scaled = np.concatenate([was.scaled, scaled], axis=-1)
     logits, memory = scorer.score(scaled, start, memory)
-    new = _probabilities(pipeline.calibration, logits, observed, start, standing), observed, doubts
-    return _Heard(scaled, *(join([was[1:], new], axis=1) if was else new)), (intake, memory)
+    new = (
+        _probabilities(pipeline.calibration, logits, observed, start, standing),
+        observed,
+        fault_codes,
+    )
+    return _Heard(scaled, *(join([was[1:], new], axis=1) if was else new)), (preprocessor, memory)
 
 
 def _probabilities(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jetsc.metrics import Curve, average_cost, share_seen
+from jetsc.metrics import Curve, average_cost, fraction_seen
 from jetsc.stopping.costs import CostRule
 from jetsc.stopping.expectation import Expectation
 from jetsc.stopping.policy import Policy, Rule
@@ -114,7 +114,7 @@ class Measures:
 
     @property
     def _seen(self) -> np.ndarray:
-        return share_seen(self.decision_times, self.lengths)
+        return fraction_seen(self.decision_times, self.lengths)
 
     def _by_class(self, values: np.ndarray) -> np.ndarray:
         known = self.true_codes >= 0

@@ -14,7 +14,7 @@ import pandas as pd
 from tqdm import tqdm
 
 import jetsc
-from jetsc.metrics import average_cost, harmonic_mean, share_seen
+from jetsc.metrics import average_cost, fraction_seen, harmonic_mean
 from jetsc.series import HeldOut, as_batch, cut_each_class, label_codes, series_lengths
 from scripts.common.command import main, options
 from scripts.common.experiment import Experiment
@@ -55,7 +55,7 @@ def trials(experiment: Experiment, name: str) -> list[tuple[HeldOut, HeldOut]]:
 
 def outcome(rule: jetsc.Rule, evidence: HeldOut, scored: HeldOut) -> tuple[float, float]:
     answers, times = rule.fit(evidence).replay(scored)
-    return np.mean(answers == scored.codes), share_seen(times, scored.lengths).mean()
+    return np.mean(answers == scored.codes), fraction_seen(times, scored.lengths).mean()
 
 
 def measure(constants: dict[str, float], own: list[tuple[HeldOut, HeldOut]]) -> np.ndarray:

@@ -13,7 +13,7 @@ import numpy as np
 
 import jetsc
 from jetsc.cli import main
-from jetsc.training.familiarity import Familiar
+from jetsc.training.familiarity import TrainingLimits
 from tests.command_line import jetsc_command
 
 PATIENCE = 300  # seconds; only a failure waits this long
@@ -52,7 +52,7 @@ def remembering(clf, lines, folder=None, **options):
     """`clf` as though it had been trained on a file of these lines, and saved in any `folder`."""
     data = jetsc.read_series(io.StringIO("\n".join(lines)), **options)
     clf = dataclasses.replace(
-        clf, reading=data.reading, channel_names=data.channels, familiar=Familiar.anything(2)
+        clf, reading=data.reading, channel_names=data.channels, familiar=TrainingLimits.anything(2)
     )
     if folder is None:
         return clf

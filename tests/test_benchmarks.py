@@ -194,7 +194,9 @@ def test_the_baselines_leave_one_out_scores_equal_real_refits(classes):
         rest = np.arange(len(x)) != case
         ridge = RidgeClassifier(head.ridge.alpha_).fit(features[rest], codes[rest])
         refit = ridge.decision_function(features[[case]]).ravel()
-        np.testing.assert_allclose(logits[case, -len(refit) :] / head.sharpness, refit, atol=1e-4)
+        np.testing.assert_allclose(
+            logits[case, -len(refit) :] / head.inverse_temperature, refit, atol=1e-4
+        )
 
 
 def simulated_scores():

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import jetsc
-from jetsc.series.wild import without_wild
+from jetsc.series.outliers import without_outliers
 from jetsc.testing import toy_series
-from jetsc.training.familiarity import Familiar
-from jetsc.training.intake import Intake
+from jetsc.training.familiarity import TrainingLimits
+from jetsc.training.preprocessor import Preprocessor
 from jetsc.training.scaling import Scaler
 
 FILL = 4294967295
@@ -50,7 +50,7 @@ def test_what_counts_as_a_fill(kind, fills, spread):
         "glitches": np.where(draw < 0.01, 1e6 * (1 + draw), x),
         "second level": np.where(draw < 0.2, 1000 + x, x),
     }[kind]
-    values, found = without_wild(x, codes)
+    values, found = without_outliers(x, codes)
     assert found.tolist() == fills
     assert values.std() == pytest.approx(spread, rel=0.1)
 
@@ -158,8 +158,8 @@ def test_a_signal_ten_times_fainter_is_unfamiliar(fitted, toy):
 
 def doubts_of(train, test):
     scaler = Scaler.fit(train, np.arange(len(train)) % 2, "global")
-    familiar = Familiar.fit(scaler.read(train.transpose(2, 0, 1)), "global")
-    return Intake(scaler, familiar).take(test, on_host=True).doubts
+    familiar = TrainingLimits.fit(scaler.read(train.transpose(2, 0, 1)), "global")
+    return Preprocessor(scaler, familiar).take(test, on_host=True).fault_codes
 
 
 @pytest.mark.parametrize("kind", ["rare events", "own gains"])
@@ -189,7 +189,7 @@ def test_the_least_travel_is_that_of_the_faintest_series_after_as_many_changes()
     rng = np.random.default_rng(0)
     x = np.where(rng.random((12, 2, 30)) < 0.1, np.nan, rng.normal(size=(12, 2, 30)))
     scaler = Scaler.fit(x, np.arange(12) % 2, "global")
-    familiar = Familiar.fit(scaler.read(x.transpose(2, 0, 1)), "global")
+    familiar = TrainingLimits.fit(scaler.read(x.transpose(2, 0, 1)), "global")
     for counts in [1, 7], [16, 3]:
         faintest = [
             min(np.abs(np.diff(own[~np.isnan(own)]))[:count].sum() for own in x[:, channel])

@@ -15,8 +15,8 @@ from jetsc.series.fingerprints import check_unseen, fingerprints
 from jetsc.settings import describe, rebuild
 from jetsc.stopping import decide_chunk
 from jetsc.training import Shape
-from jetsc.training.familiarity import Familiar
-from jetsc.training.intake import Intake
+from jetsc.training.familiarity import TrainingLimits
+from jetsc.training.preprocessor import Preprocessor
 from jetsc.training.scaling import Scaler
 
 
@@ -120,7 +120,9 @@ def test_the_scaler_against_a_sample_by_sample_oracle(kind):
         if len(past) and np.nanstd(source):
             expected[case, channel, time] = (past[-1] - np.nanmean(source)) / np.nanstd(source)
     np.testing.assert_allclose(
-        Intake(scaler, Familiar.anything(2)).take(batch, on_host=True)[0], expected, atol=1e-5
+        Preprocessor(scaler, TrainingLimits.anything(2)).take(batch, on_host=True)[0],
+        expected,
+        atol=1e-5,
     )
 
 

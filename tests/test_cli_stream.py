@@ -8,7 +8,7 @@ import pytest
 
 import jetsc
 from jetsc.live.records import MAX_LINE_BYTES
-from jetsc.training.familiarity import Familiar
+from jetsc.training.familiarity import TrainingLimits
 from tests.command_line import assert_one_line_error, jetsc_command
 from tests.live import as_text, reads, stream, stream_into
 
@@ -18,7 +18,9 @@ CASES = 6
 @pytest.fixture(scope="module")
 def clf(fitted):
     clf = fitted("sinn", ragged=True).with_rule(jetsc.Threshold(0.9))
-    return dataclasses.replace(clf, channel_names=("flow", "heat"), familiar=Familiar.anything(2))
+    return dataclasses.replace(
+        clf, channel_names=("flow", "heat"), familiar=TrainingLimits.anything(2)
+    )
 
 
 @pytest.fixture(scope="module")

@@ -9,8 +9,8 @@ import pytest
 
 import jetsc
 from jetsc.monitoring.sensors import SensorCheck
-from jetsc.training.familiarity import Familiar
-from jetsc.training.intake import Intake
+from jetsc.training.familiarity import TrainingLimits
+from jetsc.training.preprocessor import Preprocessor
 from jetsc.training.scaling import Scaler
 
 LENGTH, WINDOW = 100, 16
@@ -110,14 +110,14 @@ def test_the_mark_agrees_with_a_slow_oracle():
     train, test = x[:40], x[40:]
     test = np.where(rng.random((30, 1, LENGTH)) < rng.uniform(0, 0.4, (30, 1, 1)), np.nan, test)
     scaler = Scaler.fit(train, np.arange(40) % 2, "running")
-    fitted = Familiar.fit(scaler.read(train.transpose(2, 0, 1)), "running")
+    fitted = TrainingLimits.fit(scaler.read(train.transpose(2, 0, 1)), "running")
     usual = 1.25 * np.quantile([slow_loss(own) for own in train], 0.95, axis=0)
     np.testing.assert_allclose(fitted.usual_loss, usual, rtol=0.1)
 
-    alone = Familiar.anything(2)._replace(
+    alone = TrainingLimits.anything(2)._replace(
         usual_loss=fitted.usual_loss, harmless_loss=fitted.harmless_loss
     )
-    marked = Intake(scaler, alone).take(test, on_host=True).doubts > 0
+    marked = Preprocessor(scaler, alone).take(test, on_host=True).fault_codes > 0
     lost = np.array([[slow_loss(own[:, : t + 1]) for t in range(LENGTH)] for own in test])
     np.testing.assert_array_equal(marked, np.maximum(lost - fitted.usual_loss, 0).mean(-1) > 3)
     assert 0.2 < marked[:, -1].mean() < 0.8

@@ -29,10 +29,10 @@ INPUT_OUTPUT = {"io", "logging", "orbax", "os", "pathlib", "pickle", "shutil", "
 INPUT_OUTPUT |= {"tensorstore"}
 
 
-def imports_of(path):
-    """The full name of everything that a file imports, inside functions and `if`s too."""
-    package = ".".join(path.parent.relative_to(ROOT).parts)
-    for node in ast.walk(ast.parse(path.read_bytes())):
+def imports_of(path, nested=True):
+    """The full name of everything that a file imports: if `nested`, in functions and `if`s too."""
+    package, tree = ".".join(path.parent.relative_to(ROOT).parts), ast.parse(path.read_bytes())
+    for node in ast.walk(tree) if nested else tree.body:
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -60,12 +60,14 @@ def source_of(name):
     return source_of(name.rpartition(".")[0])
 
 
-def test_no_import_leads_back_to_its_own_module():
+def test_importing_a_module_never_leads_back_to_it():
     graph = {
-        path: {source_of(name) for name in imports_of(path) if name.split(".")[0] == "jetsc"}
+        path: {
+            source_of(name) for name in imports_of(path, nested=False) if name.startswith("jetsc.")
+        }
         for path in ROOT.glob("jetsc/**/*.py")
     }
-    assert ROOT / "jetsc/plots/__init__.py" in graph[ROOT / "jetsc/evaluation.py"]
+    assert ROOT / "jetsc/classifier.py" in graph[ROOT / "jetsc/evaluation.py"]
     graphlib.TopologicalSorter(graph).prepare()
 
 

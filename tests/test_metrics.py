@@ -5,7 +5,14 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from jetsc.metrics import Curve, average_cost, curve_area, harmonic_mean, prefix_times, share_seen
+from jetsc.metrics import (
+    Curve,
+    average_cost,
+    curve_area,
+    fraction_seen,
+    harmonic_mean,
+    prefix_times,
+)
 
 
 def test_harmonic_mean_matches_the_standard_library():
@@ -33,7 +40,7 @@ def test_prefix_times_are_exact_ceilings():
 
 
 def test_an_empty_series_has_finite_measures():
-    np.testing.assert_array_equal(share_seen([0, 2, 8], [0, 8, 8]), [1, 0.25, 1])
+    np.testing.assert_array_equal(fraction_seen([0, 2, 8], [0, 8, 8]), [1, 0.25, 1])
     assert (prefix_times([0]) == 1).all()
 
 

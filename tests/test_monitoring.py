@@ -96,7 +96,7 @@ def test_streams_give_the_batchs_answers_through_gaps_faults_and_a_restart(mon, 
         assert same([*notices[stream], *update.notices], mon.notices(x[stream]))
         assert {"alarm", "broken", "recovered"} <= {n.kind for n in mon.notices(x[stream])}
     np.testing.assert_allclose(mon.proba(x[0])[:3], [mon.priors] * 3)
-    other = replace(mon, calibration=mon.calibration._replace(sharpness=np.float32([2])))
+    other = replace(mon, calibration=mon.calibration._replace(inverse_temperature=np.float32([2])))
     with pytest.raises(ValueError, match="another model"):
         other.streams().restore(tmp_path / "state.npz")
 
@@ -128,13 +128,13 @@ def test_a_long_signal_does_not_drift_and_no_counter_overflows(mon, pumps, tmp_p
     live.save(path)
     arrays = dict(np.load(path))
     arrays["status.seen"][:], arrays["status.laps"][:] = LAP - 1, 4
-    arrays["intake.spells"][:, 0] = 2**30
+    arrays["preprocessor.spells"][:, 0] = 2**30
     np.savez(path, **arrays)
     live = mon.streams().restore(path)
     update = live.push({"old": np.full((3, 3), np.nan)})["old"]
     assert (update.time, update.reason) == (5 * LAP + 2, "no channel has readings")
     live.save(path)
-    assert np.load(path)["intake.spells"].max() <= 2**30 + 1
+    assert np.load(path)["preprocessor.spells"].max() <= 2**30 + 1
     assert json.loads(arrays["header"].tobytes())["format_version"] == 3
 
 

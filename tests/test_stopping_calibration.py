@@ -25,7 +25,7 @@ def test_a_temperature_that_drifts_is_undone(cases):
     held = logits(cases, rate=0.1)
     distortion = np.geomspace(0.5, 4, HORIZON)
     calibration, _ = fit_calibration(held._replace(scores=held.scores * distortion[:, None]), EVEN)
-    np.testing.assert_allclose((calibration.sharpness * distortion)[4:], 1, atol=0.2)
+    np.testing.assert_allclose((calibration.inverse_temperature * distortion)[4:], 1, atol=0.2)
 
 
 def test_uninformative_scores_give_way_to_the_priors():
@@ -45,15 +45,17 @@ def test_perfectly_separated_series_do_not_make_it_certain(cases):
 
 def test_with_no_series_the_logits_stand():
     calibration, calibrated = fit_calibration(logits(0), EVEN)
-    assert (calibration.sharpness == 1).all()
+    assert (calibration.inverse_temperature == 1).all()
     assert calibrated.scores.shape == (0, HORIZON, 3)
 
 
 def test_a_guess_stands_until_series_outweigh_it():
     guess = np.linspace(0.3, 1, HORIZON)
-    np.testing.assert_allclose(fit_calibration(logits(0), EVEN, guess)[0].sharpness, guess, 1e-6)
+    np.testing.assert_allclose(
+        fit_calibration(logits(0), EVEN, guess)[0].inverse_temperature, guess, 1e-6
+    )
     calibration, _ = fit_calibration(logits(3000, rate=0.1), EVEN, guess)
-    np.testing.assert_allclose(calibration.sharpness[4:], 1, atol=0.2)
+    np.testing.assert_allclose(calibration.inverse_temperature[4:], 1, atol=0.2)
 
 
 def test_huge_logits_stay_finite():

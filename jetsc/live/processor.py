@@ -19,7 +19,7 @@ from jetsc.live.repeats import LEAST_LINES, Repeats
 from jetsc.live.runs import ENDED, IDLE, Runs
 from jetsc.live.state import NOTES, Cut, State
 from jetsc.live.tracks import Sampler, Track
-from jetsc.streaming.fleet import Fleet
+from jetsc.streaming.stream_set import StreamSet
 
 _WHOLE = re.compile(rb"(\}|true|yes|\r) *$", re.IGNORECASE)  # A line that ends so was not cut.
 _HELD = "lines after a jump in time wait in the state, for more to show whether it is true"
@@ -41,7 +41,7 @@ class Processor:
     columns: tuple[str, ...]
 
     def __init__(
-        self, live: Fleet[Any, Any], hints: Hints, channels: int, horizon: int, endless: bool
+        self, live: StreamSet[Any, Any], hints: Hints, channels: int, horizon: int, endless: bool
     ) -> None:
         self.live, self.remarks, self.is_endless = live, Remarks(), endless
         self.is_stalled, self.is_whole, self._channels = False, True, channels
@@ -174,7 +174,7 @@ class Processor:
         raise NotImplementedError
 
 
-def _resumed(live: Fleet[Any, Any], hints: Hints, endless: bool) -> tuple[State, list[Message]]:
+def _resumed(live: StreamSet[Any, Any], hints: Hints, endless: bool) -> tuple[State, list[Message]]:
     """The state that was saved with some streams, and any lines that it had yet to judge."""
     record, stated = live.notes.get(NOTES) or State().as_record(), hints.stated
     try:

@@ -85,9 +85,11 @@ class Ensemble(Model):
     def guess_seconds(self, *sizes: int, **named: int) -> float:
         return sum(member.guess_seconds(*sizes, **named) for member in self.members)
 
-    def usual_sharpness(self, share_seen: np.ndarray) -> np.ndarray:
+    def usual_inverse_temperature(self, fraction_seen: np.ndarray) -> np.ndarray:
         # One overconfident member is enough to make the sum so.
-        return np.min([member.usual_sharpness(share_seen) for member in self.members], axis=0)
+        return np.min(
+            [member.usual_inverse_temperature(fraction_seen) for member in self.members], axis=0
+        )
 
 
 class EnsembleNetwork(Network, Weighted):

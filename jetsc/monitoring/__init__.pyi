@@ -1,11 +1,12 @@
 from .budget import Budget as Budget
 from .budget import Outlook as Outlook
-from .evaluation import MonitorEvaluation as MonitorEvaluation
 from .evaluation import evaluate_monitor as evaluate_monitor
 from .events import Segments as Segments
 from .fitting import fit_monitor as fit_monitor
+from .importance import MonitorExplanation as MonitorExplanation
 from .judging import Tally as Tally
 from .judging import judge as judge
+from .measures import MonitorEvaluation as MonitorEvaluation
 from .monitor import Monitor as Monitor
 from .notices import Alarms as Alarms
 from .notices import Notice as Notice

@@ -35,14 +35,14 @@ _HIGH = (0.9, 0.99)
 _FREEZING = 1.5  # Times that quantile of the anomaly score.
 # The anomaly thresholds to try: by the fraction of resting samples beyond them, and then past all.
 _BEYOND, _PAST_ALL = np.geomspace(0.3, 1e-4, 36), np.geomspace(0.05, 50, 12)
-# At each of LEVELS, the bias is raised until an event leads at a fraction of the resting samples, or
-# at a fraction of the events' samples. It is lowered if one leads at three times as many at rest.
+# At each of LEVELS, the bias is raised until an event leads at a fraction of the resting samples,
+# or of the events' samples. It is lowered if an event leads at three times as many at rest.
 _LEADING_AT_REST = np.geomspace(0.3, 0.001, len(LEVELS))
 _LEADING_IN_EVENTS = np.interp(np.arange(len(LEVELS)), [0, 16], [1, 0.75])
 
 
 class Calibrated(NamedTuple):
-    """Fields of a `FittedMonitor`."""
+    """Fields of a `Monitor`."""
 
     anomaly_weight: float
     biases: np.ndarray

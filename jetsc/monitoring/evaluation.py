@@ -1,8 +1,7 @@
 """How a monitor does on labelled recordings: event by event, and sample by sample."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -10,23 +9,9 @@ from jetsc.metrics import average_precision
 from jetsc.monitoring.budget import Budget, samples_in
 from jetsc.monitoring.events import NONE, Segments, as_recordings
 from jetsc.monitoring.judging import Tally, judge
-from jetsc.monitoring.measures import MonitorMeasures
+from jetsc.monitoring.measures import MonitorEvaluation
 from jetsc.monitoring.monitor import Monitor
 from jetsc.monitoring.trigger import Scores, event_score
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class MonitorEvaluation(MonitorMeasures):
-    """The result of `evaluate_monitor`. The budget affects neither `curve` nor `confusion`."""
-
-    def plot(self) -> "Figure":
-        """Delay and events found against false alarms, as a Matplotlib figure."""
-        from jetsc.plots import plot_monitor_evaluation
-
-        return plot_monitor_evaluation(self)
 
 
 def evaluate_monitor(

@@ -1,7 +1,7 @@
 """The channels that drove each of a monitor's alarms, while it was on."""
 
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -9,9 +9,12 @@ from jetsc.monitoring.events import NONE, as_recording
 from jetsc.monitoring.monitor import Monitor
 from jetsc.monitoring.notices import Notice, episodes
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 
 @dataclass(frozen=True, eq=False)
-class ChannelImportance:
+class MonitorExplanation:
     """Each alarm and anomaly in a recording, and what drove it.
 
     Attributes:
@@ -26,6 +29,12 @@ class ChannelImportance:
     channel_importance: np.ndarray
     monitor: Monitor = field(repr=False)
     recording: np.ndarray = field(repr=False)
+
+    def plot(self) -> "Figure":
+        """The channels that mattered most, with the scores and each alarm's duration."""
+        from jetsc.plots import plot_recording
+
+        return plot_recording(self.monitor, self.recording)
 
     @classmethod
     def of(cls, monitor: Monitor, recording: Any) -> Self:

@@ -108,9 +108,9 @@ def judge(trigger: Trigger, chunks: Iterable[Scores], labels: Segments, window: 
         times, codes = time[level == number], code[level == number]
         alarms = Segments(times, np.append(times, seen)[1:], codes).take(codes != NONE)
         judged.append(_judge_alarms(alarms, labels, normal, slack))
-    delays, detections, *counts = (np.array(part) for part in zip(*judged, strict=True))
+    delays, detections, false_alarms, misnamed, repeats = map(np.array, zip(*judged, strict=True))
     by_event = events.code, events.lengths, delays.T[is_event], detections.T[is_event]
-    return Tally(np.asarray(quiet), *by_event, *counts, overdue, wrongly_on)
+    return Tally(np.asarray(quiet), *by_event, false_alarms, misnamed, repeats, overdue, wrongly_on)
 
 
 def _judge_alarms(alarms: Segments, labels: Segments, normal: int, slack: int) -> Sequence:

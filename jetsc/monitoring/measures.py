@@ -1,12 +1,15 @@
 """The numbers that describe a monitor's results."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jetsc.monitoring.budget import Budget, Outlook
 from jetsc.monitoring.judging import Tally, median_delay
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _SUMMARY = (
     "events detected found delay wait false_alarms rate wrongly_on time_on misnamed repeats "
@@ -15,8 +18,10 @@ _SUMMARY = (
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MonitorMeasures:
-    """Arrays by class are in the order of `classes`, and NaN where there is nothing to measure.
+class MonitorEvaluation:
+    """The result of `evaluate_monitor`. The budget affects neither `curve` nor `confusion`.
+
+    Arrays by class are in the order of `classes`, and NaN where there is nothing to measure.
 
     Attributes:
         expected: what held-out training recordings said of the budget.
@@ -134,6 +139,12 @@ class MonitorMeasures:
     def macro_f1(self) -> float:
         """The mean over the classes that were present or answered."""
         return float(_ratio(np.nansum(self.f1), np.isfinite(self.f1).sum()))
+
+    def plot(self) -> "Figure":
+        """Delay and events found against false alarms, as a Matplotlib figure."""
+        from jetsc.plots import plot_monitor_evaluation
+
+        return plot_monitor_evaluation(self)
 
     def summary(self) -> dict[str, float]:
         """The single numbers, by name."""

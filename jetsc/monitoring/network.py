@@ -268,9 +268,9 @@ def choose(chosen: Array, new: Any, old: Any) -> Any:
     return jax.tree.map(either, new, old)
 
 
-def _fade(means: Any, now: Any) -> tuple[Any, Any]:
+def _fade(means: Any, now: Any) -> tuple[tuple[Array, Array, Array], Any]:
     """Move fading `means` (cases, spans, n) towards the latest values (cases, n) at their rates."""
-    faded = tuple(
+    faded: Any = tuple(
         old + rate * (new[:, None] - old) for old, new, rate in zip(means, *now, strict=True)
     )
     return faded, faded

@@ -29,6 +29,16 @@ class Notice(NamedTuple):
     channels: tuple[Any, ...] = ()
 
 
+class Moments(NamedTuple):
+    """Where a monitor stood after each of n samples. Arrays (n,), but for the last two."""
+
+    active: np.ndarray  # the code of the alarm that is on: the resting class's for an anomaly
+    fault: np.ndarray
+    time: np.ndarray
+    proba: np.ndarray  # (n, classes)
+    contributions: np.ndarray  # (n, channels) to the alarm that is on
+
+
 class Broken(NamedTuple):
     """Spells of trouble with a sensor: the samples seen when each was found and had gone."""
 
@@ -67,7 +77,8 @@ class Alarms(NamedTuple):
     @classmethod
     def of(cls, notices: list[Notice], classes: np.ndarray, length: int) -> "Alarms":
         """From all the notices of a recording of `length` samples."""
-        types = {"label": classes.dtype, "time": np.int64, "confidence": np.float32, "reason": str}
+        types: dict[str, Any] = {"label": classes.dtype, "time": np.int64, "reason": str}
+        types["confidence"] = np.float32
         found = episodes(notices, length)
 
         def columns(kind: str, record: Any) -> dict[str, Any]:

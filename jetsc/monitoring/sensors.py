@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from jetsc.training.familiarity import CAUSES, USUAL_LOSS, Familiar, Watch
+from jetsc.training.familiarity import CAUSES, USUAL_LOSS, HealthState, TrainingLimits
 from jetsc.training.scaling import Readings, Scaler
 
 OUTAGES = ("no channel has readings", "no channel is changing")
@@ -50,7 +50,7 @@ class Health(NamedTuple):
 
 class SensorState(NamedTuple):
     scaler: Any
-    last: Readings  # This and `spells` are all that is kept of a `Watch`.
+    last: Readings  # This and `spells` are all that is kept of a `HealthState`.
     spells: Any
     strain: Any  # as `spells`: the samples in spells that were longer than usual, less the others
     lost: Any  # (cases, channels) the fraction of readings that were missing, fading over a window
@@ -64,7 +64,7 @@ class SensorCheck:
     """With `pauses`, one failing channel pauses the monitor, as format version 2 was fitted to."""
 
     scaler: Scaler
-    familiar: Familiar
+    familiar: TrainingLimits
     window: Any
     pauses: bool = struct.field(pytree_node=False, default=False)
 
@@ -76,11 +76,11 @@ class SensorCheck:
         """
         scaler = Scaler.fit(pieces, codes, "global")
         readings = scaler.read(pieces.transpose(2, 0, 1))
-        familiar = Familiar.fit(readings, scaler.kind)
+        familiar = TrainingLimits.fit(readings, scaler.kind)
         seen = familiar.usual_spells
         seen = np.where(seen > _MOSTLY_STILL * pieces.shape[-1], np.inf, seen)
         usual = _LEEWAY * seen + np.array([[_BRIEF], [0]], np.float32)
-        limits = Familiar.anything(pieces.shape[1])._replace(
+        limits = TrainingLimits.anything(pieces.shape[1])._replace(
             low=familiar.low,
             high=familiar.high,
             least_change=familiar.least_change,
@@ -124,7 +124,7 @@ class SensorCheck:
         new = watch.last, watch.spells, strain, lost, fault, lasting, state.offset
         return SensorState(scaler, *new), (sample, Health(sample.valid, extreme, fault, loss))
 
-    def _watch(self, state: SensorState, readings: Readings) -> Watch:
+    def _watch(self, state: SensorState, readings: Readings) -> HealthState:
         """A classifier's watch over this sample."""
         # To a classifier, a sample with no channel is padding. Here it lengthens every silence.
         gap = ~readings.present.any(axis=-1)[:, None, None] & _IS_SILENCE
@@ -134,7 +134,7 @@ class SensorCheck:
         # Faintness is measured from a start, and there is none.
         return self._strict.judge(watch, readings, jnp.zeros(spells.shape, bool))
 
-    def _masks(self, state: SensorState, watch: Watch, present: Any) -> tuple[Any, Any]:
+    def _masks(self, state: SensorState, watch: HealthState, present: Any) -> tuple[Any, Any]:
         """A sample's `failing` and `blind`.
 
         One outlying value is a glitch, and one that only repeats is a sensor at its stop. Others
@@ -162,7 +162,7 @@ class SensorCheck:
         return self.familiar.usual_spells[1] > _LONGEST_COUNT
 
     @property
-    def _strict(self) -> Familiar:
+    def _strict(self) -> TrainingLimits:
         """The limits past which a channel is not read. A steady channel's last value will serve."""
         spared, limits = self._steady[None], self.familiar
         return limits._replace(
@@ -170,7 +170,7 @@ class SensorCheck:
             longest_spells=jnp.where(spared, np.inf, limits.longest_spells),
         )
 
-    def _fault(self, watch: Watch, strain: Any, mostly_lost: Any) -> tuple[Any, Any]:
+    def _fault(self, watch: HealthState, strain: Any, mostly_lost: Any) -> tuple[Any, Any]:
         """The new `strain`, and the fault code (cases,) that this sample gives cause for."""
         longest = self.familiar.longest_spells[None]
         no_leeway = mostly_lost[:, None] & _IS_SILENCE

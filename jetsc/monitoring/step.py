@@ -13,6 +13,7 @@ from jax import Array, lax
 from jetsc.monitoring.events import NONE
 from jetsc.monitoring.network import LONGEST_BLOCK, Features, choose
 from jetsc.monitoring.normal import NormalModel, Views
+from jetsc.monitoring.sensors import Health
 from jetsc.monitoring.trigger import Scores, Trigger, event_score
 from jetsc.pipeline import Pipeline
 from jetsc.streaming.step import BaseStepper, StreamState
@@ -76,7 +77,9 @@ def _calls(pipeline: Pipeline, recording: np.ndarray, method: str) -> Iterator[A
     for start in range(0, recording.shape[1], _CHUNK):
         raw = recording[:, start : start + _CHUNK].T.astype(np.float64)
         raw = np.pad(raw, ((0, -len(raw) % _CALL), (0, 0)), constant_values=np.nan)
-        readings = np.stack(pipeline.intake.scaler.read(raw[:, None]), axis=1, dtype=np.float32)
+        readings = np.stack(
+            pipeline.preprocessor.scaler.read(raw[:, None]), axis=1, dtype=np.float32
+        )
         for first in range(0, len(raw), _CALL):
             state, found = _run(on_device, state, readings[first : first + _CALL], method)
             yield found
@@ -84,13 +87,13 @@ def _calls(pipeline: Pipeline, recording: np.ndarray, method: str) -> Iterator[A
 
 @jax.jit
 def _start(pipeline: Pipeline) -> Any:
-    return pipeline.intake.start(1), pipeline.network.start(1)
+    return pipeline.preprocessor.start(1), pipeline.network.start(1)
 
 
 @partial(jax.jit, static_argnums=3)
 def _run(pipeline: Pipeline, state: Any, stacked: Array, method: str) -> tuple[Any, Any]:
     readings = Readings(stacked[:, 0], stacked[:, 1], stacked[:, 2] > 0)
-    sensors, (samples, health) = lax.scan(pipeline.intake.step, state[0], readings)
+    sensors, (samples, health) = lax.scan(pipeline.preprocessor.step, state[0], readings)
     memory, found = _apply(pipeline, method, state[1], samples)
     return (sensors, memory), jax.tree.map(lambda part: part[:, 0], (found, health))
 
@@ -116,14 +119,14 @@ class MonitorStepper(BaseStepper):
         )
         memory, zeros = pipeline.network.start(cases), jnp.zeros(cases, jnp.float32)
         proba = jnp.tile(jnp.asarray(pipeline.priors)[None], (cases, 1))
-        score = self._score(Scores(proba, zeros, None))
+        score = self._score(Scores(proba, zeros, Health(*[none] * 4)))
         off, no = cusum.active, none > 0
         status = MonitorStatus(proba, off, off, none, none, none, no, no, score, memory.levels.last)
-        return StreamState(status, pipeline.intake.start(cases), cusum, memory)
+        return StreamState(status, pipeline.preprocessor.start(cases), cusum, memory)
 
     def advance(self, state: StreamState, readings: Readings) -> StreamState:
         pipeline, was, normal = self.pipeline, state.status, self.pipeline.network.normal
-        sensors, (sample, health) = pipeline.intake.step(state.intake, readings)
+        sensors, (sample, health) = pipeline.preprocessor.step(state.preprocessor, readings)
         memory, outputs = _apply(pipeline, "step", state.network, sample, was.seen)
         scores = Scores(
             pipeline.calibration.apply(outputs.logits, np.int32(1)), outputs.anomaly, health
@@ -158,7 +161,7 @@ class MonitorStepper(BaseStepper):
         To accept the present as normal, each channel that is off its usual level is shifted to
         that level from now on, and the baseline and the noise are learned afresh.
         """
-        status, sensors, memory = state.status, state.intake, state.network
+        status, sensors, memory = state.status, state.preprocessor, state.network
         is_on = state.memory.active != NONE
         status = status._replace(
             acknowledged=status.acknowledged | (is_on & (commands == ACKNOWLEDGE))

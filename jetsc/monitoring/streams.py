@@ -3,19 +3,21 @@
 from collections import defaultdict
 from collections.abc import Hashable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jetsc.monitoring.budget import Budget
 from jetsc.monitoring.events import NONE
-from jetsc.monitoring.fitted import FittedMonitor, Moments
-from jetsc.monitoring.notices import Notice
+from jetsc.monitoring.notices import Moments, Notice
 from jetsc.monitoring.step import ACCEPT, ACKNOWLEDGE, LAP, MonitorStepper
-from jetsc.streaming.fleet import Fleet
 from jetsc.streaming.samples import Tick
 from jetsc.streaming.storage import owner
+from jetsc.streaming.stream_set import StreamSet
+
+if TYPE_CHECKING:
+    from jetsc.monitoring.monitor import Monitor
 
 _ACCEPTED = "the present was accepted as normal"
 _obey = jax.jit(MonitorStepper.obey)
@@ -55,7 +57,7 @@ class MonitorUpdates(NamedTuple):
     errors: dict[Hashable, str]
 
 
-class MonitorStreams(Fleet[MonitorUpdate, MonitorUpdates]):
+class MonitorStreams(StreamSet[MonitorUpdate, MonitorUpdates]):
     """Any number of endless signals, by id, under one monitor and one budget.
 
     Args:
@@ -65,7 +67,7 @@ class MonitorStreams(Fleet[MonitorUpdate, MonitorUpdates]):
 
     def __init__(
         self,
-        monitor: FittedMonitor,
+        monitor: "Monitor",
         budget: Budget | None = None,
         *,
         max_running: int | None = None,
@@ -93,7 +95,7 @@ class MonitorStreams(Fleet[MonitorUpdate, MonitorUpdates]):
             rows = self._rows([stream])
             was, slots = self._moments(self._status(rows)), self._records["slot"][rows]
             state = jax.device_get(
-                _obey(self._stepper, self._pool.read(slots), np.int32([command]))
+                _obey(self._stepper, self._pool.read(slots), np.array([command], np.int32))
             )
             self._pool.write(slots, state)
             self._set_status(rows, state.status)

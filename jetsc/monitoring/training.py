@@ -22,10 +22,10 @@ from jetsc.monitoring.sensors import SensorCheck
 from jetsc.monitoring.step import features_at
 from jetsc.pipeline import Pipeline
 from jetsc.stopping.calibration import Calibration
-from jetsc.training.familiarity import Familiar
-from jetsc.training.intake import Intake
+from jetsc.training.familiarity import TrainingLimits
 from jetsc.training.network import Shape
 from jetsc.training.preparation import progress_bar
+from jetsc.training.preprocessor import Preprocessor
 
 _PIECE = 8  # Windows.
 _PIECES, _MOST_PIECE_VALUES = (8, 512), 2**22  # The fewest and most pieces.
@@ -95,7 +95,11 @@ def _first_pipeline(data: Data, window: int, rng: np.random.Generator) -> Pipeli
     if np.isnan(pieces).all():
         raise ValueError("the labelled samples of the recordings are all missing")
     sensors = SensorCheck.fit(pieces, codes, window)
-    scaled = Intake(sensors.scaler, Familiar.anything(channels)).take(pieces, on_host=True).scaled
+    scaled = (
+        Preprocessor(sensors.scaler, TrainingLimits.anything(channels))
+        .take(pieces, on_host=True)
+        .scaled
+    )
     network = MonitorNetwork(Shape(channels, window, len(samples)), data.rest)
     priors = (samples / samples.sum()).astype(np.float32)
     plain = Calibration(np.ones(1, np.int64), np.ones(1, np.float32), np.log(priors))

@@ -9,8 +9,8 @@ from matplotlib.patches import Patch
 
 from jetsc.monitoring.budget import Budget
 from jetsc.monitoring.events import Segments, as_recording
-from jetsc.monitoring.importance import ChannelImportance
-from jetsc.monitoring.measures import MonitorMeasures
+from jetsc.monitoring.importance import MonitorExplanation
+from jetsc.monitoring.measures import MonitorEvaluation
 from jetsc.monitoring.monitor import Monitor
 from jetsc.monitoring.notices import Alarms
 from jetsc.plots import style
@@ -31,7 +31,7 @@ def plot_recording(
     monitor = monitor if budget is None else monitor.with_budget(budget)
     recording = as_recording(recording, monitor.shape.channels)
     length, alarms = recording.shape[1], monitor.alarms(recording)
-    importance = ChannelImportance.of(monitor, recording).channel_importance.sum(axis=0)
+    importance = MonitorExplanation.of(monitor, recording).channel_importance.sum(axis=0)
     shown = style.largest(importance, style.MOST_CHANNELS)
     names = style.channel_labels(monitor.channel_names, len(recording))
     events = [code for code, label in enumerate(monitor.classes) if label != monitor.normal]
@@ -55,7 +55,7 @@ def plot_recording(
     return figure
 
 
-def plot_monitor_evaluation(result: MonitorMeasures) -> Figure:
+def plot_monitor_evaluation(result: MonitorEvaluation) -> Figure:
     """Delay, and the share of events found, against false alarms as the level of alarm varies."""
     figure = style.new_figure(10, 4, "Delay against false alarms")
     delay, found = figure.subplots(1, 2, sharex=True)

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from jetsc.classifier import Classifier
-from jetsc.metrics import PREFIXES, Curve, share_seen
+from jetsc.metrics import PREFIXES, Curve, fraction_seen
 from jetsc.plots.style import BLUE, GREEN, GREY, ORANGE, as_text, new_figure, tidy
 from jetsc.results import Measures
 from jetsc.stopping import Expectation, FixedTime, Threshold
@@ -98,7 +98,7 @@ def _finish(axes: Axes, rule: str) -> None:
 
 
 def _draw_timing(axes: Axes, result: Measures) -> None:
-    seen = share_seen(result.decision_times, result.lengths)
+    seen = fraction_seen(result.decision_times, result.lengths)
     right = result.decision_codes == result.true_codes
     axes.hist(
         [seen[right], seen[~right]],

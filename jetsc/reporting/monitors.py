@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from jetsc.monitoring.budget import Budget
-from jetsc.monitoring.evaluation import MonitorEvaluation, evaluate_monitor
+from jetsc.monitoring.evaluation import evaluate_monitor
 from jetsc.monitoring.events import Segments, as_recordings, lacked_labels
 from jetsc.monitoring.judging import median_delay
-from jetsc.monitoring.measures import MonitorMeasures
+from jetsc.monitoring.measures import MonitorEvaluation
 from jetsc.monitoring.monitor import Monitor
 from jetsc.monitoring.parts import recording_fingerprints
 from jetsc.series.fingerprints import name_fingerprints
@@ -43,7 +43,7 @@ def monitor_facts(
     }
 
 
-def class_columns(result: MonitorMeasures) -> dict[str, list[Any]]:
+def class_columns(result: MonitorEvaluation) -> dict[str, list[Any]]:
     """A table with a row for each class."""
     return {
         "label": result.classes.tolist(),
@@ -57,7 +57,7 @@ def class_columns(result: MonitorMeasures) -> dict[str, list[Any]]:
 
 
 def monitor_caveats(
-    monitor: Monitor, x: list[np.ndarray], y: Any, groups: Any, result: MonitorMeasures
+    monitor: Monitor, x: list[np.ndarray], y: Any, groups: Any, result: MonitorEvaluation
 ) -> list[str]:
     """What to beware of in the `result` for recordings `x` and labels `y`, of these `groups`."""
     reused = np.isin(recording_fingerprints(x), monitor.seen).sum()

@@ -8,7 +8,7 @@ import numpy as np
 from jetsc.series.groups import effective_cases, group_names, joined
 from jetsc.series.labels import column_codes
 from jetsc.series.probabilities import check_probabilities, read_probabilities
-from jetsc.series.splits import withheld_share
+from jetsc.series.splits import withheld_fraction
 from jetsc.series.times import coarse_times, period
 
 FORMAT_1_RIVAL_WEIGHT = 1 / 3
@@ -65,7 +65,7 @@ class HeldOut(NamedTuple):
         # Rules divide by the priors, so a class with no series here counts as having one.
         counts = np.maximum(np.bincount(codes, minlength=len(classes)), 1)
         priors = (counts / counts.sum()).astype(np.float32)
-        withheld = withheld_share(codes, groups)  # The least that cross-validation leaves out.
+        withheld = withheld_fraction(codes, groups)  # The least that cross-validation leaves out.
         return HeldOut(times, scores, codes, lengths, groups, withheld, classes, priors)
 
     def of_new_series(
@@ -151,12 +151,12 @@ class Scored(NamedTuple):
     proba: np.ndarray  # (n, T, K), T at most the horizon
     observed: np.ndarray  # (n, T), False where every channel is missing
     lengths: np.ndarray  # (n,), which may exceed T
-    doubts: np.ndarray  # (n, T), not 0 where a series is unlike the training ones
+    fault_codes: np.ndarray  # (n, T), not 0 where a series is unlike the training ones
 
     @property
     def stoppable(self) -> np.ndarray:
         """(n, T): where a rule may stop, unless it is an alarm."""
-        return self.observed & (self.doubts == 0)
+        return self.observed & (self.fault_codes == 0)
 
 
 class Fresh(NamedTuple):

@@ -52,7 +52,7 @@ def groups_in_class(codes: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return np.bincount(np.unique(groups.astype(np.int64) * classes + codes) % classes)
 
 
-def withheld_share(codes: np.ndarray, lots: np.ndarray) -> np.ndarray:
+def withheld_fraction(codes: np.ndarray, lots: np.ndarray) -> np.ndarray:
     """(cases,): the share of each series' class that is in its lot, and so held out with it."""
     _, cells, counts = np.unique(
         lots.astype(np.int64) * (codes.max() + 1) + codes, return_inverse=True, return_counts=True

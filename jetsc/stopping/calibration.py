@@ -16,7 +16,7 @@ from jetsc.training.padding import round_up
 
 KNOTS = 10
 LOOKS = 8.0  # prefixes of one series are correlated: together they count as this many cases
-LEVEL_SPREAD = 0.5  # prior standard deviation of the mean log sharpness
+LEVEL_SPREAD = 0.5  # prior standard deviation of the mean log inverse_temperature
 STEP_SPREAD = 0.4  # the same for its change from one knot to the next
 LOG_SHARPNESS_LIMITS = (-7.0, 3.0)
 FIT_VALUES = 1_000_000  # logits that the fit reads; larger sets are sampled
@@ -25,20 +25,20 @@ APPLY_VALUES = 250_000  # logits calibrated at once, to stay in the processor's 
 
 
 class Calibration(NamedTuple):
-    """`softmax(s * logits + max(1 - s, 0) * log_priors)`, with a sharpness s for each period.
+    """`softmax(s * logits + max(1 - s, 0) * log_priors)`, with a inverse_temperature s for each period.
 
     As the model's evidence is discounted, the output tends to the class priors.
     """
 
     times: np.ndarray  # (P,) the start of each period
-    sharpness: np.ndarray  # (P,) 1 / temperature
+    inverse_temperature: np.ndarray  # (P,) 1 / temperature
     log_priors: np.ndarray  # (K,)
 
     def apply(self, logits: Any, time: Any) -> Any:
         """Logits (..., K) after `time` (...) samples -> float32 probabilities (..., K)."""
         xp = namespace(logits, time)
-        sharpness = xp.asarray(self.sharpness)[period(self.times, time)]
-        scaled = _scaled(xp.asarray(logits, np.float32), sharpness, self.log_priors)
+        inverse_temperature = xp.asarray(self.inverse_temperature)[period(self.times, time)]
+        scaled = _scaled(xp.asarray(logits, np.float32), inverse_temperature, self.log_priors)
         odds = xp.exp(scaled - scaled.max(axis=-1, keepdims=True))
         return odds / odds.sum(axis=-1, keepdims=True)
 
@@ -48,7 +48,7 @@ def fit_calibration(
 ) -> tuple[Calibration, HeldOut]:
     """Fit to held-out logits and class `priors` (K,); also return `held` as probabilities.
 
-    `guess` is the sharpness that is expected before any evidence: a number, or one for each
+    `guess` is the inverse_temperature that is expected before any evidence: a number, or one for each
     period of `held.coarse()`.
     """
     if not np.isfinite(held.scores).all():
@@ -57,8 +57,8 @@ def fit_calibration(
     coarse = held.coarse()
     can_tell = len(np.unique(held.codes)) > 1  # One class alone would only reward certainty.
     guess = np.full(len(coarse.times), guess)
-    sharpness = _fit_sharpness(coarse, log_priors, guess) if can_tell else guess
-    calibration = Calibration(coarse.times, sharpness.astype(np.float32), log_priors)
+    inverse_temperature = _fit_inverse_temperature(coarse, log_priors, guess) if can_tell else guess
+    calibration = Calibration(coarse.times, inverse_temperature.astype(np.float32), log_priors)
 
     seen = np.minimum(held.times, held.lengths[:, None])
     proba = np.empty(held.scores.shape, np.float32)
@@ -69,8 +69,10 @@ def fit_calibration(
     return calibration, held._replace(scores=proba)
 
 
-def _fit_sharpness(held: HeldOut, log_priors: np.ndarray, guess: np.ndarray) -> np.ndarray:
-    """The most probable sharpness (P,): `guess` times a factor, log-linear between knots."""
+def _fit_inverse_temperature(
+    held: HeldOut, log_priors: np.ndarray, guess: np.ndarray
+) -> np.ndarray:
+    """The most probable inverse_temperature (P,): `guess` times a factor, log-linear between knots."""
     periods = len(held.times)
     knots = min(KNOTS, periods)
     position = np.linspace(0, knots - 1, periods)
@@ -108,8 +110,8 @@ def _log_loss(
     return -(truth * jax.nn.log_softmax(scaled)).sum()
 
 
-def _scaled(logits: Any, sharpness: Any, log_priors: Any) -> Any:
-    xp = namespace(logits, sharpness)
-    sharpness = xp.broadcast_to(sharpness, logits.shape[:-1])[..., None]
-    discount = xp.where(sharpness < 1, 1 - sharpness, 0)
-    return sharpness * logits + discount * xp.broadcast_to(log_priors, logits.shape)
+def _scaled(logits: Any, inverse_temperature: Any, log_priors: Any) -> Any:
+    xp = namespace(logits, inverse_temperature)
+    inverse_temperature = xp.broadcast_to(inverse_temperature, logits.shape[:-1])[..., None]
+    discount = xp.where(inverse_temperature < 1, 1 - inverse_temperature, 0)
+    return inverse_temperature * logits + discount * xp.broadcast_to(log_priors, logits.shape)

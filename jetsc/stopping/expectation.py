@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from jetsc.metrics import harmonic_mean, share_seen
+from jetsc.metrics import fraction_seen, harmonic_mean
 from jetsc.series.groups import effective_cases
 from jetsc.series.scores import HeldOut
 from jetsc.stopping.policy import Policy, fit_policy
@@ -51,7 +51,7 @@ def expected_outcome(policy: Policy, held: HeldOut) -> Expectation:
         for train, held_back in rule_folds(held.groups):
             own = fit_policy(policy.rule, held.take(train))
             answers[held_back], _ = own.replay(held.take(held_back))
-    seen = share_seen(times, held.lengths)
+    seen = fraction_seen(times, held.lengths)
     classes = held.scores.shape[2]
     parts = answers == held.codes, seen, held.groups, held.withheld
     accuracy, low, high, earliness = _estimate(classes, *parts)

@@ -84,9 +84,9 @@ class Policy(Rule):
     def fit(self, held: HeldOut) -> Self:
         return self
 
-    def may_stop(self, doubts: Any) -> Any:
-        """Whether each of `doubts` allows an early answer. By default, none does."""
-        return doubts == 0
+    def may_stop(self, fault_codes: Any) -> Any:
+        """Whether each of `fault_codes` allows an early answer. By default, none does."""
+        return fault_codes == 0
 
     def over_time(self, proba: Any, observed: Any) -> tuple[Any, Any]:
         """`step`'s answers and stops (n, T), for probabilities (n, T, K) and `observed` (n, T)."""
@@ -201,26 +201,26 @@ def step_memories(
         return jax.vmap(one_series)(memory, proba, time, observed)
 
 
-def first_stop(policy: Policy, proba: Any, observed: Any, doubts: Any, ends: Any) -> Stop:
-    """Decide from probabilities (n, T, K), `observed` and `doubts` (n, T), and the last times (n,).
+def first_stop(policy: Policy, proba: Any, observed: Any, fault_codes: Any, ends: Any) -> Stop:
+    """Decide from probabilities (n, T, K), `observed` and `fault_codes` (n, T), and the last times (n,).
 
-    A policy stops only at an observed sample that its doubts allow. If it never does, the decision
+    A policy stops only at an observed sample that its fault_codes allow. If it never does, the decision
     is forced at the end. The arrays may be NumPy's or JAX's.
     """
     xp = namespace(proba)
     answers, stops = policy.over_time(proba, observed)
-    stops = stops & observed & policy.may_stop(doubts)
+    stops = stops & observed & policy.may_stop(fault_codes)
     forced = ~stops.any(axis=1)
     at = xp.where(forced, xp.maximum(last_true(observed) - 1, 0), stops.argmax(axis=1))
     series = xp.arange(len(at))
     answer, time = answers[series, at], xp.where(forced, ends, at + 1)
-    return Stop(answer, time, proba[series, at, answer], forced, doubts[series, at])
+    return Stop(answer, time, proba[series, at, answer], forced, fault_codes[series, at])
 
 
 def decide_chunk(policy: Policy, chunk: Scored, horizon: int) -> Stop:
     """`first_stop` for scored series."""
     ends = namespace(chunk.proba).minimum(chunk.lengths, horizon)
-    return first_stop(policy, chunk.proba, chunk.observed, chunk.doubts, ends)
+    return first_stop(policy, chunk.proba, chunk.observed, chunk.fault_codes, ends)
 
 
 def _hear(policy: Policy, memory: Any, now: Any) -> tuple[Any, Any]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jetsc.metrics import harmonic_mean, share_seen
+from jetsc.metrics import fraction_seen, harmonic_mean
 from jetsc.series.namespace import namespace
 from jetsc.series.scores import HeldOut
 from jetsc.series.splits import Split, deal
@@ -137,7 +137,7 @@ def make_replay(
         rival.astype(float),
         answer,
         loss.astype(float),
-        share_seen(times, lengths),
+        fraction_seen(times, lengths),
         ended,
         codes,
         held.groups,

@@ -1,15 +1,13 @@
 """A classifier or a monitor as a description in JSON and named arrays, and back."""
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 from flax.traverse_util import unflatten_dict
 
 from jetsc import models  # noqa: F401
-from jetsc.fitted import Fitted
-from jetsc.monitoring.fitted import FittedMonitor
 from jetsc.monitoring.judging import Tally
 from jetsc.series.scores import HeldOut
 from jetsc.settings import check_storable, describe, rebuild
@@ -17,9 +15,13 @@ from jetsc.stopping import rules  # noqa: F401 (a stored class is found among th
 from jetsc.stopping.calibration import Calibration
 from jetsc.storage import version1, version2
 from jetsc.storage.folder import Arrays, read_folder, write_folder
-from jetsc.training.familiarity import Familiar
+from jetsc.training.familiarity import TrainingLimits
 from jetsc.training.network import Shape
 from jetsc.training.scaling import Scaler
+
+if TYPE_CHECKING:
+    from jetsc.classifier import Classifier
+    from jetsc.monitoring.monitor import Monitor
 
 _PLAIN_PARTS = ("priors", "seen", "seen_groups")
 _SHARED_PARTS = ("variables", "scaler", "familiar", "calibration", "held_out")
@@ -30,7 +32,7 @@ _MONITOR_SETTINGS = (
 )
 
 
-def write_model(clf: Fitted, path: str | os.PathLike[str]) -> None:
+def write_model(clf: "Classifier", path: str | os.PathLike[str]) -> None:
     """Save `clf`, unless loading it would fail or give something else."""
     check_storable(clf.model)
     check_storable(clf.policy)
@@ -42,12 +44,12 @@ def write_model(clf: Fitted, path: str | os.PathLike[str]) -> None:
     write_folder(path, description, arrays)
 
 
-def write_monitor(monitor: FittedMonitor, path: str | os.PathLike[str]) -> None:
+def write_monitor(monitor: "Monitor", path: str | os.PathLike[str]) -> None:
     write_folder(path, *take_apart(monitor))
 
 
-def read_model(path: str | os.PathLike[str]) -> Fitted | FittedMonitor:
-    """Load a folder of any released format."""
+def read_model(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The fields of the classifier or monitor in a folder of any released format."""
 
     def assemble(version: int, description: dict[str, Any], arrays: Arrays) -> Any:
         if version == 1:
@@ -59,7 +61,7 @@ def read_model(path: str | os.PathLike[str]) -> Fitted | FittedMonitor:
     return read_folder(path, assemble)
 
 
-def take_apart(model: Fitted | FittedMonitor) -> tuple[dict[str, Any], Arrays]:
+def take_apart(model: Any) -> tuple[dict[str, Any], Arrays]:
     """What JSON holds, and host arrays by dotted name."""
     parts = {part: getattr(model, part) for part in (*_SHARED_PARTS, *_PLAIN_PARTS)}
     description = {
@@ -70,7 +72,7 @@ def take_apart(model: Fitted | FittedMonitor) -> tuple[dict[str, Any], Arrays]:
         "normalise": model.scaler.kind,
         "reading": model.reading,
     }
-    if isinstance(model, FittedMonitor):
+    if hasattr(model, "window"):
         own = {name: describe(getattr(model, name)) for name in _MONITOR_SETTINGS}
         parts |= {part: getattr(model, part) for part in _MONITOR_PARTS}
         return description | {"monitor": own}, _by_name(parts)
@@ -79,8 +81,8 @@ def take_apart(model: Fitted | FittedMonitor) -> tuple[dict[str, Any], Arrays]:
     return description, _by_name(parts)
 
 
-def _assemble(description: dict[str, Any], arrays: Arrays) -> Fitted | FittedMonitor:
-    """The inverse of `take_apart`."""
+def _assemble(description: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
+    """The fields of the model that `take_apart` was given."""
 
     def part(name: str) -> dict[str, Any]:
         prefix = f"{name}."
@@ -92,7 +94,7 @@ def _assemble(description: dict[str, Any], arrays: Arrays) -> Fitted | FittedMon
         **{name: arrays[name] for name in _PLAIN_PARTS},
         "scaler": Scaler(kind=description["normalise"], **part("scaler")),
         # Before version 3 there were no limits on lost readings.
-        "familiar": Familiar.anything(description["shape"]["channels"])._replace(
+        "familiar": TrainingLimits.anything(description["shape"]["channels"])._replace(
             **part("familiar")
         ),
         "calibration": Calibration(**part("calibration")),
@@ -101,7 +103,7 @@ def _assemble(description: dict[str, Any], arrays: Arrays) -> Fitted | FittedMon
     }
     if "monitor" in description:
         anomalies = part("held_out_anomalies")
-        return FittedMonitor(
+        return dict(
             variables=unflatten_dict(part("variables"), sep="."),
             held_out=Tally(**part("held_out")),
             held_out_anomalies=Tally(**anomalies) if anomalies else None,
@@ -111,7 +113,7 @@ def _assemble(description: dict[str, Any], arrays: Arrays) -> Fitted | FittedMon
             **shared,
         )
     model, shape = rebuild(description["model"]), Shape(**description["shape"])
-    return Fitted(
+    return dict(
         model=model,
         shape=shape,
         variables=_fill(model.network(shape).blank_variables(), part("variables")),

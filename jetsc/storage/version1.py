@@ -7,7 +7,7 @@ import numpy as np
 from jetsc.series.scores import FORMAT_1_RIVAL_WEIGHT
 from jetsc.settings import describe, rebuild
 from jetsc.storage.folder import Arrays
-from jetsc.training.familiarity import Familiar
+from jetsc.training.familiarity import TrainingLimits
 
 _TABLES = ("times", "thresholds", "costs")
 _RULE_KINDS = {
@@ -76,7 +76,7 @@ def _downgrade_settings(model: dict[str, Any]) -> dict[str, Any]:
 def _added(arrays: Arrays) -> Arrays:
     """Version 1 knew no groups, fill values or unfamiliar series, and had one rival weight."""
     channels = len(arrays["scaler.centre"])
-    familiar = Familiar.anything(channels)._asdict()
+    familiar = TrainingLimits.anything(channels)._asdict()
     return {
         "held_out.groups": np.arange(len(arrays["held_out.codes"]), dtype=np.int32),
         "held_out.withheld": np.zeros(len(arrays["held_out.codes"]), np.float32),

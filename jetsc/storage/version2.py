@@ -10,10 +10,13 @@ from jetsc.series.schema import Schema
 from jetsc.storage.digests import owner_digest
 from jetsc.storage.folder import Arrays
 
+_INVERSE_TEMPERATURE = "calibration.inverse_temperature"
 _DROPPED = tuple(f"variables.params.{name}" for name in ("holds", "climbs", "reaches"))
 
 
 def upgrade_model(description: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
+    arrays = dict(arrays)
+    arrays[_INVERSE_TEMPERATURE] = arrays.pop("calibration.sharpness")
     if description["reading"] is not None:
         description = description | {"reading": Schema.from_dict(description["reading"]).as_dict()}
     return (
@@ -24,7 +27,7 @@ def upgrade_model(description: dict[str, Any], arrays: Arrays) -> tuple[dict[str
 def _upgrade_monitor(description: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
     """It keeps its head, thresholds and streams. It has no model of normal, and never freezes."""
     old, parts = description["monitor"], unflatten_dict(arrays, sep=".")
-    weights = parts["variables"], arrays["scaler.centre"], arrays["calibration.sharpness"]
+    weights = parts["variables"], arrays["scaler.centre"], arrays[_INVERSE_TEMPERATURE]
     about = [description["classes"], description["normalise"], old["normal"]]
     monitor = old | {
         "budget": old["budget"] | {"time_on": 1.0},

@@ -32,7 +32,7 @@ class StreamState(NamedTuple):
     """Every array has the streams first."""
 
     status: Any  # a named tuple with `seen`, which is 0 only for a new stream
-    intake: Any
+    preprocessor: Any
     memory: Any  # the policy's
     network: Any
 
@@ -45,7 +45,7 @@ class BaseStepper:
 
     @property
     def scaler(self) -> Scaler:
-        return self.pipeline.intake.scaler
+        return self.pipeline.preprocessor.scaler
 
     def start(self, cases: int) -> StreamState:
         """The state of `cases` streams that have seen nothing."""
@@ -80,13 +80,15 @@ class Stepper(BaseStepper):
         status = Status(
             none, none, proba, no, answer, none, proba[jnp.arange(cases), answer], no, none
         )
-        return StreamState(status, self.pipeline.intake.start(cases), memory, network.start(cases))
+        return StreamState(
+            status, self.pipeline.preprocessor.start(cases), memory, network.start(cases)
+        )
 
     def advance(self, state: StreamState, readings: Readings) -> StreamState:
         pipeline, was = self.pipeline, state.status
         horizon = pipeline.network.shape.horizon
         seen = jnp.minimum(was.seen + 1, horizon)
-        intake, (scaled, doubt) = pipeline.intake.step(state.intake, readings)
+        preprocessor, (scaled, doubt) = pipeline.preprocessor.step(state.preprocessor, readings)
         network, logits = step_logits(
             pipeline.network, pipeline.variables, state.network, scaled, seen - 1
         )
@@ -112,4 +114,4 @@ class Stepper(BaseStepper):
             forced=was.forced | (deciding & ~stop),
             doubt=until_decided(doubt, was.doubt),
         )
-        return StreamState(status, intake, memory, network)
+        return StreamState(status, preprocessor, memory, network)

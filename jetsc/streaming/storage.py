@@ -38,7 +38,9 @@ class Released(NamedTuple):
 
 def owner(model: Any, rule: Any) -> str:
     """A digest of what gives stream state its meaning: the weights, the labels and the rule."""
-    weights = jax.tree.leaves((model.variables, model.scaler.centre, model.calibration.sharpness))
+    weights = jax.tree.leaves(
+        (model.variables, model.scaler.centre, model.calibration.inverse_temperature)
+    )
     about = [model.classes.tolist(), model.scaler.kind, _without_homes(describe(rule))]
     return owner_digest(about, weights)
 
@@ -79,9 +81,11 @@ def read_snapshot(path: Path, own: str, blank: StreamState, version1: Released |
             running = archive["running"]
 
             def stored(at: Any, new: np.ndarray) -> np.ndarray:
-                # What version 3 added to the state starts as in a new stream.
-                is_lacking = version == 2 and _name(at) not in archive
-                return new.repeat(running.sum(), axis=0) if is_lacking else archive[_name(at)]
+                if version == FORMAT_VERSION:
+                    return archive[_name(at)]
+                # Version 2 called the preprocessor `intake`. What it lacks starts as in a new stream.
+                name = _name(at).replace("preprocessor.", "intake.")
+                return archive[name] if name in archive else new.repeat(running.sum(), axis=0)
 
             state = jax.tree.map_with_path(stored, blank)
 

@@ -3,17 +3,19 @@
 from collections.abc import Hashable, Iterable
 from functools import cached_property, partial
 from itertools import repeat
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from jetsc.fitted import Fitted
 from jetsc.stopping.policy import Rule
 from jetsc.streaming import version1
-from jetsc.streaming.fleet import NO_SLOT, Fleet
 from jetsc.streaming.samples import Tick
 from jetsc.streaming.step import Status, Stepper
 from jetsc.streaming.storage import Released, owner
+from jetsc.streaming.stream_set import NO_SLOT, StreamSet
+
+if TYPE_CHECKING:
+    from jetsc.classifier import Classifier
 
 
 class Update(NamedTuple):
@@ -44,7 +46,7 @@ class Updates(NamedTuple):
     errors: dict[Hashable, str]  # by id, for the streams whose samples were refused
 
 
-class Streams(Fleet[Update, Updates]):
+class Streams(StreamSet[Update, Updates]):
     """Any number of live series, by id, under one classifier and one stopping rule.
 
     Args:
@@ -57,7 +59,7 @@ class Streams(Fleet[Update, Updates]):
 
     def __init__(
         self,
-        clf: Fitted,
+        clf: "Classifier",
         rule: Rule | None = None,
         *,
         follow: bool = True,

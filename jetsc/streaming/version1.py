@@ -1,12 +1,11 @@
 """Migrating stream state of format version 1."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
-from jetsc.fitted import Fitted
 from jetsc.settings import describe
 from jetsc.stopping.policy import Policy, step_memories
 from jetsc.storage.digests import digest
@@ -15,15 +14,18 @@ from jetsc.storage.version1 import downgrade_model
 from jetsc.streaming.step import Status, StreamState
 from jetsc.training.scaling import Running, Scaler
 
+if TYPE_CHECKING:
+    from jetsc.classifier import Classifier
 
-def owner(clf: Fitted, policy: Policy) -> str:
+
+def owner(clf: "Classifier", policy: Policy) -> str:
     """The digest by which version 1 knew a model with a rule."""
     description, arrays = take_apart(clf)
     return digest(*downgrade_model(description | {"policy": describe(policy)}, arrays))
 
 
 def upgrade_streams(
-    arrays: Mapping[str, np.ndarray], clf: Fitted, policy: Policy, blank: StreamState
+    arrays: Mapping[str, np.ndarray], clf: "Classifier", policy: Policy, blank: StreamState
 ) -> tuple[np.ndarray, StreamState]:
     """Which streams are running, and their state. Version 1's policies had no memory."""
     decided, was_running = arrays["decided"], arrays["running"]
@@ -44,7 +46,7 @@ def upgrade_streams(
         confidence=basis[np.arange(len(time)), answer],
     )
     scaler = jax.tree.map(lambda leaf: leaf[running], _scaler_state(arrays, clf.scaler))
-    return running, state._replace(status=status, intake=(scaler, state.intake[1]))
+    return running, state._replace(status=status, preprocessor=(scaler, state.preprocessor[1]))
 
 
 def _scaler_state(arrays: Mapping[str, np.ndarray], scaler: Scaler) -> Any:

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from joblib import cpu_count
 
-from jetsc.metrics import prefix_times, share_seen
+from jetsc.metrics import fraction_seen, prefix_times
 from jetsc.ops.blocks import join
 from jetsc.series.scores import HeldOut
 from jetsc.stopping.costs import CostRule, ExponentialDelay, rare_class_costs
@@ -124,7 +124,7 @@ def _score_stored(
         try:
             if (rule := _rule_for(family, cost)) is not previous:
                 answers, times = _decide(fit_policy(rule, stored.held), stored, renault)
-            earliness, previous = share_seen(times, test.lengths), rule
+            earliness, previous = fraction_seen(times, test.lengths), rule
             accuracy = np.mean(answers == test.codes)
             figures = accuracy, earliness.mean(), cost.cost(test.codes, answers, earliness)
         except Exception as error:

@@ -47,7 +47,7 @@ _LOSS_LEEWAY = 1.25  # Times the usual loss.
 _HARMLESS_LOSS = 0.03  # Of the median length, beyond the usual loss.
 
 
-class Watch(NamedTuple):
+class HealthState(NamedTuple):
     """What is remembered of n series."""
 
     last: Readings  # (n, channels)
@@ -59,7 +59,7 @@ class Watch(NamedTuple):
     doubt: Any  # (n,)
 
 
-class Familiar(NamedTuple):
+class TrainingLimits(NamedTuple):
     """What the training series were like, in the scaler's readings."""
 
     low: Any  # (channels,)
@@ -72,7 +72,7 @@ class Familiar(NamedTuple):
     harmless_loss: Any  # () samples beyond that, as a mean over the channels
 
     @classmethod
-    def anything(cls, channels: int) -> "Familiar":
+    def anything(cls, channels: int) -> "TrainingLimits":
         """No series is ever in doubt."""
         endless = np.full((2, channels), np.inf, np.float32)
         zeros = np.zeros((2, len(_RUNGS), channels), np.float32)
@@ -80,7 +80,7 @@ class Familiar(NamedTuple):
         return cls(-endless[0], endless[0], zeros[0, 0], endless, endless, zeros, *losses)
 
     @classmethod
-    def fit(cls, readings: Readings, kind: Normalisation) -> "Familiar":
+    def fit(cls, readings: Readings, kind: Normalisation) -> "TrainingLimits":
         """From training readings (time, cases, channels). Under "running", units are free."""
         horizon, cases, channels = readings.present.shape
         familiar = cls.anything(channels)
@@ -119,18 +119,18 @@ class Familiar(NamedTuple):
             **_losses(watch, horizon),
         )
 
-    def start(self, cases: int) -> Watch:
+    def start(self, cases: int) -> HealthState:
         """A lively channel starts with its usual stillness used up, so it must move at once."""
         watch, usual = _blank(jnp, cases, len(self.low)), jnp.asarray(self.usual_spells)[1]
         used = jnp.where(usual <= _LIVELY, usual, 0).astype(jnp.int32)
         return watch._replace(spells=watch.spells.at[:, 1].set(used[None]))
 
-    def step(self, watch: Watch, readings: Readings) -> Watch:
+    def step(self, watch: HealthState, readings: Readings) -> HealthState:
         """The watch after `readings` (cases, channels)."""
         watch = self.counted(watch, readings)
         return self.judge(watch, readings, watch.travel[:, None] < self._least_after(watch.changes))
 
-    def judge(self, watch: Watch, readings: Readings, faint: Any) -> Watch:
+    def judge(self, watch: HealthState, readings: Readings, faint: Any) -> HealthState:
         """With the doubt of a watch that has counted `readings`.
 
         `faint` (cases, 2, channels) marks channels faint enough to wait, and to be a fault.
@@ -156,7 +156,7 @@ class Familiar(NamedTuple):
         places = rung[:, None] * channels + first[None].astype(np.int32)
         return jnp.take(self.least_travel.ravel(), places, mode="clip")
 
-    def counted(self, watch: Watch, readings: Readings) -> Watch:
+    def counted(self, watch: HealthState, readings: Readings) -> HealthState:
         """A sample with no channel at all may be padding, and lengthens no spell.
 
         A gap counts once a reading ends it. Its first sample is free, as the last value serves well
@@ -177,27 +177,29 @@ class Familiar(NamedTuple):
         gap = xp.where(present, 0, watch.gap + 1)
         lost = watch.lost + xp.where(present, xp.maximum(watch.gap - 1, 0), 0)
         travel = watch.travel + change
-        return Watch(Readings(*last), spells, changes, travel, gap, lost, watch.doubt)
+        return HealthState(Readings(*last), spells, changes, travel, gap, lost, watch.doubt)
 
 
-def reasons(doubts: np.ndarray, channels: int, names: Sequence[str] | None) -> np.ndarray:
-    """Each of `doubts` (n,) in words, such as "flow is stuck"; empty unless it is unfamiliar."""
-    unfamiliar = doubts > 0
-    words = np.full(len(doubts), "", object)
+def reasons(fault_codes: np.ndarray, channels: int, names: Sequence[str] | None) -> np.ndarray:
+    """Each of `fault_codes` (n,) in words, such as "flow is stuck"; empty unless it is unfamiliar."""
+    unfamiliar = fault_codes > 0
+    words = np.full(len(fault_codes), "", object)
     for row in np.flatnonzero(unfamiliar):
-        cause, channel = divmod(int(doubts[row]) - 1, channels)
+        cause, channel = divmod(int(fault_codes[row]) - 1, channels)
         words[row] = f"{names[channel] if names else f'channel {channel}'} {CAUSES[cause]}"
-    return words.astype(str) if unfamiliar.any() else np.zeros(len(doubts), str)
+    return words.astype(str) if unfamiliar.any() else np.zeros(len(fault_codes), str)
 
 
-def _blank(xp: Any, cases: int, channels: int) -> Watch:
+def _blank(xp: Any, cases: int, channels: int) -> HealthState:
     zeros = xp.zeros((cases, channels), np.float32)
     spells = xp.zeros((cases, 2, channels), np.int32)
     none = spells[:, 0]
-    return Watch(Readings(zeros, zeros, zeros > 0), spells, none, zeros, none, none, none[:, 0])
+    return HealthState(
+        Readings(zeros, zeros, zeros > 0), spells, none, zeros, none, none, none[:, 0]
+    )
 
 
-def _losses(end: Watch, horizon: int) -> dict[str, np.ndarray]:
+def _losses(end: HealthState, horizon: int) -> dict[str, np.ndarray]:
     """The limits on lost readings, from the watch at the end of the training series."""
     lengths = np.maximum(horizon - end.gap.min(axis=1), 1)
     lost = end.lost + end.spells[:, 0]  # A sparse channel's last gap might have ended too.

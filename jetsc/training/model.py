@@ -102,9 +102,9 @@ class Model(Settings):
     def compile_ahead(self, shape: Shape, cases: int, seeds: int, devices: Sequence[Any]) -> None:
         """Compile what fitting `cases` series with so many `seeds`, and then scoring, will run."""
 
-    def usual_sharpness(self, share_seen: np.ndarray) -> np.ndarray:
+    def usual_inverse_temperature(self, fraction_seen: np.ndarray) -> np.ndarray:
         """The factor that usually calibrates the logits, after each share of a series."""
-        return np.ones_like(share_seen)
+        return np.ones_like(fraction_seen)
 
     def tuning_grid(self) -> Mapping[str, Sequence[Any]]:
         """The values of each setting that `jetsc.tune` may try, if this is a `GradientModel`."""

@@ -12,7 +12,7 @@ from tqdm import tqdm
 from jetsc.ops.blocks import scan_in_blocks
 from jetsc.series.groups import find_copies, group_names, joined
 from jetsc.series.labels import encode_labels
-from jetsc.training.familiarity import Familiar
+from jetsc.training.familiarity import TrainingLimits
 from jetsc.training.model import Model
 from jetsc.training.network import Examples, Shape
 from jetsc.training.scaling import Normalisation, Scaler
@@ -34,7 +34,7 @@ class Prepared(NamedTuple):
     shape: Shape
     classes: np.ndarray
     scaler: Scaler
-    familiar: Familiar
+    familiar: TrainingLimits
 
 
 def prepare(
@@ -53,7 +53,7 @@ def prepare(
         raise ValueError(f"training series {lengths.argmin()} has no samples: it is all {held}")
     batch = batch[..., : lengths.max()]
     readings = scaler.read(batch.transpose(2, 0, 1))
-    familiar = Familiar.fit(readings, scaler.kind)
+    familiar = TrainingLimits.fit(readings, scaler.kind)
     x = scan_in_blocks(Scaler.start, Scaler.step, scaler, readings)[1]
     x = np.ascontiguousarray(x.transpose(1, 2, 0))
     data = Examples(

@@ -13,8 +13,8 @@ from flax import struct
 from jax import Array, lax
 
 from jetsc.series.namespace import namespace
+from jetsc.series.outliers import MOST_FILLS, without_outliers
 from jetsc.series.times import last_true
-from jetsc.series.wild import MOST_FILLS, without_wild
 
 Normalisation = Literal["global", "running"]
 
@@ -68,7 +68,7 @@ class Scaler:
         centre, scale = np.zeros(channels), np.ones(channels)
         fills, used = np.full((MOST_FILLS, channels), np.nan), np.zeros(channels, bool)
         for channel, series in enumerate(batch.swapaxes(0, 1)):
-            values, found = without_wild(series, codes)
+            values, found = without_outliers(series, codes)
             fills[: len(found), channel], used[channel] = found, values.size > 0
             if values.size:
                 centre[channel] = values.mean()

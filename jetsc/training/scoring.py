@@ -11,7 +11,7 @@ import numpy as np
 from jetsc.metrics import prefix_times
 from jetsc.ops.memory import working_floats
 from jetsc.series.scores import HeldOut
-from jetsc.series.splits import withheld_share
+from jetsc.series.splits import withheld_fraction
 from jetsc.series.times import period
 from jetsc.training.network import TRUE_SIZES, Examples, Network, Variables, prefix_logits
 from jetsc.training.padding import pad_to, pad_variables, round_up, shared_network
@@ -103,7 +103,7 @@ def held_out_logits(
     for part, logits in logit_chunks(network, variables, examples.x):
         seen = np.minimum(times, examples.lengths[part, None])
         scores[part] = np.take_along_axis(logits, seen[..., None] - 1, axis=1)
-    withheld = withheld_share(data.codes, np.isin(np.arange(len(data.x)), rows))[rows]
+    withheld = withheld_fraction(data.codes, np.isin(np.arange(len(data.x)), rows))[rows]
     return HeldOut(times, scores, examples.codes, examples.lengths, examples.groups, withheld)
 
 

@@ -11,7 +11,7 @@ from jax import Array
 
 from jetsc.models.rocket.features import LONGEST_LEG, Totals, advance, views
 from jetsc.models.rocket.kernels import KERNELS, TAPS, Bank
-from jetsc.models.rocket.network import Leg, RocketNetwork, soften
+from jetsc.models.rocket.network import Phase, RocketNetwork, soften
 from jetsc.ops.blocks import join, take
 from jetsc.ops.memory import working_floats
 from jetsc.series.times import period
@@ -109,7 +109,7 @@ class RocketScorer(Scorer):
         return [self.score(x)[0]]
 
     def _score_legs(
-        self, x: np.ndarray, totals: Any, legs: list[Leg]
+        self, x: np.ndarray, totals: Any, legs: list[Phase]
     ) -> tuple[Totals, list[Array]]:
         """The totals after `legs`, and the logits at each checkpoint on the way."""
         network, size = self._network, self.cases

@@ -21,10 +21,10 @@ class Discriminant(NamedTuple):
     left_out: np.ndarray
 
 
-def guess_discriminant(scores: np.ndarray, share_seen: float) -> Discriminant:
+def guess_discriminant(scores: np.ndarray, fraction_seen: float) -> Discriminant:
     """With under two classes to leave series out of: trust scores more as more is seen."""
     classes = scores.shape[1]
-    weights = _GUESSED_SHARPNESS * np.sqrt(share_seen) * np.log(4 * classes) * np.eye(classes)
+    weights = _GUESSED_SHARPNESS * np.sqrt(fraction_seen) * np.log(4 * classes) * np.eye(classes)
     return Discriminant(weights, np.zeros(classes), scores @ weights)
 
 

@@ -23,7 +23,7 @@ from jetsc.models.rocket.network import RocketNetwork, soften
 from jetsc.models.rocket.parts import Part, divide, part_size
 from jetsc.models.rocket.scaling import HALVES, Scaling, fit_scaling, joined, scaled_features
 from jetsc.series.scores import HeldOut
-from jetsc.series.splits import groups_in_class, training_folds, withheld_share
+from jetsc.series.splits import groups_in_class, training_folds, withheld_fraction
 from jetsc.series.times import period
 from jetsc.training.network import Examples, Variables
 from jetsc.training.padding import pad_to
@@ -60,7 +60,7 @@ def fit_heads(
     times, lengths = network.times.astype(np.int64), data.lengths[held]
     latest = period(times, np.minimum(times, lengths[:, None]))
     logits = left_out[latest, np.arange(len(held))[:, None]]
-    withheld = withheld_share(data.codes, data.groups)[held]
+    withheld = withheld_fraction(data.codes, data.groups)[held]
     held_out = HeldOut(times, logits, data.codes[held], lengths, data.groups[held], withheld)
     return {"params": bank.parameters() | params}, held_out, held
 

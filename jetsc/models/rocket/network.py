@@ -38,7 +38,7 @@ class RocketState(NamedTuple):
     logits: Array
 
 
-class Leg(NamedTuple):
+class Phase(NamedTuple):
     """Samples to add at once, with their weight, on the way to the checkpoint of a `head`."""
 
     start: Any
@@ -72,11 +72,11 @@ class RocketNetwork(Network, Weighted):
         return channels_read(channels) if self.gated else channels
 
     @property
-    def legs(self) -> list[Leg]:
+    def legs(self) -> list[Phase]:
         """From the first sample to the horizon."""
         starts = np.r_[0, self.times[:-1]]
         return [
-            Leg(np.int32(at), np.int32(min(at + LONGEST_LEG, stop)), weight, head)
+            Phase(np.int32(at), np.int32(min(at + LONGEST_LEG, stop)), weight, head)
             for head, (start, stop, weight) in enumerate(
                 zip(starts, self.times, recency(self.times, self.shape.horizon), strict=True)
             )
@@ -114,12 +114,12 @@ class RocketNetwork(Network, Weighted):
         x, lengths = x.swapaxes(0, 1), jnp.full(cases, time)
 
         @jax.checkpoint
-        def take_leg(totals: Totals, leg: Leg) -> tuple[Totals, Array]:
+        def take_leg(totals: Totals, leg: Phase) -> tuple[Totals, Array]:
             totals = advance(bank, totals, x, lengths, leg, self.longest_leg)
             return totals, _read_out(heads, leg.head, totals)
 
         reached = [leg for leg in self.legs if self.times[leg.head] <= time]
-        legs = Leg(*map(np.array, zip(*reached, strict=True)))
+        legs = Phase(*map(np.array, zip(*reached, strict=True)))
         logits = lax.scan(take_leg, self.blank_totals(cases), legs)[1]
         logits = logits[np.isin(legs.stop, self.times)]
         return jax.vmap(lambda seen: logits[period(self.times, seen)])(jnp.arange(1, time + 1))

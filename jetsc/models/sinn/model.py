@@ -47,9 +47,9 @@ class SINN(GradientModel):
     def network(self, shape: Shape) -> "SINNNetwork":
         return SINNNetwork(shape, (self.nodes or 1) * shape.classes)
 
-    def usual_sharpness(self, share_seen: np.ndarray) -> np.ndarray:
+    def usual_inverse_temperature(self, fraction_seen: np.ndarray) -> np.ndarray:
         # Only ratios of distances count, so the logits are as sure after one sample as after all.
-        return np.minimum(1, share_seen / _TRUSTED_SHARE)
+        return np.minimum(1, fraction_seen / _TRUSTED_SHARE)
 
     def initial_variables(
         self, shape: Shape, examples: Examples, rng: np.random.Generator

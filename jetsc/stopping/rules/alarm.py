@@ -45,9 +45,9 @@ class AlarmThreshold(Policy):
         against = namespace(proba, time).exp(self.caution * (1 - time / self.horizon))
         return own / (own + (1 - own) * against)
 
-    def may_stop(self, doubts: Any) -> Any:
+    def may_stop(self, fault_codes: Any) -> Any:
         """A fault beyond any in training makes a series unfamiliar, and must still be heard."""
-        return doubts >= 0
+        return fault_codes >= 0
 
     def step(self, memory: Any, proba: Array, time: Array) -> tuple[Any, Array, Array]:
         raised = self.signal(proba, time) >= self.threshold

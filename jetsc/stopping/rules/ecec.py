@@ -56,8 +56,8 @@ def _best_level(evidence: np.ndarray, trials: Trials) -> np.float32:
     As the level passes a series' best evidence so far, it stops one checkpoint later. So the
     costs of all levels are one running sum.
     """
-    doubts = np.unique(np.exp(-np.minimum(evidence, _CERTAIN, dtype=float)))[::-1]
-    levels = np.append(0, -np.log((doubts[1:] + doubts[:-1]) / 2)).astype(np.float32)
+    fault_codes = np.unique(np.exp(-np.minimum(evidence, _CERTAIN, dtype=float)))[::-1]
+    levels = np.append(0, -np.log((fault_codes[1:] + fault_codes[:-1]) / 2)).astype(np.float32)
     cost = trials.objective.cost(trials.replay.loss, trials.replay.earliness)
     passed = np.searchsorted(levels, np.maximum.accumulate(evidence, axis=1)[:, :-1], "right")
     changes = np.bincount(passed.ravel(), np.diff(cost).ravel(), len(levels) + 1)

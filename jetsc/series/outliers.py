@@ -18,7 +18,7 @@ _INTEGER_LIMITS = {2.0**bits - less for bits in (15, 16, 23, 24, 31, 32, 63, 64)
 _FLOAT_LIMITS_FROM = 1e20
 
 
-def without_wild(series: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def without_outliers(series: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The values that should set one channel's scale, and its fill values.
 
     `series` is (cases, time), and `codes` (cases,) their classes. A fill value, such as 65535, is

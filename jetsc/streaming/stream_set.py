@@ -25,7 +25,7 @@ Many = TypeVar("Many", bound=Any)  # the same for several, as a named tuple of a
 _log = logging.getLogger("jetsc.streaming")
 
 
-class Fleet(Generic[One, Many]):
+class StreamSet(Generic[One, Many]):
     """What a classifier's streams and a monitor's share.
 
     A stream opens at its first push and stays open until `close`. `len`, `in`, iteration and
