@@ -29,7 +29,7 @@ from jetsc.datasets.archive import ARCHIVE
 from jetsc.sweep import jobs, merge_sweeps, run_sweep, sources, store
 from jetsc.sweep.cores import SpareCores
 from jetsc.sweep.resampling import resample
-from jetsc.sweep.rule_tables import RuleTables
+from jetsc.sweep.rule_comparison import RuleTables
 
 MODELS = {"one": SINN(nodes=1), "two": SINN(nodes=2)}
 TIMINGS = ["fit_s", "compile_s", "score_s", "compilations"]

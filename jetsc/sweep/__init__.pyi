@@ -13,6 +13,7 @@ from .results import Cell as Cell
 from .results import Problem as Problem
 from .results import Result as Result
 from .results import Sweep as Sweep
+from .rule_comparison import rule_tables as rule_tables
 from .runner import merge_sweeps as merge_sweeps
 from .runner import run_sweep as run_sweep
 from .scheduler import in_order as in_order

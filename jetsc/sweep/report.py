@@ -12,7 +12,7 @@ import pandas as pd
 from jetsc.metrics import Curve
 from jetsc.sweep.comparison import compare
 from jetsc.sweep.results import COST_ALPHAS, TIMINGS, Result, Sweep
-from jetsc.sweep.rule_tables import RuleTables, rule_tables
+from jetsc.sweep.rule_comparison import RuleTables, rule_tables
 from jetsc.sweep.store import FIGURES, LATEX, distinct_name
 from jetsc.sweep.tables import beside_published, shared_means
 

@@ -7,7 +7,7 @@ from importlib import resources
 import pandas as pd
 
 from jetsc.sweep.results import RULE_MEASURES, Problem, Sweep
-from jetsc.sweep.rule_tables import rule_tables
+from jetsc.sweep.rule_comparison import rule_tables
 
 HEADLINE = (*RULE_MEASURES, "prefix_auc", "full_error", "fit_s", "compile_s")
 
