@@ -126,7 +126,7 @@ def test_the_mark_agrees_with_a_slow_oracle():
 def health_of(train, recording):
     check = SensorCheck.fit(train, np.arange(len(train)) % 2, WINDOW)
     readings = check.scaler.read(recording.T[:, None])
-    return jax.tree.map(np.ravel, jax.lax.scan(check.step, check.start(1), readings)[1][1][1])
+    return jax.tree.map(np.ravel, jax.lax.scan(check.step, check.start(1), readings)[1][1])
 
 
 def test_a_monitors_loss_fades_and_is_judged_against_its_training():
@@ -143,7 +143,7 @@ def test_a_switchs_gaps_count_but_its_death_does_not_slow_alarms_for_ever():
     x[:, 1] = np.arange(21)[:, None] % 2
     x[-1, :, 10:26] = x[-1, 1, 40:] = np.nan
     loss = health_of(x[:-1], x[-1]).loss
-    assert loss[25] == pytest.approx(1 - (1 - 1 / WINDOW) ** 16)
+    assert loss[26] == pytest.approx((1 - (1 - 1 / WINDOW) ** 16) * (1 - 1 / WINDOW))
     assert loss[-1] < 0.01
 
 

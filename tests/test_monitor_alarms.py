@@ -173,7 +173,13 @@ def test_a_budget_keeps_a_false_alarm_in_hand_bounds_the_time_on_and_is_spent_on
     assert level(tally._replace(misnamed=1 * (delays[0] < 12)), 10) == 3
     no_sooner = tally._replace(delays=np.maximum(delays, 25))
     assert level(no_sooner, 10) == 5
-    assert level(no_sooner._replace(detections=delays * np.nan), 10) == 0
+    missed, silent = (
+        no_sooner._replace(detections=delays * np.nan),
+        tally._replace(false_alarms=none),
+    )
+    assert [
+        outlook(t, silent, Budget(11, 100), None).choice.level for t in (no_sooner, missed)
+    ] == [5, 0]
 
     both = outlook(tally, tally, Budget(12, 100), None)
     assert (both.choice, both.false_alarms) == ((2, 3), 8)

@@ -76,6 +76,14 @@ def test_an_unlike_machine_can_be_accepted_and_is_then_watched(mon, tmp_path):
     assert live.push({"new": x[:, 2400:]})["new"].anomaly
 
 
+def test_a_channel_that_disagrees_with_its_partner_can_be_accepted(mon):
+    x, live = plant(9), mon.streams()
+    x[0, 300:] += 0.8
+    assert live.push({"a": x[:, :500]})["a"].anomaly
+    live.accept("a")
+    assert [n for n in live.push({"a": x[:, 500:]})["a"].notices if n.time > 1000] == []
+
+
 def test_a_dead_channel_raises_no_anomaly_through_its_partner_and_hides_none(mon):
     x = plant(11)
     x[1, 300:] = np.nan

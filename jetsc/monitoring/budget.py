@@ -154,7 +154,13 @@ def outlook(
         chosen.append((anomalies, anomaly))
         spent = np.minimum([anomalies.false_alarms[anomaly] + 1, anomalies.overdue[anomaly]], part)
         allowed = np.maximum(allowed - spent, _ANOMALY_PART * allowed)
-    choice = Choice(_thrifty(alarms, _lowest_within(alarms, *allowed)), anomaly)
+    level = _lowest_within(alarms, *allowed)
+    # Without a model of normal, there is no count of detections apart from the events found.
+    if anomalies is None or alarms.detected[level] >= _MOST_EVENTS * len(alarms.codes):
+        raised = _highest_as_good(alarms, level)
+    else:
+        raised = level
+    choice = Choice(max(raised, _best_naming(alarms, level)), anomaly)
     chosen.append((alarms, choice.level))
     false_alarms = int(sum(tally.false_alarms[at] for tally, at in chosen))
     is_detected = np.any([np.isfinite(tally.detections[:, at]) for tally, at in chosen], axis=0)
@@ -188,17 +194,23 @@ def _lowest_within(tally: Tally, false_alarms: float, samples_on: float) -> int:
     return level + int(max(caution, 0))
 
 
-def _thrifty(tally: Tally, level: int) -> int:
-    """`level`, or a higher one that serves as well."""
-    # A budget is a limit: it is not spent where that would hardly bring alarms any sooner.
+def _highest_as_good(tally: Tally, level: int) -> int:
+    """The highest level from this one up that finds as many events, almost as soon.
+
+    A budget is a limit, and need not be spent where that would gain nothing.
+    """
     wait = tally.wait[level:]
     is_as_good = _loses_none(tally, level) & (wait <= _LITTLE_LATER * wait[0] + 1)
-    thrift = np.logical_and.accumulate(is_as_good).sum() - 1
-    thrift *= tally.detected[level] >= _MOST_EVENTS * len(tally.codes)
-    # An event's first samples can look like another's, and a short wait then names it rightly.
+    return level + int(np.logical_and.accumulate(is_as_good).sum()) - 1
+
+
+def _best_naming(tally: Tally, level: int) -> int:
+    """The lowest level from this one up at which few alarms have the wrong label.
+
+    An event's first samples can look like another's, and a short wait then names it rightly.
+    """
     misnamed = tally.misnamed[level : max(level + 1, int(np.searchsorted(LEVELS, OFF_EVIDENCE)))]
-    naming = np.maximum(misnamed, _FEW_MISNAMED * len(tally.codes)).argmin()
-    return level + int(max(thrift, naming))
+    return level + int(np.maximum(misnamed, _FEW_MISNAMED * len(tally.codes)).argmin())
 
 
 def _loses_none(tally: Tally, level: int) -> np.ndarray:

@@ -63,6 +63,7 @@ class NormalModel(NamedTuple):
     mean: Any  # (4, channels)
     precision: Any  # (4, channels, channels)
     diagonal: Any  # (4, channels) of the precision
+    level_variance: Any  # (channels,) of the first view
     median: Any  # (2, 4) of the smoothed log distances on held-out resting samples
     spread: Any  # (2, 4) from there to a high quantile
 
@@ -76,7 +77,8 @@ class NormalModel(NamedTuple):
             zip(*map(_fit_gaussian, residuals.swapaxes(0, 1), _LEAST_VARIANCES), strict=True),
         )
         unit = np.ones((len(SMOOTHING), VIEWS))
-        parts = coefficients, mean, precision, np.einsum("vcc->vc", precision), 0 * unit, unit
+        diagonal, variance = np.einsum("vcc->vc", precision), np.linalg.inv(precision[_LEVEL])
+        parts = coefficients, mean, precision, diagonal, variance.diagonal(), 0 * unit, unit
         return cls(*(part.astype(np.float32) for part in parts))
 
     def scaled_to(self, distances: np.ndarray, quantile: float) -> "NormalModel":
@@ -105,9 +107,18 @@ class NormalModel(NamedTuple):
         return ((distances - self.median[None]) / self.spread[None]).max(axis=(1, 2))
 
     def excess_level(self, level: Array) -> Array:
-        """`level` (cases, channels) less the usual one, or 0 where it is within two deviations."""
-        offsets = level - self.mean[None, _LEVEL]
-        return jnp.where(jnp.square(offsets) * self.diagonal[None, _LEVEL] > 4, offsets, 0)
+        """What to subtract from `level` (cases, channels) to make it normal.
+
+        The channel that most disagrees with the others, if by two standard deviations, is moved to
+        where they predict it. Any that is then as far from its own mean is moved to that mean.
+        """
+        offsets, diagonal = level - self.mean[None, _LEVEL], self.diagonal[None, _LEVEL]
+        errors = offsets @ self.precision[_LEVEL] / diagonal
+        squares = jnp.square(errors) * diagonal
+        is_worst = squares >= jnp.maximum(squares.max(axis=1, keepdims=True), 4)
+        excess = jnp.where(is_worst, errors, 0)
+        is_far = jnp.square(offsets - excess) > 4 * self.level_variance[None]
+        return jnp.where(is_far, offsets, excess)
 
 
 def _fit_predictor(views: Views) -> np.ndarray:
