@@ -23,6 +23,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("--check", action="store_true", help="write nothing, and fail if a page is out of date")
     add("--sweep", type=Path, nargs="+", metavar="DIR", help="first take in these sweeps' rows")
+    add("--rules", type=Path, metavar="DIR", help="first take in this comparison of rules")
     add("--refit", action="store_true", help="also fit and draw the pictured models")
     add("--data-dir", metavar="DIR", help="where --refit finds its sets")
     return parser
@@ -31,11 +32,13 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None, root: Path = ROOT) -> int:
     parser, files = _parser(), Files(root)
     args = parser.parse_args(argv)
-    if args.check and (args.sweep or args.refit):
-        parser.error("--check writes nothing, so it takes neither --sweep nor --refit")
+    if args.check and (args.sweep or args.rules or args.refit):
+        parser.error("--check writes nothing, so it takes no other option")
     try:
         if args.sweep:
             files.take_sweeps(args.sweep)
+        if args.rules:
+            files.take_rules(args.rules)
         stale = stale_pages(files)
         if args.check:
             for path in stale:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import pandas as pd
 
 from benchmarks.compare import read_sweeps
-from benchmarks.tables import record
+from benchmarks.tables import record, save
+from jetsc.sweep import rule_tables
 
 
 class Files(NamedTuple):
@@ -39,6 +40,18 @@ class Files(NamedTuple):
         timings = [*rows.filter(regex="_s$"), "compilations"]
         rows = rows.drop(columns=[*timings, "synthetic", "train_fraction", "tune_budget"])
         record(rows, self.results / "sweep.csv", ["model", "protocol", "dataset"])
+
+    def take_rules(self, folder: Path) -> None:
+        """Replace rules.csv with the means of a sweep that compared rules over CausalRocket."""
+        parts = []
+        for (*key, setting), tables in rule_tables(_read(folder / "rules.csv")):
+            if key == ["archive", "rocket"]:
+                measures = ("cost", "rank", "accuracy", "earliness")
+                means = pd.DataFrame({name: getattr(tables, name).stack() for name in measures})
+                parts.append(means.reset_index().assign(setting=setting, sets=len(tables.by_set)))
+        if not parts:
+            raise ValueError(f"{folder} compares no rules over CausalRocket")
+        save(pd.concat(parts), self.results / "rules.csv")
 
 
 def _read(path: Path) -> pd.DataFrame:

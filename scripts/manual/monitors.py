@@ -11,53 +11,80 @@ from scripts.manual.files import Files
 from scripts.manual.pages import Block
 
 _MODELS = {
-    "monitor": "jetsc's monitor",
-    "minirocket": "sliding MiniRocket",
-    "boosting": "sliding boosting",
+    "monitor": "monitor",
+    "boosting": "boosting",
+    "minirocket": "MiniRocket",
+    "monitor, no faults": "monitor with no faults",
+    "distance": "distance",
+    "half-space trees": "half-space trees",
 }
-_BUDGETS = {"0.25": "¼", "1": "1", "4": "4"}
+_MANY_CLASSES = ["tep", "hapt"]  # These are scored by class, and the others by event.
 
 
-def accuracy(files: Files) -> list[Block]:
-    ours = files.benchmark("monitors_accuracy")
-    rows = pd.concat([ours, files.benchmark("monitors_rivals")]).replace({"model": _MODELS})
-    rows = rows.assign(dataset=rows.dataset.str.upper()).sort_values("dataset", kind="stable")
-    means = rows.groupby(["dataset", "model"], sort=False).mean()
-    names = {"accuracy": "accuracy", "macro_f1": "macro F1", "f1": "F1 of faults"}
-    table = means[["window"]].astype(int).join(means[list(names)].rename(columns=names))
-    for times, name in _BUDGETS.items():
-        waits, found = means[f"wait_{times}"], means[f"found_{times}"] / means.events
-        cells = (f"{wait:.0f} ({share:.0%})" for wait, share in zip(waits, found, strict=True))
-        table[f"wait (found) at {name}"] = pd.Series(cells, means.index).where(waits.notna())
-    about = (
-        f"The monitor's rows are means of {ours.seed.nunique()} seeds. Waits are in samples, at "
-        f"{', '.join(_BUDGETS.values())} false alarms in 50 of the monitor's windows."
+def _scores(files: Files) -> pd.DataFrame:
+    rows = pd.concat([files.benchmark("monitors_accuracy"), files.benchmark("monitors_rivals")])
+    return rows.replace({"model": _MODELS})
+
+
+def _precision(files: Files) -> pd.DataFrame:
+    rows = _scores(files).query("dataset not in @_MANY_CLASSES")
+    table = rows.pivot_table("average_precision", "dataset", "model")[list(_MODELS.values())]
+    table.loc["mean"] = table.mean()
+    return table
+
+
+def precision(files: Files) -> pd.DataFrame:
+    return _precision(files).map("{:.2f}".format).rename(columns={"monitor": "monitor with labels"})
+
+
+def headline(files: Files) -> str:
+    table = _precision(files)
+    means, (ours, *rivals, unlabelled, distance, trees) = table.loc["mean"], _MODELS.values()
+    return (
+        f"On {len(table) - 1} sets of real recordings, a monitor's mean average precision is "
+        f"{means[ours]:.2f}, and its best rival's {means[[*rivals, distance, trees]].max():.2f}. "
+        f"Trained with no faults, it has {means[unlabelled]:.2f}, against "
+        f"{means[[distance, trees]].max():.2f}."
     )
-    return [about, table]
 
 
-def budgets(files: Files) -> pd.DataFrame:
-    rows = files.benchmark("monitors_budgets")
-    rows["allowed"] = rows.budget * rows.quiet_samples / rows.per
-    rows["budget"] = [f"{n:g} in {per:,}" for n, per in zip(rows.budget, rows.per, strict=True)]
-    cells = rows.assign(dataset=rows.dataset.str.upper()).groupby(["dataset", "budget"], sort=False)
+def classes(files: Files) -> pd.DataFrame:
+    rows = _scores(files).query("dataset in @_MANY_CLASSES").dropna(subset="macro_f1")
+    rows = rows[rows.model != _MODELS["monitor, no faults"]].sort_values("dataset", kind="stable")
+    table = rows[["dataset", "model", "accuracy", "macro_f1"]]
+    return table.rename(columns={"macro_f1": "macro F1"})
 
-    def each(column: str) -> pd.Series:
-        return cells[column].agg(
-            lambda seeds: ", ".join(map("{:.0f}".format, seeds)).replace("nan", "none")
-        )
 
-    return pd.DataFrame(
+def alarms(files: Files) -> list[Block]:
+    rows = files.benchmark("monitors_accuracy").query("dataset not in @_MANY_CLASSES")
+    rows["fraction"] = rows.detected / rows.events
+    labelled, unlabelled = (part for _, part in rows.groupby("model"))
+    table = pd.DataFrame(
         {
-            "supported": cells.supported.all().map({True: "yes", False: "no"}),
-            "false alarms allowed": cells.allowed.mean().map("{:.1f}".format),
-            "raised, by seed": each("false_alarms"),
-            "events": cells.events.first(),
-            "found": each("found"),
-            "repeats": each("repeats"),
-            "delay": each("delay"),
+            "set": labelled.dataset,
+            "window": labelled.window,
+            "events": labelled.events,
+            "detected": labelled.detected,
+            "found by name": labelled.found,
+            "false alarms": labelled.false_alarms,
+            "allowed": labelled.allowed.map("{:.1f}".format),
+            "wrongly on": labelled.wrongly_on.map("{:.2f}".format),
         }
     )
+
+    def means(part: pd.DataFrame) -> str:
+        within = (part.false_alarms <= 2 * part.allowed).sum()
+        return (
+            f"{part.fraction.mean():.0%} of events were detected, an alarm was wrongly on for "
+            f"{part.wrongly_on.mean():.0%} of the quiet time, and {within} of the {len(part)} sets "
+            "had false alarms within twice the budget."
+        )
+
+    return [
+        table,
+        f"As means over the sets, {means(labelled)} With no faults in training, "
+        + means(unlabelled),
+    ]
 
 
 def long_runs(files: Files) -> list[Block]:

@@ -5,7 +5,7 @@ import sys
 from scripts import figure3, sinn_prototypes, tradeoff
 from scripts.common import figures
 from scripts.common.experiment import Experiment
-from scripts.manual import monitors
+from scripts.manual import monitors, rules
 from scripts.manual.files import Files
 
 FROM_RESULTS = {
@@ -17,6 +17,7 @@ OF_MODELS = (tradeoff, figure3, sinn_prototypes)
 
 
 def draw(files: Files) -> None:
+    figures.write_png(rules.picture(files.result("rules")), files.results / "rules.png")
     for name, drawing in FROM_RESULTS.items():
         try:
             tables = files.result(name), files.result(f"{name}_curves")
