@@ -70,7 +70,7 @@ def data(tmp_path, toy, monkeypatch):
 
 @pytest.fixture
 def fits(monkeypatch, fitted):
-    """What the sweep asked to have fitted. A model with 13 nodes fails."""
+    """Replace fitting by a stub, and return its calls. A model with 13 nodes fails."""
     clf, calls = fitted("sinn"), []
 
     def fit_seeds(model, x, y, seeds, **options):
@@ -164,7 +164,7 @@ def test_an_unusable_rule_is_refused_before_any_fit(data, fits, options, message
 
 
 @pytest.mark.parametrize("renault", [False, True])
-def test_rules_are_scored_as_on_the_models_own_probabilities(data, fits, fitted, toy, renault):
+def test_rule_scores_match_a_direct_evaluation(data, fits, fitted, toy, renault):
     rules = {"calimera": jetsc.CALIMERA, "mine": jetsc.Balanced, "sure": jetsc.Threshold(0.7)}
     run_sweep("A", {"m": SINN()}, rules=rules, alphas=[0.9, 0.4], renault=renault).complete()
     clf, table = fitted("sinn"), pd.read_csv("runs/sweep/rules.csv")
@@ -184,6 +184,8 @@ def test_rules_are_scored_as_on_the_models_own_probabilities(data, fits, fitted,
 
 @dataclasses.dataclass(frozen=True)
 class Noisy(jetsc.Rule):
+    """A rule that prints whenever it is fitted."""
+
     alpha: float
 
     def fit(self, held):
@@ -207,6 +209,8 @@ def test_a_new_rule_or_alpha_trains_nothing_and_fits_only_what_is_new(data, fits
 
 @dataclasses.dataclass(frozen=True)
 class Odds(jetsc.Rule):
+    """A rule that fails at alpha 0."""
+
     alpha: float
 
     def fit(self, held):
@@ -224,39 +228,41 @@ def test_a_rule_that_fails_loses_no_result_and_no_other_figure(data, fits):
 
 
 def test_rules_that_were_scored_differently_are_not_compared(data, fits, caplog):
-    for name, level in {"A": 0.6, "B": 0.9}.items():
-        run_sweep(name, {"m": SINN()}, out=name, rules={"sure": jetsc.Threshold(level)})
+    for name, threshold in {"A": 0.6, "B": 0.9}.items():
+        run_sweep(name, {"m": SINN()}, out=name, rules={"sure": jetsc.Threshold(threshold)})
     assert merge_sweeps(["A", "B"]).rule_table().empty
     assert "the rule sure is left out" in caplog.text
     assert len(merge_sweeps(["A", "B"], rules={"sure": jetsc.Threshold(0.9)}).rule_table()) == 6
 
 
-def test_a_result_with_no_held_out_series_takes_no_part(data, fits, fitted, monkeypatch):
+def test_a_result_with_no_held_out_series_has_no_rule_scores(data, fits, fitted, monkeypatch):
     clf = fitted("sinn")
-    blind = dataclasses.replace(clf, held_out=clf.held_out.take(slice(0)))
-    monkeypatch.setattr(jobs, "fit_seeds", lambda *_, **__: [blind])
+    unscored = dataclasses.replace(clf, held_out=clf.held_out.take(slice(0)))
+    monkeypatch.setattr(jobs, "fit_seeds", lambda *_, **__: [unscored])
     assert run_sweep("A", {"m": SINN()}, alphas=[0.5]).complete().rule_table().empty
 
 
 @dataclasses.dataclass(frozen=True)
-class ThirdLook(jetsc.Policy):
+class ThirdSample(jetsc.Policy):
+    """A policy with memory, which stops at the third sample that it is shown."""
+
     def start(self, classes):
         return 0
 
-    def step(self, looks, proba, time):
-        return looks + 1, proba.argmax(), looks == 2
+    def step(self, seen, proba, time):
+        return seen + 1, proba.argmax(), seen == 2
 
 
-def test_a_rule_with_memory_hears_every_sample_or_only_checkpoints(data, fits, fitted, monkeypatch):
+def test_a_rule_with_memory_sees_every_sample_or_only_checkpoints(data, fits, fitted, monkeypatch):
     def earliness(**options):
-        sweep = run_sweep("A", {"m": SINN()}, rules={"third": ThirdLook()}, **options)
+        sweep = run_sweep("A", {"m": SINN()}, rules={"third": ThirdSample()}, **options)
         return sweep.complete().results[0].measures["third_earliness"]
 
     horizon = fitted("sinn").horizon
     assert earliness() == pytest.approx(3 / horizon)
     assert earliness(renault=True) == pytest.approx(np.ceil(3 * horizon / 20) / horizon)
     monkeypatch.setattr(jobs, "kept_times", lambda times, *_: times[1::2])
-    with pytest.raises(ValueError, match="must hear every sample"):
+    with pytest.raises(ValueError, match="must see every sample"):
         earliness(out="thinned")
 
 
@@ -267,11 +273,11 @@ def test_a_pareto_front_leaves_out_dominated_points():
 
 
 def test_stored_scores_are_bounded_and_keep_every_class(data, fits, monkeypatch):
-    monkeypatch.setattr("jetsc.sweep.scores.MOST_VALUES", 1000)
+    monkeypatch.setattr("jetsc.sweep.scores.MAX_STORED_VALUES", 1000)
     folder = store.Store(run_sweep("A", {"m": SINN()}).out)
     for part in folder.scores(folder.manifests()[0].entries[0])[:2]:
         classes = part.scores.shape[2]
-        assert part.scores[classes:].size <= 1000  # Each class's share is rounded up.
+        assert part.scores[classes:].size <= 1000  # Each class's count is rounded up.
         assert set(part.codes) == set(range(classes))
 
 
@@ -356,7 +362,7 @@ def test_other_source_code_is_run_afresh_unless_it_only_shows_results(data, fits
     assert [fits_after_editing("metrics.py", restart=False) for _ in range(2)] == [1, 1]
 
 
-def test_a_note_from_a_fit_names_its_own_job(data, fits, monkeypatch, caplog):
+def test_a_log_message_from_a_fit_names_its_job(data, fits, monkeypatch, caplog):
     fit, both, logger = jobs.fit_seeds, threading.Barrier(2, timeout=30), logging.getLogger("jetsc")
 
     def noisy(model, *arguments, **options):
@@ -427,7 +433,7 @@ def test_someone_elses_results_are_not_overwritten(data, tmp_path):
     assert (tmp_path / "results.csv").read_text() == "mine"
 
 
-def test_each_seed_trains_on_its_own_cut(data, fits, toy):
+def test_each_seed_trains_on_a_different_subsample(data, fits, toy):
     run_sweep("A", {"one": SINN()}, 2, train_fraction=0.5)
     whole = np.unique(toy[0].y, return_counts=True)[1]
     assert sorted(call.seeds for call in fits) == [(0,), (1,)]
@@ -460,14 +466,14 @@ def test_a_model_that_has_no_network_for_a_set_fails_alone(data):
     assert [problem.reason for problem in sweep.problems] == ["too short for me"]
 
 
-def test_spare_cores_that_were_killed_leave_the_work_to_the_caller():
+def test_a_killed_process_pool_leaves_the_work_to_the_caller():
     cores, caller = SpareCores(1), os.getpid()
     os.kill(cores.call(os.getpid), signal.SIGKILL)
     assert cores.call(os.getpid) == caller
     cores.close()
 
 
-def test_offline_is_said_once_and_the_sets_on_disk_run(data, fits, capsys):
+def test_being_offline_is_reported_once_and_the_sets_on_disk_run(data, fits, capsys):
     assert command("--datasets Adiac,A,Fish,Trace --models sinn") == 1
     printed = capsys.readouterr().err
     assert printed.count("cannot download") == 1
@@ -541,7 +547,7 @@ def test_different_sweeps_merge_unless_they_disagree(data, fits, toy):
         merge_sweeps(["first", "second"])
 
 
-def test_the_report_is_one_file_with_both_curves_and_names_stay_text(data, fits, toy):
+def test_the_report_is_one_file_with_both_curves_and_escaped_names(data, fits, toy):
     write_set(data, "=1+1", *toy)
     name = "../<script>alert(1)</script>,\"'"
     sweep = run_sweep(["A", "=1+1"], {name: SINN(), "two": SINN()}, protocol="both", tsml=True)
@@ -625,18 +631,18 @@ def test_published_errors_stand_beside_results_on_the_same_split_only(data, fits
     sweep = run_sweep("Adiac,A,ArrowHead", {"one": SINN()}, published=True, **options)
     (path,) = sweep.out.glob("report-tables/*published*")
     heading, adiac, _, mean = (r.split(" & ") for r in path.read_text().splitlines() if "&" in r)
-    own, other = (result.measures["full_error"] for result in sweep.results[:2])
-    assert own != other
+    default_split, resampled = (result.measures["full_error"] for result in sweep.results[:2])
+    assert default_split != resampled
     assert heading[2] == r"\rotatebox{90}{HIVE-COTE 2 (published)}"
-    assert adiac[:3] == ["Adiac", f"{own:.3f}", "0.194"]
-    assert mean[:3] == ["Mean of 2 sets", f"{own:.3f}", "0.163"]
+    assert adiac[:3] == ["Adiac", f"{default_split:.3f}", "0.194"]
+    assert mean[:3] == ["Mean of 2 sets", f"{default_split:.3f}", "0.163"]
     assert Page(sweep.out / "report.html").text.count("HIVE-COTE 2 (published)") == 1
     for plain in ({}, {"published": True, "train_fraction": 0.5}):
         run_sweep("Adiac", {"one": SINN()}, **plain)
         assert "(published)" not in Page(sweep.out / "report.html").text
 
 
-def test_names_stay_text_in_latex_and_in_figure_files(data, fits):
+def test_names_are_escaped_in_latex_and_in_figure_files(data, fits):
     name = r"[a]_\input{x}%<&"
     sweep = run_sweep("A,B", {name: SINN(), "Data set": SINN()}, latex=True, figures=True)
     escaped = r"{[}a]\_\textbackslash{}input\{x\}\%\textless{}\&"
@@ -690,7 +696,9 @@ def test_a_mistake_gives_one_line_and_writes_nothing(data, offline, capsys, line
     assert not (data.parent / "runs").exists()
 
 
-def test_a_command_shows_each_note_as_one_line_with_no_hook(monkeypatch, capsys):
+def test_a_command_prints_each_message_as_one_line_and_leaves_showwarning_alone(
+    monkeypatch, capsys
+):
     logger, show = logging.getLogger("jetsc.somewhere"), warnings.showwarning
 
     def run(_):

@@ -1,3 +1,5 @@
+"""Ranks, pairwise tests and critical differences between models."""
+
 import itertools
 
 import numpy as np
@@ -27,7 +29,7 @@ def test_critical_difference_matches_demsars_example():
     assert compare(scores).critical_difference == pytest.approx(1.25, abs=0.005)
 
 
-def test_a_clean_sweep_has_the_exact_p_value_and_equal_models_have_none():
+def test_winning_every_set_gives_the_exact_p_value_and_tying_gives_one():
     wins = pd.DataFrame({"a": np.arange(1.0, 9), "b": 0.0})
     assert compare(wins).pairs[0].p_value == pytest.approx(2 / 2**8)
     assert compare(wins).cliques == []

@@ -18,22 +18,22 @@ from jetsc.sweep import merge_sweeps, run_sweep
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux signals and folders")
 
-STEPS, PATIENCE_S = 20, 240
+STEPS, TIMEOUT_S = 20, 240
 MODELS = {"sinn-paper": SINN.paper(steps=STEPS)}
 OPTIONS = ["--models", "sinn-paper", "--steps", str(STEPS)]
 SWEEP = [sys.executable, "-m", "jetsc.sweep", *OPTIONS]
 
-# Both demo sets on eight devices, beside a model that diverges, and with rules fitted elsewhere.
+# Both demo sets on eight devices, beside a model that diverges, with rules fitted in a pool.
 EIGHT_DEVICES = f"""
 import jax, jetsc
 from jetsc.sweep import local, run_sweep
 
 jax.config.update("jax_num_cpu_devices", 8)
 jetsc.compilation.enable_cache()
-local.cpu_count, local.FEWEST_CORES_TO_SHARE = lambda: 2, 2
+local.cpu_count, local.MIN_CORES_FOR_POOL = lambda: 2, 2
 models = {{
     "sinn-paper": jetsc.SINN.paper(steps={STEPS}),
-    "wild": jetsc.SINN.paper(steps={STEPS}, learning_rate=1e30),
+    "unstable": jetsc.SINN.paper(steps={STEPS}, learning_rate=1e30),
 }}
 print(run_sweep("demo", models, 3, "out").problems)
 """
@@ -53,7 +53,7 @@ jobs.fit_seeds = fit_once
 runpy.run_module("jetsc.sweep", run_name="__main__")
 """
 
-OWN_RULE = """
+USER_RULE = """
 import dataclasses, jetsc
 
 TIMES = 3
@@ -72,12 +72,12 @@ class SameAnswer(jetsc.Policy):
         return {"answer": answer, "run": run}, answer, run >= TIMES
 """
 
-# A model from the running script, with a helper and a rule from a module: on Ray, here, and with
-# the module changed in this process alone.
-OWN_MODEL = f"""
+# A model from the running script, with a helper and a rule from a module. It runs on Ray, then
+# locally, and then on Ray again after the module has been changed in the driver only.
+USER_MODEL = f"""
 import dataclasses, os, pathlib, sys
 import flax.linen as nn
-import jetsc, own_rule
+import jetsc, user_rule
 from jetsc.sweep import run_sweep
 
 FOLDER = os.getcwd()
@@ -86,16 +86,16 @@ FOLDER = os.getcwd()
 class GRU(jetsc.Recurrent):
     def cell(self):
         pathlib.Path(FOLDER, f"{{os.getpid()}}.pid").touch()
-        return nn.GRUCell(own_rule.width())
+        return nn.GRUCell(user_rule.width())
 
 def sweep(names, out, ray=None):
-    models, rules = dict.fromkeys(names, GRU(steps={STEPS})), dict(same=own_rule.SameAnswer())
+    models, rules = dict.fromkeys(names, GRU(steps={STEPS})), dict(same=user_rule.SameAnswer())
     return run_sweep("{DEMO_SETS[0]}", models, 1, out, rules=rules, ray=ray, progress=True)
 
 sweep("ab", "ray", sys.argv[1])
 sweep("a", "here")
 sweep("a", "here")
-own_rule.TIMES = 4
+user_rule.TIMES = 4
 sweep("a", "changed", sys.argv[1])
 """
 
@@ -110,7 +110,7 @@ sys.stdin.read()
 
 @pytest.fixture(scope="module")
 def env(tmp_path_factory):
-    """One CPU device, and a home and compilation cache of this module's own."""
+    """One CPU device, and a private home folder and compilation cache."""
     home = tmp_path_factory.mktemp("home")
     # Without this file a Ray head asks cloud metadata hosts where it is, usage statistics or not.
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
@@ -154,24 +154,24 @@ def test_eight_devices_match_one_though_a_model_in_the_same_lanes_diverges(env, 
     assert [result.model for result in results] == ["sinn-paper"] * 6
     assert {len(result.devices) for result in results} == {8}
     assert_match(results, local)
-    assert problems.count("model='wild'") == problems.count("diverged") == 2
+    assert problems.count("model='unstable'") == problems.count("diverged") == 2
 
 
 def interrupt(env, folder, number):
-    """Send a signal once the first of two jobs is done, and return the status and last words."""
+    """Send a signal once the first of two jobs is done, and return the exit status and stderr."""
     command = [sys.executable, "-c", STALLING, *OPTIONS, "--jobs-per-device", "1", "--out", folder]
     with subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True) as process:
         try:
             assert any(line.startswith("[1/2]") and " left)" in line for line in process.stderr)
             process.send_signal(number)
-            return process.wait(PATIENCE_S), process.stderr.read()
+            return process.wait(TIMEOUT_S), process.stderr.read()
         finally:
             process.kill()
 
 
 def test_signals_lose_only_the_running_job_and_nothing_is_compiled_twice(env, local, tmp_path):
-    status, words = interrupt(env, tmp_path / "stopped", signal.SIGINT)
-    assert (status, words.strip()) == (130, "Interrupted. The same command resumes.")
+    status, message = interrupt(env, tmp_path / "stopped", signal.SIGINT)
+    assert (status, message.strip()) == (130, "Interrupted. The same command resumes.")
     (first,) = pd.read_csv(tmp_path / "stopped/results.csv").itertuples()
     assert first.compilations > 0
 
@@ -212,14 +212,14 @@ def test_ray_matches_the_local_run_though_a_worker_is_killed(env, local, cluster
     command = [*SWEEP, "--datasets", DEMO_SETS[0], "--ray", address, "--out", tmp_path]
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as driver:
         try:
-            deadline = time.monotonic() + PATIENCE_S
+            deadline = time.monotonic() + TIMEOUT_S
             while not (worker := busy_worker(head)):
                 assert driver.poll() is None
                 assert time.monotonic() < deadline
                 time.sleep(0.05)
             worker.kill()
             assert not list(tmp_path.glob("jobs/*/*"))
-            printed, _ = driver.communicate(timeout=PATIENCE_S)
+            printed, _ = driver.communicate(timeout=TIMEOUT_S)
         finally:
             driver.kill()
     assert driver.returncode == 0
@@ -231,11 +231,11 @@ def test_ray_matches_the_local_run_though_a_worker_is_killed(env, local, cluster
 
 @pytest.mark.parametrize("cluster", [1], indirect=True)
 def test_ray_runs_outside_code_that_matches_in_one_worker_for_each_gpu(env, cluster, tmp_path):
-    (tmp_path / "own_rule.py").write_text(OWN_RULE)
-    (tmp_path / "script.py").write_text(OWN_MODEL)
+    (tmp_path / "user_rule.py").write_text(USER_RULE)
+    (tmp_path / "script.py").write_text(USER_MODEL)
     command = [sys.executable, "script.py", cluster[0]]
     ran = subprocess.run(
-        command, env=env, cwd=tmp_path, capture_output=True, text=True, timeout=PATIENCE_S
+        command, env=env, cwd=tmp_path, capture_output=True, text=True, timeout=TIMEOUT_S
     )
     assert ran.returncode == 0, ran.stderr
     on_ray, (here,) = stored(tmp_path / "ray"), stored(tmp_path / "here")
@@ -245,4 +245,4 @@ def test_ray_runs_outside_code_that_matches_in_one_worker_for_each_gpu(env, clus
         assert result.measures["same_earliness"] == pytest.approx(here.measures["same_earliness"])
     assert "Results reused: 1" in ran.stderr
     assert len(list(tmp_path.glob("*.pid"))) == 2  # the script's process, and one worker
-    assert "failed: a worker has other source code for own_rule.width" in ran.stderr
+    assert "failed: a worker has other source code for user_rule.width" in ran.stderr

@@ -106,7 +106,7 @@ def test_an_edit_to_anything_that_a_model_uses_changes_the_digest(monkeypatch, o
     ("old", "new"),
     [("class Base:", "# A comment.\n\nclass Base:"), ("unused(): return 1", "unused(): pass")],
 )
-def test_other_edits_do_not(monkeypatch, old, new):
+def test_comments_and_unused_code_do_not_change_the_digest(monkeypatch, old, new):
     assert identify(monkeypatch).digest == identify(monkeypatch, old, new).digest != ""
 
 
@@ -129,7 +129,7 @@ def test_what_a_worker_would_import_is_listed_by_name(monkeypatch):
     assert {"mine.Mine", "mine.Cell"} < identify(monkeypatch, name="mine").imported.keys()
 
 
-def test_an_installed_model_counts_by_its_code_even_inside_an_ensemble(monkeypatch):
+def test_an_installed_model_is_digested_by_its_code_even_inside_an_ensemble(monkeypatch):
     monkeypatch.setattr(sources, "_library_version", lambda package: f"{package} 1.0")
     text = "import jetsc\nclass Theirs(jetsc.SINN):\n    def width(self): return {}"
     found = []

@@ -1,6 +1,6 @@
-"""Compiling the sweep's programs for an H100 with no card. It needs JAX's CUDA plugin.
+"""Compile the sweep's programs for an H100 without having one. This needs JAX's CUDA plugin.
 
-XLA then neither autotunes nor runs anything.
+With no GPU, XLA neither autotunes nor runs anything.
 """
 
 import re
@@ -14,12 +14,12 @@ import jax
 import numpy as np
 from jax.experimental import topologies
 
-from benchmarks.workers.programs import H100_BYTES, Card, archive_jobs, on_cards
+from benchmarks.workers.programs import H100_BYTES, FakeGpu, archive_jobs, on_gpus
 from jetsc.models import MODELS
 from jetsc.training import GradientModel, chunk_size, compiled_round, prefix_logits
 
-# An H100 SXM5, in the words of XLA's `GpuDeviceInfoProto`.
-_CARD = {
+# An H100 SXM5, as the fields of XLA's `GpuDeviceInfoProto`.
+_GPU = {
     "name": '"NVIDIA H100 80GB HBM3"',
     "cuda_compute_capability": "{major: 9 feature_extension: ACCELERATED_FEATURES}",
     "core_count": 132,
@@ -43,18 +43,19 @@ _CARD = {
 
 def compile_sample(name: str, count: int) -> dict[str, float]:
     """Compile `count` training programs, evenly spread by size, and the scoring of each."""
-    card = " ".join(f"{key}: {value}" for key, value in _CARD.items())
-    target = f'gpu_device_info {{{card}}} platform_name: "CUDA" dnn_version_info {{major: 9}}'
+    gpu = " ".join(f"{key}: {value}" for key, value in _GPU.items())
+    target = f'gpu_device_info {{{gpu}}} platform_name: "CUDA" dnn_version_info {{major: 9}}'
     topology = topologies.get_topology_desc("h100", "cuda", target_config=target, topology="1x1x1")
     jobs, model = archive_jobs(name), MODELS[name]
     assert isinstance(model, GradientModel)
-    lanes = on_cards(jobs, 1).lanes
+    lanes = on_gpus(jobs, 1).lanes
     programs = {program for job in jobs for stage in job.workload for program, _ in stage}
     layouts = sorted(map(lanes.layout, programs), key=_size)  # type: ignore[arg-type]
     chosen = [layouts[round(at)] for at in np.linspace(len(layouts) - 1, 0, count)]
-    found = [_compile(model, own._replace(devices=tuple(topology.devices))) for own in chosen]
-    most = {key: max(own[key] for own in found) for key in ("kernels", "graphs", "memory_mb")}
-    return most | {"compile_s": len(layouts) * float(np.mean([own["seconds"] for own in found]))}
+    found = [_compile(model, layout._replace(devices=tuple(topology.devices))) for layout in chosen]
+    maxima = {key: max(cost[key] for cost in found) for key in ("kernels", "graphs", "memory_mb")}
+    mean_seconds = float(np.mean([cost["seconds"] for cost in found]))
+    return maxima | {"compile_s": len(layouts) * mean_seconds}
 
 
 def _size(layout: Any) -> tuple[int, ...]:
@@ -63,25 +64,25 @@ def _size(layout: Any) -> tuple[int, ...]:
 
 
 def _compile(model: GradientModel, layout: Any) -> dict[str, float]:
-    def outline(tree: Any, sharding: Any) -> Any:
+    def abstract(tree: Any, sharding: Any) -> Any:
         return jax.tree.map(
             lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=sharding), tree
         )
 
     network, started = layout.program.network, _processor_seconds()
     state = model.blank_state(layout.program)
-    arguments = outline((layout.in_every_lane(state), layout.blank_round()), layout.sharding)
+    arguments = abstract((layout.in_every_lane(state), layout.blank_round()), layout.sharding)
     with tempfile.TemporaryDirectory() as dump:
         compiled = compiled_round(layout).lower(*arguments).compile({"xla_dump_to": dump})
         (thunks,) = (p.read_text() for p in Path(dump).glob("*thunk_sequence_after_thunk_passes*"))
-    x = np.broadcast_to(np.float32(0), (chunk_size(network, Card(0)), *network.shape[:2]))
+    x = np.broadcast_to(np.float32(0), (chunk_size(network, FakeGpu(0)), *network.shape[:2]))
     variables = network.blank_variables() | state.constants
-    scoring = outline((variables, x), jax.sharding.SingleDeviceSharding(layout.devices[0]))
+    scoring = abstract((variables, x), jax.sharding.SingleDeviceSharding(layout.devices[0]))
     scorer = jax.jit(partial(prefix_logits, network)).lower(*scoring).compile()
     return {
         "seconds": _processor_seconds() - started,
         "kernels": len(re.findall(r" (?:fusion|custom-call)\(", compiled.as_text())),
-        # The host launches each line that is not indented. One means that all is in one graph.
+        # Each unindented line is a launch from the host, so 1 means a single CUDA graph.
         "graphs": len(re.findall(r"^\d+: k", thunks, re.MULTILINE)),
         "memory_mb": max(map(_megabytes, (compiled, scorer))),
     }
@@ -94,6 +95,6 @@ def _megabytes(compiled: Any) -> float:
 
 
 def _processor_seconds() -> float:
-    """With those of the assembler, which XLA may start as another process."""
+    """The CPU time used so far, including the assembler, which XLA may run as a subprocess."""
     used = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    return sum(own.ru_utime + own.ru_stime for own in used)
+    return sum(usage.ru_utime + usage.ru_stime for usage in used)

@@ -1,4 +1,8 @@
-"""Fit and score many models on many data sets, resumably, on every device at hand.
+"""Fit and evaluate many models on many data sets, resumably, on all available devices.
+
+`run_sweep` expands its arguments into jobs (`planning`), runs them (`scheduler`, `jobs`) in this
+process (`local`) or on Ray (`cluster`), saves each result (`store`), and writes the tables and the
+report (`outputs`).
 
 The public names are listed in `__init__.pyi` and load on first use, so that `--help` is quick.
 """

@@ -16,6 +16,6 @@ from .results import Sweep as Sweep
 from .rule_comparison import rule_tables as rule_tables
 from .runner import merge_sweeps as merge_sweeps
 from .runner import run_sweep as run_sweep
-from .scheduler import in_order as in_order
+from .scheduler import order_jobs as order_jobs
 from .store import Store as Store
 from .tables import beside_published as beside_published

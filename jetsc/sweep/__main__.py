@@ -1,4 +1,4 @@
-"""`python -m jetsc.sweep`, which is `jetsc sweep`."""
+"""Run `python -m jetsc.sweep` as the command `jetsc sweep`."""
 
 import sys
 

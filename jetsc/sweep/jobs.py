@@ -1,4 +1,4 @@
-"""The unit of work: fit and score some seeds of one model on one split of a data set."""
+"""A sweep's unit of work: fit and evaluate some seeds of one model on one split of a data set."""
 
 import contextlib
 import secrets
@@ -35,25 +35,37 @@ from jetsc.training import Model
 from jetsc.training.network import Shape
 from jetsc.training.scaling import Normalisation
 from jetsc.training.schedule import Workload
+from jetsc.training.step import Program
 from jetsc.training.tuning import tune
 from jetsc.version import __version__
 
+# The normalisation that each protocol fits with.
 NORMALISATION: dict[str, Normalisation] = {"archive": "global", "leak-free": "running"}
-STANDARD_RULE = BestHarmonicMean()  # of the unprefixed columns, which compare with the literature
-# Every result is scored under these too, in columns such as NAME_accuracy.
+# The columns accuracy, earliness and harmonic_mean use this rule, as the literature does.
+STANDARD_RULE = BestHarmonicMean()
+# Every result is also scored under these rules, in columns such as NAME_accuracy.
 EXTRA_RULES: dict[str, Rule] = {
     "balanced_rule": Balanced(),
     "ecdire": ECDIRE(),
 }
-TUNING_SEED = 0  # fixed, so that a result does not depend on which other seeds were asked for
+TUNING_SEED = 0  # Fixed, so that a result does not depend on which other seeds were requested.
 
-Outcome = list[tuple[Result, dict[str, np.ndarray]]]  # For each seed, what `Store.save` takes.
+# For each seed, the result and the arrays to store with it.
+JobOutput = list[tuple[Result, dict[str, np.ndarray]]]
 Loader = Callable[[str], tuple[Dataset, Dataset]]
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """All that decides a result, besides the data, the protocol, the resample and the seed."""
+    """A model and how a sweep trains it.
+
+    Together with the data, protocol, resample and seed, this determines a result.
+
+    Attributes:
+        model: The model's configuration.
+        train_fraction: The fraction of each class's training series to train on.
+        tune_budget: The number of configurations to try in tuning, or None for no tuning.
+    """
 
     model: Model
     train_fraction: float = 1.0
@@ -66,6 +78,7 @@ class Recipe:
 
     @cached_property
     def settings(self) -> dict[str, Any]:
+        """The recipe as plain JSON, which is recorded in each result."""
         return {
             "model": describe(self.model),
             "train_fraction": float(self.train_fraction),
@@ -74,22 +87,35 @@ class Recipe:
 
     @cached_property
     def source(self) -> Source:
+        """Digests of the model's code and settings."""
         return identify(self.model)
 
     @property
     def description(self) -> list[Any]:
-        """The same in every process: the source covers the settings, which may hold addresses."""
-        asked = self.source.digest or self.settings
-        return [asked, float(self.train_fraction), self.candidates]
+        """A JSON value that identifies the recipe, and is the same in every process.
+
+        The source digest is preferred to the settings, whose text may contain memory addresses.
+        """
+        identity = self.source.digest or self.settings
+        return [identity, float(self.train_fraction), self.candidates]
 
     @cached_property
     def key(self) -> str:
-        """Code that cannot be identified gets a key that no other run will have."""
+        """A digest of `description`; random if the code is unidentified, to prevent reuse."""
         return short_digest(self.description if self.source.digest else secrets.token_hex())
 
 
 class DataSummary(NamedTuple):
-    """What planning keeps of a data set, so that the series themselves can be dropped."""
+    """The sizes and digest of a data set, so that jobs can be planned without holding its series.
+
+    Attributes:
+        train: The number of training series.
+        test: The number of test series.
+        channels: The number of channels.
+        length: The length of the longest training series.
+        classes: The number of classes in the training set.
+        digest: A digest of the series and labels of both splits.
+    """
 
     train: int
     test: int
@@ -101,7 +127,18 @@ class DataSummary(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """Seeds that train together, as replicas."""
+    """Some seeds of one model on one split of a data set, which are trained together.
+
+    Scheduling asks the model about its run time and compiled programs. Any exception from those
+    queries is ignored, so that a faulty model fails only its own job, when it is fitted.
+
+    Attributes:
+        cell: The data set, model name and protocol.
+        recipe: The model and how to train it.
+        seeds: The seeds to fit.
+        data: The sizes and digest of the data set.
+        resample: The number of the split; 0 is the default split.
+    """
 
     cell: Cell
     recipe: Recipe
@@ -110,16 +147,16 @@ class Job:
     resample: int = 0
 
     @cached_property
-    def guess(self) -> float:
-        """Roughly how many seconds it takes, from sizes alone."""
+    def estimated_seconds(self) -> float:
+        """A rough estimate of the run time, from the data's sizes alone."""
         sizes = *self.data[:4], len(self.seeds) + self.recipe.candidates
-        with contextlib.suppress(Exception):  # The fit will report what is wrong.
+        with contextlib.suppress(Exception):
             return self.recipe.model.guess_seconds(*sizes)
         return Model.guess_seconds(self.recipe.model, *sizes)
 
     @cached_property
     def programs(self) -> frozenset[int]:
-        """Names of the programs that it compiles, as far as its model can tell before the fit."""
+        """Hashes of the programs that the job will compile; empty if unknown, as when tuning."""
         with contextlib.suppress(Exception):
             if not self.recipe.candidates:
                 return frozenset(map(hash, self.recipe.model.programs(*self._sizes)))
@@ -127,35 +164,49 @@ class Job:
 
     @cached_property
     def workload(self) -> Workload:
-        """What each seed will ask of the lanes. Tuning asks for its own as it goes."""
+        """The stages of one seed's gradient training, each a list of (program, steps).
+
+        It is empty if `programs` is, since training capacity is reserved by program.
+        """
         with contextlib.suppress(Exception):
-            if self.programs:  # Lanes are found by their programs.
+            if self.programs:
                 return self.recipe.model.workload(*self._sizes)
         return []
 
     @property
-    def lane_programs(self) -> set[Any]:
+    def lane_programs(self) -> set[Program]:
+        """The training programs in `workload`, which run side by side with other jobs'."""
         return {program for stage in self.workload for program, _ in stage}
 
-    def compile_ahead(self, devices: Sequence[Any]) -> None:
+    def compile_ahead(self, devices: Sequence[jax.Device]) -> None:
+        """Compile the job's programs for `devices`, so that it need not wait for them later."""
         with contextlib.suppress(Exception), jax.default_device(devices[0]):
             self.recipe.model.compile_ahead(*self._sizes, len(self.seeds), devices)
 
     @property
     def _sizes(self) -> tuple[Shape, int]:
+        """The shape of the task and the number of training series that the fit will have."""
         shape = Shape(self.data.channels, self.data.length, self.data.classes)
         return shape, max(shape.classes, round(self.data.train * self.recipe.train_fraction))
 
     @property
     def name(self) -> str:
+        """The job's name in progress messages."""
         return ", ".join(self.cell) + (f", resample {self.resample}" if self.resample else "")
 
     def entry(self, seed: int) -> Entry:
+        """The identity under which one seed's result is stored."""
         key = short_digest([self.cell, self.recipe.key, self.data.digest, self.resample, seed])
         return Entry(*self.cell, seed, key, self.resample)
 
 
 def summarise(train: Dataset, test: Dataset) -> DataSummary:
+    """Measure and digest a data set.
+
+    Args:
+        train: The labelled training split.
+        test: The labelled test split.
+    """
     channels = train.x.shape[1] if train.x.ndim == 3 else 1
     content = short_digest([_data_digest(train), _data_digest(test)])
     classes = len(np.unique(np.asarray(train.y)))
@@ -169,7 +220,20 @@ def _data_digest(data: Dataset) -> str:
 def fit_once(
     model: Model, train: Dataset, out: Path, seed: int = 0, normalise: Normalisation = "global"
 ) -> Classifier:
-    """Fit as a sweep does, and keep the classifier in its folder `out` to reuse on its terms."""
+    """Fit a classifier as a sweep does, or load it if the same fit has been saved before.
+
+    A saved classifier is reused if its model, source code, data, seed and normalisation all match.
+
+    Args:
+        model: The model's configuration.
+        train: The labelled training series.
+        out: A sweep's output folder. Classifiers are saved in its subfolder `classifiers`.
+        seed: The seed of the fit.
+        normalise: The normalisation, as for `jetsc.fit`.
+
+    Returns:
+        The classifier, with the stopping rule `BestHarmonicMean`.
+    """
     key = short_digest([Recipe(model).key, _data_digest(train), seed, normalise])
     path = out / "classifiers" / key
     with Store(out).lock(key):
@@ -182,13 +246,25 @@ def fit_once(
 
 
 def run_job(
-    job: Job, train: Dataset, test: Dataset, devices: Sequence[Any], cores: SpareCores
-) -> Outcome:
-    """Fit the job's seeds on `devices` and score each. Seeds share the fitting time equally."""
+    job: Job, train: Dataset, test: Dataset, devices: Sequence[jax.Device], cores: SpareCores
+) -> JobOutput:
+    """Fit a job's seeds, and evaluate each on the test series.
+
+    Args:
+        job: The job to run.
+        train: The data set's default training split, before any resampling.
+        test: Its default test split.
+        devices: The devices to train on. Work that needs only one uses the first.
+        cores: The process pool in which to fit stopping rules.
+
+    Returns:
+        For each seed, its result and the arrays to store with it. The time of the fit is divided
+        equally among the seeds.
+    """
     if summarise(train, test) != job.data:
         raise ValueError("its files changed during the sweep")
     train, test = resample(train, test, job.resample)
-    outcome = []
+    output = []
     with jax.default_device(devices[0]):
         started = time.perf_counter()
         with compile_clock() as fitting:
@@ -197,25 +273,25 @@ def run_job(
         for seed, clf in zip(job.seeds, classifiers, strict=True):
             started = time.perf_counter()
             with compile_clock() as scoring:
-                scored, measures, scores = _score(clf, test, cores)
+                evaluation, measures, scores = _score(clf, test, cores)
             measures |= {
                 "fit_s": fit_seconds / len(job.seeds),
                 "compile_s": fitting.seconds / len(job.seeds) + scoring.seconds,
                 "score_s": time.perf_counter() - started - scoring.seconds,
-                # The fit's are counted with the first seed, so that the column sums.
+                # The fit's compilations go to the first seed, so the column's sum is the total.
                 "compilations": scoring.count + fitting.count * (seed == job.seeds[0]),
             }
-            result = _result(job, seed, test.synthetic, measures, scored, clf, devices)
-            answers = (getattr(scored, name) for name in Predictions._fields[1:])
-            predictions = Predictions(np.array(list(map(str, clf.classes))), *answers)
-            outcome.append((result, predictions._asdict() | scores.packed()))
-    return outcome
+            result = _result(job, seed, test.synthetic, measures, evaluation, clf, devices)
+            arrays = (getattr(evaluation, name) for name in Predictions._fields[1:])
+            predictions = Predictions(np.array(list(map(str, clf.classes))), *arrays)
+            output.append((result, predictions._asdict() | scores.packed()))
+    return output
 
 
-def _fit(job: Job, train: Dataset, devices: Sequence[Any]) -> list[Classifier]:
+def _fit(job: Job, train: Dataset, devices: Sequence[jax.Device]) -> list[Classifier]:
     recipe, x, y = job.recipe, train.x, np.asarray(train.y)
     if recipe.train_fraction < 1:
-        (seed,) = job.seeds  # each seed draws its own cut
+        (seed,) = job.seeds  # Each seed draws a different subsample, so it is a job by itself.
         rows = cut_each_class(y, recipe.train_fraction, seed)
         x, y = x[rows], y[rows]
     model = recipe.model
@@ -228,27 +304,29 @@ def _fit(job: Job, train: Dataset, devices: Sequence[Any]) -> list[Classifier]:
 def _score(
     clf: Classifier, test: Dataset, cores: SpareCores
 ) -> tuple[Evaluation, dict[str, float], Scores]:
-    """The evaluation under the classifier's own rule, the measures under all, and the scores."""
+    """Return the evaluation under the classifier's rule, all measures, and the probabilities."""
     expected, policies = cores.call(_fit_standard_rules, clf.policy, clf.evidence)
     output_times = clf.network.output_times
     times = kept_times(output_times, len(test.x), len(clf.classes))
-    (scored, *others), tested = evaluate_and_score(clf, test.x, test.y, [None, *policies], times)
+    (evaluation, *others), test_scores = evaluate_and_score(
+        clf, test.x, test.y, [None, *policies], times
+    )
     standard = ("full_error", "prefix_auc", "threshold_auc", *RULE_MEASURES)
-    measures = {name: getattr(scored, name) for name in standard}
+    measures = {name: getattr(evaluation, name) for name in standard}
     measures["expected_accuracy"] = expected.accuracy
     measures["expected_earliness"] = expected.earliness
-    for alpha, evaluation in zip(COST_ALPHAS, others, strict=False):
-        measures[f"cost_{alpha}"] = evaluation.cost(alpha)
-    for rule, evaluation in zip(EXTRA_RULES, others[len(COST_ALPHAS) :], strict=True):
-        measures |= {f"{rule}_{name}": getattr(evaluation, name) for name in RULE_MEASURES}
-    figures = {name: float(value) for name, value in measures.items()}
-    return scored, figures, Scores(clf.held_out, tested, len(times) < len(output_times))
+    for alpha, other in zip(COST_ALPHAS, others, strict=False):
+        measures[f"cost_{alpha}"] = other.cost(alpha)
+    for rule, other in zip(EXTRA_RULES, others[len(COST_ALPHAS) :], strict=True):
+        measures |= {f"{rule}_{name}": getattr(other, name) for name in RULE_MEASURES}
+    as_floats = {name: float(value) for name, value in measures.items()}
+    return evaluation, as_floats, Scores(clf.held_out, test_scores, len(times) < len(output_times))
 
 
-def _fit_standard_rules(own: Policy, held: HeldOut) -> tuple[Expectation, list[Policy]]:
-    """What to expect of the classifier's `own` policy, and the others that every result has."""
+def _fit_standard_rules(policy: Policy, held: HeldOut) -> tuple[Expectation, list[Policy]]:
+    """Estimate how `policy` will do, and fit the other rules that every result is scored under."""
     rules = [*(MinCost(alpha=alpha) for alpha in COST_ALPHAS), *EXTRA_RULES.values()]
-    return expected_outcome(own, held), [fit_policy(rule, held) for rule in rules]
+    return expected_outcome(policy, held), [fit_policy(rule, held) for rule in rules]
 
 
 def _result(
@@ -256,17 +334,17 @@ def _result(
     seed: int,
     synthetic: bool,
     measures: dict[str, float],
-    scored: Evaluation,
+    evaluation: Evaluation,
     clf: Classifier,
-    devices: Sequence[Any],
+    devices: Sequence[jax.Device],
 ) -> Result:
     return Result(
         *job.cell,
         seed=seed,
         synthetic=synthetic,
         measures=measures,
-        prefix_curve=scored.prefix_curve,
-        threshold_curve=scored.threshold_curve,
+        prefix_curve=evaluation.prefix_curve,
+        threshold_curve=evaluation.threshold_curve,
         settings=job.recipe.settings,
         fitted_model=describe(clf.model),
         rule=clf.policy.describe(),

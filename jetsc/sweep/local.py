@@ -1,4 +1,8 @@
-"""Jobs in this process: a thread each, all sharing the devices' lanes and compiled programs."""
+"""Run jobs in this process, one thread each, sharing the devices and the compiled programs.
+
+Networks that use the same compiled training program are trained side by side, even if they belong
+to different jobs. Each slot in such a batch is called a lane.
+"""
 
 import contextlib
 import itertools
@@ -15,62 +19,77 @@ from jetsc.compilation import CompileClock, compile_clock
 from jetsc.ops.blas import one_blas_thread
 from jetsc.series.arrays import Dataset
 from jetsc.sweep.cores import SpareCores
-from jetsc.sweep.jobs import Job, Outcome, run_job
+from jetsc.sweep.jobs import Job, JobOutput, run_job
 from jetsc.training.lanes import Lanes
+from jetsc.training.step import Program
 
-# Each program holds memory and, on a CPU, many of the process's limited memory maps.
-MOST_CPU_PROGRAMS, MOST_PROGRAMS = 100, 5000
-FEWEST_CORES_TO_SHARE = 4  # With fewer, the sweep's own threads keep them all busy.
+# JAX's caches are cleared above these counts. Each compiled program holds memory, and on a CPU it
+# also uses many of the limited number of memory maps that a process may have.
+MAX_CPU_PROGRAMS, MAX_ACCELERATOR_PROGRAMS = 100, 5000
+MIN_CORES_FOR_POOL = 4  # With fewer cores, the jobs' threads already keep them all busy.
 
 
 class LocalDevices:
-    """Runs jobs on `devices`, with the lanes that the sweep's programs want."""
+    """Runs a sweep's jobs on the devices of this process.
+
+    Args:
+        devices: JAX devices, or stand-ins for them in a simulation.
+        wanted: For each training program, the number of networks to train side by side (lanes).
+        jobs_per_lane: How many jobs to run for each device, or for each lane if there are more
+            lanes. With more than one, later jobs' programs are also compiled in advance.
+    """
 
     def __init__(
-        self, devices: Sequence[Any], wanted: Mapping[Any, int], jobs_per_lane: int
+        self, devices: Sequence[Any], wanted: Mapping[Program, int], jobs_per_lane: int
     ) -> None:
         self.lanes, self._jobs_per_lane = Lanes(devices, wanted), jobs_per_lane
-        self._turns, self._lock, self._programs = itertools.count(), threading.Lock(), 0
-        self._spare = max(1, cpu_count() - jobs_per_lane) if jobs_per_lane > 1 else 0
-        self._compilers = ThreadPoolExecutor(self._spare or 1, "jetsc-compile")
-        most_lanes = max([len(devices), *(self.lanes.layout(program).lanes for program in wanted)])
-        at_once = jobs_per_lane * most_lanes
-        is_shared = at_once > 1 and cpu_count() >= FEWEST_CORES_TO_SHARE
-        self._cores = SpareCores(min(at_once, cpu_count() - 1) if is_shared else 0)
-        self._most_programs = MOST_CPU_PROGRAMS if devices[0].platform == "cpu" else MOST_PROGRAMS
-        self._known: set[int] = set()
-        self._ahead: dict[Job, Future[CompileClock]] = {}
+        self._job_numbers, self._lock = itertools.count(), threading.Lock()
+        self._program_count = 0
+        self._compile_threads = max(1, cpu_count() - jobs_per_lane) if jobs_per_lane > 1 else 0
+        self._compilers = ThreadPoolExecutor(self._compile_threads or 1, "jetsc-compile")
+        max_lanes = max([len(devices), *(self.lanes.layout(program).lanes for program in wanted)])
+        at_once = jobs_per_lane * max_lanes
+        use_pool = at_once > 1 and cpu_count() >= MIN_CORES_FOR_POOL
+        self._cores = SpareCores(min(at_once, cpu_count() - 1) if use_pool else 0)
+        on_cpu = devices[0].platform == "cpu"
+        self._max_programs = MAX_CPU_PROGRAMS if on_cpu else MAX_ACCELERATOR_PROGRAMS
+        self._seen_programs: set[int] = set()
+        self._precompiled: dict[Job, Future[CompileClock]] = {}
 
     def describe(self) -> str:
+        """The number and kind of the devices, for a progress message."""
         return f"{len(self.lanes)} x {self.lanes[0].device_kind}"
 
-    def room(self, job: Job) -> int:
+    def max_running(self, job: Job) -> int:
         """How many jobs should run at once, to keep the devices and this job's lanes busy."""
         lanes = [self.lanes.layout(program).lanes for program in job.lane_programs]
         return self._jobs_per_lane * max([len(self.lanes), *lanes])
 
     def look_ahead(self, running: Sequence[Job], waiting: Sequence[Job]) -> None:
-        """On the spare cores, compile for the next waiting jobs that have new programs."""
-        self._known.update(*(job.programs for job in running))
+        """In background threads, compile for the next waiting jobs that need new programs."""
+        self._seen_programs.update(*(job.programs for job in running))
         for job in waiting:
-            if len(self._ahead) >= self._spare:
+            if len(self._precompiled) >= self._compile_threads:
                 break
-            if not job.programs <= self._known:
-                self._known |= job.programs
-                self._ahead[job] = self._compilers.submit(self._compile, job)
+            if not job.programs <= self._seen_programs:
+                self._seen_programs |= job.programs
+                self._precompiled[job] = self._compilers.submit(self._compile, job)
 
-    def run(self, job: Job, data: tuple[Dataset, Dataset]) -> Outcome:
-        """A job's results. Any compiling that was done ahead for it counts as its own."""
-        ahead = self._ahead.pop(job, None)
-        clock = ahead.result() if ahead and not ahead.cancel() else CompileClock()
-        with self._counting_programs(), _naming_notes(job), one_blas_thread():
-            outcome = run_job(job, *data, self.lanes.starting_at(next(self._turns)), self._cores)
-        outcome[0][0].measures["compilations"] += clock.count
-        for result, _ in outcome:
-            result.measures["compile_s"] += clock.seconds / len(outcome)
-        return outcome
+    def run(self, job: Job, data: tuple[Dataset, Dataset]) -> JobOutput:
+        """Run a job on its (train, test) data. Its timings include any advance compilation."""
+        compiling = self._precompiled.pop(job, None)
+        clock = compiling.result() if compiling and not compiling.cancel() else CompileClock()
+        with self._counting_programs(), _prefix_log_messages(job), one_blas_thread():
+            # Jobs take turns at the first device, which does their single-device work.
+            devices = self.lanes.starting_at(next(self._job_numbers))
+            output = run_job(job, *data, devices, self._cores)
+        output[0][0].measures["compilations"] += clock.count
+        for result, _ in output:
+            result.measures["compile_s"] += clock.seconds / len(output)
+        return output
 
     def close(self) -> None:
+        """Cancel training and compilation, and stop the process pool."""
         self.lanes.close()
         self._compilers.shutdown(wait=False, cancel_futures=True)
         self._cores.close()
@@ -82,31 +101,34 @@ class LocalDevices:
 
     @contextlib.contextmanager
     def _counting_programs(self) -> Iterator[CompileClock]:
-        """JAX can only drop all its programs, so it does once there are too many."""
+        """Count the programs compiled in this block, first clearing JAX's caches if they are full.
+
+        JAX cannot evict single programs, so all are dropped together.
+        """
         with self._lock:
-            if self._programs > self._most_programs:
-                self._programs = 0
+            if self._program_count > self._max_programs:
+                self._program_count = 0
                 jax.clear_caches()
         with compile_clock() as clock:
             try:
                 yield clock
             finally:
                 with self._lock:
-                    self._programs += clock.programs
+                    self._program_count += clock.programs
 
 
 @contextlib.contextmanager
-def _naming_notes(job: Job) -> Iterator[None]:
-    """Start what this thread logs with the job's name, as other jobs are running too."""
+def _prefix_log_messages(job: Job) -> Iterator[None]:
+    """Prefix this thread's log messages with the job's name, since several jobs run at once."""
     thread, logger = threading.get_ident(), logging.getLogger("jetsc")
 
-    def name(record: logging.LogRecord) -> bool:
+    def add_prefix(record: logging.LogRecord) -> bool:
         if record.thread == thread:
             record.msg, record.args = f"{job.name}: {record.getMessage()}", None
         return True
 
-    logger.addFilter(name)
+    logger.addFilter(add_prefix)
     try:
         yield
     finally:
-        logger.removeFilter(name)
+        logger.removeFilter(add_prefix)

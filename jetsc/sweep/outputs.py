@@ -1,4 +1,4 @@
-"""From the stored results of a sweep's shards to the files that people read."""
+"""Gather the stored results of a sweep's shards, and write the tables, report and other files."""
 
 import logging
 from collections import Counter
@@ -17,8 +17,8 @@ from jetsc.sweep.tsml import tsml_files
 _log = logging.getLogger(__name__)
 
 
-class Extras(NamedTuple):
-    """What to write besides the table and the plain report."""
+class OutputOptions(NamedTuple):
+    """Which optional outputs to write. The fields are the arguments of `run_sweep`."""
 
     tsml: bool
     latex: bool
@@ -29,16 +29,17 @@ class Extras(NamedTuple):
 def write_outputs(
     store: Store,
     sweep_id: str,
-    extras: Extras,
+    options: OutputOptions,
     grid: RuleGrid,
     progress: bool,
     earlier_rules: bool = False,
 ) -> Sweep:
-    """Write the tables and the report from all that the sweep's shards have stored so far.
+    """Write the tables and the report from every result that the sweep's shards have stored so far.
 
-    They show the rules of `grid` and, with `earlier_rules`, any others that have the same costs.
+    The rules of `grid` are scored first. With `earlier_rules`, the outputs also show rules that
+    were scored earlier at the same costs.
     """
-    with store.lock("outputs"):  # so the last shard to write has seen all the others
+    with store.lock("outputs"):  # The last shard to write then sees all the others' results.
         manifests = store.manifests(sweep_id)
         position = {cell: index for index, cell in enumerate(manifests[0].grid)}
         entries = [entry for manifest in manifests for entry in manifest.entries]
@@ -52,23 +53,23 @@ def write_outputs(
         results = [result.with_rules(runs[entry]) for entry, result in stored.items()]
         sweep = Sweep(store.folder, results, _problems(manifests, stored) + _failed_rules(results))
         _remove_stale_rule_table(sweep)
-        for name, text in _files(sweep, extras):
+        for name, text in _files(sweep, options):
             write_atomically(store.folder / name, text.encode())
-        for entry, result in stored.items() if extras.tsml else ():
+        for entry, result in stored.items() if options.tsml else ():
             for name, text in tsml_files(result, store.predictions(entry)):
                 write_atomically(store.folder / name, text.encode())
     return sweep
 
 
-def _files(sweep: Sweep, extras: Extras) -> Iterator[tuple[str, str]]:
+def _files(sweep: Sweep, options: OutputOptions) -> Iterator[tuple[str, str]]:
     yield TABLE, _as_csv(sweep.table())
     if len(rule_table := sweep.rule_table()):
         yield RULE_TABLE, _as_csv(rule_table)
-    report = Report(sweep, extras.published)
+    report = Report(sweep, options.published)
     yield REPORT, report.page()
-    if extras.latex:
+    if options.latex:
         yield from report.latex_files()
-    if extras.figures:
+    if options.figures:
         yield from report.figure_files()
 
 
@@ -80,7 +81,7 @@ def _as_csv(table: pd.DataFrame) -> str:
 def _check_same_data(results: Sequence[Result]) -> None:
     digests: dict[tuple[str, bool], str] = {}
     for result in results:
-        format_1 = result.source is None  # which digested data in another way
+        format_1 = result.source is None  # Format 1 computed its data digests differently.
         if digests.setdefault((result.dataset, format_1), result.data) != result.data:
             raise ValueError(
                 f"the results for {result.dataset} come from different data, so cannot share a "
@@ -91,7 +92,11 @@ def _check_same_data(results: Sequence[Result]) -> None:
 def _shown_rules(
     store: Store, entries: Sequence[Entry], names: Container[str] | None
 ) -> dict[Entry, dict[str, RuleRun]]:
-    """The rules to compare: those with the latest costs, and alike on all of a model's results."""
+    """Select the stored rule scores that can be compared fairly, among `names` if given.
+
+    A rule must have been scored at the same costs as the most recent rule, and with the same code
+    and settings on all of a model's results.
+    """
     runs, counts = {}, Counter[tuple[Any, ...]]()
     for entry in entries:
         stored = store.rule_runs(entry)
@@ -102,13 +107,13 @@ def _shown_rules(
             and (names is None or name in names)
         }
         counts.update((entry.model, name, run.key, run.costs) for name, run in runs[entry].items())
-    results = Counter(entry.model for entry in entries)
-    uneven = {own[:2] for own, count in counts.items() if count < results[own[0]]}
+    totals = Counter(entry.model for entry in entries)
+    uneven = {(model, name) for (model, name, *_), count in counts.items() if count < totals[model]}
     for model, name in sorted(uneven):
         _log.warning("the rule %s is left out: it was not scored alike on all of %s", name, model)
     return {
-        entry: {name: run for name, run in own.items() if (entry.model, name) not in uneven}
-        for entry, own in runs.items()
+        entry: {name: run for name, run in by_name.items() if (entry.model, name) not in uneven}
+        for entry, by_name in runs.items()
     }
 
 
@@ -123,7 +128,7 @@ def _failed_rules(results: Sequence[Result]) -> list[Problem]:
 
 
 def _remove_stale_rule_table(sweep: Sweep) -> None:
-    """An earlier command's rows would pass for this one's. Their figures stay stored."""
+    """Delete an earlier run's rules.csv if this run has no rules. The scores stay in the store."""
     path, table = sweep.out / RULE_TABLE, sweep.rule_table()
     if table.empty and path.is_file() and path.read_bytes().startswith(_as_csv(table).encode()):
         path.unlink()
@@ -131,8 +136,8 @@ def _remove_stale_rule_table(sweep: Sweep) -> None:
 
 def _problems(manifests: Sequence[Manifest], stored: Mapping[Entry, Result]) -> list[Problem]:
     """Explain each cell that lacks a result: by a recorded problem, else as unfinished."""
-    absent = {entry.cell for m in manifests for entry in m.entries if entry not in stored}
-    whole = {entry.cell for entry in stored} - absent
+    incomplete = {entry.cell for m in manifests for entry in m.entries if entry not in stored}
+    complete = {entry.cell for entry in stored} - incomplete
     recorded = {
         (problem.dataset, problem.model, problem.protocol): problem
         for manifest in manifests
@@ -143,6 +148,6 @@ def _problems(manifests: Sequence[Manifest], stored: Mapping[Entry, Result]) -> 
         or recorded.get((cell.dataset, "", ""))
         or Problem("unfinished", *cell, "still running, interrupted or not started")
         for cell in manifests[0].grid
-        if cell not in whole
+        if cell not in complete
     ]
     return list(dict.fromkeys(problems))

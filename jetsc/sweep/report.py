@@ -1,4 +1,4 @@
-"""The report: one page with no scripts or outside links, and its tables and figures as files."""
+"""A sweep's report: one self-contained HTML page, and its tables and figures as LaTeX and SVG."""
 
 import json
 from collections import defaultdict
@@ -35,12 +35,13 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#2
 DASHES = ("none", "6 3", "2 2")
 CHART_WIDTH, CHART_HEIGHT = 400, 200
 
-_LATEX_HEADING_ROOM, _LATEX_PAGE_ROWS = 48, 40  # characters and rows that fit an article's page
+# Beyond these sizes, which fit an article's page, headings are rotated and a table spans pages.
+_LATEX_HEADING_CHARACTERS, _LATEX_PAGE_ROWS = 48, 40
 _LATEX_ESCAPES = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"}
-    | {"[": "{[}", "*": "{*}"}  # at the start of a row, these would belong to the \\ before it
+    | {"[": "{[}", "*": "{*}"}  # At the start of a row, LaTeX reads these as part of the \\.
     | dict.fromkeys("\r\n", " ")
 )
 _TEMPLATES = jinja2.Environment(
@@ -53,29 +54,33 @@ _TEMPLATES = jinja2.Environment(
 
 
 class Report:
-    """What is shown of a sweep. Tables are DataFrames of text, for the page and LaTeX alike."""
+    """Renders a sweep. Its tables are DataFrames of text, which serve both HTML and LaTeX."""
 
     def __init__(self, sweep: Sweep, published: bool) -> None:
         self._sweep, self._table, self._published = sweep, sweep.table(), published
         by_protocol = self._table.groupby("protocol", sort=False)
-        self._protocols = {name: _protocol(table, published) for name, table in by_protocol}
-        self._drawn: dict[tuple[str, str], list[Result]] = defaultdict(list)
+        self._protocols = {name: _protocol_section(table, published) for name, table in by_protocol}
+        self._plotted: dict[tuple[str, str], list[Result]] = defaultdict(list)
         for result in sweep.results:
             if result.resample == 0:
-                self._drawn[result.protocol, result.dataset].append(result)
+                self._plotted[result.protocol, result.dataset].append(result)
         rule_table = sweep.rule_table()
         self._figures = _macros(self._table["model"])
         self._rule_figures = _macros(rule_table["rule"])
-        self._rules = {key: _rules(own, self._rule_figures) for key, own in rule_tables(rule_table)}
+        self._rules = {
+            key: _rules_section(tables, self._rule_figures)
+            for key, tables in rule_tables(rule_table)
+        }
 
     def page(self) -> str:
+        """The HTML of the report."""
         results = self._sweep.results
         return _TEMPLATES.get_template("report.html").render(
             results=results,
             problems=self._sweep.problems,
             protocols=self._protocols,
             published=self._published,
-            drawn=self._drawn,
+            plotted=self._plotted,
             figures=self._figures,
             rules=self._rules,
             rule_figures=self._rule_figures,
@@ -86,81 +91,81 @@ class Report:
         )
 
     def latex_files(self) -> Iterator[tuple[str, str]]:
-        """The path and text of each table."""
-        for protocol, shown in self._protocols.items():
-            tables = {"published": shown["published"]}
-            if shown["means"] is not None:  # Its measures would not fit across a page.
-                tables["means"] = shown["means"].T.rename_axis("Measure")
-            for measure in shown["sets"].columns.intersection(list(HEADINGS)):
-                by_set = shown["sets"][measure].unstack("model", fill_value="", sort=False)
+        """Yield the path and LaTeX source of each table."""
+        for protocol, section in self._protocols.items():
+            tables = {"published": section["published"]}
+            if section["means"] is not None:  # Transposed, since it is too wide for a page.
+                tables["means"] = section["means"].T.rename_axis("Measure")
+            for measure in section["sets"].columns.intersection(list(HEADINGS)):
+                by_set = section["sets"][measure].unstack("model", fill_value="", sort=False)
                 tables[measure] = by_set.rename_axis("Data set")
-            for measure, comparison in shown["comparisons"].items():
+            for measure, comparison in section["comparisons"].items():
                 tables[f"pairs-{measure}"] = comparison["pairs"]
             for name, table in tables.items():
                 if table is not None:
                     yield f"{LATEX}/{protocol}-{name}.tex", _latex(table)
-        for key, shown in self._rules.items():
-            for name, table in shown["tables"].items():
-                yield f"{LATEX}/{_rules_name(*key)}-{name}.tex", _latex(table)
+        for key, section in self._rules.items():
+            for name, table in section["tables"].items():
+                yield f"{LATEX}/{_rules_file_stem(*key)}-{name}.tex", _latex(table)
 
     def figure_files(self) -> Iterator[tuple[str, str]]:
-        """The path and text of each figure."""
-        for (protocol, dataset), results in self._drawn.items():
+        """Yield the path and SVG source of each figure."""
+        for (protocol, dataset), results in self._plotted.items():
             for curve in ("prefix_curve", "threshold_curve"):
                 path = f"{FIGURES}/{protocol}-{curve}-{distinct_name(dataset)}.svg"
                 yield path, self._figures.chart(results, curve, legend=True)
-        for protocol, shown in self._protocols.items():
-            for measure, comparison in shown["comparisons"].items():
+        for protocol, section in self._protocols.items():
+            for measure, comparison in section["comparisons"].items():
                 diagram = self._figures.critical_difference(comparison["ranks"])
                 yield f"{FIGURES}/{protocol}-ranks-{measure}.svg", diagram
-        for key, shown in self._rules.items():
-            for name, figure in shown["figures"].items():
-                yield f"{FIGURES}/{_rules_name(*key)}-{name}.svg", figure
+        for key, section in self._rules.items():
+            for name, figure in section["figures"].items():
+                yield f"{FIGURES}/{_rules_file_stem(*key)}-{name}.svg", figure
 
 
 def _macros(names: pd.Series) -> Any:
-    """The figures' macros, with a colour for each of the models or rules in `names`."""
+    """The Jinja macros that draw figures, with a line style for each model or rule in `names`."""
     styles = {name: _style(index) for index, name in enumerate(names.unique())}
     return _TEMPLATES.get_template("figures.html").make_module(
         {"styles": styles, "points": _points, "width": CHART_WIDTH, "height": CHART_HEIGHT}
     )
 
 
-def _rules_name(protocol: str, model: str, setting: str) -> str:
+def _rules_file_stem(protocol: str, model: str, setting: str) -> str:
     return f"{protocol}-rules-{distinct_name(model)}-{setting}"
 
 
-def _rules(own: RuleTables, macros: Any) -> dict[str, Any]:
-    """The tables and figures that compare rules over one model, by name."""
-    tables = {"cost": _as_text(own.cost_by_rule()).rename_axis("Rule")}
-    tables["sets"] = _as_text(own.by_set).rename_axis("Data set")
-    alphas = own.rank.apply(lambda ranks: ranks.index)
+def _rules_section(scores: RuleTables, macros: Any) -> dict[str, Any]:
+    """The tables and figures that compare stopping rules on one model, by name."""
+    tables = {"cost": _as_text(scores.cost_by_rule()).rename_axis("Rule")}
+    tables["sets"] = _as_text(scores.by_set).rename_axis("Data set")
+    alphas = scores.rank.apply(lambda ranks: ranks.index)
     figures = {
-        "alpha": _lines(macros, alphas, own.rank, "alpha", "mean rank"),
-        "pareto": _lines(macros, *own.pareto_fronts(), "earliness", "accuracy"),
+        "alpha": _lines(macros, alphas, scores.rank, "alpha", "mean rank"),
+        "pareto": _lines(macros, *scores.pareto_fronts(), "earliness", "accuracy"),
     }
-    if min(own.by_set.shape) > 1:
-        comparison = _comparison(own.by_set, higher_is_better=False)
+    if min(scores.by_set.shape) > 1:
+        comparison = _comparison(scores.by_set, higher_is_better=False)
         tables["pairs"] = comparison["pairs"]
         figures["ranks"] = macros.critical_difference(comparison["ranks"])
-    return {"sets": len(own.by_set), "tables": tables, "figures": figures}
+    return {"sets": len(scores.by_set), "tables": tables, "figures": figures}
 
 
 def _lines(macros: Any, x: pd.DataFrame, y: pd.DataFrame, x_label: str, y_label: str) -> str:
-    """A line for each column, on axes that run between the tenths around the values."""
-    ticks, shares = [], []
+    """An SVG chart with a line for each column. Axis limits are rounded outwards to tenths."""
+    ticks, scaled = [], []
     for values in (x, y):
         low = np.floor(10 * values.min(axis=None)) / 10
         span = max(np.ceil(10 * values.max(axis=None)) / 10 - low, 0.1)
         ticks.append([f"{tick:.3g}" for tick in np.linspace(low, low + span, 5)])
-        shares.append((values - low) / span)
-    curves = {name: Curve(*(own[name].to_numpy() for own in shares)) for name in y}
+        scaled.append((values - low) / span)
+    curves = {name: Curve(*(axis[name].to_numpy() for axis in scaled)) for name in y}
     return macros.lines(curves, x_label, y_label, *ticks)
 
 
-def _protocol(table: pd.DataFrame, published: bool) -> dict[str, Any]:
-    """The tables of one protocol's results. One that has nothing to show is None."""
-    # Results of format 1 lack some measures.
+def _protocol_section(table: pd.DataFrame, published: bool) -> dict[str, Any]:
+    """The tables of one protocol's results. A table with nothing to show is None."""
+    # Results of storage format 1 lack some measures.
     measures, shared = [name for name in HEADINGS if name in table], shared_means(table)
     runs = table.groupby(["dataset", "model"], sort=False)
     spread = runs[measures].std().map(" ± {:.3f}".format, na_action="ignore").fillna("")
@@ -195,8 +200,8 @@ def _comparison(scores: pd.DataFrame, higher_is_better: bool) -> dict[str, Any]:
 
 def _published(table: pd.DataFrame) -> pd.DataFrame | None:
     errors = beside_published(table)
-    if len(whole := errors.dropna()) > 1:
-        errors.loc[f"Mean of {len(whole)} sets"] = whole.mean()
+    if len(complete := errors.dropna()) > 1:
+        errors.loc[f"Mean of {len(complete)} sets"] = complete.mean()
     return _as_text(errors).rename_axis("Data set") if len(errors) else None
 
 
@@ -210,7 +215,7 @@ def _latex(table: pd.DataFrame) -> str:
 
     cells = table.reset_index(allow_duplicates=True).map(escape).rename_axis(columns=None)
     first, *others = map(escape, cells.columns)
-    if sum(map(len, others)) > _LATEX_HEADING_ROOM:
+    if sum(map(len, others)) > _LATEX_HEADING_CHARACTERS:
         others = [rf"\rotatebox{{90}}{{{heading}}}" for heading in others]
     return cells.set_axis([first, *others], axis=1).to_latex(
         index=False,
@@ -221,8 +226,9 @@ def _latex(table: pd.DataFrame) -> str:
 
 
 def _style(index: int) -> dict[str, str]:
-    lap, colour = divmod(index, len(COLOURS))
-    return {"colour": COLOURS[colour], "dashes": DASHES[lap % len(DASHES)]}
+    """The line style of the `index`-th series. The dashes change when the colours run out."""
+    cycle, colour = divmod(index, len(COLOURS))
+    return {"colour": COLOURS[colour], "dashes": DASHES[cycle % len(DASHES)]}
 
 
 def _points(curve: Curve) -> str:

@@ -1,4 +1,4 @@
-"""Stopping rules compared over one model's results, in one cost setting."""
+"""Tables that compare stopping rules on one model, averaged over data sets."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,16 +10,30 @@ from jetsc.sweep.comparison import mean_ranks
 
 
 class RuleTables(NamedTuple):
-    """Means over the data sets, each set's runs being averaged first. Columns are rules."""
+    """A comparison of stopping rules for one model, protocol and cost setting.
 
-    by_set: pd.DataFrame  # each set's cost, as a mean over the alphas
-    cost: pd.DataFrame  # This and the rest have a row for each alpha.
+    Each table has a column for each rule. Seeds and resamples are averaged within each data set
+    first, so that all data sets have equal weight.
+
+    Attributes:
+        by_set: (data sets, rules) The cost on each data set, averaged over the alphas.
+        cost: (alphas, rules) The mean cost over the data sets.
+        rank: (alphas, rules) The mean rank by cost; 1 is the cheapest.
+        accuracy: (alphas, rules) The mean accuracy.
+        earliness: (alphas, rules) The mean earliness.
+    """
+
+    by_set: pd.DataFrame
+    cost: pd.DataFrame
     rank: pd.DataFrame
     accuracy: pd.DataFrame
     earliness: pd.DataFrame
 
     def pareto_fronts(self) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """Earliness and accuracy, earliest first. A dominated point repeats the one before it."""
+        """Return each rule's Pareto front as two tables, earliness and accuracy, earliest first.
+
+        A dominated point is replaced by the point before it, so that all columns keep one length.
+        """
         earliness, accuracy = {}, {}
         for rule in self.accuracy:
             order = np.lexsort((-self.accuracy[rule], self.earliness[rule]))
@@ -29,24 +43,30 @@ class RuleTables(NamedTuple):
         return pd.DataFrame(earliness), pd.DataFrame(accuracy)
 
     def cost_by_rule(self) -> pd.DataFrame:
-        """A row for each rule, cheapest first, with a column for each alpha and for their mean."""
+        """Return the costs with a row for each rule, cheapest first, and a column of means."""
         table = self.cost.T.rename(columns="{:g}".format).assign(mean=self.cost.mean())
         return table.sort_values("mean", kind="stable").rename_axis(index="rule", columns=None)
 
 
 def rule_tables(table: pd.DataFrame) -> Iterator[tuple[tuple[str, str, str], RuleTables]]:
-    """From the rows of rules.csv, the tables for each protocol, model and cost setting.
+    """Summarise the stopping rules' scores for each protocol, model and cost setting.
 
-    Only the runs on which every rule finished count.
+    A run (one data set, resample and seed) counts only if every rule succeeded on it.
+
+    Args:
+        table: The rows of rules.csv, as from `Sweep.rule_table`.
+
+    Yields:
+        The key (protocol, model, cost setting), and its tables.
     """
     for key, rows in table.groupby(["protocol", "model", "setting"], sort=False):
         failed = rows["cost"].isna().groupby([rows[k] for k in ("dataset", "resample", "seed")])
-        if (shared := rows[~failed.transform("any")]).empty:
+        if (complete := rows[~failed.transform("any")]).empty:
             continue
-        sets = shared.pivot_table(
+        per_set = complete.pivot_table(
             ["cost", "accuracy", "earliness"], ["alpha", "dataset"], "rule", sort=False
         )
-        means = sets.groupby("alpha").mean()
-        ranks = sets["cost"].groupby("alpha").apply(lambda costs: mean_ranks(-costs))
-        by_set = sets["cost"].groupby("dataset", sort=False).mean()
+        means = per_set.groupby("alpha").mean()
+        ranks = per_set["cost"].groupby("alpha").apply(lambda costs: mean_ranks(-costs))
+        by_set = per_set["cost"].groupby("dataset", sort=False).mean()
         yield key, RuleTables(by_set, means["cost"], ranks, means["accuracy"], means["earliness"])

@@ -1,4 +1,4 @@
-"""Stopping rules as an axis of the sweep: each is fitted and scored on a result's stored scores."""
+"""Compare stopping rules by fitting and scoring each on the probabilities stored with a result."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -26,29 +26,36 @@ from jetsc.sweep.sources import identify
 from jetsc.sweep.store import Entry, Store, short_digest
 
 RENAULT_ALPHAS = tuple(tenths / 10 for tenths in range(11))
-_FEWEST_FOR_PROCESSES = 200  # Fits, which then take longer than starting the processes.
+_MIN_FITS_FOR_POOL = 200  # Fewer fits take less time than starting the processes would.
 
-# A rule as it stands, or a class of rules that is made anew for each alpha.
-Family = Rule | type[Rule]
+# Either one rule, used at every cost, or a class that is instantiated for each cost.
+RuleSpec = Rule | type[Rule]
 
-NAMED_RULES: dict[str, Family] = {name: RULES[name] for name in (*COST_RULES, "balanced")} | {
+# The names that the command's --rules accepts.
+NAMED_RULES: dict[str, RuleSpec] = {name: RULES[name] for name in (*COST_RULES, "balanced")} | {
     name: RULES[name]() for name in ("best-hm", "threshold", "fixed-time", "margin-time", "ecdire")
 }
 
 
 @dataclass(frozen=True)
 class RuleGrid:
-    """Rules by name, and the costs at which to compare them."""
+    """The stopping rules to compare, and the costs at which to compare them.
 
-    rules: Mapping[str, Family]
+    Attributes:
+        rules: The rules, by name.
+        alphas: The weights of the misclassification cost against the delay cost.
+        renault: Whether to use the 20 checkpoints and both cost settings of Renault et al. (2024).
+    """
+
+    rules: Mapping[str, RuleSpec]
     alphas: tuple[float, ...]
-    renault: bool  # Whether to use Renault et al.'s checkpoints, and their second cost setting.
+    renault: bool
 
     @classmethod
     def checked(
-        cls, rules: Mapping[str, Family] | None, alphas: Sequence[float] | None, renault: bool
+        cls, rules: Mapping[str, RuleSpec] | None, alphas: Sequence[float] | None, renault: bool
     ) -> "RuleGrid":
-        """With the defaults of `run_sweep` for whatever is None."""
+        """Validate `run_sweep`'s arguments, and fill in the defaults for those that are None."""
         if rules is None:
             rules = {name: RULES[name] for name in COST_RULES if renault or alphas is not None}
         if not isinstance(rules, Mapping):
@@ -58,22 +65,24 @@ class RuleGrid:
         distinct = np.unique(np.asarray(alphas, float)).tolist()
         if not (distinct and all(0 <= alpha <= 1 for alpha in distinct)):
             raise ValueError(f"alphas are one or more numbers from 0 to 1, not {alphas!s:.60}")
-        for name, family in rules.items():
-            if name in ("expected", *EXTRA_RULES) and family != EXTRA_RULES.get(name):
+        for name, spec in rules.items():
+            if name in ("expected", *EXTRA_RULES) and spec != EXTRA_RULES.get(name):
                 raise ValueError(f"every result has {name}_accuracy; give that rule another name")
-            check_rule_kind(_rule_for(family, CostRule(distinct[0])))
+            check_rule_kind(_rule_for(spec, CostRule(distinct[0])))
         return cls(dict(rules), tuple(distinct), renault)
 
     @property
     def costs(self) -> list[tuple[str, float]]:
-        """Each cost setting with each alpha."""
+        """Every pair of a cost setting and an alpha."""
         return list(itertools.product(("standard", "anomaly")[: 1 + self.renault], self.alphas))
 
     @cached_property
     def keys(self) -> dict[str, str]:
-        """For each rule, a digest of what decides its figures; empty if its code is unknown."""
+        """For each rule, a digest of its code, settings and checkpoints; empty if unidentified."""
         example = CostRule(0.5)
-        sources = {name: identify(_rule_for(own, example), own) for name, own in self.rules.items()}
+        sources = {
+            name: identify(_rule_for(spec, example), spec) for name, spec in self.rules.items()
+        }
         return {
             name: source.digest and short_digest([source.digest, self.renault])
             for name, source in sources.items()
@@ -81,10 +90,10 @@ class RuleGrid:
 
 
 def score_rules(grid: RuleGrid, store: Store, entries: Sequence[Entry], progress: bool) -> None:
-    """Store every rule's figures on these results, beside those of other rules."""
+    """Score the grid's rules on each stored result, and save that beside earlier rules' scores."""
     if not grid.rules:
         return
-    is_large = len(entries) * len(grid.keys) * len(grid.costs) >= _FEWEST_FOR_PROCESSES
+    is_large = len(entries) * len(grid.keys) * len(grid.costs) >= _MIN_FITS_FOR_POOL
     cores, threads = SpareCores(cpu_count() * is_large), ThreadPoolExecutor(cpu_count())
     try:
         done = threads.map(partial(_score_entry, grid, store, cores), entries)
@@ -95,25 +104,26 @@ def score_rules(grid: RuleGrid, store: Store, entries: Sequence[Entry], progress
 
 
 def _score_entry(grid: RuleGrid, store: Store, cores: SpareCores, entry: Entry) -> None:
+    """Score every rule on one result, at only those costs that have no reusable stored score."""
     runs = store.rule_runs(entry)
-    for name, family in grid.rules.items():
+    for name, spec in grid.rules.items():
         key, run, error = grid.keys[name], runs.pop(name, None), ""
         is_reusable = run and key and run.key == key and not run.error
         known = dict(zip(run.costs, run.scores, strict=True)) if run and is_reusable else {}
         if missing := [cost for cost in grid.costs if cost not in known]:
-            # Another process would import a user's rule afresh, which may differ from this one.
-            where = cores if family.__module__.startswith("jetsc.") else SpareCores()
-            new, error = where.call(_score_stored, store, entry, family, missing, grid.renault)
+            # A user's rule runs in this process, since another might import different code for it.
+            pool = cores if spec.__module__.startswith("jetsc.") else SpareCores()
+            new, error = pool.call(_score_stored, store, entry, spec, missing, grid.renault)
             known |= zip(missing, new, strict=True)
-        has_columns = isinstance(family, Rule) and name not in EXTRA_RULES
+        has_columns = isinstance(spec, Rule) and name not in EXTRA_RULES
         runs[name] = RuleRun(key, has_columns, [known[cost] for cost in grid.costs], error)
     store.save_rule_runs(entry, runs)
 
 
 def _score_stored(
-    store: Store, entry: Entry, family: Family, costs: Sequence[tuple[str, float]], renault: bool
+    store: Store, entry: Entry, spec: RuleSpec, costs: Sequence[tuple[str, float]], renault: bool
 ) -> tuple[list[RuleScore], str]:
-    """A rule's figures at each of `costs`, and the reason for its first failure, if any."""
+    """A rule's scores at each of `costs`, and the reason for its first failure, if any."""
     stored, scores, errors, previous = store.scores(entry), [], [], None
     if renault:
         times = np.unique(prefix_times(stored.held.horizon))
@@ -122,37 +132,39 @@ def _score_stored(
     for setting, alpha in costs:
         cost = _cost(setting, alpha, stored.held)
         try:
-            if (rule := _rule_for(family, cost)) is not previous:
+            # A rule that is the same at every cost is fitted only once.
+            if (rule := _rule_for(spec, cost)) is not previous:
                 answers, times = _decide(fit_policy(rule, stored.held), stored, renault)
             earliness, previous = fraction_seen(times, test.lengths), rule
             accuracy = np.mean(answers == test.codes)
-            figures = accuracy, earliness.mean(), cost.cost(test.codes, answers, earliness)
+            measures = accuracy, earliness.mean(), cost.cost(test.codes, answers, earliness)
         except Exception as error:
-            place = "" if isinstance(family, Rule) else f"at alpha {alpha:g}: "
-            errors.append(place + Problem.failure(error, entry.dataset).reason)
-            figures = np.nan, np.nan, np.nan
-        scores.append(RuleScore(setting, alpha, *map(float, figures)))
+            prefix = "" if isinstance(spec, Rule) else f"at alpha {alpha:g}: "
+            errors.append(prefix + Problem.failure(error, entry.dataset).reason)
+            measures = np.nan, np.nan, np.nan
+        scores.append(RuleScore(setting, alpha, *map(float, measures)))
     return scores, errors[0] if errors else ""
 
 
 def _decide(policy: Policy, stored: Scores, only_checkpoints: bool) -> tuple[np.ndarray, ...]:
-    """The answers and stopping times (N,) on the test series."""
+    """The predicted class codes and the stopping times, each (cases,), on the test series."""
     test = stored.test
-    if type(policy).replay is not Policy.replay:  # Its own form needs only the stored times.
+    # A policy that overrides `replay` works from the stored times. Others step through each sample.
+    if type(policy).replay is not Policy.replay:
         return policy.replay(test)
     if stored.is_thinned and jax.tree.leaves(policy.start(test.scores.shape[2])):
         raise ValueError(
-            f"a rule with memory must hear every sample, but this large result keeps only "
+            f"a rule with memory must see every sample, but this large result keeps only "
             f"{len(test.times)} times: compare at checkpoints with renault=True, or use evaluate"
         )
-    stops = []
+    decisions = []
     for chunk in test.chunks():
         if only_checkpoints:
             samples = np.arange(1, test.horizon + 1)
-            is_heard = np.isin(samples, test.times) | (samples == chunk.lengths[:, None])
-            chunk = chunk._replace(observed=chunk.observed & is_heard)
-        stops.append(decide_chunk(policy, chunk, test.horizon)[:2])
-    return join(stops)
+            is_checkpoint = np.isin(samples, test.times) | (samples == chunk.lengths[:, None])
+            chunk = chunk._replace(observed=chunk.observed & is_checkpoint)
+        decisions.append(decide_chunk(policy, chunk, test.horizon)[:2])
+    return join(decisions)
 
 
 def _cost(setting: str, alpha: float, held: HeldOut) -> CostRule:
@@ -161,15 +173,15 @@ def _cost(setting: str, alpha: float, held: HeldOut) -> CostRule:
     return CostRule(alpha, rare_class_costs(held.priors), ExponentialDelay())
 
 
-def _rule_for(family: Any, cost: CostRule) -> Rule:
-    """A subclass of `CostRule` is told the whole cost, and any other class its alpha."""
-    if not isinstance(family, type):
-        return family
-    terms = ("alpha", "costs", "delay") if issubclass(family, CostRule) else ("alpha",)
+def _rule_for(spec: Any, cost: CostRule) -> Rule:
+    """The rule at one cost. A `CostRule` subclass gets the whole cost; other classes get alpha."""
+    if not isinstance(spec, type):
+        return spec
+    terms = ("alpha", "costs", "delay") if issubclass(spec, CostRule) else ("alpha",)
     try:
-        return cast(Rule, family(**{term: getattr(cost, term) for term in terms}))
+        return cast(Rule, spec(**{term: getattr(cost, term) for term in terms}))
     except TypeError as error:
         raise ValueError(
-            f"{family.__name__} cannot be made from an alpha alone ({error}): give its other "
+            f"{spec.__name__} cannot be made from an alpha alone ({error}): give its other "
             "fields defaults, or give one rule in place of the class"
         ) from None

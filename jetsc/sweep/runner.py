@@ -1,4 +1,4 @@
-"""The two things a sweep can do: run, and merge what has been run."""
+"""The sweep's entry points, `run_sweep` and `merge_sweeps`, and the checks of their arguments."""
 
 import contextlib
 import numbers
@@ -15,15 +15,15 @@ from jetsc.models import Model
 from jetsc.sweep.cluster import connect
 from jetsc.sweep.jobs import NORMALISATION, Recipe
 from jetsc.sweep.local import LocalDevices
-from jetsc.sweep.outputs import Extras, write_outputs
+from jetsc.sweep.outputs import OutputOptions, write_outputs
 from jetsc.sweep.planning import Request, plan
-from jetsc.sweep.results import Sweep
-from jetsc.sweep.rules import Family, RuleGrid, score_rules
-from jetsc.sweep.scheduler import run_jobs, say
+from jetsc.sweep.results import Cell, Sweep
+from jetsc.sweep.rules import RuleGrid, RuleSpec, score_rules
+from jetsc.sweep.scheduler import print_status, run_jobs
 from jetsc.sweep.store import Entry, Manifest, Store, short_digest, write_atomically
 from jetsc.training.schedule import lanes_wanted
 
-MAX_SEEDS = 1000  # over all resamples
+MAX_SEEDS = 1000  # The limit is on seeds times resamples.
 MAX_SHARDS = 10_000
 
 
@@ -38,7 +38,7 @@ def run_sweep(
     resamples: int = 1,
     train_fraction: float = 1.0,
     tune_budget: int | None = None,
-    rules: Mapping[str, Family] | None = None,
+    rules: Mapping[str, RuleSpec] | None = None,
     alphas: Sequence[float] | None = None,
     renault: bool = False,
     shard: tuple[int, int] = (1, 1),
@@ -50,33 +50,57 @@ def run_sweep(
     published: bool = False,
     progress: bool = False,
 ) -> Sweep:
-    """Fit and score every model on every data set, and write `results.csv` and `report.html`.
+    """Fit and evaluate every model on every data set, and write `results.csv` and `report.html`.
 
-    A result already in `out` is reused if its data, settings, seed and source code match. A
-    failure stops no other job: look at `.problems`, or call `.complete()` to raise them.
+    A result already in `out` is reused if its data, settings, seed and source code match, so an
+    interrupted sweep resumes. A failed job stops no other: inspect `Sweep.problems`, or call
+    `Sweep.complete` to raise an error.
 
     Args:
-        datasets: names, or one string: "all", "paper", "demo", "local" or "Name,Name".
-        models: configurations, under the names that the results will carry.
-        seeds: a count, meaning 0 to count - 1, or the seeds themselves.
-        protocol: "archive", "leak-free" (running normalisation) or "both".
-        resamples: how many splits of each set to run. The first is the set's own.
-        train_fraction: the share of each class's training series to keep, drawn for each seed.
-        tune_budget: if given, each model that can be is first tuned over this many candidates.
-        rules: stopping rules to compare on each result's stored scores, in `rules.csv`. A class,
-            such as `jetsc.MinCost`, is fitted for each alpha. A single rule is fitted once, and
-            also adds NAME_accuracy, NAME_earliness and NAME_harmonic_mean to each result.
-        alphas: the weights of error against delay; by default 0.5, 0.8 and 0.95. Without `rules`,
+        datasets: Names of data sets, or one string: "all", "paper", "demo", "local" or "Name,Name".
+        models: Model configurations, under the names that the results will carry.
+        seeds: The seeds, or a count N for the seeds 0 to N - 1.
+        out: The output folder.
+        data_dir: Where data sets are read from and downloaded to. The default is `$JETSC_DATA`, or
+            else the user's cache folder.
+        protocol: "archive" (series as stored), "leak-free" (running normalisation) or "both".
+        resamples: How many train/test splits of each data set to run. The first is the default
+            split, and the others are tsml-eval's stratified resamples.
+        train_fraction: The fraction of each class's training series to keep, drawn for each seed.
+        tune_budget: If given, each tunable model is first tuned over this many candidates.
+        rules: Stopping rules to compare on each result's stored probabilities, by name. Their
+            scores go to `rules.csv`. A class, such as `jetsc.MinCost`, is fitted for each alpha. An
+            instance is fitted once, and also adds the columns NAME_accuracy, NAME_earliness and
+            NAME_harmonic_mean to `results.csv`. If this is None but `alphas` or `renault` is given,
             `MinCost` and the five published triggers are compared.
-        renault: follow Renault et al.'s benchmark: 20 checkpoints, both of its cost settings, and
-            by default alphas from 0 to 1 in tenths.
-        shard: (I, N) runs the I-th of N shares, counting from 0 or from 1.
-        ray: the address of a Ray cluster to run the jobs on.
-        jobs_per_device: how many jobs run for each local device, or for each of its lanes, so
-            that their work on the host overlaps.
-        tsml: also write result files in tsml's format.
-        latex, figures: also write the report's tables as LaTeX, and its figures as SVG files.
-        published: set published full-length errors beside ours in the report.
+        alphas: The weights of misclassification cost against delay cost at which to compare the
+            rules; by default 0.5, 0.8 and 0.95.
+        renault: Compare the rules as Renault et al. (2024) do: at 20 checkpoints, in both of their
+            cost settings, and by default at alphas from 0 to 1 in tenths.
+        shard: (I, N) runs the I-th of N parts of about equal work. I may count from 0 or from 1.
+        ray: The address of a running Ray cluster for the jobs: "auto" or "HOST:PORT".
+        jobs_per_device: How many jobs run at once for each local device, so that their work on the
+            host overlaps. If a device trains several networks side by side, it applies to each.
+        tsml: Also write result files in tsml's format.
+        latex: Also write the report's tables as LaTeX files.
+        figures: Also write the report's figures as SVG files.
+        published: Show published full-length errors beside the sweep's in the report.
+        progress: Show progress on standard error.
+
+    Returns:
+        The results, both new and reused, and the reasons for any that are missing.
+
+    Examples:
+        >>> from jetsc.sweep import run_sweep
+        >>> sweep = run_sweep("DemoBellFunnel", {"rocket": jetsc.CausalRocket()}).complete()
+        >>> [(result.dataset, result.model, result.seed) for result in sweep.results]
+        [('DemoBellFunnel', 'rocket', 0)]
+        >>> (sweep.out / "report.html").exists()
+        True
+
+    References:
+        Renault et al. (2024), "Early Classification of Time Series: A Survey and Benchmark",
+        arXiv:2406.18332.
     """
     _check_settings(models, train_fraction, tune_budget, shard, jobs_per_device)
     grid = RuleGrid.checked(rules, alphas, renault)
@@ -85,7 +109,7 @@ def run_sweep(
         raise ValueError("none of the sweep's models can be tuned; an EA-ConvNet can")
     names, seeds = _dataset_names(datasets, data_dir), _seeds(seeds, resamples)
     request = Request(names, recipes, _protocols(protocol), seeds, data_dir, resamples)
-    store, extras = Store(Path(out).expanduser()), Extras(tsml, latex, figures, published)
+    store, options = Store(Path(out).expanduser()), OutputOptions(tsml, latex, figures, published)
     with contextlib.ExitStack() as stack:
         cluster = stack.enter_context(connect(ray)) if ray else None
         store.claim()
@@ -98,24 +122,28 @@ def run_sweep(
             contextlib.closing(LocalDevices(jax.local_devices(), wanted, jobs_per_device))
         )
         reused = len(manifest.entries) - sum(len(job.seeds) for job in jobs)
-        say(f"Jobs to run: {len(jobs)} ({workers.describe()}). Results reused: {reused}.", progress)
+        print_status(
+            f"Jobs to run: {len(jobs)} ({workers.describe()}). Results reused: {reused}.", progress
+        )
         try:
             for problem in run_jobs(jobs, workers, request.load, store, progress):
                 manifest.problems.append(problem)
                 store.save_manifest(manifest)
         except KeyboardInterrupt:
-            write_outputs(store, manifest.sweep, extras, replace(grid, rules={}), progress)
+            write_outputs(store, manifest.sweep, options, replace(grid, rules={}), progress)
             raise
-    if shard[1] > 1:  # Shards write in turn, so each first scores its own results.
-        score_rules(grid, store, [own for own in manifest.entries if store.result(own)], progress)
-    return write_outputs(store, manifest.sweep, extras, grid, progress)
+    if shard[1] > 1:
+        # Only one shard at a time can write the outputs, so score the rules before taking a turn.
+        finished = [entry for entry in manifest.entries if store.result(entry)]
+        score_rules(grid, store, finished, progress)
+    return write_outputs(store, manifest.sweep, options, grid, progress)
 
 
 def merge_sweeps(
     folders: Sequence[Path | str],
     out: Path | str = "runs/sweep",
     *,
-    rules: Mapping[str, Family] | None = None,
+    rules: Mapping[str, RuleSpec] | None = None,
     alphas: Sequence[float] | None = None,
     renault: bool = False,
     tsml: bool = False,
@@ -124,22 +152,42 @@ def merge_sweeps(
     published: bool = False,
     progress: bool = False,
 ) -> Sweep:
-    """Gather each folder's latest sweep into `out`, and report on them as one. Nothing is trained.
+    """Copy each folder's latest sweep into `out`, and report on them together. Nothing is trained.
 
-    The folders may hold shards of one sweep, or different sweeps. Two results for one data set,
-    model, protocol, resample and seed must be the same result. The options are `run_sweep`'s.
-    Rules that were scored earlier, at the same costs, are shown too.
+    The folders may hold shards of one sweep, or different sweeps. To compare more stopping rules on
+    a finished sweep, or to write more outputs for it, give its folder as both `folders` and `out`.
+
+    Args:
+        folders: The output folders of the sweeps to merge.
+        out: The folder for the merged sweep. It may be one of `folders`.
+        rules: Stopping rules to compare, as for `run_sweep`. Rules that were scored earlier at the
+            same costs are shown too.
+        alphas: The cost weights at which to compare the rules, as for `run_sweep`.
+        renault: Compare the rules as Renault et al. (2024) do, as for `run_sweep`.
+        tsml: Also write result files in tsml's format.
+        latex: Also write the report's tables as LaTeX files.
+        figures: Also write the report's figures as SVG files.
+        published: Show published full-length errors beside the sweep's in the report.
+        progress: Show progress on standard error.
+
+    Returns:
+        The merged results, and the reasons for any that are missing.
+
+    Raises:
+        FileNotFoundError: If one of the folders holds no sweep.
+        ValueError: If two results for the same data set, model, protocol, resample and seed were
+            run with different data, settings or source code.
     """
-    target, extras = Store(Path(out).expanduser()), Extras(tsml, latex, figures, published)
+    target, options = Store(Path(out).expanduser()), OutputOptions(tsml, latex, figures, published)
     rule_grid = RuleGrid.checked(rules, alphas, renault)
     folders = [folders] if isinstance(folders, str | Path) else folders
     sources = [Store(Path(folder).expanduser()) for folder in folders]
-    manifests = [(source, manifest) for source in sources for manifest in _latest(source)]
-    entries = _agreed_entries([entry for _, manifest in manifests for entry in manifest.entries])
+    manifests = [(source, manifest) for source in sources for manifest in _latest_manifests(source)]
+    entries = _distinct_entries([entry for _, manifest in manifests for entry in manifest.entries])
     target.claim()
-    write = partial(write_outputs, extras=extras, grid=rule_grid, progress=progress)
+    write = partial(write_outputs, options=options, grid=rule_grid, progress=progress)
     if all(source.folder.samefile(target.folder) for source in sources):
-        return write(target, _latest(target)[0].sweep, earlier_rules=True)
+        return write(target, _latest_manifests(target)[0].sweep, earlier_rules=True)
     for source, manifest in manifests:
         for entry in manifest.entries:
             if source.result(entry) and not target.result(entry):
@@ -154,21 +202,22 @@ def merge_sweeps(
     return write(target, merged.sweep, earlier_rules=True)
 
 
-def _latest(store: Store) -> list[Manifest]:
+def _latest_manifests(store: Store) -> list[Manifest]:
     if manifests := store.manifests():
         return manifests
     raise FileNotFoundError(f"{store.folder} holds no sweep")
 
 
-def _agreed_entries(entries: Iterable[Entry]) -> list[Entry]:
-    agreed: dict[tuple, Entry] = {}
+def _distinct_entries(entries: Iterable[Entry]) -> list[Entry]:
+    """Drop repeated entries, and raise if two for the same run have different keys."""
+    distinct: dict[tuple[Cell, int, int], Entry] = {}
     for entry in entries:
-        if agreed.setdefault((entry.cell, entry.resample, entry.seed), entry) != entry:
+        if distinct.setdefault((entry.cell, entry.resample, entry.seed), entry) != entry:
             raise ValueError(
                 f"cannot merge: {', '.join(entry.cell)}, seed {entry.seed} was run with different "
                 "data, settings or source code"
             )
-    return list(agreed.values())
+    return list(distinct.values())
 
 
 def _dataset_names(datasets: str | Sequence[str], data_dir: Path | str | None) -> list[str]:

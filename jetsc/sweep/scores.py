@@ -1,4 +1,4 @@
-"""The probabilities that a result keeps, so that rules can be compared with no retraining."""
+"""The probabilities stored with each result, so that rules can be compared without retraining."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -9,29 +9,41 @@ from jetsc.series.scores import HeldOut
 from jetsc.series.splits import cut_each_class
 from jetsc.series.times import coarse_times
 
-MOST_VALUES = 2_000_000  # For held-out series, and again for test series. Each takes two bytes.
+# The limit on stored probabilities, for the held-out series and again for the test series.
+MAX_STORED_VALUES = 2_000_000
 
 
 def kept_times(output_times: np.ndarray, cases: int, classes: int) -> np.ndarray:
-    """A model's `output_times` if test scores at them all take little room, else fewer."""
-    few = coarse_times(output_times[-1:])
-    is_small = cases * len(output_times) * classes <= MOST_VALUES
-    return output_times.astype(np.int64) if is_small or len(output_times) <= len(few) else few
+    """The times at which to store test probabilities: all `output_times` if they fit the limit."""
+    coarse = coarse_times(output_times[-1:])
+    is_small = cases * len(output_times) * classes <= MAX_STORED_VALUES
+    if is_small or len(output_times) <= len(coarse):
+        return output_times.astype(np.int64)
+    return coarse
 
 
 class Scores(NamedTuple):
-    """One model's probabilities on the training series that it held out, and on the test series."""
+    """One model's class probabilities over time.
+
+    Attributes:
+        held: Those on held-out training series, to which stopping rules are fitted.
+        test: Those on the test series, on which the rules are scored.
+        is_thinned: Whether `test` omits times at which the model's output changes.
+    """
 
     held: HeldOut
     test: HeldOut
-    is_thinned: bool  # The model's output also changes between the times of `test`.
+    is_thinned: bool
 
     def packed(self) -> dict[str, np.ndarray]:
-        """As arrays of bounded size. Half-precision logs keep the detail near 0 and near 1."""
+        """Convert to named arrays for storage, with a stratified subsample if there are too many.
+
+        Probabilities are stored as float16 logarithms, which keep their precision near 0 and 1.
+        """
         arrays: dict[str, np.ndarray] = {"is_thinned": np.array(self.is_thinned)}
         for part, whole in (("held", self.held), ("test", self.test)):
-            share = MOST_VALUES / max(whole.scores.size, 1)
-            kept = whole.take(cut_each_class(whole.codes, share, 0)) if share < 1 else whole
+            fraction = MAX_STORED_VALUES / max(whole.scores.size, 1)
+            kept = whole.take(cut_each_class(whole.codes, fraction, 0)) if fraction < 1 else whole
             logs = np.log(np.maximum(kept.scores, np.finfo(np.float32).tiny)).astype(np.float16)
             fields = kept._replace(scores=logs)._asdict()
             arrays |= {f"{part}_{name}": np.asarray(value) for name, value in fields.items()}
@@ -39,10 +51,10 @@ class Scores(NamedTuple):
 
     @classmethod
     def unpacked(cls, arrays: Mapping[str, np.ndarray]) -> "Scores":
-        """The inverse of `packed`."""
+        """The inverse of `packed`. Probabilities are renormalised to undo rounding."""
         parts = []
         for part in ("held", "test"):
             stored = HeldOut(*(arrays[f"{part}_{name}"] for name in HeldOut._fields))
-            odds = np.exp(stored.scores.astype(np.float32))
-            parts.append(stored._replace(scores=odds / odds.sum(axis=-1, keepdims=True)))
+            proba = np.exp(stored.scores.astype(np.float32))
+            parts.append(stored._replace(scores=proba / proba.sum(axis=-1, keepdims=True)))
         return cls(parts[0], parts[1], bool(arrays["is_thinned"]))

@@ -1,7 +1,7 @@
-"""Digests of the code that makes a result, so that no result of other code is reused.
+"""Digests of the source code behind a result, so that results are not reused after it changes.
 
-jetsc is read from its files. Anyone else's model or rule is read from memory, since a class in a
-notebook has no file, and a file may have changed since it was imported.
+jetsc itself is digested from its files. A user's model or rule is digested from the objects in
+memory, since a class in a notebook has no file, and a file may have changed since its import.
 """
 
 import copyreg
@@ -23,25 +23,34 @@ from jetsc.settings import Settings
 from jetsc.storage.digests import digest
 
 PACKAGE = Path(__file__).parents[1]
-# These parts only show or carry results. What `io` and `datasets` read is digested as data.
+# These subpackages cannot change a result, apart from the four files of the sweep listed below.
+# `io` and `datasets` can, but only through the data, which have a separate digest.
 _NO_EFFECT = {"cli", "datasets", "integrations", "io", "plots", "sweep"}
-_SWEEP_FILES_WITH_EFFECT = {f"sweep/{own}.py" for own in ("jobs", "resampling", "rules", "scores")}
+_SWEEP_FILES_WITH_EFFECT = {
+    f"sweep/{name}.py" for name in ("jobs", "resampling", "rules", "scores")
+}
 
-_HEAP_TYPE = 1 << 9  # the flag of every class but those built into Python
+_HEAP_TYPE = 1 << 9  # Py_TPFLAGS_HEAPTYPE, which Python's built-in classes lack.
 _METHODS = (FunctionType, staticmethod, classmethod)
 
 _log = logging.getLogger(__name__)
 
 
 class Source(NamedTuple):
-    """The code behind some models and rules."""
+    """Digests of the code behind some models and rules.
 
-    digest: str  # of all of it; empty if it cannot be identified
-    imported: dict[str, str]  # of each part that another process would import, by name
+    Attributes:
+        digest: A digest of all of the code, or an empty string if it cannot be identified.
+        imported: By name, a digest of each part that another process would import instead of
+            receiving it pickled. A Ray worker checks these against what it has installed.
+    """
+
+    digest: str
+    imported: dict[str, str]
 
 
 def package_digest() -> str:
-    """Of those of jetsc's files that can affect a result, as they are on disk now."""
+    """A digest of those of jetsc's files that can affect a result, as they are on disk now."""
     paths = {path.relative_to(PACKAGE).as_posix(): path for path in PACKAGE.rglob("[!.]*.py")}
     return digest(
         {
@@ -56,13 +65,13 @@ _AS_IMPORTED = package_digest()
 
 
 def identify(*parts: Any) -> Source:
-    """The source of jetsc, of the models and rules in `parts`, and of whatever they refer to."""
+    """Digest jetsc, the models and rules in `parts`, and everything that they refer to."""
     reader = _Reader()
     try:
         if package_digest() != _AS_IMPORTED:
             raise ValueError("jetsc's files have changed since it was imported")
         whole = digest([_AS_IMPORTED, reader.read(parts)])
-    except Exception as error:  # reading an object runs its own pickling code
+    except Exception as error:  # An object's pickling code may raise anything.
         names = ", ".join(type(part).__name__ for part in parts)
         _log.warning("cannot identify the code of %s, so no result is reused: %s", names, error)
         return Source("", {"jetsc": _AS_IMPORTED})
@@ -70,14 +79,15 @@ def identify(*parts: Any) -> Source:
 
 
 class _Reader:
-    """Turns objects into JSON values that change whenever their behaviour can.
+    """Converts objects to JSON values that change whenever the objects' behaviour could.
 
-    Installed libraries count by name and version, except for those that define a model or a rule.
+    An installed library is represented by its name and version, unless it defines one of the models
+    or rules, in which case its code is read like the user's.
     """
 
     def __init__(self) -> None:
         self.imported: dict[str, str] = {}
-        self._own: set[str] = set()
+        self._user_packages: set[str] = set()
         self._definitions: dict[Any, str] = {}
 
     def read(self, value: Any) -> Any:
@@ -87,7 +97,7 @@ class _Reader:
             return self._definition(value)
         if isinstance(value, Settings):
             kinds = [kind for kind in type(value).__mro__ if issubclass(kind, Settings)]
-            self._own |= {kind.__module__.partition(".")[0] for kind in kinds} - {"jetsc"}
+            self._user_packages |= {kind.__module__.partition(".")[0] for kind in kinds} - {"jetsc"}
         return [self._definition(type(value)), self._content(value)]
 
     def _content(self, value: Any) -> Any:
@@ -97,7 +107,7 @@ class _Reader:
             return sorted(digest(self.read(item)) for item in value)
         if isinstance(value, Mapping):
             return self.read(list(value.items()))
-        if isinstance(value, CodeType):  # without its file and line numbers
+        if isinstance(value, CodeType):  # File names and line numbers are left out.
             body = value.co_code, value.co_exceptiontable, value.co_consts
             return self.read([*body, value.co_names, value.co_varnames])
         if isinstance(value, property):
@@ -109,17 +119,17 @@ class _Reader:
             # A Flax module's private attributes count how many modules have been made.
             others = {k: v for k, v in getattr(value, "__dict__", {}).items() if k[0] != "_"}
             return self.read(fields | others)
-        if hasattr(value, "__wrapped__"):  # such as by staticmethod, jax.jit or jax.custom_vjp
-            held = [item for item in vars(value).values() if isinstance(item, FunctionType)]
-            return self.read([value.__wrapped__, *held])
+        if hasattr(value, "__wrapped__"):  # As from staticmethod, jax.jit or jax.custom_vjp.
+            functions = [item for item in vars(value).values() if isinstance(item, FunctionType)]
+            return self.read([value.__wrapped__, *functions])
         if hasattr(value, "__array__") and (array := np.asarray(value)).dtype.kind in "biufc":
             return digest(None, {"": array})
-        # Else what pickle would store.
+        # For any other object, read what pickle would store.
         reduced = copyreg.dispatch_table.get(type(value), lambda _: value.__reduce_ex__(4))(value)
         return self.read([list(part) if isinstance(part, Iterator) else part for part in reduced])
 
     def _definition(self, value: Any) -> str:
-        """The digest of a class, function or module; its name alone where it refers to itself."""
+        """The digest of a class, function or module. A recursive reference gets only its name."""
         if value not in self._definitions:
             is_module = isinstance(value, ModuleType)
             module = value.__name__ if is_module else value.__module__ or ""
@@ -133,6 +143,7 @@ class _Reader:
         return self._definitions[value]
 
     def _body(self, value: Any) -> Any:
+        """The members of a class or module, or a function's code and the values that it uses."""
         if not isinstance(value, FunctionType):
             members = {
                 name: member
@@ -142,57 +153,59 @@ class _Reader:
             return self.read([getattr(value, "__bases__", ()), members])
         closure = [cell.cell_contents for cell in value.__closure__ or ()]
         parts = [value.__code__, value.__defaults__, value.__kwdefaults__, closure]
-        if not self._version(value.__globals__.get("__name__", "")):  # else a library's wrapper
+        # The globals of a wrapper that a library made are covered by that library's version.
+        if not self._version(value.__globals__.get("__name__", "")):
             parts += self._used_by(value.__code__, value.__globals__)
         return self.read(parts)
 
     def _used_by(self, code: CodeType, namespace: dict[str, Any]) -> Iterator[Any]:
-        """The globals and the imports of a function, and of the functions inside it."""
-        steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-        for index, step in enumerate(steps):
-            if isinstance(step.argval, CodeType):
-                yield from self._used_by(step.argval, namespace)
-            elif step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-                yield self._follow(namespace.get(step.argval), steps[index + 1 :])
-            elif step.opname == "IMPORT_NAME":
-                if not (version := self._version(step.argval)):
-                    raise ValueError(f"{code.co_qualname} imports {step.argval} as it runs")
+        """Yield the globals and imports that a function and its nested functions use."""
+        ops = [op for op in dis.get_instructions(code) if op.opname != "EXTENDED_ARG"]
+        for index, op in enumerate(ops):
+            if isinstance(op.argval, CodeType):
+                yield from self._used_by(op.argval, namespace)
+            elif op.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+                yield self._follow(namespace.get(op.argval), ops[index + 1 :])
+            elif op.opname == "IMPORT_NAME":
+                if not (version := self._version(op.argval)):
+                    raise ValueError(f"{code.co_qualname} imports {op.argval} as it runs")
                 yield version
 
-    def _follow(self, value: Any, steps: list[dis.Instruction]) -> Any:
-        """Of `helpers.scale`, only `scale` is used, not all of the module."""
-        for step in steps:
-            is_read = isinstance(value, ModuleType) and not self._version(value.__name__)
-            if not (is_read and step.opname in ("LOAD_ATTR", "LOAD_METHOD")):
+    def _follow(self, value: Any, ops: list[dis.Instruction]) -> Any:
+        """Resolve `helpers.scale` to `scale`, so that the rest of a user's module is ignored."""
+        for op in ops:
+            is_user_module = isinstance(value, ModuleType) and not self._version(value.__name__)
+            if not (is_user_module and op.opname in ("LOAD_ATTR", "LOAD_METHOD")):
                 break
-            value = getattr(value, step.argval, None)
+            value = getattr(value, op.argval, None)
         return value
 
     def _version(self, module: str) -> str | None:
-        """What stands for a module of jetsc, Python or an installed library; None for any other."""
+        """The name and version that represent a library's module; None for the user's code."""
         package = module.partition(".")[0]
-        if package in ("", "__main__", *self._own):
+        if package in ("", "__main__", *self._user_packages):
             return None
         return _library_version(package)
 
 
 @functools.cache
 def _library_version(package: str) -> str | None:
+    """The name of jetsc or a standard module, "NAME VERSION" if installed, and otherwise None."""
     if package == "jetsc" or package in sys.stdlib_module_names:
         return package
     try:
         spec = importlib.util.find_spec(package)
-    except ValueError:  # a module made in memory
+    except ValueError:  # The module was created in memory, so it has no spec.
         return None
-    places = [*(spec.submodule_search_locations or [spec.origin or ""])] if spec else [""]
+    paths = [*(spec.submodule_search_locations or [spec.origin or ""])] if spec else [""]
     folders = [*site.getsitepackages(), site.getusersitepackages()]
-    if not all(any(Path(place).is_relative_to(f) for f in folders) for place in places):
+    if not all(any(Path(path).is_relative_to(f) for f in folders) for path in paths):
         return None
     return f"{package} {getattr(importlib.import_module(package), '__version__', '')}"
 
 
 def _is_importable(value: Any) -> bool:
-    """Whether a class or function is found under its name, and is not made as a program runs."""
+    """Whether a class or function can be imported by its name, unlike a local or a lambda."""
     if isinstance(value, type) and not value.__flags__ & _HEAP_TYPE:
         return True
     found = sys.modules.get(value.__module__)

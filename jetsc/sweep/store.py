@@ -1,6 +1,6 @@
-"""The output folder: a file for each result, and a manifest of what each run asked for.
+"""A sweep's output folder: a file for each result, and a manifest of what each run requested.
 
-Every file appears whole or not at all, so a killed sweep leaves nothing half written.
+Every file is written atomically, so a killed sweep leaves nothing half written.
 """
 
 import dataclasses
@@ -22,7 +22,8 @@ from jetsc.storage.files import check_version, replacing
 from jetsc.sweep.results import Cell, Predictions, Problem, Result, RuleRun, RuleScore
 from jetsc.sweep.scores import Scores
 
-FORMAT_VERSION = 3  # 2 kept no scores. 1 had no resamples, and its keys did not cover the code.
+# Format 2 stored no probabilities. Format 1 also had no resamples and no digest of the code.
+FORMAT_VERSION = 3
 TABLE, RULE_TABLE, REPORT, TSML = "results.csv", "rules.csv", "report.html", "tsml"
 LATEX, FIGURES = "report-tables", "report-figures"
 
@@ -30,7 +31,7 @@ _CURVES = ("prefix_curve", "threshold_curve")
 
 
 class Entry(NamedTuple):
-    """A result that a run asked for. `key` covers its data, settings, seed and source code."""
+    """The identity of one result. `key` is a digest of its data, settings, seed and source code."""
 
     dataset: str
     model: str
@@ -46,28 +47,37 @@ class Entry(NamedTuple):
 
 @dataclass
 class Manifest:
-    """One run's share of a sweep. Shards of one sweep have the same `sweep` and `grid`."""
+    """The record of what one shard of a sweep was asked to compute.
 
-    sweep: str  # a digest of the whole request
+    Attributes:
+        sweep: A digest of the whole request, which is the same for all of its shards.
+        shard: The index of this shard, from 0.
+        grid: The cells of the whole sweep, in the order of the report.
+        entries: The results that this shard should produce.
+        problems: The failures that it has met so far.
+        started: When it started, in seconds since the epoch.
+    """
+
+    sweep: str
     shard: int
-    grid: list[Cell]  # of the whole sweep, in the order of the report
+    grid: list[Cell]
     entries: list[Entry]
     problems: list[Problem]
-    started: float  # seconds since the epoch
+    started: float
 
 
 def short_digest(value: Any) -> str:
-    """A name for a JSON value, short enough to be part of a file's."""
+    """A digest of a JSON value, short enough to be part of a file name."""
     return digest(value)[:20]
 
 
 def file_name(text: str) -> str:
-    """`text` as one harmless component of a path."""
+    """`text` with unsafe characters replaced, so that it is one safe component of a path."""
     return re.sub(r"[^\w.+=-]|^[.=+-]", "_", text)[:60]
 
 
 def distinct_name(text: str) -> str:
-    """A name fit for a path and an unquoted field, and distinct for distinct texts."""
+    """`file_name`, with a hash appended if it changed `text`, so that names cannot collide."""
     return text if file_name(text) == text else f"{file_name(text)}-{digest(text)[:6]}"
 
 
@@ -79,12 +89,19 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 @dataclass(frozen=True)
 class Store:
-    """Reads and writes one output folder."""
+    """Reads and writes a sweep's output folder.
+
+    Each result is one file, `jobs/DATASET/*.npz`, and is addressed by an entry of one of the
+    `manifests`. The scores of stopping rules are in a JSON file beside it.
+
+    Attributes:
+        folder: The output folder.
+    """
 
     folder: Path
 
     def claim(self) -> None:
-        """Make the folder ready for writing, unless that would replace someone else's files."""
+        """Prepare the folder for writing, and refuse one with outputs that no sweep wrote."""
         if self.folder.exists() and not self.folder.is_dir():
             raise NotADirectoryError(f"{self.folder} is a file; the sweep writes a folder")
         if not self._manifests.is_dir():
@@ -93,7 +110,7 @@ class Store:
                     raise FileExistsError(
                         f"{self.folder / name} was not written by a sweep; choose another folder"
                     )
-        self.manifests()  # refuses a newer format
+        self.manifests()  # This raises if the folder has a newer format.
         self._manifests.mkdir(parents=True, exist_ok=True)
 
     @property
@@ -101,16 +118,17 @@ class Store:
         return self.folder / "manifests"
 
     def lock(self, name: Any) -> BaseFileLock:
-        """The lock of this name, a JSON value, among all the processes that use the folder."""
+        """Return a file lock, shared by all processes on the folder. `name` is any JSON value."""
         return FileLock(self.folder / "locks" / short_digest(name))
 
     def path(self, entry: Entry) -> Path:
+        """Return the path of a result's file."""
         name = f"{entry.model}-{entry.protocol}-seed{entry.seed}"
         stem = f"{file_name(name)}-{file_name(entry.key)}"
         return self.folder / "jobs" / file_name(entry.dataset) / f"{stem}.npz"
 
     def save(self, entry: Entry, result: Result, arrays: dict[str, Any]) -> None:
-        """`arrays` are the fields of its `Predictions`, and its packed `Scores`."""
+        """Write a result, with `arrays` that hold its predictions and packed probabilities."""
         record = dataclasses.asdict(result)
         del record["rules"]
         curves: dict[str, Any] = {name: np.stack(record.pop(name)) for name in _CURVES}
@@ -120,7 +138,7 @@ class Store:
         write_atomically(self.path(entry), content.getvalue())
 
     def result(self, entry: Entry) -> Result | None:
-        """The stored result; None if it is absent or damaged, and so must be run."""
+        """Read a result, or return None if its file is missing or damaged."""
         path = self.path(entry)
         try:
             with path.open("rb") as file, np.load(file) as arrays:
@@ -132,22 +150,26 @@ class Store:
         return Result(**(record["result"] | curves))
 
     def predictions(self, entry: Entry) -> Predictions:
+        """Read a result's predictions and stopping times on the test series."""
         with np.load(self.path(entry)) as arrays:
             return Predictions(*(arrays[name] for name in Predictions._fields))
 
     def has_scores(self, entry: Entry) -> bool:
+        """Return whether a result has stored probabilities, which formats 1 and 2 lack."""
         with np.load(self.path(entry)) as arrays:
             return "test_scores" in arrays
 
     def scores(self, entry: Entry) -> Scores:
+        """Read a result's probabilities on the held-out and test series."""
         with np.load(self.path(entry)) as arrays:
             return Scores.unpacked(arrays)
 
     def save_rule_runs(self, entry: Entry, runs: dict[str, RuleRun]) -> None:
+        """Replace the stored scores of stopping rules on a result."""
         write_atomically(self.path(entry).with_suffix(".json"), json.dumps(runs).encode())
 
     def rule_runs(self, entry: Entry) -> dict[str, RuleRun]:
-        """The rules scored on a result, the latest last; none if the file is absent or damaged."""
+        """Read the rules' scores on a result, oldest first; empty if missing or damaged."""
         try:
             runs = json.loads(self.path(entry).with_suffix(".json").read_bytes())
         except (FileNotFoundError, ValueError):
@@ -158,11 +180,12 @@ class Store:
         }
 
     def save_manifest(self, manifest: Manifest) -> None:
+        """Write a shard's manifest, replacing any earlier one of the same sweep and shard."""
         text = json.dumps({"format": FORMAT_VERSION, "manifest": dataclasses.asdict(manifest)})
         write_atomically(self._manifests / f"{manifest.sweep}-{manifest.shard}.json", text.encode())
 
     def manifests(self, sweep: str | None = None) -> list[Manifest]:
-        """The shards' manifests of one sweep; by default, of the sweep that started last."""
+        """Read the manifests of one sweep's shards; by default, of the sweep that started last."""
         found = [_read_manifest(path) for path in sorted(self._manifests.glob("*.json"))]
         if found and sweep is None:
             sweep = max(found, key=lambda manifest: manifest.started).sweep

@@ -1,4 +1,4 @@
-"""Summaries of results as tables, for a terminal and for the report."""
+"""Summary tables of a sweep's results, for the terminal and for the report."""
 
 import textwrap
 from collections.abc import Sequence
@@ -18,22 +18,33 @@ def set_means(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def shared_means(table: pd.DataFrame) -> pd.DataFrame:
-    """`set_means` over the splits that every model finished, so that models can be compared."""
+    """`set_means` over only the splits that every model finished, for a fair comparison."""
     finished = table.groupby(["dataset", "resample"])["model"].transform("nunique")
     return set_means(table[finished == table["model"].nunique()])
 
 
 def beside_published(table: pd.DataFrame) -> pd.DataFrame:
-    """Full-length error by set: our models' and then published ones, where the two compare."""
+    """Tabulate a sweep's full-length errors beside published errors on the UCR archive.
+
+    Only comparable results count: those under the "archive" protocol, on the default split, with
+    the whole training set. The published errors are tsml-eval's, and cover 112 data sets.
+
+    Args:
+        table: The rows of results.csv, as from `Sweep.table`.
+
+    Returns:
+        A row for each data set in both sources. There is a column for each of the sweep's models,
+        averaged over seeds, and then one named "NAME (published)" for each published classifier.
+    """
     with resources.files("jetsc.sweep").joinpath("published.csv").open("rb") as file:
         published = pd.read_csv(file, index_col="dataset", comment="#")
-    alike = table.query("protocol == 'archive' and resample == 0 and train_fraction == 1")
-    ours = set_means(alike)["full_error"].unstack("model", sort=False)
+    comparable = table.query("protocol == 'archive' and resample == 0 and train_fraction == 1")
+    ours = set_means(comparable)["full_error"].unstack("model", sort=False)
     return pd.concat([ours, published.add_suffix(" (published)")], axis=1, join="inner")
 
 
 def summary(sweep: Sweep) -> str:
-    """What the command prints: the means for each set, then over the sets."""
+    """The text that the command prints: means for each data set and overall, then rule costs."""
     parts = []
     for protocol, table in sweep.table().groupby("protocol", sort=False):
         means, shared = set_means(table)[list(HEADLINE)], shared_means(table)[list(HEADLINE)]
@@ -58,7 +69,7 @@ def summary(sweep: Sweep) -> str:
 
 
 def describe_problems(problems: Sequence[Problem]) -> list[str]:
-    """A line for each failure, and one each for the sets not downloaded and the jobs unfinished."""
+    """One line for each failure, one for all missing downloads, and one for unfinished jobs."""
     lines = [f"Failed: {p.subject}: {p.reason}" for p in problems if p.kind == "failed"]
     if names := [p.dataset for p in problems if p.kind == "not downloaded"]:
         lines.append(textwrap.fill(f"Not downloaded ({len(names)}): {', '.join(names)}", 100))

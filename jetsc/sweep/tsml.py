@@ -10,9 +10,10 @@ from jetsc.sweep.store import TSML, distinct_name
 
 
 def tsml_files(result: Result, predictions: Predictions) -> Iterator[tuple[str, str]]:
-    """The path and text of the full-length predictions, and of the early decisions.
+    """Yield the path and text of two files: the full-length predictions and the early decisions.
 
-    tsml has one file for each resample, so each seed is a classifier of its own.
+    tsml has one file for each resample and no notion of a seed, so each seed is written as a
+    separate classifier.
     """
     classifier = f"{distinct_name(result.model)}-{result.protocol}-seed{result.seed}"
     dataset = distinct_name(result.dataset)
@@ -27,8 +28,8 @@ def tsml_files(result: Result, predictions: Predictions) -> Iterator[tuple[str, 
         json.dumps(result.fitted_model),
         f"{accuracy!r},{fit_ms},{score_ms},-1,-1,{len(classes)},,-1,-1",
     ]
-    for true, guess, row in zip(truth, predicted, proba, strict=True):
-        lines.append(f"{true},{guess},," + ",".join(f"{value:.9g}" for value in row))
+    for true, prediction, row in zip(truth, predicted, proba, strict=True):
+        lines.append(f"{true},{prediction},," + ",".join(f"{value:.9g}" for value in row))
     decisions = zip(truth, predictions.decision_codes, predictions.decision_times, strict=True)
     stops = ["true_index,decided_index,time", *(",".join(map(str, row)) for row in decisions)]
     for kind, content in (("Predictions", lines), ("Decisions", stops)):
@@ -37,7 +38,7 @@ def tsml_files(result: Result, predictions: Predictions) -> Iterator[tuple[str, 
 
 
 def _with_every_class(predictions: Predictions) -> tuple[list[str], np.ndarray, np.ndarray]:
-    """Give labels that training never saw one more class, of probability 0."""
+    """The classes, true codes and probabilities, with one extra class for unseen test labels."""
     classes, truth = predictions.classes.tolist(), predictions.true_codes
     proba = predictions.final_proba.astype(np.float64)
     if (truth < 0).any():
