@@ -1,1 +1,1 @@
-"""jetsc's speed and accuracy beside its peers. docs/benchmarks.md gives the method."""
+"""Benchmarks of jetsc against other implementations. docs/benchmarks.md gives the method."""

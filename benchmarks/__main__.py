@@ -1,4 +1,4 @@
-"""Time jetsc beside its peers, and print and save a table for each part. Use an idle machine."""
+"""Time jetsc and its competitors, and print and save a table for each part. Use an idle machine."""
 
 import argparse
 import inspect
@@ -38,7 +38,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _machine(sizes: Sizes) -> Row:
-    """`gflops` is the rate of a large matrix product."""
+    """The hardware, package versions, JAX device, and GFLOP/s of a large matrix product."""
     found = measure("workers.networks:matrix_rate", sizes.seconds)
     jax = {key: found[key] for key in ("device", "precision", "gflops")}
     return {"hardware": hardware(), "versions": versions(), **jax}

@@ -1,4 +1,4 @@
-"""The part that says what a sweep of the whole archive asks of accelerators and of their host."""
+"""The benchmark that estimates the GPU and host work in a sweep of the whole UCR archive."""
 
 import sys
 from collections.abc import Iterator
@@ -8,18 +8,19 @@ from benchmarks.tables import Row
 from benchmarks.timing import Setting
 from jetsc.datasets import ARCHIVE, select_datasets
 
-RESAMPLES, CARDS = 30, 8
+RESAMPLES, GPUS = 30, 8
 
 _ON_THE_CPU = {"JAX_PLATFORMS": "cpu"}
 
 
 def programs(setting: Setting) -> Iterator[Row]:
-    """`jetsc sweep --datasets all` on H100s, from an empty cache. No card is used.
+    """Estimates for `jetsc sweep --datasets all` on H100s, from an empty cache. No GPU is used.
 
-    Steps come from simulating the scheduler on the archive's sizes, for one seed on one card; lanes
-    at work, for 30 resamples on 8 cards. Kernels, graphs and memory are the most among
-    {sizes.compiled_programs} of each model's programs, compiled by JAX's CUDA plugin if it is
-    there. Seconds are estimates, scaled from those programs and from the jobs of some real sets.
+    Step counts come from simulating the scheduler on the archive's sizes, with one seed on one GPU.
+    "Steps in turn" are sequential steps; networks that train side by side, in lanes, count once.
+    Lane utilisation is for 30 resamples on 8 GPUs. Kernels, launches and memory are the maxima over
+    {sizes.compiled_programs} of each model's programs, compiled by JAX's CUDA plugin if installed.
+    Seconds are extrapolated from those programs and from the jobs of some real data sets.
     """
     sizes = setting.sizes
     sets = [(entry.train, entry.length, entry.classes) for entry in ARCHIVE.values()]
@@ -27,7 +28,7 @@ def programs(setting: Setting) -> Iterator[Row]:
     for name in ("convnet", "sinn"):
         counts = measure("workers.programs:count", name, sets)
         one = measure("workers.programs:schedule", name, 1, 1)
-        many = measure("workers.programs:schedule", name, RESAMPLES, CARDS)
+        many = measure("workers.programs:schedule", name, RESAMPLES, GPUS)
         host = measure("workers.host:seconds", name, *sample, env=_ON_THE_CPU)
         try:
             h100 = measure(
@@ -42,7 +43,7 @@ def programs(setting: Setting) -> Iterator[Row]:
             "scoring programs": counts["scoring"],
             "steps of all replicas": one["steps"],
             "steps in turn": one["in_turn"],
-            f"% of lanes at work, with {RESAMPLES} resamples on {CARDS} cards": 100
+            f"% of lanes at work, with {RESAMPLES} resamples on {GPUS} cards": 100
             * many["at_work"],
             "kernels a step": h100.get("kernels"),
             "launches a round of 10 steps": h100.get("graphs"),

@@ -1,6 +1,6 @@
 """Run the MiniRocket baseline, and optionally aeon's TEASER, on named data sets.
 
-Each set's scores are kept, so a rerun fits only what is missing and judges the rest afresh.
+Each set's logits are saved, so a rerun fits only the missing sets and re-evaluates the rest.
 """
 
 import argparse
@@ -32,7 +32,7 @@ class UnsuitableError(ValueError):
 
 
 class Task(NamedTuple):
-    """Series (cases, channels, time) and class codes. `train_total` counts them before any cap."""
+    """Series (cases, channels, time) and class codes. `train_total` is the count before any cap."""
 
     train: np.ndarray
     train_codes: np.ndarray
@@ -45,7 +45,7 @@ class Task(NamedTuple):
 
 
 def load_task(name: str, data_dir: str | None, most_train: int | None = None) -> Task:
-    """A set's default split, with at most `most_train` training series, drawn evenly by class."""
+    """A set's default split, with a stratified sample of at most `most_train` training series."""
     train, test = jetsc.load_ucr(name, data_dir)
     x, x_test = (as_batch(part.x).astype(np.float32) for part in (train, test))
     if x.shape[1:] != x_test.shape[1:] or np.isnan(x).any() or np.isnan(x_test).any():
@@ -53,15 +53,15 @@ def load_task(name: str, data_dir: str | None, most_train: int | None = None) ->
     classes, codes = encode_labels(train.y, len(x))
     if most_train is not None and most_train < len(classes):
         raise ValueError(f"--most-train is fewer than the {len(classes)} classes")
-    rng, place = np.random.default_rng(0), np.empty(len(x))
+    rng, position = np.random.default_rng(0), np.empty(len(x))
     for code, count in enumerate(np.bincount(codes)):
-        place[codes == code] = rng.permutation(count) / count
-    rows = np.sort(np.argsort(place, kind="stable")[:most_train])
+        position[codes == code] = rng.permutation(count) / count
+    rows = np.sort(np.argsort(position, kind="stable")[:most_train])
     return Task(x[rows], codes[rows], x_test, label_codes(classes, test.y, len(x_test)), len(x))
 
 
 def stored_scores(name: str, task: Task, folder: Path, refit: bool = False) -> tuple[Scores, Row]:
-    """The baseline's scores and the record of their fit, from `folder` if it has this task's."""
+    """The baseline's logits and the timings of their fit, reused from `folder` if saved there."""
     path = folder / f"{name}-{task.digest()[:12]}.npz"
     if refit or not path.exists():
         scores, seconds = fit_and_score(*task[:4])
@@ -89,6 +89,7 @@ def run_teaser(name: str, data_dir: str | None, most_train: int | None) -> Row:
 
 
 def _teaser_row(name: str, task: Task, args: argparse.Namespace) -> Row:
+    """TEASER's result on one set, from a separate process with a time limit, or from its file."""
     path = args.scores / f"{name}-{task.digest()[:12]}-teaser-{args.teaser:g}s-v{FORMAT}.json"
     if args.refit or not path.exists():
         job = ("baseline:run_teaser", name, args.data_dir, args.most_train)

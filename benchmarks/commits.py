@@ -24,7 +24,7 @@ from benchmarks.process import ROOT, MeasurementError, cache_in, megabytes, unpi
 from benchmarks.tables import RESULTS, Row, hardware, record, show
 from jetsc.datasets import default_data_dir, select_datasets
 
-# Of the 54 UCR sets in docs/results/sets.md, two in every three of the 36 with the fewest samples.
+# Two thirds of the 36 smallest of the 54 UCR sets that docs/results/sets.md lists.
 SETS = (
     "SmoothSubspace,Chinatown,ECG200,BME,Beef,GunPoint,SyntheticControl,PickupGestureWiimoteZ,"
     "DistalPhalanxTW,SonyAIBORobotSurface1,DodgerLoopDay,DodgerLoopGame,ArrowHead,Trace,"
@@ -57,16 +57,16 @@ def _commit(name: str) -> str:
 
 
 def timed_sweep(commit: str, options: Sequence[str], out: Path) -> Row:
-    """The whole process of a sweep by `commit`'s code, unless `out` has it from this machine."""
+    """Time a sweep with `commit`'s code, or reuse the timing in `out` from the same hardware."""
     key = hashlib.sha256(json.dumps([options, hardware()]).encode()).hexdigest()[:12]
-    kept = out / f"{commit}-{key}.json"
-    if not kept.exists():
+    saved = out / f"{commit}-{key}.json"
+    if not saved.exists():
         with tempfile.TemporaryDirectory() as scratch:
             _unpack(commit, Path(scratch))
             found = _run_sweep(options, Path(scratch))
         out.mkdir(parents=True, exist_ok=True)
-        kept.write_text(json.dumps(found))
-    return json.loads(kept.read_text())
+        saved.write_text(json.dumps(found))
+    return json.loads(saved.read_text())
 
 
 def _unpack(commit: str, folder: Path) -> None:
@@ -97,9 +97,11 @@ def _run_sweep(options: Sequence[str], folder: Path) -> Row:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
-    folder = (args.data_dir or default_data_dir()).expanduser().resolve()  # Sweeps run elsewhere.
+    folder = (
+        (args.data_dir or default_data_dir()).expanduser().resolve()
+    )  # Sweeps change directory.
     sets = select_datasets(args.datasets, folder)
-    for name in sets:  # Any download is off the clock.
+    for name in sets:  # Download now, so that it is not timed.
         jetsc.load_ucr(name, folder)
     for models in args.models:
         options = ["--datasets", ",".join(sets), "--models", models, "--data-dir", str(folder)]

@@ -20,7 +20,7 @@ CAPPED = "Sets where the baseline's training data were capped"
 
 
 def read_sweeps(folders: Sequence[Path]) -> pd.DataFrame:
-    """The rows for whole default splits. A later sweep's row replaces an earlier one's."""
+    """The results on default splits with all training data. Later sweeps replace earlier ones."""
     rows = pd.concat(pd.read_csv(out / "results.csv", dtype={"dataset": str}) for out in folders)
     resampled = rows.filter(["resample"]).any(axis=1)  # Format 1 has no such column.
     whole = rows[(rows.train_fraction == 1) & ~resampled].drop(columns="resample", errors="ignore")
@@ -28,19 +28,20 @@ def read_sweeps(folders: Sequence[Path]) -> pd.DataFrame:
 
 
 def side_by_side(sweep: pd.DataFrame, baseline: pd.DataFrame) -> pd.DataFrame:
-    """A row for each method and set: means over seeds, and the `lead` in harmonic mean.
+    """A row for each method and set, with means over seeds.
 
-    `group` is TWELVE, OTHERS or CAPPED, and is absent where the baseline has no result.
+    `lead` is the harmonic mean minus the baseline's. `group` is TWELVE, OTHERS or CAPPED, and is
+    missing where the baseline has no result.
     """
     ours = sweep[sweep.protocol == "archive"].rename(columns={"model": "method"})
     peers = baseline.dropna(subset="harmonic_mean")
     grouped = pd.concat([ours, peers]).groupby(["method", "dataset"], sort=False)
     table = grouped[MEASURES].mean().assign(seeds=grouped.size()).reset_index()
 
-    rival = peers[peers.method == BASELINE].set_index("dataset")
-    group = pd.Series(OTHERS, rival.index).mask(rival.index.isin(PAPER_SETS), TWELVE)
-    group = group.mask(rival.train_used < rival.train_total, CAPPED)
-    lead = table.harmonic_mean - table.dataset.map(rival.harmonic_mean)
+    minirocket = peers[peers.method == BASELINE].set_index("dataset")
+    group = pd.Series(OTHERS, minirocket.index).mask(minirocket.index.isin(PAPER_SETS), TWELVE)
+    group = group.mask(minirocket.train_used < minirocket.train_total, CAPPED)
+    lead = table.harmonic_mean - table.dataset.map(minirocket.harmonic_mean)
     return table.assign(lead=lead.where(table.method != BASELINE), group=table.dataset.map(group))
 
 
@@ -54,13 +55,13 @@ def means(results: pd.DataFrame) -> pd.DataFrame:
 
 
 def by_set(results: pd.DataFrame) -> pd.DataFrame:
-    """The harmonic mean, with accuracy in brackets: sets down, and methods across."""
+    """The harmonic mean, with accuracy in brackets: a row for each set, a column per method."""
     cells = [f"{row.harmonic_mean:.3f} ({row.accuracy:.2f})" for row in results.itertuples()]
     return results.assign(cell=cells).pivot(index="dataset", columns="method", values="cell")
 
 
 def span(counts: pd.Series) -> str:
-    """Such as "3", or "1 to 3"."""
+    """The range of `counts` as text, such as "3" or "1 to 3"."""
     return " to ".join(map(str, sorted({counts.min(), counts.max()})))
 
 

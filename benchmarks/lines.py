@@ -12,7 +12,7 @@ _TURNS = 5
 def lines(setting: Setting) -> Iterator[Row]:
     """Lines a second through `jetsc stream`, after start-up, for 1,000 streams.
 
-    The share is of `push_array`'s rate on the same samples.
+    "share" is that rate divided by the rate of `push_array` on the same samples.
     """
     sizes = setting.sizes
     paths = {name: setting.scratch / name for name in sizes.models}
@@ -20,7 +20,7 @@ def lines(setting: Setting) -> Iterator[Row]:
     measure("workers.classifiers:save_models", jobs)
     for name, path in paths.items():
         found = measure(
-            "workers.lines:rates", path, sizes.fleet // 10, _TURNS if sizes.seconds else 1
+            "workers.lines:rates", path, sizes.many_streams // 10, _TURNS if sizes.seconds else 1
         )
         array = found["rates"].pop("push_array")
         for form, rate in found["rates"].items():

@@ -20,12 +20,12 @@ _CHUNK = 2000
 
 
 class Head(NamedTuple):
-    """The classifier of one prefix length."""
+    """The calibrated classifier for one prefix length."""
 
     transform: Any  # None for raw values
     scaler: StandardScaler
     ridge: RidgeClassifierCV
-    inverse_temperature: float  # 1 / temperature
+    inverse_temperature: float
 
     def logits(self, prefixes: np.ndarray) -> np.ndarray:
         """(cases, channels, time) -> (cases, classes)."""
@@ -61,7 +61,7 @@ def fit_head(prefixes: np.ndarray, codes: np.ndarray, seed: int = 0) -> tuple[He
     scaler = StandardScaler(copy=False)
     features = scaler.fit_transform(_features(transform, prefixes))
 
-    # scikit-learn keeps leave-one-out predictions only when given a scorer. This one is its own
+    # scikit-learn keeps leave-one-out predictions only when given a scorer. This one equals its
     # default, the squared error against targets of -1 and 1.
     classes = codes.max() + 1
     targets = (2 * np.eye(classes) - 1)[codes, int(classes == 2) :]
@@ -103,12 +103,14 @@ def _features(transform: Any, prefixes: np.ndarray) -> np.ndarray:
 
 
 def by_class(scores: np.ndarray) -> np.ndarray:
-    """A column for each class: with two classes, a ridge classifier has only the second's."""
+    """Expand to a column for each class, since a binary ridge classifier outputs only one."""
     scores = scores.reshape(len(scores), -1)
     return np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
 
 
 def best_inverse_temperature(scores: np.ndarray, codes: np.ndarray) -> float:
+    """The factor on `scores` (cases, classes) that minimises the cross-entropy."""
+
     def loss(log_inverse_temperature: float) -> float:
         log_proba = log_softmax(np.exp(log_inverse_temperature) * scores.astype(float), axis=1)
         return -log_proba[np.arange(len(codes)), codes].mean()

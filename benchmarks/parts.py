@@ -1,6 +1,7 @@
-"""The parts of `python -m benchmarks`: which measurements each takes, and its ratios.
+"""The benchmarks ("parts") of `python -m benchmarks`, each of which yields the rows of a table.
 
-Each part's docstring heads its table. This process never imports JAX or PyTorch.
+A part's docstring is printed above its table. A "peer" is the competing implementation. All
+measurements run in subprocesses, so this process never imports JAX or PyTorch.
 """
 
 import time
@@ -58,8 +59,8 @@ def step(setting: Setting) -> Iterator[Row]:
 def prefixes(setting: Setting) -> Iterator[Row]:
     """The logits of every prefix of a batch of {sizes.prefix_cases} series.
 
-    The ratio is how many times faster our one pass is than the plain vmap or than PyTorch with a
-    pass for each prefix, and how many single full-length passes it costs.
+    For the plain vmap, and for PyTorch with a pass for each prefix, the ratio is their time over
+    that of our one pass. For "single pass" it is our time over that of one full-length pass.
     """
     sizes, bundle = setting.sizes, setting.scratch / "bundle.npz"
     for name in ("convnet-paper", "convnet"):
@@ -81,19 +82,20 @@ def prefixes(setting: Setting) -> Iterator[Row]:
 
 
 def streams(setting: Setting) -> Iterator[Row]:
-    """One tick of 100 GunPoint streams, and the samples a second of {sizes.fleet:,} streams.
+    """The latency of one sample from each of 100 GunPoint streams, and the throughput of many.
 
-    The speed-up is of the median, over rerunning MiniRocket and ridge on the prefixes.
+    Throughput is for {sizes.many_streams:,} streams. The speed-up compares the median latency with
+    that of rerunning MiniRocket and ridge on the prefixes.
     """
-    job, names = (setting.data_dir, STREAMS, setting.sizes.fleet), setting.sizes.models
+    job, names = (setting.data_dir, STREAMS, setting.sizes.many_streams), setting.sizes.models
     tasks = [Task("workers.classifiers:ticks", (name, *job)) for name in names]
     theirs, *models = in_turns(
         [Task("workers.minirocket:ticks", job), *tasks], setting.sizes.seconds
     )
 
     def row(system: str, found: Row) -> Row:
-        middle, tail = 1000 * np.percentile(found["ticks"], [50, 99])
-        speeds = {"median ms": middle, "p99 ms": tail, "samples/s": found["per_second"]}
+        median, p99 = 1000 * np.percentile(found["ticks"], [50, 99])
+        speeds = {"median ms": median, "p99 ms": p99, "samples/s": found["per_second"]}
         return {"system": system, **speeds, **_overheads(found)}
 
     yield (peer := row("MiniRocket and ridge", theirs))
@@ -146,12 +148,12 @@ def cache(setting: Setting) -> Iterator[Row]:
 
 
 def race(setting: Setting) -> Iterator[Row]:
-    """The default ConvNet against the paper's recipe in PyTorch, to equal validation prefix AUC.
+    """The time to equal validation prefix AUC: our default ConvNet, and the paper's in PyTorch.
 
-    Our seconds include compilation and our own validation; PyTorch's are training alone. It runs
-    past its recipe's end until it has had {sizes.peer_allowance} times our default's seconds, and
-    stops at {sizes.peer_seconds:g}. Short budgets of ours are tried until one matches its best
-    score. Where it never equalled ours, its time and the speed-up are lower bounds.
+    Our time includes compilation and validation; PyTorch's is training alone. PyTorch trains past
+    the end of the paper's recipe until it has had {sizes.peer_allowance} times our default's time,
+    and stops at {sizes.peer_seconds:g} s. We also try increasing step budgets until one matches its
+    best score. Where it never equalled our score, its time and the speed-up are lower bounds.
     """
     sizes, bundle = setting.sizes, setting.scratch / "bundle.npz"
     for name in select_datasets(sizes.race_sets, setting.data_dir):
@@ -174,7 +176,7 @@ def race(setting: Setting) -> Iterator[Row]:
 
 
 def race_row(steps: int | None, ours: Row, peer: Row) -> Row:
-    """One of our fits against the time PyTorch took to score as well: if never, its whole time."""
+    """Compare one of our fits with PyTorch's time to the same score, or else its whole time."""
     checks = zip(peer["seconds"], peer["prefix_auc"], strict=True)
     reached = [seconds for seconds, score in checks if score >= ours["prefix_auc"]]
     needed = reached[0] if reached else peer["seconds"][-1]
@@ -192,7 +194,7 @@ def race_row(steps: int | None, ours: Row, peer: Row) -> Row:
 def fit(setting: Setting) -> Iterator[Row]:
     """Seconds to fit CausalRocket and the MiniRocket baseline, each with calibration and a rule.
 
-    Ours include compilation from an empty cache. The baseline's leave out Numba's, shown apart.
+    Ours include compilation from an empty cache. The baseline's exclude Numba's, shown apart.
     """
     names = select_datasets(setting.sizes.fit_sets, setting.data_dir)
     ours = measure("workers.classifiers:fit_rockets", names, setting.data_dir)

@@ -1,4 +1,4 @@
-"""Measurements in fresh processes, so that each one's compilation and peak memory are its own."""
+"""Run each measurement in a fresh process, to isolate its compilation and peak memory."""
 
 import contextlib
 import json
@@ -31,9 +31,14 @@ class MeasurementError(RuntimeError):
 
 
 class Task(NamedTuple):
-    """A `function` ("module:name", in this package) that returns a dict. Values travel as JSON.
+    """A measurement to run in a subprocess. Its arguments and result travel as JSON.
 
-    JAX's compilation cache is off unless `env` turns it on. An `optional` task may fail to start.
+    Attributes:
+        function: "module:name" of a function in this package that returns a dict. To be timed by
+            `in_turns`, the dict holds a warmed-up function under "call".
+        arguments: The function's arguments.
+        env: Extra environment variables. JAX's compilation cache is off unless they turn it on.
+        optional: Whether to carry on if the function fails.
     """
 
     function: str
@@ -45,16 +50,17 @@ class Task(NamedTuple):
 def measure(
     function: str, *arguments: Any, env: Mapping[str, str] = {}, limit_s: float | None = None
 ) -> dict[str, Any]:
-    """The dict that `function` returns, with `peak_mb` added."""
+    """Run `function` in a fresh process, and return its dict with `peak_mb` added."""
     with _started(Task(function, arguments, env), limit_s) as process:
         return process.ask(None)
 
 
 def in_turns(tasks: Sequence[Task], seconds: float) -> list[dict[str, Any]]:
-    """Each task's dict, with the median `seconds` of the warm `call` that it holds.
+    """Time each task's `call`, and return its dict with the median time added as `seconds`.
 
-    A shared machine's speed drifts, so the tasks set up one by one and then take short turns,
-    for `seconds` each in all. A slow call gets fewer turns. One that did not start has NaN.
+    A shared machine's speed drifts, so the tasks are set up one by one and then timed in short
+    alternating turns, for `seconds` each in total. A slow call gets fewer turns. An optional task
+    that failed to start gets NaN.
     """
     with contextlib.ExitStack() as stack:
         turns: dict[int, tuple[_Process, list[list[float]]]] = {}
@@ -83,8 +89,8 @@ class _Process(NamedTuple):
     log: Path
 
     def ask(self, seconds: float | None) -> Any:
-        """The times of a turn of `seconds`, or for None the task's result."""
-        with contextlib.suppress(BrokenPipeError):  # `reply` says why it died
+        """Time the call for `seconds` and return the times, or for None return the result."""
+        with contextlib.suppress(BrokenPipeError):  # `reply` then reports why it died.
             self.pipe.send(seconds)
         return self.reply()
 
@@ -95,13 +101,13 @@ class _Process(NamedTuple):
             return json.loads(self.pipe.recv())
         except (EOFError, ConnectionResetError):
             heading = f"{self.name} ended with status {self.child.wait()}"
-            last_words = self.log.read_text(errors="replace").strip().splitlines()[-12:]
-            raise MeasurementError("\n".join([heading, *last_words])) from None
+            log_tail = self.log.read_text(errors="replace").strip().splitlines()[-12:]
+            raise MeasurementError("\n".join([heading, *log_tail])) from None
 
 
 @contextlib.contextmanager
 def _started(task: Task, limit_s: float | None) -> Iterator[_Process]:
-    """A process whose task has returned, and which now waits to be asked."""
+    """Start a task's process, and yield it once the task's function has returned."""
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     env = {**unpinned_environment(), "PYTHONPATH": path, **_SETTINGS, **task.env}
     ours, theirs = multiprocessing.Pipe()
@@ -124,7 +130,7 @@ def _started(task: Task, limit_s: float | None) -> Iterator[_Process]:
 
 
 def unpinned_environment() -> dict[str, str]:
-    """This process's environment, less what would tune BLAS for another processor."""
+    """This process's environment, without variables that tune BLAS for a particular processor."""
     pins = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
     return {name: value for name, value in os.environ.items() if name not in pins}
 
@@ -136,7 +142,7 @@ def cache_in(folder: Path | str) -> dict[str, str]:
 
 def peak_mb() -> float:
     """The most host memory that this process has held."""
-    if sys.platform == "linux":  # where `getrusage` gives no less than the parent's
+    if sys.platform == "linux":  # There `getrusage` inherits the parent's peak.
         return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
     return megabytes(resource.getrusage(resource.RUSAGE_SELF))
 
@@ -146,6 +152,7 @@ def megabytes(usage: resource.struct_rusage) -> float:
 
 
 def _serve(function: str, arguments: list[Any], pipe: Connection) -> None:
+    """In the subprocess: run the task, time its call on request, and then send its result."""
     result = pkgutil.resolve_name(function)(*arguments)
     call = result.pop("call", None)
     pipe.send("null")
@@ -156,5 +163,5 @@ def _serve(function: str, arguments: list[Any], pipe: Connection) -> None:
 
 if __name__ == "__main__":
     name, values, handle = json.loads(sys.argv[1])
-    os.set_inheritable(handle, False)  # or a compiler's helpers would hide this process's death
+    os.set_inheritable(handle, False)  # A compiler's subprocess must not hold the pipe open.
     _serve(name, values, Connection(handle))

@@ -1,4 +1,4 @@
-"""The baseline's stored scores, judged under its own threshold and under jetsc's rules."""
+"""Evaluate the baseline's saved logits under its confidence threshold and under jetsc's rules."""
 
 from collections.abc import Callable
 from functools import partial
@@ -19,13 +19,13 @@ Outcome = tuple[float, float]  # accuracy, earliness
 
 
 def with_threshold(scores: Scores) -> Row:
-    """The baseline as defined: for each aim, the threshold that is best on leave-one-out scores."""
+    """Evaluate with the threshold that is best for each objective on the leave-one-out logits."""
     times, train_logits, train_codes, test_logits, test_codes = scores
     train, test = (softmax(logits.astype(float), axis=-1) for logits in (train_logits, test_logits))
     train_right, confidence = train.argmax(axis=-1) == train_codes[:, None], train.max(axis=-1)
     test_right = test.argmax(axis=-1) == test_codes[:, None]
     accuracy, earliness = np.transpose(
-        [_outcome(confidence >= level, train_right, times) for level in THRESHOLDS]
+        [_outcome(confidence >= threshold, train_right, times) for threshold in THRESHOLDS]
     )
 
     def outcome(alpha: float | None) -> Outcome:
@@ -39,13 +39,13 @@ def with_threshold(scores: Scores) -> Row:
 
 
 def with_our_rule(scores: Scores) -> Row:
-    """The same scores under jetsc's calibration, best harmonic mean and `MinCost`."""
+    """Evaluate the same logits with jetsc's calibration, `BestHarmonicMean` and `MinCost`."""
     times, train_logits, codes, test_logits, test_codes = scores
     priors = np.bincount(codes) / len(codes)
     if times[0] > 1:  # Until its first checkpoint, the baseline knows only the priors.
         times = np.insert(times, 0, 1)
-        blind = partial(np.insert, obj=0, values=np.log(priors), axis=1)
-        train_logits, test_logits = blind(train_logits), blind(test_logits)
+        prepend_priors = partial(np.insert, obj=0, values=np.log(priors), axis=1)
+        train_logits, test_logits = prepend_priors(train_logits), prepend_priors(test_logits)
     logits = _whole_series(times, train_logits, codes)
     calibration, held = fit_calibration(logits, priors)
     test = calibration.apply(test_logits, times)
@@ -66,7 +66,7 @@ def _whole_series(times: np.ndarray, scores: np.ndarray, codes: np.ndarray) -> H
 
 
 def _outcome(stops: np.ndarray, right: np.ndarray, times: np.ndarray) -> Outcome:
-    """Each series answers at its first stop, else its end. Both masks are (cases, times)."""
+    """Accuracy and earliness at each first stop, or else the end. Masks are (cases, times)."""
     first = np.where(stops.any(axis=1), stops.argmax(axis=1), len(times) - 1)
     return float(right[np.arange(len(first)), first].mean()), float(times[first].mean() / times[-1])
 
@@ -74,6 +74,7 @@ def _outcome(stops: np.ndarray, right: np.ndarray, times: np.ndarray) -> Outcome
 def _measures(
     outcome: Callable[[float | None], Outcome], right: np.ndarray, times: np.ndarray
 ) -> Row:
+    """The sweep's measures. `outcome` takes a cost's alpha, or None for the harmonic mean."""
     accuracy, earliness = outcome(None)
     return {
         "accuracy": accuracy,

@@ -1,4 +1,4 @@
-"""Result files, and the machine that they came from."""
+"""Read and write result tables, and describe the machine that produced them."""
 
 import importlib.metadata
 import os
@@ -39,15 +39,15 @@ def cores() -> int:
 
 
 def hardware() -> str:
-    """The processor, memory and any NVIDIA cards, in one line."""
+    """The processor, memory and any NVIDIA GPUs, in one line."""
     listing = Path("/proc/cpuinfo")
     named = listing.exists() and re.search(r"model name\s*: (.+)", listing.read_text())
     processor = named[1] if named else platform.machine()
     parts = [processor, f"{cores()} cores", f"{psutil.virtual_memory().total / 2**30:.0f} GiB"]
     if shutil.which("nvidia-smi"):
         query = ["nvidia-smi", "--query-gpu=name,memory.total", "--format=csv,noheader"]
-        cards = subprocess.run(query, capture_output=True, text=True)
-        parts += [] if cards.returncode else cards.stdout.splitlines()
+        gpus = subprocess.run(query, capture_output=True, text=True)
+        parts += [] if gpus.returncode else gpus.stdout.splitlines()
     return ", ".join(parts)
 
 

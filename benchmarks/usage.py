@@ -1,4 +1,4 @@
-"""The parts of `python -m benchmarks` that time jetsc as a user meets it."""
+"""The parts of `python -m benchmarks` that time jetsc's public functions and commands."""
 
 import subprocess
 import sys
@@ -61,7 +61,7 @@ def startup(setting: Setting) -> Iterator[Row]:
 
 
 def python(arguments: Sequence[str]) -> dict[str, Any]:
-    """A call that runs Python, as it has just done once."""
+    """Run Python with `arguments` once as a warm-up, and return that call for timing."""
     call = partial(subprocess.run, [sys.executable, *arguments], check=True)
     call()
     return {"call": call}

@@ -1,4 +1,4 @@
-"""The effect of each difference between the default EA-ConvNet and the printed recipe.
+"""The effect of each difference between the default EA-ConvNet and the paper's recipe.
 
 Each model is the default with one group of settings taken from the recipe. It trains on two
 thirds of each class of the training file and is scored on the rest; the seeds share that split.
@@ -48,7 +48,7 @@ def variants() -> dict[str, Variant]:
         label: replace(default, **{name: getattr(paper, name) for name in settings})
         for label, settings in CHANGES.items()
     }
-    adam = replace(default, optimiser="adam")  # Not the paper's, but Muon's nearest rival.
+    adam = replace(default, optimiser="adam")  # Not the paper's, but Muon's closest competitor.
     with_adam = {"adam": adam, "adam-same-steps": FewSteps(optimiser="adam")}
     models = {"default": default, **with_adam, **changed, "whole-recipe": paper}
     return {label: Variant(model) for label, model in models.items()}

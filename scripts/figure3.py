@@ -1,6 +1,6 @@
 """Figure 3 of the EA-ConvNets paper: filters, feature maps and features by class.
 
-A second picture shows the stretches that drove the decision on one test series.
+A second picture shows the segments that drove the decision on one test series.
 """
 
 import jetsc

@@ -1,6 +1,6 @@
 """Figure 4 of the EA-ConvNets paper: sensitivity to the truncation prior.
 
-rho is the prior's mean as a share of the series' length L. The paper's rho is 1 - 1 / (rho * L).
+rho is the prior's mean as a fraction of the series' length L. The paper's rho is 1 - 1 / (rho * L).
 """
 
 from dataclasses import replace

@@ -11,7 +11,7 @@ import numpy as np
 from jetsc.series import as_batch, series_lengths
 from jetsc.sweep import Result
 from scripts.common.command import main, options
-from scripts.common.experiment import Experiment, Share, presets
+from scripts.common.experiment import Experiment, ModelPlan, presets
 from scripts.common.figures import draw_figure5, mean_curves, save_with_figure
 from scripts.common.nearest import nearest_accuracy
 from scripts.common.tables import summarise
@@ -40,7 +40,7 @@ def truncations(experiment: Experiment, dataset: str) -> dict[int, int]:
 
 
 def fixed_results(
-    experiment: Experiment, share: Share, dataset: str, lengths: dict[int, int]
+    experiment: Experiment, plan: ModelPlan, dataset: str, lengths: dict[int, int]
 ) -> list[tuple[int, Result]]:
     """Each percentage with each seed's result. The whole length is Table 2's convnet-full."""
     train, test = experiment.load(dataset)
@@ -49,20 +49,20 @@ def fixed_results(
         names[percent]: (replace(train, x=train.x[..., :n]), replace(test, x=test.x[..., :n]))
         for percent, n in lengths.items()
     }
-    results = experiment.sweep_derived(FIXED, share, sets)
+    results = experiment.sweep_derived(FIXED, plan, sets)
     return [(p, result) for p in lengths for result in results if result.dataset == names[p]]
 
 
 def run(experiment: Experiment) -> None:
-    shares = experiment.plan(["convnet", "fixed"])
-    lengths = {name: truncations(experiment, name) for share in shares for name in share.datasets}
+    plans = experiment.plan(["convnet", "fixed"])
+    lengths = {name: truncations(experiment, name) for plan in plans for name in plan.datasets}
     early, scores = [], []
-    for share in shares:
-        if share.label == "convnet":
-            early += experiment.sweep(EARLY, share)
+    for plan in plans:
+        if plan.label == "convnet":
+            early += experiment.sweep(EARLY, plan)
             continue
-        for name in share.datasets:
-            for percent, r in fixed_results(experiment, share, name, lengths[name]):
+        for name in plan.datasets:
+            for percent, r in fixed_results(experiment, plan, name, lengths[name]):
                 scores.append((name, "fixed", percent, r.seed, 1 - r.measures["full_error"]))
     for r in early:
         accuracy = r.prefix_curve.accuracy

@@ -1,7 +1,7 @@
-"""Why the printed recipe falls short of Table 2 on some sets: its uniform first weights?
+"""Test whether uniform initial weights are why the paper's recipe misses Table 2 on some sets.
 
-Each model is the preset with one or two changes. This is a diagnosis on test splits, and chose
-no default.
+Each model is the paper's preset with one or two changes. This is a diagnosis on test splits, and
+was not used to choose any default.
 """
 
 import jetsc

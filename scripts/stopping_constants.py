@@ -1,7 +1,7 @@
 """Choose the constants of the threshold search by cross-validation over data sets.
 
 CausalRocket is fitted to parts of each training file, and every candidate's rules are scored on the
-file's other third. A candidate's merit is `BestHarmonicMean`'s harmonic mean less the default
+file's other third. A candidate's score is `BestHarmonicMean`'s harmonic mean minus the default
 rule's average cost. The last row scores each set under the candidate that is best on the others.
 """
 
@@ -28,7 +28,7 @@ CANDIDATES: dict[str, tuple[tuple[float, ...], tuple[str, ...]]] = {
     "EVIDENCE": ((2.5, 5.0), ("search",)),
     "FALL_SPREAD": ((2.0, 4.0), ("search",)),
 }
-TRAINING_SERIES, MOST_SCORED = (30, 300), 200
+TRAINING_SERIES, MAX_SCORED = (30, 300), 200
 MEASURES = ["harmonic_mean", "default_cost"]
 
 parser = options(__doc__, "local", seeds=None)
@@ -42,7 +42,7 @@ def trials(experiment: Experiment, name: str) -> list[tuple[HeldOut, HeldOut]]:
     kept, held = validation_split(train)
     assert kept.y is not None
     assert held.y is not None
-    scored = cut_each_class(held.y, min(1, MOST_SCORED / len(held.y)), seed=0)
+    scored = cut_each_class(held.y, min(1, MAX_SCORED / len(held.y)), seed=0)
     for size in {min(size, len(kept.y)) for size in TRAINING_SERIES}:
         rows = cut_each_class(kept.y, size / len(kept.y), seed=0)
         clf = jetsc.fit(jetsc.CausalRocket(), kept.x[rows], kept.y[rows], normalise="global")
@@ -58,16 +58,18 @@ def outcome(rule: jetsc.Rule, evidence: HeldOut, scored: HeldOut) -> tuple[float
     return np.mean(answers == scored.codes), fraction_seen(times, scored.lengths).mean()
 
 
-def measure(constants: dict[str, float], own: list[tuple[HeldOut, HeldOut]]) -> np.ndarray:
+def measure(constants: dict[str, float], set_trials: list[tuple[HeldOut, HeldOut]]) -> np.ndarray:
     """MEASURES, averaged over one set's trials."""
     default = jetsc.Balanced()
-    own = [(fit._replace(rival_weight=constants["RIVAL_WEIGHT"]), scored) for fit, scored in own]
+    set_trials = [
+        (fit._replace(rival_weight=constants["RIVAL_WEIGHT"]), scored) for fit, scored in set_trials
+    ]
     with ExitStack() as patches:
         for name, value in constants.items():
             for module in CANDIDATES[name][1]:
                 patches.enter_context(mock.patch(f"jetsc.stopping.{module}.{name}", value))
-        means = [harmonic_mean(*outcome(jetsc.BestHarmonicMean(), *trial)) for trial in own]
-        costs = [average_cost(*outcome(default, *trial), default.alpha) for trial in own]
+        means = [harmonic_mean(*outcome(jetsc.BestHarmonicMean(), *trial)) for trial in set_trials]
+        costs = [average_cost(*outcome(default, *trial), default.alpha) for trial in set_trials]
     return np.mean([means, costs], axis=1)
 
 
@@ -75,9 +77,11 @@ def run(experiment: Experiment) -> None:
     points = itertools.product(*(values for values, _ in CANDIDATES.values()))
     grid = [dict(zip(CANDIDATES, point, strict=True)) for point in points]
     by_set = filter(None, (trials(experiment, name) for name in tqdm(experiment.datasets())))
-    found = np.array([[measure(constants, own) for constants in grid] for own in by_set])
-    merits = found[..., 0] - found[..., 1]
-    chosen_without = (merits.sum(axis=0)[None] - merits).argmax(axis=1)
+    found = np.array(
+        [[measure(constants, set_trials) for constants in grid] for set_trials in by_set]
+    )
+    scores = found[..., 0] - found[..., 1]
+    chosen_without = (scores.sum(axis=0)[None] - scores).argmax(axis=1)
     table = pd.DataFrame(grid).assign(**dict(zip(MEASURES, found.mean(axis=0).T, strict=True)))
     table["chosen_for"] = np.bincount(chosen_without, minlength=len(grid))
     held_out = found[np.arange(len(found)), chosen_without].mean(axis=0)

@@ -6,7 +6,7 @@ All use global scaling and the default rule. Name the studies to run; each write
   copies    every training series is given twice
   interval  the training and test series are pooled, and split at random at several sizes
   subjects  twelve series stand for subjects, each with ten noisy runs, and `groups` names them
-  familiar  the share of ordinary test series that are marked unfamiliar by their end
+  familiar  the fraction of ordinary test series that are marked unfamiliar by their end
   gaps      test series lose samples, and are decided with the limit on lost readings and without
   icu       an alarm for death in PhysioNet's 2012 set A, in the folder that --icu names
   dropouts  the same as gaps for monitors, on the folders that --recordings names
@@ -28,18 +28,14 @@ from scripts.common.command import main, options
 from scripts.common.experiment import Experiment
 from scripts.common.tables import write_table
 
-RARE_SHARE = 0.05
-MOST_TRAINING, MOST_TEST = 500, 1000
+RARE_FRACTION = 0.05
+MAX_TRAINING, MAX_TEST = 500, 1000
 SIZES = (20, 50, 150, 500)
 SUBJECTS, RUNS, RUN_NOISE = 12, 10, 0.5
 ICU_TRAIN, ICU_CERTIFY, ICU_TEST = slice(1200), slice(1200, 1600), slice(1600, None)
-MOST_GAPPED = 200
-GAPS = (
-    (0.1, 0.3),
-    (0, 0.2),
-    (0.3, 0.5),
-    (0.1, 0.18),
-)  # From and to, as shares of a series' length.
+MAX_GAPPED = 200
+# The start and end of each gap, as fractions of a series' length.
+GAPS = ((0.1, 0.3), (0, 0.2), (0.3, 0.5), (0.1, 0.18))
 SCATTERED = (0.05, 0.2)
 
 Rows = Iterator[dict[str, Any]]
@@ -59,8 +55,8 @@ def rare(model: jetsc.Model, train: Dataset, test: Dataset, seed: int) -> Rows:
     y, rng = np.asarray(train.y), np.random.default_rng(seed)
     classes, counts = np.unique(y, return_counts=True)
     code = np.argsort(-counts, kind="stable")[1]
-    common = rng.permutation(np.flatnonzero(y != classes[code]))[:MOST_TRAINING]
-    count = max(2, round(len(common) * RARE_SHARE / (1 - RARE_SHARE)))
+    common = rng.permutation(np.flatnonzero(y != classes[code]))[:MAX_TRAINING]
+    count = max(2, round(len(common) * RARE_FRACTION / (1 - RARE_FRACTION)))
     rows = np.r_[common, rng.permutation(np.flatnonzero(y == classes[code]))[:count]]
     result = jetsc.evaluate(fit(model, train.x[rows], y[rows], seed), test.x, test.y)
     seen, is_rare = result.decision_times / result.lengths, result.true_codes == code
@@ -68,7 +64,8 @@ def rare(model: jetsc.Model, train: Dataset, test: Dataset, seed: int) -> Rows:
         "rare_series": len(rows) - len(common),
         "recall": result.recall[code],
         "full_recall": result.full_recall[code],
-        "earliness": RARE_SHARE * seen[is_rare].mean() + (1 - RARE_SHARE) * seen[~is_rare].mean(),
+        "earliness": RARE_FRACTION * seen[is_rare].mean()
+        + (1 - RARE_FRACTION) * seen[~is_rare].mean(),
     }
 
 
@@ -84,16 +81,16 @@ def interval(model: jetsc.Model, train: Dataset, test: Dataset, seed: int) -> Ro
     for size in (size for size in SIZES if 2 * len(np.unique(y)) < size < len(y) / 2):
         rows = cut_each_class(y, size / len(y), 1000 * seed + size)
         rest = np.random.default_rng(seed).permutation(np.setdiff1d(np.arange(len(y)), rows))
-        rest = rest[:MOST_TEST]
+        rest = rest[:MAX_TEST]
         result = jetsc.evaluate(fit(model, x[rows], y[rows], seed), x[rest], y[rest])
         yield {"size": size} | against_expected(result)
 
 
 def subjects(model: jetsc.Model, train: Dataset, test: Dataset, seed: int) -> Rows:
     (x, y), rng = pooled(train, test), np.random.default_rng(seed)
-    own = cut_each_class(y, SUBJECTS / len(y), seed)
-    new = rng.permutation(np.setdiff1d(np.arange(len(y)), own))[:MOST_TEST]
-    groups = own.repeat(RUNS)
+    subject_rows = cut_each_class(y, SUBJECTS / len(y), seed)
+    new = rng.permutation(np.setdiff1d(np.arange(len(y)), subject_rows))[:MAX_TEST]
+    groups = subject_rows.repeat(RUNS)
     runs, new_runs = (
         x[r] + rng.normal(0, RUN_NOISE * np.nanstd(x), x[r].shape) for r in (groups, new)
     )
@@ -102,25 +99,28 @@ def subjects(model: jetsc.Model, train: Dataset, test: Dataset, seed: int) -> Ro
 
 
 def familiar(model: jetsc.Model, train: Dataset, test: Dataset, seed: int) -> Rows:
-    """The model has no part in this, so the smallest will do."""
+    """The check for unfamiliar series does not use the model, so the smallest one will do."""
     clf = fit(jetsc.CausalRocket(features=1, times=()), train.x, train.y, seed)
     yield {"unfamiliar": clf.decide(test.x, jetsc.FixedTime(fraction=1)).unfamiliar.mean()}
 
 
 def gaps(model: jetsc.Model, train: Dataset, test: Dataset, seed: int) -> Rows:
     clf, rng = fit(model, train.x, train.y, seed), np.random.default_rng(seed)
-    rows = rng.permutation(len(test.x))[:MOST_GAPPED]
+    rows = rng.permutation(len(test.x))[:MAX_GAPPED]
     x, y = as_batch(test.x)[rows], np.asarray(test.y)[rows]
-    place = np.arange(x.shape[-1]) / series_lengths(x)[:, None, None]
-    losses = {"none": place < 0}
-    losses |= {f"from {a:.0%} to {b:.0%}": (a <= place) & (place < b) for a, b in GAPS}
-    losses |= {f"{share:.0%}, scattered": rng.random(place.shape) < share for share in SCATTERED}
+    position = np.arange(x.shape[-1]) / series_lengths(x)[:, None, None]
+    losses = {"none": position < 0}
+    losses |= {f"from {a:.0%} to {b:.0%}": (a <= position) & (position < b) for a, b in GAPS}
+    losses |= {
+        f"{fraction:.0%}, scattered": rng.random(position.shape) < fraction
+        for fraction in SCATTERED
+    }
     if x.shape[1] > 1:
         channel = np.arange(x.shape[1])[:, None] == rng.integers(x.shape[1], size=(len(x), 1, 1))
         losses["one channel, from 10% to 30%"] = losses["from 10% to 30%"] & channel
     for name, is_lost in losses.items():
-        for limit, own in with_limit_and_without(clf).items():
-            result = jetsc.evaluate(own, np.where(is_lost, np.nan, x), y)
+        for limit, variant in with_limit_and_without(clf).items():
+            result = jetsc.evaluate(variant, np.where(is_lost, np.nan, x), y)
             yield {"lost": name, "limit": limit, "full_accuracy": 1 - result.full_error} | {
                 "accuracy": result.accuracy,
                 "earliness": result.earliness,
@@ -132,25 +132,27 @@ def dropouts(folder: Path, seed: int) -> Rows:
     train, test = recordings(folder)
     monitor = jetsc.fit_monitor(train.x, train.y, groups=train.groups, seed=seed)
     rng, channels = np.random.default_rng(seed), monitor.shape.channels
-    losses = {  # The share, the samples in a gap, and the channels that have gaps of their own.
+    # The fraction lost, the length of a gap, and the number of independent patterns of gaps.
+    losses = {
         "none": (0, 1, 1),
         "10% of samples": (0.1, 1, 1),
         "10% of samples, a window at a time": (0.1, monitor.window, 1),
         "10% of each channel": (0.1, 1, channels),
         "30% of each channel": (0.3, 1, channels),
     }
-    for name, (share, length, rows) in losses.items():
+    for name, (fraction, length, rows) in losses.items():
         x = []
         for whole in test.x:
             draws = rng.random((rows, whole.shape[1] // length + 1)).repeat(length, axis=1)
-            x.append(np.where(draws[:, : whole.shape[1]] < share, np.nan, whole))
-        for limit, own in with_limit_and_without(monitor).items():
-            result = jetsc.evaluate_monitor(own, x, test.y)
+            x.append(np.where(draws[:, : whole.shape[1]] < fraction, np.nan, whole))
+        for limit, variant in with_limit_and_without(monitor).items():
+            result = jetsc.evaluate_monitor(variant, x, test.y)
             measures = ("false_alarms", "events", "found", "wait")
             yield {"lost": name, "limit": limit} | {m: getattr(result, m) for m in measures}
 
 
 def with_limit_and_without(fitted: Any) -> dict[str, Any]:
+    """A classifier or monitor with its limit on missing readings turned "off" and left "on"."""
     endless = np.full_like(fitted.familiar.usual_loss, np.inf)
     unlimited = replace(fitted, familiar=fitted.familiar._replace(usual_loss=endless))
     return {"off": unlimited, "on": fitted}

@@ -1,4 +1,4 @@
-"""jetsc as a user calls it: fitting, deciding, streaming and the command line."""
+"""Measurements of jetsc's public interface: fitting, deciding, streaming and commands."""
 
 import time
 from dataclasses import replace
@@ -17,7 +17,7 @@ from jetsc.models import Model
 from jetsc.series import as_batch, validation_split
 from jetsc.training import prepare
 
-_FLEET_TICKS = 30
+_THROUGHPUT_TICKS = 30
 
 
 def barely_trained(model: Model) -> Model:
@@ -45,15 +45,15 @@ def decide(path: str, cases: int) -> dict[str, Any]:
     return {"call": call, "compile_s": clock.seconds, "input_mb": x.nbytes / 1e6}
 
 
-def ticks(name: str, data_dir: str | None, streams: int, fleet: int) -> dict:
-    """The seconds of each `push` over whole GunPoint series, and a large fleet's throughput."""
+def ticks(name: str, data_dir: str | None, streams: int, many_streams: int) -> dict:
+    """The latency of each `push` over whole GunPoint series, and throughput on `many_streams`."""
     train, test = jetsc.load_ucr("GunPoint", data_dir)
     clf = jetsc.fit(barely_trained(jetsc.MODELS[name]), train.x, train.y, normalise="global")
     with compile_clock() as clock:
         live = clf.streams()
-    opening, *rest = np.resize(test.x, (fleet, clf.horizon)).T[: 1 + _FLEET_TICKS].copy()
-    live.push_array(range(fleet), opening)
-    taken = sum(once(partial(live.push_array, range(fleet), samples)) for samples in rest)
+    first, *rest = np.resize(test.x, (many_streams, clf.horizon)).T[: 1 + _THROUGHPUT_TICKS].copy()
+    live.push_array(range(many_streams), first)
+    taken = sum(once(partial(live.push_array, range(many_streams), samples)) for samples in rest)
     live.close_all()
 
     messages = [dict(enumerate(samples)) for samples in test.x[:streams].T.tolist()]
@@ -63,7 +63,7 @@ def ticks(name: str, data_dir: str | None, streams: int, fleet: int) -> dict:
         times.extend(once(partial(live.push, message)) for message in messages)
         live.close_all()
 
-    rates = {"ticks": times, "per_second": fleet * len(rest) / taken}
+    rates = {"ticks": times, "per_second": many_streams * len(rest) / taken}
     return {"call": whole_series, "compile_s": clock.seconds, **rates}
 
 
@@ -87,12 +87,16 @@ def race(name: str, data_dir: str | None, steps: int | None, bundle: str) -> dic
     """Fit the default ConvNet to most of a training file, and score it on the rest."""
     train, _ = jetsc.load_ucr(name, data_dir)
     data, shape, *_ = prepare(as_batch(train.x), train.y, "global")
-    own, held = map(data.take, validation_split(data.codes, seed=0))
-    clf, timing = _timed_fit(jetsc.EAConvNet(steps=steps), own.x, own.codes)
+    fitting, held = map(data.take, validation_split(data.codes, seed=0))
+    clf, timing = _timed_fit(jetsc.EAConvNet(steps=steps), fitting.x, fitting.codes)
 
     paper = jetsc.EAConvNet.paper()
-    weights = export(paper, shape, paper.initial_variables(shape, own, np.random.default_rng(0)))
-    np.savez(bundle, x=own.x, codes=own.codes, held_x=held.x, held_codes=held.codes, **weights)
+    weights = export(
+        paper, shape, paper.initial_variables(shape, fitting, np.random.default_rng(0))
+    )
+    np.savez(
+        bundle, x=fitting.x, codes=fitting.codes, held_x=held.x, held_codes=held.codes, **weights
+    )
     return timing | {"prefix_auc": jetsc.evaluate(clf, held.x, held.codes).prefix_auc}
 
 
@@ -103,7 +107,7 @@ def fit_rockets(names: list[str], data_dir: str | None) -> dict[str, dict[str, f
 
 
 def large_fit(cases: int, times: list[int] | None) -> dict[str, float]:
-    """Fit CausalRocket to noise about ten levels, with heads at `times`."""
+    """Fit CausalRocket, with heads at `times`, to noise whose mean depends on the class."""
     codes = np.arange(cases) % CLASSES
     x = np.random.default_rng(0).normal(codes[:, None] / CLASSES, size=(cases, 100))
     clf, _ = _timed_fit(jetsc.CausalRocket(times=times and tuple(times)), x, codes)  # type: ignore[arg-type]

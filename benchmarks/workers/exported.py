@@ -1,4 +1,4 @@
-"""An exported file as a user runs it, in a process with neither JAX nor jetsc."""
+"""Time an exported ONNX model, in a process that imports neither JAX nor jetsc."""
 
 from typing import Any
 

@@ -35,7 +35,7 @@ _COMMANDS = {
     "evaluate, a monitor": "evaluate monitor recordings.csv",
 }
 
-Steps = Iterator[str]  # Each name is followed by the work that it names.
+Steps = Iterator[str]  # A generator that yields each step's name, and then does that step.
 
 
 def fit_early(names: Sequence[str], steps: int, dataset: str, data_dir: str, folder: str) -> dict:
@@ -75,7 +75,7 @@ def export_models(names: Sequence[str], length: int, folder: str) -> dict[str, A
 
 
 def time_all(cases: int, length: int, steps: int, folder: str) -> dict[str, Any]:
-    """The seconds of each feature, by "interface: feature"."""
+    """The seconds that each feature takes, keyed by "interface: feature"."""
     jetsc.compilation.enable_cache()
     os.chdir(folder)
     for seed, name in enumerate(("train", "test", "fresh")):
@@ -163,7 +163,7 @@ def _commands() -> Steps:
 
 
 def _series(cases: int, length: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Noise (cases, channels, time) on a wave whose period is the class's, and labels."""
+    """Noisy sine waves (cases, channels, time) whose period depends on the class, and labels."""
     rng, codes = np.random.default_rng(seed), np.arange(cases) % _CLASSES
     phase = np.arange(length) * (1 + codes[:, None, None]) / 8 + rng.uniform(0, 7, (cases, 1, 1))
     x = np.sin(phase) + rng.normal(size=(cases, _CHANNELS, length))

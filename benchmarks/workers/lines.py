@@ -25,7 +25,7 @@ _LINES = {
 
 
 class _Pipe(io.BytesIO):
-    """Standard input in reads of a pipe's size. It times them, which leaves start-up out."""
+    """A fake standard input with pipe-sized reads. It timestamps them, to exclude start-up."""
 
     def __init__(self, text: bytes) -> None:
         super().__init__(text)
@@ -37,7 +37,7 @@ class _Pipe(io.BytesIO):
 
 
 def rates(path: str, streams: int, turns: int) -> dict[str, Any]:
-    """Samples a second, by form: the medians of turns. No stream decides before its last sample."""
+    """The median samples a second for each input format. No stream stops before its end."""
     clf = jetsc.load(path)
     samples = (
         np.resize(np.load(f"{path}.npy"), (streams, clf.horizon)).T[:-1].astype(float).round(4)

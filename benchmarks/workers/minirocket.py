@@ -1,4 +1,4 @@
-"""The MiniRocket baseline's speed: rerun on the prefixes of live streams, and fitted."""
+"""Time the MiniRocket baseline: rerunning it on the prefixes of streams, and fitting it."""
 
 from functools import partial
 
@@ -10,7 +10,7 @@ from benchmarks.timing import once
 from jetsc.metrics import prefix_times
 
 
-def ticks(data_dir: str | None, streams: int, fleet: int) -> dict:
+def ticks(data_dir: str | None, streams: int, many_streams: int) -> dict:
     """The seconds to classify every stream's prefix at each of the 20 lengths that has a head."""
     task, compile_s = load_task("GunPoint", data_dir), warm_up(channels=1)
     lengths, calls = prefix_times(task.train.shape[-1]), []
@@ -19,9 +19,11 @@ def ticks(data_dir: str | None, streams: int, fleet: int) -> dict:
         prefixes = np.ascontiguousarray(task.test[:streams, :, :length])
         calls.append(partial(head.logits, prefixes))
         if length == lengths[len(lengths) // 2 - 1]:
-            fleet_tick = once(partial(head.logits, np.resize(prefixes, (fleet, 1, length))))
+            many_streams_tick = once(
+                partial(head.logits, np.resize(prefixes, (many_streams, 1, length)))
+            )
     times: list[float] = []
-    rates = {"ticks": times, "per_second": fleet / fleet_tick}
+    rates = {"ticks": times, "per_second": many_streams / many_streams_tick}
     return {"call": lambda: times.extend(map(once, calls)), "compile_s": compile_s, **rates}
 
 

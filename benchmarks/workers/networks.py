@@ -55,7 +55,7 @@ def matrix_rate(seconds: float) -> dict[str, Any]:
 
 
 def training_step(length: int, steps: int, bundle: str) -> dict[str, Any]:
-    """The paper's recipe as `fit` runs it, `steps` to a dispatch. Operations are for one step."""
+    """Time `steps` steps of the paper's recipe as `fit` runs them. FLOP counts are per step."""
     model, shape, data = EAConvNet.paper(), Shape(1, length, CLASSES), random_examples(500, length)
     run = Run(model, shape, data, validation_split(data.codes, 0), seed=0)
     variables = run.variables(run.state.weights.params)
@@ -127,7 +127,7 @@ def _layer_flops(network: Any) -> list[float]:
 
 
 def _provisional_flops(network: Any) -> float:
-    """What every prefix adds: each deep kernel's newest tap, and the head, at every sample."""
+    """The extra work for every prefix: each deep kernel's newest tap and the head, per sample."""
     deep = enumerate(_tap_flops(network)[1:], 1)
     newest = sum(flops * len(network.taps[k]) * (1 - 1 / network.pool**k) for k, flops in deep)
     head = 2 * network.blank_variables()["params"]["head"]["weights"].size

@@ -1,4 +1,4 @@
-"""The PyTorch peer: a training step, a pass for each prefix, and the paper's whole recipe."""
+"""The PyTorch competitor: a training step, a pass for each prefix, and the paper's whole recipe."""
 
 import itertools
 import math
@@ -22,11 +22,11 @@ _WARM_UP = 0.05
 _VALIDATIONS = 18
 _PATIENCE = 12
 _STEPS_BEFORE_CAPTURE = 3
-_PACE_STEPS = 10  # between looks at the clock
+_STEPS_PER_TIME_CHECK = 10
 
 
 class Trainer:
-    """The paper's recipe: one geometric truncation a series, RMSprop and an L2 penalty."""
+    """The paper's recipe: a geometric random truncation of each series, RMSprop and L2 decay."""
 
     def __init__(
         self, arrays: Arrays, channels_last: bool, compiled: bool = False, graphed: bool = False
@@ -71,21 +71,21 @@ class Trainer:
 
     def _as_cuda_graph(self) -> Callable[[Tensor], Tensor]:
         """The whole of `_step` as one launch. Its learning rate stays as it was captured."""
-        held, graph, aside = (
+        static_rows, graph, side_stream = (
             next(self._batches).clone(),
             torch.cuda.CUDAGraph(),
             torch.cuda.Stream(),
         )
-        aside.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(aside):  # Compiling and choosing kernels cannot be captured.
+        side_stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side_stream):  # Compiling and choosing kernels cannot be captured.
             for _ in range(_STEPS_BEFORE_CAPTURE):
-                self._step(held)
-        torch.cuda.current_stream().wait_stream(aside)
+                self._step(static_rows)
+        torch.cuda.current_stream().wait_stream(side_stream)
         with torch.cuda.graph(graph):
-            loss = self._step(held)
+            loss = self._step(static_rows)
 
         def replay(rows: Tensor) -> Tensor:
-            held.copy_(rows)
+            static_rows.copy_(rows)
             graph.replay()
             return loss
 
@@ -109,7 +109,7 @@ def training_step(
 
 @torch.inference_mode()
 def scoring(bundle: str) -> dict[str, Any]:
-    """Every prefix, by a real pass over each slice."""
+    """Time the logits of every prefix, with a separate forward pass for each."""
     arrays = _load(bundle, precision="highest")
     x = torch.tensor(arrays["x"], device=str(arrays["device"]))
     layouts = [TorchConvNet(arrays, channels_last).eval() for channels_last in (False, True)]
@@ -117,7 +117,7 @@ def scoring(bundle: str) -> dict[str, Any]:
     probe = times[len(times) // 10 :: len(times) // 5]
     network = layouts[_fastest([partial(prefix_logits, net, x, probe) for net in layouts])]
     every_prefix = torch.inference_mode()(partial(prefix_logits, network, x, times))
-    every_prefix()  # PyTorch prepares each shape's kernels on first sight.
+    every_prefix()  # PyTorch prepares each shape's kernels on first use.
     return {"call": every_prefix}
 
 
@@ -129,13 +129,13 @@ def recipe(bundle: str, least_s: float, limit_s: float) -> dict[str, Any]:
     arrays = _load(bundle)
     probes = [partial(Trainer(arrays, layout).advance, 1) for layout in (False, True)]
     trainer = Trainer(arrays, channels_last=bool(_fastest(probes)))
-    network, stretch = trainer.network, -(-int(arrays["steps"]) // _VALIDATIONS)
+    network, interval = trainer.network, -(-int(arrays["steps"]) // _VALIDATIONS)
     held = torch.tensor(arrays["held_x"], device=network.device)
     elapsed, seconds, scores = 0.0, [], []
     for check in itertools.count(1):
         network.train()
-        while (left := check * stretch - trainer.steps) and elapsed < limit_s:
-            elapsed += once(partial(trainer.advance, min(left, _PACE_STEPS)))
+        while (left := check * interval - trainer.steps) and elapsed < limit_s:
+            elapsed += once(partial(trainer.advance, min(left, _STEPS_PER_TIME_CHECK)))
         with torch.no_grad():
             logits = prefix_logits(network.eval(), held, prefix_times(network.horizon))
         seconds.append(elapsed)
@@ -147,7 +147,7 @@ def recipe(bundle: str, least_s: float, limit_s: float) -> dict[str, Any]:
 
 
 def prefix_logits(network: TorchConvNet, x: Tensor, times: np.ndarray) -> np.ndarray:
-    """(times, cases, classes)."""
+    """The logits (times, cases, classes), from a forward pass for each of `times`."""
     return torch.stack([network(x[..., :time]) for time in times]).cpu().numpy()
 
 
@@ -156,7 +156,7 @@ def _fastest(calls: Sequence[Callable[[], Any]]) -> int:
 
 
 def _load(bundle: str, precision: str | None = None) -> Arrays:
-    """Read a bundle, and give PyTorch the arithmetic that JAX has."""
+    """Read the exported arrays, and match PyTorch's floating-point settings to JAX's."""
     named = precision or os.environ.get("JAX_DEFAULT_MATMUL_PRECISION", "default")
     arrays = dict(np.load(bundle))
     if arrays["device"] == "cuda":

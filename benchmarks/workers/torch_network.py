@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 _LAYERS = _BRANCHES = 3
-_NOTHING = -1e15  # Loses every maximum, and its square is finite.
+_MASK_VALUE = -1e15  # It never wins a maximum, and unlike -inf its square is finite.
 _NORM_FLOOR = 0.1
 
 
@@ -51,9 +51,9 @@ class TorchConvNet(nn.Module):
         logits = torch.addmm(self.head_bias, kept, self.head_weights)
         if self.knots == 1:
             return logits
-        place = (seen / self.horizon).sqrt()[:, None] * (self.knots - 1)
-        shares = (1 - (place - torch.arange(self.knots, device=x.device)).abs()).relu()
-        return (logits.unflatten(1, (self.knots, -1)) * shares[..., None]).sum(dim=1)
+        position = (seen / self.horizon).sqrt()[:, None] * (self.knots - 1)
+        weights = (1 - (position - torch.arange(self.knots, device=x.device)).abs()).relu()
+        return (logits.unflatten(1, (self.knots, -1)) * weights[..., None]).sum(dim=1)
 
     def _layer(self, layer: int, parts: list[Tensor], lengths: Tensor | None) -> list[Tensor]:
         if lengths is not None:
@@ -65,7 +65,7 @@ class TorchConvNet(nn.Module):
             z = convolution(functional.pad(part, (convolution.kernel_size[1] - 1, 0)))  # type: ignore[index, arg-type]
             z = z.contiguous(memory_format=self.layout)
             if lengths is not None:
-                z = z.masked_fill_(past_end, _NOTHING)
+                z = z.masked_fill_(past_end, _MASK_VALUE)
             if layer < _LAYERS - 1:
                 z = functional.max_pool2d(z, (1, self.pool), ceil_mode=True)
             outputs.append(z)
@@ -78,9 +78,9 @@ class TorchConvNet(nn.Module):
     def _mean_and_newest(self, last: Tensor, seen: Tensor) -> list[Tensor]:
         stride = self.pool**2
         remaining = seen[:, None] - stride * torch.arange(last.shape[-1], device=last.device)
-        shares = remaining.clamp(0, stride) / seen[:, None]
+        weights = remaining.clamp(0, stride) / seen[:, None]
         newest = last[torch.arange(len(last), device=last.device), :, (seen - 1) // stride]
-        return [(last @ shares[..., None])[..., 0], newest]
+        return [(last @ weights[..., None])[..., 0], newest]
 
 
 def _convolution(kernel: np.ndarray, bias: np.ndarray) -> nn.Conv2d:

@@ -1,4 +1,4 @@
-"""Running a command that must be gone, with all that it started, by a given time."""
+"""Run a command under a time limit, and then kill it and all of its subprocesses."""
 
 import contextlib
 import os
@@ -20,7 +20,7 @@ class Deadline(NamedTuple):
 
     @classmethod
     def within(cls, minutes: float) -> "Deadline":
-        """Of ten minutes, this leaves 21 seconds to shut down and 24 for the caller."""
+        """Of ten `minutes`, this leaves 21 seconds to shut down and 24 for the caller."""
         now = time.monotonic()
         return cls(now + 0.925 * 60 * minutes, now + 0.96 * 60 * minutes)
 

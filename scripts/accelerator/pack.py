@@ -15,7 +15,7 @@ import jetsc
 from jetsc.datasets import ARCHIVE
 from scripts.accelerator.wheels import ROOT, SETS, WHEELS, dependencies
 
-# Large, or tied to the version of JAX: a Python that is set up for JAX is taken to have them.
+# These are large or tied to the version of JAX, so the target machine is assumed to have them.
 ASSUMED = {
     *("jax", "flax", "optax", "chex", "orbax-checkpoint", "tensorstore"),
     *("numpy", "scipy", "pandas", "pyarrow", "matplotlib"),

@@ -1,4 +1,4 @@
-"""Run the tests, the benchmarks or the sweep on an NVIDIA GPU, a part a call, and record the card.
+"""Run the tests, the benchmarks or the sweep on an NVIDIA GPU, one part per call.
 
 It needs no network and does not install jetsc. `scripts/gpu pack` gathers what it needs beforehand.
 """
@@ -44,7 +44,7 @@ def plan(args: argparse.Namespace, out: Path) -> dict[str, Steps]:
     sweep = ["--datasets", args.datasets, *short, "--models", "convnet,sinn,rocket"]
 
     def each_length(part: str, title: str, *options: str) -> Steps:
-        """A step for each length, so that none needs a whole call, and each keeps its rows."""
+        """One step for each length, so that each fits the time limit and saves its table."""
         lengths = (_REHEARSED_LENGTH,) if args.rehearse else LENGTHS
         command = ["benchmarks", *smoke, "--only", part, *options, "--out"]
         return {
@@ -80,7 +80,7 @@ def environment(args: argparse.Namespace, site: Path) -> dict[str, str]:
 
 
 def describe_machine(env: Mapping[str, str], needs_gpu: bool) -> str:
-    """The card and JAX, in words. JAX starts in a child, so that this process holds no GPU."""
+    """Describe the GPU and JAX. JAX starts in a subprocess, so that this one holds no GPU."""
     try:
         card = subprocess.check_output(_QUERY_CARD, text=True, timeout=30)
     except (OSError, subprocess.SubprocessError):
@@ -113,7 +113,7 @@ def run_steps(
 ) -> int:
     """Go on with a part that was stopped, or else run it afresh. Returns the exit status.
 
-    A step that cannot resume and does not fit in a whole call fails, and so holds up no other.
+    A step that cannot resume and does not fit in a whole call fails, so it blocks no other.
     """
     progress = _read_progress(out)
     if _is_over(progress, part, steps):
@@ -194,7 +194,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(f"no part {unknown[0]!r}; choose from {', '.join(PARTS)}")
     if not 0 < args.minutes < float("inf"):
         parser.error("--minutes must be above 0")
-    # A sweep reuses results whatever their precision, so each precision has its own folder.
+    # A sweep reuses results whatever their precision, so each precision has a separate folder.
     out = args.out.resolve() / ((args.precision or "default") + "-rehearsal" * args.rehearse)
     parts = plan(args, out)
     try:
@@ -213,7 +213,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    # So that the steps are stopped too, and heed SIGINT even in a shell's background job.
+    # Raise KeyboardInterrupt on these signals, so that the running step is stopped too. Setting a
+    # handler also stops the steps from inheriting a background job's ignored SIGINT.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     sys.exit(main())

@@ -30,7 +30,7 @@ def absent(names: Iterable[str], site: Path | None = None) -> list[str]:
 def unpack_absent(folder: Path, site: Path) -> list[str]:
     """Unpack into `site` each wheel whose package this Python lacks, and return their names.
 
-    What the Python has is never hidden by another version, and it needs no pip.
+    An installed package is never shadowed by another version, and pip is not needed.
     """
     wheels = {wheel.name.split("-")[0]: wheel for wheel in sorted(folder.glob("*.whl"))}
     names = absent(wheels)

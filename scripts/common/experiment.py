@@ -1,4 +1,4 @@
-"""Running an experiment's jobs in a store that all the scripts share, so that none runs twice."""
+"""Run an experiment's jobs in a results folder shared by all the scripts, so none runs twice."""
 
 import argparse
 import sys
@@ -31,8 +31,8 @@ class Variant(NamedTuple):
     tune_budget: int | None = None
 
 
-class Share(NamedTuple):
-    """One model's part of an experiment."""
+class ModelPlan(NamedTuple):
+    """The data sets and number of seeds on which an experiment runs one model."""
 
     label: str
     datasets: list[str]
@@ -59,9 +59,9 @@ class Experiment:
     def load(self, dataset: str) -> tuple[Dataset, Dataset]:
         return jetsc.load_ucr(dataset, self.args.data_dir)
 
-    def plan(self, labels: Sequence[str]) -> list[Share]:
+    def plan(self, labels: Sequence[str]) -> list[ModelPlan]:
         """Each of `labels` on --datasets with --seeds, unless --only says otherwise."""
-        shares = []
+        plans = []
         for text in self.args.only or labels:
             label, _, rest = text.partition(":")
             spec, _, seeds = rest.partition(":")
@@ -69,46 +69,48 @@ class Experiment:
                 raise ValueError(f"--only: no model {label!r} here; use {', '.join(labels)}")
             if seeds and not (seeds.isdecimal() and int(seeds)):
                 raise ValueError(f"--only: {text!r} must end in a number of seeds, from 1")
-            shares.append(Share(label, self.datasets(spec), int(seeds or self.args.seeds)))
-        return shares
+            plans.append(ModelPlan(label, self.datasets(spec), int(seeds or self.args.seeds)))
+        return plans
 
     def run(self, variants: Mapping[str, Variant]) -> list[Result]:
         """The results of the whole plan, each with its variant's label as its `model`."""
-        shares = self.plan(list(variants))
-        return [result for share in shares for result in self.sweep(variants[share.label], share)]
+        plans = self.plan(list(variants))
+        return [result for plan in plans for result in self.sweep(variants[plan.label], plan)]
 
-    def sweep(self, variant: Variant, share: Share, data_dir: Path | None = None) -> list[Result]:
-        """The results of one share, in the order of its sets, from the store where it has them."""
+    def sweep(
+        self, variant: Variant, plan: ModelPlan, data_dir: Path | None = None
+    ) -> list[Result]:
+        """Run one model's plan, reusing stored results, and return them in the plan's order."""
         # A result's key includes its model's name, so equal settings must have one name.
         names = {model: name for name, model in jetsc.MODELS.items()}
         name = names.get(variant.model, "variant")
         variant = variant._replace(model=self.capped(variant.model))
         results = []
-        print(f"{share.label}:", file=sys.stderr)
-        for datasets in self._claim(variant, share.datasets):
+        print(f"{plan.label}:", file=sys.stderr)
+        for datasets in self._claim(variant, plan.datasets):
             sweep = run_sweep(
                 datasets,
                 {name: variant.model},
-                share.seeds,
+                plan.seeds,
                 self.args.store,
                 data_dir or self.args.data_dir,
                 train_fraction=variant.train_fraction,
                 tune_budget=variant.tune_budget,
                 progress=True,
             )
-            results += [replace(result, model=share.label) for result in sweep.results]
-            self.problems += [f"{share.label} on {p.dataset}: {p.reason}" for p in sweep.problems]
-        return sorted(results, key=lambda result: share.datasets.index(result.dataset))
+            results += [replace(result, model=plan.label) for result in sweep.results]
+            self.problems += [f"{plan.label} on {p.dataset}: {p.reason}" for p in sweep.problems]
+        return sorted(results, key=lambda result: plan.datasets.index(result.dataset))
 
     def sweep_derived(
-        self, variant: Variant, share: Share, sets: Mapping[str, tuple[Dataset, Dataset]]
+        self, variant: Variant, plan: ModelPlan, sets: Mapping[str, tuple[Dataset, Dataset]]
     ) -> list[Result]:
         """`sweep` on `sets`, which are pairs of training and test series that a script has made."""
-        with TemporaryDirectory() as folder:  # The store knows a set by its name and content.
+        with TemporaryDirectory() as folder:  # A result's key covers the data, not their path.
             for name, pair in sets.items():
                 for split, data in zip(("TRAIN", "TEST"), pair, strict=True):
                     np.savez(Path(folder, f"{name}_{split}.npz"), x=data.x, y=np.asarray(data.y))
-            return self.sweep(variant, share._replace(datasets=list(sets)), Path(folder))
+            return self.sweep(variant, plan._replace(datasets=list(sets)), Path(folder))
 
     def fit(
         self, model: Model, train: Dataset, seed: int = 0, normalise: Normalisation = "global"
@@ -117,22 +119,23 @@ class Experiment:
         return fit_once(self.capped(model), train, self.args.store, seed, normalise)
 
     def capped(self, model: Model) -> Model:
+        """`model` with its training steps limited to --steps, if that was given."""
         return model.with_most_steps(self.args.steps) if self.args.steps else model
 
     def _claim(self, variant: Variant, datasets: Sequence[str]) -> Iterator[list[str]]:
-        """`datasets` in lots, each locked while in use. Sets that another script holds go last."""
+        """Yield `datasets` in batches, each locked while in use. Sets locked elsewhere go last."""
         store = Store(self.args.store)
         waiting = {name: store.lock([repr(variant), name]) for name in datasets}
         while waiting:
-            with ExitStack() as held:
-                lot = []
+            with ExitStack() as locks:
+                batch = []
                 for name, lock in waiting.items():
                     with suppress(Timeout):
-                        held.enter_context(lock.acquire(blocking=False))
-                        lot.append(name)
-                if not lot:
-                    lot = [next(iter(waiting))]
-                    print(f"Waiting for another script to finish {lot[0]}.", file=sys.stderr)
-                    held.enter_context(waiting[lot[0]])
-                yield lot
-            waiting = {name: lock for name, lock in waiting.items() if name not in lot}
+                        locks.enter_context(lock.acquire(blocking=False))
+                        batch.append(name)
+                if not batch:
+                    batch = [next(iter(waiting))]
+                    print(f"Waiting for another script to finish {batch[0]}.", file=sys.stderr)
+                    locks.enter_context(waiting[batch[0]])
+                yield batch
+            waiting = {name: lock for name, lock in waiting.items() if name not in batch}

@@ -20,9 +20,9 @@ from scripts.common.tables import published, save_table, write_table
 Drawing = Callable[[pd.DataFrame, pd.DataFrame], Figure]  # from a table and its `mean_curves`
 
 _COLUMNS = 4
-_MOST_POINTS = 50  # of a stored curve
+_MAX_POINTS = 50  # of a stored curve
 _DOTS_PER_INCH = 100
-_MOST_PIXELS = 640_000
+_MAX_PIXELS = 640_000
 _COLOURS = 64
 
 
@@ -37,8 +37,8 @@ def mean_curves(results: Sequence[Result], *kinds: str) -> pd.DataFrame:
         for kind in kinds:
             curves = [getattr(result, f"{kind}_curve") for result in seeds]
             seen = np.unique(np.concatenate([curve.earliness for curve in curves]))
-            if len(seen) > _MOST_POINTS:
-                seen = np.linspace(seen[0], seen[-1], _MOST_POINTS)
+            if len(seen) > _MAX_POINTS:
+                seen = np.linspace(seen[0], seen[-1], _MAX_POINTS)
             accuracy = np.array([np.interp(seen, *curve) for curve in curves])
             rows += [
                 (dataset, model, kind, earliness, point.mean(), point.min(), point.max())
@@ -77,20 +77,20 @@ def draw_figure5(table: pd.DataFrame, curves: pd.DataFrame) -> Figure:
     for kind, how, line in (("threshold", "by threshold", "-"), ("prefix", "fixed prefixes", ":")):
         style = {"label": f"one EA-ConvNet, {how}", "color": "C0", "linestyle": line}
         _draw_curves(axes, curves[curves.curve == kind], **style)
-    rivals = {
+    baselines = {
         "fixed": ("a network for each length", "C1"),
         "1-NN": ("a 1-NN for each length", "C2"),
     }
-    for (name, model), own in table[table.model != "convnet"].groupby(["dataset", "model"]):
-        label, colour = rivals[model]
-        axes[name].plot(own.percent_seen / 100, own.accuracy, "o--", label=label, color=colour)
+    for (name, model), rows in table[table.model != "convnet"].groupby(["dataset", "model"]):
+        label, colour = baselines[model]
+        axes[name].plot(rows.percent_seen / 100, rows.accuracy, "o--", label=label, color=colour)
     return _with_legend(figure)
 
 
 def write_png(figure: Figure, path: Path) -> None:
     """Save a figure with a small palette, which keeps it to tens of kilobytes."""
     drawn = io.BytesIO()
-    dpi = min(_DOTS_PER_INCH, np.sqrt(_MOST_PIXELS / figure.get_size_inches().prod()))
+    dpi = min(_DOTS_PER_INCH, np.sqrt(_MAX_PIXELS / figure.get_size_inches().prod()))
     figure.savefig(drawn, format="png", dpi=dpi, bbox_inches="tight")
     picture = Image.open(drawn).convert("RGB").quantize(_COLOURS, Image.Quantize.FASTOCTREE)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -99,7 +99,7 @@ def write_png(figure: Figure, path: Path) -> None:
 
 
 def save_figure(experiment: Experiment, name: str, figure: Figure) -> None:
-    """Write OUT/NAME.png. A short budget is written on the figure."""
+    """Write OUT/NAME.png. Any limit from --steps is noted on the figure."""
     if steps := experiment.args.steps:
         figure.text(0, 1, f"At most {steps} training steps", va="bottom", color="firebrick")
     write_png(figure, experiment.args.out / f"{name}.png")
@@ -126,12 +126,12 @@ def _panels(table: pd.DataFrame) -> tuple[Figure, dict[str, Axes]]:
     columns = -(-len(sets) // rows)
     figure = Figure(figsize=(max(8, 3.2 * columns), 2.7 * rows + 1.4), layout="constrained")
     axes = {}
-    for place, (name, counts) in enumerate(sets, 1):
-        panel = axes[name] = figure.add_subplot(rows, columns, place)
+    for index, (name, counts) in enumerate(sets, 1):
+        panel = axes[name] = figure.add_subplot(rows, columns, index)
         seeds = " or ".join(map(str, sorted(set(counts))))
         title = f"{name}, {seeds} seed{'' if seeds == '1' else 's'}"
         panel.set_title(title, fontsize=10, parse_math=False)
-        panel.set(xlim=(-0.02, 1.02), ylim=(0, 1.03), xlabel="share of the series seen")
+        panel.set(xlim=(-0.02, 1.02), ylim=(0, 1.03), xlabel="fraction of the series seen")
         panel.set_ylabel("test accuracy")
         panel.grid(alpha=0.25)
     return figure, axes

@@ -1,4 +1,4 @@
-"""Training on a share of each class, drawn afresh for each seed."""
+"""Training on a fraction of each class's series, drawn afresh for each seed."""
 
 import argparse
 
@@ -21,13 +21,13 @@ def add_keep(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def cut_table(experiment: Experiment, *models: str) -> pd.DataFrame:
-    """A row for each set, model and share kept. The test series are always whole."""
-    shares, parts = experiment.plan(models), []
+def subsample_table(experiment: Experiment, *models: str) -> pd.DataFrame:
+    """A row for each set, model and percentage kept. The test series are always whole."""
+    plans, parts = experiment.plan(models), []
     for percent in dict.fromkeys(experiment.args.keep):
         results = []
-        for share in shares:
-            results += experiment.sweep(Variant(jetsc.MODELS[share.label], percent / 100), share)
+        for plan in plans:
+            results += experiment.sweep(Variant(jetsc.MODELS[plan.label], percent / 100), plan)
         parts.append(over_seeds(results, ["full_error", "prefix_auc"]))
         parts[-1].insert(2, "percent_kept", percent)
     return pd.concat(parts).sort_values(["dataset", "model"], kind="stable", ignore_index=True)

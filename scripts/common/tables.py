@@ -28,9 +28,10 @@ def over_seeds(results: Sequence[Result], measures: Sequence[str] = MEASURES) ->
 
 
 def summarise(rows: Sequence[dict], keys: list[str], measures: Sequence[str]) -> pd.DataFrame:
-    """For each value of `keys`: the number of seeds, each measure's mean, and the first's spread.
+    """Average each measure over the seeds, for each value of `keys`.
 
-    The spread is the sample standard deviation, and is blank for one seed.
+    The table also has the number of seeds, and the first measure's sample standard deviation, which
+    is blank for one seed.
     """
     if not rows:
         raise ValueError("no job finished, so there is nothing to report")
@@ -42,7 +43,7 @@ def summarise(rows: Sequence[dict], keys: list[str], measures: Sequence[str]) ->
 
 
 def with_change(table: pd.DataFrame, measures: Sequence[str], **base: object) -> pd.DataFrame:
-    """Add MEASURE_change: each row's value less that of its counterpart with the `base` values."""
+    """Add MEASURE_change: each row's value minus that of the matching row with `base` values."""
     ((column, value),) = base.items()
     keys = [name for name in table.loc[:, :"seeds"].columns[:-1] if name != column]
     counterpart = table[keys].merge(table[table[column] == value], on=keys, how="left")
@@ -59,7 +60,7 @@ def means(table: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
 
 
 def write_table(experiment: Experiment, name: str, table: pd.DataFrame) -> None:
-    """Write OUT/NAME.csv. A short budget is recorded, in the column `step_cap`."""
+    """Write OUT/NAME.csv. Any limit from --steps is recorded in the column `step_cap`."""
     if experiment.args.steps:
         table = table.assign(step_cap=experiment.args.steps)
     path = experiment.args.out / f"{name}.csv"

@@ -23,12 +23,12 @@ def validation_split(train: Dataset, seed: int = 0) -> tuple[Dataset, Dataset]:
 
 def against_default(experiment: Experiment, models: Mapping[str, Variant]) -> pd.DataFrame:
     """Each model's scores on validation splits, and their changes from the one called default."""
-    shares = experiment.plan(list(models))
-    names = dict.fromkeys(name for share in shares for name in share.datasets)
+    plans = experiment.plan(list(models))
+    names = dict.fromkeys(name for plan in plans for name in plan.datasets)
     splits = {f"{name}-validation": validation_split(experiment.load(name)[0]) for name in names}
     results = []
-    for share in shares:
-        sets = {f"{name}-validation": splits[f"{name}-validation"] for name in share.datasets}
-        results += experiment.sweep_derived(models[share.label], share, sets)
+    for plan in plans:
+        sets = {f"{name}-validation": splits[f"{name}-validation"] for name in plan.datasets}
+        results += experiment.sweep_derived(models[plan.label], plan, sets)
     table = with_change(over_seeds(results, COMPARED), COMPARED, model="default")
     return table.assign(series_scored=[len(splits[name][1].x) for name in table.dataset])
