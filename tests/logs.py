@@ -10,7 +10,8 @@ import numpy as np
 CHANNELS = ("flow", "heat")
 ROWS = 24
 
-# Each log runs through a change of its zone's clocks, or through midnight, on a day past the 12th.
+# Each log crosses a change to or from summer time, or else midnight. The day of the month is over
+# 12, so that it cannot be mistaken for the month.
 _MOMENTS = [
     ("Europe/Berlin", "2023-10-29 01:00"),
     ("Europe/Berlin", "2023-03-26 01:00"),
@@ -31,8 +32,12 @@ class Log(NamedTuple):
     """A file's text, the options that it needs, and what it holds.
 
     Attributes:
-        x, channels: (channels, time), and their names.
-        step, start: the seconds between samples, and the first one's time.
+        text: The file's contents.
+        options: The options that the reader needs for it.
+        x: (channels, time) the samples.
+        channels: The channels' names.
+        step: The seconds between samples.
+        start: The time of the first sample.
     """
 
     text: str
@@ -69,16 +74,16 @@ def _stamps(rng, times, zone):
         stamps = [str(int(time.timestamp()) * _EPOCH_UNITS[unit]) for time in times]
         return rng.choice([(f"time_{unit}", stamps, {}), ("time", stamps, {"time_unit": unit})])
     suffixes = {"utc": ["Z", " UTC"], "offset": _OFFSETS, "local": [""], "named": [" %Z"]}
-    spelling = rng.choice(_DAYS) + rng.choice(_CLOCKS) + rng.choice(suffixes[kind])
-    stamps = [f"{time.astimezone(UTC) if kind == 'utc' else time:{spelling}}" for time in times]
+    time_format = rng.choice(_DAYS) + rng.choice(_CLOCKS) + rng.choice(suffixes[kind])
+    stamps = [f"{time.astimezone(UTC) if kind == 'utc' else time:{time_format}}" for time in times]
     return "time", stamps, {"timezone": zone} if kind in ("local", "named") else {}
 
 
 def _as_text(rng, rows, sep):
-    order, always = rng.sample(range(len(rows[0])), len(rows[0])), rng.random() < 0.3
+    order, quote_all = rng.sample(range(len(rows[0])), len(rows[0])), rng.random() < 0.3
     rows[0] = list(map(rng.choice([str, str.upper, str.title]), rows[0]))
     cells = ([row[column] for column in order] for row in rows)
-    lines = [sep.join(f'"{c}"' if always or sep in c else c for c in row) for row in cells]
+    lines = [sep.join(f'"{c}"' if quote_all or sep in c else c for c in row) for row in cells]
     for extra in ("", lines[0]):  # an empty row, and the header again
         if rng.random() < 0.3:
             lines.insert(rng.randrange(2, len(lines)), extra)

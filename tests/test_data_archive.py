@@ -73,7 +73,7 @@ def no_real_hosts(monkeypatch, tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def clock(monkeypatch):
-    """Time for downloads passes only while they sleep, and at once."""
+    """A fake clock for downloads, which advances only when they sleep, and without waiting."""
     fake = SimpleNamespace(now=0.0)
     fake.monotonic = fake.time = lambda: fake.now
     fake.sleep = lambda seconds: setattr(fake, "now", fake.now + seconds)

@@ -26,12 +26,13 @@ def log(stamps, head="time,level", cells="{row}.5"):
     return head + "\n" + "".join(rows)
 
 
-def spelled(logs):
+def label_initials(logs):
+    """The first letter of each label in the first recording, with "." for no label."""
     return "".join("." if label is None else str(label)[0] for label in logs.y[0])
 
 
 def answered(text, answers, reader=read_recordings, **options):
-    """Read a text that must ask for each of the `answers` in turn, and offer it."""
+    """Read text that must raise Ambiguous for each of `answers` in turn, offering that value."""
     for option, value in answers.items():
         with pytest.raises(Ambiguous) as asked:
             read(text, reader, **options)
@@ -91,10 +92,10 @@ def test_a_copy_of_the_clock_is_not_a_channel(name):
 )
 def test_seconds_do_not_count_as_rows(events):
     logs = answered("pulse\n" + "0.5\n" * 8, {"rate": 2}, events=events)
-    assert (spelled(logs), logs.interval) == ("..llll..", 0.5)
+    assert (label_initials(logs), logs.interval) == ("..llll..", 0.5)
     dated = log(pd.date_range("2023-06-05", periods=8, freq="500ms"))
     answers = {} if "(s)" in events else {"events_time_unit": "s"}
-    assert spelled(answered(dated, answers, events=events)) == "..llll.."
+    assert label_initials(answered(dated, answers, events=events)) == "..llll.."
 
 
 @pytest.mark.parametrize("missing", ["unavailable", "-9999", "NA"])
@@ -131,10 +132,10 @@ def test_dated_events_label_times_that_are_an_epoch(name, answers):
     text = log(TEN_SECONDS.as_unit("ms").astype(int), f"{name},level")
     events = "start,end,label\n2023-06-05T03:00:30Z,2023-06-05T03:01:00Z,leak"
     logs = answered(text, answers, events=events)
-    assert (spelled(logs), logs.interval) == ("...lll......", 10)
+    assert (label_initials(logs), logs.interval) == ("...lll......", 10)
     local = events.replace("T03", "T05").replace("Z", "")
     logs = answered(text, answers | {"events_timezone": "Europe/Berlin"}, events=local)
-    assert spelled(logs) == "...lll......"
+    assert label_initials(logs) == "...lll......"
 
 
 BY_NUMBER = {"events_start": "0", "events_stop": "1"}
@@ -168,7 +169,7 @@ def test_events_of_other_programs(tmp_path, caplog, events, answers, labels):
     log.write_text(HALF_SECONDS)
     answers = {"events_id": "none"} if events.startswith("id") else answers
     logs = answered("", answers, lambda _, **o: read_recordings(log, **o), events=events)
-    assert spelled(logs) == labels
+    assert label_initials(logs) == labels
     assert ("has no length" in caplog.text) == ("n/a" in events)
 
 
@@ -178,12 +179,12 @@ def test_a_table_of_events_takes_the_options_of_any_table():
     options |= {"duration": "len", "time_format": "%d|%m|%y %Hh%Mm%S", "time_unit": "s"}
     options = {f"events_{name}": value for name, value in options.items()}
     logs = read_recordings(io.StringIO(log(TEN_SECONDS)), events=io.BytesIO(events), **options)
-    assert spelled(logs) == "...éé......."
+    assert label_initials(logs) == "...éé......."
 
 
 def test_dated_events_with_no_header_keep_their_first_row():
     events = "".join(f"{TEN_SECONDS[row]},{TEN_SECONDS[row + 2]},leak\n" for row in (1, 6))
-    assert spelled(answered(log(TEN_SECONDS), BY_NUMBER, events=events)) == ".ll...ll...."
+    assert label_initials(answered(log(TEN_SECONDS), BY_NUMBER, events=events)) == ".ll...ll...."
 
 
 @pytest.mark.parametrize(
@@ -191,7 +192,7 @@ def test_dated_events_with_no_header_keep_their_first_row():
 )
 def test_a_table_of_labels_with_times_is_joined_by_time(rows, labels):
     table = "Time (s),anomaly\n" + "".join(f"{t / 2},{int(4 <= t < 7)}\n" for t in rows)
-    assert spelled(read(HALF_SECONDS, labels=table)) == labels
+    assert label_initials(read(HALF_SECONDS, labels=table)) == labels
 
 
 def test_a_table_of_labels_with_a_date_for_each_recording_is_joined_by_id():
@@ -218,8 +219,8 @@ def test_data_that_equal_their_first_row_are_not_taken_for_a_header_again():
 
 def test_a_column_may_have_one_unit_in_its_cells():
     text = log(TEN_SECONDS, "Time,Heat,Damp", "2{row}.5 °C,{odd}%")
-    for spelling in (text, text.replace(",", ";").replace(".", ",")):
-        logs = read(spelling)
+    for variant in (text, text.replace(",", ";").replace(".", ",")):
+        logs = read(variant)
         assert (logs.x[0].shape, logs.x[0][:, 1].tolist()) == ((2, 12), [21.5, 2])
     assert logs.columns["units"] == ("Heat (°C)", "Damp (%)")
     by_row = "time,channel,value\n0,heat,20 C\n0,damp,40%\n1,heat,21 C\n1,damp,41%"
@@ -234,7 +235,7 @@ def test_a_column_may_have_one_unit_in_its_cells():
 def test_rs_row_names_have_no_place_in_the_header(first):
     stamps = [f'"{first + row}","{time}"' for row, time in enumerate(TEN_SECONDS[:4])]
     logs = read(log(stamps, '"date","heat","label"', "{row}.5,0").replace("3.5,0", "3.5,1"))
-    assert (logs.channels, logs.x[0].shape, spelled(logs)) == (("heat",), (1, 4), "0001")
+    assert (logs.channels, logs.x[0].shape, label_initials(logs)) == (("heat",), (1, 4), "0001")
 
 
 def test_a_loggers_empty_columns_are_not_channels():
@@ -244,13 +245,15 @@ def test_a_loggers_empty_columns_are_not_channels():
     assert (logs.x[0].shape, logs.channels) == ((2, 8), ("force", "shake"))
 
 
-@pytest.mark.parametrize("spelling", ["%F %T %Z", "%F %T"])
+@pytest.mark.parametrize("time_format", ["%F %T %Z", "%F %T"])
 @pytest.mark.parametrize("start", ["2023-11-05 05:00", "2023-03-12 06:00"])
-def test_local_times_across_a_change_of_the_clocks_need_their_zone(start, spelling):
+def test_local_times_across_a_change_of_the_clocks_need_their_zone(start, time_format):
     times = pd.date_range(start, periods=12, freq="15min", tz="UTC").tz_convert("America/New_York")
     events = f"start,end,label\n{times[8]:%F %R},{times[10]:%F %R},leak"
-    logs = answered(log(times.strftime(spelling)), {"timezone": "America/New_York"}, events=events)
-    assert (logs.x[0].tolist(), spelled(logs)) == ([[*np.arange(12) + 0.5]], "........ll..")
+    logs = answered(
+        log(times.strftime(time_format)), {"timezone": "America/New_York"}, events=events
+    )
+    assert (logs.x[0].tolist(), label_initials(logs)) == ([[*np.arange(12) + 0.5]], "........ll..")
 
 
 def test_an_event_in_the_repeated_hour_needs_its_offset():
@@ -308,13 +311,13 @@ def test_rows_that_are_only_out_of_order_are_sorted(times):
 
 
 @pytest.mark.parametrize("start", ["2024-05-14 10:16:30", "2024-05-14 09:50", "2016-11-03"])
-def test_a_clock_that_is_set_back_a_little_or_by_years_is_a_question(start):
-    parts = (pd.date_range(own, periods=20, freq="min") for own in ("2024-05-14 10:00", start))
+def test_a_clock_that_is_set_back_a_little_or_by_years_is_ambiguous(start):
+    parts = (pd.date_range(first, periods=20, freq="min") for first in ("2024-05-14 10:00", start))
     logs = answered(log([t for part in parts for t in part]), {"restarts": "split"}, every="1min")
     assert [x.ravel().tolist() for x in logs.x] == (np.arange(40) + 0.5).reshape(2, 20).tolist()
 
 
-def test_a_split_parts_an_earlier_stretch_but_no_stray_row():
+def test_a_split_separates_an_earlier_segment_but_not_one_outlying_row():
     times = [*range(20, 26), 27, 26, *range(28, 34), *range(10)]
     assert [x.shape for x in read(log(times), restarts="split").x] == [(1, 14), (1, 10)]
 
@@ -328,7 +331,7 @@ def test_a_session_with_no_row_of_labels_takes_its_series(tmp_path):
     assert data.y.tolist() == ["good", "good", "worn", "bad"]
 
 
-def test_nul_bytes_below_the_first_line_are_no_matter_of_encoding():
+def test_nul_bytes_below_the_first_line_are_not_blamed_on_the_encoding():
     with pytest.raises(ValueError, match="row 3 has NUL bytes"):
         read("time,v\n0,1\n\0\0\x001,2\n2,3")
 
@@ -347,7 +350,7 @@ def test_one_channels_rows_may_follow_anothers():
 def test_a_clock_that_is_not_set_splits_the_series(epoch, parts, origin, every):
     unset = pd.date_range(origin, periods=4, freq="10s")
     times = [{"a": TEN_SECONDS[:4], "b": unset, "c": TEN_SECONDS[8:]}[part] for part in parts]
-    stamps = [int(time.timestamp()) if epoch else time for own in times for time in own]
+    stamps = [int(time.timestamp()) if epoch else time for part in times for time in part]
     text, values = log(stamps, "time_s,v" if epoch else "time,v"), [*np.arange(len(stamps)) + 0.5]
     with pytest.raises(Ambiguous, match="row 6: the clock seems to start again") as asked:
         read(text, every=every)
@@ -387,9 +390,11 @@ def test_a_unit_of_measurement_is_no_group(units, grouped):
 def test_a_duration_of_two_parts_needs_the_unit_of_its_first():
     events = "start,duration\n2023-06-05 03:00:10,00:30\n2023-06-05 03:01:00,00:00:10"
     text = log(TEN_SECONDS)
-    assert spelled(answered(text, {"events_time_unit": "min"}, events=events)) == ".eee..e....."
-    assert spelled(read(text, events=events.replace("duration", "duration (min)")))[4] == "."
-    assert spelled(read(text, events=events, events_time_unit="h")) == "." + "e" * 11
+    assert (
+        label_initials(answered(text, {"events_time_unit": "min"}, events=events)) == ".eee..e....."
+    )
+    assert label_initials(read(text, events=events.replace("duration", "duration (min)")))[4] == "."
+    assert label_initials(read(text, events=events, events_time_unit="h")) == "." + "e" * 11
     with pytest.raises(ValueError, match="write three parts"):
         read(HALF_SECONDS, events="start (s),duration\n1,00:02")
 

@@ -42,8 +42,8 @@ ARFF += "@attribute class {{a,b}}\n@data\n"
 DAYS = ["2021-01-15", "2021-02-01", "2021-02-15", "2021-03-01", "2021-03-15"]
 
 
-def dated(spelling):
-    names = ",".join(f"ndvi_{pd.Timestamp(day):{spelling}}" for day in DAYS)
+def dated(time_format):
+    names = ",".join(f"ndvi_{pd.Timestamp(day):{time_format}}" for day in DAYS)
     return wide("{y},{u}", f"label,{names}\n")
 
 
@@ -216,7 +216,7 @@ NESTED = pd.DataFrame({name: [pd.Series(row) for row in X[:, c]] for c, name in 
         (FRAME.set_axis([*"abcde"], axis=1), "table.to_numpy()", X[:, :1]),
     ],
 )
-def test_doubtful_objects_are_refused_with_a_fix_that_works(x, fix, expected):
+def test_ambiguous_objects_are_refused_with_a_fix_that_works(x, fix, expected):
     with pytest.raises(ValueError, match=re.escape(fix)):
         as_batch(x)
     names = {"jetsc": __import__("jetsc.series"), "x": x, "table": x, "tables": x}

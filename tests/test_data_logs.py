@@ -86,7 +86,7 @@ def test_a_renamed_channel_is_not_taken_for_an_absent_one(stays, write):
         read_series(write(STAYS["stays/31.txt"].replace("HR", "Pulse")), reading=stays.reading)
 
 
-def test_the_command_line_shows_columns_and_speaks_in_flags(write, capsys):
+def test_the_command_line_shows_columns_and_names_options_as_flags(write, capsys):
     write(STAYS)
     parser = argparse.ArgumentParser()
     inputs.add_files(parser, "series")
@@ -122,7 +122,7 @@ def slow_grid(readings, step, channels):
 
 
 @pytest.mark.parametrize(
-    ("spell", "every"),
+    ("write_time", "every"),
     [
         (str, 5),
         (lambda t: f"{t / 10 + 1.7e9:.1f}", "0.5"),
@@ -132,14 +132,14 @@ def slow_grid(readings, step, channels):
     ],
     ids=["whole", "fractions", "elapsed", "iso", "day first"],
 )
-def test_the_grid_is_the_latest_reading_of_the_series_own_past(write, spell, every):
+def test_the_grid_is_the_latest_reading_of_the_series_own_past(write, write_time, every):
     rng = random.Random(0)
     for _ in range(4):
         rows = [
             (rng.choice("pqr"), rng.randrange(3, 40), rng.choice("ab"), rng.choice([nan, i, -i]))
             for i in range(50)
         ]
-        text = "".join(f"{s},{spell(t)},{c},{v}\n" for s, t, c, v in rows)
+        text = "".join(f"{s},{write_time(t)},{c},{v}\n" for s, t, c, v in rows)
         data = read_series(write("id,time,channel,value\n" + text), every=every)
         for name, x in zip(data.ids, data.x, strict=True):
             expected = slow_grid([row[1:] for row in rows if row[0] == name], 5, "ab")
@@ -216,7 +216,7 @@ def test_every_column_of_words_with_no_role_is_named_at_once(write):
         read_series(write("time,host,cpu,status\n" + rows))
 
 
-def test_two_words_are_a_channel_with_a_lasting_meaning(write):
+def test_two_words_are_a_channel_whose_coding_carries_over(write):
     head = "id,time,mode,door,site,label\n"
     data = read_series(write(head + "a,0,Manual,open,Oslo,x\na,1,AUTO,open,Oslo,x"))
     assert (data.x.tolist(), data.columns["left out"]) == ([[[1, 0], [1, 1]]], ("site",))
@@ -300,8 +300,10 @@ def test_small_files_read_together_equal_those_read_one_by_one(write, monkeypatc
     for run in range(12):
         rows = [f"{t},{rng.random():.2f},{rng.gauss(0, 1):.2f}" for t in range(rng.randint(3, 6))]
         rows.insert(rng.randint(1, 3), rng.choice(["", ",,", '9,"1.5",']))
-        own = top.replace("u,v", "v,u") if run == 7 else top
-        files[f"r/{run}.csv"] = own + rng.choice(["\n", "\r\n"]).join(rows) + rng.choice(["", "\n"])
+        header = top.replace("u,v", "v,u") if run == 7 else top
+        files[f"r/{run}.csv"] = (
+            header + rng.choice(["\n", "\r\n"]).join(rows) + rng.choice(["", "\n"])
+        )
     write(files)
     together = read_series("r", time=0, every=1)
     write({"r/3.csv": top + "0,1,2\n\n1,oops,3"})
@@ -315,7 +317,7 @@ def test_small_files_read_together_equal_those_read_one_by_one(write, monkeypatc
     assert_array_equal(read_series("r", time=0, every=1).x, together.x)
 
 
-def test_runs_that_lie_across_or_may_be_channels_are_asked_about(write):
+def test_runs_that_may_be_transposed_are_ambiguous(write):
     write({"a/p.txt": "0.5 1.5 2.5\n3.5 2.5 1.5", "a/q.txt": "1.5 0.5 2.5\n2.5 3.5 1.5"})
     with pytest.raises(ValueError, match="time_axis=1"):
         read_series("a")
@@ -357,7 +359,7 @@ def test_a_grid_does_not_mix_readings_that_a_column_tells_apart(write, head, row
 
 
 @pytest.mark.parametrize(
-    "spelling",
+    "time_format",
     [
         "%d/%m/%Y %H:%M:%S",
         "%m/%d/%Y, %I:%M %p",
@@ -380,9 +382,9 @@ def test_a_grid_does_not_mix_readings_that_a_column_tells_apart(write, head, row
         "%H:%M:%S GMT+0000 %a %b %d %Y",
     ],
 )
-def test_every_spelling_of_a_date_gives_the_same_grid(write, spelling):
+def test_every_format_of_a_date_gives_the_same_grid(write, time_format):
     times = pd.date_range("2024-01-31 11:30", periods=4, freq="750min")
-    text = "time\tv\n" + "".join(f"{time:{spelling}}\t{v}\n" for v, time in enumerate(times))
+    text = "time\tv\n" + "".join(f"{time:{time_format}}\t{v}\n" for v, time in enumerate(times))
     data = read_series(write(text), every="375min")
     assert data.x.tolist() == [[0, 0, 1, 1, 2, 2, 3]]
     assert data.stamp(0, 3).removesuffix("Z") == "2024-02-01T00:00:00"
@@ -397,7 +399,7 @@ def test_every_spelling_of_a_date_gives_the_same_grid(write, spelling):
         "01,good\n2,worn",
     ],
 )
-def test_labels_are_joined_by_id_however_it_is_spelled(write, labels):
+def test_labels_are_joined_by_id_however_it_is_written(write, labels):
     write({"runs/01.csv": "t,v\n0,1\n1,2", "runs/2.csv": "t,v\n0,3\n1,4", "runs/y.csv": labels})
     assert read_series("runs", labels="runs/y.csv").y.tolist() == ["good", "worn"]
 
@@ -489,5 +491,5 @@ def test_the_fast_split_equals_the_csv_modules(monkeypatch):
     rows = [",".join(rng.choices(pool, [9, 3, 3, 3, 3, 1, 1, 1], k=3)) for _ in range(200)]
     texts = [rng.choice(["\n", "\r\n"]).join(rng.sample(rows, 3)).encode() for _ in range(100)]
     fast = list(map(split, texts))
-    monkeypatch.setattr(delimited, "_MOST_ARROW_COLUMNS", 0)
+    monkeypatch.setattr(delimited, "_MAX_ARROW_COLUMNS", 0)
     assert fast == list(map(split, texts))

@@ -1,4 +1,4 @@
-"""Every question that the reader can ask, with its advice followed to the letter."""
+"""Every Ambiguous error that the reader can raise, with its advice followed exactly."""
 
 import argparse
 import ast
@@ -58,7 +58,8 @@ def rows(head, row, count=12):
     return "\n".join([head, *(row.format(**one) for one in cells)])
 
 
-# Each is the files, or one's text, and any options. A file called e.csv holds events.
+# Each case is some files (or one file's text), and then any options.
+# A file called e.csv holds events.
 SERIES = {
     "encoding": [{"a.csv": "t,é\n0,1\n1,2".encode("cp1252")}],
     "two-byte text": [{"a.csv": RUN.encode("utf-16-le")}],
@@ -72,7 +73,7 @@ SERIES = {
     "title": ["Channels,2,2\nEnd,,\nx,u,v\n0,0.5,1.5\n1,2.5,0.5", {"layout": "long"}],
     "layout": ["x,z,label\n1,2,a\n3,1,a"],
     "series in columns": ["time,run1,run2\n0,0.5,1.5\n1,0.1,0.2\n2,0.3,0.4"],
-    "runs that lie across": [dict.fromkeys(["r/p.txt", "r/q.txt"], "0.5 1.5 2.5\n3.5 2.5 1.5")],
+    "transposed runs": [dict.fromkeys(["r/p.txt", "r/q.txt"], "0.5 1.5 2.5\n3.5 2.5 1.5")],
     "deep folders": [dict.fromkeys(["r/good/ann/1.csv", "r/worn/bo/1.csv"], RUN)],
     "sensors": [{"r/a/acc.csv": RUN, "r/a/gyro.csv": RUN.replace("u", "v")}],
     "two labels": ["label,class,t0,t1\na,b,1,2"],
@@ -88,9 +89,15 @@ SERIES = {
     "words": [rows("time,host,cpu,status", "{n},web-{code},0.{n},{word}")],
     "entities": [rows("entity_id,time,state", "{word},{t},0.{n}")],
     "an id a row": ["id,time,v\na,0,1\nb,1,2"],
-    "whose rows": [rows("id,time,test,amount", "a,{n},{word},{n}.5"), {"every": 1}],
-    "whose codes": [rows("time,rig,u,v", "{t},{code},{n}.5,0.{n}"), {"every": 1}],
-    "whose values": [rows("id,time,code,value", "a,{n},{code},{n}.5"), {"every": 1}],
+    "words that may name channels": [
+        rows("id,time,test,amount", "a,{n},{word},{n}.5"),
+        {"every": 1},
+    ],
+    "codes that may name series": [rows("time,rig,u,v", "{t},{code},{n}.5,0.{n}"), {"every": 1}],
+    "codes that may name channels": [
+        rows("id,time,code,value", "a,{n},{code},{n}.5"),
+        {"every": 1},
+    ],
     "two values": [rows("time,sensor,value,quality", "{t},{word},{n},0.{n}")],
     "false counter": ["id,time,CO,NO\na,0,0.1,0.5\na,1,0.2,0.25"],
     "constant": ["id,time,v,fault\na,0,1,0\na,1,2,0\nb,0,3,1\nb,1,4,1"],
@@ -155,7 +162,7 @@ def in_python(source, options, recordings):
 
 
 def advice_in_python(error):
-    """The remedies as the message spells them, which must be valid Python."""
+    """The remedies as the message writes them, which must be valid Python."""
     calls = re.split(r"(?:, | or )(?=\w+=)", str(error).rpartition(" give ")[2])
     keywords = [ast.parse(f"f({call})").body[0].value.keywords[0] for call in calls]
     return [(keyword.arg, ast.literal_eval(keyword.value)) for keyword in keywords]
@@ -171,7 +178,7 @@ def on_the_command_line(source, options, recordings):
 
 
 def advice_on_the_command_line(error):
-    """The remedies as the message spells them, split as a shell would split them."""
+    """The remedies as the message writes them, split as a shell would split them."""
     flags = re.split(r"(?:, | or )(?=--)", str(error).rpartition(" give ")[2])
     words = [shlex.split(flag.replace("=", " ", "=" in flag.split()[0])) for flag in flags]
     pairs = [(flag[2:].replace("-", "_"), value) for flag, value in words]
@@ -237,8 +244,10 @@ def first_live_stamps_question():
 
 def test_the_advice_about_a_first_live_stamp_gives_each_order():
     stamps, days = pa.array(["01/02/2024 08:00"]), []
-    for spelling in first_live_stamps_question().choices:
-        times = parse_times(stamps, infer_clock(stamps, "time", read_hints(time_format=spelling)))
+    for time_format in first_live_stamps_question().choices:
+        times = parse_times(
+            stamps, infer_clock(stamps, "time", read_hints(time_format=time_format))
+        )
         days.append(times.spell(times.values[0]))
     assert days == ["2024-02-01T08:00:00", "2024-01-02T08:00:00"]
 
@@ -248,7 +257,11 @@ def test_the_cases_cover_every_place_that_asks(tmp_path, monkeypatch):
     for path in Path(jetsc.io.__file__).parent.rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             called = isinstance(node, ast.Raise) and getattr(node.exc, "func", None)
-            if getattr(called, "id", None) in ("Ambiguous", "which_format", "_whose_rows"):
+            if getattr(called, "id", None) in (
+                "Ambiguous",
+                "ambiguous_format",
+                "_ambiguous_channel",
+            ):
                 places.add((path.name, node.lineno))
     errors = [first_live_stamps_question()]
     for number, case in enumerate(CASES):

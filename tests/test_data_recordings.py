@@ -32,7 +32,8 @@ def write(tmp_path, monkeypatch):
     return write
 
 
-def spelled(logs):
+def label_initials(logs):
+    """The first letter of each label in each recording, with "." for no label."""
     return ["".join("." if label is None else str(label)[0] for label in y) for y in logs.y]
 
 
@@ -43,7 +44,7 @@ def test_a_column_labels_each_sample_and_skipped_times_are_missing(write):
     header = "datetime;flow;heat;anomaly;changepoint"
     write({"rig/a/1.csv": "\n".join([header, *lines]), "rig/b/1.csv": f"{header}\n{lines[0]}"})
     logs = read_recordings("rig", label="anomaly", group="folder")
-    assert spelled(logs) == ["00.11111.000", "0"]
+    assert label_initials(logs) == ["00.11111.000", "0"]
     assert [type(label) for label in logs.y[0][:3]] == [int, int, type(None)]
     assert_array_equal(logs.x[0][1], [0, -1, -2, -3, nan, -5, -6, -7, nan, -9, -10, -11])
     assert (logs.x[1].shape, logs.channels, logs.interval) == ((2, 1), ("flow", "heat"), 1)
@@ -51,7 +52,7 @@ def test_a_column_labels_each_sample_and_skipped_times_are_missing(write):
     assert logs.stamp(0, 6) == "2020-03-01 15:44:05"
     later = read_recordings("rig/a/1.csv", reading=logs.reading)
     assert_array_equal(later.x[0], logs.x[0])
-    assert spelled(later) == spelled(logs)[:1]
+    assert label_initials(later) == label_initials(logs)[:1]
     assert read_recordings("rig", reading=logs.reading, use_labels=False).y is None
     with pytest.raises(ValueError, match=r"'anomaly', 'changepoint' could be the label"):
         read_recordings("rig")
@@ -65,7 +66,7 @@ def test_irregular_times_need_a_grid_on_which_labels_last(write):
     with pytest.raises(ValueError, match="every="):
         read_recordings("a.csv")
     logs = read_recordings("a.csv", every="10min")
-    assert (spelled(logs), logs.interval, logs.ids.tolist()) == (["ooobb."], 600, ["a"])
+    assert (label_initials(logs), logs.interval, logs.ids.tolist()) == (["ooobb."], 600, ["a"])
     assert read_recordings("a.csv", every="none").interval is None
 
 
@@ -86,9 +87,12 @@ def test_a_channel_a_row_and_a_label_for_a_whole_recording(write):
         {"a.csv": f"time,channel,value,label\n{rows}", "all/up/1.csv": PLAIN, "all/no/2.csv": PLAIN}
     )
     logs = read_recordings("a.csv")
-    assert (spelled(logs), logs.x[0].shape) == ([".b."], (2, 3))
-    assert spelled(read_recordings("all", label="folder")) == ["nnnnnn", "uuuuuu"]
-    assert spelled(read_recordings("all", labels={"1": "a", "2": "b"})) == ["bbbbbb", "aaaaaa"]
+    assert (label_initials(logs), logs.x[0].shape) == ([".b."], (2, 3))
+    assert label_initials(read_recordings("all", label="folder")) == ["nnnnnn", "uuuuuu"]
+    assert label_initials(read_recordings("all", labels={"1": "a", "2": "b"})) == [
+        "bbbbbb",
+        "aaaaaa",
+    ]
     assert read_recordings("all").y is None
 
 
@@ -139,7 +143,7 @@ def test_a_channel_a_row_and_a_label_for_a_whole_recording(write):
 )
 def test_events_as_people_write_them(write, recording, events, options, labels):
     write({"a.csv": recording, "events.csv": events})
-    assert spelled(read_recordings("a.csv", events="events.csv", **options)) == [labels]
+    assert label_initials(read_recordings("a.csv", events="events.csv", **options)) == [labels]
 
 
 @pytest.mark.parametrize(
@@ -188,17 +192,17 @@ def test_a_duration_covers_the_same_samples_as_its_end(unit, length):
     assert_array_equal(y == "event", np.arange(6000) % 60 < 36)
 
 
-@pytest.mark.parametrize("spelling", ["%d.%m.%Y %H:%M", "%m/%d/%Y %H:%M", "%d/%m/%y %H:%M"])
-def test_a_run_past_midnight_shows_where_the_day_is(spelling):
-    def read(*spells):
-        times = [pd.date_range(start, periods=rows, freq="1min") for start, rows in spells]
-        stamps = times[0].append(times[1:]).strftime(spelling)
+@pytest.mark.parametrize("time_format", ["%d.%m.%Y %H:%M", "%m/%d/%Y %H:%M", "%d/%m/%y %H:%M"])
+def test_a_run_past_midnight_shows_where_the_day_is(time_format):
+    def read(*segments):
+        times = [pd.date_range(start, periods=rows, freq="1min") for start, rows in segments]
+        stamps = times[0].append(times[1:]).strftime(time_format)
         return read_recordings(pd.DataFrame({"time": stamps, "flow": 0.5}))
 
     night, day = read(("2025-03-04 20:00", 9000)), read(("2025-03-04 08:00", 50))
     assert (night.x[0].shape, night.interval, day.interval) == ((1, 9000), 60, 60)
     kept = night.reading["time_format"], day.reading["time_format"]
-    assert kept == (spelling.replace("%H:%M", "%X"), None)
+    assert kept == (time_format.replace("%H:%M", "%X"), None)
 
 
 def test_midnight_settles_a_year_that_is_first_but_not_visits_a_month_apart():
@@ -219,7 +223,9 @@ def test_a_pause_that_may_be_a_day_or_a_month_is_refused():
     events = pd.DataFrame({"start": ["03/03/2025"], "duration (days)": 3})
     with pytest.raises(ValueError, match="the day or the month first"):
         read_recordings(daily, events=events)
-    assert spelled(read_recordings(daily, events=events, time_format="%m/%d/%Y")) == ["..eee."]
+    assert label_initials(read_recordings(daily, events=events, time_format="%m/%d/%Y")) == [
+        "..eee."
+    ]
 
 
 def test_an_event_with_a_time_of_day_but_no_date_is_not_passed_over(write):
@@ -228,7 +234,7 @@ def test_an_event_with_a_time_of_day_but_no_date_is_not_passed_over(write):
     events = pd.DataFrame(
         {"date": pd.Timestamp("2024-03-01"), "from": clocks[::2], "to": clocks[1::2]}
     )
-    assert spelled(read_recordings("a.csv", events=events)) == ["e.e..."]
+    assert label_initials(read_recordings("a.csv", events=events)) == ["e.e..."]
     events.loc[1, "date"] = None
     with pytest.raises(ValueError, match="row 1, column 'date': the date is missing"):
         read_recordings("a.csv", events=events)
@@ -236,7 +242,7 @@ def test_an_event_with_a_time_of_day_but_no_date_is_not_passed_over(write):
 
 def test_a_recording_that_no_event_names_brings_a_warning(write, caplog):
     write({f"runs/r{i}.csv": PLAIN for i in (1, 2, 3)} | {"e.csv": "id,start,stop\nr1,0,2\nr3,,"})
-    assert spelled(read_recordings("runs", events="e.csv")) == ["ee....", "......", "......"]
+    assert label_initials(read_recordings("runs", events="e.csv")) == ["ee....", "......", "......"]
     assert caplog.text.endswith("so they have none: 'r2'.\n")
 
 
@@ -245,10 +251,10 @@ def test_events_among_the_recordings_give_subjects_and_serve_any_part_of_them(wr
     write({f"logs/runs/r{i}.csv": PLAIN for i in (1, 2, 3)} | {"logs/events.csv": events})
     for source in ("logs", "logs/runs"):
         logs = read_recordings(source, events="events.csv")
-        assert spelled(logs) == ["ss....", "..wwww", "......"]
+        assert label_initials(logs) == ["ss....", "..wwww", "......"]
         assert (logs.groups.tolist(), logs.interval) == (["7", "8", "7"], None)
     part = read_recordings("logs/runs/r2.csv", events="events.csv", reading=logs.reading)
-    assert (spelled(part), part.groups.tolist()) == (["..wwww"], ["8"])
+    assert (label_initials(part), part.groups.tolist()) == (["..wwww"], ["8"])
     with pytest.raises(ValueError, match="events="):
         read_recordings("logs")
     with pytest.raises(ValueError, match="is for recordings"):
@@ -313,12 +319,12 @@ def test_a_column_and_events_by_row_or_time_agree(seed):
     events = pd.DataFrame(events, columns=["id", "label", "start", "stop", "from", "to"])
     logs = read_recordings(frame.sample(frac=1, random_state=seed).sort_values("id"))
     for name, x, y in zip(logs.ids, logs.x, logs.y, strict=True):
-        own = frame[frame.id == name]
-        assert_array_equal(x[0, own.time - own.time.min()], own.v)
-        assert pd.Series(y[own.time - own.time.min()]).fillna("").tolist() == list(
-            own.label.fillna("")
+        part = frame[frame.id == name]
+        assert_array_equal(x[0, part.time - part.time.min()], part.v)
+        assert pd.Series(y[part.time - part.time.min()]).fillna("").tolist() == list(
+            part.label.fillna("")
         )
     for by, unused in (("rows", ["from", "to"]), ("times", ["start", "stop"])):
         joined = read_recordings(frame, events=events.drop(columns=unused), events_by=by)
-        assert spelled(joined) == spelled(logs)
+        assert label_initials(joined) == label_initials(logs)
         assert joined.channels == ("v",)

@@ -1,4 +1,4 @@
-"""The Schema: one log in any spelling, what is shown and taken back, and what a model keeps."""
+"""The Schema: one log in any format, what is shown and taken back, and what a model keeps."""
 
 import io
 import json
@@ -190,12 +190,12 @@ def test_the_repeated_hour_is_told_apart_by_the_order_of_the_rows(rows):
 
 
 def test_a_stamp_is_read_alike_whatever_else_is_in_its_batch():
-    for spelling, stamps in {
+    for time_format, stamps in {
         "%d/%m/%Y %X": ["31/01/2024 08:00:00", "1/2/2024 1", "1/2/2024 5:00 PM", "soon", None],
         "%Y-%m-%d %X %z": ["2024-01-31T08:00:00Z", "2024-01-31 08:00 GMT+1", "2024-01-31 08:00"],
         "number": ["1700000000000000001", " 7", "soon"],
     }.items():
-        schema = Schema(time_format=spelling)
+        schema = Schema(time_format=time_format)
         whole = parse_times(pa.array(stamps), schema)
         alone = [parse_times(pa.array([stamp], pa.string()), schema) for stamp in stamps]
         assert whole.values.tolist() == [one.values.item() for one in alone]
@@ -258,9 +258,9 @@ def test_a_reading_of_format_2_still_settles_all_that_it_did():
         assert lacking.columns["absent"] == ("door",)
 
 
-@pytest.mark.parametrize("spelling", ["ISO8601", "mixed"])
-def test_a_reading_of_format_2_may_have_one_of_pandas_formats(spelling):
-    reading = FORMAT_2_READING | {"time_format": spelling, "day_first": None, "every": "1h"}
+@pytest.mark.parametrize("time_format", ["ISO8601", "mixed"])
+def test_a_reading_of_format_2_may_have_one_of_pandas_formats(time_format):
+    reading = FORMAT_2_READING | {"time_format": time_format, "day_first": None, "every": "1h"}
     stamps = ["2024-02-01T23:00", "20240202T0000", "2024-02-02 02:00:00.0"]
     data = read(log(stamps, "when,flow").replace(".5", ""), read_series, reading=reading)
     assert (data.x[0, 0].tolist(), data.stamp(0, 1)) == ([0, 1, 1, 2], "2024-02-01T23:00:00")
@@ -282,7 +282,7 @@ def test_stamps_with_no_year_or_no_day(stamps, step):
     assert read(log(stamps), every="1h").x[0].tolist() == [[0.5] * step + [1.5]]
 
 
-def test_mixed_spellings_are_read_on_request_where_each_shows_its_day():
+def test_mixed_formats_are_read_on_request_where_each_shows_its_day():
     stamps = ["2024-02-01 08:00Z", "1 Feb 2024 11:00 GMT+0200", "February 1 2024 10:00 UTC"]
     assert read(log(stamps), time_format="mixed").interval == 3600
     for other in ("01/02/2024 11:00Z", "2024-02-01 11:00"):

@@ -52,7 +52,7 @@ SAVED_AS = {
     "spaces": lambda text: text.replace(",", " , "),
     "quotes": each_line(lambda line: '"' + line.replace(",", '","') + '"'),
     "margins": each_line(lambda line: f",{line},,"),
-    "remarks": each_line(lambda line: ("notes," if "id" in line else "seen twice,") + line),
+    "free text": each_line(lambda line: ("notes," if "id" in line else "seen twice,") + line),
     "missing as text": lambda text: text.replace(",,", ",n/A,"),
     "minus sign": lambda text: text.replace("-", "\N{MINUS SIGN}"),
 }
@@ -162,7 +162,7 @@ def test_whole_numbers_need_the_archives_file_name_or_an_option(read):
         ("id,time,v\na,23:59,1\na,00:00,2", "midnight"),
     ],
 )
-def test_doubt_gives_one_line_that_names_the_cause(read, text, message):
+def test_ambiguity_gives_one_line_that_names_the_cause(read, text, message):
     with pytest.raises(ValueError, match=rf"^\S*mine\.csv: .*{message}.*\Z"):
         read(text)
 

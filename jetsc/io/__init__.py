@@ -1,4 +1,9 @@
-"""Reading files and live lines. No JAX."""
+"""Reading time series from files, folders and data frames. Nothing here imports JAX.
+
+A source is read in three stages, which `pipeline` runs: `decode` turns it into a table of cells,
+`infer` works out a `Schema` that says how to read the table, and `apply` builds the arrays from
+that schema. `parse` converts cells to numbers and times, for files and live input alike.
+"""
 
 import lazy_loader
 

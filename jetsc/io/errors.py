@@ -1,14 +1,18 @@
-"""The reader's question, and how errors name their file and spell their options."""
+"""The `Ambiguous` error, and context managers that adapt the reader's error messages.
+
+Messages are written with command-line flags and no file name. The context managers add the name,
+and rewrite the flags for Python callers or for a second table (one of labels or events).
+"""
 
 import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from jetsc.io.hints import OPTION_HELP, SECOND_TABLE_OPTIONS
 
-_MOST_CHOICES = 6
+_MAX_CHOICES = 6
 _FLAG = re.compile(
     rf"--({'|'.join([*OPTION_HELP, *SECOND_TABLE_OPTIONS]).replace('_', '-')})(?![\w-])"
     r"(?: (none|rows|times|wide|long|yes|no)\b)?"
@@ -16,30 +20,44 @@ _FLAG = re.compile(
 
 
 class Ambiguous(ValueError):
-    """The source does not settle a question, and an option would.
+    """Raised when a source can be read in several ways, and an option must say which is right.
+
+    The reader raises this instead of making a guess that could be silently wrong. The message lists
+    the options that would resolve the ambiguity.
 
     Attributes:
-        option, choices: the option to give, and its likely values, the likeliest first. With no
-            choices, the source gives no clue to the value.
-        cause: what is in doubt, and where.
-        others: values of other options, each of which settles it another way.
+        option: The name of the option to give, such as `"time_format"`.
+        choices: Its likely values, the most likely first, and at most six. Empty if the source
+            gives no clue to the value.
+        cause: What is ambiguous, and where in the source.
+        others: Other options that would also resolve it, each with its value.
+
+    Examples:
+        >>> import io
+        >>> text = "id,date,flow\\na,01/02/2024,1.5\\na,02/01/2024,2.5"
+        >>> try:
+        ...     jetsc.read_series(io.StringIO(text))
+        ... except jetsc.Ambiguous as error:
+        ...     print(error.option, error.choices)
+        time_format ('%d/%m/%Y', '%m/%d/%Y')
     """
 
     def __init__(self, option: str, choices: Iterable[Any], cause: str, **others: Any) -> None:
-        self.option, self.choices, self.cause = option, tuple(choices)[:_MOST_CHOICES], cause
+        self.option, self.choices, self.cause = option, tuple(choices)[:_MAX_CHOICES], cause
         self.others = {name: value for name, value in others.items() if value is not None}
-        self.spell: Callable[[str, Any], str] = _as_flag
+        self._format_option: Callable[[str, Any], str] = _as_flag
         super().__init__(option, self.choices, cause)
 
     @property
     def remedies(self) -> list[tuple[str, Any]]:
-        """Each option and value that the message offers. A value of ... is the user's to supply."""
+        """Every `(option, value)` that the message offers; `...` is a value for you to supply."""
         return [(self.option, choice) for choice in self.choices or [...]] + [*self.others.items()]
 
     def __str__(self) -> str:
-        *first, last = (self.spell(*remedy) for remedy in self.remedies)
-        joint = "" if self.cause.endswith(",") else ":"  # A cause may lead into its advice.
-        return f"{self.cause}{joint} give {', '.join(first)}{' or ' * bool(first)}{last}"
+        *first, last = (self._format_option(*remedy) for remedy in self.remedies)
+        # A cause that ends in a comma runs straight on into the advice.
+        colon = "" if self.cause.endswith(",") else ":"
+        return f"{self.cause}{colon} give {', '.join(first)}{' or ' * bool(first)}{last}"
 
 
 def _as_flag(option: str, value: Any) -> str:
@@ -53,8 +71,11 @@ def _as_keyword(option: str, value: Any) -> str:
 
 
 @contextmanager
-def reworded(change: Callable[[str], str]) -> Iterator[None]:
-    """Change the text of any complaint about the input."""
+def rewording_errors(change: Callable[[str], str]) -> Iterator[None]:
+    """Apply `change` to the message of any ValueError raised inside the context.
+
+    A UnicodeError becomes an `Ambiguous` that asks for the encoding.
+    """
     try:
         yield
     except Ambiguous as error:
@@ -67,44 +88,45 @@ def reworded(change: Callable[[str], str]) -> Iterator[None]:
         raise ValueError(change(str(error))) from None
 
 
-def naming(path: Any) -> Any:
-    """A context that puts a file's name before any complaint about it, in one line."""
-    return reworded(lambda text: f"{path}: {' '.join(text.splitlines())}")
+def prefixing_errors(prefix: object) -> AbstractContextManager[None]:
+    """Put `prefix`, such as a file's name, before any ValueError's message, on one line."""
+    return rewording_errors(lambda text: f"{prefix}: {' '.join(text.splitlines())}")
 
 
 @contextmanager
-def spelled_for_python() -> Iterator[None]:
-    """Spell each option in an error as a keyword: `--label none` as `label='none'`."""
+def options_as_keywords() -> Iterator[None]:
+    """Rewrite the flags in an error as keywords, so `--label none` becomes `label='none'`."""
 
     def keyword(flag: re.Match[str]) -> str:
         return _as_keyword(flag[1].replace("-", "_"), flag[2] or ...)
 
     try:
-        with reworded(lambda text: _FLAG.sub(keyword, text)):
+        with rewording_errors(lambda text: _FLAG.sub(keyword, text)):
             yield
     except Ambiguous as error:
-        error.spell = _as_keyword
+        error._format_option = _as_keyword
         raise
 
 
 @contextmanager
-def about_table(table: str) -> Iterator[None]:
-    """Make errors name the options of a `table` of events or labels, such as `--events-sep`.
+def second_table_errors(table: str) -> Iterator[None]:
+    """Rewrite the options in an error for the "events" or "labels" table.
 
-    A question about the series' own source asks for an option such as `source_timezone`.
+    For example, `--sep` becomes `--events-sep`. To refer to an option of the main source instead,
+    an error gives it the prefix `source_`, which is removed here.
     """
 
-    def own(option: str) -> str:
+    def renamed(option: str) -> str:
         prefixed = f"{table}_{option}"
         return prefixed if prefixed in SECOND_TABLE_OPTIONS else option.removeprefix("source_")
 
     def flag(match: re.Match[str]) -> str:
-        return "--" + own(match[1].replace("-", "_")).replace("_", "-")
+        return "--" + renamed(match[1].replace("-", "_")).replace("_", "-")
 
     try:
-        with reworded(lambda text: re.sub(r"--([a-z-]+)", flag, text)):
+        with rewording_errors(lambda text: re.sub(r"--([a-z-]+)", flag, text)):
             yield
     except Ambiguous as error:
-        error.option = own(error.option)
-        error.others = {own(option): value for option, value in error.others.items()}
+        error.option = renamed(error.option)
+        error.others = {renamed(option): value for option, value in error.others.items()}
         raise

@@ -1,4 +1,7 @@
-"""What inference starts from: the user's options, and a model's schema. Cheap to import."""
+"""The reader's options, and `Hints`, which combines them with a trained model's schema.
+
+The command line imports this module at start-up, so it must not import pandas or pyarrow.
+"""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -33,54 +36,58 @@ OPTION_HELP = {
     "encoding": "the text encoding (default: utf-8)",
     "sheet": "the sheet of an Excel workbook",
     "member": "the file to read in a zip: its name, train or test",
-    "events": "a second table of labelled stretches: id, start, stop and label",
+    "events": "a second table of labelled segments: id, start, stop and label",
     "unlabelled": "the label of the samples that have none, such as normal",
 }
-# These are given for a second table as events_sep, labels_sep and so on. `label` and `group` name
-# columns of either table.
+# A second table (one of labels or events) has its own copy of these options, called events_sep,
+# labels_sep and so on. `label` and `group` have no copy, as they may name a column of either table.
 _TABLE_OPTIONS = (
     "id ignore header skip_rows sep decimal time_format time_unit timezone encoding sheet member"
 )
 SECOND_TABLE_OPTIONS = [
     f"{table}_{name}"
-    for table, own in {"events": "by start stop duration", "labels": "time"}.items()
-    for name in f"{own} {_TABLE_OPTIONS}".split()
+    for table, specific in {"events": "by start stop duration", "labels": "time"}.items()
+    for name in f"{specific} {_TABLE_OPTIONS}".split()
 ]
-# A model's values for these hold whatever the form of a later file.
-_CARRIED = (
+# These fields of a model's schema apply to every later file, whatever its layout.
+_CARRIED_OVER = (
     "encoding missing unlabelled timezone time_axis restarts rate every states units step "
     "channels sparse"
 )
-# These describe the source that a schema came from, and an edit may have made them false.
+# These fields are measured from a source and are not options, so they may be out of date in a
+# schema that the user has edited.
 _MEASURED = ("step", "channels", "sparse", "width", "mark", "provisional", "measured")
 
 
 @dataclass(frozen=True)
 class Hints:
-    """What is known before a source is opened.
+    """What is known about a source before it is opened.
 
     Attributes:
-        stated: what must hold: the user's options, and what always carries over from a model.
-        known: the model's schema. The rest of it counts as far as it suits the source.
-        second, second_option: the table of labels or events, and which option gave it.
-        recordings: whether a label may change within a series.
-        use_labels: whether labels are read.
+        stated: The fields that the source must fit: the user's options, and the fields that always
+            carry over from a model.
+        known: The schema of the model's training data. Its other fields are used only where they
+            suit the source.
+        second_source: The source of the second table, which holds labels or events, or None.
+        second_option: The option that gave the second table: "labels" or "events".
+        recordings: Whether the source holds recordings, whose label may change over time.
+        use_labels: Whether labels are read.
     """
 
     stated: Schema = field(default_factory=Schema)
     known: Schema = field(default_factory=Schema)
-    second: Any = None
+    second_source: Any = None
     second_option: str = "labels"
     recordings: bool = False
     use_labels: bool = True
 
-    def stating(self, **settled: Any) -> "Hints":
-        """The hints with some more fields of the schema settled."""
-        return replace(self, stated=self.stated.replace(**settled))
+    def stating(self, **fields: Any) -> "Hints":
+        """A copy in which these fields of `stated` are set."""
+        return replace(self, stated=self.stated.replace(**fields))
 
     def after(self, known: Schema) -> "Hints":
-        """The hints for a source that follows one whose schema is `known`."""
-        carried = {name: getattr(known, name) for name in _CARRIED.split()}
+        """The hints for a later source, given the schema `known` of an earlier one."""
+        carried = {name: getattr(known, name) for name in _CARRIED_OVER.split()}
         return replace(self, stated=Schema(**carried | self.stated.settled()), known=known)
 
 
@@ -93,32 +100,32 @@ def read_hints(
     use_labels: bool = True,
     **options: Any,
 ) -> Hints:
-    """Hints from a model's `reading` and channels, and options as Python or flags give them."""
+    """Check the reader's options and build its hints. The arguments are as for `read_series`."""
     if unknown := options.keys() - {*OPTION_HELP, *SECOND_TABLE_OPTIONS}:
         raise TypeError(f"there is no option called {min(unknown)!r}")
     given = {name: value for name, value in options.items() if value is not None}
     if "events" in given and "labels" in given:
-        raise ValueError("give --events for labelled stretches, or --labels for whole recordings")
+        raise ValueError("give --events for labelled segments, or --labels for whole recordings")
     option = "events" if "events" in given else "labels"
-    second, own = given.pop(option, None), {}
+    second_source, second_options = given.pop(option, None), {}
     for name in sorted(given.keys() & set(SECOND_TABLE_OPTIONS)):
         table, _, field_name = name.partition("_")
-        own[field_name] = given.pop(name)
-        if use_labels and (second is None or table != option):
+        second_options[field_name] = given.pop(name)
+        if use_labels and (second_source is None or table != option):
             raise ValueError(f"--{name.replace('_', '-')} needs a table given as --{table}")
     stated = _options_of(schema) | given
     stated["channels"] = channel_names or stated.get("channels", ())
     try:
-        stated["second_table"] = Schema(**_options_of(stated.get("second_table")) | own)
+        stated["second_table"] = Schema(**_options_of(stated.get("second_table")) | second_options)
     except ValueError as error:
         raise ValueError(str(error).replace("--", f"--{option}-", 1)) from None
-    hints = Hints(Schema(**stated), Schema(), second, option, recordings, use_labels)
+    hints = Hints(Schema(**stated), Schema(), second_source, option, recordings, use_labels)
     hints = hints.after(Schema.from_dict(reading or {}))
     return hints.stating(missing=given["missing"]) if "missing" in given else hints
 
 
 def _options_of(schema: Schema | None) -> dict[str, Any]:
-    """A schema's fields as options. Of those that were measured, only an edit counts."""
+    """A schema's fields as options. `channels` and `step` count only if the user edited them."""
     if schema is None:
         return {}
     options = {name: value for name, value in schema.settled().items() if name not in _MEASURED}
@@ -129,6 +136,6 @@ def _options_of(schema: Schema | None) -> dict[str, Any]:
     return options
 
 
-def is_path(source: Any) -> bool:
+def is_path(source: object) -> bool:
     """Whether a source names a file or folder."""
     return isinstance(source, str | os.PathLike)

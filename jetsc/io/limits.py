@@ -1,4 +1,4 @@
-"""The sizes past which input is refused."""
+"""Limits on the size of input, which are checked before memory is allocated."""
 
 MAX_BYTES = 2**30  # of one file, once decompressed
 MAX_ROWS = 50_000_000
@@ -7,6 +7,6 @@ MAX_NAME_LENGTH = 1_000  # of a label or an id
 
 
 def check_limit(found: int, limit: int, unit: str) -> None:
-    """Refuse a file that is past one of the limits."""
+    """Raise ValueError if the count `found` exceeds `limit`."""
     if found > limit:
         raise ValueError(f"past the limit of {limit:,} {unit}")

@@ -1,23 +1,27 @@
-"""Columns' and channels' names: what they usually mean, and which ones an option picks."""
+"""Column and channel names: guessing a column's role from its name, and looking names up.
+
+A role is what a column is used for: the series' id, the time, the label, and so on.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from jetsc.io.errors import Ambiguous
 from jetsc.series.schema import NANOSECONDS, Schema
 
-_WEAK_TIMES = "t ts sec ms minute minutes hour hours day days"  # Measurements are called these too.
+# These names are weak evidence of a time column, because measurements have them too.
+_WEAK_TIME_NAMES = "t ts sec ms minute minutes hour hours day days"
 _USUAL_NAMES = {
     "id": "id series case instance instances run trial sequence recording name",
     "counter": "index idx row no nr level0",
     "time": "time times timestamp datetime date step timestep timepoint timepoints timeindex "
-    f"timeidx tick cycle frame elapsed seconds ds {_WEAK_TIMES}",
+    f"timeidx tick cycle frame elapsed seconds ds {_WEAK_TIME_NAMES}",
     "label": "label labels class classes classname classval target category activity outcome",
     "channel": "channel variable dimension dim dimid channelid",
 }
 _ROLES = {name: role for role, names in _USUAL_NAMES.items() for name in names.split()}
-_TIME_SUFFIXES = {*NANOSECONDS, "utc"} - {"secs", "mins", "hrs"}  # elapsed_mins is a channel.
+# Plural abbreviations are left out, because a name such as elapsed_mins is usually a channel.
+_TIME_SUFFIXES = {*NANOSECONDS, "utc"} - {"secs", "mins", "hrs"}
 _BRACKETED_UNIT = re.compile(r"\s*[(\[][^()\[\]]*[)\]]$")  # as in "Time (s)"
 _SUBJECT = re.compile(
     r"(subj(ect)?|patient|participant|person|user|machine|unit|device)(n[or]|id)?"
@@ -25,7 +29,7 @@ _SUBJECT = re.compile(
 
 
 def name_key(name: str) -> str:
-    """A name without letter case, spaces or punctuation."""
+    """A name without letter case, spaces or punctuation, for loose comparison."""
     return re.sub(r"[\W_]", "", name.casefold())
 
 
@@ -35,7 +39,7 @@ def name_words(name: str) -> list[str]:
 
 
 def role_of(name: str) -> str | None:
-    """The role that a column of this name usually has."""
+    """The usual role of a column with this name: id, counter, time, label, channel or None."""
     if not name or re.fullmatch(r"Unnamed: \d+(\.\d+)?", name):
         return "counter"
     words = name_words(_BRACKETED_UNIT.sub("", name))
@@ -51,20 +55,21 @@ def role_of(name: str) -> str | None:
 
 
 def named_unit(name: str) -> str | None:
-    """The unit of time in a column's name, as "Time (s)" and "seconds_elapsed" have."""
+    """The time unit in a column's name, as in "Time (s)" or "seconds_elapsed", or None."""
     words = [word for word in name_words(name) if word != "elapsed"]
     return words[-1] if words and words[-1] in NANOSECONDS else None
 
 
-def may_be_measured(name: str) -> bool:
-    """Whether a name for the time is also a common one for a measurement, as "T (K)" is."""
-    return name_key(_BRACKETED_UNIT.sub("", name)) in _WEAK_TIMES.split()
+def may_be_measurement(name: str) -> bool:
+    """Whether a name for time is also common for a measurement, as in "T (K)"."""
+    return name_key(_BRACKETED_UNIT.sub("", name)) in _WEAK_TIME_NAMES.split()
 
 
 def is_subject(name: str, cells: Iterable[str] = ()) -> bool:
-    """Whether a name is a usual one for a column of subjects or machines.
+    """Whether a column is named as if it identified subjects or machines.
 
-    A `unit` may be one of measurement, so its `cells` must be numbered alike: U1, U2 and so on.
+    A column called `unit` may hold units of measurement instead, so it counts only if its `cells`
+    are numbered with one prefix, such as U1, U2 and so on.
     """
     if name_key(name) != "unit":
         return bool(_SUBJECT.fullmatch(name_key(name)))
@@ -73,22 +78,24 @@ def is_subject(name: str, cells: Iterable[str] = ()) -> bool:
 
 
 def is_value(name: str) -> bool:
-    """Whether a name says only that its column holds readings, and not of what."""
+    """Whether a name is a generic one for measurements, such as "value" or "reading"."""
     return bool(re.fullmatch(r"values?|val|reading|result|state", name_key(name)))
 
 
 def find_each(wanted: Sequence[str], offered: Sequence[str]) -> list[int]:
-    """Where each wanted name is, spelled exactly or else loosely; -1 where it is not."""
-    exactly, claimed = {name: i for i, name in enumerate(offered)}, set(wanted)
-    loosely = {name_key(name): i for i, name in enumerate(offered) if name not in claimed}
-    return [exactly[n] if n in exactly else loosely.pop(name_key(str(n)), -1) for n in wanted]
+    """The index in `offered` of each wanted name, matched exactly or else by `name_key`, or -1."""
+    by_name, exact = {name: i for i, name in enumerate(offered)}, set(wanted)
+    by_key = {name_key(name): i for i, name in enumerate(offered) if name not in exact}
+    return [by_name[n] if n in by_name else by_key.pop(name_key(str(n)), -1) for n in wanted]
 
 
 def match_channels(offered: Sequence[str], schema: Schema, by_row: bool = False) -> list[int]:
-    """Which offered channel is each of the schema's; -1 for one that a source may lack.
+    """The index in `offered` of each of the schema's channels, or -1 for an absent one.
 
-    It may lack those that some training series lacked. With one reading a row it may lack any, if
-    it names no unknown ones.
+    A source may omit the channels that some training series lacked. A source with one reading a row
+    (`by_row`) may omit any channels, if it names no unknown ones. Failing that, equal numbers of
+    channels are matched by position if the user listed the columns, or if the one channel is called
+    "value". Anything else is a ValueError.
     """
     wanted = schema.channels
     order = find_each(wanted, offered)
@@ -107,7 +114,7 @@ def match_channels(offered: Sequence[str], schema: Schema, by_row: bool = False)
 
 
 def only_one(columns: list[int], names: list[str], option: str) -> int | None:
-    """The one column with a role, or None. It is for the user to choose among several."""
+    """The single candidate column for an option, or None. Several raise `Ambiguous`."""
     if len(columns) > 1:
         cause = f"columns {listed(columns, names)} could be the {option}"
         raise Ambiguous(option, [names[column] for column in columns], cause)
@@ -115,20 +122,36 @@ def only_one(columns: list[int], names: list[str], option: str) -> int | None:
 
 
 def listed(columns: Sequence[int], names: list[str]) -> str:
-    """A few columns' names, for a message."""
+    """The quoted names of the first few columns, for an error message."""
     shown = [f"{names[column]!r:.40}" for column in columns[:6]]
     return ", ".join(shown + ["..."] * (len(columns) > 6))
 
 
-def extended(stated: Any, *more: str) -> Any:
-    """An option's list with more entries, so that advice keeps what the user has given."""
+def extend_option(
+    stated: str | int | Sequence[str | int] | None, *more: str
+) -> str | tuple[str, ...]:
+    """A list option's value with `more` appended, so that advice keeps what the user gave."""
     before = stated.split(",") if isinstance(stated, str) else stated
     entries = (*map(str, [before] if isinstance(before, int) else before or ()), *more)
     return entries[0] if len(entries) == 1 else entries
 
 
-def select(names: list[str], wanted: Any, option: str, strict: bool = True) -> list[int]:
-    """The columns that an option names. Unless `strict`, a name that none has is passed over."""
+def select(
+    names: list[str],
+    wanted: str | int | Iterable[str | int] | None,
+    option: str,
+    strict: bool = True,
+) -> list[int]:
+    """The indices of the columns that an option's value names.
+
+    Args:
+        names: The table's column names.
+        wanted: One entry or several, in a sequence or separated by commas. An entry is a name, an
+            integer index, "first", "last", or an inclusive range FIRST:LAST. "none" selects
+            nothing.
+        option: The option's name, for error messages.
+        strict: Whether an entry that matches no column, or several, is an error.
+    """
     if wanted is None:
         return []
     positions: dict[str, list[int]] = {}
@@ -141,7 +164,7 @@ def select(names: list[str], wanted: Any, option: str, strict: bool = True) -> l
         text = str(name).strip()
         found = positions.get(text) or {"first": [0], "last": [len(names) - 1]}.get(text.lower())
         if not found and ":" in text:
-            parts = text.split(":")  # Names such as 08:00 have colons of their own.
+            parts = text.split(":")  # Split at the middle colon, as names such as 08:00 have one.
             first, last = ":".join(parts[: len(parts) // 2]), ":".join(parts[len(parts) // 2 :])
             start, stop = [*find(first or "first"), -1][0], [*find(last or "last"), -1][0]
             if min(start, stop) < 0:
@@ -158,5 +181,5 @@ def select(names: list[str], wanted: Any, option: str, strict: bool = True) -> l
             )
         return found or []
 
-    each = [wanted] if isinstance(wanted, str) or not isinstance(wanted, Iterable) else wanted
-    return list(dict.fromkeys(column for name in each for column in find(name)))
+    entries = [wanted] if isinstance(wanted, str) or not isinstance(wanted, Iterable) else wanted
+    return list(dict.fromkeys(column for name in entries for column in find(name)))

@@ -1,1 +1,1 @@
-"""A table and its Schema as series and labels. Nothing is guessed: a misfit is an error."""
+"""Building series and labels from a table and its `Schema`. What does not fit is an error."""

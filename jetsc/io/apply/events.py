@@ -1,6 +1,7 @@
-"""Each sample's label: from a column of the recordings, or from a table of events.
+"""Labelling each sample of a recording, from a label column or from a table of events.
 
-An event runs from its start up to but not including its stop. One with no length labels one sample.
+An event covers the samples from its start up to, but not including, its stop. An event of zero
+length labels one sample.
 """
 
 import logging
@@ -13,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from jetsc.io.apply.labels import coded_labels, find_ids, series_groups, series_ids
-from jetsc.io.apply.long import Placed
+from jetsc.io.apply.labels import encode_label_column, find_ids, series_groups, series_ids
+from jetsc.io.apply.long import Placement
 from jetsc.io.apply.spans import Spans, bound_columns, event_spans
 from jetsc.io.decode.sources import run_name
 from jetsc.io.errors import Ambiguous
@@ -25,39 +26,49 @@ from jetsc.series.arrays import Dataset
 from jetsc.series.labels import plain_label
 from jetsc.series.schema import Schema
 
-_LONE_LABEL = "event"  # of a table that has no column of labels
+_DEFAULT_LABEL = "event"  # Events have this label if their table has no label column.
 
 _log = logging.getLogger("jetsc")
 
 
-class Coded(NamedTuple):
-    """Labels for each sample: a (time,) array for each recording of places in `labels`, or -1."""
+class SampleLabels(NamedTuple):
+    """Integer-coded labels for the samples of recordings.
+
+    Attributes:
+        codes: For each recording, (time,) indices into `labels`, with -1 for no label.
+        labels: The label that each code stands for.
+    """
 
     codes: list[np.ndarray]
     labels: np.ndarray
 
 
-def column_labels(placed: Placed, column: int) -> Coded:
-    """The samples' labels, from those of their rows.
+def column_labels(placement: Placement, column: int) -> SampleLabels:
+    """Label the samples from a column of the recordings.
 
-    On a grid a label lasts until the next row's. A gap has the label that both its ends have.
+    On a resampling grid, a label lasts until the next row. Otherwise, a gap in the times is
+    labelled only if the rows at both its ends have the same label.
     """
-    codes, labels = coded_labels(placed.rows.table, column)
-    coded = Coded([], labels)
-    for case, length in enumerate(placed.lengths):
-        (own, slots), time = placed.of(case), np.arange(length)
+    codes, labels = encode_label_column(placement.rows.table, column)
+    sample_labels = SampleLabels([], labels)
+    for case, length in enumerate(placement.lengths):
+        (rows, sample_index), time = placement.of_case(case), np.arange(length)
         found, has_row = np.full(length, -1), np.zeros(length, dtype=bool)
-        found[slots[codes[own] >= 0]], has_row[slots] = codes[own][codes[own] >= 0], True
+        found[sample_index[codes[rows] >= 0]] = codes[rows][codes[rows] >= 0]
+        has_row[sample_index] = True
+        # Fill the samples that have no row, both forwards and backwards.
         before = found[np.maximum.accumulate(time * has_row)]
         after = found[::-1][np.maximum.accumulate(time * has_row[::-1])][::-1]
-        coded.codes.append(before if placed.grid else np.where(before == after, before, -1))
-    return coded
+        sample_labels.codes.append(
+            before if placement.grid else np.where(before == after, before, -1)
+        )
+    return sample_labels
 
 
 def event_cases(
     events: Table, schema: Schema, data: Dataset, paths: Mapping[str, bool]
 ) -> np.ndarray:
-    """Each event's recording (events,); -1 for a file that lies beside those that were read."""
+    """The index of each event's recording, (events,), or -1 if it names a nearby, unread file."""
     ids, keys = series_ids(data), events.find(schema, "id")
     if not keys:
         if len(ids) > 1:
@@ -65,7 +76,7 @@ def event_cases(
                 f"it needs a column, id, that names each row's recording: {ids[0]!r}..."
             )
         return np.zeros(len(events.rows), dtype=np.int64)
-    names = events.named(keys, "recording")
+    names = events.required_text(keys, "recording")
     if not (paths or data.columns.get("id")) and len(names.words) == len(ids) == 1:
         return names.codes  # A lone data frame has no name to match.
     firsts, cases = find_ids(ids, names), np.full(len(names.words), -1)
@@ -73,9 +84,10 @@ def event_cases(
     near = _files_near(paths) if -1 in cases else {}
     for code in np.flatnonzero(cases < 0):
         parts = run_name(names.words[code]).split("/")
+        # An unmatched id is an error, unless it names a nearby file that was not read.
         if near.get("/".join(parts[-2:]), near.get(parts[-1], True)):
             cause = (
-                f"{events.place((names.codes == code).argmax(), keys[0])}: there is no recording "
+                f"{events.locate((names.codes == code).argmax(), keys[0])}: there is no recording "
                 f"{names.words[code]!r}; they are called {listed(range(len(ids)), ids)}"
             )
             if len(ids) == 1 and firsts[0] < 0:
@@ -85,7 +97,7 @@ def event_cases(
 
 
 def _files_near(paths: Mapping[str, bool]) -> dict[str, bool]:
-    """Names for the files in and beside the recordings' folders, and whether any was read."""
+    """Map each file name in the recordings' folders, or their siblings, to whether it was read."""
     read = {Path(path).absolute() for path, is_read in paths.items() if is_read}
     names: dict[str, bool] = {}
     for top in {Path(path).absolute().parent.parent for path in paths}:
@@ -96,7 +108,10 @@ def _files_near(paths: Mapping[str, bool]) -> dict[str, bool]:
 
 
 def with_event_groups(data: Dataset, events: Table, schema: Schema, cases: np.ndarray) -> Dataset:
-    """The recordings with any groups that the events give."""
+    """The recordings with their groups, if the events have a group column.
+
+    A recording that no event names is an error if they have one, and otherwise gets a warning.
+    """
     ids, group = series_ids(data), events.find(schema, "group")
     if unlisted := np.setdiff1d(np.arange(len(ids)), cases).tolist():
         if group:
@@ -110,55 +125,69 @@ def with_event_groups(data: Dataset, events: Table, schema: Schema, cases: np.nd
     return replace(data, groups=series_groups(events.keep(cases >= 0), group, owners))
 
 
-def with_bounds(events: Table, schema: Schema, cases: np.ndarray) -> np.ndarray:
-    """Which rows are events of the recordings: (rows,). One with no bound only lists its own."""
+def has_bounds(events: Table, schema: Schema, cases: np.ndarray) -> np.ndarray:
+    """A mask of the rows that have a start, stop or duration and belong to a recording being read.
+
+    A row with none of those only lists a recording that has no events.
+    """
     columns = chain(*bound_columns(events, schema))
     return ~np.all([events.text(column).blank for column in columns], axis=0) & (cases >= 0)
 
 
 def event_labels(
-    events: Table, schema: Schema, cases: np.ndarray, placed: Placed, by_time: bool
-) -> Coded:
-    """The samples' labels. Labels `by_time` may be empty, or lie outside their recordings."""
-    painted = [np.full(length, -1) for length in placed.lengths]
-    if not (kept := with_bounds(events, schema, cases)).any():
-        return Coded(painted, np.array([]))
+    events: Table, schema: Schema, cases: np.ndarray, placement: Placement, by_time: bool
+) -> SampleLabels:
+    """Label the samples from a table of events. `cases` gives each event's recording.
+
+    With `by_time`, the table has one label for each time, and its rows may be unlabelled or lie
+    outside their recordings.
+    """
+    sample_codes = [np.full(length, -1) for length in placement.lengths]
+    if not (kept := has_bounds(events, schema, cases)).any():
+        return SampleLabels(sample_codes, np.array([]))
     events, cases = events.keep(kept), cases[kept]
-    spans = event_spans(events, schema, cases, placed)
+    spans = event_spans(events, schema, cases, placement)
     if not (spans.fit.any() if by_time else spans.fit.all()):
-        raise ValueError(spans.fault)
-    codes, labels = np.zeros(len(cases), dtype=np.int64), np.array([_LONE_LABEL])
+        raise ValueError(spans.problem)
+    codes, labels = np.zeros(len(cases), dtype=np.int64), np.array([_DEFAULT_LABEL])
     for column in events.find(schema, "label"):
-        codes, labels = coded_labels(events, column)
+        codes, labels = encode_label_column(events, column)
         if (codes < 0).any() and not (by_time or schema.stop == "next"):
-            raise ValueError(f"{events.place(codes.argmin(), column)}: the label is missing")
+            raise ValueError(f"{events.locate(codes.argmin(), column)}: the label is missing")
     if (unknown := spans.unknown).any():
         _log.warning(
-            f"{events.place(unknown.argmax())} of the events has no length: it labels a sample."
+            f"{events.locate(unknown.argmax())} of the events has no length: it labels a sample."
         )
-    _paint(painted, events, spans, cases, Coded([codes], labels))
-    return Coded(painted, labels)
+    _write_labels(sample_codes, events, spans, cases, SampleLabels([codes], labels))
+    return SampleLabels(sample_codes, labels)
 
 
-def _paint(
-    painted: list[np.ndarray], events: Table, spans: Spans, cases: np.ndarray, coded: Coded
+def _write_labels(
+    sample_codes: list[np.ndarray],
+    events: Table,
+    spans: Spans,
+    cases: np.ndarray,
+    event_codes: SampleLabels,
 ) -> None:
-    """Events of one label may overlap. One with no length takes its sample from any other."""
-    (codes,), labels = coded
+    """Write the events' label codes into each recording's `sample_codes`.
+
+    Events may overlap only if they have the same label. An event of zero length overrides others.
+    """
+    (codes,), labels = event_codes
     order = np.argsort(spans.order, kind="stable")
     order = order[(spans.fit & (codes >= 0))[order]]
-    furthest: dict[int, int] = {}  # in each recording, the event that reaches furthest so far
+    furthest: dict[int, int] = {}  # For each recording, the event that ends latest so far.
     for event in order[~spans.instant[order]]:
         (start, stop), other = spans.samples[event], furthest.setdefault(cases[event], event)
         if other != event and start < spans.samples[other, 1]:
             if plain_label(labels[codes[other]]) != plain_label(labels[codes[event]]):
                 raise ValueError(
-                    f"{events.place(other)} and {events.place(event)} give one sample two labels: "
-                    "an event must stop at or before the start of the next"
+                    f"{events.locate(other)} and {events.locate(event)} give one sample two "
+                    "labels: an event must stop at or before the start of the next"
                 )
             start = spans.samples[other, 1]
-        painted[cases[event]][start:stop] = codes[event]
+        sample_codes[cases[event]][start:stop] = codes[event]
         furthest[cases[event]] = event if stop > spans.samples[other, 1] else other
     instants = order[spans.instant[order]]
-    for case, own in pd.Series(instants).groupby(cases[instants]).indices.items():
-        painted[case][spans.samples[instants[own], 0]] = codes[instants[own]]
+    for case, indices in pd.Series(instants).groupby(cases[instants]).indices.items():
+        sample_codes[case][spans.samples[instants[indices], 0]] = codes[instants[indices]]

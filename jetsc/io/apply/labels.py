@@ -1,4 +1,4 @@
-"""Labels and groups: from a column, or from a second table that is joined by id."""
+"""Reading each series' label and group, from a column or from a second table joined by id."""
 
 import re
 from dataclasses import replace
@@ -16,7 +16,7 @@ from jetsc.series.arrays import Dataset
 from jetsc.series.labels import parse_labels
 from jetsc.series.schema import Schema
 
-FOR_A_MONITOR = (
+MONITOR_ADVICE = (
     ". A label that changes over time is a task for a monitor: see `jetsc fit --monitor`, or "
     "read_recordings in Python"
 )
@@ -30,7 +30,7 @@ def label_text(table: Table, column: int) -> Text:
     if table.dialect.decimal == ",":
         text = text.str.replace(r"^(-?\d+),(\d+([eE][+-]?\d+)?)$", r"\1.\2", regex=True)
     marked = text.str.lower().isin(set(MISSING) - {"none"})
-    # Among plain numbers, NA is how R writes a gap; among words and codes it is a class.
+    # Among integer labels, NA is how R writes a missing one. Among other labels, it is a class.
     if table.typed or marked.all() or parse_labels(text[~marked]).dtype.kind != "i":
         marked = text.isin(_MISSING_LABEL)
     text = text.mask(marked, "")
@@ -45,15 +45,15 @@ def labels_at(table: Table, columns: list[int], rows: np.ndarray) -> np.ndarray 
     if len(columns) > 1:
         flags = table.numbers(columns, Schema())[rows]
         if not (valid := is_one_hot(flags)).all():
-            place = table.place(rows[valid.argmin()])
-            raise ValueError(f"{place}: of several label columns, one must be 1 and the rest 0")
-        return parse_labels(table.names[columns[slot]] for slot in flags.argmax(axis=1))
+            location = table.locate(rows[valid.argmin()])
+            raise ValueError(f"{location}: of several label columns, one must be 1 and the rest 0")
+        return parse_labels(table.names[columns[index]] for index in flags.argmax(axis=1))
     text = label_text(table, columns[0]).at(rows)
     if (text == "").all():
         return None
     if (text == "").any():
-        place = table.place(rows[(text == "").argmax()], columns[0])
-        raise ValueError(f"{place}: the label is missing")
+        location = table.locate(rows[(text == "").argmax()], columns[0])
+        raise ValueError(f"{location}: the label is missing")
     if not table.typed:
         return parse_labels(text)
     cells = table.columns[columns[0]]
@@ -62,12 +62,12 @@ def labels_at(table: Table, columns: list[int], rows: np.ndarray) -> np.ndarray 
 
 
 def is_one_hot(flags: np.ndarray) -> np.ndarray:
-    """Which rows of (rows, columns) hold one 1 among zeros: (rows,)."""
+    """A mask (rows,) of the rows of `flags` (rows, columns) that hold a single 1 among zeros."""
     return ((flags == 1).sum(axis=1) == 1) & ((flags != 0).sum(axis=1) == 1)
 
 
-def coded_labels(table: Table, column: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's place (rows,) among a column's distinct labels, or -1; and those labels."""
+def encode_label_column(table: Table, column: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's index into a column's distinct labels, or -1 if missing; and those labels."""
     text = label_text(table, column)
     firsts = pd.Series(text.codes).drop_duplicates().index.to_numpy()[text.words != ""]
     if not len(firsts):
@@ -78,8 +78,11 @@ def coded_labels(table: Table, column: int) -> tuple[np.ndarray, np.ndarray]:
     return by_word[text.codes], labels
 
 
-def per_series(table: Table, column: int, text: Text, series: Text, what: str) -> np.ndarray:
-    """A row that gives each series' one value, which may be on any or all of its rows: (cases,)."""
+def row_per_series(table: Table, column: int, text: Text, series: Text, what: str) -> np.ndarray:
+    """For each series, the first row that has a value in `text`: (cases,).
+
+    The value may be on any or all of the series' rows, but two different values are an error.
+    """
     rows = np.zeros(len(series.words), dtype=np.int64)
     rows[series.codes[::-1]] = np.arange(len(table.rows))[::-1]
     filled = np.flatnonzero(~text.blank) if "" in text.words else slice(None)
@@ -89,36 +92,40 @@ def per_series(table: Table, column: int, text: Text, series: Text, what: str) -
         row = np.arange(len(table.rows))[filled][differs.argmax()]
         owner = f"series {series.at(row)!r}" if series.at(row) else "the one series"
         raise ValueError(
-            f"{table.place(row, column)}: {owner} has the {what} "
+            f"{table.locate(row, column)}: {owner} has the {what} "
             f"{text.at(rows[series.codes[row]])!r} and {text.at(row)!r}; --id names the column(s) "
-            f"that tell series apart{FOR_A_MONITOR if what == 'labels' else ''}"
+            f"that tell series apart{MONITOR_ADVICE if what == 'labels' else ''}"
         )
     return rows
 
 
 def series_labels(table: Table, column: int, series: Text) -> np.ndarray | None:
-    """One label a series, from a table with several rows for each."""
-    rows = per_series(table, column, label_text(table, column), series, "labels")
+    """Each series' label, from a table with several rows for each; None if there are no labels."""
+    rows = row_per_series(table, column, label_text(table, column), series, "labels")
     return labels_at(table, [column], rows)
 
 
 def series_groups(table: Table, columns: list[int], series: Text) -> np.ndarray:
-    """One group a series, from a table with one or more rows for each."""
-    text = table.named(columns, "group")
-    return text.at(per_series(table, columns[0], text, series, "groups")).astype(str)
+    """Each series' group (its subject or machine), from a table with one or more rows for each."""
+    text = table.required_text(columns, "group")
+    return text.at(row_per_series(table, columns[0], text, series, "groups")).astype(str)
 
 
 def series_ids(data: Dataset) -> list[str]:
-    """The series' ids, or else their positions, by which `jetsc predict` calls them."""
+    """The series' ids, or else their indices as text, which is how `jetsc predict` names them."""
     return list(map(str, range(len(data.x)))) if data.ids is None else data.ids.tolist()
 
 
 def join_labels(data: Dataset, table: Table, schema: Schema, is_split: bool) -> Dataset:
-    """The series with the labels and groups that a table has for their ids, or in their order."""
+    """Add labels and groups from a table, matching its rows by id or else by position.
+
+    `is_split` says that series were split where their clock restarts. A part such as "a/2" with no
+    row then takes the row of "a".
+    """
     keys, rows = table.find(schema, "id"), np.arange(len(data.x))
     if keys:
         ids = series_ids(data)
-        if ((rows := find_ids(ids, text := table.joined(keys))) < 0).any() and is_split:
+        if ((rows := find_ids(ids, text := table.joined_text(keys))) < 0).any() and is_split:
             parents = find_ids([re.sub(r"/\d+$", "", one) for one in ids], text)
             rows = np.where(rows < 0, parents, rows)
         if (rows < 0).any():
@@ -126,34 +133,41 @@ def join_labels(data: Dataset, table: Table, schema: Schema, is_split: bool) -> 
                 f"column {listed(keys, table.names)} has no row for series {ids[rows.argmin()]!r}"
             )
         for column in table.find(schema, "label")[:1]:
-            per_series(table, column, label_text(table, column), text, "labels")
+            row_per_series(table, column, label_text(table, column), text, "labels")
     elif len(table.rows) != len(data.x):
         raise ValueError("it needs a column of ids, or a row for each series if they have none")
-    return attach(data, table, rows, schema)
+    return attach_labels(data, table, rows, schema)
 
 
-def attach(data: Dataset, table: Table, rows: np.ndarray, schema: Schema) -> Dataset:
-    """The series with the labels and groups that a table has in their `rows` (cases,)."""
+def attach_labels(data: Dataset, table: Table, rows: np.ndarray, schema: Schema) -> Dataset:
+    """Add labels and groups from a table, given each series' row in `rows` (cases,)."""
     if label := table.find(schema, "label"):
         data = replace(data, y=labels_at(table, label, rows))
     if group := table.find(schema, "group"):
-        table.keep(np.isin(np.arange(len(table.rows)), rows)).named(group, "group")
-        data = replace(data, groups=table.joined(group).at(rows).astype(str))
+        table.keep(np.isin(np.arange(len(table.rows)), rows)).required_text(group, "group")
+        data = replace(data, groups=table.joined_text(group).at(rows).astype(str))
     return data
 
 
 def find_ids(ids: list[str], keys: Text) -> np.ndarray:
-    """The first row with each id, or -1. A key may be a file's name, or 7.0 for 7 or 007."""
+    """The first row of `keys` that matches each id, or -1.
+
+    Matching is loose: a key may be a file's name with its suffix, and 7.0 matches 7 or 007.
+    """
     firsts = np.unique(keys.codes, return_index=True)[1].tolist()
     rows: dict[Any, int] = {}
-    for spell in (_loosely, run_name, str):
-        spelled = [spell(word) for word in keys.words]
-        clash = pd.Index(spelled, dtype=object).duplicated(keep=False)
-        rows |= {key: row for key, row, no in zip(spelled, firsts, clash, strict=True) if not no}
-    return np.array([rows.get(one, rows.get(_loosely(one), -1)) for one in ids])
+    # Stricter forms come later and take priority. A form that two keys share is dropped.
+    for normalise in (_loose_id, run_name, str):
+        forms = [normalise(word) for word in keys.words]
+        clash = pd.Index(forms, dtype=object).duplicated(keep=False)
+        rows |= {
+            key: row for key, row, clashes in zip(forms, firsts, clash, strict=True) if not clashes
+        }
+    return np.array([rows.get(one, rows.get(_loose_id(one), -1)) for one in ids])
 
 
-def _loosely(word: str) -> Any:
+def _loose_id(word: str) -> Any:
+    """An id without a file's folder and suffix, as a number if it is one."""
     name = run_name(PurePath(word).name) if run_name(word) != word else word
     number = parse_number(name, ".")
     return number if number is not None and abs(number) < 2**53 else name

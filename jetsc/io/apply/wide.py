@@ -1,4 +1,4 @@
-"""A wide table as series: a row holds a series, or one channel of one."""
+"""Building series from a wide table, in which a row holds a series or one channel of a series."""
 
 import re
 from typing import NamedTuple
@@ -14,54 +14,58 @@ from jetsc.series.schema import Schema
 
 DATED = re.compile(r"(\D*)(\d+(?:[-/:]\d+|\.\d+\.\d+)[\d\-/:.+ TZ]*)")
 _NUMBERED = re.compile(r"(.*?)(\d+(?:[.,]\d+)?(?:e-\d+)?)(\D*)", re.DOTALL)
-_TOTALS = 50  # columns in which to look for a last row of totals
+_TOTALS_COLUMNS = 50  # This many columns are checked for a last row of totals.
 
 
-class Sample(NamedTuple):
-    """A numbered column."""
+class NumberedColumn(NamedTuple):
+    """A column's index, with the number or the date (as written) in its name."""
 
-    number: float | str  # or a date as written
+    number: float | str
     column: int
 
 
-def sample_groups(names: list[str], columns: list[int]) -> dict[str, list[Sample]]:
-    """Runs of numbered names, such as t0, t1, ... or x_0, x_1, ... and y_0, y_1, ..., by stem."""
-    groups: dict[str, list[Sample]] = {}
+def sample_groups(names: list[str], columns: list[int]) -> dict[str, list[NumberedColumn]]:
+    """Group numbered columns by their stem, so x_0, x_1, y_0, y_1 give the groups x and y.
+
+    A stem with only one column is left out.
+    """
+    groups: dict[str, list[NumberedColumn]] = {}
     for column in columns:
         name = names[column][:200]
         match = DATED.fullmatch(name)
         if match and not (match[1] and re.fullmatch(r"\d\d?-\d+", match[2])):
-            groups.setdefault(name_key(match[1]), []).append(Sample(match[2], column))
+            groups.setdefault(name_key(match[1]), []).append(NumberedColumn(match[2], column))
         elif match := _NUMBERED.fullmatch(name):
             prefix, number, suffix = match[1], float(match[2].replace(",", ".")), match[3]
             stem = "_".join(filter(None, (name_key(prefix), name_key(suffix))))
             number = -number if prefix.endswith("-") else number
-            groups.setdefault(stem, []).append(Sample(number, column))
+            groups.setdefault(stem, []).append(NumberedColumn(number, column))
     return {stem: samples for stem, samples in groups.items() if len(samples) > 1}
 
 
 @cached_by("values missing")
 def samples_of(table: Table, schema: Schema) -> np.ndarray:
-    """The schema's columns of samples: (rows, columns)."""
+    """The schema's sample columns as float64 (rows, columns)."""
     return table.numbers(table.find(schema, "values"), schema)
 
 
 def apply_wide(table: Table, schema: Schema) -> tuple[Dataset, Text]:
-    """The series (cases, channels, time), and each row's series."""
+    """Build the series, with `x` as (cases, channels, time), and give each row's series."""
     ids, label, values = (table.find(schema, role) for role in ("id", "label", "values"))
     groups = sample_groups(table.names, values)
     stems = tuple(groups) if sum(map(len, groups.values())) == len(values) else ("",)
     x = samples_of(table, schema).reshape(len(table.rows), len(stems), -1)
     _refuse_empty_rows(table, schema, np.isnan(x).all(axis=(1, 2)))
-    last, others = x[-1].ravel()[:_TOTALS], x[:-1].reshape(len(x) - 1, x[0].size)[:, :_TOTALS]
+    last = x[-1].ravel()[:_TOTALS_COLUMNS]
+    others = x[:-1].reshape(len(x) - 1, x[0].size)[:, :_TOTALS_COLUMNS]
     if len(x) > 3 and last.std() and np.allclose(last, np.nansum(others, axis=0), rtol=1e-3):
-        raise ValueError(f"{table.place(-1)} is the total of the rows above it: remove it")
+        raise ValueError(f"{table.locate(-1)} is the total of the rows above it: remove it")
     if schema.channel:
         x, series, channels = _by_channel(table, schema, x)
         y = series_labels(table, label[0], series) if label else None
         return Dataset(x, y, series.words.astype(str), channels), series
     rows = np.arange(len(x))
-    names = table.joined(ids).at().astype(str) if ids else None
+    names = table.joined_text(ids).at().astype(str) if ids else None
     if names is None and table.runs and len(table.runs.words) == len(rows):
         names = table.runs.words.astype(str)
     y = labels_at(table, label, rows) if label else None
@@ -74,11 +78,12 @@ def _refuse_empty_rows(table: Table, schema: Schema, empty: np.ndarray) -> None:
         return
     label = table.find(schema, "label")
     unlabelled = label_text(table, label[0]).blank if label else empty
-    if table.headed and not schema.channel and (notes := empty & unlabelled).any():
-        raise ValueError(f"{table.place(notes.argmax())} has no samples")  # a footnote, most likely
+    if table.has_header and not schema.channel and (notes := empty & unlabelled).any():
+        # Such a row is most likely a footnote.
+        raise ValueError(f"{table.locate(notes.argmax())} has no samples")
     if (empty != unlabelled).all():
         raise ValueError(
-            f"{table.place(empty.argmax())} has a label and no samples: a label must be on the "
+            f"{table.locate(empty.argmax())} has a label and no samples: a label must be on the "
             "same row as its samples"
         )
 
@@ -89,12 +94,14 @@ def _by_channel(
     """Gather rows (rows, 1, time) that each hold one channel of a series."""
     if x.shape[1] > 1 or not schema.id:
         raise ValueError("with a channel a row, name the series with --id, and one run of --values")
-    series, channel = (table.named(table.find(schema, role), role) for role in ("id", "channel"))
+    series, channel = (
+        table.required_text(table.find(schema, role), role) for role in ("id", "channel")
+    )
     names, codes = np.unique(channel.at(), return_inverse=True)
     firsts = np.unique(series.codes * len(names) + codes, return_index=True)[1]
     if len(firsts) < len(x):
         row = np.setdiff1d(np.arange(len(x)), firsts)[0]
-        raise ValueError(f"{table.place(row)} repeats an id and a channel: see --id and --channel")
+        raise ValueError(f"{table.locate(row)} repeats an id and a channel: see --id and --channel")
     batch = blank_batch(len(series.words), len(names), x.shape[2])
     batch[series.codes, codes] = x[:, 0]
     return batch, series, tuple(names)

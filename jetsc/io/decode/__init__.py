@@ -1,1 +1,1 @@
-"""Files, folders and frames as a table of cells, or as whole series where a format holds them."""
+"""Decoding files, folders and frames into a `Table` of cells, or directly into whole series."""

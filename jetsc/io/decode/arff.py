@@ -1,4 +1,4 @@
-"""Weka's ARFF format, flat or with a relational attribute for the channels."""
+"""Reading Weka's ARFF format, either flat or with a relational attribute for the channels."""
 
 import re
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from jetsc.io.apply.labels import labels_at
 from jetsc.io.decode.ts import parse_cells
-from jetsc.io.errors import naming
+from jetsc.io.errors import prefixing_errors
 from jetsc.io.parse.cells import without
 from jetsc.io.table import Table
 from jetsc.series.arrays import Dataset, check_size, pad_series
@@ -19,7 +19,10 @@ _CELL = re.compile(rf"(?:^|[,\t]) *({_QUOTED}|[^,\t]*)")
 
 
 def read_arff(lines: Iterable[str], missing: tuple[str, ...]) -> Dataset | Table:
-    """Series, or a table for a flat file. A last nominal attribute is the label, as in Weka."""
+    """Read a relational file as series, or a flat one as a table.
+
+    If the last attribute is nominal, it is the label, as in Weka.
+    """
     stripped = enumerate(map(str.strip, lines), start=1)
     content = ((number, line) for number, line in stripped if line and line[0] != "%")
     names, kinds = _attributes(line for _, line in content)
@@ -32,6 +35,7 @@ def read_arff(lines: Iterable[str], missing: tuple[str, ...]) -> Dataset | Table
         check_size((len(rows) + 1, len(names)))
         numbers.append(number)
         rows.append(cells)
+    # The kind of a nominal attribute is "{", which opens its list of values.
     if kinds[-1] == "{" and "label" not in names:
         names[-1] = "label"
     table = Table([pa.array(cells) for cells in zip(*rows, strict=True)], names, np.array(numbers))
@@ -45,7 +49,7 @@ def read_arff(lines: Iterable[str], missing: tuple[str, ...]) -> Dataset | Table
 
 
 def _attributes(lines: Iterable[str]) -> tuple[list[str], list[str]]:
-    """The names and kinds up to @data, without those inside a relational attribute."""
+    """The attributes' names and kinds, up to @data, except those inside a relational attribute."""
     names: list[str] = []
     kinds: list[str] = []
     inside = False
@@ -67,6 +71,7 @@ def _unquoted(cell: str) -> str:
 
 
 def _channels(line: int, cell: str) -> np.ndarray:
-    with naming(f"line {line}"):
+    """Parse the value of a relational attribute as (channels, time)."""
+    with prefixing_errors(f"line {line}"):
         channels = [parse_cells(part.split(",")) for part in cell.split("\\n") if part]
         return pad_series(channels)[:, 0]

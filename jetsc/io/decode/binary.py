@@ -1,4 +1,4 @@
-"""Arrays, and NumPy and Parquet files, whose stated sizes are checked before they are loaded."""
+"""Reading arrays, and NumPy and Parquet files. Declared sizes are checked before loading."""
 
 import io
 import zipfile
@@ -28,22 +28,24 @@ _USUAL_ARRAYS = {
 
 
 def read_array(array: np.ndarray, hints: Hints, one_run: bool = False) -> Dataset | Table:
-    """An array of series; or a table, if it is one run or some columns are not samples."""
+    """Read an array as series, or as a table if it is one run or has columns with other roles."""
     stated = hints.stated
     columns = (stated.label, stated.id, stated.values, stated.ignore, stated.time)
     is_table = array.ndim == 2 and any(named not in (None, ()) for named in columns)
     if one_run and array.ndim <= 2:
         return replace(frame_table(pd.DataFrame(array), hints.recordings), typed=False)
-    if array.dtype.names or (is_table and hints.second is None):
+    if array.dtype.names or (is_table and hints.second_source is None):
         return frame_table(pd.DataFrame(array))
-    return Dataset(_series(array, stated, stated.label is None and hints.second is None))
+    return Dataset(_as_series(array, stated, stated.label is None and hints.second_source is None))
 
 
 def read_npz(data: bytes, hints: Hints) -> Dataset:
-    """Arrays x, and optionally y, ids, channels and groups; the options can give other names."""
+    """Read the arrays x and, if present, y, ids, channels and groups. Options can rename them."""
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         members = {name.removesuffix(".npy"): name for name in archive.namelist()}
-        keys = {option: _key(list(members), option, hints.stated) for option in _USUAL_ARRAYS}
+        keys = {
+            option: _array_name(list(members), option, hints.stated) for option in _USUAL_ARRAYS
+        }
         if keys["values"] is None and len(members) == 1:
             keys["values"] = next(iter(members))
         if keys["values"] is None:
@@ -53,7 +55,7 @@ def read_npz(data: bytes, hints: Hints) -> Dataset:
             None if key is None else load_array(read_member(archive, members[key]))
             for key in keys.values()
         )
-    batch = _series(np.asarray(x), hints.stated, y is None and hints.stated.label is None)
+    batch = _as_series(np.asarray(x), hints.stated, y is None and hints.stated.label is None)
     y = _one_each(y, len(batch), "labels", "series") if hints.use_labels else None
     ids = _one_each(ids, len(batch), "ids", "series")
     groups = _one_each(groups, len(batch), "groups", "series")
@@ -68,13 +70,13 @@ def read_npz(data: bytes, hints: Hints) -> Dataset:
 
 
 def read_parquet(data: bytes, hints: Hints) -> Table:
-    """A Parquet table."""
+    """Read a Parquet file as a table."""
     import pyarrow.parquet as parquet
 
-    about = parquet.read_metadata(io.BytesIO(data))
-    check_limit(about.num_rows, MAX_ROWS, "rows")
-    groups = [about.row_group(i) for i in range(about.num_row_groups)]
-    chunks = [group.column(i) for group in groups for i in range(about.num_columns)]
+    metadata = parquet.read_metadata(io.BytesIO(data))
+    check_limit(metadata.num_rows, MAX_ROWS, "rows")
+    groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
+    chunks = [group.column(i) for group in groups for i in range(metadata.num_columns)]
     check_size((sum(chunk.num_values for chunk in chunks),))
     size = sum(chunk.total_uncompressed_size for chunk in chunks)
     check_limit(size, MAX_BYTES, "bytes once decompressed")
@@ -85,11 +87,11 @@ def read_parquet(data: bytes, hints: Hints) -> Table:
 
 
 def load_array(data: bytes) -> np.ndarray:
-    """The array in a .npy file."""
+    """Load a .npy file, refusing pickled objects and shapes that the file is too short for."""
     stream = io.BytesIO(data)
-    old = np.lib.format.read_magic(stream) == (1, 0)
+    is_version_1 = np.lib.format.read_magic(stream) == (1, 0)
     read_header = (
-        np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+        np.lib.format.read_array_header_1_0 if is_version_1 else np.lib.format.read_array_header_2_0
     )
     shape, _, dtype = read_header(stream)
     if dtype.hasobject:
@@ -103,7 +105,8 @@ def load_array(data: bytes) -> np.ndarray:
     return np.load(io.BytesIO(data), allow_pickle=False)
 
 
-def _series(array: np.ndarray, stated: Schema, check_edges: bool) -> np.ndarray:
+def _as_series(array: np.ndarray, stated: Schema, check_for_labels: bool) -> np.ndarray:
+    """An array as (cases, channels, time), optionally checking its end columns for labels."""
     array, axis = np.atleast_2d(array), stated.time_axis
     if axis is not None and axis < array.ndim:
         array = np.moveaxis(array, axis, -1)
@@ -113,12 +116,13 @@ def _series(array: np.ndarray, stated: Schema, check_edges: bool) -> np.ndarray:
         cause = f"shape {array.shape} may be (cases, time, channels) or (cases, channels, time)"
         raise Ambiguous("time_axis", [1, 2], cause)
     batch = without(np.asarray(as_batch(time_last(array))), stated.missing)
-    if check_edges and array.ndim == 2:
+    if check_for_labels and array.ndim == 2:
         refuse_hidden_labels(batch[:, 0], ["first", "last"])
     return batch
 
 
-def _key(keys: list[str], option: str, stated: Schema) -> str | None:
+def _array_name(keys: list[str], option: str, stated: Schema) -> str | None:
+    """The array that an option names, or else the first with a usual name for it, or None."""
     wanted = getattr(stated, option)
     if wanted is None:
         found = [key for usual in _USUAL_ARRAYS[option] for key in keys if key.lower() == usual]
@@ -129,6 +133,7 @@ def _key(keys: list[str], option: str, stated: Schema) -> str | None:
 
 
 def _one_each(array: np.ndarray | None, count: int, what: str, owners: str) -> np.ndarray | None:
+    """Flatten an optional array, which must have one entry for each of `count` owners."""
     if array is not None and array.shape not in ((count,), (count, 1)):
         raise ValueError(f"there are {count} {owners}, but the {what} have shape {array.shape}")
     return None if array is None else array.ravel()

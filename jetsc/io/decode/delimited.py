@@ -1,4 +1,4 @@
-"""Text tables: splitting lines into cells."""
+"""Reading delimited text, such as CSV and TSV, into a table of text cells."""
 
 import csv
 import re
@@ -29,7 +29,8 @@ from jetsc.io.table import Table
 from jetsc.series.arrays import check_size
 from jetsc.series.schema import Schema
 
-_MOST_ARROW_COLUMNS = 500  # pyarrow's reader has a cost for each column of each block
+# Wider tables use the csv module, because pyarrow pays a cost for each column of each block.
+_MAX_ARROW_COLUMNS = 500
 _BATCH_CELLS = 2**16
 _BATCH_BYTES = 2**18
 
@@ -37,35 +38,42 @@ Split = tuple[list[Cells], np.ndarray]  # columns of text, and each row's line n
 
 
 def read_delimited(data: bytes, hints: Hints, from_archive: bool = False) -> Table:
-    """Split a UTF-8 table, whose rows may differ in length. Rows are numbered by line, from 1."""
-    stated = _recalled(data, hints)
+    """Read UTF-8 text as a table, whose rows may differ in length.
+
+    Titles, comments, empty rows and repeated headers are dropped. Rows are numbered by line, from
+    1. `from_archive` says that the file is named like those of the UCR archive.
+    """
+    stated = _with_model_dialect(data, hints)
     skip = stated.skip_rows or 0
     top = list(islice(filter(str.strip, islice(open_text(data), skip, None)), SAMPLE_ROWS))
     sep = stated.sep or find_separator(top)
     if sep != ";" and any(line.rstrip().endswith(";") for line in top[-1:]):
-        data = re.sub(rb"(?m);[ \t]*(?=\r|$)", b"", data)  # Some loggers end each line so.
+        data = re.sub(rb"(?m);[ \t]*(?=\r|$)", b"", data)  # Some loggers end lines with ";".
     # A quotation mark in a comment need not be paired.
     text = (line.replace('"', "") if line.startswith("# ") else line for line in open_text(data))
     rows = (row for row in _rows(text, sep, skip) if extent(row[1]))
     numbered = [(line, [cell.strip() for cell in row]) for line, row in islice(rows, SAMPLE_ROWS)]
     sample = [row for _, row in numbered]
     header = find_header(sample, stated.header, from_archive)
-    above = [skip, *(line for line, _ in numbered)]  # the lines before each row of the sample
+    # This is the number of lines to skip to reach each row of the sample.
+    above = [skip, *(line for line, _ in numbered)]
     columns, lines = split_lines(data, sep, len(sample[header.body]), above[header.body])
     first = next(row for row in range(header.body + 1) if row not in header.skipped)
-    empty = _rows_like(columns, [[""] * len(columns)])
-    # A logger that restarts writes its heading again.
-    again = _rows_like(columns, heading_rows(sample[first : header.body], sample[header.body :]))
-    columns, names = _in_use(columns, lines, header.names)
+    empty = _matching_rows(columns, [[""] * len(columns)])
+    # A logger that restarts writes its header again.
+    repeated_header = _matching_rows(
+        columns, heading_rows(sample[first : header.body], sample[header.body :])
+    )
+    columns, names = _drop_empty_margins(columns, lines, header.names)
     dialect = Schema(skip_rows=above[first], sep=sep, header=bool(header.names))
     skipped = tuple(f"line {numbered[row][0]}" for row in header.skipped)
-    headings = again.cumsum() if again.any() else None
+    headings = repeated_header.cumsum() if repeated_header.any() else None
     table = Table(columns, names, lines, dialect, skipped=skipped, headings=headings)
-    return table.keep(~(empty | again))
+    return table.keep(~(empty | repeated_header))
 
 
-def _rows_like(columns: list[Cells], rows: list[Row]) -> np.ndarray:
-    """Which of the columns' rows equal one of some `rows`."""
+def _matching_rows(columns: list[Cells], rows: list[Row]) -> np.ndarray:
+    """A mask of the table's rows that equal any of `rows`."""
     found = np.zeros(len(columns[0]), dtype=bool)
     for row in rows:
         alike = ~found
@@ -77,12 +85,13 @@ def _rows_like(columns: list[Cells], rows: list[Row]) -> np.ndarray:
 
 
 def split_lines(data: bytes, sep: str, width: int, skip: int = 0) -> Split:
-    """Split UTF-8 lines, below the first `skip`. It is fastest if each has `width` cells."""
+    """Split UTF-8 text into columns after `skip` lines. Rows of `width` cells are fastest."""
     check_limit(count := _count_lines(data), MAX_ROWS, "rows")
-    fits = width <= _MOST_ARROW_COLUMNS and count * width <= 2 * len(data)  # few empty lines
+    # pyarrow pads empty lines to the full width, so avoid it if the file is mostly empty lines.
+    fits = width <= _MAX_ARROW_COLUMNS and count * width <= 2 * len(data)
     if fits and sep != " " and sep.isascii() and b"\0" not in data:
         with suppress(pa.ArrowInvalid):
-            if split := _split_even(data, sep, width, skip, count):
+            if split := _split_with_arrow(data, sep, width, skip, count):
                 return split
     lines, widths, longest = array("q"), array("q"), 1
     batches: list[pa.Array] = []
@@ -98,6 +107,7 @@ def split_lines(data: bytes, sep: str, width: int, skip: int = 0) -> Split:
     flat = pa.concat_arrays([*batches, pa.array(cells, pa.large_string())])
     counts, column = np.array(widths, dtype=np.int32), np.arange(longest, dtype=np.int32)[:, None]
     starts = np.cumsum(counts, dtype=np.int32) - counts
+    # Reorder the cells from rows to columns, with nulls where a row is short.
     flat = flat.take(pa.array((starts + column).ravel(), mask=(column >= counts).ravel()))
     columns = [flat.slice(i * len(lines), len(lines)) for i in range(longest)]
     return columns, np.array(lines)
@@ -106,12 +116,12 @@ def split_lines(data: bytes, sep: str, width: int, skip: int = 0) -> Split:
 def _count_lines(data: bytes) -> int:
     end, codes = b"\n" if b"\n" in data else b"\r", np.frombuffer(data, dtype=np.uint8)
     blocks = (codes[start : start + _BATCH_BYTES] for start in range(0, len(data), _BATCH_BYTES))
-    # Several times as fast as bytes.count.
+    # This is several times as fast as bytes.count.
     return sum(int(np.count_nonzero(block == ord(end))) for block in blocks) + (data[-1:] != end)
 
 
-def _split_even(data: bytes, sep: str, width: int, skip: int, lines: int) -> Split | None:
-    """The same by pyarrow, or None where it would pass over an odd quotation mark."""
+def _split_with_arrow(data: bytes, sep: str, width: int, skip: int, lines: int) -> Split | None:
+    """Split rows of equal width with pyarrow. Return None if it may have misread the quoting."""
     names = list(map(str, range(width)))
     table = pyarrow.csv.read_csv(
         pa.BufferReader(data),
@@ -130,7 +140,9 @@ def _split_even(data: bytes, sep: str, width: int, skip: int, lines: int) -> Spl
 
 
 def _rows(lines: Iterable[str], sep: str, skip: int) -> Iterator[tuple[int, Row]]:
-    def checked(line: str, row: int) -> str:
+    """Yield the line number and cells of each row after `skip` lines, using the csv module."""
+
+    def check_line(line: str, row: int) -> str:
         if "\0" in line:
             if row > skip + 1:
                 raise ValueError(f"row {row} has NUL bytes, as a power cut can leave: remove them")
@@ -140,7 +152,7 @@ def _rows(lines: Iterable[str], sep: str, skip: int) -> Iterator[tuple[int, Row]
         check_limit(line.count(sep) + 1, MAX_COLUMNS, "columns")
         return line
 
-    below, number = map(checked, islice(lines, skip, None), count(skip + 1)), skip
+    below, number = map(check_line, islice(lines, skip, None), count(skip + 1)), skip
     reader = csv.reader(below, delimiter=sep, skipinitialspace=True, strict=True)
     try:
         for row in reader:
@@ -151,8 +163,8 @@ def _rows(lines: Iterable[str], sep: str, skip: int) -> Iterator[tuple[int, Row]
         raise ValueError(cause) from None
 
 
-def _recalled(data: bytes, hints: Hints) -> Schema:
-    """The stated schema, with a model's lines to skip, separator and header if they suit."""
+def _with_model_dialect(data: bytes, hints: Hints) -> Schema:
+    """The stated schema, plus the model's `skip_rows`, `sep` and `header` if they suit the file."""
     stated, known = hints.stated, hints.known
     if stated.skip_rows is not None or not (known.skip_rows or known.sep or known.header):
         return stated
@@ -163,17 +175,17 @@ def _recalled(data: bytes, hints: Hints) -> Schema:
         return stated
     if known.header:
         suits = known.mark in [cell.strip(' "#') for cell in rows[-1]]
-    else:  # Rows that look like the table's are not skipped.
+    else:  # Do not skip a first line that has the width of the data.
         suits = extent(rows[-1]) == known.width and (not skip or extent(rows[0]) != known.width)
     header = (known.header or None) if stated.header is None else stated.header
-    recalled = stated.replace(skip_rows=skip, sep=stated.sep or known.sep, header=header)
-    return recalled if suits else stated
+    combined = stated.replace(skip_rows=skip, sep=stated.sep or known.sep, header=header)
+    return combined if suits else stated
 
 
-def _in_use(
+def _drop_empty_margins(
     columns: list[Cells], lines: np.ndarray, header: Row | None
 ) -> tuple[list[Cells], list[str]]:
-    """The columns and their names, without empty margins."""
+    """The columns and their names, without the unnamed empty columns at either side."""
     columns, names = list(columns), list(header or ())
     while len(columns) > len(names) and not _filled(columns[-1]).any():
         columns.pop()
@@ -193,7 +205,7 @@ def _filled(cells: Cells) -> np.ndarray:
 
 
 def _equal(cells: Cells, text: str) -> np.ndarray:
-    """Which cells hold some text, but for the spaces or the byte order mark around it."""
+    """A mask of the cells that equal `text`, ignoring surrounding spaces and byte order marks."""
     if text:
         return as_mask(pc.equal(pc.utf8_trim(cells, " \ufeff"), text))
     return ~as_mask(pc.and_not(pc.not_equal(cells, ""), pc.ascii_is_space(cells)))

@@ -1,4 +1,4 @@
-"""One file or object, decoded by its format into a table or series."""
+"""Detecting the format of one file or in-memory object, and calling the decoder for it."""
 
 import io
 import re
@@ -26,16 +26,20 @@ from jetsc.io.limits import MAX_BYTES, check_limit
 from jetsc.io.table import Table
 from jetsc.series.arrays import Dataset, as_batch
 
+# Files of the UCR archive have names like this, no header, and the label in the first column.
 ARCHIVE_FILE = re.compile(r".*_(TRAIN|TEST)(\.tsv|\.txt)?")
 
 _UNSUPPORTED = re.compile(r"\.(xls|ods|jsonl?|mat|pkl|pickle|h5|feather|tsf)")
 
 
 def decode_one(source: Any, hints: Hints, one_run: bool = False) -> tuple[str, Dataset | Table]:
-    """The name and contents of a file, an open file, a data frame or an array."""
+    """The name and contents of a path, an open file, a data frame or an array.
+
+    With `one_run`, a 2-D array is a table of one run's samples instead of a set of series.
+    """
     if isinstance(source, pd.DataFrame):
         return "", frame_table(source, hints.recordings)
-    if hasattr(source, "dims"):
+    if hasattr(source, "dims"):  # xarray
         return "", Dataset(as_batch(source))
     if isinstance(source, np.ndarray):
         return "", read_array(source, hints, one_run)
@@ -43,7 +47,7 @@ def decode_one(source: Any, hints: Hints, one_run: bool = False) -> tuple[str, D
         return "", frame_table(pa.table(source).to_pandas(), hints.recordings)
     if not (is_path(source) or hasattr(source, "read")):
         raise ValueError(f"expected a file, a folder, a data frame or an array: {source!r:.60}")
-    with _damaged():
+    with _library_errors_as_value_errors():
         if is_path(source):
             name, data = _unpack(Path(source).expanduser(), hints.stated.member)
         else:
@@ -55,8 +59,8 @@ def decode_one(source: Any, hints: Hints, one_run: bool = False) -> tuple[str, D
 
 
 @contextmanager
-def _damaged() -> Iterator[None]:
-    """Each format's library has its own exceptions for bad bytes; make them one."""
+def _library_errors_as_value_errors() -> Iterator[None]:
+    """Convert the various exceptions that format libraries raise for corrupt data to ValueError."""
     try:
         yield
     except Exception as error:
@@ -67,7 +71,7 @@ def _damaged() -> Iterator[None]:
 
 
 def _unpack(path: Path, member: str | None) -> tuple[str, bytes]:
-    """The name and contents of the file, or of the one compressed inside it."""
+    """The name and contents of a file, or of the file compressed inside it."""
     data = read_bytes(path)
     if path.suffix.lower() != ".zip":
         return path.stem if path.suffix.lower() in DECOMPRESSORS else path.name, data

@@ -1,4 +1,4 @@
-"""Getting a file's bytes and lines, within the size limits."""
+"""Reading and decompressing files within the size limits, and pairing train and test files."""
 
 import bz2
 import gzip
@@ -21,7 +21,7 @@ DECOMPRESSORS: dict[str, Callable[..., Any]] = {
     ".xz": lzma.open,
 }
 
-# Where one set comes in several formats, the first of these is read.
+# If a data set comes in several formats, the earliest in this list is read.
 _SPLIT_SUFFIXES = (".tsv", ".ts", ".txt", "", ".csv", ".arff", ".npz", ".parquet", ".xlsx")
 _SPLIT_FILE = re.compile(r"([^.].*)_(train|test)(\.[a-z]+)??(\.gz|\.bz2|\.xz)?", re.IGNORECASE)
 
@@ -50,12 +50,12 @@ def read_bytes(path: Path) -> bytes:
 
 
 def open_text(data: bytes) -> IO[str]:
-    """The lines of UTF-8 text, whichever line ends it has."""
+    """Open UTF-8 bytes as text, with any line endings and an optional byte order mark."""
     return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig")
 
 
 def read_member(archive: zipfile.ZipFile, member: str) -> bytes:
-    """One file of a zip."""
+    """The contents of one file in a zip."""
     size = archive.getinfo(member).file_size
     check_limit(size, MAX_BYTES, "bytes once decompressed")
     with archive.open(member) as stream:
@@ -63,10 +63,10 @@ def read_member(archive: zipfile.ZipFile, member: str) -> bytes:
 
 
 def find_splits(paths: list[str]) -> dict[str, tuple[str, str]]:
-    """Pair NAME_TRAIN and NAME_TEST among relative paths: set name -> (train, test).
+    """Pair the NAME_TRAIN and NAME_TEST files among relative paths, as {NAME: (train, test)}.
 
-    The archive's "adjusted" folder holds imputed and padded copies under the same file names as
-    the originals, so it is passed over.
+    The UCR archive's "adjusted" folder is skipped, since it holds imputed and padded copies under
+    the same file names as the originals.
     """
     found: dict[tuple[int, int, str, str], dict[str, str]] = {}
     for text in sorted(paths):

@@ -1,4 +1,4 @@
-"""The .ts format of sktime and aeon."""
+"""Reading the .ts format of sktime and aeon."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from jetsc.io.apply.long import apply_long
-from jetsc.io.errors import naming, reworded
+from jetsc.io.errors import prefixing_errors, rewording_errors
 from jetsc.io.hints import Hints
 from jetsc.io.infer.timeline import infer_timeline
 from jetsc.io.limits import MAX_NAME_LENGTH, check_limit
@@ -45,7 +45,7 @@ def read_ts(lines: Iterable[str], hints: Hints) -> Dataset:
     cases: list[_Case] = []
     channels, length = header.channels, 0
     for number, line in content:
-        with naming(f"line {number}"):
+        with prefixing_errors(f"line {number}"):
             check_size((len(cases) + 1, line.count(",") // (2 if header.stamped else 1)))
             case = _read_case(number, line, header)
             channels = channels or len(case.channels)
@@ -63,8 +63,8 @@ def read_ts(lines: Iterable[str], hints: Hints) -> Dataset:
         raise ValueError(f"line {cases[-1].line}: is cut off, as @equalLength is true")
     y = parse_labels(case.label for case in cases) if header.labelled else None
     if header.stamped:
-        with reworded(lambda text: re.sub(r"\brow (?=\d)", "line ", text)):
-            return replace(_by_stamps(cases, hints), y=y)
+        with rewording_errors(lambda text: re.sub(r"\brow (?=\d)", "line ", text)):
+            return replace(_from_stamped(cases, hints), y=y)
     x = pad_series([pad_series(case.channels)[:, 0] for case in cases])
     return Dataset(without(x, hints.stated.missing), y)
 
@@ -120,7 +120,7 @@ def _read_case(number: int, line: str, header: _Header) -> _Case:
 
 
 def parse_cells(cells: list[str]) -> np.ndarray:
-    """One channel's samples (time,), where ? is a missing one."""
+    """Parse one channel's samples as (time,), with NaN for "?" or an empty cell."""
     try:
         samples = np.array([np.nan if cell.strip() in ("?", "") else float(cell) for cell in cells])
     except ValueError as error:
@@ -131,12 +131,13 @@ def parse_cells(cells: list[str]) -> np.ndarray:
 
 
 def _class_key(label: str) -> str | float:
+    """A label in a form that compares equal across letter case and notations such as 1 and 1.0."""
     number = parse_number(label, ".")
     return label.lower() if number is None or np.isnan(number) else number
 
 
-def _by_stamps(cases: list[_Case], hints: Hints) -> Dataset:
-    """Series with stamps, read as the long table that they amount to."""
+def _from_stamped(cases: list[_Case], hints: Hints) -> Dataset:
+    """Read time-stamped series by converting them to a long table, with one sample a row."""
     lines = np.repeat([case.line for case in cases], [len(case.stamps) for case in cases])
     stamps = [stamp for case in cases for stamp in case.stamps]
     samples = np.hstack([case.channels for case in cases])

@@ -1,1 +1,1 @@
-"""Every guess about a source. Each ends in a field of a Schema, or in an Ambiguous error."""
+"""Inferring how to read a table. Each guess sets a field of a `Schema`, or raises `Ambiguous`."""

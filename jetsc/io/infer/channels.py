@@ -1,4 +1,7 @@
-"""A long table's channels: their names, and the words or units that their cells are written in."""
+"""Inferring the channels of a long table (one sample a row): their names, states and units.
+
+A channel's cells may be two states, such as OFF and ON, or numbers with a unit, such as "20 kPa".
+"""
 
 import re
 from collections.abc import Collection
@@ -15,7 +18,8 @@ from jetsc.io.parse.cells import MISSING, SAMPLE_LIKE, Text
 from jetsc.io.table import Table
 from jetsc.series.schema import Schema
 
-_SWITCHES = {
+# These are the common pairs of states: the word for 0, and the word for 1.
+_STATE_PAIRS = {
     "off": "on",
     "closed": "open",
     "no": "yes",
@@ -29,7 +33,7 @@ _WITH_UNIT = re.compile(
 
 
 def infer_channels(table: Table, roles: Roles, hints: Hints) -> Schema:
-    """The schema with its columns, its channels, and their states and units."""
+    """The stated schema with the columns' roles, the channels, and their states and units."""
     stated = hints.stated
     if not roles.values:
         raise ValueError("there are no columns of samples: name them with --values")
@@ -38,17 +42,22 @@ def infer_channels(table: Table, roles: Roles, hints: Hints) -> Schema:
     else:
         schema = _by_row(table, roles, stated)
     states, units, picked = dict(stated.states), dict(stated.units), picked_channels(table, schema)
-    for key, column in enumerate(table.find(schema, "values")):
+    for index, column in enumerate(table.find(schema, "values")):
         numbers, unreadable, _ = table.parsed(column, schema.missing)
         if not unreadable.any():
             continue
-        own = Text(np.zeros(len(numbers), dtype=np.int64), np.array([*picked.values()])[key:])
+        # Find the channel of each row, and then look at each channel's non-numeric cells.
+        row_channel = Text(
+            np.zeros(len(numbers), dtype=np.int64), np.array([*picked.values()])[index:]
+        )
         if roles.channel:
             codes, words = table.text(roles.channel[0])
-            own = Text(codes, np.array([picked.get(code, "") for code in range(len(words))]))
-        has_numbers = {"", *own.words[np.unique(own.codes[~np.isnan(numbers)])]}
+            row_channel = Text(
+                codes, np.array([picked.get(code, "") for code in range(len(words))])
+            )
+        has_numbers = {"", *row_channel.words[np.unique(row_channel.codes[~np.isnan(numbers)])]}
         cells = pd.Series(table.text(column).at(unreadable), dtype=object)
-        for name, words in cells.groupby(own.at(unreadable)).unique().items():
+        for name, words in cells.groupby(row_channel.at(unreadable)).unique().items():
             if name in {*has_numbers, *states, *units}:
                 continue
             if pair := two_states(words, any_words=not hints.known.channels):
@@ -60,28 +69,32 @@ def infer_channels(table: Table, roles: Roles, hints: Hints) -> Schema:
 
 
 def two_states(words: Collection[str], any_words: bool) -> tuple[str, ...] | None:
-    """The word for 0 and the word for 1, if the words are a usual pair, or else `any_words` two."""
+    """The words for 0 and 1 if `words` are two states, or else None.
+
+    The words must belong to a common pair such as off and on, unless `any_words` is true.
+    """
     found = {word.lower() for word in words} - set(MISSING)
-    if usual := [pair for pair in _SWITCHES.items() if found and found <= set(pair)]:
+    if usual := [pair for pair in _STATE_PAIRS.items() if found and found <= set(pair)]:
         return usual[0]
     if any_words and len(found) == 2 and not any(map(SAMPLE_LIKE.match, found)):
-        return tuple(sorted(found, key=lambda word: (word not in _SWITCHES, word)))
+        return tuple(sorted(found, key=lambda word: (word not in _STATE_PAIRS, word)))
     return None
 
 
 def _one_unit(words: Collection[str]) -> str | None:
+    """The unit that follows the number in every one of `words`, or None."""
     units = {match and match[1] for match in map(_WITH_UNIT.fullmatch, words)}
     return units.pop() if len(units) == 1 else None
 
 
 def _by_column(table: Table, roles: Roles, stated: Schema) -> Schema:
-    """Each column of samples is a channel. A model's are picked from them, in its order."""
+    """The schema for one column a channel. A model's channels are selected, in its order."""
     offered, wanted = [table.names[column] for column in roles.values], stated.channels
     if len(set(offered)) < len(offered):
         raise ValueError(f"columns {listed(roles.values, table.names)} repeat a name")
     if not wanted:
         return with_roles(table, roles, stated).replace(channels=offered)
-    # Without ids, a column left over may be what tells the series apart.
+    # Without ids, an extra column may be what tells the series apart, so it cannot be dropped.
     if len(offered) > len(wanted) and not (roles.id or table.runs or stated.values):
         raise ValueError(
             f"the channels are {', '.join(offered):.200}, but the model takes "
@@ -94,14 +107,14 @@ def _by_column(table: Table, roles: Roles, stated: Schema) -> Schema:
 
 
 def _by_row(table: Table, roles: Roles, stated: Schema) -> Schema:
-    """A column names each row's channel, and another holds its value."""
+    """The schema for one reading a row, with one column for its channel and one for its value."""
     if len(roles.values) > 1:
         cause = (
             f"column {table.names[roles.channel[0]]!r} names the channel, so one has the samples"
         )
         raise Ambiguous("values", [table.names[column] for column in roles.values], cause)
-    words = table.named(roles.channel, "channel").words.tolist()
-    # A record's id, logged among its readings, would let a model learn the series by heart.
+    words = table.required_text(roles.channel, "channel").words.tolist()
+    # An id that is logged as a channel, such as RecordID, would let a model memorise the series.
     unused = [word for word in words if role_of(word) == "id" and word[-2:].lower() == "id"]
     unused += [words[code] for code in select(words, stated.ignore, "ignore", strict=False)]
     unused = [word for word in dict.fromkeys(unused) if word not in stated.channels]

@@ -1,4 +1,7 @@
-"""A table's Schema, starting from whether its rows are series or samples."""
+"""The entry point for inference: choosing a table's layout, and then inferring its schema.
+
+A wide table has one series a row, and a long table has one sample a row.
+"""
 
 import re
 
@@ -14,14 +17,15 @@ from jetsc.io.names import listed, name_key, role_of, select
 from jetsc.io.table import Table
 from jetsc.series.schema import Schema
 
-_MOST_CHANNELS = 12  # of a tall table whose numbered columns raise the doubt
+# In a tall table, up to this many numbered columns may be channels instead of samples.
+_MAX_LIKELY_CHANNELS = 12
 _CHANNEL_STEM = re.compile(r"ch|chan|channel|sensor|axis|emg|eeg|ecg|acc|gyro?|adc|ai|lead")
 _SEVERAL_NUMBERS = re.compile(r"[\[(]*\s*(?:-?\d*\.\d\S*[ ,;]+|-?\d+[\])]?[,;] [\[(]?){2,}-?[\d.]+")
 
 
 def infer_schema(table: Table, hints: Hints, from_archive: bool = False) -> Schema:
-    """The schema of a table of series. `from_archive` says that it is named like the archive's."""
-    hints = recall(table.names, table.headed, hints).stating(**table.dialect.settled())
+    """Infer a table's schema. `from_archive` says that its file is named like the UCR archive's."""
+    hints = recall(table.names, table.has_header, hints).stating(**table.dialect.settled())
     roles = find_roles(table.names, hints)
     refuse_lists_in_cells(table, roles.values[:100], ", or leave the column out with --ignore")
     layout = "long" if hints.recordings else hints.stated.layout or _layout(table, roles, hints)
@@ -30,30 +34,31 @@ def infer_schema(table: Table, hints: Hints, from_archive: bool = False) -> Sche
     else:
         schema = infer_wide(table, roles, hints, from_archive)
     channels = table.text(table.find(schema, "channel")[0]).words.tolist() if schema.channel else []
-    select([*table.names, *channels], hints.stated.ignore, "ignore")  # Refuses any other name.
+    # This raises an error if `ignore` names something that is neither a column nor a channel.
+    select([*table.names, *channels], hints.stated.ignore, "ignore")
     mark = table.names[min(table.find(schema, "values"))]
     return schema.replace(layout=layout, width=len(table.names), mark=mark)
 
 
 def refuse_lists_in_cells(table: Table, columns: list[int], other_fix: str) -> None:
-    """Refuse a column whose first cell holds several numbers."""
+    """Raise ValueError if the first cell of any of the columns holds several numbers."""
     for column in columns:
         if _SEVERAL_NUMBERS.match(str(table.columns[column][0].as_py())[:200]):
             fix = "save the file with one in each cell" + other_fix
-            raise ValueError(f"{table.place(0, column)} holds several numbers: {fix}")
+            raise ValueError(f"{table.locate(0, column)} holds several numbers: {fix}")
 
 
 def _layout(table: Table, roles: Roles, hints: Hints) -> str:
-    """Long tables repeat their ids or have a time column; wide ones number their columns."""
+    """Choose "long" if ids repeat or there is a time column, or "wide" if columns are numbered."""
     stated, keys = hints.stated, {name_key(table.names[column]) for column in roles.values}
-    has_channels = table.headed and not keys.isdisjoint(map(name_key, stated.channels))
+    has_channels = table.has_header and not keys.isdisjoint(map(name_key, stated.channels))
     if stated.time is not None or stated.rate or has_channels:
         return "long"
     groups = sample_groups(table.names, roles.values)
     numbered = 2 * sum(map(len, groups.values())) > len(roles.values)
     if not numbered and (roles.channel or roles.time):
         return "long"
-    rows = _most_rows(table, roles, stated)
+    rows = _max_rows_per_series(table, roles, stated)
     if numbered and (layout := _numbered_layout(table, roles, list(groups), rows)):
         return layout
     if not numbered and rows > 1:
@@ -69,10 +74,13 @@ def _layout(table: Table, roles: Roles, hints: Hints) -> str:
 
 
 def _numbered_layout(table: Table, roles: Roles, stems: list[str], rows: int) -> str | None:
-    """Numbered columns are samples or channels; None if the table does not show which."""
-    like_times = all(stem in ("", "v") or role_of(stem) == "time" for stem in stems)
+    """The layout of a table whose numbered columns may be samples or channels, or None if unclear.
+
+    `stems` are the columns' names without their numbers, and `rows` is the most rows in a series.
+    """
+    named_like_times = all(stem in ("", "v") or role_of(stem) == "time" for stem in stems)
     tall = rows >= max(2, len(roles.values))
-    one_run = not (roles.id or like_times) and len(table.rows) > len(roles.values)
+    one_run = not (roles.id or named_like_times) and len(table.rows) > len(roles.values)
     if roles.time and not roles.id and all(role_of(stem) == "id" for stem in stems):
         cause = (
             f"each of the columns {listed(roles.values, table.names)} seems to be a series: save "
@@ -86,26 +94,26 @@ def _numbered_layout(table: Table, roles: Roles, stems: list[str], rows: int) ->
     if roles.time or roles.id:
         return None
     if not table.runs:
-        return "wide" if like_times or not _may_be_recording(table, roles, stems) else None
-    if table.headed and like_times:
+        return "wide" if named_like_times or not _may_be_recording(table, roles, stems) else None
+    if table.has_header and named_like_times:
         return "wide" if roles.label or not tall else None
-    if not (table.headed or tall):
+    if not (table.has_header or tall):
         cause = "each file has more columns than rows, so a row may be a series, sample or channel"
         raise Ambiguous("layout", ["wide", "long"], cause, time_axis=1)
     return "long" if tall or one_run else None
 
 
-def _most_rows(table: Table, roles: Roles, stated: Schema) -> int:
-    """The most rows that share an id, or else a file; 0 without either."""
+def _max_rows_per_series(table: Table, roles: Roles, stated: Schema) -> int:
+    """The most rows that share an id, or else a file; 0 if there are neither ids nor files."""
     if not roles.id:
         return int(np.bincount(table.runs.codes).max()) if table.runs else 0
     choices = [[column] for column in roles.id] if stated.id is None else [roles.id]
-    return min(np.bincount(table.joined(columns).codes).max() for columns in choices)
+    return min(np.bincount(table.joined_text(columns).codes).max() for columns in choices)
 
 
 def _may_be_recording(table: Table, roles: Roles, stems: list[str]) -> bool:
-    """Whether numbered columns may be channels: by their names, or as labels come in stretches."""
+    """Whether numbered columns may be channels: named so, or few with a steady label."""
     changes = sum(np.count_nonzero(np.diff(table.text(column).codes)) for column in roles.label)
-    most = len(table.rows) / 5
-    few_and_steady = len(roles.values) <= min(_MOST_CHANNELS, most) and changes < most
+    limit = len(table.rows) / 5
+    few_and_steady = len(roles.values) <= min(_MAX_LIKELY_CHANNELS, limit) and changes < limit
     return bool(few_and_steady or any(map(_CHANNEL_STEM.fullmatch, stems)))

@@ -1,4 +1,8 @@
-"""The roles of a long table's columns, where only their cells can tell or raise a question."""
+"""Inferring the schema of a long table, which has one sample, or one channel's reading, a row.
+
+The columns arrive with roles guessed from their names. This module refines those from the cells,
+and raises `Ambiguous` where an id, label or time could be mistaken for a channel.
+"""
 
 import re
 
@@ -6,19 +10,19 @@ import numpy as np
 import pandas as pd
 
 from jetsc.io.apply.long import labels_of
-from jetsc.io.apply.readings import Readings, readings, series_of, timeline
+from jetsc.io.apply.readings import Readings, readings_of, series_of, timeline_of
 from jetsc.io.errors import Ambiguous
 from jetsc.io.hints import Hints
 from jetsc.io.infer.channels import infer_channels, two_states
-from jetsc.io.infer.clock import clock_choices
-from jetsc.io.infer.roles import Roles, find_roles, time_columns, with_roles, with_subject
+from jetsc.io.infer.clock import time_format_choices
+from jetsc.io.infer.roles import Roles, find_roles, time_columns, with_roles, with_subject_group
 from jetsc.io.infer.timeline import infer_timeline
 from jetsc.io.names import (
-    extended,
+    extend_option,
     is_subject,
     is_value,
     listed,
-    may_be_measured,
+    may_be_measurement,
     name_key,
     only_one,
 )
@@ -29,48 +33,51 @@ from jetsc.series.schema import Schema
 
 _SENSOR = "param(eter)?|sensor|signal|metric|measurement|tag|topic|kind"
 _CHANNEL, _CHANNEL_ID = re.compile(f"({_SENSOR})(name)?"), re.compile(f"({_SENSOR}|entity)id")
-_CLOCK = re.compile(r".*(time|elapsed|epoch|clock|millis|micros|seconds).*|ts")
-_PLAIN_SWITCHES = (("off", "on"), ("closed", "open"))  # channels even if they never change
-_SAMPLE = 10_000  # rows that settle most questions
+_TIME_NAME = re.compile(r".*(time|elapsed|epoch|clock|millis|micros|seconds).*|ts")
+# A column of these states is a channel even if it never changes.
+_ALWAYS_STATES = (("off", "on"), ("closed", "open"))
+_SAMPLE_ROWS = 10_000  # Some checks look at this many rows first, or only at these.
 
 
 def infer_long(table: Table, roles: Roles, hints: Hints) -> Schema:
-    """The schema of a table with a sample, or one channel's reading, a row."""
+    """Infer the rest of a long table's schema, starting from the roles that its names suggest."""
     table.parse_ahead(roles.id + roles.label + roles.channel, roles.values, hints.stated.missing)
-    stated, series = hints.stated, _series(table, roles, hints)
+    stated, series = hints.stated, _find_series(table, roles, hints)
     only_one(roles.label, table.names, "label")
-    if hints.use_labels and not hints.recordings:  # A label that changes is the first thing to say.
+    # Report a label that changes within a series before any other problem.
+    if hints.use_labels and not hints.recordings:
         labels_of(table, with_roles(table, roles, stated))
-    roles = with_subject(table, roles, hints, series)
-    if table.headed and not roles.channel and stated.channel is None:
+    roles = with_subject_group(table, roles, hints, series)
+    if table.has_header and not roles.channel and stated.channel is None:
         roles = _with_channel(table, roles, hints, series.codes)
-    if table.headed and stated.values is None:
-        roles = _without_remarks(table, roles, hints, series.codes)
+    if table.has_header and stated.values is None:
+        roles = _without_free_text(table, roles, hints, series.codes)
     roles = roles._replace(time=time_columns(roles, table.names, hints))
     if not (roles.time or stated.channels) and stated.time is None:
         _refuse_stamps_as_samples(table, roles, stated)
     schema = infer_channels(table, roles, hints)
-    rows, guessed = readings(table, schema), stated.values is None and not stated.channels
-    if guessed:
+    rows = readings_of(table, schema)
+    channels_inferred = stated.values is None and not stated.channels
+    if channels_inferred:
         _refuse_false_counters(roles, stated, rows)
         _refuse_keys_as_channels(roles, stated, rows)
     if stated.time is None:
-        _refuse_hidden_time(roles, rows, guessed)
+        _refuse_hidden_time(roles, rows, channels_inferred)
     schema = infer_timeline(table, schema, hints)
-    if guessed and roles.time and not roles.channel:
+    if channels_inferred and roles.time and not roles.channel:
         _refuse_second_clock(table, roles, schema, stated)
     return schema
 
 
-def _series(table: Table, roles: Roles, hints: Hints) -> Text:
-    """Each row's series, unless the column of ids may be something else."""
+def _find_series(table: Table, roles: Roles, hints: Hints) -> Text:
+    """Each row's series. Raises `Ambiguous` if the id column may name channels or single rows."""
     stated, name = hints.stated, table.names[roles.id[0]] if roles.id else ""
     if stated.id is None:
         only_one(roles.id, table.names, "id")
-    series = series_of(table, Schema(id=table.refer(roles.id)))
+    series = series_of(table, Schema(id=table.identify(roles.id)))
     if roles.id and stated.id is None and not roles.channel and len(series.words) > 1:
         in_each_file = table.runs and len(series.words) > max(
-            len(table.runs.words), len(table.joined(roles.id).words)
+            len(table.runs.words), len(table.joined_text(roles.id).words)
         )
         of_sensors = _CHANNEL_ID.fullmatch(name_key(name)) and any(
             is_value(table.names[column]) for column in roles.values
@@ -85,83 +92,92 @@ def _series(table: Table, roles: Roles, hints: Hints) -> Text:
 
 
 def _with_channel(table: Table, roles: Roles, hints: Hints, series: np.ndarray) -> Roles:
-    """Take a column such as `sensor` beside `value` as naming each row's channel.
+    """Detect a column, such as `sensor` beside `value`, that names each row's channel.
 
-    Other words that change within a series may do so too, and a grid would then mix the channels.
+    Another column of words that changes within a series may do the same. That raises `Ambiguous`
+    where ignoring it could mix readings from different channels.
     """
     stated = hints.stated
-    vouched = roles.values if stated.values is not None else []
-    free = find_roles(table.names, hints.stating(values=None)).values
-    words = [c for c in _word_columns(table, free, stated) if c not in (*vouched, *roles.group)]
-    plain = [c for c in roles.values if c not in words or is_value(table.names[c])]
-    words = [c for c in words if c not in plain and _may_name_rows(table.text(c), series)]
-    usual = [c for c in words if _is_called(table, c, _CHANNEL)]
-    generic = [c for c in plain if is_value(table.names[c])]
-    if generic and len(usual) == 1:
-        return roles._replace(channel=usual, values=[c for c in roles.values if c not in usual])
+    explicit = roles.values if stated.values is not None else []
+    unassigned = find_roles(table.names, hints.stating(values=None)).values
+    words = [
+        c for c in _word_columns(table, unassigned, stated) if c not in (*explicit, *roles.group)
+    ]
+    value_columns = [c for c in roles.values if c not in words or is_value(table.names[c])]
+    words = [
+        c for c in words if c not in value_columns and _may_name_channels(table.text(c), series)
+    ]
+    named_like_channels = [c for c in words if _name_matches(table, c, _CHANNEL)]
+    generic = [c for c in value_columns if is_value(table.names[c])]
+    if generic and len(named_like_channels) == 1:
+        return roles._replace(
+            channel=named_like_channels,
+            values=[c for c in roles.values if c not in named_like_channels],
+        )
     for column in words:
         several = len(table.text(column).words) > 2
-        lone_value = len(plain) == 1 and (stated.gridded or (generic and not vouched))
-        if lone_value or (several and (stated.gridded or column in usual)):
-            raise _whose_rows(table, roles, stated, column)
+        lone_value = len(value_columns) == 1 and (stated.gridded or (generic and not explicit))
+        if lone_value or (several and (stated.gridded or column in named_like_channels)):
+            raise _ambiguous_channel(table, roles, stated, column)
     if (
         stated.gridded
         and roles.time
-        and not (vouched or stated.channels or stated.runs == "folder")
+        and not (explicit or stated.channels or stated.runs == "folder")
     ):
         _refuse_merged_rows(table, roles, stated, series)
     return roles
 
 
-def _without_remarks(table: Table, roles: Roles, hints: Hints, series: np.ndarray) -> Roles:
-    """A column of words is a two-state channel or a remark. An empty one is neither."""
-    stated, remarks = hints.stated, _word_columns(table, roles.values, hints.stated)
-    if remarks == roles.values and roles.channel:
-        remarks = [c for c in remarks if len(remarks) > 1 and not is_value(table.names[c])]
+def _without_free_text(table: Table, roles: Roles, hints: Hints, series: np.ndarray) -> Roles:
+    """Drop empty columns and free text from the channels, but keep two-state columns."""
+    stated, free_text = hints.stated, _word_columns(table, roles.values, hints.stated)
+    if free_text == roles.values and roles.channel:
+        free_text = [c for c in free_text if len(free_text) > 1 and not is_value(table.names[c])]
     elif not roles.channel:
-        remarks = [c for c in remarks if not _is_two_state(table.text(c), series)]
-    # With the label and the series' identity accounted for, other words are remarks.
+        free_text = [c for c in free_text if not _is_two_state(table.text(c), series)]
+    # Words can safely be dropped only if they cannot be the label or the series' id.
     has_label = roles.label or stated.label is not None or not hints.use_labels
-    are_notes = hints.recordings and all("" in table.text(column).words for column in remarks)
+    are_notes = hints.recordings and all("" in table.text(column).words for column in free_text)
     if not (has_label and ((roles.id and roles.time) or table.runs or roles.channel or are_notes)):
-        if words := [c for c in remarks if table.parsed(c, stated.missing).unreadable.any()]:
+        if words := [c for c in free_text if table.parsed(c, stated.missing).unreadable.any()]:
             name, ignore = table.names[words[0]], (table.names[column] for column in words)
             also = f". So too for {listed(words[1:], table.names)}" * (len(words) > 1)
             others = {role: name for role in ("id", "channel") if not getattr(roles, role)}
             others |= {} if has_label else {"label": name}
             cause = f"column {name!r} holds words{also}"
             raise Ambiguous(
-                "ignore", [extended(stated.ignore, *ignore)], cause, **others, group=name
+                "ignore", [extend_option(stated.ignore, *ignore)], cause, **others, group=name
             )
-        remarks = [column for column in remarks if table.text(column).blank.all()]
-    return roles._replace(values=[column for column in roles.values if column not in remarks])
+        free_text = [column for column in free_text if table.text(column).blank.all()]
+    return roles._replace(values=[column for column in roles.values if column not in free_text])
 
 
 def _word_columns(table: Table, columns: list[int], stated: Schema) -> list[int]:
+    """The columns that hold only words, except those that are named like a model's channel."""
     wanted = set(map(name_key, stated.channels))
     return [c for c in columns if name_key(table.names[c]) not in wanted and table.holds_words(c)]
 
 
-def _is_called(table: Table, column: int, usual: re.Pattern[str]) -> bool:
-    return bool(usual.fullmatch(name_key(table.names[column])))
+def _name_matches(table: Table, column: int, pattern: re.Pattern[str]) -> bool:
+    return bool(pattern.fullmatch(name_key(table.names[column])))
 
 
 def _is_two_state(text: Text, series: np.ndarray) -> bool:
     filled = ~text.blank
     states = two_states(text.words, any_words=bool(filled.mean() > 0.5))
-    return states in _PLAIN_SWITCHES or bool(
+    return states in _ALWAYS_STATES or bool(
         states and _varies_within(text.codes[filled], series[filled])
     )
 
 
-def _may_name_rows(text: Text, series: np.ndarray) -> bool:
+def _may_name_channels(text: Text, series: np.ndarray) -> bool:
     usual_pair = two_states(text.words, any_words=False)
     return "" not in text.words and not usual_pair and _varies_within(text.codes, series)
 
 
 def _varies_within(values: np.ndarray, series: np.ndarray) -> bool:
     """Whether any series has two different values, NaN aside. Both are (rows,)."""
-    if len(values) > _SAMPLE and _varies_within(values[:_SAMPLE], series[:_SAMPLE]):
+    if len(values) > _SAMPLE_ROWS and _varies_within(values[:_SAMPLE_ROWS], series[:_SAMPLE_ROWS]):
         return True
     seen = values == values
     latest = np.zeros(series.max(initial=0) + 1, dtype=values.dtype)
@@ -170,59 +186,60 @@ def _varies_within(values: np.ndarray, series: np.ndarray) -> bool:
 
 
 def _refuse_merged_rows(table: Table, roles: Roles, stated: Schema, series: np.ndarray) -> None:
-    """Refuse a column of a few codes that tells apart rows of one time, which a grid would mix."""
-    times = [table.columns[column][:_SAMPLE].to_pandas() for column in roles.time]
-    top = pd.DataFrame(dict(enumerate([series[:_SAMPLE], *times])))
+    """Raise `Ambiguous` if a column of codes tells apart rows with one time, which a grid mixes."""
+    times = [table.columns[column][:_SAMPLE_ROWS].to_pandas() for column in roles.time]
+    top = pd.DataFrame(dict(enumerate([series[:_SAMPLE_ROWS], *times])))
     for column in roles.values if top.duplicated().mean() > 0.25 else ():
-        cells = table.columns[column][:_SAMPLE].to_pandas()
+        cells = table.columns[column][:_SAMPLE_ROWS].to_pandas()
         if 4 * cells.nunique() <= len(top) and top.assign(cell=cells).duplicated().mean() < 0.05:
-            raise _whose_rows(table, roles, stated, column)
+            raise _ambiguous_channel(table, roles, stated, column)
 
 
-def _whose_rows(table: Table, roles: Roles, stated: Schema, column: int) -> Ambiguous:
+def _ambiguous_channel(table: Table, roles: Roles, stated: Schema, column: int) -> Ambiguous:
+    """The error for a column that may say which channel or series each row belongs to."""
     name = table.names[column]
     usable = len(table.text(column).words) <= 2 or not table.holds_words(column)
     return Ambiguous(
         "channel",
         [name],
         f"column {name!r} may say whose reading each row holds",
-        id=_listing(table, [*roles.id, column]),
-        ignore=extended(stated.ignore, name),
-        values=_listing(table, roles.values) if usable and column in roles.values else None,
+        id=_format_columns(table, [*roles.id, column]),
+        ignore=extend_option(stated.ignore, name),
+        values=_format_columns(table, roles.values) if usable and column in roles.values else None,
     )
 
 
-def _listing(table: Table, columns: list[int]) -> str:
-    """Columns as an option lists them, with neighbours as FIRST:LAST."""
+def _format_columns(table: Table, columns: list[int]) -> str:
+    """Write columns as an option's value, with over three adjacent ones as FIRST:LAST."""
     runs = np.split(columns, np.flatnonzero(np.diff(columns) != 1) + 1)
-    ends = ([table.names[c] for c in (run[[0, -1]] if len(run) > 3 else run)] for run in runs)
-    return ",".join(":,"[len(run) <= 3].join(own) for run, own in zip(runs, ends, strict=True))
+    named = ([table.names[column] for column in run] for run in runs)
+    return ",".join(f"{run[0]}:{run[-1]}" if len(run) > 3 else ",".join(run) for run in named)
 
 
 def _refuse_stamps_as_samples(table: Table, roles: Roles, stated: Schema) -> None:
-    """Ask about a column of dates or times of day whose name is not a usual one."""
+    """Raise `Ambiguous` for a column of dates or times of day that is not named like one."""
     for column in roles.values:
         if table.parsed(column, stated.missing).unreadable.all():
             name, stamps = table.names[column], table.columns[column][:100]
-            if clock_choices(stamps, name, Hints(Schema(timezone="UTC"))):
-                ignore = extended(stated.ignore, name)
+            if time_format_choices(stamps, name, Hints(Schema(timezone="UTC"))):
+                ignore = extend_option(stated.ignore, name)
                 raise Ambiguous("time", [name], f"column {name!r} holds times", ignore=ignore)
 
 
 def _refuse_false_counters(roles: Roles, stated: Schema, rows: Readings) -> None:
-    """Refuse to take a channel, such as the gas NO, for a row counter."""
+    """Raise `Ambiguous` for a column that is named like a row counter but is not, as the gas NO."""
     for column in (column for column in roles.counter if rows.table.names[column]):
         name, numbers = rows.table.names[column], pd.Series(rows.table.parsed(column).values)
-        groups = numbers.groupby(rows.track)
+        groups = numbers.groupby(rows.series_channel)
         counts_rows = (groups.nunique() == groups.count()).all() and not (numbers % 1 > 0).any()
         if not counts_rows and (groups.nunique() > 1).any():
             cause = f"column {name!r} is named like a row counter but does not count rows"
-            values = _listing(rows.table, sorted([*roles.values, column]))
-            raise Ambiguous("values", [values], cause, ignore=extended(stated.ignore, name))
+            values = _format_columns(rows.table, sorted([*roles.values, column]))
+            raise Ambiguous("values", [values], cause, ignore=extend_option(stated.ignore, name))
 
 
 def _refuse_keys_as_channels(roles: Roles, stated: Schema, rows: Readings) -> None:
-    """Refuse to take a label or an id for a channel."""
+    """Raise `Ambiguous` for a channel that may really be a label, a group or an id."""
     table = rows.table
     if len(roles.values) == 1 or rows.series.max() + 1 == len(rows.series):
         return
@@ -234,21 +251,24 @@ def _refuse_keys_as_channels(roles: Roles, stated: Schema, rows: Readings) -> No
                 continue
             raise Ambiguous(
                 "ignore",
-                [extended(stated.ignore, name)],
+                [extend_option(stated.ignore, name)],
                 f"column {name!r} is constant within each series",
                 label=None if roles.label else name,
                 group=name,
-                values=_listing(table, roles.values),
+                values=_format_columns(table, roles.values),
             )
         if not (roles.id or table.runs) and stated.id is None and _is_like_subject(name, values):
             cause = f"column {name!r} looks like a subject's number, which may tell series apart"
             raise Ambiguous("id", [name, "none"], cause)
         if stated.gridded and others == [column] and values.max() > 1 and not (values % 1).any():
-            raise _whose_rows(table, roles, stated, column)
+            raise _ambiguous_channel(table, roles, stated, column)
 
 
 def _is_like_subject(name: str, values: np.ndarray) -> bool:
-    """Whether it is named so, or has each whole number in one block of rows, unlike a switch."""
+    """Whether a column is named like a subject, or has one block of rows for each integer.
+
+    A column of only 0 and 1 does not count, since it may be a switch.
+    """
     if is_subject(name):
         return True
     blocks = values[np.r_[True, np.diff(values) != 0]]
@@ -257,43 +277,49 @@ def _is_like_subject(name: str, values: np.ndarray) -> bool:
     return len(set(blocks)) == len(blocks) and set(blocks) != {0, 1}
 
 
-def _refuse_hidden_time(roles: Roles, rows: Readings, guessed: bool) -> None:
-    """Refuse to take a temperature for the time, or the file's order where a column may differ."""
+def _refuse_hidden_time(roles: Roles, rows: Readings, channels_inferred: bool) -> None:
+    """Raise `Ambiguous` if the time column may be a measurement, or another may be the time."""
     table, names = rows.table, rows.table.names
 
     def steps(column: int) -> pd.Series:
-        return pd.Series(table.parsed(column).values).groupby(rows.track).diff().dropna()
+        return pd.Series(table.parsed(column).values).groupby(rows.series_channel).diff().dropna()
 
     if roles.time:
         name = names[roles.time[0]]
-        if may_be_measured(name) and name not in ("t", "ts") and (steps(roles.time[0]) < 0).any():
+        if (
+            may_be_measurement(name)
+            and name not in ("t", "ts")
+            and (steps(roles.time[0]) < 0).any()
+        ):
             cause = f"column {name!r} may be the time or a measurement"
             raise Ambiguous("time", [name, "none"], cause)
     elif unsorted := [column for column in roles.counter if (steps(column) < 0).any()]:
         cause = f"no column is named like the time, and {listed(unsorted, names)} is out of order"
         raise Ambiguous("time", [*filter(None, (names[c] for c in unsorted)), "none"], cause)
-    elif len(roles.values) > 1 and guessed:
-        moves = zip(roles.values, map(steps, roles.values), strict=True)
-        rising = [names[c] for c, own in moves if (own >= 0).all() and (own > 0).mean() > 0.5]
+    elif len(roles.values) > 1 and channels_inferred:
+        differences = zip(roles.values, map(steps, roles.values), strict=True)
+        rising = [
+            names[c] for c, step in differences if (step >= 0).all() and (step > 0).mean() > 0.5
+        ]
         if rising or (roles.id and not table.runs):
             cause = f"none of the columns {listed(roles.values, names)} is named like the time"
             raise Ambiguous("time", [*rising[:3], "none"], f"{cause}, so name it if there is one")
 
 
 def _refuse_second_clock(table: Table, roles: Roles, schema: Schema, stated: Schema) -> None:
-    """Refuse to take a copy of the clock for a channel: a model would learn the time from it."""
-    line = timeline(table, schema)
-    for column, samples in zip(roles.values, readings(table, schema).samples, strict=True):
-        if len(roles.values) == 1 or not _is_called(table, column, _CLOCK):
+    """Raise `Ambiguous` for a channel that copies the time, which a model could learn from."""
+    timeline = timeline_of(table, schema)
+    for column, samples in zip(roles.values, readings_of(table, schema).samples, strict=True):
+        if len(roles.values) == 1 or not _name_matches(table, column, _TIME_NAME):
             continue
-        name, moved = table.names[column], line.gaps[1:] > 0
-        rates = np.diff(samples.values[line.order])[moved] / line.gaps[1:][moved]
-        usual = np.median(rates) if len(rates) > 1 else 0
-        if usual > 0 and np.mean(abs(rates / usual - 1) <= JITTER) > 0.9:
+        name, advanced = table.names[column], timeline.gaps[1:] > 0
+        rates = np.diff(samples.values[timeline.order])[advanced] / timeline.gaps[1:][advanced]
+        median_rate = np.median(rates) if len(rates) > 1 else 0
+        if median_rate > 0 and np.mean(abs(rates / median_rate - 1) <= JITTER) > 0.9:
             cause = f"column {name!r} rises with the time, so it may be a second clock"
             others = {
-                "ignore": extended(stated.ignore, name),
-                "values": _listing(table, roles.values),
+                "ignore": extend_option(stated.ignore, name),
+                "values": _format_columns(table, roles.values),
             }
             if stated.time is None:
                 raise Ambiguous("time", [name], cause, **others)

@@ -1,4 +1,4 @@
-"""The roles of a wide table's columns, and the order of its samples."""
+"""Inferring the schema of a wide table (one series a row): its columns' roles and time order."""
 
 import re
 from collections import Counter
@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from jetsc.io.apply.labels import is_one_hot
-from jetsc.io.apply.wide import DATED, Sample, sample_groups, samples_of
+from jetsc.io.apply.wide import DATED, NumberedColumn, sample_groups, samples_of
 from jetsc.io.errors import Ambiguous
 from jetsc.io.hints import Hints
-from jetsc.io.infer.clock import clock_choices
+from jetsc.io.infer.clock import time_format_choices
 from jetsc.io.infer.headerless import headerless_roles, refuse_hidden_labels
-from jetsc.io.infer.roles import Roles, with_roles, with_subject
-from jetsc.io.names import extended, listed, only_one
+from jetsc.io.infer.roles import Roles, with_roles, with_subject_group
+from jetsc.io.names import extend_option, listed, only_one
 from jetsc.io.parse.cells import Text
 from jetsc.io.parse.times import parse_times
 from jetsc.io.table import Table
@@ -21,41 +21,41 @@ from jetsc.series.schema import Schema
 
 
 def infer_wide(table: Table, roles: Roles, hints: Hints, from_archive: bool) -> Schema:
-    """The schema of a table with a series, or one channel of a series, a row."""
+    """Infer the rest of a wide table's schema. A row may also hold one channel of a series."""
     stated = hints.stated
     index = [column for column in roles.counter[:1] if "" not in table.text(column).words]
     roles = roles._replace(id=roles.id or index, time=[])
-    series = table.joined(roles.id) if roles.id else Text(*[np.arange(len(table.rows))] * 2)
+    series = table.joined_text(roles.id) if roles.id else Text(*[np.arange(len(table.rows))] * 2)
     if stated.channel is None and roles.id and len(series.words) == len(table.rows):
-        roles = roles._replace(channel=[])  # No series has several rows.
+        roles = roles._replace(channel=[])  # With one row a series, no column names channels.
     only_one(roles.channel, table.names, "channel")
     if stated.label is None:
         only_one(roles.label, table.names, "label")
-    roles = with_subject(table, roles, hints, series)
-    if stated.values is None and table.headed:
-        roles = _without_remarks(table, roles, hints)
+    roles = with_subject_group(table, roles, hints, series)
+    if stated.values is None and table.has_header:
+        roles = _without_free_text(table, roles, hints)
     elif stated.values is None:
         roles = headerless_roles(table, roles, stated, from_archive)
     roles = roles._replace(values=_ordered_samples(table, roles, hints))
     schema = with_roles(table, roles, stated)
-    if table.headed and not roles.label and stated.label is None and stated.values is None:
+    if table.has_header and not roles.label and stated.label is None and stated.values is None:
         refuse_hidden_labels(samples_of(table, schema), [table.names[c] for c in roles.values])
     return schema.replace(step=None)
 
 
-def _without_remarks(table: Table, roles: Roles, hints: Hints) -> Roles:
-    """With the label accounted for, a column of words is a remark."""
+def _without_free_text(table: Table, roles: Roles, hints: Hints) -> Roles:
+    """Take a column called y as the label, and once the label is known, drop columns of words."""
     label, values, stated = roles.label, roles.values, hints.stated
     if stated.label is None and not label:
         label = [column for column in values if table.names[column] in ("y", "Y")][:1]
-    settled = label or stated.label is not None or not hints.use_labels
-    numbered = {s.column for run in sample_groups(table.names, values).values() for s in run}
-    others = [c for c in values if c not in numbered and settled and table.holds_words(c)]
-    return roles._replace(label=label, values=[c for c in values if c not in (*label, *others)])
+    label_is_known = label or stated.label is not None or not hints.use_labels
+    numbered = {s.column for group in sample_groups(table.names, values).values() for s in group}
+    free_text = [c for c in values if c not in numbered and label_is_known and table.holds_words(c)]
+    return roles._replace(label=label, values=[c for c in values if c not in (*label, *free_text)])
 
 
 def _ordered_samples(table: Table, roles: Roles, hints: Hints) -> list[int]:
-    """The columns of samples, by channel and then in time order."""
+    """The sample columns, ordered by channel and then by time."""
     names, values, stated = table.names, roles.values, hints.stated
     groups = sample_groups(names, values)
     grouped = {sample.column for samples in groups.values() for sample in samples}
@@ -63,56 +63,72 @@ def _ordered_samples(table: Table, roles: Roles, hints: Hints) -> list[int]:
         raise ValueError("there are no columns of samples")
     if not groups or (stated.values is not None and len(grouped) < len(values)):
         return values
-    if strays := [names[column] for column in values if column not in grouped]:
+    if unnumbered := [names[column] for column in values if column not in grouped]:
         like = listed(sorted(grouped)[:2], names)
-        others = {role: strays[0] for role in ("label", "id", "group") if not getattr(roles, role)}
-        cause = f"column {strays[0]!r:.40} is not numbered like the samples ({like}, ...)"
-        raise Ambiguous("ignore", [extended(stated.ignore, strays[0])], cause, **others)
-    runs = [_in_order(samples, names, hints) for samples in groups.values()]
-    if len(runs) > 1 and not roles.label and stated.label is None and stated.values is None:
-        for run in (run for run in runs if is_one_hot(table.numbers(run, stated)).all()):
-            cause = f"columns {listed(run, names)} look like one-hot labels"
-            raise Ambiguous("label", [_span(run, names), "none"], cause)
+        others = {
+            role: unnumbered[0] for role in ("label", "id", "group") if not getattr(roles, role)
+        }
+        cause = f"column {unnumbered[0]!r:.40} is not numbered like the samples ({like}, ...)"
+        raise Ambiguous("ignore", [extend_option(stated.ignore, unnumbered[0])], cause, **others)
+    channels = [_in_order(samples, names, hints) for samples in groups.values()]
+    if len(channels) > 1 and not roles.label and stated.label is None and stated.values is None:
+        for columns in (
+            columns for columns in channels if is_one_hot(table.numbers(columns, stated)).all()
+        ):
+            cause = f"columns {listed(columns, names)} look like one-hot labels"
+            raise Ambiguous("label", [_format_range(columns, names), "none"], cause)
     numbers = {frozenset(sample.number for sample in samples) for samples in groups.values()}
     if len(numbers) > 1 or (len(groups) > len(min(numbers)) and re.search(r"\d", min(groups))):
-        firsts = listed([run[0] for run in runs], names)
+        firsts = listed([columns[0] for columns in channels], names)
         cause = f"columns {firsts} start runs that are not channels of one length, numbered by time"
-        raise Ambiguous("values", [_span(run, names) for run in runs], cause, layout="long")
-    return [column for run in runs for column in run]
+        raise Ambiguous(
+            "values", [_format_range(columns, names) for columns in channels], cause, layout="long"
+        )
+    return [column for columns in channels for column in columns]
 
 
-def _in_order(samples: list[Sample], names: list[str], hints: Hints) -> list[int]:
+def _in_order(samples: list[NumberedColumn], names: list[str], hints: Hints) -> list[int]:
+    """One channel's columns in time order, by the numbers or dates in their names."""
     columns, written = [s.column for s in samples], [s.number for s in samples]
     if hints.stated.values is not None:
         return columns
     number, count = Counter(written).most_common(1)[0]
     if count > 1:
-        twins = [sample.column for sample in samples if sample.number == number]
-        raise ValueError(f"columns {listed(twins, names)} name the same sample")
-    ways = [np.array(written)]
+        duplicates = [sample.column for sample in samples if sample.number == number]
+        raise ValueError(f"columns {listed(duplicates, names)} name the same sample")
+    candidates = [np.array(written)]
     if dated := any(isinstance(number, str) for number in written):
         stamps = pa.array(list(map(str, written)))
-        times = [parse_times(stamps, clock) for clock in clock_choices(stamps, "", hints)]
-        ways = [way.values for way in times if way.valid.all()]
-    lags = not dated and (ways[0] <= 0).all() and not names[columns[0]].startswith("-")
-    for steps in map(np.diff, ways):
-        # The hyphen of t-1, t-2, ... may be a minus sign or not, so keep any steady order.
+        times = [parse_times(stamps, clock) for clock in time_format_choices(stamps, "", hints)]
+        candidates = [candidate.values for candidate in times if candidate.valid.all()]
+    lags = not dated and (candidates[0] <= 0).all() and not names[columns[0]].startswith("-")
+    for steps in map(np.diff, candidates):
+        # The hyphen in t-1, t-2, ... may or may not be a minus sign, so keep a monotonic order.
         if (steps > 0).all() or (lags and (steps < 0).all()):
             return columns
-    orders = {tuple(np.argsort(way)) for way in ways}
-    if len(orders) == 1 and not lags and _sorting_is_safe(ways[0], [names[c] for c in columns]):
-        return [columns[slot] for slot in orders.pop()]
+    orders = {tuple(np.argsort(candidate)) for candidate in candidates}
+    if (
+        len(orders) == 1
+        and not lags
+        and _sorting_is_safe(candidates[0], [names[c] for c in columns])
+    ):
+        return [columns[index] for index in orders.pop()]
     cause = (
         f"columns {listed(columns, names)} may run forwards or backwards in time, or in another "
         "order. To list them from the earliest,"
     )
-    raise Ambiguous("values", [_span(columns, names), _span(columns[::-1], names)], cause)
+    raise Ambiguous(
+        "values", [_format_range(columns, names), _format_range(columns[::-1], names)], cause
+    )
 
 
 def _sorting_is_safe(numbers: np.ndarray, names: list[str]) -> bool:
-    """Whether the numbers in names are their order, though the file has another."""
+    """Whether unsorted columns can be sorted by the numbers in their names.
+
+    They cannot if the numbers run backwards, or wrap round as h23, h0, h1 do.
+    """
     falls = np.diff(numbers) < 0
-    if falls.all() or (falls.sum() == 1 and numbers[-1] < numbers[0]):  # as h23, h0, h1 do
+    if falls.all() or (falls.sum() == 1 and numbers[-1] < numbers[0]):  # It wraps round.
         return False
     # Large, uneven numbers may be dates, such as 15012021, unless they were sorted as text.
     gaps = np.diff(np.sort(numbers))
@@ -122,5 +138,5 @@ def _sorting_is_safe(numbers: np.ndarray, names: list[str]) -> bool:
     )
 
 
-def _span(columns: list[int], names: list[str]) -> str:
+def _format_range(columns: list[int], names: list[str]) -> str:
     return f"{names[columns[0]]}:{names[columns[-1]]}"

@@ -1,1 +1,1 @@
-"""The one parser and the one grid, which files, second tables and live lines share."""
+"""Converting cells to numbers, times and sample indices, for files and live input alike."""

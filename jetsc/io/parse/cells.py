@@ -1,7 +1,7 @@
-"""What cells spell: text, numbers, numbers with a unit, and two-state words.
+"""Converting cells to text or numbers, including numbers with units and states such as ON/OFF.
 
-These functions take a batch of cells, from a file or from live lines, and mark those that they
-cannot read. The caller says where they are.
+The functions take a batch of cells, from a file or from live input. They flag the cells that they
+cannot read, and leave it to the caller to report where those are.
 """
 
 import re
@@ -20,45 +20,54 @@ from jetsc.series.schema import Schema
 
 Cells: TypeAlias = pa.Array | pa.ChunkedArray
 
-# What stands for a missing sample, in any letter case. As a label, "NA" or "None" can be a class.
+# These mean a missing sample, in any letter case. Labels differ, as "NA" or "None" can be a class.
 MISSING = ("", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "?")
+# This matches the start of text that may be meant as a number, even if it cannot be parsed.
 SAMPLE_LIKE = re.compile(r"\W*\d|(true|false|[+-]?inf(inity)?)$", re.IGNORECASE)
-UNSTORED = "=(not stored)"  # stands for a workbook's formula that was saved without its value
+# This placeholder marks a workbook formula that was saved without its value.
+UNSTORED_FORMULA = "=(not stored)"
 
 _PLAIN_NUMBER = re.compile(r"-?[\d.]+")
-_TRIAL = 64  # cells to try a cast on first: one that fails on every cell is slow
+# A cast is tried on this many cells first, because a cast that fails on every cell is slow.
+_TRIAL_CELLS = 64
 
 
 class Text(NamedTuple):
-    """A column of text: `words[codes]`, with the words in order of first appearance."""
+    """A dictionary-encoded column of text, whose cells are `words[codes]`.
+
+    Attributes:
+        codes: (rows,) indices into `words`.
+        words: The distinct strings, in order of first appearance.
+    """
 
     codes: np.ndarray
     words: np.ndarray
 
     @classmethod
-    def of(cls, codes: np.ndarray, spellings: Iterable[str]) -> "Text":
-        """From spellings that may repeat or go unused."""
-        merged, words = pd.factorize(np.array(list(spellings), dtype=object))
+    def of(cls, codes: np.ndarray, strings: Iterable[str]) -> "Text":
+        """Build one from codes into `strings`, merging duplicates and dropping unused strings."""
+        merged, words = pd.factorize(np.array(list(strings), dtype=object))
         codes, used = pd.factorize(merged[codes])
         return cls(codes, words[used])
 
     def at(self, rows: Any = slice(None)) -> Any:
-        """The text in some rows."""
+        """The text at an index, slice or mask of the rows; by default, that of every row."""
         return self.words[self.codes[rows]]
 
     @property
     def blank(self) -> np.ndarray:
-        """Which rows are empty: (rows,)."""
+        """A mask (rows,) of the empty cells."""
         return (self.words == "")[self.codes]
 
 
 class Samples(NamedTuple):
-    """Cells as numbers. Each field is (rows,).
+    """Cells parsed as numbers. Each field has shape (rows,).
 
     Attributes:
-        values: float64, with NaN where there is no number.
-        unreadable: which cells are neither a number nor missing.
-        outage: which cells are a stated missing value. On a grid, it ends the held reading.
+        values: The numbers as float64, with NaN where there is none.
+        unreadable: A mask of the cells that are neither a number nor missing.
+        outage: A mask of the cells that match the user's `missing` option. When resampling, these
+            stop the previous reading from being carried forward, which an empty cell does not.
     """
 
     values: np.ndarray
@@ -67,24 +76,24 @@ class Samples(NamedTuple):
 
 
 def as_text(cells: Cells) -> Text:
-    """Cells without the spaces around them, and with one spelling for each accent."""
+    """Cells as text, stripped of surrounding spaces and normalised to Unicode NFC."""
     chunks = cells if isinstance(cells, pa.ChunkedArray) else pa.chunked_array([cells])
-    coded = chunks.dictionary_encode().combine_chunks()
-    words = [unicodedata.normalize("NFC", str(v).strip()) for v in coded.dictionary.to_pylist()]
+    encoded = chunks.dictionary_encode().combine_chunks()
+    words = [unicodedata.normalize("NFC", str(v).strip()) for v in encoded.dictionary.to_pylist()]
     check_limit(max(map(len, words), default=0), MAX_NAME_LENGTH, "characters in a cell")
-    codes = coded.indices.cast(pa.int64()).fill_null(len(words)).to_numpy()
+    codes = encoded.indices.cast(pa.int64()).fill_null(len(words)).to_numpy()
     if is_text(cells) and not cells.null_count and len(set(words)) == len(words):
         return Text(codes, np.array(words, dtype=object))
     return Text.of(codes, [*words, ""])
 
 
-def join_text(parts: Sequence[Text], joint: str = "/") -> Text:
-    """The text of several columns as one."""
+def join_text(parts: Sequence[Text], separator: str = "/") -> Text:
+    """Join several columns of text, row by row."""
     text = parts[0]
     for part in parts[1:]:
         codes, pairs = pd.factorize(text.codes * len(part.words) + part.codes)
         left, right = np.divmod(pairs, len(part.words))
-        text = Text.of(codes, text.words[left] + joint + part.words[right])
+        text = Text.of(codes, text.words[left] + separator + part.words[right])
     return text
 
 
@@ -94,20 +103,20 @@ def is_text(cells: Cells) -> bool:
 
 
 def as_mask(flags: Cells) -> np.ndarray:
-    """Arrow's flags as NumPy's, with false for null."""
+    """Arrow Booleans as a NumPy mask, with False for null."""
     return flags.fill_null(False).to_numpy(zero_copy_only=False)
 
 
 def try_cast(cells: Cells, kind: pa.DataType) -> Cells | None:
-    """The cells as another type, if every one converts."""
+    """The cells as another type, or None unless every one converts."""
     with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        cells[:_TRIAL].cast(kind)
+        cells[:_TRIAL_CELLS].cast(kind)
         return cells.cast(kind)
     return None
 
 
 def parse_number(cell: str, decimal: str | None) -> float | None:
-    """The number that a cell spells; NaN for a missing sample; None for other text."""
+    """A cell's number, with 1 and 0 for true and false; NaN if it is missing; otherwise None."""
     if cell.lower() in MISSING:
         return np.nan
     if "_" in cell or (decimal == "," and "." in cell):
@@ -119,12 +128,12 @@ def parse_number(cell: str, decimal: str | None) -> float | None:
 
 
 def any_number(cell: str) -> float | None:
-    """`parse_number` with either decimal mark, before a table has shown its own."""
+    """`parse_number` with either decimal mark, for use before the table's mark is known."""
     return parse_number(cell, "," if "," in cell else ".")
 
 
 def parse_numbers(cells: Cells, decimal: str | None, missing: Sequence[str] = ()) -> Samples:
-    """`parse_number` of each cell. One that is in `missing`, as a number or a word, gives NaN."""
+    """Vectorised `parse_number`. The numbers and words in `missing` also give NaN."""
     numbers, (unreadable, outage) = None, np.zeros((2, len(cells)), dtype=bool)
     if pa.types.is_dictionary(cells.type):
         cells = cells.cast(cells.type.value_type)
@@ -136,7 +145,8 @@ def parse_numbers(cells: Cells, decimal: str | None, missing: Sequence[str] = ()
         numbers = cells.cast(pa.float64(), safe=False)
     elif is_text(cells):
         numbers = None if decimal == "," else try_cast(cells, pa.float64())
-        numbers = try_cast(_tidied(cells, decimal), pa.float64()) if numbers is None else numbers
+        if numbers is None:
+            numbers = try_cast(_normalise_numbers(cells, decimal), pa.float64())
     if numbers is not None:
         values = numbers.to_numpy(zero_copy_only=False)
     else:
@@ -151,27 +161,30 @@ def parse_numbers(cells: Cells, decimal: str | None, missing: Sequence[str] = ()
 
 
 def without(samples: np.ndarray, missing: Sequence[str]) -> np.ndarray:
-    """Samples with NaN for each number in `missing`, even if it was stored as float32."""
+    """Replace each number in `missing` with NaN, even if it was rounded to float32."""
     numbers = np.array([parse_number(word, ".") for word in missing], dtype=np.float64)
     with np.errstate(over="ignore"):
         numbers = np.r_[numbers, numbers.astype(np.float32)]
     return np.where(np.isin(samples, numbers), np.nan, samples) if missing else samples
 
 
-def _tidied(cells: Cells, decimal: str | None) -> Cells:
+def _normalise_numbers(cells: Cells, decimal: str | None) -> Cells:
+    """Prepare text for Arrow's cast to float: trim it, fix its decimal mark, null missing cells."""
     cells = pc.ascii_trim_whitespace(cells)
-    if decimal == ",":  # A point is then no part of a number.
+    # With a decimal comma, a cell that contains a point must fail to parse.
+    if decimal == ",":
         cells = pc.replace_substring(pc.replace_substring(cells, ".", "!"), ",", ".")
     return pc.if_else(pc.is_in(pc.ascii_lower(cells), pa.array(MISSING)), None, cells)
 
 
 def parse_samples(cells: Cells, channel: Text, schema: Schema) -> Samples:
-    """`parse_numbers`, with the schema's states and units for each row's channel."""
-    return with_words(parse_numbers(cells, schema.decimal, schema.missing), cells, channel, schema)
+    """`parse_numbers`, also reading the states and units that the schema gives each `channel`."""
+    numbers = parse_numbers(cells, schema.decimal, schema.missing)
+    return with_states_and_units(numbers, cells, channel, schema)
 
 
-def with_words(numbers: Samples, cells: Cells, channel: Text, schema: Schema) -> Samples:
-    """The cells' `numbers`, with those that are a state's word or have their channel's unit."""
+def with_states_and_units(numbers: Samples, cells: Cells, channel: Text, schema: Schema) -> Samples:
+    """Fill in the unreadable `numbers` whose cells are states, such as ON, or end in a unit."""
     if not ((schema.states or schema.units) and numbers.unreadable.any()):
         return numbers
 
@@ -180,6 +193,7 @@ def with_words(numbers: Samples, cells: Cells, channel: Text, schema: Schema) ->
             return str(pair.index(word.lower()))
         return word.removesuffix(schema.units.get(name, "")).strip() or word
 
+    # Each distinct pair of channel and word is converted only once.
     text, rows = as_text(cells), np.flatnonzero(numbers.unreadable)
     codes, pairs = pd.factorize(channel.codes[rows] * len(text.words) + text.codes[rows])
     names, words = np.divmod(pairs, len(text.words))
