@@ -1,4 +1,4 @@
-"""`python -m jetsc`."""
+"""Makes `python -m jetsc` run the `jetsc` command."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""Running `jetsc` in the test's own process."""
+"""Runs the `jetsc` command inside the test process."""
 
 import contextlib
 import csv
@@ -10,6 +10,8 @@ from jetsc.cli import main
 
 
 class Ran(NamedTuple):
+    """A finished command's exit status, standard output and standard error."""
+
     status: int
     out: str
     err: str
@@ -20,15 +22,15 @@ class Ran(NamedTuple):
 
 
 def jetsc_command(*argv, stdin=b""):
-    """`stdin` is text, bytes, or an object with `read1`."""
+    """Run `jetsc` with these arguments. `stdin` is text, bytes, or an object with `read1`."""
     if isinstance(stdin, str):
         stdin = stdin.encode()
     source = mock.Mock(buffer=io.BytesIO(stdin) if isinstance(stdin, bytes) else stdin)
-    source.isatty.return_value, source.encoding = False, "utf-8"  # pandas asks as it is imported.
+    source.isatty.return_value, source.encoding = False, "utf-8"  # pandas reads the encoding.
     out, err = io.StringIO(), io.StringIO()
     with (
         mock.patch("sys.stdin", source),
-        mock.patch("jetsc.compilation.enable_cache"),  # it would outlive the command
+        mock.patch("jetsc.compilation.enable_cache"),  # The cache would outlive the command.
         contextlib.redirect_stdout(out),
         contextlib.redirect_stderr(err),
     ):

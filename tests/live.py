@@ -1,4 +1,4 @@
-"""Made-up logs, a model that remembers how they read, and `jetsc stream` fed piece by piece."""
+"""Helpers for testing `jetsc stream`: synthetic logs, models for them, and mock standard inputs."""
 
 import contextlib
 import dataclasses
@@ -16,10 +16,10 @@ from jetsc.cli import main
 from jetsc.training.familiarity import TrainingLimits
 from tests.command_line import jetsc_command
 
-PATIENCE = 300  # seconds; only a failure waits this long
+TIMEOUT = 300  # seconds; only a failure waits this long
 CHANNELS = ("flow", "heat")
 EPOCH = np.datetime64("2025-03-14T23:00:00")
-SPELLINGS = {
+TIME_FORMATS = {
     "number": str,
     "fraction": lambda minutes: f"{minutes / 600:.7f}",
     "elapsed": lambda minutes: f"{23 + minutes // 60}:{minutes % 60:02}",
@@ -28,8 +28,12 @@ SPELLINGS = {
 
 
 def make_log(x, kind, spelling, seed=0):
-    """Series (cases, 2, time) as CSV lines in time order, and the options that read them."""
-    rng, spell, rows = np.random.default_rng(seed), SPELLINGS[spelling], []
+    """Return series (cases, 2, time) as CSV lines in time order, and the options to read them.
+
+    `kind` is "even" (a sample in each row, with some rows left out), "rows" (one reading in each
+    row) or "grid" (the same, at irregular times). `spelling` is a key of `TIME_FORMATS`.
+    """
+    rng, spell, rows = np.random.default_rng(seed), TIME_FORMATS[spelling], []
     for case, series in enumerate(np.round(x, 3)):
         series = series[:, : np.flatnonzero(~np.isnan(series).all(axis=0))[-1] + 1]
         for step, sample in enumerate(series.T.tolist()[: 5 if case == 2 else None]):
@@ -48,8 +52,8 @@ def make_log(x, kind, spelling, seed=0):
     return [header, *(line for _, line in sorted(rows, key=lambda row: row[0]))], options
 
 
-def remembering(clf, lines, folder=None, **options):
-    """`clf` as though it had been trained on a file of these lines, and saved in any `folder`."""
+def trained_on(clf, lines, folder=None, **options):
+    """Return `clf` as if trained on a file of these lines, via saving it in any `folder`."""
     data = jetsc.read_series(io.StringIO("\n".join(lines)), **options)
     clf = dataclasses.replace(
         clf, reading=data.reading, channel_names=data.channels, familiar=TrainingLimits.anything(2)
@@ -61,7 +65,7 @@ def remembering(clf, lines, folder=None, **options):
 
 
 def batch_rows(clf, lines):
-    """What the file of these lines gives: (id, label, time, forced, stamp) by confidence."""
+    """Decide these lines as one file. Return {(id, label, time, forced, stamp): confidence}."""
     data = jetsc.read_series(io.StringIO("\n".join(lines)), reading=clf.reading)
     made = clf.decide(data.x)
     return {
@@ -78,7 +82,7 @@ def batch_rows(clf, lines):
 
 
 def assert_decisions(rows, expected):
-    """Every decision is there, and no other. Repeats are let through."""
+    """Check that the rows are exactly the expected decisions, allowing duplicates."""
     keys = [tuple(str(row[c]) for c in ("id", "label", "time", "forced", "stamp")) for row in rows]
     assert set(keys) == set(expected)
     confidences = [float(row["confidence"]) for row in rows]
@@ -86,7 +90,7 @@ def assert_decisions(rows, expected):
 
 
 def as_json(lines):
-    """CSV lines as JSON lines, with an end after each stream's last."""
+    """Return CSV lines as JSON lines, with an end flag after each stream's last line."""
     names, *rows = (line.split(",") for line in lines)
     last = {row[0]: position for position, row in enumerate(rows)}
     records = []
@@ -138,7 +142,7 @@ def stream_into(output, clf, *options, stdin):
 
 
 def wait_until(done):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not done():
         assert time.monotonic() < deadline
         time.sleep(0.02)
@@ -146,6 +150,7 @@ def wait_until(done):
 
 @contextlib.contextmanager
 def running(*command, **streams):
+    """Run a child process, and kill it on leaving the block."""
     with subprocess.Popen(command, text=True, **streams) as child:
         try:
             yield child
@@ -154,5 +159,6 @@ def running(*command, **streams):
 
 
 def decisions(ran):
+    """Return a command's output rows, whether it wrote JSON or CSV."""
     is_json = ran.out.startswith("{")
     return list(map(json.loads, ran.out.splitlines())) if is_json else ran.rows

@@ -1,3 +1,5 @@
+"""The commands that work on files: fit, predict, evaluate, report, explain and datasets."""
+
 import argparse
 import dataclasses
 import json
@@ -17,7 +19,17 @@ from jetsc.training.preparation import prepare
 from jetsc.training.tuning import Tuning
 from tests.command_line import assert_one_line_error, jetsc_command
 
-COMMANDS = ["fit", "predict", "evaluate", "report", "explain", "stream", "sweep", "datasets"]
+COMMANDS = [
+    "fit",
+    "predict",
+    "evaluate",
+    "report",
+    "explain",
+    "stream",
+    "export",
+    "sweep",
+    "datasets",
+]
 CHANNELS = ("flow", "heat")
 QUICK = ("--model", "sinn-paper", "--steps", 20, "--quiet")
 
@@ -227,7 +239,7 @@ def test_expected_balanced_accuracy_is_not_drawn_towards_a_half(clf):
     assert measures["expected_balanced_accuracy"] == pytest.approx(0.5)
 
 
-def test_explain_gives_the_librarys_stretches_and_both_plots(clf, ragged_toy, tmp_path):
+def test_explain_gives_the_librarys_segments_and_both_plots(clf, ragged_toy, tmp_path):
     train, test = ragged_toy
     expected = jetsc.explain(clf, test.x[2], jetsc.FixedTime(15), background=train.x)
     ran = jetsc_command(
@@ -237,7 +249,7 @@ def test_explain_gives_the_librarys_stretches_and_both_plots(clf, ragged_toy, tm
     )
     assert expected.stretches
     assert [(row["label"], int(row["start"]), int(row["stop"])) for row in ran.rows] == [
-        (expected.label, stretch.start, stretch.stop) for stretch in expected.stretches
+        (expected.label, segment.start, segment.stop) for segment in expected.stretches
     ]
     assert all("<svg" in (tmp_path / name).read_text() for name in ("why.svg", "model.svg"))
 
@@ -254,14 +266,14 @@ def test_fit_saves_the_librarys_model_with_its_rule_and_channels(ragged_toy, tmp
     expected = jetsc.fit(jetsc.SINN.paper(steps=20), train.x, train.y, seed=3, normalise="running")
     np.testing.assert_allclose(saved.prefix_proba(test.x), expected.prefix_proba(test.x), atol=1e-4)
     assert (saved.policy.rule, saved.channel_names) == (jetsc.Threshold(0.7), CHANNELS)
-    measures, promised = json.loads(ran.out), saved.expected()
-    assert measures["expected_accuracy"] == pytest.approx(promised.accuracy)
-    assert [row["recall_low"] for row in measures["classes"]] == pytest.approx(promised.recall_low)
+    measures, estimate = json.loads(ran.out), saved.expected()
+    assert measures["expected_accuracy"] == pytest.approx(estimate.accuracy)
+    assert [row["recall_low"] for row in measures["classes"]] == pytest.approx(estimate.recall_low)
     assert (measures["normalise"], "expected_cost" in measures) == ("running", False)
 
 
 def test_raw_logs_need_their_options_only_once(ragged_toy, tmp_path):
-    """A file a run, a reading a row at uneven times, -1 for missing, and labels beside them."""
+    """Each series is a file with one reading a row, uneven times and -1 for a missing value."""
     rng, outcomes = np.random.default_rng(0), ["record,ward,outcome"]
     for name, data in zip(("old", "new"), ragged_toy, strict=True):
         (tmp_path / name).mkdir()
@@ -284,8 +296,8 @@ def test_raw_logs_need_their_options_only_once(ragged_toy, tmp_path):
         *(*QUICK, "--out", model, "--guarantee", new, "--gap", 0.3),
     )
     assert "certified on 30 series" in ran.out, ran.err
-    told = [line.split() for line in ran.err.splitlines()]
-    assert all(line in told for line in (["label", "outcome"], ["left", "out", "ward"]))
+    printed = [line.split() for line in ran.err.splitlines()]
+    assert all(line in printed for line in (["label", "outcome"], ["left", "out", "ward"]))
 
     expected = jetsc.load(model).decide(ragged_toy[1].x)
     rows = jetsc_command("predict", model, new).rows

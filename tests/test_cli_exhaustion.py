@@ -19,12 +19,12 @@ resource = pytest.importorskip("resource")
 @contextlib.contextmanager
 def files_up_to(size):
     """The system refuses a write past this size, as it does on a full disk."""
-    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, usual[1]))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
     try:
         yield
     finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def test_an_export_that_fails_part_way_leaves_nothing_to_block_the_next(tmp_path):
@@ -54,7 +54,7 @@ def test_a_picture_that_does_not_fit_leaves_the_old_one(suffix, tmp_path):
     assert suffix.lower().encode() in old[:200].lower()
     with files_up_to(len(old) // 2), pytest.raises(OSError, match="too large"):
         save_plot(figure, path)
-    assert {own.name: own.read_bytes() for own in tmp_path.iterdir()} == {path.name: old}
+    assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == {path.name: old}
 
 
 def test_a_pipe_is_written_to_and_not_replaced(tmp_path):

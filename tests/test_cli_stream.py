@@ -1,3 +1,5 @@
+"""`jetsc stream` reads CSV and JSON lines, and gives the same decisions as batch prediction."""
+
 import dataclasses
 import io
 import json

@@ -19,14 +19,14 @@ import jetsc
 from jetsc.cli import service
 from tests.command_line import assert_one_line_error
 from tests.live import (
-    PATIENCE,
+    TIMEOUT,
     as_json,
     assert_decisions,
     batch_rows,
     make_log,
-    remembering,
     running,
     stream,
+    trained_on,
     wait_until,
 )
 
@@ -57,7 +57,7 @@ class Plant:
         kept = "persistence true", f"persistence_location {self.folder}/", "allow_anonymous true"
         (config := self.folder / "mosquitto.conf").write_text("\n".join([*usual, *kept, *settings]))
         broker = self._stack.enter_context(running(MOSQUITTO, "-c", config))
-        self._stack.callback(lambda: (broker.terminate(), broker.wait(PATIENCE)))
+        self._stack.callback(lambda: (broker.terminate(), broker.wait(TIMEOUT)))
         wait_until(self._is_listening)
         self._client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, "plant", clean_session=False)
         self._client.on_message = lambda _, __, row: self.rows.append(json.loads(row.payload))
@@ -72,7 +72,7 @@ class Plant:
 
     def send(self, *lines, topic=READINGS, qos=1, retain=False):
         for sent in [self._client.publish(topic, line, qos, retain) for line in lines]:
-            sent.wait_for_publish(PATIENCE)
+            sent.wait_for_publish(TIMEOUT)
 
     def _is_listening(self):
         with socket.socket() as probe:
@@ -88,7 +88,7 @@ def plant(tmp_path):
 
 
 @pytest.fixture(autouse=True)
-def _brisk(monkeypatch):
+def _short_waits(monkeypatch):
     monkeypatch.setattr("jetsc.live.mqtt._PAUSE_SECONDS", 0.01)
     monkeypatch.setattr(service, "_RETRY_SECONDS", 0.05)
 
@@ -98,36 +98,39 @@ def clf(fitted):
     return fitted("sinn", ragged=True).with_rule(jetsc.FixedTime(19))
 
 
-def serve(clf, options, meanwhile=lambda said: None):
-    """Run the command until `meanwhile`, which starts once it is ready, has returned."""
-    said = []
+def serve(clf, options, meanwhile=lambda logged: None):
+    """Run the command, call `meanwhile` in another thread once it is ready, and then stop it.
+
+    `meanwhile` receives the growing list of lines that the command has logged.
+    """
+    logged = []
 
     def drive():
-        wait_until(lambda: said)
+        wait_until(lambda: logged)
         try:
-            meanwhile(said)
+            meanwhile(logged)
         finally:
-            if "stopped" not in said:
+            if "stopped" not in logged:
                 signal.raise_signal(signal.SIGINT)
 
-    with mock.patch("jetsc.cli.service.note", said.append), ThreadPoolExecutor(1) as pool:
+    with mock.patch("jetsc.cli.service.note", logged.append), ThreadPoolExecutor(1) as pool:
         driven = pool.submit(drive)
         ran = stream(clf, *options, stdin="")
-        said.append("stopped")
+        logged.append("stopped")
         driven.result()
-    return ran._replace(err=ran.err + "\n".join(said))
+    return ran._replace(err=ran.err + "\n".join(logged))
 
 
 def until_rows(plant, count, *lines):
     return lambda _: (plant.send(*lines), wait_until(lambda: len(plant.rows) >= count))
 
 
-def until_said(text):
-    return lambda said: wait_until(lambda: any(text in line for line in said))
+def until_logged(text):
+    return lambda logged: wait_until(lambda: any(text in line for line in logged))
 
 
-def stopped(said):
-    wait_until(lambda: "stopped" in said)
+def stopped(logged):
+    wait_until(lambda: "stopped" in logged)
 
 
 def times(plant):
@@ -137,7 +140,7 @@ def times(plant):
 def test_a_kill_loses_no_reading_and_no_decision(plant, clf, ragged_toy, tmp_path, monkeypatch):
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path.parent / "cache"))
     log, options = make_log(ragged_toy[1].x[:6], "rows", "number")
-    clf = remembering(clf.with_rule(jetsc.Threshold(0.95)), log, tmp_path / "model", **options)
+    clf = trained_on(clf.with_rule(jetsc.Threshold(0.95)), log, tmp_path / "model", **options)
     lines, expected = as_json(log), batch_rows(clf, log)
     third = len(lines) // 3
     command = sys.executable, "-m", "jetsc", "stream", tmp_path / "model", *plant.options()
@@ -159,7 +162,7 @@ def test_failed_starts_leave_the_queue_as_it_is(plant, clf):
     other_rule = stream(clf, *plant.options(), "--threshold", 0.5, stdin="")
     assert_one_line_error(other_rule, "another model or rule")
     for wrong in (("--id", "unit"), ("--values", "f,h")):  # Under the second, the ends still read.
-        serve(clf, plant.options() + wrong, until_said("warning: line 600: skipped"))
+        serve(clf, plant.options() + wrong, until_logged("warning: line 600: skipped"))
     serve(clf, plant.options(), until_rows(plant, 202))
     assert times(plant) == [1, 1, *[2] * 200]
 
@@ -189,7 +192,7 @@ def test_only_a_start_that_succeeds_changes_the_session(plant, clf):
     plant.send(SAMPLE, topic="plant/other")
     plant.send(SAMPLE, SAMPLE, END)
 
-    def send_both(said):
+    def send_both(logged):
         plant.send(SAMPLE)
         plant.send(SAMPLE, END, topic="plant/new")
         wait_until(lambda: len(plant.rows) == 2)
@@ -199,7 +202,7 @@ def test_only_a_start_that_succeeds_changes_the_session(plant, clf):
 
 
 def test_pauses_bring_acknowledgements_but_few_saves(plant, clf):
-    def trickle(said):
+    def trickle(logged):
         for _ in range(15):
             plant.send(SAMPLE)
             time.sleep(0.03)
@@ -210,7 +213,7 @@ def test_pauses_bring_acknowledgements_but_few_saves(plant, clf):
         mock.patch.object(mqtt.Client, "ack") as acknowledged,
         mock.patch.object(jetsc.Streams, "save", autospec=True, side_effect=save) as saved,
     ):
-        serve(clf, (*plant.options(), "--save-every", 10 * PATIENCE), trickle)
+        serve(clf, (*plant.options(), "--save-every", 10 * TIMEOUT), trickle)
     assert saved.call_count <= 2 + time.monotonic() - began  # the start, the stop, one a second
 
 
@@ -218,10 +221,10 @@ def test_readings_that_are_not_saved_come_again_and_saved_ones_count_once(plant,
     with mock.patch.object(mqtt.Client, "ack"):  # as though each was lost on its way
         serve(clf, plant.options(), until_rows(plant, 1, SAMPLE, END, SAMPLE, SAMPLE))
 
-    def fill_the_disk(said):
+    def fill_the_disk(logged):
         with mock.patch("os.fsync", side_effect=OSError(28, "No space")):
             plant.send(SAMPLE)
-            stopped(said)
+            stopped(logged)
 
     full = serve(clf, plant.options(), fill_the_disk)
     assert (full.status, "No space" in full.err) == (2, True)
@@ -234,7 +237,7 @@ def test_a_retained_reading_comes_once_and_topics_name_streams(plant, clf):
     plant.send(sample, topic="plant/7", retain=True)
     serve(clf, options, until_rows(plant, 1, SAMPLE, END))
 
-    def finish(said):
+    def finish(logged):
         plant.send(sample, end, topic="plant/7", qos=0)
         wait_until(lambda: len(plant.rows) == 2)
 
@@ -244,14 +247,16 @@ def test_a_retained_reading_comes_once_and_topics_name_streams(plant, clf):
 
 @pytest.mark.parametrize("forgets", [False, True])
 def test_it_outlasts_a_restart_of_the_broker(forgets, plant, clf):
-    def restart(said):
-        until_rows(plant, 1, SAMPLE, SAMPLE.replace('"a"', '"b"'), END.replace('"a"', '"b"'))(said)
+    def restart(logged):
+        until_rows(plant, 1, SAMPLE, SAMPLE.replace('"a"', '"b"'), END.replace('"a"', '"b"'))(
+            logged
+        )
         plant.stop()
         if forgets:
             (plant.folder / "mosquitto.db").unlink()
         plant.start()
-        wait_until(lambda: not forgets or said.count("Ready: subscribed.") == 2)
-        until_rows(plant, 2, SAMPLE, END)(said)
+        wait_until(lambda: not forgets or logged.count("Ready: subscribed.") == 2)
+        until_rows(plant, 2, SAMPLE, END)(logged)
         wait_until(lambda: plant.rows[-1]["id"] == "a")
 
     ran = serve(clf, plant.options(), restart)

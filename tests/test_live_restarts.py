@@ -20,8 +20,8 @@ from jetsc.cli import service
 from jetsc.storage.files import replacing
 from tests.command_line import Ran, assert_one_line_error
 from tests.live import (
-    PATIENCE,
-    SPELLINGS,
+    TIME_FORMATS,
+    TIMEOUT,
     as_json,
     as_text,
     assert_decisions,
@@ -30,16 +30,16 @@ from tests.live import (
     in_pieces,
     make_log,
     reads,
-    remembering,
     running,
     stream,
     stream_into,
+    trained_on,
     wait_until,
 )
 from tests.test_released_formats import INDEX, V1, V2
 
 V2_LINES = V2.with_name("v2_lines")
-AWKWARD = json.loads((V2_LINES / "index.json").read_text())
+OLD_STATES = json.loads((V2_LINES / "index.json").read_text())
 EVEN = ["id,time,flow,heat", "a,0,0,0", "a,1,0,0"]
 
 
@@ -57,8 +57,8 @@ def logged(base, ragged_toy, tmp_path, tmp_path_factory, monkeypatch):
     def make(kind, spelling="date"):
         x = ragged_toy[1].x[:6]
         lines, options = make_log(x, kind, spelling)
-        shown = make_log(x[:, :, :2], kind, spelling)[0] if kind == "even" else lines
-        clf = remembering(base, shown, tmp_path / "model", **options)
+        training_lines = make_log(x[:, :, :2], kind, spelling)[0] if kind == "even" else lines
+        clf = trained_on(base, training_lines, tmp_path / "model", **options)
         return clf, as_json(lines), batch_rows(clf, lines)
 
     return make
@@ -70,8 +70,8 @@ def released_sinn():
 
 
 @pytest.fixture
-def hurried():
-    """Each look at the clock takes a minute, so the state is saved after every read."""
+def fast_clock():
+    """Each reading of the clock advances it a minute, so the state is saved after every read."""
     with mock.patch.object(service, "time") as clock:
         clock.monotonic.side_effect = itertools.count(step=60)
         yield
@@ -115,7 +115,7 @@ def test_a_decision_that_was_not_written_comes_after_the_restart(target, status,
     assert stream(clf, "--state", tmp_path / "state", stdin="").out == ""
 
 
-def test_a_wild_time_that_is_sent_again_does_not_count_again(base, tmp_path):
+def test_an_outlying_time_that_is_sent_again_does_not_count_again(base, tmp_path):
     lines = ["id,time,x,y", *(f"a,{time},0,0" for time in (1, 2, 10**9, 4, 5)), ""]
     for _ in range(2):
         stream(base, "--fixed-time", 9, "--state", tmp_path / "state", stdin="\n".join(lines))
@@ -167,7 +167,7 @@ def test_a_clock_that_was_wrong_for_a_while_loses_no_later_run(end, times, base,
     assert times_decided(base, tmp_path / "state", old, old, run_of(dates[4:])) == times
 
 
-def test_an_end_at_a_wild_time_counts_once(base, tmp_path):
+def test_an_end_at_an_outlying_time_counts_once(base, tmp_path):
     lines = [*run_of([11, 12]), *run_of([21, 22, 23])[:-1], "a,-999,0,0,true", *run_of([31])]
     assert times_decided(base, tmp_path / "state", lines, lines[1:]) == [2, 3, 1]
 
@@ -185,27 +185,27 @@ def test_new_dates_inside_an_ended_run_begin_another_unless_they_are_few(base, t
     assert times_decided(base, tmp_path / "state", *runs) == [8, 4, 9]
 
 
-def test_a_replayed_end_spares_a_run_that_began_with_a_wild_time(base, tmp_path):
+def test_a_replayed_end_spares_a_run_that_began_with_an_outlying_time(base, tmp_path):
     lines = run_of([11, 12, 13]) + run_of([-(10**9), 22, 23, 24, 25])
-    clf = remembering(base, ["id,time,flow,heat", "a,0,0,0", "a,1,0,0"])
+    clf = trained_on(base, ["id,time,flow,heat", "a,0,0,0", "a,1,0,0"])
     assert times_decided(clf, tmp_path / "state", lines[:-2], lines[1:]) == [3, 5]
 
 
-@pytest.mark.parametrize("wild", [-(10**9), 10**9])
-def test_a_run_that_begins_with_a_wild_time_is_decided_once(wild, base, tmp_path):
-    lines = run_of([11, 12, 13]) + run_of([wild, 22, 23, 24]) + run_of([31, 32])
+@pytest.mark.parametrize("outlier", [-(10**9), 10**9])
+def test_a_run_that_begins_with_an_outlying_time_is_decided_once(outlier, base, tmp_path):
+    lines = run_of([11, 12, 13]) + run_of([outlier, 22, 23, 24]) + run_of([31, 32])
     assert times_decided(base, tmp_path / "state", lines[:10], lines[1:]) == [3, 4, 2]
 
 
-@pytest.mark.parametrize("spell", [str, SPELLINGS["date"]], ids=["counts", "dates"])
+@pytest.mark.parametrize("spell", [str, TIME_FORMATS["date"]], ids=["counts", "dates"])
 @pytest.mark.parametrize("seed", range(3))
 def test_stops_inside_any_line_and_replays_from_any_earlier_one_change_nothing(
     seed, spell, base, tmp_path
 ):
     rng, header = random.Random(seed), "id,time,end,channel,value\n"
-    clf, lines = remembering(base, EVEN), reused_ids(rng, spell)
+    clf, lines = trained_on(base, EVEN), reused_ids(rng, spell)
     options = "--fixed-time", 19, "--every", "none"
-    # A count that comes again from its id's very first time is a new run.
+    # A counter that is replayed from its id's very first time would start a new run.
     earliest = 0 if spell is not str else 4
     rows, done = [], 0
     for stop in [*sorted(rng.choices(range(earliest, len(lines)), k=6)), len(lines)]:
@@ -222,8 +222,8 @@ def test_stops_inside_any_line_and_replays_from_any_earlier_one_change_nothing(
 @pytest.mark.parametrize("seed", range(2))
 def test_a_replay_from_among_thinned_checksums_changes_nothing(seed, base, tmp_path):
     rng, header = random.Random(seed), "id,time,end,channel,value\n"
-    clf = remembering(base, EVEN)
-    lines = reused_ids(rng, SPELLINGS["date"], runs=20)
+    clf = trained_on(base, EVEN)
+    lines = reused_ids(rng, TIME_FORMATS["date"], runs=20)
     options, rows = ("--fixed-time", 19, "--every", "none"), []
     # The second start's replay stops short, and the third goes on from there.
     with mock.patch("jetsc.live.processor.LEAST_LINES", 16):
@@ -235,7 +235,7 @@ def test_a_replay_from_among_thinned_checksums_changes_nothing(seed, base, tmp_p
 
 
 def reused_ids(rng, spell, runs=None):
-    """Two ids that are used again and again, with pauses, and wild times here and there."""
+    """Return lines for two ids that each have several runs, with pauses and outlying times."""
     by_id = []
     for name in "ab":
         lines, time = [], 100
@@ -243,8 +243,8 @@ def reused_ids(rng, spell, runs=None):
             for step in range(rng.choice([1, 3, 8, 15])):
                 time += rng.choice([1, 1, 1, 2, 12])
                 for channel in ("flow", "heat"):
-                    is_wild = step > 1 and rng.random() < 0.05
-                    stamp = spell(rng.choice([-(10**6), 10**7 + time]) if is_wild else time)
+                    is_outlier = step > 1 and rng.random() < 0.05
+                    stamp = spell(rng.choice([-(10**6), 10**7 + time]) if is_outlier else time)
                     lines.append(f"{name},{stamp},,{channel},{rng.random():.6f}\n")
             lines.append(f"{name},,true,,\n")
         by_id.append(lines)
@@ -253,14 +253,14 @@ def reused_ids(rng, spell, runs=None):
     return [by_id[which].pop(0) for which in [0, 0, 1, 1, *order]]
 
 
-def test_a_cut_line_that_does_not_come_again_counts_once_its_stream_goes_on(base, tmp_path):
+def test_a_truncated_line_that_does_not_come_again_counts_once_its_stream_goes_on(base, tmp_path):
     options = "--fixed-time", 19, "--state", tmp_path / "state"
     for lines in ("a,1,0,0.5,", "a,2,0,1.5,", "a,3,0,2,\na,,,,true"):
         ran = stream(base, *options, stdin=f"id,time,x,y,end\n{lines}")
     assert [row["time"] for row in ran.rows] == ["3"]
 
 
-def test_a_replayed_end_neither_counts_a_cut_line_nor_ends_its_run(base, tmp_path):
+def test_a_replayed_end_neither_counts_a_truncated_line_nor_ends_its_run(base, tmp_path):
     lines, rows = ["id,time,x,y,end", *run_of([1, 2]), *run_of([3, 4, 5])], []
     for text in (
         "\n".join(lines[:6]),
@@ -285,7 +285,7 @@ def test_a_run_like_the_last_is_no_replay_of_it(base, tmp_path):
 def test_only_so_many_ended_ids_are_remembered(base, tmp_path):
     lines = ["id,time,x,y,end", *(f"{name},2025-03-14,0,0,true" for name in range(300))]
     options = "--state", tmp_path / "state"
-    with mock.patch("jetsc.live.repeats.MOST_ENDED", 50):
+    with mock.patch("jetsc.live.repeats.MAX_ENDED_IDS", 50):
         assert len(stream(base, *options, stdin=as_text(lines)).rows) == 300
     again = [int(row["id"]) for row in stream(base, *options, stdin=as_text(lines)).rows]
     assert again == list(range(len(again)))
@@ -295,7 +295,7 @@ def test_only_so_many_ended_ids_are_remembered(base, tmp_path):
 def test_dates_outlast_the_checksums_of_ended_ids(base, tmp_path):
     days = [f"2025-03-{day:02}" for day in range(1, 5)]
     lines = [line.replace("a", str(name), 1) for name in range(120) for line in run_of(days)]
-    with mock.patch.multiple("jetsc.live.repeats", _MOST_ENDED_LINES=50, _FEW_LINES=2):
+    with mock.patch.multiple("jetsc.live.repeats", _MAX_ENDED_LINES=50, _FEW_LINES=2):
         assert times_decided(base, tmp_path / "state", lines, lines[1:]) == [4] * 120
 
 
@@ -322,9 +322,9 @@ def test_a_record_that_cannot_be_read_is_refused_and_kept(change, cause, base, t
     assert state.read_bytes() == saved
 
 
-def test_a_line_that_its_source_cut_gives_way_to_the_whole_one(base, tmp_path):
+def test_a_truncated_line_is_replaced_by_the_whole_one(base, tmp_path):
     header, first, second = "id,time,x,y\n", "a,1,0,0\n", "a,2,0,0.75\n"
-    base = remembering(base, [header, first])
+    base = trained_on(base, [header, first])
     options = "--fixed-time", 2, "--state", tmp_path / "state"
     cut = stream(base, *options, stdin=header + first + second[:-2])
     assert (cut.status, cut.rows) == (0, [])
@@ -334,7 +334,7 @@ def test_a_line_that_its_source_cut_gives_way_to_the_whole_one(base, tmp_path):
 
 
 def test_an_unreadable_time_in_a_replay_opens_no_stream_on_a_grid(base, tmp_path):
-    clf = remembering(base, ["id,time,flow,heat", "a,0,0,0"], every=1)
+    clf = trained_on(base, ["id,time,flow,heat", "a,0,0,0"], every=1)
     lines = run_of([0, 1, "soon", 3, 4])
     assert times_decided(clf, tmp_path / "state", lines, lines[2:]) == [5]
 
@@ -359,7 +359,7 @@ def test_streams_are_not_resumed_on_another_grid(logged, tmp_path):
     assert stream(clf, "--state", tmp_path / "state", "--every", "2h", stdin=lines[1]).status == 0
 
 
-def test_a_quiet_input_is_saved_and_an_idle_stream_is_forced(base, tmp_path, hurried):
+def test_a_quiet_input_is_saved_and_an_idle_stream_is_forced(base, tmp_path, fast_clock):
     state, seen = tmp_path / "state", []
 
     def pieces():
@@ -387,9 +387,9 @@ def test_streams_that_version_1_saved_as_decided_count_as_delivered(tmp_path):
     assert {row["id"]: row["label"] for row in decisions(ran)} == waiting
 
 
-@pytest.mark.parametrize("name", AWKWARD)
+@pytest.mark.parametrize("name", OLD_STATES)
 def test_a_state_of_format_2_resumes_whole(name, released_sinn, tmp_path):
-    case, state = AWKWARD[name], shutil.copy(V2_LINES / f"{name}.npz", tmp_path)
+    case, state = OLD_STATES[name], shutil.copy(V2_LINES / f"{name}.npz", tmp_path)
     for text in ("", case["in"]):  # The first start saves it in the present format.
         ran = stream(released_sinn, "--state", state, *case["options"], stdin=text)
     assert ran.status == 0, ran.err
@@ -431,7 +431,7 @@ def test_killed_at_random_points_it_still_gives_every_decision(logged, tmp_path)
                 print(*lines[stop:][: rng.integers(60)], sep="\n", file=child.stdin, flush=True)
                 time.sleep(rng.uniform(0, 0.02))
             child.send_signal(number)
-            assert child.wait(PATIENCE) == (130 if number == signal.SIGHUP else -number)
+            assert child.wait(TIMEOUT) == (130 if number == signal.SIGHUP else -number)
             assert state.read_bytes() != saved
     last = stream(clf, "--state", state, stdin="\n".join(lines[stops[-1] - 10 :]))
     assert_decisions([*map(json.loads, out.read_text().splitlines()), *decisions(last)], expected)
@@ -448,7 +448,10 @@ def minutes(start, count):
 
 
 def samples_after(clf, state, *parts):
-    """The open stream's samples and held lines, and all rows, after each start's stamps."""
+    """Run the command once for each list of timestamps.
+
+    Returns, after each, the open stream's samples plus held lines, and the rows written so far.
+    """
     counts, rows = [], 0
     for stamps in parts:
         text = as_text(["id,time,flow,heat", *(f"a,{stamp},0,0" for stamp in stamps)])
@@ -483,7 +486,7 @@ def test_a_stop_during_a_replay_counts_no_line_again(base, tmp_path):
 
 
 @pytest.mark.parametrize("odd", ["0", "1970-01-01 00:00"])
-def test_odd_stamps_after_a_restart_leave_the_days_place_known(odd, base, tmp_path):
+def test_odd_stamps_after_a_restart_leave_the_order_of_day_and_month_known(odd, base, tmp_path):
     may, june = ([f"{day}/2024 08:0{n}" for n in range(9)] for day in ("31/05", "01/06"))
     *_, once, again = samples_after(base, tmp_path / "state", may, [odd] * 2, june, june)
     assert again == once

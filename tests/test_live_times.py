@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import jetsc
-from jetsc.live.tracks import Sampler
+from jetsc.live.tracks import SampleBuilder
 from tests.command_line import assert_one_line_error
 from tests.live import (
-    SPELLINGS,
+    TIME_FORMATS,
     as_json,
     as_text,
     assert_decisions,
@@ -21,8 +21,8 @@ from tests.live import (
     make_log,
     one_by_one,
     reads,
-    remembering,
     stream,
+    trained_on,
 )
 from tests.logs import ROWS, random_log
 
@@ -38,13 +38,13 @@ def x(ragged_toy):
 
 
 def trained(base, x, folder, kind, spelling):
-    """A model, and a log for it. Even times are learned from a file with no gaps."""
+    """Return a model and a log for it. A model of even times learns from a log with no gaps."""
     lines, options = make_log(x, kind, spelling)
-    shown = make_log(x[:, :, :2], kind, spelling)[0] if kind == "even" else lines
-    return remembering(base, shown, folder, **options), lines
+    training_lines = make_log(x[:, :, :2], kind, spelling)[0] if kind == "even" else lines
+    return trained_on(base, training_lines, folder, **options), lines
 
 
-@pytest.mark.parametrize("spelling", SPELLINGS)
+@pytest.mark.parametrize("spelling", TIME_FORMATS)
 @pytest.mark.parametrize("kind", ["even", "rows", "grid"])
 def test_a_log_replayed_with_no_options_gives_the_files_decisions(
     kind, spelling, base, x, tmp_path
@@ -80,14 +80,14 @@ def test_one_log_reads_the_same_live_however_it_is_written(seed, base):
 
 
 @pytest.mark.parametrize("place", [0, 1, 4])
-@pytest.mark.parametrize("wild", ["2099-01-01T00:00:00", "1970-01-01T00:00:00"])
+@pytest.mark.parametrize("outlier", ["2099-01-01T00:00:00", "1970-01-01T00:00:00"])
 @pytest.mark.parametrize("kind", ["even", "grid", "unknown"])
-def test_one_wild_time_harms_no_later_line(kind, wild, place, base):
+def test_one_outlying_time_harms_no_later_line(kind, outlier, place, base):
     rows = [f"a,2025-03-14T00:{minute:02}:00,{minute / 9},1" for minute in range(10)]
     options = {"grid": {"every": "1min"}, "unknown": {"every": "none"}}.get(kind, {})
     lines = ["id,time,flow,heat", *rows]
-    clf = remembering(base.with_rule(jetsc.FixedTime(8)), lines, **options)
-    lines[1 + place] = f"a,{wild},0,1"
+    clf = trained_on(base.with_rule(jetsc.FixedTime(8)), lines, **options)
+    lines[1 + place] = f"a,{outlier},0,1"
     ran = stream(clf, stdin=in_pieces(lines, np.random.default_rng(place)))
     (row,) = ran.rows
     assert (row["time"], row["forced"]) == ("8", "False")
@@ -106,8 +106,8 @@ def test_one_wild_time_harms_no_later_line(kind, wild, place, base):
 )
 def test_a_stamp_of_another_kind_does_not_change_how_the_rest_read(form, odd, every, base):
     lines = ["id,time,flow,heat", *(f"a,{form.format(minute)},0,1" for minute in range(8))]
-    shown = [*lines, "b,13/02/2025 00:00,0,1"] if "/" in form else lines
-    clf = remembering(base.with_rule(jetsc.FixedTime(9)), shown, every=every)
+    training_lines = [*lines, "b,13/02/2025 00:00,0,1"] if "/" in form else lines
+    clf = trained_on(base.with_rule(jetsc.FixedTime(9)), training_lines, every=every)
     reads = lines[:3], [*lines[3:5], f"b,{odd},0,1"], lines[4:]
     pieces = ["\n".join([*read, ""]).encode() for read in reads]
     ran = stream(clf, stdin=mock.Mock(**{"read1.side_effect": [*pieces, b""]}))
@@ -116,9 +116,9 @@ def test_a_stamp_of_another_kind_does_not_change_how_the_rest_read(form, odd, ev
 
 @pytest.mark.parametrize("place", [0, 4], ids=["first start", "restart"])
 @pytest.mark.parametrize("odd", ["14 Mar 2025 00:00", "2025-03-14T00:00:00Z", "0:00"])
-def test_an_odd_first_stamp_does_not_fix_the_format(odd, place, base, tmp_path):
+def test_an_odd_first_timestamp_does_not_fix_the_format(odd, place, base, tmp_path):
     header, *rows = ["id,time,flow,heat", *(f"a,2025-03-14 00:0{m},{m / 9},1" for m in range(8))]
-    clf = remembering(base.with_rule(jetsc.FixedTime(7)), [header, *rows], every="1min")
+    clf = trained_on(base.with_rule(jetsc.FixedTime(7)), [header, *rows], every="1min")
     options = "--state", tmp_path / "state"
     stream(clf, *options, stdin=as_text([header, *rows[:place]]))
     ran = stream(clf, *options, stdin=one_by_one([header, f"b,{odd},0,1", *rows[place:]]))
@@ -128,7 +128,7 @@ def test_an_odd_first_stamp_does_not_fix_the_format(odd, place, base, tmp_path):
 
 def test_another_format_takes_over_with_a_warning_once_most_stamps_have_it(base, tmp_path):
     header, *rows = ["id,time,flow,heat", *(f"a,2025-03-14 00:0{m},{m / 9},1" for m in range(8))]
-    clf = remembering(base.with_rule(jetsc.FixedTime(7)), [header, *rows], every="1min")
+    clf = trained_on(base.with_rule(jetsc.FixedTime(7)), [header, *rows], every="1min")
     options = "--state", tmp_path / "state"
     stream(clf, *options, stdin=as_text([header, *rows[:4]]))
     respelled = as_text([header, *rows[4:]]).replace("2025-03-14", "14 Mar 2025")
@@ -139,7 +139,7 @@ def test_another_format_takes_over_with_a_warning_once_most_stamps_have_it(base,
 
 def test_channels_that_are_sent_a_moment_apart_fill_one_sample(base):
     lines = ["id,time,flow,heat", *(f"a,{time},{time / 90},1" for time in range(0, 60, 10))]
-    clf = remembering(base.with_rule(jetsc.FixedTime(9)), lines)
+    clf = trained_on(base.with_rule(jetsc.FixedTime(9)), lines)
     apart = [f"a,{time},flow,{time / 90}\na,{time + 1},heat,1" for time in range(0, 60, 10)]
     ran = stream(clf, stdin="\n".join(["id,time,channel,value", *apart]))
     (whole,) = stream(clf, stdin="\n".join(lines)).rows
@@ -147,7 +147,7 @@ def test_channels_that_are_sent_a_moment_apart_fill_one_sample(base):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_the_short_way_for_usual_lines_changes_nothing(seed, base, x, tmp_path):
+def test_the_fast_path_for_regular_lines_changes_nothing(seed, base, x, tmp_path):
     clf, lines = trained(base, x, tmp_path, "even", "number")
     rng = np.random.default_rng(seed)
     for place in rng.integers(8, len(lines), size=12):
@@ -155,16 +155,16 @@ def test_the_short_way_for_usual_lines_changes_nothing(seed, base, x, tmp_path):
         cells[1] = rng.choice([cells[1], "", "soon", "99999999", "5"])
         lines.insert(place, ",".join(cells))
     options = "--fixed-time", 15, *("--every", "none") * (seed % 2)
-    short = stream(clf, *options, stdin="\n".join(lines))
-    with mock.patch.object(Sampler, "placed_plainly", return_value=False):
-        assert stream(clf, *options, stdin="\n".join(lines)) == short
-    assert len({row["id"] for row in short.rows}) == len(x)
+    fast = stream(clf, *options, stdin="\n".join(lines))
+    with mock.patch.object(SampleBuilder, "place_fast", return_value=False):
+        assert stream(clf, *options, stdin="\n".join(lines)) == fast
+    assert len({row["id"] for row in fast.rows}) == len(x)
 
 
 def test_a_late_reading_on_a_grid_counts_if_its_sample_is_open(base):
     lines = ["id,time,sensor,reading", "a,0,flow,1", "a,0,heat,1", "a,8,flow,2", "a,7,heat,0"]
     lines += ["a,6,flow,-1", "a,15,flow,0"]
-    clf = remembering(base.with_rule(jetsc.FixedTime(3)), lines, every=10)
+    clf = trained_on(base.with_rule(jetsc.FixedTime(3)), lines, every=10)
     ran = stream(clf, stdin="\n".join(lines))
     assert ran.status == 0
     assert_decisions(ran.rows, batch_rows(clf, lines))
@@ -173,7 +173,7 @@ def test_a_late_reading_on_a_grid_counts_if_its_sample_is_open(base):
 
 def test_words_sentinels_and_unknown_channels_read_as_in_the_file(base):
     lines = ["id;time;flow;heat", "a;0;0,5;OFF", "a;1;-99;on", "a;2;1,020;ON", "b;0;1;off"]
-    clf = remembering(base.with_rule(jetsc.FixedTime(3)), lines, missing=-99)
+    clf = trained_on(base.with_rule(jetsc.FixedTime(3)), lines, missing=-99)
     ran = stream(clf, stdin="\n".join(lines))
     assert (ran.status, ran.err) == (0, "")
     assert_decisions(ran.rows, batch_rows(clf, lines))
@@ -192,9 +192,11 @@ def test_words_sentinels_and_unknown_channels_read_as_in_the_file(base):
         ({}, "id,time,flow,heat\na,1:00,1,2\na,4:00,1,2\na,7:00,1,2", "step", "--every none"),
     ],
 )
-def test_a_doubt_about_time_is_asked_about(trained_with, text, cause, fix, base):
+def test_ambiguous_times_are_refused_with_the_option_that_resolves_them(
+    trained_with, text, cause, fix, base
+):
     lines = ["id,time,flow,heat", "a,0:00,1,2", "a,1:00,2,3"]
-    clf = remembering(base, lines, **trained_with)
+    clf = trained_on(base, lines, **trained_with)
     ran = stream(clf, stdin=text + "\n")
     assert_one_line_error(ran, cause)
     assert fix.split()[0] in ran.err
@@ -208,14 +210,14 @@ def test_uneven_times_are_noticed_where_the_model_has_no_step(base):
 
 
 def runs_of(base, times, *options, spell=str, **trained_with):
-    """The command's answer to one id's lines, for a model of even steps that never stops early."""
+    """Stream one id's lines at these times, to a model with a fixed step and no early stop."""
     lines = ["id,time,flow,heat", *(f"a,{spell(time)},{n},1" for n, time in enumerate(times))]
-    shown = ["id,time,flow,heat", f"a,{spell(0)},0,0", f"a,{spell(1)},0,0"]
-    clf = remembering(base.with_rule(jetsc.FixedTime(19)), shown, **trained_with)
+    training_lines = ["id,time,flow,heat", f"a,{spell(0)},0,0", f"a,{spell(1)},0,0"]
+    clf = trained_on(base.with_rule(jetsc.FixedTime(19)), training_lines, **trained_with)
     return stream(clf, *options, stdin=in_pieces(lines, np.random.default_rng(0)))
 
 
-@pytest.mark.parametrize("spell", [str, SPELLINGS["date"]], ids=["counts", "dates"])
+@pytest.mark.parametrize("spell", [str, TIME_FORMATS["date"]], ids=["counts", "dates"])
 @pytest.mark.parametrize("gridded", [False, True])
 @pytest.mark.parametrize(
     ("times", "lengths", "warning"),
@@ -236,41 +238,41 @@ def test_a_clock_that_starts_again_begins_a_run_and_a_late_line_does_not(
 
 
 def test_a_backlog_of_dated_lines_begins_no_run(base):
-    ran = runs_of(base, [0, 1, 9, 10, *range(2, 9), 11], spell=SPELLINGS["date"])
+    ran = runs_of(base, [0, 1, 9, 10, *range(2, 9), 11], spell=TIME_FORMATS["date"])
     assert ([row["time"] for row in ran.rows], ran.err.count("skipped")) == (["12"], 7)
 
 
 @pytest.mark.parametrize("options", [(), ("--every", "1min"), ("--every", "none")])
 def test_an_id_that_comes_back_the_next_day_with_no_end_gets_a_decision(options, base):
     times = [*range(20), *range(1440, 1460)]
-    ran = runs_of(base, times, *options, spell=SPELLINGS["date"])
-    assert [row["stamp"] for row in ran.rows] == [SPELLINGS["date"](t) for t in (18, 1458)]
+    ran = runs_of(base, times, *options, spell=TIME_FORMATS["date"])
+    assert [row["stamp"] for row in ran.rows] == [TIME_FORMATS["date"](t) for t in (18, 1458)]
     assert (ran.status, ran.err.count("begins anew")) == (1, 1)
 
 
-def test_a_wild_last_time_begins_no_run(base):
+def test_an_outlying_last_time_begins_no_run(base):
     assert len(runs_of(base, [0, 1, 2, 10**6]).rows) == 1
 
 
 def test_a_sensor_that_lags_on_a_grid_begins_no_run(base):
     lines = ["id,time,sensor,reading", "a,0,flow,1", "a,0,heat,1", "a,8,flow,2", "a,9,flow,1"]
     lines += [*(f"a,{time},heat,{time}" for time in range(1, 8)), "a,15,flow,0"]
-    clf = remembering(base.with_rule(jetsc.FixedTime(3)), lines, every=10)
+    clf = trained_on(base.with_rule(jetsc.FixedTime(3)), lines, every=10)
     ran = stream(clf, stdin=as_text(lines))
     assert ran.status == 0
     assert_decisions(ran.rows, batch_rows(clf, lines))
 
 
 def test_plain_numbers_take_their_unit(base):
-    shown = ["id,time,flow,heat", "a,0:00,1,2", "a,1:00,2,3"]
-    clf = remembering(base.with_rule(jetsc.FixedTime(9)), shown)
+    training_lines = ["id,time,flow,heat", "a,0:00,1,2", "a,1:00,2,3"]
+    clf = trained_on(base.with_rule(jetsc.FixedTime(9)), training_lines)
     text = "id,time,flow,heat\na,0,1,2\na,60,1,2\na,240,1,2"
     assert stream(clf, "--time-unit", "min", stdin=text).rows[0]["time"] == "5"
 
 
 @pytest.mark.parametrize("every", ["1h", "none"])
 def test_an_hourly_log_has_its_repeated_hour_twice_for_each_channel(every, base):
-    clf = remembering(base, ["id,time,flow,heat", "a,0,0,0"])
+    clf = trained_on(base, ["id,time,flow,heat", "a,0,0,0"])
     stamps = (f"2025-10-26 {hour:02}:00" for hour in (0, 1, 2, 2, 3))
     lines = [f"a,{stamp},{name},1" for stamp in stamps for name in ("flow", "heat")]
     options = "--fixed-time", 9, "--timezone", "Europe/Berlin", "--every", every

@@ -1,7 +1,8 @@
-"""The `jetsc` command. docs/cli.md is the reference.
+"""The `jetsc` command line.
 
-Each command is a module with `DESCRIPTION`, `add_arguments(parser)` and `run(args)`. They import
-nothing heavy until they run, so that `--help` and a mistyped option answer at once.
+Each command is a module with `DESCRIPTION`, `add_arguments(parser)` and `run(args)`. The first
+sentence of `DESCRIPTION` is its summary in `jetsc --help`. The modules import NumPy and JAX only
+when they run, so that `--help` and a mistyped option are answered at once.
 """
 
 import argparse
@@ -14,16 +15,17 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from jetsc.cli import datasets, evaluate, explain, export, fit, predict, report, stream, sweep
-from jetsc.cli.budget import add_steps
 from jetsc.cli.inputs import count
 from jetsc.cli.status import INCOMPLETE, MISTAKE, resumable, run_command
+from jetsc.cli.training import add_steps
 from jetsc.version import __version__
 
-# All but `main` are for the experiment scripts, which behave like these commands.
+# The names other than `main` let the scripts in scripts/ behave like these commands.
 __all__ = ["INCOMPLETE", "add_steps", "count", "main", "resumable", "run_command"]
 
-# Each search for garbage goes through all JAX's objects, and frequent ones halve `stream`'s rate.
-_OBJECTS_A_COLLECTION = 200_000
+# A full garbage collection visits all of JAX's objects. At Python's default threshold, collections
+# are frequent enough to halve the throughput of `jetsc stream`.
+_GC_THRESHOLD = 200_000
 
 _COMMANDS = {
     "fit": fit,
@@ -39,27 +41,40 @@ _COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command, and return its exit status."""
-    args, usual = _parser().parse_args(argv), gc.get_threshold()
-    if argv is None:  # The process is this command's own.
-        atexit.register(gc.freeze)  # It need not search for garbage as it exits.
-        # JAX would take three quarters of a GPU's memory at once, and leave none for a second.
+    """Run one `jetsc` command.
+
+    Args:
+        argv: The arguments after the program's name. None takes them from `sys.argv`.
+
+    Returns:
+        The exit status: 0 for success, 1 if only part of the work was done, 2 for an error in the
+        input or a lack of disk or memory, 130 if interrupted, and 141 if the output was closed.
+    """
+    args, thresholds = _parser().parse_args(argv), gc.get_threshold()
+    if argv is None:  # This is the whole process, so process-wide settings may change.
+        atexit.register(gc.freeze)  # Skip the slow garbage collection at exit.
+        # By default JAX reserves 75% of a GPU's memory, which would shut out a second command.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    gc.set_threshold(_OBJECTS_A_COLLECTION)
+    gc.set_threshold(_GC_THRESHOLD)
     try:
         return run_command(lambda: _COMMANDS[args.command].run(args))
     finally:
-        gc.set_threshold(*usual)
+        gc.set_threshold(*thresholds)
 
 
 class _Parser(argparse.ArgumentParser):
+    """An argument parser that expands `~` in paths, and reports an error in one line."""
+
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
-        # A shell leaves the ~ in --state=~/file. The library expands it, so every check must too.
+        # A shell does not expand the ~ in --state=~/file. The library does, so the checks that
+        # commands make on paths must see it expanded too.
         self.register("type", Path, lambda text: Path(os.path.expanduser(text)))
 
     def error(self, message: str) -> NoReturn:
-        message = re.sub(r"(?s)(\w:)(?!//|\s).*@", r"\1***@", message)  # a URL's password
+        message = re.sub(
+            r"(?s)(\w:)(?!//|\s).*@", r"\1***@", message
+        )  # Hide any password in a URL.
         self.exit(MISTAKE, f"error: {message} (see {self.prog} --help)\n")
 
 

@@ -1,4 +1,4 @@
-"""`jetsc datasets`."""
+"""`jetsc datasets`: list, download or export the data sets that can be loaded by name."""
 
 import argparse
 import codecs
@@ -9,28 +9,40 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from jetsc.cli.inputs import SETS_HELP, add_data_dir
 from jetsc.cli.output import note, write_csv
 from jetsc.storage.files import replacing
 
 if TYPE_CHECKING:
     from jetsc.series.arrays import Dataset
 
-DESCRIPTION = "List, download or export data sets: the UCR archive's, the demo's and your own."
+DESCRIPTION = (
+    "List, download or export data sets. "
+    "These are the UCR archive's, the synthetic demo sets, and any in --data-dir. "
+    "It prints CSV with a row for each set: its sizes, its source, and whether it is on disk."
+)
 
 _COLUMNS = ("name", "train", "test", "classes", "length", "source", "local")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("sets", nargs="?", metavar="SETS", help="all, paper, demo, local or Name,Name")
     add(
-        "--data-dir",
+        "sets",
+        nargs="?",
+        metavar="SETS",
+        help=f"{SETS_HELP}. DemoPump is a set of recordings for a monitor (default: list every "
+        "known set)",
+    )
+    add_data_dir(parser)
+    add("--download", action="store_true", help="download the chosen sets that are not on disk")
+    add(
+        "--export",
         type=Path,
         metavar="DIR",
-        help="where data sets are, or are downloaded to (default: $JETSC_DATA, else the cache)",
+        help="write each set to DIR as NAME-train.csv and NAME-test.csv, with one sample in each "
+        "row. Existing files are never overwritten",
     )
-    add("--download", action="store_true", help="fetch those that are not on disk")
-    add("--export", type=Path, metavar="DIR", help="write NAME-train.csv and NAME-test.csv there")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -52,6 +64,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _select(sets: str | None, data_dir: Path | None) -> list[str]:
+    """Return the names that `sets` stands for, or every known name if it is None."""
     from jetsc.datasets.archive import select_datasets
     from jetsc.datasets.demo import DEMO_RECORDINGS
 
@@ -61,11 +74,12 @@ def _select(sets: str | None, data_dir: Path | None) -> list[str]:
         return select_datasets(sets, data_dir)
     try:
         return [DEMO_RECORDINGS, *select_datasets("demo,all,local", data_dir)]
-    except ValueError:  # nothing is on disk
+    except ValueError:  # There are no local sets.
         return [DEMO_RECORDINGS, *select_datasets("demo,all", data_dir)]
 
 
 def _load(name: str, data_dir: Path | None) -> tuple[Any, Any]:
+    """Return the training and test parts of a set."""
     from jetsc.datasets.archive import load_ucr
     from jetsc.datasets.demo import DEMO_RECORDINGS, make_demo_recordings
 
@@ -73,6 +87,7 @@ def _load(name: str, data_dir: Path | None) -> tuple[Any, Any]:
 
 
 def _row(name: str, data_dir: Path | None) -> tuple[Any, ...]:
+    """Return the cells under `_COLUMNS` for one set."""
     import numpy as np
 
     from jetsc.datasets.archive import ARCHIVE, DEMO_SETS, is_local
@@ -82,14 +97,14 @@ def _row(name: str, data_dir: Path | None) -> tuple[Any, ...]:
         sizes = entry.train, entry.test, entry.classes, entry.length
         return name, *sizes, "UCR", is_local(name, data_dir)
     if name not in (*DEMO_SETS, DEMO_RECORDINGS):
-        return name, "", "", "", "", "data-dir", True  # sizes would mean reading every file
+        return name, "", "", "", "", "data-dir", True  # Sizes would mean reading every file.
     train, test = _load(name, None)
     classes = len(np.unique(np.asarray(train.y)))
     return name, len(train.x), len(test.x), classes, train.x[0].shape[-1], "synthetic", True
 
 
 def _export(names: list[str], data_dir: Path | None, folder: Path) -> list[Path]:
-    """Write all the files or none: it writes over nothing, so any would block a second try."""
+    """Write all the files or none, since a file left behind would block a second attempt."""
     written = []
     with ExitStack() as undo:
         for name in names:
@@ -106,7 +121,7 @@ def _export(names: list[str], data_dir: Path | None, folder: Path) -> list[Path]
 
 
 def _long_rows(data: "Dataset", split: str) -> Iterator[tuple[Any, ...]]:
-    """A table with a sample a row, which `jetsc stream` reads as well as the other commands."""
+    """Yield a header and then one row for each sample, a layout that `jetsc stream` reads too."""
     import numpy as np
 
     from jetsc.series.arrays import as_batch, series_lengths
@@ -116,9 +131,9 @@ def _long_rows(data: "Dataset", split: str) -> Iterator[tuple[Any, ...]]:
     unnamed = ["value"] if channels == 1 else [f"value_{n}" for n in range(channels)]
     interval = getattr(data, "interval", None)
     yield "id", "time_s" if interval else "time", *(data.channels or unnamed), "label"
-    labels = np.asarray(data.y).reshape(len(batch), -1)  # one for each series, or for each sample
+    labels = np.asarray(data.y).reshape(len(batch), -1)  # one per series, or one per sample
     for case, length in enumerate(series_lengths(batch)):
-        own = np.broadcast_to(labels[case], batch.shape[2]).tolist()
+        sample_labels = np.broadcast_to(labels[case], batch.shape[2]).tolist()
         name = f"{split}-{case}" if data.ids is None else data.ids[case]
         for time, sample in enumerate(batch[case, :, : max(length, 1)].T.tolist()):
-            yield name, f"{time * (interval or 1):.12g}", *sample, own[time]
+            yield name, f"{time * (interval or 1):.12g}", *sample, sample_labels[time]

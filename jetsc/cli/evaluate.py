@@ -1,11 +1,11 @@
-"""`jetsc evaluate`."""
+"""`jetsc evaluate`: measure a saved classifier or monitor on labelled data."""
 
 import argparse
 from typing import TYPE_CHECKING, Any
 
 import jetsc
 from jetsc.cli.guarantee import add_model_options, certified_model
-from jetsc.cli.inputs import add_files, add_model, read_for
+from jetsc.cli.inputs import TEST_FILES_HELP, add_files, add_model, read_for
 from jetsc.cli.measures import expected_measures, outlook_measures, write_measures
 from jetsc.cli.monitors import is_monitor
 from jetsc.cli.output import note, plot_path, save_plot
@@ -15,8 +15,9 @@ if TYPE_CHECKING:
     from jetsc.results import Measures
 
 DESCRIPTION = (
-    "Measure a model's accuracy, earliness and recall of each class on labelled series. "
-    "For a monitor, it gives the events found, the delay and the false alarms."
+    "Measure a model on labelled test data. "
+    "For a classifier it prints the accuracy, the earliness and each class's recall. "
+    "For a monitor it prints the events found, the detection delay and the false alarms."
 )
 
 _MEASURES = (
@@ -33,9 +34,15 @@ _MEASURES = (
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
-    add_files(parser, "labelled series that the model was not fitted on")
+    add_files(parser, TEST_FILES_HELP)
     add = parser.add_argument
-    add("--plot", type=plot_path, metavar="IMAGE", help="draw the trade-off")
+    add(
+        "--plot",
+        type=plot_path,
+        metavar="IMAGE",
+        help="draw accuracy against earliness, or for a monitor delay against false alarms "
+        "(.png, .svg or .pdf)",
+    )
     add("--json", action="store_true", help="print the results as JSON")
     add_model_options(parser)
 
@@ -50,6 +57,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _score_monitor(monitor: "Monitor", data: "Recordings", as_json: bool) -> Any:
+    """Print a monitor's measures, and return the evaluation for plotting."""
     from jetsc.reporting.monitors import class_columns, monitor_caveats
 
     result = jetsc.evaluate_monitor(monitor, data.x, data.y)
@@ -62,8 +70,10 @@ def _score_monitor(monitor: "Monitor", data: "Recordings", as_json: bool) -> Any
 
 
 def _score_classifier(clf: "Classifier", data: "Dataset", as_json: bool) -> Any:
+    """Print a classifier's measures, and return the evaluation for plotting."""
     from jetsc.reporting.findings import caveats, class_sizes
 
+    assert data.y is not None
     result = jetsc.evaluate(clf, data.x, data.y)
     for caveat in caveats(clf, data.x, data.groups, result):
         note(f"warning: {caveat}")
@@ -81,6 +91,7 @@ def _score_classifier(clf: "Classifier", data: "Dataset", as_json: bool) -> Any:
 
 
 def _measures(result: "Measures") -> dict[str, Any]:
+    """Return a classifier's overall measures, under the names that are printed."""
     from jetsc.reporting.findings import reason_counts
 
     measures: dict[str, Any] = {

@@ -1,4 +1,4 @@
-"""`jetsc export`."""
+"""`jetsc export`: write a saved model as an ONNX file."""
 
 import argparse
 from pathlib import Path
@@ -9,8 +9,8 @@ from jetsc.cli.output import check_outside, note
 
 DESCRIPTION = (
     "Write a model as one ONNX file, which runs without JAX or jetsc. "
-    "It takes a raw sample and a state, and gives the probabilities, the decision and the next "
-    "state."
+    "The exported function takes one raw sample and a state, and returns the class probabilities, "
+    "the decision and the next state."
 )
 
 
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--out",
         type=Path,
         metavar="ONNX",
-        help="the file to write or replace (default: MODEL.onnx, in this folder)",
+        help="the file to write or replace (default: MODEL.onnx in the current folder)",
     )
     add_model_options(parser)
 

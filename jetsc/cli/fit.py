@@ -1,4 +1,4 @@
-"""`jetsc fit`."""
+"""`jetsc fit`: train a classifier or a monitor, and save it."""
 
 import argparse
 import dataclasses
@@ -10,53 +10,81 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jetsc
-from jetsc.cli.budget import add_steps, add_tuning, tune_budget
-from jetsc.cli.guarantee import add_guarantee_options, chosen_promise
-from jetsc.cli.inputs import add_file_options, add_files, count, describe_columns, read_file
+from jetsc.cli.guarantee import add_guarantee_options, chosen_certification
+from jetsc.cli.inputs import (
+    MODELS_HELP,
+    add_file_options,
+    add_files,
+    count,
+    describe_columns,
+    read_file,
+)
 from jetsc.cli.measures import expected_measures, outlook_measures, write_measures
 from jetsc.cli.monitors import add_budget_options, chosen_budget, refuse_other_options
 from jetsc.cli.output import check_outside, each_note_once, note, plot_path, save_plot
 from jetsc.cli.rules import add_rule_options, chosen_rule
+from jetsc.cli.training import add_steps, add_tuning, tune_budget
 
 if TYPE_CHECKING:
-    from jetsc.classifier import Classifier
+    from jetsc import Classifier, Dataset, Monitor, Recordings
     from jetsc.models import Model
-    from jetsc.series.arrays import Dataset
     from jetsc.stopping import Rule
 
 DESCRIPTION = (
-    "Train a model on labelled series or recordings, and save it. "
-    "It prints the accuracy, earliness and recall of each class to expect on new series."
+    "Train a classifier or a monitor, and save it. "
+    "For a classifier it prints the accuracy, earliness and recall of each class to expect on new "
+    "series. For a monitor it prints the events found and the false alarms on held-out recordings."
 )
 
-_MOST_LABELS = 8
+_MAX_LABELS = 8  # The summary of the data lists at most this many classes.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_files(parser, "labelled series: CSV, Excel, Parquet, .ts, ..., or a folder of runs")
+    add_files(
+        parser,
+        "the training data: files (CSV, Excel, Parquet, .ts and others), or a folder with one file "
+        "for each series",
+    )
     add = parser.add_argument
-    add("--out", type=Path, required=True, metavar="MODEL", help="the folder to save the model as")
-    add("--model", metavar="NAME", help="convnet, sinn, rocket, ensemble, or a preset")
+    add(
+        "--out",
+        type=Path,
+        required=True,
+        metavar="MODEL",
+        help="the folder to save the model in: a new or empty one, or a model to replace",
+    )
+    add(
+        "--model",
+        metavar="NAME",
+        help=f"the classifier to train: {MODELS_HELP} (default: rocket, or convnet with --tune)",
+    )
     add(
         "--normalise",
         choices=("global", "running"),
-        help="running makes a series' offset and gain irrelevant (default: global, unless every "
-        "series is z-normalised whole)",
+        help="global scales each channel by statistics of the training set; running scales each "
+        "series by its samples so far, so that its offset and gain do not matter (default: global, "
+        "or running if every series is already z-normalised)",
     )
-    add("--seed", type=partial(count, least=0), default=0, metavar="N", help="(default: 0)")
+    add(
+        "--seed",
+        type=partial(count, least=0),
+        default=0,
+        metavar="N",
+        help="the random seed (default: 0)",
+    )
     add_steps(parser)
     add_tuning(parser)
-    add("--plot", type=plot_path, metavar="IMAGE", help="draw the trade-off on held-out series")
+    add(
+        "--plot",
+        type=plot_path,
+        metavar="IMAGE",
+        help="draw accuracy against earliness on held-out training series (.png, .svg or .pdf)",
+    )
     add("--json", action="store_true", help="print the results as JSON")
     add("--quiet", action="store_true", help="show no progress bars")
-    add_rule_options(parser, default="balanced")
+    add_rule_options(parser, default="--rule balanced")
     add_guarantee_options(parser)
-    add = parser.add_argument_group("or watch a signal that has no start or end").add_argument
-    add("--monitor", action="store_true", help="train a monitor, on labelled or normal recordings")
-    add("--window", type=count, metavar="N", help="roughly how many past samples matter")
-    add(
-        "--normal", metavar="LABEL", help="the label that raises no alarm, or none (default: found)"
-    )
+    _add_monitor_options(parser)
     add_budget_options(parser)
     add_file_options(parser)
 
@@ -64,12 +92,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from jetsc.storage.folder import check_destination
 
-    # Whatever can be refused is refused before the training.
+    # Check the options first, so that a mistake does not waste a long training run.
     check_destination(args.out)
     check_outside(args.out, args.plot, "--plot")
     refuse_other_options(args, args.monitor)
     (_fit_monitor if args.monitor else _fit_classifier)(args)
     return 0
+
+
+def _add_monitor_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group(
+        "training a monitor",
+        "A monitor raises alarms on a continuous signal, which has no set start or end.",
+    ).add_argument
+    add(
+        "--monitor",
+        action="store_true",
+        help="train a monitor instead of a classifier, on recordings that have labelled events or "
+        "are mostly normal",
+    )
+    add(
+        "--window",
+        type=count,
+        metavar="N",
+        help="roughly how many past samples the monitor uses (default: chosen from the data)",
+    )
+    add(
+        "--normal",
+        metavar="LABEL",
+        help="the label that raises no alarm, or none (default: a label such as 0 or normal)",
+    )
 
 
 def _fit_monitor(args: argparse.Namespace) -> None:
@@ -85,7 +137,7 @@ def _fit_monitor(args: argparse.Namespace) -> None:
     _describe(data, lengths + f", {unlabelled:,} with no label" * (unlabelled > 0), _merged(sizes))
     if data.y is None:
         note("There are no labels, so all is taken as mostly normal. --label names their column.")
-    normal = _resting_label(args, sizes, unlabelled > 0)
+    normal = _normal_label(args, sizes, unlabelled > 0)
     enable_cache()
     with each_note_once():
         monitor = jetsc.fit_monitor(
@@ -99,7 +151,7 @@ def _fit_monitor(args: argparse.Namespace) -> None:
             seed=args.seed,
             progress=not args.quiet,
         )
-    _save(_remembering(monitor, data), args.out)
+    _save(_with_reading(monitor, data), args.out)
     normal = "none" if monitor.normal is None else monitor.normal
     measures = {"window": monitor.window, "normal": normal, "budget": str(monitor.budget)}
     by_class = {"label": monitor.classes.tolist(), "share": monitor.priors.tolist()}
@@ -107,7 +159,7 @@ def _fit_monitor(args: argparse.Namespace) -> None:
 
 
 def _merged(sizes: Counter[Any]) -> Counter[Any]:
-    """With labels that differ only in capitals as one, as a monitor takes them."""
+    """Merge the counts of labels that differ only in case, as a monitor does."""
     from jetsc.series.labels import usual_spellings
 
     merged: Counter[Any] = Counter()
@@ -116,8 +168,12 @@ def _merged(sizes: Counter[Any]) -> Counter[Any]:
     return merged
 
 
-def _resting_label(args: argparse.Namespace, labels: Collection[Any], has_gaps: bool) -> Any:
-    """`fit_monitor`'s `normal`. A log that lists only the faults has no label for rest."""
+def _normal_label(args: argparse.Namespace, labels: Collection[Any], has_gaps: bool) -> Any:
+    """Return the `normal` argument of `fit_monitor`, where `...` leaves it to be detected.
+
+    `has_gaps` says that some samples have no label. If a log labels only its faults, it then has no
+    normal class at all, which is an error.
+    """
     from jetsc.series.labels import parse_labels
 
     normal = args.normal or args.unlabelled or ...
@@ -139,14 +195,14 @@ def _fit_classifier(args: argparse.Namespace) -> None:
     rule = chosen_rule(args, classes)
     if args.guarantee and any(map(args.guarantee.samefile, args.file)):
         raise ValueError("--guarantee needs series that are not trained on: give another file")
-    if promise := chosen_promise(args, classes, data.channels, data.reading):
-        promise.check_against(data)
+    if certification := chosen_certification(args, classes, data.channels, data.reading):
+        certification.check_against(data)
     amount = f"{len(data.x)} series of up to {data.x.shape[-1]} samples"
     _describe(data, amount, Counter(classes[codes].tolist()))
 
     with each_note_once():
         clf = _train(model, data, rule, args)
-        clf = promise.certified(clf) if promise else clf
+        clf = certification.certified(clf) if certification else clf
     _save(clf, args.out)
     _write_expectation(name, clf, args.json)
     if args.plot:
@@ -166,15 +222,15 @@ def _chosen_model(args: argparse.Namespace) -> tuple[str, "Model"]:
     return name, model.with_most_steps(args.steps) if args.steps else model
 
 
-def _describe(data: Any, amount: str, sizes: Mapping[Any, int]) -> None:
-    """Say what was read, so that a misread file shows at once. `sizes` are the classes'."""
+def _describe(data: "Dataset | Recordings", amount: str, sizes: Mapping[Any, int]) -> None:
+    """Summarise the data, so that a misread file shows at once. `sizes` counts each class."""
     every = (data.reading or {}).get("every")
     grid = "" if every in (None, "none") else f", one every {every}"
     groups = "" if data.groups is None else f", in {len(set(data.groups))} groups"
     names = f": {', '.join(data.channels)}" if data.channels else ""
     channels = len(data.x[0]) if data.x[0].ndim == 2 else 1
-    shown = [f"{label} ({sizes[label]})" for label in sorted(sizes)[:_MOST_LABELS]]
-    shown += ["..."] * (len(sizes) > _MOST_LABELS)
+    shown = [f"{label} ({sizes[label]})" for label in sorted(sizes)[:_MAX_LABELS]]
+    shown += ["..."] * (len(sizes) > _MAX_LABELS)
     for line in [
         f"Read {amount}{grid}{groups}",
         f"{channels} channel{'s' * (channels > 1)}{names}",
@@ -184,11 +240,12 @@ def _describe(data: Any, amount: str, sizes: Mapping[Any, int]) -> None:
         note(line)
 
 
-def _remembering(model: Any, data: Any) -> Any:
+def _with_reading(model: Any, data: "Dataset | Recordings") -> Any:
+    """Return the model with the data's channel names and reading options, for later files."""
     return dataclasses.replace(model, channel_names=data.channels, reading=data.reading)
 
 
-def _save(model: Any, folder: Path) -> None:
+def _save(model: "Classifier | Monitor", folder: Path) -> None:
     model.save(folder)
     note(f"Wrote {folder}")
 
@@ -198,6 +255,7 @@ def _train(
 ) -> "Classifier":
     from jetsc.compilation import enable_cache
 
+    assert data.y is not None
     enable_cache()
     common = {
         "seed": args.seed,
@@ -206,11 +264,13 @@ def _train(
         "progress": not args.quiet,
     }
     if budget := tune_budget(args):
-        model = jetsc.tune(model, data.x, data.y, budget=budget, **common).model
-    return _remembering(jetsc.fit(model, data.x, data.y, rule=rule, **common), data)
+        tunable: Any = model  # `_chosen_model` has refused any model that cannot be tuned.
+        model = jetsc.tune(tunable, data.x, data.y, budget=budget, **common).model
+    return _with_reading(jetsc.fit(model, data.x, data.y, rule=rule, **common), data)
 
 
 def _write_expectation(name: str, clf: "Classifier", as_json: bool) -> None:
+    """Print the performance that the held-out training series predict."""
     expected = clf.expected()
     measures = {
         "model": name,

@@ -1,4 +1,7 @@
-"""`--guarantee FILE`: a rule that is certified on fresh series."""
+"""The `--guarantee` options, which certify a stopping rule on series not used in training.
+
+Certifying is the last step in preparing a saved model, so `certified_model` is here too.
+"""
 
 import argparse
 from dataclasses import replace
@@ -8,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jetsc
 from jetsc.cli.inputs import add_file_options, load_model, read_file
 from jetsc.cli.monitors import add_budget_options
-from jetsc.cli.rules import add_rule_options, chosen_rule, given, share
+from jetsc.cli.rules import add_rule_options, chosen_rule, fraction, given_options
 
 if TYPE_CHECKING:
     import numpy as np
@@ -18,18 +21,20 @@ if TYPE_CHECKING:
     from jetsc.stopping import Rule
 
 
-class Promise(NamedTuple):
-    """A Guarantee or an Alarm, and the series to certify it on."""
+class Certification(NamedTuple):
+    """A `Guarantee` or `Alarm` rule, and the `fresh` series on which to certify it."""
 
     rule: "Rule"
     fresh: "Dataset"
 
     def certified(self, clf: "Classifier") -> "Classifier":
+        """Return the classifier with the certified rule."""
         fresh = self.fresh
+        assert fresh.y is not None
         return clf.with_rule(clf.certify(self.rule, fresh.x, fresh.y, groups=fresh.groups))
 
     def check_against(self, training: "Dataset") -> None:
-        """Refuse now what `certify` would refuse once a model is fitted to `training`."""
+        """Fail before training if the fresh series share any series or group with `training`."""
         from jetsc.series import fingerprints as prints
         from jetsc.series.arrays import as_batch
 
@@ -40,28 +45,52 @@ class Promise(NamedTuple):
 
 
 def add_guarantee_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("or stop with a guarantee").add_argument
+    add = parser.add_argument_group(
+        "stopping with a guarantee",
+        "These calibrate a classifier's stopping rule on separate series, so that a bound on its "
+        "errors holds with high probability.",
+    ).add_argument
     add(
         "--guarantee",
         type=Path,
         metavar="FILE",
-        help="labelled series, none of them trained on, to certify --gap or --alarm on",
+        help="labelled series that were not used in training, on which to certify --gap, or the "
+        "--false-alarms of --alarm",
     )
-    add("--gap", type=share, help="the share of series that stopping early may spoil (0.05)")
-    add("--per-class", action="store_true", default=None, help="keep --gap within each class")
-    add("--delta", type=share, help="the chance that the guarantee fails (0.1)")
+    add(
+        "--gap",
+        type=fraction,
+        metavar="FRACTION",
+        help="the largest fraction of series that may get a wrong early answer where the whole "
+        "series gives the right one, such as 0.02 or 2%% (default: 0.05)",
+    )
+    add(
+        "--per-class",
+        action="store_true",
+        default=None,
+        help="make --gap hold within each class, and not only overall",
+    )
+    add(
+        "--delta",
+        type=fraction,
+        metavar="P",
+        help="the probability with which the guarantee may fail (default: 0.1)",
+    )
 
 
-def chosen_promise(
+def chosen_certification(
     args: argparse.Namespace,
     classes: "np.ndarray",
     channel_names: tuple[str, ...] | None,
     reading: dict[str, Any] | None,
-) -> Promise | None:
-    """What the options ask to certify, if anything, for a model of these classes and channels."""
+) -> Certification | None:
+    """Return what the options ask to certify, or None.
+
+    The file is read for a model with these `classes`, `channel_names` and `reading` options.
+    """
     from jetsc.series.labels import label_codes
 
-    settings = given(args, "gap", "per_class", "delta")
+    settings = given_options(args, "gap", "per_class", "delta")
     if args.guarantee is None:
         if settings:
             raise ValueError(
@@ -78,11 +107,11 @@ def chosen_promise(
     codes = label_codes(classes, fresh.y, len(fresh.x))
     if args.alarm is not None:
         _check_enough(rule, fresh, codes != rule.watched_class(classes))
-    return Promise(rule, fresh)
+    return Certification(rule, fresh)
 
 
 def add_model_options(parser: argparse.ArgumentParser, ends: bool = False) -> None:
-    """All that `certified_model` and `read_for` take. `ends` is for commands that write alarms."""
+    """Add every option that `certified_model` and `read_for` use, and `--ends` if `ends`."""
     add_rule_options(parser)
     add_guarantee_options(parser)
     add_budget_options(parser, ends)
@@ -90,13 +119,14 @@ def add_model_options(parser: argparse.ArgumentParser, ends: bool = False) -> No
 
 
 def certified_model(args: argparse.Namespace) -> Any:
-    """`load_model`, with a classifier's rule certified if the options ask that."""
+    """Load the model with `load_model`, and certify its rule if `--guarantee` is given."""
     clf = load_model(args)
-    promise = chosen_promise(args, clf.classes, clf.channel_names, clf.reading)
-    return clf if promise is None else promise.certified(clf)
+    certification = chosen_certification(args, clf.classes, clf.channel_names, clf.reading)
+    return clf if certification is None else certification.certified(clf)
 
 
 def _check_enough(alarm: "jetsc.Alarm", fresh: "Dataset", others: "np.ndarray") -> None:
+    """Fail if the series of other classes (the mask `others`) are too few to certify an alarm."""
     from jetsc.stopping.bounds import groups_needed
 
     count = others.sum() if fresh.groups is None else len(set(fresh.groups[others]))

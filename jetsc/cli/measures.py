@@ -1,4 +1,4 @@
-"""The results of `fit` and `evaluate`, for a terminal or as JSON."""
+"""Prints the results of `jetsc fit` and `jetsc evaluate`, as aligned text or as JSON."""
 
 import json
 import math
@@ -13,13 +13,13 @@ if TYPE_CHECKING:
     from jetsc.monitoring.budget import Outlook
     from jetsc.stopping import Expectation
 
-_MOST_CLASSES, _WEAKEST = 20, 10  # A terminal gets every class up to the first, else the weakest.
-_MOST_COUNTS = 3
+_MAX_CLASSES, _WEAKEST = 20, 10  # With more than 20 classes, text shows only the 10 weakest.
+_MAX_COUNTS = 3
 _LONGEST_LABEL = 30
 
 
 def expected_measures(expected: "Expectation", priors: "np.ndarray") -> dict[str, float]:
-    """What the held-out training series predict, by the names that commands print."""
+    """Return a classifier's expected performance, estimated on held-out training series."""
     measures = {
         "accuracy": expected.accuracy,
         "accuracy_low": expected.accuracy_low,
@@ -32,7 +32,7 @@ def expected_measures(expected: "Expectation", priors: "np.ndarray") -> dict[str
 
 
 def outlook_measures(outlook: "Outlook") -> dict[str, Any]:
-    """What a monitor's held-out training recordings showed, by the names that commands print."""
+    """Return a monitor's performance on held-out training recordings."""
     names = "events", "detected", "found", "delay", "false_alarms", "quiet_samples", "rate"
     held_out = {f"held_out_{name}": getattr(outlook, name) for name in (*names, "time_on")}
     return held_out | {"budget_supported": outlook.supported}
@@ -41,19 +41,20 @@ def outlook_measures(outlook: "Outlook") -> dict[str, Any]:
 def write_measures(
     measures: dict[str, Any], by_class: dict[str, list[Any]], weakest_by: str, as_json: bool
 ) -> None:
-    """Write named results and a table of classes. NaN is an unknown value.
+    """Print named results and a table of classes. NaN is printed as unknown.
 
     Args:
-        measures: Numbers, text, or counts by name with the largest first.
+        measures: The results by name: numbers, text, or dictionaries of counts, largest first.
         by_class: The table's columns, of which the first is the label.
-        weakest_by: The column that picks the rows to show, if a terminal would get too many.
+        weakest_by: If there are too many classes for text, those lowest in this column are shown.
+        as_json: Whether to print one JSON object, which always has every class.
     """
     rows = zip(*by_class.values(), strict=True)
-    classes = [_known(dict(zip(by_class, row, strict=True))) for row in rows]
+    classes = [_nan_to_none(dict(zip(by_class, row, strict=True))) for row in rows]
     if as_json:
-        print(json.dumps(_known(measures) | {"classes": classes}))
+        print(json.dumps(_nan_to_none(measures) | {"classes": classes}))
         return
-    shown = {name: value for name, value in _known(measures).items() if value != {}}
+    shown = {name: value for name, value in _nan_to_none(measures).items() if value != {}}
     width = max(map(len, shown))
     for name, value in shown.items():
         print(f"{name:{width}}  {_as_text(value)}")
@@ -61,35 +62,38 @@ def write_measures(
 
 
 def _balanced_accuracy(expected: "Expectation", priors: "np.ndarray") -> float:
-    """The accuracy, moved by what weighing the classes equally does to their mean recall.
+    """Estimate balanced accuracy as the accuracy plus (mean recall - prior-weighted recall).
 
-    That mean alone would mislead, since the recall of each small class is drawn towards a half.
+    The mean recall alone would be biased, since each small class's estimate is shrunk towards 0.5.
+    That bias largely cancels in the difference.
     """
     import numpy as np
 
     recall = np.array(expected.recall)
-    if not (held := ~np.isnan(recall)).any():
+    if not (estimated := ~np.isnan(recall)).any():
         return math.nan
-    move = recall[held].mean() - np.average(recall[held], weights=priors[held])
-    return float(np.clip(expected.accuracy + move, 0, 1))
+    shift = recall[estimated].mean() - np.average(recall[estimated], weights=priors[estimated])
+    return float(np.clip(expected.accuracy + shift, 0, 1))
 
 
-def _known(values: dict[str, Any]) -> dict[str, Any]:
+def _nan_to_none(values: dict[str, Any]) -> dict[str, Any]:
+    """Replace NaN with None."""
     return {name: None if value != value else value for name, value in values.items()}
 
 
 def _as_text(value: Any) -> str:
     if isinstance(value, dict):
         counts = [f"{name} ({count})" for name, count in value.items()]
-        value = ", ".join(counts[:_MOST_COUNTS] + ["..."] * (len(counts) > _MOST_COUNTS))
+        value = ", ".join(counts[:_MAX_COUNTS] + ["..."] * (len(counts) > _MAX_COUNTS))
     if isinstance(value, float):
         return f"{value:.3f}"
     return "unknown" if value is None else printable(str(value))
 
 
 def _class_lines(classes: list[dict[str, Any]], weakest_by: str) -> Iterator[str]:
+    """Yield the table of classes as aligned lines."""
     shown = classes
-    if len(classes) > _MOST_CLASSES:
+    if len(classes) > _MAX_CLASSES:
         shown = sorted(classes, key=lambda row: (row[weakest_by] is None, row[weakest_by]))
         shown = shown[:_WEAKEST]
     table = [list(classes[0])]
@@ -104,6 +108,6 @@ def _class_lines(classes: list[dict[str, Any]], weakest_by: str) -> Iterator[str
 
 
 def _shortened(text: str) -> str:
-    """Labels often differ only at their ends, so the middle goes."""
+    """Shorten a long label in the middle, since labels often differ only at their ends."""
     half = _LONGEST_LABEL // 2
     return text if len(text) <= _LONGEST_LABEL else f"{text[: half - 3]}...{text[-half:]}"

@@ -1,12 +1,12 @@
-"""A monitor's options: its budget of false alarms, and those of a classifier that it refuses."""
+"""The options of a monitor's false-alarm budget, and the check that options suit the model."""
 
 import argparse
 import math
 import re
-from typing import TYPE_CHECKING, Any, TypeGuard
+from typing import TYPE_CHECKING, TypeGuard
 
 import jetsc
-from jetsc.cli.rules import given
+from jetsc.cli.rules import given_options
 from jetsc.series.schema import NANOSECONDS
 
 if TYPE_CHECKING:
@@ -21,53 +21,61 @@ _FOR_CLASSIFIERS = (
 
 
 def add_budget_options(parser: argparse.ArgumentParser, ends: bool = False) -> None:
-    """With `ends`, for a command that writes a monitor's alarms."""
-    add = parser.add_argument_group("a monitor's alarms").add_argument
+    """Add the options of a monitor's alarm budget. `ends` adds `--ends`, for writing alarms."""
+    add = parser.add_argument_group(
+        "a monitor's alarms",
+        "A monitor sets its alarm thresholds to stay within a budget of false alarms, such as "
+        "--false-alarms 2 --per hour. A budget given to `jetsc fit` is saved with the monitor. One "
+        "given to another command applies to that run only, with no retraining.",
+    ).add_argument
     add(
         "--per",
         type=_span,
         metavar="SPAN",
-        help=f"allow --false-alarms (1) for each {', '.join(_SPANS)} or this many samples",
+        help="the period of normal operation in which --false-alarms are allowed: "
+        f"{', '.join(_SPANS)}, or a number of samples",
     )
     add(
         "--time-on",
         type=float,
         metavar="FRACTION",
-        help="the most of the quiet time for which an alarm may be on, with --per (default: 0.05)",
+        help="the largest fraction of normal operation for which an alarm may be on; needs --per "
+        "(default: 0.05)",
     )
     add(
         "--interval",
         type=_interval,
         metavar="TIME",
-        help="the time between samples, such as 20ms, where the files have no times",
+        help="the time between samples, such as 20ms, if the files have no times",
     )
     if ends:
-        add("--ends", action="store_true", help="write a row as each alarm or fault ends too")
+        add(
+            "--ends",
+            action="store_true",
+            help="also write a row when an alarm, anomaly or sensor fault ends",
+        )
 
 
-def is_monitor(model: Any) -> TypeGuard["Monitor"]:
+def is_monitor(model: object) -> TypeGuard["Monitor"]:
     return isinstance(model, jetsc.Monitor)
 
 
 def refuse_other_options(args: argparse.Namespace, monitor: bool) -> None:
-    """Refuse the options of the other kind of model, which would do nothing."""
-    for name, value in given(
-        args, *(_FOR_CLASSIFIERS if monitor else _FOR_MONITORS).split()
-    ).items():
+    """Raise ValueError for a classifier's option given to a `monitor`, or the reverse."""
+    names = (_FOR_CLASSIFIERS if monitor else _FOR_MONITORS).split()
+    meant_for = (
+        "classifier: a monitor's alarms are set by --false-alarms and --per"
+        if monitor
+        else "monitor, which `jetsc fit --monitor` trains"
+    )
+    for name, value in given_options(args, *names).items():
         if value is not False:
-            raise ValueError(
-                f"--{name.replace('_', '-')} is for a "
-                + (
-                    "classifier: a monitor's alarms are set by --false-alarms and --per"
-                    if monitor
-                    else "monitor, which `jetsc fit --monitor` trains"
-                )
-            )
+            raise ValueError(f"--{name.replace('_', '-')} is for a {meant_for}")
 
 
 def chosen_budget(args: argparse.Namespace, sample_seconds: float | None) -> "Budget | None":
-    """The budget that the options ask for, if any, for samples so far apart."""
-    limits = given(args, "false_alarms", "time_on")
+    """Return the budget that the options give, or None. Samples are `sample_seconds` apart."""
+    limits = given_options(args, "false_alarms", "time_on")
     if args.per is None and limits:
         raise ValueError("a budget needs a span, such as --per hour or --per 10000 (samples)")
     if isinstance(args.per, str) and sample_seconds is None:
@@ -79,13 +87,14 @@ def chosen_budget(args: argparse.Namespace, sample_seconds: float | None) -> "Bu
 
 
 def seconds(text: str | None) -> float | None:
-    """A length of time with its unit, such as 30min."""
+    """Parse a duration with its unit, such as 30min, as seconds. Return None if it is not one."""
     match = re.fullmatch(r"(\d*\.?\d+) ?(\w+)", (text or "").strip().lower())
     known = match and match[2] in NANOSECONDS
     return float(match[1]) * NANOSECONDS[match[2]] / 1e9 if match and known else None
 
 
 def _span(text: str) -> int | str:
+    """Parse `--per`: the name of a period, which may be abbreviated, or a number of samples."""
     text = text.strip().lower()
     for name in _SPANS:
         if text in (name, f"{name}s", name[0], name[:3]):

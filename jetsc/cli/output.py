@@ -1,11 +1,11 @@
-"""What commands write: results on standard output, and everything else on standard error."""
+"""Output helpers. Results go to standard output, and everything else to standard error."""
 
 import argparse
 import csv
 import logging
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -26,23 +26,23 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
-    """`text` on one line, with no character that a terminal would take as a command."""
+    """Return `text` on one line, with terminal control characters escaped."""
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], " ".join(text.splitlines()))
 
 
 def note(message: str) -> None:
-    """One line on standard error."""
+    """Print one line on standard error."""
     print(printable(message), file=sys.stderr, flush=True)
 
 
 @contextmanager
 def each_note_once() -> Iterator[None]:
-    """Drop repeats of the library's notes, as when tuning and fitting prepare the same series."""
-    logger, said = logging.getLogger("jetsc"), set[str]()
+    """Drop repeated log messages, as when tuning and fitting preprocess the same series."""
+    logger, shown = logging.getLogger("jetsc"), set[str]()
 
     def is_new(record: logging.LogRecord) -> bool:
-        new = record.getMessage() not in said
-        said.add(record.getMessage())
+        new = record.getMessage() not in shown
+        shown.add(record.getMessage())
         return new
 
     logger.addFilter(is_new)
@@ -53,12 +53,12 @@ def each_note_once() -> Iterator[None]:
 
 
 def write_csv(rows: Iterable[Iterable[Any]], file: Any = None) -> None:
-    """Write rows, by default on standard output. Text stays text in a spreadsheet."""
+    """Write rows, by default to standard output. Text that looks like a formula is escaped."""
     csv.writer(file or sys.stdout, lineterminator="\n").writerows(map(as_cell, row) for row in rows)
 
 
 def decision_row(
-    series: Any,
+    series: Hashable,
     label: Any,
     time: int,
     confidence: float,
@@ -67,27 +67,28 @@ def decision_row(
     reason: str,
     stamp: str | None,
 ) -> tuple[Any, ...]:
-    """The cells under DECISION_COLUMNS. `stamp` is the source's time then, if it has times."""
+    """Return the cells under `DECISION_COLUMNS`. `stamp` is the decision's timestamp, if any."""
     return series, label, time, round(confidence, 6), forced, unfamiliar, reason, stamp or ""
 
 
 def notice_rows(
-    stream: Any, notices: Iterable["Notice"], stamp: Callable[[int], str | None], ends: bool
+    stream: Hashable, notices: Iterable["Notice"], stamp: Callable[[int], str | None], ends: bool
 ) -> list[tuple[Any, ...]]:
-    """The cells under NOTICE_COLUMNS for a monitor's alarms and faults, and maybe their `ends`."""
+    """Return rows under `NOTICE_COLUMNS` for a monitor's alarms, anomalies and sensor faults.
+
+    `stamp` gives a sample's timestamp. The notices that one is over are included only with `ends`.
+    """
     rows = []
     for kind, label, time, confidence, reason, channels in notices:
         if ends or kind not in ("over", "recovered"):
-            sure, where = (
-                None if label is None else round(confidence, 6),
-                "; ".join(map(str, channels)),
-            )
-            rows.append((stream, kind, label, time, sure, reason, stamp(time) or "", where))
+            proba = None if label is None else round(confidence, 6)
+            names = "; ".join(map(str, channels))
+            rows.append((stream, kind, label, time, proba, reason, stamp(time) or "", names))
     return rows
 
 
 def plot_path(text: str) -> Path:
-    """An option's type: a picture's file name, checked before any long work."""
+    """Parse an image's path, as an option's `type`, so that a bad one fails before long work."""
     path = Path(text).expanduser()
     if path.suffix.lower() not in _PLOT_SUFFIXES:
         raise argparse.ArgumentTypeError(f"{text!r} must end in {', '.join(_PLOT_SUFFIXES)}")
@@ -97,12 +98,13 @@ def plot_path(text: str) -> Path:
 
 
 def check_outside(model: Path, path: Path | None, option: str) -> None:
-    """Refuse to write into a model's folder, which could then not be saved over."""
+    """Refuse a `path` inside a model's folder, as a stray file there would block the next save."""
     if path and model.resolve() in path.resolve().parents:
         raise ValueError(f"a model's folder holds nothing else: put {option} outside {model}")
 
 
 def save_plot(figure: "Figure", path: Path) -> None:
+    """Save a figure atomically, so that a failure leaves any earlier file intact."""
     with replacing(path.resolve()) as file:
         figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)
     note(f"Wrote {path}")

@@ -1,11 +1,11 @@
-"""`jetsc predict`."""
+"""`jetsc predict`: classify the series in files, or list a monitor's alarms in recordings."""
 
 import argparse
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 from jetsc.cli.guarantee import add_model_options, certified_model
-from jetsc.cli.inputs import add_files, add_model, chosen_case, read_for, series_ids
+from jetsc.cli.inputs import NEW_FILES_HELP, add_files, add_model, chosen_case, read_for, series_ids
 from jetsc.cli.monitors import is_monitor
 from jetsc.cli.output import (
     DECISION_COLUMNS,
@@ -17,18 +17,31 @@ from jetsc.cli.output import (
     write_csv,
 )
 
+if TYPE_CHECKING:
+    from jetsc import Monitor, Recordings
+
 DESCRIPTION = (
-    "Decide each series in a file, as early as the rule allows, or list a monitor's alarms. "
-    f"It prints CSV: {','.join(DECISION_COLUMNS)}; or {','.join(NOTICE_COLUMNS)}."
+    "Classify each series as early as the stopping rule allows, or list a monitor's alarms. "
+    f"It prints CSV. A classifier's columns are {', '.join(DECISION_COLUMNS)}. "
+    f"A monitor's are {', '.join(NOTICE_COLUMNS)}."
 )
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
-    add_files(parser, "series, or a folder of runs; any labels are ignored")
+    add_files(parser, NEW_FILES_HELP)
     add = parser.add_argument
-    add("--plot", type=plot_path, metavar="IMAGE", help="draw a recording with a monitor's alarms")
-    add("--series", metavar="ID", help="the recording to draw (default: the first)")
+    add(
+        "--plot",
+        type=plot_path,
+        metavar="IMAGE",
+        help="for a monitor, draw one recording with its alarms (.png, .svg or .pdf)",
+    )
+    add(
+        "--series",
+        metavar="ID",
+        help="the id of the recording that --plot draws (default: the first)",
+    )
     add_model_options(parser, ends=True)
 
 
@@ -38,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
         raise ValueError("--plot and --series are for a monitor: see `jetsc explain`")
     data = read_for(model, args.file, args, labelled=False)
     if is_monitor(model):
-        return _watch(model, data, args)
+        return _write_alarms(model, data, args)
     decisions = model.decide(data.x)
     columns = (column.tolist() for column in decisions)
     stamps = map(data.stamp, range(len(data.x)), decisions.time.tolist())
@@ -46,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _watch(monitor: Any, data: Any, args: argparse.Namespace) -> int:
+def _write_alarms(monitor: "Monitor", data: "Recordings", args: argparse.Namespace) -> int:
     drawn = chosen_case(data, args.series) if args.plot else 0
     write_csv([NOTICE_COLUMNS])
     for case, name in enumerate(series_ids(data)):

@@ -1,30 +1,31 @@
-"""`jetsc report`."""
+"""`jetsc report`: write an HTML report on a saved model's performance."""
 
 import argparse
 from pathlib import Path
 
 from jetsc.cli.guarantee import add_model_options, certified_model
-from jetsc.cli.inputs import add_files, add_model, read_for
+from jetsc.cli.inputs import TEST_FILES_HELP, add_files, add_model, read_for
 from jetsc.cli.output import check_outside, note
 
 DESCRIPTION = (
-    "Write one web page that says in plain words how a model does on labelled series. "
-    "It shows the trade-off, the mistakes, when each class is decided, calibration, and which "
-    "channels matter."
+    "Write a web page that explains how a model performs on labelled test data. "
+    "For a classifier it shows accuracy against earliness, the mistakes, when each class is "
+    "decided, calibration, and which channels matter."
 )
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
-    add_files(parser, "labelled series that the model was not fitted on")
+    add_files(parser, TEST_FILES_HELP)
     add = parser.add_argument
     add(
         "--out",
         type=Path,
         metavar="HTML",
-        help="a new file, or a report to replace (default: MODEL-report.html, in this folder)",
+        help="the page to write: a new file, or an earlier report to replace (default: "
+        "MODEL-report.html in the current folder)",
     )
-    add("--title", metavar="TEXT", help="the page's heading (default: the two names)")
+    add("--title", metavar="TEXT", help="the page's heading (default: the names of MODEL and FILE)")
     add_model_options(parser)
 
 

@@ -1,4 +1,4 @@
-"""The loop of `jetsc stream`: lines, through a processor, to the output and the state."""
+"""The main loop of `jetsc stream`: reads lines, writes output rows, and saves the state."""
 
 import io
 import json
@@ -12,24 +12,35 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jetsc.cli.arrivals import arrivals, held_signals
 from jetsc.cli.output import note, write_csv
+from jetsc.cli.stdin import arrivals, deferred_signals
 from jetsc.live.processor import Processor
 
 if TYPE_CHECKING:
     from jetsc.live.mqtt import Broker
 
-_NOTICE_SECONDS = 60  # between two notices of a kind
-_EXAMPLES = 3
-_RETRY_SECONDS = 1
-_REST_A_SAVE = 10  # times as long as a save takes, at least, between saves that come early
-_ACKNOWLEDGE_SECONDS = 1  # at least, between saves that a pause in a broker's readings brings on
-_IDLE_CHECKS = 100  # in the span of the idle time
+_NOTE_SECONDS = 60  # The same note is shown at most this often.
+_EXAMPLES = 3  # A note names this many of the streams that it applies to.
+_RETRY_SECONDS = 1  # The wait between attempts to reconnect to the broker.
+_REST_A_SAVE = 10  # An early save waits at least this many times as long as the last save took.
+_ACKNOWLEDGE_SECONDS = 1  # A pause in the broker's readings triggers a save at most this often.
+_IDLE_CHECKS = 100  # Streams are checked for idleness this many times in each `idle` period.
 
 
 @dataclass
 class Service:
-    """Runs a processor. The state is saved only between batches, when all its parts agree."""
+    """Runs a processor on standard input or an MQTT broker.
+
+    The state is saved only between batches, when all its parts are consistent.
+
+    Attributes:
+        processor: Turns lines into output rows.
+        path: The state file, or None to save nothing.
+        save_every: The longest that a change waits to be saved, in seconds.
+        idle: The seconds without a line after which a stream is ended.
+        broker: The source of lines, or None for standard input.
+        bad_lines: The number of warnings about lines so far.
+    """
 
     processor: Processor
     path: Path | None
@@ -40,22 +51,22 @@ class Service:
     def __post_init__(self) -> None:
         self.bad_lines, self._state = 0, self.processor.state
         self._saved_at = self._checked_at = self._state.now
-        self._wait, self._saving_took = self.save_every, 0.0
+        self._wait, self._save_seconds = self.save_every, 0.0
         self._changed = self._has_header = False
-        self._noticed_at: dict[str, float] = {}
+        self._note_due_at: dict[str, float] = {}
 
     def run(self) -> None:
-        """Listen until the input ends; then save the streams, or with no state end them."""
-        with held_signals() as signals:
+        """Process lines until the input ends. Then save the streams, or end them if unsaved."""
+        with deferred_signals() as signals:
             if self.broker:
                 self._connect(self.broker)
             else:
-                self._save()  # shows now, before a line is taken, that it can be written
+                self._save()  # An unwritable state should fail before any line is consumed.
                 if sys.stdin.isatty():
                     note("Ready: type samples, one a line, and end with Ctrl-D.")
             try:
                 if _output_is_a_file() and _output_may_be_cut():
-                    print()
+                    print()  # End that line, so that the next row is not joined to it.
                 self._deliver(signals)
                 self._listen(signals)
                 if not self.path:
@@ -67,14 +78,14 @@ class Service:
     def _listen(self, signals: list[int]) -> None:
         processor, state, broker, since = self.processor, self._state, self.broker, time.monotonic()
         for batch in broker.arrivals(signals) if broker else arrivals(signals):
-            # Time for which the output blocks, or the command is down, makes no stream idle.
+            # `now` leaves out the time spent writing and saving, which must not make streams idle.
             state.now += time.monotonic() - since
             since = time.monotonic()
             if batch.lines or batch.is_last:
-                processor.take(batch, keeps_cut=bool(self.path))
+                processor.take(batch, keep_partial=bool(self.path))
                 self._changed = True
             if broker and not processor.is_stalled:
-                broker.count_taken()
+                broker.mark_processed()
             if state.now - self._checked_at >= self.idle / _IDLE_CHECKS:
                 self._checked_at = state.now
                 self._changed |= processor.expire(self.idle)
@@ -89,11 +100,11 @@ class Service:
 
     def _connect(self, broker: "Broker") -> None:
         broker.connect(self._save)
-        self._remark(last=False)
+        self._show_diagnostics(last=False)
         note("Ready: subscribed.")
 
     def _publish(self, broker: "Broker", rows: list[str], signals: list[int]) -> None:
-        """Return once there is a connection, and the broker has taken every row."""
+        """Publish rows and wait until the broker has confirmed them, reconnecting as needed."""
         broker.publish(rows)
         while not broker.has_delivered():
             note(f"warning: lost {broker.name}: trying again until it answers")
@@ -106,16 +117,16 @@ class Service:
                 raise KeyboardInterrupt
 
     def _stop(self) -> None:
-        if self.processor.is_whole:
+        if self.processor.is_consistent:
             self._save()
-            self.processor.notice_held()
-            with suppress(OSError):  # After a hangup, there is nowhere to say it.
-                self._remark(last=True)
+            self.processor.note_held_lines()
+            with suppress(OSError):  # After a hangup, standard error is closed.
+                self._show_diagnostics(last=True)
         if self.broker:
             self.broker.close()
 
     def _deliver(self, signals: list[int]) -> None:
-        """Write the outbox. If that fails, its rows stay in it, and so in the state."""
+        """Write the outbox. If that fails its rows stay there, and are saved with the state."""
         processor, outbox, text = self.processor, self._state.outbox, io.StringIO()
         if processor.is_json:
             for row in outbox:
@@ -128,49 +139,56 @@ class Service:
             sys.stdout.flush()
         if self.broker:
             self._publish(self.broker, text.getvalue().splitlines(), signals)
-        if outbox and processor.is_endless:  # From an older state, an alarm would come again.
+        if outbox and processor.is_endless:  # A restart from the last save would repeat an alarm.
             self._save_soon(0)
         self._changed |= bool(outbox)
         outbox.clear()
-        self._remark(last=False)
+        self._show_diagnostics(last=False)
 
-    def _remark(self, *, last: bool) -> None:
-        now, remarks = self._state.now, self.processor.remarks
-        self.bad_lines += len(remarks.complaints)
-        said = [f"warning: line {line}: {text}" for line, text in sorted(remarks.complaints)]
-        said += [f"warning: {text}" for text in remarks.warnings]
-        remarks.complaints.clear()
-        remarks.warnings.clear()
-        for text in list(remarks.notices):
-            if last or now >= self._noticed_at.get(text, 0):
-                self._noticed_at[text] = now + _NOTICE_SECONDS
-                examples = remarks.notices.pop(text)
-                shown = ", ".join(f"{one!r:.40}" for one in islice(examples, _EXAMPLES))
+    def _show_diagnostics(self, *, last: bool) -> None:
+        """Show the pending warnings, and the notes that are due, or all notes if `last`."""
+        now, diagnostics = self._state.now, self.processor.diagnostics
+        self.bad_lines += len(diagnostics.line_warnings)
+        lines = [
+            f"warning: line {line}: {text}" for line, text in sorted(diagnostics.line_warnings)
+        ]
+        lines += [f"warning: {text}" for text in diagnostics.warnings]
+        diagnostics.line_warnings.clear()
+        diagnostics.warnings.clear()
+        for text in list(diagnostics.notes):
+            if last or now >= self._note_due_at.get(text, 0):
+                self._note_due_at[text] = now + _NOTE_SECONDS
+                examples = diagnostics.notes.pop(text)
+                shown = ", ".join(f"{name!r:.40}" for name in islice(examples, _EXAMPLES))
                 more = len(examples) - _EXAMPLES
-                said.append(f"note: {shown}{f' and {more:,} more' * (more > 0)}: {text}")
-        for line in said:
+                lines.append(f"note: {shown}{f' and {more:,} more' * (more > 0)}: {text}")
+        for line in lines:
             note(line)
 
-    def _save_soon(self, least: float) -> None:
-        """Bring the next save forward, so far as saves then take a small share of the time."""
-        self._wait = min(self._wait, max(least, _REST_A_SAVE * self._saving_took))
+    def _save_soon(self, min_wait: float) -> None:
+        """Schedule the next save for as little as `min_wait` seconds after the last one.
+
+        The wait is longer if saves are slow, so that they take only a small fraction of the time.
+        """
+        self._wait = min(self._wait, max(min_wait, _REST_A_SAVE * self._save_seconds))
         self._changed = True
 
     def _save(self) -> None:
+        """Save the state, and then acknowledge the broker's readings that it includes."""
         if self.path:
-            # The rows must be on disk before the state that says they are.
+            # The rows must reach the disk before the state that records them as written.
             if _output_is_a_file():
                 os.fsync(sys.stdout.fileno())
             began = time.monotonic()
             self.processor.save(self.path)
-            self._saving_took = time.monotonic() - began
+            self._save_seconds = time.monotonic() - began
             if self.broker:
                 self.broker.acknowledge()
         self._saved_at, self._changed, self._wait = self._state.now, False, self.save_every
 
 
 def _output_is_a_file() -> bool:
-    """Whether standard output is a file on disk, with something in it."""
+    """Whether standard output is a regular file that is not empty."""
     with suppress(OSError):
         status = os.fstat(sys.stdout.fileno())
         return stat.S_ISREG(status.st_mode) and status.st_size > 0
@@ -178,7 +196,7 @@ def _output_is_a_file() -> bool:
 
 
 def _output_may_be_cut() -> bool:
-    """Whether that file may end inside a line, as after a full disk or a kill."""
+    """Whether the output file may end within a line, as after a full disk or a kill."""
     with suppress(OSError), open(f"/dev/fd/{sys.stdout.fileno()}", "rb") as file:
         file.seek(-1, os.SEEK_END)
         return file.read(1) != b"\n"

@@ -1,4 +1,4 @@
-"""Exit statuses, and how errors, interruptions and the library's notes reach the terminal."""
+"""Exit statuses, and how errors, interruptions and log messages reach the terminal."""
 
 import contextlib
 import logging
@@ -10,14 +10,25 @@ from collections.abc import Callable, Iterator
 
 from jetsc.cli.output import note
 
-INCOMPLETE, MISTAKE, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141
+INCOMPLETE = 1
+"""The exit status when only part of the work was done, as when some lines or jobs failed."""
+MISTAKE, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
 
-# How XLA says so, in a RuntimeError.
+# XLA reports a lack of memory as a RuntimeError with one of these phrases.
 _NO_MEMORY = re.compile(r"(out of memory|failed to allocate|std::bad_alloc).*", re.IGNORECASE)
 
 
 def run_command(command: Callable[[], int]) -> int:
-    """The exit status of `command`. A mistake in its input is one line, not a traceback."""
+    """Run a command, showing its log messages and turning expected errors into one line.
+
+    A `ValueError`, `OSError` or lack of memory prints its cause instead of a traceback.
+
+    Args:
+        command: A function that does the work and returns an exit status.
+
+    Returns:
+        That status, or else 2 after such an error, 130 after Ctrl-C, or 141 after a broken pipe.
+    """
     try:
         with _showing_notes(), _as_memory_error():
             status = command()
@@ -40,16 +51,17 @@ def run_command(command: Callable[[], int]) -> int:
 
 @contextlib.contextmanager
 def resumable() -> Iterator[None]:
-    """Around a sweep: Ctrl-C ends the process at once, leaving the running jobs."""
+    """Make Ctrl-C exit at once, abandoning running jobs, around work that a rerun resumes."""
     try:
         yield
     except KeyboardInterrupt:
         print("\nInterrupted. The same command resumes.", file=sys.stderr, flush=True)
-        os._exit(INTERRUPTED)  # an orderly exit crashes if other threads are inside XLA
+        os._exit(INTERRUPTED)  # An orderly exit crashes if other threads are inside XLA.
 
 
 @contextlib.contextmanager
 def _as_memory_error() -> Iterator[None]:
+    """Turn XLA's out-of-memory errors into `MemoryError`."""
     try:
         yield
     except RuntimeError as error:
@@ -71,10 +83,10 @@ def _showing_notes() -> Iterator[None]:
     level, propagate = logger.level, logger.propagate
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
-    logger.propagate = False  # or a handler that a library gave the root would repeat each note
+    logger.propagate = False  # A handler that a library put on the root would print them twice.
     try:
         with warnings.catch_warnings(record=True) as caught:
-            # On a full disk JAX warns of every program that it cannot keep, which costs only time.
+            # On a full disk JAX warns of each program that it cannot cache, which is harmless.
             warnings.filterwarnings("ignore", "Error writing persistent compilation cache")
             yield
     finally:
@@ -86,7 +98,7 @@ def _showing_notes() -> Iterator[None]:
 
 
 def _give_up_output() -> None:
-    """Python flushes standard output again as it exits, and would report the failure then."""
+    """Send standard output to the null device, so that Python's flush at exit does not fail."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 

@@ -1,4 +1,4 @@
-"""What each column or key of live lines is."""
+"""Finds the role of each CSV column or JSON key of live input: id, time, value and so on."""
 
 from typing import NamedTuple
 
@@ -7,39 +7,53 @@ from jetsc.io.infer.roles import find_roles, is_like_training, recall, time_colu
 from jetsc.io.names import find_each, listed, match_channels, name_key, only_one, select
 from jetsc.io.parse.cells import any_number
 
-_PLAIN_VALUE_NAMES = {"value", "values", "sample", "x"}
+_GENERIC_VALUE_NAMES = {"value", "values", "sample", "x"}
 
 
 class Columns(NamedTuple):
-    """Positions of a line's cells, by role."""
+    """The positions of a line's cells, by role.
+
+    Attributes:
+        id: The columns that together give the stream id.
+        time: The columns that together give the timestamp.
+        channel: The column that names the channel, if each line holds a single reading.
+        values: The column of each channel, by the model's channel index. With a `channel` column
+            there is at most one entry, and its key means nothing.
+        whole: The JSON key that may hold a whole sample or chunk, as a list or an object.
+        end: The column that says whether the run ends at this line.
+        left_out: The names of the unused columns that the user should be told about.
+    """
 
     id: list[int]
     time: list[int]
-    channel: int | None  # names the channel of the one value
-    values: dict[int, int]  # by the model's channel
-    whole: int | None  # may hold anything that `push` takes
+    channel: int | None
+    values: dict[int, int]
+    whole: int | None
     end: int | None
     left_out: list[str]
 
 
 def find_columns(cells: list[str], channels: int, hints: Hints, is_json: bool) -> Columns:
-    """The roles of named cells, for a model of some `channels`."""
-    names = cells + _lacking(cells, hints) if is_json else cells
+    """Find the roles of the columns named `cells`, for a model with this many `channels`.
+
+    Raises ValueError, with advice, if the columns do not fit the model or are ambiguous.
+    """
+    names = cells + _absent_keys(cells, hints) if is_json else cells
     stated, roles = hints.stated, find_roles(names, hints)
     if stated.id is None:
         only_one(roles.id, names, "id")
     ends = [c for c, name in enumerate(names) if name_key(name) == "end"]
     end = ends[0] if ends and names[ends[0]] not in stated.channels else None
-    offered = [column for column in roles.values if column != end]
-    known = {*_PLAIN_VALUE_NAMES, *map(name_key, stated.channels)}
-    unknown = [c for c in offered if name_key(names[c]) not in known and stated.values is None]
+    candidates = [column for column in roles.values if column != end]
+    known = {*_GENERIC_VALUE_NAMES, *map(name_key, stated.channels)}
+    unknown = [c for c in candidates if name_key(names[c]) not in known and stated.values is None]
     channel = only_one([c for c in roles.channel if c < len(cells)], names, "channel")
     if channel is None:
-        values, whole = _match(offered, names, channels, hints, is_json)
+        values, whole = _match_values(candidates, names, channels, hints, is_json)
     elif stated.channels:
-        offered = [column for column in offered if column not in unknown] or offered
-        values, whole = dict(enumerate(offered)), None
-        only_one(offered, names, "values")
+        candidates = [column for column in candidates if column not in unknown] or candidates
+        values, whole = dict(enumerate(candidates)), None
+        only_one(candidates, names, "values")
     else:
         raise ValueError("the model's channels have no names, so a line must hold them all")
     # Without ids, a column of unknown meaning may be what tells the streams apart.
@@ -59,13 +73,17 @@ def find_columns(cells: list[str], channels: int, hints: Hints, is_json: bool) -
         )
     used = {*roles.id, *roles.label, *time, channel, end, *values.values()}
     used |= {*select(names, stated.ignore, "ignore", strict=False)}
-    is_told = is_json or (channel is None and len(values) < channels)
-    left_out = [name for c, name in enumerate(cells) if is_told and c not in used]
+    reports_unused = is_json or (channel is None and len(values) < channels)
+    left_out = [name for c, name in enumerate(cells) if reports_unused and c not in used]
     return Columns(roles.id, time, channel, values, whole if values else None, end, left_out)
 
 
 def unnamed_columns(row: list[str], channels: int, hints: Hints) -> Columns:
-    """The roles of cells with no header: as in training, or else an id and then each channel."""
+    """Find the roles of CSV columns that have no header, given their first `row`.
+
+    If the training file had no header and the same width, its roles apply. Otherwise, unless
+    options say more, a line holds an optional id and then one value for each channel.
+    """
     names = list(map(str, range(len(row))))
     if hints.known.layout == "long" and is_like_training(row, False, hints):
         hints = recall(names, False, hints)
@@ -85,32 +103,37 @@ def unnamed_columns(row: list[str], channels: int, hints: Hints) -> Columns:
     return find_columns(names, channels, hints.stating(channels=()), is_json=False)
 
 
-def _match(
-    offered: list[int], names: list[str], channels: int, hints: Hints, is_json: bool
+def _match_values(
+    candidates: list[int], names: list[str], channels: int, hints: Hints, is_json: bool
 ) -> tuple[dict[int, int], int | None]:
-    """The column of each channel that a line has, and any that may hold a whole sample."""
-    given, stated = [names[column] for column in offered], hints.stated
-    order = find_each(stated.channels, given)
+    """Match candidate columns to the channels. Return `Columns.values` and `Columns.whole`."""
+    headings, stated = [names[column] for column in candidates], hints.stated
+    order = find_each(stated.channels, headings)
     by_name = max(order, default=-1) >= 0
-    plain = [column for column in offered if name_key(names[column]) in _PLAIN_VALUE_NAMES]
-    plain = offered if stated.values else plain
-    if len(plain) == 1 and not by_name and (is_json or channels == len(offered) == 1):
-        return {0: plain[0]}, plain[0] if is_json else None
-    if not order and given:
-        order = list(range(len(given)))
-        if len(given) != channels:
+    generic = [c for c in candidates if name_key(names[c]) in _GENERIC_VALUE_NAMES]
+    generic = candidates if stated.values else generic
+    if len(generic) == 1 and not by_name and (is_json or channels == len(candidates) == 1):
+        return {0: generic[0]}, generic[0] if is_json else None
+    if not order and headings:
+        order = list(range(len(headings)))
+        if len(headings) != channels:
             raise ValueError(
-                f"the values are {listed(offered, names)}, but the model takes "
+                f"the values are {listed(candidates, names)}, but the model takes "
                 f"{channels} channel(s): list the columns for those with --values"
             )
-    elif given and not (is_json and by_name and stated.values is None):
-        order = match_channels(given, stated)  # Only a JSON message may lack any channel.
-    values = {code: offered[found] for code, found in enumerate(order) if found >= 0}
+    elif headings and not (is_json and by_name and stated.values is None):
+        # This refuses a missing channel, so it is not used for JSON keys that match by name.
+        order = match_channels(headings, stated)
+    values = {code: candidates[found] for code, found in enumerate(order) if found >= 0}
     return values, values.get(0) if is_json and channels == 1 else None
 
 
-def _lacking(keys: list[str], hints: Hints) -> list[str]:
-    """The keys that options name and a record lacks, as one with some channels or an end does."""
+def _absent_keys(keys: list[str], hints: Hints) -> list[str]:
+    """Return the keys that options name but this JSON record lacks.
+
+    A record may hold only some channels, or only an end flag. Adding the absent keys lets its roles
+    be found as for a complete record.
+    """
     stated = (hints.stated.time, hints.stated.label, hints.stated.channel, hints.stated.values)
     named = [name.strip() for text in stated if isinstance(text, str) for name in text.split(",")]
     return [n for n in named if n.lower() != "none" and not select(keys, n, "", strict=False)]

@@ -1,57 +1,80 @@
-"""What live lines say once they are read, and what must be said about them."""
+"""The parsed form of a line of live input, and the warnings that processing lines produces."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
-OUTAGE = -math.inf  # On a grid, this value stands for a stated missing one, which is not held.
+# A parsed timestamp is an int or a float, or None where there is none. It is typed as Any because
+# whether it can be None depends on the state of its stream, which a type checker cannot follow.
+Time: TypeAlias = Any
+
+# On a time grid, a channel keeps its last reading until the next. This value marks a reading that
+# equals `--missing`: it clears the channel, whereas NaN (an empty cell) leaves it as it was.
+OUTAGE = -math.inf
 
 
 class Message(NamedTuple):
-    """One line of live input."""
+    """One parsed line. The state saves it as a list, so the order of the fields must not change.
+
+    Attributes:
+        line: The line's number in the input, from 1.
+        stream: The stream id.
+        stamp: The timestamp as written, or "" if the line has none.
+        time: The timestamp as a number, or None if it is absent or cannot be parsed.
+        channels: The indices of the channels in `values`. None if the line holds a chunk, that is,
+            several consecutive samples.
+        values: One number for each of `channels`, with NaN for missing. For a chunk, a list of
+            samples that each have every channel.
+        ends: Whether this line ends its stream's run.
+        fold: For a local time in the hour that repeats when daylight saving ends, what to add to
+            `time` if it is the second occurrence. Otherwise 0.
+        checksum: The CRC-32 of the time, channels, values and end flag, which identifies repeats.
+    """
 
     line: int
-    stream: str | int
-    stamp: str  # the time as written; empty if the line has none
-    time: Any  # the same as a number; None if it cannot be read
-    channels: Sequence[int] | None  # those that `values` are for; None for a chunk
-    values: list[Any]  # numbers, with NaN for missing; for a chunk, a list of whole samples
-    ends: bool  # whether the stream ends here
-    fold: int = 0  # what to add to a local time if it is in the second pass of a repeated hour
-    checksum: int = 0  # of its time, values and end
+    stream: Hashable
+    stamp: str
+    time: Time
+    channels: Sequence[int] | None
+    values: list[Any]
+    ends: bool
+    fold: int = 0
+    checksum: int = 0
 
     @classmethod
-    def restored(cls, fields: Sequence[Any]) -> "Message":
-        """From its fields as JSON gives them back."""
+    def from_json(cls, fields: Sequence[Any]) -> "Message":
+        """Rebuild a saved message, whose tuple of channels JSON has turned into a list."""
         message = cls(*fields)
         return message._replace(channels=message.channels and tuple(message.channels))
 
     @property
     def only_ends(self) -> bool:
-        """Whether it is an end with no sample."""
+        """Whether the line ends its run and carries no reading."""
         return self.ends and self.channels is not None and all(map(math.isnan, self.values))
 
 
 @dataclass
-class Remarks:
-    """What the user has yet to be told.
+class Diagnostics:
+    """Warnings and notes that have not yet been shown to the user.
 
     Attributes:
-        complaints: about lines, with their numbers. They make the exit status 1.
-        warnings: about streams.
-        notices: each with the things that it is true of, which may be very many.
+        line_warnings: (line number, text) pairs. Any of these makes the exit status 1.
+        warnings: Warnings that are not about one line, such as that a stream is idle.
+        notes: For each note's text, an ordered set of what it applies to, such as stream ids.
+            Notes are grouped because one may apply to thousands of streams.
     """
 
-    complaints: list[tuple[int, str]] = field(default_factory=list)
+    line_warnings: list[tuple[int, str]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    notices: dict[str, dict[Any, None]] = field(default_factory=dict)
+    notes: dict[str, dict[Hashable, None]] = field(default_factory=dict)
 
-    def complain(self, line: int, text: str) -> None:
-        self.complaints.append((line, text))
+    def warn_line(self, line: int, text: str) -> None:
+        self.line_warnings.append((line, text))
 
-    def skip(self, line: int, cause: Any) -> None:
-        self.complain(line, f"skipped: {cause}")
+    def skip(self, line: int, cause: str | Exception) -> None:
+        """Warn that a line was skipped."""
+        self.warn_line(line, f"skipped: {cause}")
 
-    def notice(self, text: str, example: Any) -> None:
-        self.notices.setdefault(text, {})[example] = None
+    def note(self, text: str, subject: Hashable) -> None:
+        self.notes.setdefault(text, {})[subject] = None

@@ -1,4 +1,4 @@
-"""Live lines as records: JSON objects, or the rows of a table."""
+"""Decodes lines of live input, and splits them into cells as JSON objects or as CSV rows."""
 
 import json
 from collections import defaultdict
@@ -11,7 +11,7 @@ from jetsc.io.infer.dialect import SAMPLE_ROWS
 from jetsc.io.infer.roles import recall
 from jetsc.io.names import find_each
 from jetsc.live.columns import Columns, find_columns
-from jetsc.live.messages import Remarks
+from jetsc.live.messages import Diagnostics
 from jetsc.live.tables import Line, Table, infer_table, split_rows
 
 MAX_LINE_BYTES = 2**20
@@ -23,9 +23,10 @@ class Batch(NamedTuple):
     """Lines that arrived together.
 
     Attributes:
-        ids: for each line, the id to take if it has none.
-        is_last: whether the input stops here. A line in such a batch had no line break.
-        is_queued: whether the source keeps the lines until they are acknowledged.
+        lines: The lines, without their line breaks.
+        ids: For each line, the stream id to use if it names none, such as its MQTT topic.
+        is_last: Whether the input ends here. A line in such a batch had no line break.
+        is_queued: Whether the source keeps the lines until they are acknowledged, as a broker does.
     """
 
     lines: list[bytes]
@@ -35,33 +36,49 @@ class Batch(NamedTuple):
 
 
 class Part(NamedTuple):
-    """Records whose cells have the same names."""
+    """Records that have the same columns, stored column by column.
+
+    Attributes:
+        names: The name of each column.
+        roles: The role of each column.
+        lines: The line number of each record.
+        cells: For each column, its cell in each record.
+    """
 
     names: Sequence[str]
     roles: Columns
     lines: Sequence[int]
-    cells: list[Sequence[Any]]  # by column
+    cells: list[Sequence[Any]]
 
 
 class RecordReader:
-    """Reads UTF-8 lines for a model of some `channels`. A bad line is a remark.
+    """Splits UTF-8 lines into records. A line that cannot be read is skipped with a warning.
 
-    The first JSON sample puts its `keys` there by role, and later ones keep to them.
+    Args:
+        channels: The model's number of channels.
+        hints: The reading options, and how the model's training files were read.
+        keys: The JSON keys by role. If empty, it is filled in from the first sample. Later records
+            keep these roles, so a key that the source adds cannot change how they are read.
+        diagnostics: Receives the warnings.
 
     Attributes:
-        is_json, table: the form, once the first lines have shown it.
-        line: the number of the last line read.
+        is_json: Whether the input is JSON or CSV. None until the first lines show which.
+        table: The layout, if the input is CSV.
+        line: The number of the last line read.
     """
 
-    def __init__(self, channels: int, hints: Hints, keys: dict[str, Any], remarks: Remarks) -> None:
+    def __init__(
+        self, channels: int, hints: Hints, keys: dict[str, list[str]], diagnostics: Diagnostics
+    ) -> None:
         self.is_json: bool | None = None
         self.table: Table | None = None
         self._keys = keys
-        self.line, self._channels, self._hints, self._remarks = 0, channels, hints, remarks
-        self._waiting: list[Line] = []  # for the form to show, or for a quoted cell to end
+        self.line, self._channels, self._hints, self._diagnostics = 0, channels, hints, diagnostics
+        self._waiting: list[Line] = []  # until the format is known, or a quoted cell is closed
         self._json_columns = lru_cache(1024)(self._find_json_columns)
 
     def read(self, batch: Batch) -> list[Part]:
+        """Return the batch's records. Lines that cannot be split yet are kept for the next call."""
         lines, self._waiting = [*self._waiting, *self._decoded(batch.lines)], []
         if self.is_json is None:
             lines = self._start([line for line in lines if line[1].strip()], batch.is_last)
@@ -70,19 +87,20 @@ class RecordReader:
         return list(self._json_parts(lines))
 
     def _decoded(self, lines: list[bytes]) -> Iterator[Line]:
+        """Number and decode the lines, except those that `--skip-rows` drops."""
         first, self.line = self.line + 1, self.line + len(lines)
         top = max((self._hints.stated.skip_rows or 0) + 1 - first, 0)
         for number, raw in enumerate(lines[top:], first + top):
             if len(raw) > MAX_LINE_BYTES:
-                self._remarks.skip(number, f"it is past the limit of {MAX_LINE_BYTES:,} bytes")
+                self._diagnostics.skip(number, f"it is past the limit of {MAX_LINE_BYTES:,} bytes")
                 continue
             try:
                 yield number, raw.decode().removeprefix("\ufeff").rstrip("\r")
             except UnicodeDecodeError:
-                self._remarks.skip(number, "it is not UTF-8 text")
+                self._diagnostics.skip(number, "it is not UTF-8 text")
 
     def _start(self, lines: list[Line], is_last: bool) -> list[Line]:
-        """Take the form from the first lines, if they show it. Return those below any titles."""
+        """Detect JSON or CSV from the first lines, if possible. Return the lines of data."""
         objects = [number for number, text in lines[:SAMPLE_ROWS] if text.lstrip()[0] == "{"]
         above = [line for line in lines if not objects or line[0] < objects[0]]
         self.table = infer_table(above, self._channels, self._hints, is_last and not objects)
@@ -94,19 +112,20 @@ class RecordReader:
             self._waiting = lines[-SAMPLE_ROWS:]
             return []
         for number in titles:
-            self._remarks.notice("passed over, as a title", f"line {number}")
+            self._diagnostics.note("passed over, as a title", f"line {number}")
         return [line for line in lines if line[0] >= start]
 
     def _table_parts(self, table: Table, lines: list[Line], is_last: bool) -> Iterator[Part]:
-        rows, self._waiting = split_rows(lines, table.sep, is_last, self._remarks.skip)
-        names, header = table.names, table.names if table.is_headed else [""]
-        numbers, kept, width, odd_starts = [], [], len(names), {"", header[0]}
+        """Yield the CSV rows as one part, without blank rows and repeats of the header."""
+        rows, self._waiting = split_rows(lines, table.sep, is_last, self._diagnostics.skip)
+        names, header = table.names, table.names if table.has_header else [""]
+        numbers, kept, width, suspect_starts = [], [], len(names), {"", header[0]}
         for number, row in rows:
-            if len(row) != width or row[0].strip() in odd_starts:
-                if (tidy := [cell.strip() for cell in row]) == header or not any(tidy):
+            if len(row) != width or row[0].strip() in suspect_starts:
+                if (stripped := [cell.strip() for cell in row]) == header or not any(stripped):
                     continue
-                if len(row) < width or any(tidy[width:]):
-                    self._remarks.skip(number, f"it has {len(row)} cell(s), not {width}")
+                if len(row) < width or any(stripped[width:]):
+                    self._diagnostics.skip(number, f"it has {len(row)} cell(s), not {width}")
                     continue
             numbers.append(number)
             kept.append(row)
@@ -114,6 +133,7 @@ class RecordReader:
             yield Part(names, table.roles, numbers, list(zip(*kept, strict=False)))
 
     def _json_parts(self, lines: list[Line]) -> Iterator[Part]:
+        """Yield a part for each sequence of keys that the JSON objects have."""
         by_keys = defaultdict(list)
         for number, text in lines:
             try:
@@ -123,26 +143,27 @@ class RecordReader:
             if type(record) is dict and end == len(text):
                 by_keys[tuple(record)].append((number, *record.values()))
             elif text:
-                self._remarks.skip(number, "it is not a JSON object")
+                self._diagnostics.skip(number, "it is not a JSON object")
         for names, records in by_keys.items():
             numbers, *cells = zip(*records, strict=True)
             try:
                 yield Part(names, self._json_columns(names), numbers, list(cells))
             except ValueError as error:
                 for number in numbers:
-                    self._remarks.skip(number, error)
+                    self._diagnostics.skip(number, error)
 
     def _find_json_columns(self, keys: tuple[str, ...]) -> Columns:
         names, hints = list(keys), self._hints
-        # A key that a feed gains takes no role, unless it plainly has that one.
+        # Keep the first sample's roles. One that it left empty stays empty, unless a new key has
+        # the standard name for it.
         usual = find_each([*self._keys.get("values", ()), *hints.stated.channels], names)
         is_by_row = "value" in keys and max(usual, default=-1) < 0
-        is_plain = {"id": "id" in keys, "time": "time" in keys, "channel": is_by_row}
+        has_standard_key = {"id": "id" in keys, "time": "time" in keys, "channel": is_by_row}
         settled = {
-            role: own
-            for role, own in self._keys.items()
+            role: role_keys
+            for role, role_keys in self._keys.items()
             if getattr(hints.stated, role) is None
-            and (set(own) <= set(keys) if own else not is_plain.get(role, True))
+            and (set(role_keys) <= set(keys) if role_keys else not has_standard_key.get(role, True))
         }
         hints = recall(names, True, hints.stating(**settled))
         roles = find_columns(names, self._channels, hints, is_json=True)

@@ -1,61 +1,69 @@
-"""Proof that a line was counted already: a checksum of its time and values.
+"""Detects lines that a source sends a second time, as it does when it replays after a restart.
 
-An id keeps the checksums of its latest lines, and of one in so many of the earlier ones. A line
-that is dated among those waits for the next such checksum, which shows a replay or a clock gone
-back.
+An earlier time alone does not prove a repeat, since a device's clock can go back. So each stream id
+keeps checksums of its lines' times and values: all those of its latest lines and, to bound the
+memory, only every n-th one of its older, *thinned* lines. A line that is dated among the thinned
+lines usually has no checksum to match, so it waits. If a later line matches a kept checksum, the
+waiting lines were part of a replay. If none does within n lines, they were new.
 """
 
 import zlib
 from array import array
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import dropwhile, takewhile
-from typing import Any
 
-from jetsc.live.clock import Clock
-from jetsc.live.messages import Message, Remarks
+from jetsc.live.messages import Diagnostics, Message, Time
+from jetsc.live.timestamps import TimeParser
 
-LEAST_LINES = 2048  # An id keeps the checksums of this many lines, and of up to as many again.
-MOST_ENDED = 100_000  # ids that are remembered after their end
-_MOST_ENDED_LINES = 2**22  # Past so many checksums, the ids that ended first keep only a few.
+LEAST_LINES = 2048  # An id keeps this many of its latest checksums, or up to twice as many.
+MAX_ENDED_IDS = 100_000  # The most ids that are remembered after they end.
+# Once ended ids hold this many checksums in all, the oldest are thinned to `_FEW_LINES`.
+_MAX_ENDED_LINES = 2**22
 _FEW_LINES = 16
-_STRAY_TIMES = 3  # in a row, that show lines to have left the thinned ones; fewer may be false
+# This many consecutive times outside the thinned range end the wait. Fewer may be outliers.
+_OUTSIDE_TIMES = 3
 
 _REPEATED = "lines that were counted earlier came again, and were passed over"
 _WAITING = "lines with earlier dates wait for a checksum to show whether they are repeats"
 
 
 @dataclass(slots=True)
-class Seen:
-    """What is remembered of one id's lines.
+class History:
+    """What is remembered of one stream id's lines. The field names are keys of the saved state.
 
     Attributes:
-        first: the time at which its times began, or for those that are not dates last began.
-        latest, earlier: checksums of its latest lines, and of every `stride`th of the `thinned`
-            lines before those.
-        thinned_to: a time that no thinned line is after. `next_thinned_to` will follow it.
-        ended: the last time of its latest run, if that has ended.
-        waiting: lines that may be thinned ones, since the last checksum that matched.
-        is_resumed: whether it has had only repeats since the command started.
-        is_replaying: whether a checksum has matched since its last new line, and not its latest.
-        is_far_back: whether that was an earlier one.
+        first: The id's earliest time. For a counter, the time at which it last started again.
+        latest: The checksums of its latest lines.
+        earlier: The checksums of every `stride`-th thinned line.
+        stride: The thinning factor, which doubles whenever `earlier` grows too long.
+        thinned: How many lines have been moved out of `latest`.
+        thinned_to: An upper bound on the times of the thinned lines, or None if there are none.
+        next_thinned_to: What `thinned_to` becomes at the next thinning.
+        ended: The last time of the id's latest run, or None if that run is still open.
+        waiting: Lines that may repeat thinned ones, received since a checksum last matched.
+        is_resumed: Whether this was loaded from the state, and no new line has come since.
+        is_replaying: Whether a replay seems under way: the last repeat matched a line before the
+            id's latest, and no new line has come since.
+        is_far_back: Whether the last repeat matched a checksum in `earlier`.
     """
 
-    first: Any
+    first: Time
     latest: "array[int]" = field(default_factory=partial(array, "I"))
     earlier: "array[int]" = field(default_factory=partial(array, "I"))
     stride: int = 1
     thinned: int = 0
-    thinned_to: Any = None
-    next_thinned_to: Any = None
-    ended: Any = None
+    thinned_to: Time = None
+    next_thinned_to: Time = None
+    ended: Time = None
     waiting: list[Message] = field(default_factory=list)
     is_resumed: bool = False
     is_replaying: bool = False
     is_far_back: bool = False
 
     def matches(self, checksum: int) -> bool:
-        """Whether a checksum is kept. If so, the lines that waited for it were repeats too."""
+        """Whether a checksum is known. If it is, the waiting lines are dropped as repeats too."""
         wanted = array("I", [checksum]).tobytes()
         is_latest = wanted in self.latest.tobytes()
         if not (is_latest or wanted in self.earlier.tobytes()):
@@ -64,132 +72,180 @@ class Seen:
         self.is_replaying = checksum not in self.latest[-1:]
         return True
 
-    def strays(self) -> list[Message]:
-        """The waiting lines after the last that is dated among the thinned ones."""
+    def outside_tail(self) -> list[Message]:
+        """Return the trailing waiting lines that are not dated among the thinned lines."""
 
-        def is_stray(line: Message) -> bool:
+        def is_outside(line: Message) -> bool:
             return line.time is None or not self.first <= line.time <= self.thinned_to
 
-        return [*takewhile(is_stray, reversed(self.waiting))][::-1]
+        return [*takewhile(is_outside, reversed(self.waiting))][::-1]
 
     def release(self, has_replayed: bool) -> list[Message]:
-        """Take the waiting lines for new; or if a replay has stopped short, those after it."""
+        """Stop waiting, and return the waiting lines that count as new.
+
+        Usually all do. With `has_replayed`, a replay has stopped before reaching a kept checksum,
+        so only the lines after it do.
+        """
         lines = self.waiting
         if has_replayed:
-            lines = [*dropwhile(lambda line: line.time is None, self.strays())]
+            lines = [*dropwhile(lambda line: line.time is None, self.outside_tail())]
         self.latest.extend(line.checksum for line in lines)
         self.waiting = []
         return lines
 
-    def thin(self, count: int, most: int, last: Any) -> None:
-        """Move `latest[:count]` among the `most` earlier ones. `last` is the latest time."""
+    def thin(self, count: int, limit: int, last: Time) -> None:
+        """Move `latest[:count]` to the thinned lines, of which at most `limit` keep a checksum.
+
+        `last` is the latest time so far, which bounds the lines that remain in `latest`.
+        """
         older = self.latest[:count]
         del self.latest[:count]
         self.earlier += older[-self.thinned % self.stride :: self.stride]
         self.thinned += len(older)
-        while len(self.earlier) > most:
+        while len(self.earlier) > limit:
             del self.earlier[1::2]
             self.stride *= 2
         self.thinned_to = self.next_thinned_to if older else self.thinned_to
         self.next_thinned_to = max(self.next_thinned_to or last, last)  # A clock may go back.
 
 
-class Repeats:
-    """What was `seen` of every open id, and of those that ended last, in that order."""
+class RepeatFilter:
+    """Separates new lines from repeats, for all stream ids.
 
-    def __init__(self, seen: dict[Any, Seen], clock: Clock, remarks: Remarks, lines: int) -> None:
-        self.seen, self._clock, self._remarks, self._least = seen, clock, remarks, lines
-        self.previous: Any = None  # the time and checksum of the input's last line
-        self._most, self._was_new, self._ends = 2 * lines, True, 0
+    Args:
+        histories: The history of each id, which is updated in place. Ids are moved to the back as
+            they end, so that those that ended longest ago can be forgotten.
+        time_parser: Tells dates from counters.
+        diagnostics: Receives the notes.
+        lines: Each id keeps the checksums of at least this many of its latest lines.
 
-    def new_lines(self, message: Message, last: Any, in_order: bool) -> list[Message]:
-        """Judge a line. If it is new, return it after any that it shows to be new too.
+    Attributes:
+        previous: The time and checksum of the last line of any stream. A line with no time, such as
+            a bare end flag, is identified by the line before it.
+    """
 
-        `last` is the latest time of its id's open run. Outside a replay, a line that is `in_order`
-        after that is new, even if an earlier run had the same.
+    def __init__(
+        self,
+        histories: dict[Hashable, History],
+        time_parser: TimeParser,
+        diagnostics: Diagnostics,
+        lines: int,
+    ) -> None:
+        self._histories, self._diagnostics = histories, diagnostics
+        self._is_date = time_parser.is_date
+        self.previous: tuple[Time, int] | None = None
+        self._min_lines, self._max_lines = lines, 2 * lines
+        self._was_new = True  # whether the previous line was new
+        self._ends = 0  # runs that have ended since `_forget_oldest` was last called
+
+    def new_lines(self, message: Message, last: Time, in_order: bool) -> list[Message]:
+        """Return the lines that are now known to be new.
+
+        That is none if `message` is a repeat or must wait. Otherwise it is `message`, after any
+        waiting lines that it releases.
+
+        Args:
+            message: The next line.
+            last: The latest time of its id's open run, or None.
+            in_order: Whether it follows `last` with no jump. Outside a replay, such a line is new
+                even if an earlier run had an identical one.
         """
-        time, seen, checksum = message.time, self.seen.get(message.stream), message.checksum
-        if time is None:  # Such a line, as an end may be, is known by the one before it.
-            if not (seen and self.previous):
+        time, checksum = message.time, message.checksum
+        history = self._histories.get(message.stream)
+        if time is None:  # It borrows the previous line's time, and chains to its checksum.
+            if not (history and self.previous):
                 return [message]
-            (time, before), in_doubt = self.previous, not self._was_new
+            (time, before), may_repeat = self.previous, not self._was_new
             checksum = zlib.crc32(before.to_bytes(4), checksum)
             message = message._replace(checksum=checksum)
-        elif seen:
-            may_be_last = seen.is_resumed and last in (time, time + message.fold)
-            in_doubt = not in_order or seen.is_replaying or may_be_last
+        elif history:
+            # After a restart, a source often resends the last line that it had sent.
+            may_be_last = history.is_resumed and last in (time, time + message.fold)
+            may_repeat = not in_order or history.is_replaying or may_be_last
         else:
-            seen, in_doubt = self.seen.setdefault(message.stream, Seen(time)), False
+            history, may_repeat = self._histories.setdefault(message.stream, History(time)), False
         self.previous = time, checksum
-        if not (in_doubt or seen.waiting):
+        if not (may_repeat or history.waiting):
             lines = [message]
-            seen.latest.append(checksum)
-        elif not (lines := self._judge(seen, message, time, last, in_order)):
+            history.latest.append(checksum)
+        elif not (lines := self._check(history, message, time, last, in_order)):
             self._was_new = False
             return lines
-        self._was_new, seen.is_resumed, seen.is_replaying = True, False, False
-        if (count := len(seen.latest)) == self._least or count >= self._most:
+        self._was_new, history.is_resumed, history.is_replaying = True, False, False
+        if (count := len(history.latest)) == self._min_lines or count >= self._max_lines:
             latest = time if last is None else max(time, last)
-            seen.thin(self._least * (count > self._least), self._least, latest)
+            # At exactly `_min_lines`, this moves no line and only sets `next_thinned_to`.
+            history.thin(self._min_lines * (count > self._min_lines), self._min_lines, latest)
         return lines
 
     def is_before_end(self, message: Message) -> bool:
-        """Whether a line is dated before the end of its id's last run, and no other has begun."""
-        seen = self.seen.get(message.stream)
-        if message.time is None or not seen or seen.ended is None:
+        """Whether the line's id has no open run, and it is dated before the last run's end."""
+        history = self._histories.get(message.stream)
+        if message.time is None or not history or history.ended is None:
             return False
-        return message.time + message.fold < seen.ended and self._clock.is_date(seen.first)
+        return message.time + message.fold < history.ended and self._is_date(history.first)
 
-    def begin(self, stream: Any, first: Any) -> None:
-        """Note that a run begins, at the time `first` if it has one."""
-        if (seen := self.seen.get(stream)) and seen.ended is not None:
-            if first is not None and first < seen.ended:
-                seen.first = min(first, seen.first) if self._clock.is_date(first) else first
-            seen.ended = None
+    def begin(self, stream: Hashable, first: Time) -> None:
+        """Record that a run begins, at the time `first` if it has one."""
+        if (history := self._histories.get(stream)) and history.ended is not None:
+            if first is not None and first < history.ended:
+                history.first = min(first, history.first) if self._is_date(first) else first
+            history.ended = None
 
-    def end(self, stream: Any, last: Any) -> None:
-        """Note that a run has ended at the time `last`, and keep the memory within its bounds."""
-        if seen := self.seen.pop(stream, None):
-            seen.ended = next(time for time in (last, seen.ended, seen.first) if time is not None)
-            seen.next_thinned_to = max(seen.next_thinned_to or seen.ended, seen.ended)
-            self.seen[stream] = seen
+    def end(self, stream: Hashable, last: Time) -> None:
+        """Record that a run has ended at the time `last`."""
+        if history := self._histories.pop(stream, None):
+            history.ended = next(t for t in (last, history.ended, history.first) if t is not None)
+            history.next_thinned_to = max(history.next_thinned_to or history.ended, history.ended)
+            self._histories[stream] = history
             self._ends += 1
-        if self._ends > max(len(self.seen) // 10, 100):
+        if self._ends > max(len(self._histories) // 10, 100):
             self._forget_oldest()
 
     def _forget_oldest(self) -> None:
+        """Bound the memory of ended ids, by thinning or dropping those that ended longest ago."""
         self._ends = ids = lines = 0
-        for stream, seen in reversed(list(self.seen.items())):
-            if seen.ended is not None and not seen.waiting:
-                ids, lines = ids + 1, lines + len(seen.earlier) + len(seen.latest)
-                if ids > MOST_ENDED:
-                    del self.seen[stream]
-                elif lines > _MOST_ENDED_LINES and len(seen.latest) > _FEW_LINES:
-                    seen.thin(-_FEW_LINES, _FEW_LINES, seen.ended)
+        for stream, history in reversed(list(self._histories.items())):
+            if history.ended is not None and not history.waiting:
+                ids, lines = ids + 1, lines + len(history.earlier) + len(history.latest)
+                if ids > MAX_ENDED_IDS:
+                    del self._histories[stream]
+                elif lines > _MAX_ENDED_LINES and len(history.latest) > _FEW_LINES:
+                    history.thin(-_FEW_LINES, _FEW_LINES, history.ended)
 
-    def _judge(
-        self, seen: Seen, message: Message, time: Any, last: Any, in_order: bool
+    def _check(
+        self, history: History, message: Message, time: Time, last: Time, in_order: bool
     ) -> list[Message]:
-        is_date = any(map(self._clock.is_date, (seen.first, seen.thinned_to or seen.first)))
-        has_ended = seen.ended is not None
-        # Two runs that count from the same time may well begin with the same values.
-        opens = has_ended and message.stamp and time <= seen.first and not seen.is_replaying
-        if (is_date or not opens) and seen.matches(message.checksum):
-            self._remarks.notice(_REPEATED, message.stream)
+        """Do the work of `new_lines` for a line that may be a repeat."""
+        is_date = any(map(self._is_date, (history.first, history.thinned_to or history.first)))
+        has_ended = history.ended is not None
+        # Two runs whose counters start at the same time may well have identical first lines.
+        may_start_run = (
+            has_ended and message.stamp and time <= history.first and not history.is_replaying
+        )
+        if (is_date or not may_start_run) and history.matches(message.checksum):
+            self._diagnostics.note(_REPEATED, message.stream)
             return []
-        seen.waiting.append(message)
-        if not is_date or seen.thinned_to is None:  # Counts start again, and may match by chance.
-            return seen.release(has_replayed=False)
-        last, strays = seen.ended if has_ended else last, seen.strays()
-        goes_on = message.time is not None and last is not None and time + message.fold >= last
-        if goes_on and seen.earlier and last < seen.thinned_to:  # The clock has gone back.
-            goes_on = in_order or time > seen.thinned_to
-        is_old = seen.first <= time <= seen.thinned_to and not goes_on
-        may_wait = is_old or len(seen.waiting) > 1 or (seen.is_replaying and seen.is_far_back)
-        has_left = len({line.time for line in strays} - {None}) >= _STRAY_TIMES
-        # An id that is from an older state has only its last checksum to wait for.
-        is_overdue = len(seen.waiting) >= seen.stride and bool(seen.earlier)
-        if may_wait and not (has_left or is_overdue):
-            self._remarks.notice(_WAITING, message.stream)
+        history.waiting.append(message)
+        # Counters start again with each run, so lying in the thinned range says nothing of them.
+        if not is_date or history.thinned_to is None:
+            return history.release(has_replayed=False)
+        last, outside = history.ended if has_ended else last, history.outside_tail()
+        # A line that continues from the stream's last time is new, wherever it is dated.
+        continues = message.time is not None and last is not None and time + message.fold >= last
+        if continues and history.earlier and last < history.thinned_to:  # The clock has gone back.
+            continues = in_order or time > history.thinned_to
+        is_in_range = history.first <= time <= history.thinned_to and not continues
+        may_wait = (
+            is_in_range
+            or len(history.waiting) > 1
+            or (history.is_replaying and history.is_far_back)
+        )
+        has_left_range = len({line.time for line in outside} - {None}) >= _OUTSIDE_TIMES
+        # A replay would reach a kept checksum within `stride` lines. A history that was migrated
+        # from the first state format has none in `earlier`, and so has no such limit.
+        is_overdue = len(history.waiting) >= history.stride and bool(history.earlier)
+        if may_wait and not (has_left_range or is_overdue):
+            self._diagnostics.note(_WAITING, message.stream)
             return []
-        return seen.release(has_replayed=seen.is_replaying and goes_on and bool(strays))
+        return history.release(has_replayed=history.is_replaying and continues and bool(outside))

@@ -1,9 +1,13 @@
-"""What `jetsc stream` keeps beside its streams, and the lock on it. See docs/streams.md."""
+"""The state that `jetsc stream` saves for a restart, and the lock that guards its file.
+
+The model's streams save their own arrays. Everything else is a `State`, which is stored as JSON in
+the notes of the same file, so that the two always agree. docs/streams.md describes the format.
+"""
 
 import base64
 import secrets
 from array import array
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
@@ -12,29 +16,43 @@ from typing import Any, NamedTuple
 import numpy as np
 from filelock import FileLock, Timeout
 
-from jetsc.live.form import Form
-from jetsc.live.messages import Message
-from jetsc.live.repeats import Seen
+from jetsc.live.input_format import InputFormat
+from jetsc.live.messages import Message, Time
+from jetsc.live.repeats import History
 from jetsc.live.tracks import Track
 from jetsc.storage.files import check_version
 
-NOTES = "jetsc stream"  # the key of the record in `Streams.notes`
+NOTES_KEY = "jetsc stream"  # the key of the record in `Streams.notes`
 VERSION = 2
+
+Row = Sequence[Any]  # the cells of one output row, of which the first is the stream id
 
 _UNSAVED = {"samples", "ending", "is_resumed"}
 
 
-class Cut(NamedTuple):
-    """A last line that had no line break: its bytes in hexadecimal, and when it came."""
+class PartialLine(NamedTuple):
+    """A last line that had no line break, and so may have been cut short. It is saved as a list.
+
+    Attributes:
+        text: The line's bytes in hexadecimal, to recognise the whole line if it is sent again.
+        message: The line as parsed, which counts if the whole line never comes.
+        arrived: The value of `State.now` when it arrived.
+    """
 
     text: str
     message: Message
-    heard: float
+    arrived: float
 
 
 @dataclass
 class Session:
-    """With an MQTT broker. `receipts` has the checksums of the latest messages, by packet id."""
+    """The client's side of a persistent MQTT session.
+
+    Attributes:
+        client_id: The name by which the broker knows the session.
+        topics: The topic filters that the session is subscribed to.
+        receipts: The checksums of the latest messages by packet id, to recognise redeliveries.
+    """
 
     client_id: str = field(default_factory=lambda: f"jetsc{secrets.token_hex(8)}")
     topics: list[str] = field(default_factory=list)
@@ -43,24 +61,42 @@ class Session:
 
 @dataclass
 class State:
-    """All that a restart needs, but for the model's own streams."""
+    """All that a restart needs besides the model's streams. The field names are saved keys.
 
-    now: float = 0.0  # the seconds spent listening, over all starts
-    outbox: list[Any] = field(default_factory=list)  # rows that have not been written
-    is_json: bool = False  # whether those are to be JSON
-    every: str | None = None  # the grid
-    form: Form = field(default_factory=Form)
-    tracks: dict[Any, Track] = field(default_factory=dict)
-    seen: dict[Any, Seen] = field(default_factory=dict)
-    previous: Any = None  # as `Repeats` has it
-    cuts: dict[Any, Cut] = field(default_factory=dict)
+    Attributes:
+        now: The seconds spent waiting for and processing input, summed over all restarts.
+        outbox: The output rows that have not yet been written.
+        is_json: Whether those rows are to be written as JSON, or else as CSV.
+        every: The step of the time grid, or None if there is no grid.
+        form: What has been inferred about the input's format.
+        tracks: The open run of each stream id.
+        seen: The history of each stream id, by which repeated lines are recognised.
+        previous: The time and checksum of the last line, as `RepeatFilter.previous`.
+        cuts: For each stream id, any last line that had no line break.
+        session: The MQTT session.
+        last_lines: For ids migrated from the first state format, its checksums of their last lines.
+    """
+
+    now: float = 0.0
+    outbox: list[Row] = field(default_factory=list)
+    is_json: bool = False
+    every: str | None = None
+    form: InputFormat = field(default_factory=InputFormat)
+    tracks: dict[Hashable, Track] = field(default_factory=dict)
+    seen: dict[Hashable, History] = field(default_factory=dict)
+    previous: tuple[Time, int] | None = None
+    cuts: dict[Hashable, PartialLine] = field(default_factory=dict)
     session: Session = field(default_factory=Session)
-    last_lines: dict[Any, list[int]] = field(default_factory=dict)  # by version 1's checksums
+    last_lines: dict[Hashable, list[int]] = field(default_factory=dict)
 
     def as_record(self) -> dict[str, Any]:
-        """As plain JSON. An id may be a number, so what goes by id is a list."""
+        """Return the state as plain JSON.
+
+        An id may be a number, which a JSON key cannot be, so dictionaries by id become lists.
+        """
+        # Tuple ids come only from streams that Python code saved. No line can name them.
         tracks = [track for track in self.tracks.values() if not isinstance(track.stream, tuple)]
-        seen = _columns(Seen, self.seen.values())
+        seen = _columns(History, self.seen.values())
         return vars(self) | {
             "version": VERSION,
             "tracks": _columns(Track, tracks),
@@ -74,45 +110,52 @@ class State:
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "State":
-        """The inverse of `as_record`."""
+        """Rebuild the state from the result of `as_record`."""
         check_version(record["version"], VERSION, "the state")
         session = Session(**record["session"])
-        session.receipts = {int(packet): own for packet, own in session.receipts.items()}
+        session.receipts = {int(packet): crc for packet, crc in session.receipts.items()}
         tracks = [Track(**row) for row in _rows(record["tracks"])]
         for track in tracks:
             track.given = {int(channel): time for channel, time in track.given.items()}
-            track.held = [*map(Message.restored, track.held)]
-        seen = [Seen(**row, is_resumed=True) for row in _rows(record["seen"])]
-        for one in seen:
-            one.latest, one.earlier = _from_text(one.latest), _from_text(one.earlier)
-            one.waiting = [*map(Message.restored, one.waiting)]
-        cuts = [Cut(text, Message.restored(message), at) for text, message, at in record["cuts"]]
+            track.held = [*map(Message.from_json, track.held)]
+        seen = [History(**row, is_resumed=True) for row in _rows(record["seen"])]
+        for history in seen:
+            history.latest = _from_text(history.latest)
+            history.earlier = _from_text(history.earlier)
+            history.waiting = [*map(Message.from_json, history.waiting)]
+        cuts = [
+            PartialLine(text, Message.from_json(message), at)
+            for text, message, at in record["cuts"]
+        ]
         restored: dict[str, Any] = {
             "tracks": {track.stream: track for track in tracks},
             "seen": dict(zip(record["seen_ids"], seen, strict=True)),
             "cuts": {cut.message.stream: cut for cut in cuts},
             "session": session,
-            "form": Form(**record["form"]),
+            "form": InputFormat(**record["form"]),
             "last_lines": dict(record["last_lines"]),
         }
-        return cls(**{one.name: record[one.name] for one in fields(cls)} | restored)
+        return cls(**{key.name: record[key.name] for key in fields(cls)} | restored)
 
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Keep other commands from the state at `path`. The lock ends with the process at latest."""
+    """Lock the state file at `path` against other processes. A crash releases the lock too."""
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        held = FileLock(path.with_name(f"{path.name}.lock")).acquire(blocking=False)
+        lock = FileLock(path.with_name(f"{path.name}.lock")).acquire(blocking=False)
     except Timeout:
         raise ValueError(f"another command is using {path}: give each its own --state") from None
-    with held:
+    with lock:
         yield
 
 
-def _columns(kind: Any, records: Collection[Any]) -> dict[str, list[Any]]:
-    names = [one.name for one in fields(kind) if one.name not in _UNSAVED]
+def _columns(
+    kind: type[Track | History], records: Collection[Track | History]
+) -> dict[str, list[Any]]:
+    """Turn instances of the dataclass `kind` into a list for each saved field."""
+    names = [key.name for key in fields(kind) if key.name not in _UNSAVED]
     return {name: [getattr(record, name) for record in records] for name in names}
 
 
@@ -121,6 +164,7 @@ def _rows(columns: dict[str, list[Any]]) -> Iterator[dict[str, Any]]:
 
 
 def _as_text(checksums: "array[int]") -> str:
+    """Encode checksums as little-endian 32-bit integers in Base64."""
     return base64.b64encode(np.array(checksums, "<u4").tobytes()).decode()
 
 

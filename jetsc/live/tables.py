@@ -1,4 +1,8 @@
-"""Live CSV: its rows, and the form that a file's rules give it, checked against the model."""
+"""Splits live CSV into rows, and infers its separator, header and column roles.
+
+The inference is that used for files, but it must work from the first few lines. So it tries each
+plausible layout, and accepts the first under which some row is a sample that the model can take.
+"""
 
 import csv
 from collections.abc import Callable, Iterator
@@ -11,20 +15,29 @@ from jetsc.io.infer.roles import recall
 from jetsc.io.parse.cells import MISSING, any_number
 from jetsc.live.columns import Columns, find_columns, unnamed_columns
 
-Line = tuple[int, str]  # with its number
-Rows = list[tuple[int, Row]]  # each with the number of its first line
+Line = tuple[int, str]  # the line's number and its text
+Rows = list[tuple[int, Row]]  # each row's first line number and its cells
 
-_MOST_ROW_LINES = 50  # that quoted cells may make a row span
-_ENOUGH_ROWS = 3  # of one width, to show that a table has begun
+_MAX_ROW_LINES = 50  # A row whose quoted cells hold line breaks may span this many lines.
+_ENOUGH_ROWS = 3  # This many rows of equal width show that the data have begun.
 
 
 class Table(NamedTuple):
-    """The form of CSV lines. `titles` and `start` are numbers of lines above and in its body."""
+    """The layout of CSV input.
+
+    Attributes:
+        sep: The separator between cells.
+        names: The header's names or, with no header, the cells of the first row.
+        roles: The role of each column.
+        has_header: Whether `names` came from a header.
+        titles: The numbers of the lines above the data that are skipped, such as titles and units.
+        start: The number of the line at which the data start.
+    """
 
     sep: str
     names: Row
     roles: Columns
-    is_headed: bool
+    has_header: bool
     titles: list[int]
     start: int
 
@@ -32,35 +45,49 @@ class Table(NamedTuple):
 def split_rows(
     lines: list[Line], sep: str, is_last: bool, skip: Callable[[int, str], None]
 ) -> tuple[Rows, list[Line]]:
-    """The rows, and the lines of a last one whose quoted cell is still open."""
+    """Split lines into rows of cells.
+
+    Args:
+        lines: The lines, with their numbers.
+        sep: The separator between cells.
+        is_last: Whether the input ends here, so that an open quotation mark can never be closed.
+        skip: Called with the number of each line that cannot be split, and the cause.
+
+    Returns:
+        The rows, and the lines of a last row whose quoted cell is still open.
+    """
     if sep == " ":
         lines = [(number, " ".join(text.split())) for number, text in lines]
-    rows, done, mark = [], 0, "" if sep == ";" else ";"  # Some loggers end each line so.
+    rows, done, suffix = [], 0, "" if sep == ";" else ";"  # Some loggers end each line with ";".
     for position, (number, text) in enumerate(lines):
         if position < done:
             continue
         if '"' not in text:
-            rows.append((number, text.removesuffix(mark).split(sep)))
+            rows.append((number, text.removesuffix(suffix).split(sep)))
             continue
-        below = lines[position : position + _MOST_ROW_LINES]
-        texts = [*(f"{text.rstrip(' ').removesuffix(mark)}\n" for _, text in below), ""]
+        below = lines[position : position + _MAX_ROW_LINES]
+        texts = [*(f"{text.rstrip(' ').removesuffix(suffix)}\n" for _, text in below), ""]
         is_open = text.count('"') % 2 == 1
         reader = csv.reader(texts, delimiter=sep, skipinitialspace=True, strict=is_open)
         try:
             rows.append((number, next(reader)))
             done = position + reader.line_num
         except csv.Error as error:
-            if len(below) < min(reader.line_num, _MOST_ROW_LINES) and not is_last:
+            if len(below) < min(reader.line_num, _MAX_ROW_LINES) and not is_last:
                 return rows, below
             skip(number, f"a quotation mark is not paired ({error})")
     return rows, []
 
 
 def infer_table(lines: list[Line], channels: int, hints: Hints, is_last: bool) -> Table | None:
-    """The first form in which the lines hold a sample, or None if more lines must show it."""
+    """Return the first layout under which the lines hold a sample, or None if more are needed.
+
+    Once more lines cannot help, the first layout tried is returned, or its error is raised.
+    """
     lines, stated = lines[:SAMPLE_ROWS], hints.stated
     found = stated.sep or find_separator([text for _, text in lines])
-    others = [] if stated.sep else [hints.known.sep or ",", ",", ";"]  # One line shows little.
+    # A separator guessed from so few lines may be wrong, so the usual ones are tried too.
+    others = [] if stated.sep else [hints.known.sep or ",", ",", ";"]
     fallback: Table | ValueError | None = None
     for sep in sorted(dict.fromkeys([found, *others]), key=lambda sep: sep == stated.decimal):
         split, _ = split_rows(lines, sep, is_last, lambda *_: None)
@@ -74,7 +101,7 @@ def infer_table(lines: list[Line], channels: int, hints: Hints, is_last: bool) -
             if _holds_a_sample(table, [row for _, row in rows[header.body :]], checked, hints):
                 return table
             fallback = fallback or table
-            if table.is_headed:
+            if table.has_header:
                 break
         widths = [len(row) for _, row in rows[-_ENOUGH_ROWS:]]
         is_last |= widths.count(max([3, *widths])) == _ENOUGH_ROWS
@@ -86,10 +113,13 @@ def infer_table(lines: list[Line], channels: int, hints: Hints, is_last: bool) -
 
 
 def _headers(rows: list[Row], stated: bool | None) -> Iterator[tuple[Header, int]]:
-    """The ways to read the top, each with how many rows must then be samples."""
+    """Yield each possible reading of the first rows as a header, or as none.
+
+    With each comes the number of leading rows that must be samples for that reading to be right.
+    """
     try:
         header = find_header(rows, stated)
-    except Ambiguous:  # A series may be evenly spaced; a sample's channels seldom are names.
+    except Ambiguous:  # Numbers such as 0,1,2 could name columns, but are more likely a sample.
         header = Header(None, 0, [])
     except ValueError:  # There is no row below the header yet.
         if not rows:
@@ -97,7 +127,8 @@ def _headers(rows: list[Row], stated: bool | None) -> Iterator[tuple[Header, int
         header = Header(rows[-1], len(rows), [*range(len(rows) - 1)])
     if header.names:
         yield header, 0
-    # The model knows that ON, or an empty cell, is a sample. A file's first rows do not show it.
+    # What looks like a header may be a sample with empty cells, or with words such as ON that the
+    # model knows as values.
     if header.body and not stated and (header.names or len(rows[0]) == len(rows[header.body])):
         yield Header(None, 0, []), header.body
     if not header.names:
@@ -105,6 +136,7 @@ def _headers(rows: list[Row], stated: bool | None) -> Iterator[tuple[Header, int
 
 
 def _table(sep: str, rows: Rows, header: Header, channels: int, hints: Hints) -> Table:
+    """Return the layout for one choice of separator and header."""
     top = next(row for row in range(len(rows)) if row not in header.skipped)
     number, names = rows[top][0], header.names or rows[top][1]
     try:
@@ -121,7 +153,7 @@ def _table(sep: str, rows: Rows, header: Header, channels: int, hints: Hints) ->
 
 
 def _holds_a_sample(table: Table, rows: list[Row], checked: int, hints: Hints) -> bool:
-    """Whether the first `checked` rows can be read, and some row is surely a sample."""
+    """Whether the first `checked` rows are readable, and some row is certainly a sample."""
     stated, columns = hints.stated, table.roles.values.values()
     words = {word.lower() for pair in (stated.missing, *stated.states.values()) for word in pair}
     units = tuple(stated.units.values())
@@ -132,8 +164,8 @@ def _holds_a_sample(table: Table, rows: list[Row], checked: int, hints: Hints) -
             for c in columns
         )
 
-    # What ends in other text may be a preamble and a header.
-    return all(map(is_readable, rows[:checked] + rows[-1:] * (not table.is_headed))) and any(
-        table.is_headed or any(row[column].lower() not in MISSING for column in columns)
+    # With no header the last row must be readable too, or it may be the header after a preamble.
+    return all(map(is_readable, rows[:checked] + rows[-1:] * (not table.has_header))) and any(
+        table.has_header or any(row[column].lower() not in MISSING for column in columns)
         for row in filter(is_readable, rows)
     )

@@ -1,11 +1,11 @@
-"""Standard input as it arrives, with pauses in which to act on timers and signals."""
+"""Reads standard input as it arrives, pausing regularly so that timers and signals are handled."""
 
 import select
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from types import FrameType
 
 from jetsc.live.records import MAX_LINE_BYTES, Batch
 
@@ -15,17 +15,18 @@ _STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
 
 
 @contextmanager
-def held_signals() -> Iterator[list[int]]:
-    """Collects the signals to stop, so that no stream is left half stepped."""
+def deferred_signals() -> Iterator[list[int]]:
+    """Collect stop signals in a list instead of raising, so that none interrupts a batch."""
     received: list[int] = []
 
-    def receive(number: int, _: Any) -> None:
-        if number != getattr(signal, "SIGHUP", None):  # A closing terminal may send that twice.
-            signal.signal(number, signal.SIG_DFL)  # A second one ends the process at once.
+    def receive(number: int, _: FrameType | None) -> None:
+        # A second signal ends the process at once, except SIGHUP, which a terminal may send twice.
+        if number != getattr(signal, "SIGHUP", None):
+            signal.signal(number, signal.SIG_DFL)
         received.append(number)
 
     numbers = [getattr(signal, name) for name in _STOP_SIGNALS if hasattr(signal, name)]
-    # One that is ignored, as under nohup, stays so.
+    # If SIGHUP is ignored, as under nohup, it stays ignored.
     earlier = {n: signal.signal(n, receive) for n in numbers if not _is_ignored_hangup(n)}
     try:
         yield received
@@ -35,9 +36,10 @@ def held_signals() -> Iterator[list[int]]:
 
 
 def arrivals(signals: list[int]) -> Iterator[Batch]:
-    """The whole lines in each read, or none after a pause. A signal raises KeyboardInterrupt.
+    """Yield the complete lines of each read, and an empty batch after each pause.
 
-    An endless line is cut just past the limit.
+    A line that is too long is truncated just past the limit, to bound the memory. Raises
+    KeyboardInterrupt once `signals`, which `deferred_signals` fills, is not empty.
     """
     unfinished = b""
     while (block := _read()) != b"":
@@ -46,14 +48,16 @@ def arrivals(signals: list[int]) -> Iterator[Batch]:
         yield Batch(lines)
         if signals:
             break
-    is_stopped = bool(signals)  # even at the input's end, which the same signal may have caused
+    # A signal counts even at the end of input, since it may have stopped the source too.
+    is_stopped = bool(signals)
     yield Batch([unfinished] if unfinished and not is_stopped else [], is_last=True)
     if is_stopped:
         raise KeyboardInterrupt
 
 
 def _read() -> bytes | None:
-    with suppress(OSError, TypeError, ValueError):  # Where input cannot be polled, reading waits.
+    """Return the bytes that are available, None if none come soon, or b"" at the end of input."""
+    with suppress(OSError, TypeError, ValueError):  # Without select, as on Windows, reads block.
         if not select.select([sys.stdin.buffer], [], [], _PAUSE_SECONDS)[0]:
             return None
     return sys.stdin.buffer.read1(_READ_BYTES)  # type: ignore[union-attr]
