@@ -1,34 +1,49 @@
-"""A stream's whole step as one ONNX file, converted from the JAX function. See docs/export.md."""
+"""Export of a classifier or monitor to ONNX. docs/export.md describes the file.
+
+The file holds the step of one stream: it maps a raw sample and a state vector to the outputs and
+the next state. It is converted from the JAX function by jax2onnx, and checked in onnxruntime.
+"""
 
 import functools
 import json
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jetsc.fitted import Fitted
 from jetsc.storage.files import replacing
+from jetsc.streaming.step import BaseStepper, StreamState
 from jetsc.training.familiarity import CAUSES
+from jetsc.training.scaling import Scaler
 from jetsc.version import __version__
 
-OPSET = 21
-FORMAT_VERSION = 2  # of the inputs, the outputs and the metadata
+if TYPE_CHECKING:
+    import onnx_ir
 
-_TRIAL_SAMPLES, _TRIAL_GAPS = 24, 0.1
-_TOLERANCE = 1e-3  # of a probability; rounding alone stays far below it
+OPSET = 21
+FORMAT_VERSION = 2  # This versions the file's inputs, outputs and metadata.
+
+# The converted step is checked against JAX on a short random series with some missing readings.
+_TRIAL_SAMPLES = 24
+_TRIAL_MISSING_FRACTION = 0.1
+_TOLERANCE = 1e-3  # Rounding alone changes a probability by far less than this.
 
 Step = Callable[[Array, Array], dict[str, Array]]
 
 
-def write_onnx(fitted: Any, stepper: Any, path: str | os.PathLike[str], **notes: Any) -> None:
-    """Write `stepper`, which is the classifier's or monitor's `fitted`, as the file `path`.
+def write_onnx(
+    fitted: Fitted, stepper: BaseStepper, path: str | os.PathLike[str], **metadata: Any
+) -> None:
+    """Write `stepper`, the streaming step of the model `fitted`, as the ONNX file `path`.
 
-    `notes` go into the metadata, as JSON. Nothing is written unless onnxruntime agrees with JAX.
+    `metadata` is added to the file's metadata as JSON. Nothing is written unless onnxruntime agrees
+    with JAX on a trial series.
     """
     path = Path(path).expanduser()
     if path.suffix.lower() != ".onnx" or path.is_dir():
@@ -36,58 +51,65 @@ def write_onnx(fitted: Any, stepper: Any, path: str | os.PathLike[str], **notes:
     if not path.parent.is_dir():
         raise FileNotFoundError(f"there is no folder {path.parent}")
     _load_converter()
-    step, state = _one_stream(stepper)
+    step, state = _flat_step(stepper)
     samples = _trial_samples(fitted.scaler)
     with jax.enable_x64():  # A raw sample may need more digits than float32 has.
-        content = _convert(step, samples[0], state, _metadata(fitted) | notes)
+        content = _convert(step, samples[0], state, _metadata(fitted) | metadata)
         _check_agreement(content, step, samples, state)
     with replacing(path) as file:
         file.write(content)
 
 
-def _one_stream(stepper: Any) -> tuple[Step, np.ndarray]:
-    """The step from a sample (channels,) and a state to outputs by name, and the first state.
+def _flat_step(stepper: BaseStepper) -> tuple[Step, np.ndarray]:
+    """Wrap `stepper` as a function of one sample (channels,) and one flat state vector.
 
-    The state is one float64 vector, which holds every other type exactly. Its first number is 0
-    until the stream has started, so that a caller needs only zeros. Then it is 1, or an operator's
-    command. onnxruntime's time goes with the number of operators. So arrays of one type lie
-    together and are cast as one, with vectors apart from the others: those are cut from a row, and
-    few then need reshaping.
+    Returns that function, whose outputs are named, and the initial state. The state is float64,
+    which holds float32, int32 and booleans exactly. Its first element is 0 for a new stream, so a
+    caller can start from zeros. After that it is 1, unless the caller sets it to the code of an
+    operator's command to a monitor.
     """
-    blanks, structure = jax.tree.flatten(jax.device_get(jax.jit(lambda: stepper.start(1))()))
-    runs: dict[tuple[np.dtype, tuple[int, ...]], list[int]] = {}
-    for number, blank in enumerate(blanks):
-        runs.setdefault((blank.dtype, (1, -1) if blank.ndim > 1 else (-1,)), []).append(number)
-    sizes = [[blanks[number].size for number in numbers] for numbers in runs.values()]
+    initial_leaves, structure = jax.tree.flatten(
+        jax.device_get(jax.jit(lambda: stepper.start(1))())
+    )
+    # onnxruntime's time grows with the index of operators, so leaves of one dtype are stored side
+    # by side and cast together. Leaves of shape (1,) are grouped apart from those of shape (1, n),
+    # so that each group can be split in its own rank and few leaves need reshaping.
+    groups: dict[tuple[np.dtype, tuple[int, ...]], list[int]] = {}
+    for index, initial in enumerate(initial_leaves):
+        groups.setdefault((initial.dtype, (1, -1) if initial.ndim > 1 else (-1,)), []).append(index)
+    sizes = [[initial_leaves[index].size for index in indices] for indices in groups.values()]
 
-    def unpack(state: Array) -> Any:
-        (started, *pieces), leaves = lax.split(state, [1, *map(sum, sizes)]), list(blanks)
+    def unpack(state: Array) -> StreamState:
+        (started, *pieces), leaves = lax.split(state, [1, *map(sum, sizes)]), list(initial_leaves)
         is_new = started[0] == 0
-        for ((dtype, shape), numbers), piece, own in zip(runs.items(), pieces, sizes, strict=True):
-            parts = lax.split(piece.astype(dtype).reshape(shape), own, axis=len(shape) - 1)
-            for number, part in zip(numbers, parts, strict=True):
-                blank, leaf = blanks[number], part.reshape(blanks[number].shape)
-                leaves[number] = jnp.where(is_new, blank, leaf) if blank.any() else leaf
+        for ((dtype, shape), indices), piece, widths in zip(
+            groups.items(), pieces, sizes, strict=True
+        ):
+            parts = lax.split(piece.astype(dtype).reshape(shape), widths, axis=len(shape) - 1)
+            for index, part in zip(indices, parts, strict=True):
+                initial, leaf = initial_leaves[index], part.reshape(initial_leaves[index].shape)
+                leaves[index] = jnp.where(is_new, initial, leaf) if initial.any() else leaf
         return jax.tree.unflatten(structure, leaves)
 
     def pack(leaves: list[Array]) -> Array:
         pieces = (
-            jnp.concatenate([leaves[number].reshape(shape) for number in numbers], len(shape) - 1)
-            for (_, shape), numbers in runs.items()
+            jnp.concatenate([leaves[index].reshape(shape) for index in indices], len(shape) - 1)
+            for (_, shape), indices in groups.items()
         )
-        return jnp.concatenate([np.ones(1), *(own.astype(float).reshape(-1) for own in pieces)])
+        return jnp.concatenate([np.ones(1), *(piece.astype(float).reshape(-1) for piece in pieces)])
 
     def step(sample: Array, state: Array) -> dict[str, Array]:
-        obeyed = stepper.obey(unpack(state), state[:1].astype(np.int32))
-        new, status = stepper.step(obeyed, sample[None])
+        commanded = stepper.obey(unpack(state), state[:1].astype(np.int32))
+        new, status = stepper.step(commanded, sample[None])
         outputs = {name: value[0] for name, value in status._asdict().items()}
         return outputs | {"next_state": pack(jax.tree.leaves(new))}
 
     return step, np.zeros(1 + sum(map(sum, sizes)))
 
 
-def _metadata(fitted: Any) -> dict[str, Any]:
-    fault_codes, reading = np.arange(1 + len(CAUSES) * fitted.shape.channels), fitted.reading or {}
+def _metadata(fitted: Fitted) -> dict[str, Any]:
+    fault_codes = np.arange(1 + len(CAUSES) * len(fitted.scaler.centre))
+    reading = fitted.reading or {}
     return {
         "format_version": FORMAT_VERSION,
         "jetsc_version": __version__,
@@ -100,7 +122,7 @@ def _metadata(fitted: Any) -> dict[str, Any]:
 
 @functools.cache
 def _load_converter() -> None:
-    """Import jax2onnx, and teach it that `unfused` changes nothing."""
+    """Import jax2onnx, and register jetsc's `unfused` primitive with it as an identity."""
     try:
         import flax.nnx  # noqa: F401 (jax2onnx needs it, and hides why it cannot be imported)
         from jax2onnx.plugins.jax.lax.stop_gradient import StopGradientPlugin
@@ -129,15 +151,15 @@ def _convert(step: Step, sample: np.ndarray, state: np.ndarray, metadata: dict[s
         )
     except NotImplementedError as error:
         raise ValueError(f"jax2onnx cannot convert this model's or rule's step: {error}") from error
-    _select_flags_as_bytes(model)
-    _drop_loose_ends(model)
+    _replace_boolean_where(model)
+    _silence_warnings(model)
     passes.ClearMetadataAndDocStringPass()(model)
-    _attach(model, metadata)
+    _attach_metadata(model, metadata)
     return onnx_ir.to_proto(model).SerializeToString()
 
 
-def _attach(model: Any, metadata: dict[str, Any]) -> None:
-    """As the file's metadata, and as the output `about`: onnxruntime-web reads only outputs."""
+def _attach_metadata(model: "onnx_ir.Model", metadata: dict[str, Any]) -> None:
+    """Store the metadata twice: onnxruntime-web cannot read it, but can read the output `about`."""
     import onnx_ir
 
     model.metadata_props.update({name: json.dumps(value) for name, value in metadata.items()})
@@ -147,8 +169,8 @@ def _attach(model: Any, metadata: dict[str, Any]) -> None:
     model.graph.outputs.append(about)
 
 
-def _select_flags_as_bytes(model: Any) -> None:
-    """onnxruntime has no `Where` between booleans, which ONNX allows and jax2onnx writes."""
+def _replace_boolean_where(model: "onnx_ir.Model") -> None:
+    """Cast booleans to bytes around `Where`, as onnxruntime lacks its boolean form."""
     import onnx_ir
     from onnx_ir import DataType
 
@@ -163,8 +185,11 @@ def _select_flags_as_bytes(model: Any) -> None:
             )
 
 
-def _drop_loose_ends(model: Any) -> None:
-    """onnxruntime warns of unused constants, and of inner shapes that jax2onnx noted wrongly."""
+def _silence_warnings(model: "onnx_ir.Model") -> None:
+    """Remove unused constants and inner shape annotations, which make onnxruntime warn.
+
+    jax2onnx records some of those shapes wrongly.
+    """
     used = {value for node in model.graph.all_nodes() for value in node.inputs}
     for graph in model.graphs():
         for name, value in list(graph.initializers.items()):
@@ -175,24 +200,27 @@ def _drop_loose_ends(model: Any) -> None:
                 value.shape = None
 
 
-def _trial_samples(scaler: Any) -> np.ndarray:
-    """Raw noise (time, channels) of the training data's size, with some readings missing."""
+def _trial_samples(scaler: Scaler) -> np.ndarray:
+    """Noise (time, channels) on the scale of the training data, with some readings missing."""
     rng, shape = np.random.default_rng(0), (_TRIAL_SAMPLES, len(scaler.centre))
     noise = scaler.centre + scaler.scale * rng.normal(size=shape)
-    return np.where(rng.random(shape) < _TRIAL_GAPS, np.nan, noise)
+    return np.where(rng.random(shape) < _TRIAL_MISSING_FRACTION, np.nan, noise)
 
 
 def _check_agreement(content: bytes, step: Step, samples: np.ndarray, state: np.ndarray) -> None:
-    """A model of the user's own may hold what jax2onnx converts wrongly, or onnxruntime lacks."""
+    """Raise ValueError unless onnxruntime gives the same probabilities as JAX.
+
+    A user's model may use an operation that jax2onnx converts wrongly, or that onnxruntime lacks.
+    """
     import onnxruntime
 
-    ours, compiled = {"next_state": state}, jax.jit(step)
+    expected, compiled = {"next_state": state}, jax.jit(step)
     try:
         session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
         for sample in samples:
-            ours = compiled(sample, ours["next_state"])
+            expected = compiled(sample, expected["next_state"])
             proba, state = session.run(["proba", "next_state"], {"sample": sample, "state": state})
-            if not np.allclose(proba, ours["proba"], rtol=0, atol=_TOLERANCE):
+            if not np.allclose(proba, expected["proba"], rtol=0, atol=_TOLERANCE):
                 raise ValueError("its probabilities differ from jetsc's")
     except Exception as error:  # onnxruntime's errors have no common base
         raise ValueError(f"the converted step fails in onnxruntime: {error}") from error

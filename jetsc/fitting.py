@@ -1,4 +1,4 @@
-"""`fit`: from labelled series to a classifier."""
+"""`fit` and `fit_seeds`, which train, calibrate and assemble a classifier from labelled series."""
 
 import logging
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jetsc.classifier import Classifier
 from jetsc.ops.blas import one_blas_thread
@@ -27,30 +28,46 @@ _log = logging.getLogger("jetsc")
 
 def fit(
     model: Model,
-    x: Any,
-    y: Any,
+    x: ArrayLike,
+    y: ArrayLike,
     *,
     seed: int = 0,
-    groups: Any = None,
+    groups: ArrayLike | None = None,
     normalise: Normalisation | None = None,
     rule: Rule | None = None,
     progress: bool = False,
-    devices: Sequence[Any] | None = None,
+    devices: Sequence[jax.Device] | None = None,
 ) -> Classifier:
-    """Train `model`, then calibrate it and fit its stopping rule on held-out training series.
+    """Train an early classifier on labelled series.
+
+    After training, the probabilities are calibrated and the stopping rule is fitted. Both steps use
+    the model's outputs on held-out training series, so no validation set is needed.
 
     Args:
-        model: Such as `CausalRocket()`, `EAConvNet()`, `SINN()` or `Ensemble()`.
-        x: (cases, time), (cases, channels, time) or a list of series of any lengths.
-        y: (cases,) labels, numbers or text.
-        groups: (cases,) the subject or machine of each series. A group is held out as one, so
-            that `expected` is about new groups. Copies of a series are grouped without this.
-        normalise: "global" standardises each channel by the training set. "running" uses each
-            series' own past, so that its offset and gain change no decision. None is "global",
-            unless every series was z-normalised whole.
-        rule: The classifier's own stopping rule; None is `Balanced()`.
-        progress: Show a bar on standard error.
-        devices: The JAX devices to use; by default, all local ones.
+        model: The model's settings, such as `CausalRocket()`, `EAConvNet()` or `SINN()`.
+        x: (cases, time), (cases, channels, time), or a list of series of any lengths. NaN marks a
+            missing sample, or padding at the end of a series.
+        y: (cases,) labels, as numbers or text.
+        seed: The seed of every random choice, such as the validation split and initial weights.
+        groups: (cases,) the subject or machine of each series. A group is held out whole, so that
+            `Classifier.expected` describes new groups. Copies of a series are always grouped.
+        normalise: "global" standardises each channel by its training mean and standard deviation.
+            "running" uses those of each series so far, so its offset and gain change no decision.
+            None chooses "global", unless the training series were each z-normalised whole.
+        rule: The classifier's default stopping rule. None uses `Balanced()`.
+        progress: Whether to show a progress bar on standard error.
+        devices: The JAX devices to train on. None uses all the local ones.
+
+    Returns:
+        The fitted classifier.
+
+    Examples:
+        >>> train, test = jetsc.load_ucr("DemoBellFunnel")
+        >>> train.x.shape, train.y.shape
+        ((90, 64), (90,))
+        >>> clf = jetsc.fit(jetsc.CausalRocket(), train.x, train.y)
+        >>> clf.decide(test.x[:3]).label.tolist()
+        ['cylinder', 'bell', 'funnel']
     """
     (classifier,) = fit_seeds(
         model,
@@ -69,25 +86,40 @@ def fit(
 @one_blas_thread()
 def fit_seeds(
     model: Model,
-    x: Any,
-    y: Any,
+    x: ArrayLike,
+    y: ArrayLike,
     seeds: Sequence[int],
     *,
-    groups: Any = None,
+    groups: ArrayLike | None = None,
     normalise: Normalisation | None = None,
     rule: Rule | None = None,
     progress: bool = False,
-    devices: Sequence[Any] | None = None,
+    devices: Sequence[jax.Device] | None = None,
 ) -> list[Classifier]:
-    """`fit` for each of `seeds`, sharded across `devices`."""
+    """Do what `fit` does for each of several seeds, which are spread over the devices.
+
+    Args:
+        model: The model's settings.
+        x: (cases, time), (cases, channels, time), or a list of series of any lengths.
+        y: (cases,) labels, as numbers or text.
+        seeds: One seed for each classifier.
+        groups: As in `fit`.
+        normalise: As in `fit`.
+        rule: As in `fit`.
+        progress: As in `fit`.
+        devices: As in `fit`.
+
+    Returns:
+        The classifiers, in the order of `seeds`.
+    """
     check_model(model)
     seeds, devices = check_seeds(seeds), devices or jax.local_devices()
     batch = as_batch(x)
-    groups = group_names(groups, len(batch))
-    data, shape, classes, scaler, familiar = prepare(batch, y, normalise, groups)
+    names = group_names(groups, len(batch))
+    data, shape, classes, scaler, limits = prepare(batch, y, normalise, names)
     rule = DEFAULT_RULE if rule is None else rule
     priors = (np.bincount(data.codes) / len(data.codes)).astype(np.float32)
-    check_rule(rule, shape, classes, priors)
+    _check_rule(rule, shape, classes, priors)
     with progress_bar(type(model).__name__, progress) as advance, jax.default_device(devices[0]):
         fits = model.fit(Task(shape, data, devices, advance), seeds)
         fits[0].model.check(shape, fits[0].variables, data)
@@ -99,16 +131,18 @@ def fit_seeds(
         )
     classifiers = []
     shared: dict[str, Any] = {"classes": classes, "priors": priors, "shape": shape}
-    shared |= {"scaler": scaler, "familiar": familiar, "seen": fingerprints(batch)}
-    shared["seen_groups"] = np.unique(name_fingerprints(groups))
-    for settled, variables, logits, _ in fits:
-        # Of the shortest series, so that no series that has ended counts as barely seen.
-        guess = settled.usual_inverse_temperature(logits.coarse().times / data.lengths.min())
+    shared |= {"scaler": scaler, "familiar": limits, "seen": fingerprints(batch)}
+    shared["seen_groups"] = np.unique(name_fingerprints(names))
+    for resolved_model, variables, logits, _ in fits:
+        # Times are taken as fractions of the shortest series, so that a short series which has
+        # ended is not calibrated as if it had barely begun.
+        fraction_seen = logits.coarse().times / data.lengths.min()
+        guess = resolved_model.usual_inverse_temperature(fraction_seen)
         calibration, held_out = fit_calibration(logits, priors, guess)
         policy = fit_policy(rule, held_out._replace(classes=classes, priors=priors))
         classifiers.append(
             Classifier(
-                model=settled,
+                model=resolved_model,
                 variables=jax.device_get(variables),
                 calibration=calibration,
                 held_out=held_out,
@@ -119,9 +153,9 @@ def fit_seeds(
     return classifiers
 
 
-def check_rule(rule: Rule, shape: Shape, classes: np.ndarray, priors: np.ndarray) -> None:
-    """Fit `rule` to no series, so that a bad one is found before training and not after."""
-    times, nobody = checkpoints(shape.horizon), np.zeros(0, np.int64)
+def _check_rule(rule: Rule, shape: Shape, classes: np.ndarray, priors: np.ndarray) -> None:
+    """Fit `rule` to zero series, so that a bad rule is refused before training starts."""
+    times, empty = checkpoints(shape.horizon), np.zeros(0, np.int64)
     scores = np.zeros((0, len(times), shape.classes), np.float32)
-    by_series = dict.fromkeys(("codes", "lengths", "groups", "withheld"), nobody)
+    by_series = dict.fromkeys(("codes", "lengths", "groups", "withheld"), empty)
     fit_policy(rule, HeldOut(times, scores, **by_series, classes=classes, priors=priors))

@@ -1,7 +1,8 @@
-"""A classifier as pure JAX functions: from raw series to probabilities, and to a decision.
+"""Inference on batches of series: preprocessing, the network, calibration, and then stopping.
 
-There are three stages: preprocessor, network and calibration. Batches on the host run the same three,
-a stretch of time at a time, in programs that all data share. Streams run them a sample at a time.
+`prefix_proba` and `decide` are pure JAX functions, which users can transform. The other functions
+run the same stages on NumPy batches of any size, in blocks of fixed shape, so that memory is
+bounded and a new batch size compiles nothing. `jetsc.streaming` runs them a sample at a time.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,6 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jax import Array
+from jaxtyping import Bool, Float, Int
+from numpy.typing import ArrayLike
 
 from jetsc.ops.blocks import join, take
 from jetsc.ops.memory import working_floats
@@ -25,62 +28,78 @@ from jetsc.stopping.policy import Policy, Stop, UntraceableError, first_stop
 from jetsc.training.network import Variables, prefix_logits
 from jetsc.training.scoring import Scorer, scorer_for
 
-_FEWEST_SCORED = 64  # Series at once, which fill one of the preprocessor's blocks.
-_MOST_DECIDING = 2048  # Series at once. The more, the fuller the chunks of those that go on.
-_WORTH_COMPILING = 2**19  # Samples.
+_MIN_SCORING_CASES = 64  # This many series fill one of the preprocessor's compiled blocks.
+# `decide_on_host` takes many series at once, so that the undecided ones still fill the network's
+# batches after the others have been dropped.
+_MAX_DECIDING_CASES = 2048
+_WORTH_COMPILING = 2**19  # With fewer samples in all, a reduction is quicker to run in NumPy.
 
 
 @struct.dataclass
 class Pipeline:
-    """All that stands between a raw sample and a probability, as a JAX tree."""
+    """The stages from a raw sample to class probabilities, as one JAX pytree.
 
-    network: Any = struct.field(pytree_node=False)  # a `Network`, or a monitor's
+    Attributes:
+        network: A classifier's `Network`, or a monitor's network.
+        variables: The network's Flax variables.
+        preprocessor: A classifier's `Preprocessor`, or a monitor's `SensorCheck`. Both scale the
+            samples and detect faulty sensors.
+        calibration: The temperature scaling of the logits.
+        priors: (classes,) the probabilities to give before any sample is observed.
+    """
+
+    network: Any = struct.field(pytree_node=False)
     variables: Variables
-    preprocessor: Any  # an `Preprocessor`, or a monitor's `SensorCheck`
+    preprocessor: Any
     calibration: Calibration
-    priors: Any  # (classes,): the answer before any sample
+    priors: Float[Array | np.ndarray, " classes"]
 
 
-class _Heard(NamedTuple):
-    """Some series up to a time. Every array has the cases first."""
+class _Prefixes(NamedTuple):
+    """The network's inputs, and the results at every prefix, for the samples scored so far."""
 
-    scaled: Any  # (cases, channels, time)
-    proba: Any  # (cases, time, classes)
-    observed: Any  # (cases, time)
-    fault_codes: Any
-
-
-def prefix_proba(pipeline: Pipeline, x: Any) -> Array:
-    """Probabilities (cases, time, classes) of raw series (cases, [channels,] time)."""
-    x = _with_channels(pipeline, x)
-    proba = _hear(pipeline, x).proba
-    return proba[:, np.minimum(np.arange(x.shape[-1]), proba.shape[1] - 1)]
+    scaled: Float[Array | np.ndarray, "cases channels time"]
+    proba: Float[Array | np.ndarray, "cases time classes"]
+    observed: Bool[Array | np.ndarray, "cases time"]  # False where every channel is missing.
+    fault_codes: Int[Array | np.ndarray, "cases time"]
 
 
-def decide(pipeline: Pipeline, policy: Policy, x: Any) -> Stop:
-    """Each raw series' decision under `policy`."""
-    x = _with_channels(pipeline, x)
-    ends = jnp.minimum(pipeline.preprocessor.scaler.lengths(x), pipeline.network.shape.horizon)
-    return first_stop(policy, *_hear(pipeline, x)[1:], ends)  # type: ignore[call-arg]
+def prefix_proba(pipeline: Pipeline, x: ArrayLike) -> Float[Array, "cases time classes"]:
+    """The probabilities of every prefix of raw series, (cases, time) or (cases, channels, time)."""
+    batch = _with_channels(pipeline, x)
+    proba = jnp.asarray(_score_in_jax(pipeline, batch).proba)
+    # Past the horizon, the last row is repeated.
+    return proba[:, np.minimum(np.arange(batch.shape[-1]), proba.shape[1] - 1)]
+
+
+def decide(pipeline: Pipeline, policy: Policy, x: ArrayLike) -> Stop:
+    """The decision of `policy` on raw series, (cases, time) or (cases, channels, time)."""
+    batch = _with_channels(pipeline, x)
+    ends = jnp.minimum(pipeline.preprocessor.scaler.lengths(batch), pipeline.network.shape.horizon)
+    _, proba, observed, fault_codes = _score_in_jax(pipeline, batch)
+    return first_stop(policy, proba, observed, fault_codes, ends)
 
 
 def score_chunks(pipeline: Pipeline, batch: np.ndarray) -> Iterator[Scored]:
-    """`prefix_proba` up to the horizon on the host, a few series at a time, compiling once."""
+    """Yield `prefix_proba` up to the horizon as NumPy arrays, a few series at a time."""
     scorer = scorer_for(pipeline.network, pipeline.variables)
-    for rows in _blocks(pipeline, scorer, len(batch), max(scorer.cases, _FEWEST_SCORED)):
+    for rows in _blocks(pipeline, scorer, len(batch), max(scorer.cases, _MIN_SCORING_CASES)):
         series = batch[rows]
-        heard, _ = _hear_more(pipeline, scorer, series[..., : pipeline.network.shape.horizon])
+        prefixes, _ = _score_segment(
+            pipeline, scorer, series[..., : pipeline.network.shape.horizon]
+        )
         lengths = pipeline.preprocessor.scaler.lengths(series)
-        yield Scored(rows, heard.proba, heard.observed, lengths, heard.fault_codes)
+        yield Scored(rows, prefixes.proba, prefixes.observed, lengths, prefixes.fault_codes)
 
 
 def reduce_chunks(
     pipeline: Pipeline, batch: np.ndarray, reduce: Callable[..., Any], by_series: Any, shared: Any
 ) -> Any:
-    """`reduce(chunk, by_series, shared)` of each of `score_chunks`, joined along the series.
+    """Apply `reduce(chunk, by_series, shared)` to each of `score_chunks`, and join the results.
 
-    `by_series` is a tree of arrays (cases, ...). For a large batch, `reduce` is compiled and runs
-    on the device, so the probabilities never come to the host.
+    `by_series` is a pytree of arrays (cases, ...), of which each call gets the chunk's rows.
+    `shared` is passed whole. For a large batch, `reduce` is compiled and runs on the device, so the
+    probabilities are never copied to the host.
     """
     if len(batch) * min(batch.shape[-1], pipeline.network.shape.horizon) >= _WORTH_COMPILING:
         with suppress(UntraceableError):  # A policy written with NumPy runs on the host.
@@ -94,10 +113,10 @@ def _reduce_on_device(
 ) -> Any:
     horizon = pipeline.network.shape.horizon
     scorer = scorer_for(pipeline.network, pipeline.variables)
-    blocks = list(_blocks(pipeline, scorer, len(batch), max(scorer.cases, _FEWEST_SCORED)))
+    blocks = list(_blocks(pipeline, scorer, len(batch), max(scorer.cases, _MIN_SCORING_CASES)))
     fixed, parts = jax.device_put((pipeline.calibration, pipeline.priors, shared)), []
     for block in blocks:
-        # The last block repeats rows, so that all have one shape.
+        # The last block is filled up with repeated rows, so that it needs no new compilation.
         rows = np.resize(np.arange(block.start, block.stop), blocks[0].stop)
         series = batch[rows]
         scaled, observed, fault_codes, _ = pipeline.preprocessor.take(
@@ -119,7 +138,7 @@ def _reduce_logits(
     priors: Array,
     shared: Any,
 ) -> Any:
-    """`reduce`, for a chunk that holds a scorer's `pieces` in place of its probabilities."""
+    """Calibrate a chunk and `reduce` it. Its `proba` field holds logits from `Scorer.pieces`."""
     cases, time = chunk.observed.shape
     logits = jnp.concatenate([piece[:, :time, : len(priors)] for piece in chunk.proba])[:cases]
     proba = _probabilities(calibration, logits, chunk.observed, 0, priors[None, None])
@@ -127,37 +146,44 @@ def _reduce_logits(
 
 
 def decide_on_host(pipeline: Pipeline, policy: Policy, batch: np.ndarray) -> Stop:
-    """`decide` for NumPy series. At each of the scorer's pauses, those that have answered leave."""
+    """`decide` for a NumPy batch, which skips most of the work after each series' decision.
+
+    The series are scored in segments that end at the times `scorer.pauses`. After each segment, the
+    series that have been decided are dropped.
+    """
     scorer = scorer_for(pipeline.network, pipeline.variables, len(batch))
     parts = []
-    for rows in _blocks(pipeline, scorer, len(batch), _MOST_DECIDING):
+    for rows in _blocks(pipeline, scorer, len(batch), _MAX_DECIDING_CASES):
         series = batch[rows]
         ends = np.minimum(
             pipeline.preprocessor.scaler.lengths(series), pipeline.network.shape.horizon
         )
         waiting, past, start = np.arange(len(series)), None, 0
         for pause in np.unique(np.minimum(scorer.pauses, max(ends.max(), 1))):
-            past = _hear_more(pipeline, scorer, series[waiting, :, start:pause], past)
-            stop = first_stop(policy, *past[0][1:], ends[waiting])  # type: ignore[call-arg]
-            goes_on = stop.forced & (ends[waiting] > pause)
-            parts.append(take((rows.start + waiting, stop), ~goes_on))
-            if not goes_on.any():
+            past = _score_segment(pipeline, scorer, series[waiting, :, start:pause], past)
+            _, proba, observed, fault_codes = past[0]
+            stop = first_stop(policy, proba, observed, fault_codes, ends[waiting])
+            continues = stop.forced & (ends[waiting] > pause)
+            parts.append(take((rows.start + waiting, stop), ~continues))
+            if not continues.any():
                 break
-            waiting, past, start = waiting[goes_on], take(past, goes_on), pause
-    places, stop = join(parts)
-    return take(stop, places.argsort())
+            waiting, past, start = waiting[continues], take(past, continues), pause
+    positions, stop = join(parts)
+    return take(stop, positions.argsort())
 
 
-def _blocks(pipeline: Pipeline, scorer: Scorer, cases: int, most: int) -> Iterator[slice]:
+def _blocks(pipeline: Pipeline, scorer: Scorer, cases: int, max_cases: int) -> Iterator[slice]:
+    """Split the series into blocks that fit in memory, in multiples of the scorer's batch size."""
     channels, horizon, classes = pipeline.network.shape
     size = int(
-        np.clip(working_floats(scorer.device) // (horizon * max(classes, channels)), 1, most)
+        np.clip(working_floats(scorer.device) // (horizon * max(classes, channels)), 1, max_cases)
     )
     size = size // scorer.cases * scorer.cases or size
     return (slice(start, min(start + size, cases)) for start in range(0, cases, size))
 
 
-def _hear(pipeline: Pipeline, x: Any) -> _Heard:
+def _score_in_jax(pipeline: Pipeline, x: Array | np.ndarray) -> _Prefixes:
+    """Score raw series (cases, channels, time) up to the horizon, in code that JAX can trace."""
     network, variables = pipeline.network, jax.tree.map(jnp.asarray, pipeline.variables)
     scaled, observed, fault_codes, _ = pipeline.preprocessor.take(
         x[..., : network.shape.horizon], on_host=False
@@ -165,47 +191,56 @@ def _hear(pipeline: Pipeline, x: Any) -> _Heard:
     padded = jnp.pad(scaled, ((0, 0), (0, 0), (0, network.shape.horizon - scaled.shape[-1])))
     logits = prefix_logits(network, variables, padded)[:, : scaled.shape[-1]]
     proba = _probabilities(pipeline.calibration, logits, observed, 0, pipeline.priors[None, None])
-    return _Heard(scaled, proba, observed, fault_codes)
+    return _Prefixes(scaled, proba, observed, fault_codes)
 
 
-def _hear_more(
-    pipeline: Pipeline, scorer: Scorer, x: np.ndarray, past: Any = None
-) -> tuple[_Heard, Any]:
-    """Series after more raw samples `x`, and their state. The pair is the next call's `past`."""
-    was, (preprocessor, memory) = past or (None, (None, None))
-    scaled, observed, fault_codes, preprocessor = pipeline.preprocessor.take(
-        x, on_host=True, state=preprocessor
+def _score_segment(
+    pipeline: Pipeline, scorer: Scorer, x: np.ndarray, past: tuple[_Prefixes, Any] | None = None
+) -> tuple[_Prefixes, Any]:
+    """Score the next raw samples `x` (cases, channels, time) of some series on the host.
+
+    Returns the results from the start of the series, and the state of the preprocessor and scorer.
+    Pass that pair as `past` to continue with later samples.
+    """
+    earlier, (preprocessor_state, scorer_state) = past or (None, (None, None))
+    scaled, observed, fault_codes, preprocessor_state = pipeline.preprocessor.take(
+        x, on_host=True, state=preprocessor_state
     )
-    start, standing = 0, pipeline.priors[None, None]
-    if was:
-        start, standing = was.proba.shape[1], was.proba[:, -1:]
-        scaled = np.concatenate([was.scaled, scaled], axis=-1)
-    logits, memory = scorer.score(scaled, start, memory)
-    new = (
-        _probabilities(pipeline.calibration, logits, observed, start, standing),
-        observed,
-        fault_codes,
-    )
-    return _Heard(scaled, *(join([was[1:], new], axis=1) if was else new)), (preprocessor, memory)
+    start, last_proba = 0, pipeline.priors[None, None]
+    if earlier:
+        start, last_proba = earlier.proba.shape[1], earlier.proba[:, -1:]
+        scaled = np.concatenate([earlier.scaled, scaled], axis=-1)
+    logits, scorer_state = scorer.score(scaled, start, scorer_state)
+    proba = _probabilities(pipeline.calibration, logits, observed, start, last_proba)
+    results = proba, observed, fault_codes
+    if earlier:
+        results = join([earlier[1:], results], axis=1)
+    return _Prefixes(scaled, *results), (preprocessor_state, scorer_state)
 
 
 def _probabilities(
-    calibration: Calibration, logits: Any, observed: Any, start: int, before: Any
+    calibration: Calibration, logits: Any, observed: Any, start: int, last_proba: Any
 ) -> Any:
-    """For the samples after `start`. Where nothing is observed, the last probabilities stand."""
-    xp, places = namespace(logits), np.arange(1, observed.shape[1] + 1, dtype=np.int32)
-    proba = calibration.apply(logits, start + places)
+    """Calibrate the logits (cases, time, classes) that follow the first `start` samples.
+
+    An unobserved sample repeats the probabilities of the latest observed one, or `last_proba` if
+    there is none in this segment. The arrays may be NumPy's or JAX's.
+    """
+    xp, times = namespace(logits), np.arange(1, observed.shape[1] + 1, dtype=np.int32)
+    proba = calibration.apply(logits, start + times)
     if xp is np and observed.all():
         return proba
-    heard = xp.maximum.accumulate(observed * places[None], axis=1)
-    latest = proba[xp.arange(len(proba))[:, None], xp.maximum(heard - 1, 0)]
-    return xp.where(heard[..., None] > 0, latest, before)
+    last_observed = xp.maximum.accumulate(observed * times[None], axis=1)
+    latest = proba[xp.arange(len(proba))[:, None], xp.maximum(last_observed - 1, 0)]
+    return xp.where(last_observed[..., None] > 0, latest, last_proba)
 
 
-def _with_channels(pipeline: Pipeline, x: Any) -> Any:
-    x = as_floats(x)
-    x = x[:, None] if x.ndim == 2 else x
+def _with_channels(pipeline: Pipeline, x: ArrayLike) -> Array | np.ndarray:
+    batch = as_floats(x)
+    batch = batch[:, None] if batch.ndim == 2 else batch
     wanted = "x must be (cases, channels, time)"
     channels = pipeline.network.shape.channels
-    chex.assert_shape(x, (None, channels, None), custom_message=wanted, exception_type=ValueError)
-    return x
+    chex.assert_shape(
+        batch, (None, channels, None), custom_message=wanted, exception_type=ValueError
+    )
+    return batch

@@ -1,3 +1,5 @@
+"""Saving and loading classifiers, including failed saves and damaged folders."""
+
 import dataclasses
 import json
 import os

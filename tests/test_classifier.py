@@ -146,7 +146,7 @@ def test_short_series_are_read_whole_beside_a_very_long_one(small):
     assert (clf.predict(x[:-1]) == y[:-1]).all()
 
 
-def test_one_wild_training_sample_does_no_harm(name, ragged_toy, small):
+def test_one_outlier_in_training_does_no_harm(name, ragged_toy, small):
     train, test = ragged_toy
     x = train.x.copy()
     x[0, 0, 20] = 9.97e36
@@ -201,15 +201,18 @@ def test_sinn_trusts_a_short_series_that_has_ended(small):
     assert proba[-1] > 0.95
 
 
-def test_decide_leaves_out_what_it_need_not_score(name, fitted, ragged_toy, monkeypatch):
+def test_decide_stops_scoring_series_that_have_been_decided(name, fitted, ragged_toy, monkeypatch):
     clf, x = fitted(name, ragged=True), np.resize(ragged_toy[1].x, (70, 2, 40))
     x[-1] = np.nan
     monkeypatch.setattr("jetsc.training.scoring._WORTH_COMPILING", 0)
     monkeypatch.setattr("jetsc.training.scoring._RESTARTS", (0.4, 1))
-    scored, hear = [], jetsc.pipeline._hear_more
-    monkeypatch.setattr(
-        "jetsc.pipeline._hear_more", lambda *a: scored.append(a[2].size) or hear(*a)
-    )
+    scored, take = [], Preprocessor.take
+
+    def counting_take(self, x, **options):
+        scored.append(x.size)
+        return take(self, x, **options)
+
+    monkeypatch.setattr(Preprocessor, "take", counting_take)
     for rule in (jetsc.Alarm("wave", 0.1), jetsc.Threshold(0.9), jetsc.FixedTime(3)):
         policy = clf.policy_for(rule)
         whole = [decide_chunk(policy, chunk, clf.horizon) for chunk in clf.score_chunks(x)]

@@ -1,3 +1,5 @@
+"""`evaluate` against the definitions of its measures."""
+
 import math
 
 import numpy as np
@@ -30,7 +32,7 @@ def test_measures_equal_their_definitions(case):
     np.testing.assert_allclose(result.final_proba, clf.predict_proba(x), atol=1e-6)
 
 
-def test_the_prefix_curve_uses_each_series_own_length(case):
+def test_the_prefix_curve_uses_the_length_of_each_series(case):
     clf, x, y = case
     labels, lengths = clf.classes[clf.prefix_proba(x).argmax(-1)], series_lengths(as_batch(x))
     wanted = [

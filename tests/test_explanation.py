@@ -1,3 +1,5 @@
+"""`explain` on series with a planted event, and against a plain occlusion loop."""
+
 import numpy as np
 import pytest
 
@@ -21,13 +23,13 @@ def spiked(small):
     return jetsc.fit(small["sinn"], *planted(45, 0))
 
 
-def overlap(stretch):
+def overlap(segment):
     """Intersection over union with the planted event."""
-    found, true = set(range(stretch.start, stretch.stop)), set(range(EVENT.start, EVENT.stop))
+    found, true = set(range(segment.start, segment.stop)), set(range(EVENT.start, EVENT.stop))
     return len(found & true) / len(found | true)
 
 
-def test_finds_the_planted_stretch(name, small):
+def test_finds_the_planted_segment(name, small):
     (train, labels), (x, y) = planted(45, 0), planted(9, 1)
     clf = jetsc.fit(small[name], train[:, 0], labels)
     for series, label in zip(x[y != "quiet", 0], y[y != "quiet"], strict=True):
@@ -53,8 +55,8 @@ def test_a_background_finds_an_event_that_is_absent(spiked):
 
 def test_importance_equals_hiding_one_window_at_a_time(fitted, toy):
     clf, (train, test) = fitted("sinn"), toy
-    series, lender, time = test.x[0], train.x[2], 21
-    why = jetsc.explain(clf, series, jetsc.FixedTime(time), background=[lender])
+    series, donor, time = test.x[0], train.x[2], 21
+    why = jetsc.explain(clf, series, jetsc.FixedTime(time), background=[donor])
 
     def log_odds(values):
         proba = clf.predict_proba([values[:time]])[0].astype(float)
@@ -65,24 +67,24 @@ def test_importance_equals_hiding_one_window_at_a_time(fitted, toy):
         effects = [[] for _ in range(time)]
         for start in {*range(0, time - width, hop), time - width}:
             hidden = series.copy()
-            hidden[start : start + width] = lender[start : start + width]
+            hidden[start : start + width] = donor[start : start + width]
             effect = (log_odds(series) - log_odds(hidden)) / width
             for sample in range(start, start + width):
                 effects[sample].append(effect)
-        expected[:time] += np.array([np.mean(own) for own in effects]) / 3
+        expected[:time] += np.array([np.mean(covering) for covering in effects]) / 3
     assert expected.max() > 0.05
     np.testing.assert_allclose(why.importance, expected, atol=1e-4)
 
 
-def test_explains_the_classifiers_own_decision_from_the_past_alone(name, fitted, toy):
+def test_explains_the_default_decision_from_the_past_alone(name, fitted, toy):
     clf, x = fitted(name), toy[1].x[:3]
     for series, *decision in zip(x, *clf.decide(x), strict=True):
         why = jetsc.explain(clf, series)
         assert [getattr(why, field) for field in jetsc.Decisions._fields] == pytest.approx(decision)
         assert not why.importance[why.time :].any()
-        shares = [stretch.share for stretch in why.stretches]
-        assert shares == sorted(shares, reverse=True)
-        assert sum(shares) <= 1 + 1e-9
+        fractions = [segment.share for segment in why.stretches]
+        assert fractions == sorted(fractions, reverse=True)
+        assert sum(fractions) <= 1 + 1e-9
         other_future = np.where(np.arange(len(series)) < why.time, series, 1e6)
         np.testing.assert_array_equal(jetsc.explain(clf, other_future).importance, why.importance)
 

@@ -1,3 +1,5 @@
+"""The scikit-learn and aeon adapters, against those libraries' checks and against jetsc."""
+
 import pickle
 import subprocess
 import sys

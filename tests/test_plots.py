@@ -1,3 +1,5 @@
+"""The plots of classifiers: what they draw, and that users' labels stay plain text."""
+
 import io
 from dataclasses import replace
 from xml.etree import ElementTree
@@ -10,7 +12,7 @@ import jetsc
 from jetsc.plots import plot_model, plot_tradeoff
 from jetsc.plots.behaviour import span_influence
 from jetsc.plots.convnet import first_filters, max_over_time
-from jetsc.plots.sample import draw_sample
+from jetsc.plots.sample import select_sample
 from jetsc.plots.sinn import nodes
 
 ODD_LABELS = np.array([r"$\bad{$", "$5 to $9", "_<b>&"])
@@ -63,7 +65,7 @@ def test_each_model_is_drawn_with_its_labels_as_text(name, fitted, ragged_toy):
         assert label in drawn
 
 
-def test_a_decision_is_drawn_with_its_stretches_and_labels_as_text(fitted, ragged_toy):
+def test_a_decision_is_drawn_with_its_segments_and_labels_as_text(fitted, ragged_toy):
     clf = replace(fitted("sinn", ragged=True), classes=ODD_LABELS, channel_names=("$a$", "_b"))
     why = jetsc.explain(clf, ragged_toy[1].x[0], jetsc.FixedTime(20))
     figure = why.plot()
@@ -97,7 +99,7 @@ def test_drawn_filters_respond_as_the_first_layer_does(fitted):
 
 def test_features_by_class_read_nothing_past_a_series_end(fitted, ragged_toy):
     clf, x = fitted("convnet", ragged=True), ragged_toy[1].x[:1, :, :24]
-    sample = draw_sample(clf, x, ragged_toy[1].y[:1])
+    sample = select_sample(clf, x, ragged_toy[1].y[:1])
     spoiled = sample._replace(scaled=np.where(np.arange(40) < 24, sample.scaled, np.float32(50)))
     features = max_over_time(clf, sample)
     assert features.shape == (1, 288)
@@ -107,8 +109,8 @@ def test_features_by_class_read_nothing_past_a_series_end(fitted, ragged_toy):
 
 def test_prototypes_are_in_the_datas_units_and_belong_to_their_class(fitted, ragged_toy):
     clf = fitted("sinn", ragged=True)
-    prototypes, weights, owners = nodes(clf)
-    np.testing.assert_array_equal(clf.predict(prototypes), clf.classes[owners])
+    prototypes, weights, node_classes = nodes(clf)
+    np.testing.assert_array_equal(clf.predict(prototypes), clf.classes[node_classes])
     np.testing.assert_allclose(prototypes[:, 1].mean(), np.nanmean(ragged_toy[0].x[:, 1]), atol=3)
     assert weights.shape == prototypes.shape
 
@@ -119,7 +121,7 @@ def test_only_spans_whose_kernels_are_alive_have_influence(fitted, toy):
     longest = params["lags"].max(axis=1) == params["lags"].max()
     alone = params | {"kernels": params["kernels"] * longest[:, None, None]}
     clf = replace(clf, variables={"params": alone})
-    _, influence = span_influence(clf, draw_sample(clf, toy[1].x, toy[1].y))
+    _, influence = span_influence(clf, select_sample(clf, toy[1].x, toy[1].y))
     assert influence[-1].max() > 0.1
     np.testing.assert_allclose(influence[:-1], 0, atol=1e-4)
 
@@ -137,7 +139,7 @@ def test_forty_classes_are_each_named_without_overlap(small):
 
 def test_a_large_set_is_sampled_and_keeps_its_rare_class(fitted):
     y = np.array(["rise"] * 5000 + ["fall", "unknown"])
-    sample = draw_sample(fitted("sinn"), np.zeros((len(y), 60)), y)
+    sample = select_sample(fitted("sinn"), np.zeros((len(y), 60)), y)
     assert len(sample.raw) <= 128
     assert set(fitted("sinn").classes[sample.codes]) == {"rise", "fall"}
 

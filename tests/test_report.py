@@ -1,3 +1,5 @@
+"""A classifier's HTML report, and the statistics behind it."""
+
 import base64
 import io
 import re
@@ -11,7 +13,7 @@ from scipy.stats import binomtest
 
 import jetsc
 from jetsc.reporting import channels
-from jetsc.reporting.findings import Share
+from jetsc.reporting.findings import Proportion
 from jetsc.series.arrays import as_batch
 from jetsc.series.scores import Scored
 from jetsc.training import Shape
@@ -64,10 +66,10 @@ def test_every_models_report_agrees_with_its_decisions(name, fitted, ragged_toy,
     for label, counts, row in zip(
         clf.classes, page.tables["confusion"][1:], page.tables["classes"][1:], strict=True
     ):
-        own = test.y == label
-        assert counts[1:] == [str((decided.label[own] == one).sum()) for one in clf.classes]
-        assert row[:3] == [label, "10", f"{(decided.label[own] == label).mean():.0%}"]
-        assert row[5] == str(np.sort(decided.time[own])[4])
+        in_class = test.y == label
+        assert counts[1:] == [str((decided.label[in_class] == one).sum()) for one in clf.classes]
+        assert row[:3] == [label, "10", f"{(decided.label[in_class] == label).mean():.0%}"]
+        assert row[5] == str(np.sort(decided.time[in_class])[4])
     assert sum(int(row[2]) for row in page.tables["calibration"][1:]) == 30
     assert [row[0] for row in page.tables["channels"][1:]] == ["channel 0", "channel 1"]
     assert "nan" not in page.source
@@ -112,7 +114,7 @@ def test_a_poor_or_unfair_test_is_warned_of(fitted, toy, report):
         assert warning in text
 
 
-@pytest.mark.parametrize("rule", [None, jetsc.Alarm("fall")], ids=["own", "alarm"])
+@pytest.mark.parametrize("rule", [None, jetsc.Alarm("fall")], ids=["default", "alarm"])
 def test_one_class_an_unknown_label_and_an_empty_series(rule, fitted, ragged_toy, report):
     clf = fitted("sinn", ragged=True)
     x = ragged_toy[1].x[[0, 3, 6]]
@@ -158,7 +160,7 @@ def test_only_a_report_is_ever_replaced(fitted, toy, tmp_path, monkeypatch):
 @pytest.mark.parametrize("hits", [0, 7, 40])
 def test_intervals_are_clopper_and_pearsons_and_widen_with_groups(hits):
     flags = np.arange(40) < hits
-    alone, grouped = Share.of(flags, np.arange(40)), Share.of(flags, np.arange(40) // 10)
+    alone, grouped = Proportion.of(flags, np.arange(40)), Proportion.of(flags, np.arange(40) // 10)
     assert alone[2:] == pytest.approx(tuple(binomtest(hits, 40).proportion_ci(0.9)), abs=1e-6)
     assert grouped.high - grouped.low > 1.5 * (alone.high - alone.low)
 
@@ -168,12 +170,12 @@ def test_a_channels_loss_equals_swapping_it_one_series_at_a_time(fitted, ragged_
     x, y = test.x[:8], test.y[:8]
     result = jetsc.evaluate(clf, x, y, jetsc.FixedTime(30))
     effects, used = channels.channel_effects(clf, as_batch(x), result)
-    rows, losses = channels._even_sample(result, 8), {label: [] for label in y}
-    for row, lender in zip(rows, np.roll(rows, 1), strict=True):
-        time, lent = result.decision_times[row], x[lender, 0, : result.lengths[lender]]
-        own = x[row, :, :time]
-        swapped = np.stack([np.resize(np.concatenate([lent, lent[::-1]]), time), own[1]])
-        before, after = clf.predict_proba([own, swapped])[:, result.true_codes[row]]
+    rows, losses = channels._balanced_sample(result, 8), {label: [] for label in y}
+    for row, donor in zip(rows, np.roll(rows, 1), strict=True):
+        time, donated = result.decision_times[row], x[donor, 0, : result.lengths[donor]]
+        prefix = x[row, :, :time]
+        swapped = np.stack([np.resize(np.concatenate([donated, donated[::-1]]), time), prefix[1]])
+        before, after = clf.predict_proba([prefix, swapped])[:, result.true_codes[row]]
         losses[y[row]].append(before - after)
     assert (used, effects[0].channels, effects[0].is_clear) == (8, range(1), True)
     assert effects[0].loss == pytest.approx(np.mean([*map(np.mean, losses.values())]), abs=1e-4)
@@ -202,4 +204,4 @@ def test_two_channels_of_a_thousand_are_found_in_bounded_work_with_a_rare_class(
     assert [effect.channels for effect in effects if effect.loss] == [range(617, 618), range(5, 6)]
     assert sorted(channel for effect in effects for channel in effect.channels) == [*range(1000)]
     assert clf.scored <= 129 * used <= 129 * 200
-    assert codes[channels._even_sample(result, used)].sum() == 20
+    assert codes[channels._balanced_sample(result, used)].sum() == 20

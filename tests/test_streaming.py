@@ -1,3 +1,5 @@
+"""Live streams against batches, with bad samples, many streams, and restarts."""
+
 import dataclasses
 import json
 import uuid
@@ -39,7 +41,7 @@ def x(toy):
 
 
 def awkward_series(clf, data):
-    """Ordinary series, and gaps at each place where streams and batches could part."""
+    """Ordinary series, and gaps at each place where streams and batches could disagree."""
     batch, horizon = as_batch(data.x), clf.horizon
     x = np.full((16, batch.shape[1], horizon + 6), np.nan)
     x[:10, :, : batch.shape[2]] = batch[:10]
@@ -186,8 +188,8 @@ def test_a_bad_sample_harms_no_stream(bad, message, clf, x, caplog):
 
 def test_a_huge_sample_harms_neither_its_neighbours_nor_the_next_user_of_its_slot(clf, x):
     live = clf.streams()
-    live.push({"wild": [1e300, -1e300], 0: x[0, :2]})
-    live.close("wild")
+    live.push({"outlier": [1e300, -1e300], 0: x[0, :2]})
+    live.close("outlier")
     live.push(dict(enumerate(x)) | {0: x[0, 2:]})
     assert_equal_to_batch(live.close_all(), clf, x)
 
@@ -229,7 +231,7 @@ def test_threads_can_share_streams(clf, x):
     assert_equal_to_batch(live.close_all(), clf, x[:8])
 
 
-def test_a_fleet_grows_and_shrinks_without_compiling_and_gives_its_memory_back(clf, x):
+def test_a_stream_set_grows_and_shrinks_without_compiling_and_gives_its_memory_back(clf, x):
     expected = clf.prefix_proba(x)
     rng = np.random.default_rng(0)
     cases = rng.integers(len(x), size=3 * pool.PAGE_SLOTS + 5)

@@ -1,9 +1,10 @@
-"""An aeon early classifier."""
+"""An adapter that makes any jetsc model an aeon early classifier."""
 
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from aeon.classification.early_classification import BaseEarlyClassifier
+from numpy.typing import ArrayLike
 
 from jetsc.classifier import Decisions
 from jetsc.evaluation import evaluate
@@ -19,18 +20,20 @@ from jetsc.training.scaling import Normalisation
 class AeonEarlyClassifier(BaseEarlyClassifier):
     """Any jetsc model behind aeon's early classification interface.
 
-    `predict` takes prefixes of any length and returns labels with a flag for each. The flag is
-    set once the rule has stopped, or the prefix has reached the longest training length; the
-    label is then the one given at that moment. Until then the label is the best guess so far.
+    `predict` takes prefixes of any length and returns labels, each with a flag. The flag is set
+    once the rule has stopped, or the prefix has reached the longest training length, and the label
+    is then the one given at that moment. Until then, the label is the best guess so far.
 
     A decision depends on its prefix alone, so `update_predict` equals `predict`, cases may come
     in any order, and `state_info` stays empty. `decide` gives the times of the decisions.
 
     Args:
-        model: Such as `jetsc.SINN()`, or a name in `jetsc.MODELS`; None is the default model.
-        rule: The stopping rule; None is `jetsc.Balanced()`.
+        model: A model such as `jetsc.SINN()`, or a name in `jetsc.MODELS`. None uses the default
+            model.
+        rule: The stopping rule. None uses `jetsc.Balanced()`.
         normalise: "global", "running" or None, as in `jetsc.fit`.
-        random_state: A whole number is the `seed` of `jetsc.fit`.
+        random_state: An integer is the `seed` of `jetsc.fit`. With None or a `RandomState`, the
+            seed is drawn at random.
 
     Attributes:
         classifier_: The fitted `jetsc.Classifier`, for streams, plots and saving.
@@ -48,7 +51,7 @@ class AeonEarlyClassifier(BaseEarlyClassifier):
         model: Model | str | None = None,
         rule: Rule | None = None,
         normalise: Normalisation | None = None,
-        random_state: Any = 0,
+        random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.model = model
         self.rule = rule
@@ -56,14 +59,22 @@ class AeonEarlyClassifier(BaseEarlyClassifier):
         self.random_state = random_state
         super().__init__()
 
-    def decide(self, X: Any) -> Decisions:
-        """`jetsc.Classifier.decide` on whole series: labels, samples seen and confidences."""
+    def decide(self, X: ArrayLike) -> Decisions:
+        """Classify each whole series as early as the rule allows.
+
+        Args:
+            X: (cases, channels, time), or any other collection of series that aeon accepts.
+
+        Returns:
+            The label, the time and the confidence of each decision, as arrays (cases,).
+        """
         self._check_is_fitted()
         return self.classifier_.decide(self._preprocess_collection(X))
 
     def _fit(self, X: Any, y: np.ndarray) -> Self:
         self.classifier_ = fit_estimator(self, X, y)
-        _ = self.classifier_.network  # Built on first use, and aeon lets no prediction add state.
+        # `network` is cached on first use, and aeon forbids a prediction to change the estimator.
+        _ = self.classifier_.network
         self.state_info = np.empty((0, 0))
         return self
 
@@ -89,7 +100,7 @@ class AeonEarlyClassifier(BaseEarlyClassifier):
         return result.harmonic_mean, result.accuracy, result.earliness
 
     def _are_decided(self, X: Any, forced: np.ndarray) -> np.ndarray:
-        """A prefix's end forces nothing, since more may come."""
+        """Whether each decision is final. A prefix shorter than the horizon may still continue."""
         return ~forced | (np.array([one.shape[-1] for one in X]) >= self.classifier_.horizon)
 
     @classmethod

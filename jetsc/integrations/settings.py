@@ -1,9 +1,10 @@
-"""From an estimator's parameters to a fitted classifier, for both adapters."""
+"""What the scikit-learn and aeon adapters share: fitting from an estimator's parameters."""
 
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
 from jetsc.classifier import Classifier
@@ -13,13 +14,15 @@ from jetsc.training.model import Model
 
 
 def resolve_model(model: Model | str | None) -> Model:
-    """A model from its settings or its name; None is the default one."""
+    """Look up a model that is given by name. None gives the default model."""
     model = DEFAULT_MODEL if model is None else model
     return model_named(model) if isinstance(model, str) else model
 
 
-def fit_estimator(estimator: Any, x: Any, y: Any, groups: Any = None) -> Classifier:
-    """Fit as the estimator's `model`, `rule`, `normalise` and `random_state` say."""
+def fit_estimator(
+    estimator: Any, x: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None
+) -> Classifier:
+    """Call `jetsc.fit` with the estimator's `model`, `rule`, `normalise` and `random_state`."""
     seed = estimator.random_state
     if not isinstance(seed, Integral):
         seed = check_random_state(seed).randint(2**31 - 1)
@@ -36,6 +39,6 @@ def fit_estimator(estimator: Any, x: Any, y: Any, groups: Any = None) -> Classif
 
 
 def as_distributions(proba: np.ndarray) -> np.ndarray:
-    """float64 rows that sum to one at that precision, as both libraries' measures require."""
+    """Renormalise probabilities in float64, as both libraries' metrics need rows that sum to 1."""
     proba = proba.astype(np.float64)
     return proba / proba.sum(axis=-1, keepdims=True)

@@ -1,6 +1,6 @@
-"""Pictures of results, models and decisions.
+"""Plots of evaluations, fitted models, decisions and monitors.
 
-Each function returns a Matplotlib `Figure`, and none touches pyplot or the backend.
+Each function returns a Matplotlib `Figure`. None uses pyplot or needs a display.
 """
 
 from jetsc.plots.decision import plot_explanation

@@ -1,4 +1,4 @@
-"""Figure 3 of the EA-ConvNets paper: filters, feature maps, and the features by class."""
+"""Figure 3 of the EA-ConvNets paper: the filters, the feature maps, and the features by class."""
 
 import functools
 from typing import Any
@@ -22,7 +22,7 @@ _FILTERS_IN_ROW = 8
 
 
 def plot_convnet(clf: Classifier, sample: Sample, classes: np.ndarray) -> Figure:
-    """`classes` holds the codes of the classes to take an example from."""
+    """Draw the figure, with feature maps for one series of each class code in `classes`."""
     present = np.unique(sample.codes)
     shown = classes[np.isin(classes, present)][:_MOST_EXAMPLES]
     if not len(shown):
@@ -41,9 +41,10 @@ def plot_convnet(clf: Classifier, sample: Sample, classes: np.ndarray) -> Figure
 
 
 def first_filters(clf: Classifier) -> list[np.ndarray]:
-    """Each branch's first layer (taps, channels, filters), as filters of the series itself.
+    """Each branch's first-layer filters (taps, channels, filters), as they act on the series.
 
-    A filter of first differences is a filter of the series with one more tap, so it is added in.
+    The layer may also read first differences. A filter of those equals a filter of the series with
+    one more tap, so it is converted and added in.
     """
     trunk, filters = clf.variables["params"]["trunk"], []
     gain = clf.variables.get("constants", {}).get("difference_gain")
@@ -71,13 +72,16 @@ def _run_trunk(network: Any, variables: Variables, x: jax.Array) -> list[jax.Arr
 
 
 def _strides(clf: Classifier) -> tuple[int, int, int]:
-    """The samples to a position in each layer's map. The last layer does not pool."""
+    """The number of samples for each position of each layer's map. The last layer does not pool."""
     pool = clf.network.pool
     return pool, pool**2, pool**2
 
 
-def _feature_maps(clf: Classifier, sample: Sample, rows: Any) -> list[np.ndarray]:
+def _feature_maps(
+    clf: Classifier, sample: Sample, rows: np.ndarray | list[int]
+) -> list[np.ndarray]:
     """Each layer's activations (rows, positions, filters), NaN past a series' end."""
+    # Rows are repeated up to a fixed batch size, so that the trunk is compiled once.
     padded = sample.scaled[np.resize(rows, max(chunk_size(clf.network), _MOST_EXAMPLES))]
     maps = []
     for layer, stride in zip(
@@ -90,6 +94,7 @@ def _feature_maps(clf: Classifier, sample: Sample, rows: Any) -> list[np.ndarray
 
 
 def _most_typical(features: np.ndarray, rows: np.ndarray) -> int:
+    """The one of `rows` whose features are nearest to their mean."""
     return rows[np.square(features[rows] - features[rows].mean(axis=0)).sum(axis=1).argmin()]
 
 
@@ -124,7 +129,7 @@ def _draw_maps(section: SubFigure, clf: Classifier, sample: Sample, examples: li
     inputs = np.where(np.isnan(sample.raw), np.nan, sample.scaled)
     for axes, row in zip(grid[0], examples, strict=True):
         axes.plot(np.arange(1, clf.horizon + 1), inputs[row].T, lw=1)
-        style.tidy(axes, f"{sample.grouping} {style.as_text(clf.classes[sample.codes[row]])}")
+        style.label_axes(axes, f"{sample.grouping} {style.as_text(clf.classes[sample.codes[row]])}")
     grid[0, 0].set_ylabel("scaled input")
     for number, (layer, stride) in enumerate(zip(maps, _strides(clf), strict=True), start=1):
         extent = (0.5, layer.shape[1] * stride + 0.5, len(_BRANCHES), 0)
@@ -135,12 +140,12 @@ def _draw_maps(section: SubFigure, clf: Classifier, sample: Sample, examples: li
         grid[number, 0].set_yticks(np.arange(len(_BRANCHES)) + 0.5, _BRANCHES, fontsize="small")
         grid[number, 0].set_ylabel(f"layer {number}")
     for axes in grid[-1]:
-        style.count_samples(axes, clf.horizon)
+        style.set_sample_axis(axes, clf.horizon)
         axes.set_xlabel("sample")
 
 
 def _draw_features(axes: Axes, means: np.ndarray, labels: np.ndarray, grouping: str) -> None:
-    """`means` is (classes, features). Within a branch, features go by the class they favour."""
+    """Draw `means` (classes, features), sorted in each branch by the class that is most active."""
     branch = np.arange(means.shape[1]) * len(_BRANCHES) // means.shape[1]
     order = np.lexsort((-np.ptp(means, axis=0), means.argmax(axis=0), branch))
     extent = (0, len(_BRANCHES), len(means) - 0.5, -0.5)

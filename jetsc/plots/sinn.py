@@ -1,4 +1,4 @@
-"""A SINN's prototypes and learned weights over time, class by class."""
+"""The plot of a SINN's prototypes and their learned weights over time, class by class."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,15 +10,15 @@ from jetsc.plots.sample import Sample
 
 _MOST_PANELS = 60
 _MOST_COLUMNS = 6
-_SERIES_BEHIND = 10
+_EXAMPLES_IN_PANEL = 10
 
 
 def plot_sinn(clf: Classifier, sample: Sample, classes: np.ndarray) -> Figure:
-    """A panel for each of the class codes `classes` and each of the most weighted channels."""
-    prototypes, weights, owners = nodes(clf)
+    """Draw a panel for each of the class codes `classes` and each of the most weighted channels."""
+    prototypes, weights, node_classes = nodes(clf)
     classes = classes[:_MOST_PANELS]
-    room = min(style.MOST_CHANNELS, _MOST_PANELS // len(classes))
-    channels = style.largest(weights.mean(axis=(0, 2)), room)
+    most_channels = min(style.MOST_CHANNELS, _MOST_PANELS // len(classes))
+    channels = style.largest(weights.mean(axis=(0, 2)), most_channels)
     panels = [(code, channel) for code in classes for channel in channels]
     figure, pairs = _layout(len(panels), len(channels), _title(clf, len(classes), len(channels)))
 
@@ -28,23 +28,23 @@ def plot_sinn(clf: Classifier, sample: Sample, classes: np.ndarray) -> Figure:
     names = style.channel_labels(clf.channel_names, clf.shape.channels)
     time = np.arange(1, clf.horizon + 1)
     for (code, channel), (upper, lower) in zip(panels, pairs, strict=True):
-        for behind in series[sample.codes == code, channel][:_SERIES_BEHIND]:
-            upper.plot(time, behind, color=style.GREY, lw=0.6, alpha=0.4)
-        for number, node in enumerate(np.flatnonzero(owners == code)):
+        for example in series[sample.codes == code, channel][:_EXAMPLES_IN_PANEL]:
+            upper.plot(time, example, color=style.GREY, lw=0.6, alpha=0.4)
+        for number, node in enumerate(np.flatnonzero(node_classes == code)):
             upper.plot(time, prototypes[node, channel], color=style.colour(number), lw=1.3)
             lower.plot(time, weights[node, channel], color=style.colour(number), lw=1)
         title = f"class {style.as_text(clf.classes[code])}"
-        style.tidy(upper, title if len(names) == 1 else f"{title}: {names[channel]}")
-        style.tidy(lower, ylim=(0, 1.05 * weights[:, channels].max()))
+        style.label_axes(upper, title if len(names) == 1 else f"{title}: {names[channel]}")
+        style.label_axes(lower, ylim=(0, 1.05 * weights[:, channels].max()))
         for axes in (upper, lower):
-            style.count_samples(axes, clf.horizon)
+            style.set_sample_axis(axes, clf.horizon)
     return figure
 
 
 def nodes(clf: Classifier) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Prototypes and weights (nodes, channels, time), and the class (nodes,) each stands for.
+    """Each node's prototype and weights, both (nodes, channels, time), and its class (nodes,).
 
-    Prototypes are in the data's units, or in running standard scores under that normalisation.
+    Prototypes are in the data's units or, under running normalisation, in running z-scores.
     """
     params = clf.variables["params"]
     prototypes, weights = params["centres"].T, np.exp(params["log_scales"]).T

@@ -8,6 +8,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from matplotlib.typing import ColorType
 
 BLUE, ORANGE, GREEN, GREY = "#0072b2", "#d55e00", "#009e73", "#999999"
 MOST_CHANNELS = 6
@@ -22,12 +23,12 @@ def new_figure(width: float, height: float, title: str) -> Figure:
     return figure
 
 
-def colour(index: int) -> Any:
+def colour(index: int) -> ColorType:
     """Ten strong colours, then a paler shade of each."""
     return colormaps["tab20"](2 * (index % 10) + index // 10 % 2)
 
 
-def as_text(label: Any, longest: int = _LONGEST_LABEL) -> str:
+def as_text(label: object, longest: int = _LONGEST_LABEL) -> str:
     """A user's label on one short line, escaped so that Matplotlib does not read it as maths."""
     text = " ".join(str(label).split())
     if len(text) > longest:
@@ -42,24 +43,25 @@ def channel_labels(names: Sequence[str] | None, channels: int) -> list[str]:
 
 
 def largest(values: np.ndarray, count: int) -> np.ndarray:
-    """The positions of the `count` largest `values`, in their own order."""
+    """The indices of the `count` largest `values`, in increasing order of index."""
     return np.sort(np.argsort(-values, kind="stable")[:count])
 
 
-def tidy(axes: Axes, title: str = "", **labels: Any) -> None:
+def label_axes(axes: Axes, title: str = "", **labels: Any) -> None:
+    """Set the title and any other properties, and remove the top and right borders."""
     axes.set_title(title, loc="left", fontsize="medium")
     axes.spines[["top", "right"]].set_visible(False)
     axes.set(**labels)
 
 
-def count_samples(axes: Axes, length: int) -> None:
-    """An x axis on which the first sample is at 1, so that a position is the samples seen."""
+def set_sample_axis(axes: Axes, length: int) -> None:
+    """Make the x axis count the samples seen, so that the first sample is at 1."""
     axes.set_xlim(0.5, length + 0.5)
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
 
 
 def rows_height(rows: int) -> float:
-    """The inches for a heat map whose rows are named by `name_rows`, with its titles."""
+    """The height in inches of a heat map with this many named rows, including its titles."""
     return 1.2 + max(1.0, 0.15 * min(rows, _MOST_NAMED_ROWS))
 
 
@@ -70,13 +72,13 @@ def name_rows(axes: Axes, labels: Sequence[Any] | np.ndarray) -> None:
     axes.set_ylim(len(labels) - 0.5, -0.5)
 
 
-def shares_over_time(
-    axes: Axes, times: np.ndarray, shares: np.ndarray, labels: Any, top: float | None
+def heat_map_over_time(
+    axes: Axes, times: np.ndarray, values: np.ndarray, labels: np.ndarray, vmax: float | None
 ) -> None:
-    """A heat map of `shares` (rows, times), each of which stands until the next of `times`."""
+    """Draw `values` (rows, times), with each column extending to the next of `times`."""
     edges = np.append(times, times[-1] + 1) - 0.5
-    mesh = axes.pcolormesh(edges, np.arange(len(shares) + 1) - 0.5, shares, vmin=0, vmax=top)
+    mesh = axes.pcolormesh(edges, np.arange(len(values) + 1) - 0.5, values, vmin=0, vmax=vmax)
     axes.figure.colorbar(mesh, ax=axes, pad=0.01)
     name_rows(axes, labels)
-    count_samples(axes, times[-1])
+    set_sample_axis(axes, times[-1])
     axes.set_xlabel("samples seen")

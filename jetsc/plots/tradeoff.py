@@ -1,4 +1,4 @@
-"""Accuracy against earliness: measured on a test set, or expected from training."""
+"""Plots of accuracy against earliness, as measured on a test set or estimated in training."""
 
 import textwrap
 
@@ -8,9 +8,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from jetsc.classifier import Classifier
+from jetsc.evaluation import Evaluation
 from jetsc.metrics import PREFIXES, Curve, fraction_seen
-from jetsc.plots.style import BLUE, GREEN, GREY, ORANGE, as_text, new_figure, tidy
-from jetsc.results import Measures
+from jetsc.plots.style import BLUE, GREEN, GREY, ORANGE, as_text, label_axes, new_figure
 from jetsc.stopping import Expectation, FixedTime, Threshold
 
 _THRESHOLDS = (*(step / 20 for step in range(20)), 0.975, 0.99, 0.995, 0.999, 0.9999, 1.0)
@@ -20,8 +20,15 @@ _LONGEST_RULE = 240
 _EARLINESS = "earliness (share of the series seen)"
 
 
-def plot_evaluation(result: Measures) -> Figure:
-    """Both curves with the rule's own point, and when its right and wrong decisions came."""
+def plot_evaluation(result: Evaluation) -> Figure:
+    """Draw accuracy against earliness, and a histogram of the decision times.
+
+    The first panel has the threshold curve, the prefix curve, and the evaluated rule's result
+    beside the one expected from training.
+
+    Args:
+        result: The result of `jetsc.evaluate`.
+    """
     figure = new_figure(
         11,
         4.8,
@@ -39,14 +46,18 @@ def plot_evaluation(result: Measures) -> Figure:
 
 
 def plot_tradeoff(clf: Classifier) -> Figure:
-    """What to expect of each threshold and fixed time, with the classifier's own rule marked.
+    """Draw the accuracy and earliness to expect of each confidence threshold and fixed time.
 
-    Every point is `clf.expected(rule)`, so it comes from held-out training series.
+    Every point is `clf.expected(rule)`, which comes from the held-out training series, so no test
+    set is needed. The classifier's default rule is marked.
+
+    Args:
+        clf: The fitted classifier.
     """
-    own = clf.expected()
-    figure = new_figure(7.5, 5, f"What to expect, from {own.cases:,} held-out training series")
+    expected = clf.expected()
+    figure = new_figure(7.5, 5, f"What to expect, from {expected.cases:,} held-out training series")
     axes = figure.subplots()
-    if not own.cases:
+    if not expected.cases:
         axes.set_axis_off()
         axes.text(0.5, 0.5, "No series could be held out: each class needs more.", ha="center")
         return figure
@@ -55,8 +66,11 @@ def plot_tradeoff(clf: Classifier) -> Figure:
     by_time = [clf.expected(FixedTime(fraction=k / PREFIXES)) for k in range(PREFIXES + 1)]
     _draw_curves(axes, _as_curve([*by_threshold.values(), by_time[-1]]), _as_curve(by_time))
     _name_thresholds(axes, by_threshold)
-    label = f"this rule: accuracy {own.accuracy:.2f} (90% interval), earliness {own.earliness:.2f}"
-    _mark_expected(axes, own, label, ORANGE)
+    label = (
+        f"this rule: accuracy {expected.accuracy:.2f} (90% interval), "
+        f"earliness {expected.earliness:.2f}"
+    )
+    _mark_expected(axes, expected, label, ORANGE)
     _finish(axes, clf.policy.describe())
     return figure
 
@@ -72,9 +86,11 @@ def _draw_curves(axes: Axes, by_threshold: Curve, by_time: Curve) -> None:
 
 def _mark_expected(axes: Axes, expected: Expectation, label: str, colour: str) -> None:
     accuracy = expected.accuracy
-    reach = np.maximum([[accuracy - expected.accuracy_low], [expected.accuracy_high - accuracy]], 0)
+    error_bar = np.maximum(
+        [[accuracy - expected.accuracy_low], [expected.accuracy_high - accuracy]], 0
+    )
     axes.errorbar(
-        expected.earliness, accuracy, reach, fmt="D", color=colour, capsize=4, label=label
+        expected.earliness, accuracy, error_bar, fmt="D", color=colour, capsize=4, label=label
     )
 
 
@@ -92,12 +108,12 @@ def _name_thresholds(axes: Axes, by_threshold: dict[float, Expectation]) -> None
 def _finish(axes: Axes, rule: str) -> None:
     title = textwrap.fill(f"Rule: {as_text(rule, _LONGEST_RULE)}", 80)
     limits = max(0, axes.dataLim.ymin - 0.2), 1.04
-    tidy(axes, title, xlabel=_EARLINESS, ylabel="accuracy", xlim=(-0.04, 1.02), ylim=limits)
+    label_axes(axes, title, xlabel=_EARLINESS, ylabel="accuracy", xlim=(-0.04, 1.02), ylim=limits)
     axes.grid(alpha=0.25)
     axes.legend(loc="best", fontsize="small")
 
 
-def _draw_timing(axes: Axes, result: Measures) -> None:
+def _draw_timing(axes: Axes, result: Evaluation) -> None:
     seen = fraction_seen(result.decision_times, result.lengths)
     right = result.decision_codes == result.true_codes
     axes.hist(
@@ -110,6 +126,6 @@ def _draw_timing(axes: Axes, result: Measures) -> None:
     )
     counts = f"{result.forced.sum():,} forced, {result.unfamiliar.sum():,} unfamiliar"
     title = f"When decisions came ({counts})"
-    tidy(axes, title, xlabel=_EARLINESS, ylabel="series")
+    label_axes(axes, title, xlabel=_EARLINESS, ylabel="series")
     axes.yaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     axes.legend(fontsize="small")

@@ -1,4 +1,4 @@
-"""One page that says in plain words how a model does. docs/report.md is the guide."""
+"""An HTML report of a model's test results, in plain words. docs/report.md is the guide."""
 
 from jetsc.reporting.page import check_report_path, write_report
 

@@ -1,8 +1,9 @@
-"""What a report says of a classifier."""
+"""The values that the template of a classifier's report shows."""
 
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jetsc.classifier import Classifier
 from jetsc.evaluation import Evaluation, evaluate_rules
@@ -15,55 +16,57 @@ from jetsc.stopping import Alarm, FixedTime, Rule, Threshold
 _FIXED_TIMES = (0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1)
 _THRESHOLDS = (0, 0.1, 0.2, 0.35, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.995, 0.999)
 _ALARM_BUDGETS = (0.01, 0.02, 0.05, 0.1, 0.2)
-_MOST_MIX_UPS = 10
+_MOST_MISTAKES = 10
 
 
-def classifier_facts(
-    clf: Classifier, x: Any, y: Any, groups: Any
+def classifier_context(
+    clf: Classifier, x: ArrayLike, y: ArrayLike, groups: ArrayLike | None
 ) -> tuple[Evaluation, dict[str, Any]]:
-    """The evaluation, and what its page shows."""
+    """Evaluate a classifier. Returns the evaluation, and the variables for `classifier.html`."""
     batch = as_batch(x, clf.shape.channels)
     names = group_names(groups, len(batch))
-    result, rivals = _evaluate(clf, batch, y)
-    units = np.arange(len(batch)) if names is None else names
+    result, comparisons = _evaluate(clf, batch, y)
+    group_ids = np.arange(len(batch)) if names is None else names
     effects, swapped = channel_effects(clf, batch, result)
-    classes, reading = findings.class_rows(result, units), clf.reading or {}
+    classes, reading = findings.class_rows(result, group_ids), clf.reading or {}
     return result, {
         "clf": clf,
-        "accuracy": findings.Share.of(result.decision_codes == result.true_codes, units),
+        "accuracy": findings.Proportion.of(result.decision_codes == result.true_codes, group_ids),
         "classes": classes,
         "may_be_guessing": findings.may_be_guessing(classes),
-        "mix_ups": findings.mix_ups(result, _MOST_MIX_UPS),
-        "reliability": findings.reliability(result, units),
+        "mistakes": findings.commonest_mistakes(result, _MOST_MISTAKES),
+        "reliability": findings.reliability(result, group_ids),
         "reasons": findings.reason_counts(result),
         "caveats": findings.caveats(clf, batch, names, result),
         "effects": effects,
         "swapped": swapped,
         "groups": None if names is None else len(set(names)),
-        "step": _step(reading),
+        "step": _sampling_interval(reading),
         "label_columns": reading.get("label") or [],
         "model": type(clf.model).__name__,
-        **rivals,
+        **comparisons,
     }
 
 
-def _evaluate(clf: Classifier, batch: np.ndarray, y: Any) -> tuple[Evaluation, dict[str, Any]]:
-    """The classifier's own rule, and the rules that it is shown beside, from one scoring pass."""
-    watched = (clf.policy.rule or clf.policy).watched_class(clf.classes)
-    budgets = () if watched is None else _ALARM_BUDGETS
+def _evaluate(
+    clf: Classifier, batch: np.ndarray, y: ArrayLike
+) -> tuple[Evaluation, dict[str, Any]]:
+    """Evaluate the default rule, and families of simple rules to compare it with, in one pass."""
+    alarm_class = (clf.policy.rule or clf.policy).watched_class(clf.classes)
+    budgets = () if alarm_class is None else _ALARM_BUDGETS
     families: dict[str, list[Rule]] = {
-        "by_time": [FixedTime(fraction=share) for share in _FIXED_TIMES],
+        "by_time": [FixedTime(fraction=fraction) for fraction in _FIXED_TIMES],
         "by_threshold": [Threshold(value) for value in _THRESHOLDS],
-        "by_budget": [Alarm(clf.classes.tolist()[watched or 0], budget) for budget in budgets],
+        "by_budget": [Alarm(clf.classes.tolist()[alarm_class or 0], budget) for budget in budgets],
     }
     rules = [rule for family in families.values() for rule in family]
     result, *others = evaluate_rules(clf, batch, y, [None, *rules])
     results = iter(others)
-    rivals = {name: [next(results) for _ in family] for name, family in families.items()}
-    return result, {**rivals, "watched": watched}
+    comparisons = {name: [next(results) for _ in family] for name, family in families.items()}
+    return result, {**comparisons, "alarm_class": alarm_class}
 
 
-def _step(reading: dict[str, Any]) -> str | None:
+def _sampling_interval(reading: dict[str, Any]) -> str | None:
     """The time between samples, if the training files gave it with a unit."""
     step = reading.get("step") if reading.get("every") in (None, "none") else reading["every"]
     return step if step and step[-1].isalpha() else None

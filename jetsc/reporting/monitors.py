@@ -1,8 +1,9 @@
-"""What a report says of a monitor."""
+"""The values that the template of a monitor's report shows."""
 
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jetsc.monitoring.budget import Budget
 from jetsc.monitoring.evaluation import evaluate_monitor
@@ -14,20 +15,23 @@ from jetsc.monitoring.parts import recording_fingerprints
 from jetsc.series.fingerprints import name_fingerprints
 from jetsc.series.groups import group_names
 
-_OVER_BUDGET = 2  # times, before the rate is called a miss and not chance
+_OVER_BUDGET = 2  # A result over this multiple of its budget is not put down to chance.
 
 
-def monitor_facts(
-    monitor: Monitor, x: Any, y: Any, budget: Budget | None, groups: Any
+def monitor_context(
+    monitor: Monitor, x: Any, y: Any, budget: Budget | None, groups: ArrayLike | None
 ) -> tuple[MonitorEvaluation, dict[str, Any]]:
-    """The evaluation, and what its page shows. `curve` and `example` are figures."""
+    """Evaluate a monitor. Returns the evaluation, and the variables for `monitor.html`."""
     from jetsc.plots import plot_recording
 
     monitor = monitor if budget is None else monitor.with_budget(budget)
     recordings = as_recordings(x, monitor.shape.channels)
     names, result = group_names(groups, len(recordings)), evaluate_monitor(monitor, recordings, y)
-    labels, _ = Segments.of(y, [own.shape[1] for own in recordings], monitor.classes)
-    busiest, columns = int(np.argmax([len(own.code) for own in labels])), class_columns(result)
+    labels, _ = Segments.of(y, [one.shape[1] for one in recordings], monitor.classes)
+    busiest, columns = (
+        int(np.argmax([len(segments.code) for segments in labels])),
+        class_columns(result),
+    )
     return result, {
         "monitor": monitor,
         "detection": median_delay(result.curve.detections[:, result.level]),
@@ -44,7 +48,7 @@ def monitor_facts(
 
 
 def class_columns(result: MonitorEvaluation) -> dict[str, list[Any]]:
-    """A table with a row for each class."""
+    """The results by class, as the columns of a table."""
     return {
         "label": result.classes.tolist(),
         "events": result.class_events.tolist(),
@@ -57,16 +61,20 @@ def class_columns(result: MonitorEvaluation) -> dict[str, list[Any]]:
 
 
 def monitor_caveats(
-    monitor: Monitor, x: list[np.ndarray], y: Any, groups: Any, result: MonitorEvaluation
+    monitor: Monitor,
+    x: list[np.ndarray],
+    y: Any,
+    groups: ArrayLike | None,
+    result: MonitorEvaluation,
 ) -> list[str]:
-    """What to beware of in the `result` for recordings `x` and labels `y`, of these `groups`."""
+    """Warnings about `result`, the evaluation on recordings `x` with labels `y` and `groups`."""
     reused = np.isin(recording_fingerprints(x), monitor.seen).sum()
     related = np.isin(name_fingerprints(group_names(groups, len(x))), monitor.seen_groups).sum()
     budget, unknown, broken = result.budget, int(result.unknown.sum()), result.broken_samples
     is_over = result.false_alarms > 1 and result.rate > _OVER_BUDGET * budget.false_alarms
     is_short = result.quiet_samples < result.expected.needed_samples
-    lacked = ", ".join(map(repr, lacked_labels(y, x, monitor.classes))) if unknown else ""
-    said = {
+    unknown_labels = ", ".join(map(repr, lacked_labels(y, x, monitor.classes))) if unknown else ""
+    warnings = {
         f"{reused:,} recordings are in the training set, which flatters the results.": reused,
         f"{related:,} recordings are from groups that were trained on: new groups may do "
         "worse.": related,
@@ -76,9 +84,9 @@ def monitor_caveats(
         f"These recordings have too little quiet time to show that the budget is kept: that takes "
         f"{result.expected.needed_samples:,} samples.": is_short and not is_over,
         f"{unknown:,} samples have labels that the monitor lacks, so it can detect but not "
-        f"name them: {lacked:.200}.": unknown and len(monitor.classes) > 1,
+        f"name them: {unknown_labels:.200}.": unknown and len(monitor.classes) > 1,
         f"An alarm was on for {result.time_on:.0%} of the quiet time, which is well over the "
         f"budget of {budget.time_on:.0%}.": result.time_on > _OVER_BUDGET * budget.time_on,
         f"A sensor was reported as broken for {broken:,} samples.": broken,
     }
-    return [text for text, holds in said.items() if holds]
+    return [text for text, applies in warnings.items() if applies]

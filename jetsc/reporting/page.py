@@ -1,61 +1,77 @@
-"""The report's page: one file, with no scripts and no outside links."""
+"""`write_report`, which renders a report as one HTML file with no scripts or external links."""
 
 import base64
 import io
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jinja2
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jetsc.classifier import Classifier
+from jetsc.evaluation import Evaluation
 from jetsc.monitoring.budget import Budget
+from jetsc.monitoring.measures import MonitorEvaluation
 from jetsc.monitoring.monitor import Monitor
-from jetsc.reporting.classifiers import classifier_facts
-from jetsc.reporting.monitors import monitor_facts
+from jetsc.reporting.classifiers import classifier_context
+from jetsc.reporting.monitors import monitor_context
 from jetsc.stopping import Rule
 from jetsc.storage.files import replacing
 from jetsc.version import __version__
 
-_MARK = b'<meta name="generator" content="jetsc report">'  # Near the top of the template.
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# An existing file is recognised as a report by this tag, within so many bytes of its start.
+_MARK = b'<meta name="generator" content="jetsc report">'
 _MARK_WITHIN = 512
-_DOTS_AN_INCH = 130
-_UNITS = {"days": 86_400, "hours": 3600, "minutes": 60}
+_DPI = 130
+_UNIT_SECONDS = {"days": 86_400, "hours": 3600, "minutes": 60}
 
 
 def write_report(
     model: Classifier | Monitor,
-    x: Any,
-    y: Any,
+    x: ArrayLike,
+    y: ArrayLike,
     path: str | os.PathLike[str],
     rule: Rule | None = None,
     *,
     budget: Budget | None = None,
-    groups: Any = None,
+    groups: ArrayLike | None = None,
     title: str | None = None,
-) -> Any:
-    """Evaluate a classifier or monitor, write one HTML page about it, and return the evaluation.
+) -> Evaluation | MonitorEvaluation:
+    """Evaluate a classifier or a monitor, and write the results as one self-contained HTML page.
 
     Args:
-        x, y: as `evaluate` or `evaluate_monitor` takes them, with none that was trained on.
+        model: The fitted classifier or monitor.
+        x: Test series, as `evaluate` takes them, or recordings, as `evaluate_monitor` does. They
+            should not include training data.
+        y: Their labels, in the form that the same function takes.
         path: A new file, or an earlier report. No other file is ever replaced.
-        rule, budget: A classifier's stopping rule, or a monitor's budget; None is its own.
-        groups: (cases,) the subject or machine of each, which widens a classifier's intervals.
+        rule: A classifier's stopping rule. None uses its default.
+        budget: A monitor's false alarm budget. None uses its default.
+        groups: (cases,) the subject or machine of each series or recording. A classifier's
+            confidence intervals then allow for the correlation within groups.
+        title: The page's heading.
+
+    Returns:
+        The result of `evaluate` or `evaluate_monitor`.
     """
     check_report_path(path)
     kind = "monitor" if isinstance(model, Monitor) else "classifier"
     if (rule if kind == "monitor" else budget) is not None:
         raise ValueError("a classifier takes a rule, and a monitor takes a budget")
-    result: Any
+    result: Evaluation | MonitorEvaluation
     if isinstance(model, Monitor):
-        result, facts = monitor_facts(model, x, y, budget, groups)
+        result, context = monitor_context(model, x, y, budget, groups)
     else:
-        result, facts = classifier_facts(
+        result, context = classifier_context(
             model if rule is None else model.with_rule(rule), x, y, groups
         )
     common = {"result": result, "title": title or f"How the {kind} does", "version": __version__}
-    page = _templates().get_template(f"{kind}.html").render(facts | common)
+    page = _templates().get_template(f"{kind}.html").render(context | common)
     check_report_path(path)
     with replacing(Path(path).expanduser().resolve()) as file:
         file.write(page.encode(errors="replace"))
@@ -63,7 +79,16 @@ def write_report(
 
 
 def check_report_path(path: str | os.PathLike[str]) -> None:
-    """Refuse a `path` that cannot be written, or holds anything but a report."""
+    """Check that `write_report` may write to a path, before any slow work is done.
+
+    Args:
+        path: The report's file.
+
+    Raises:
+        FileNotFoundError: If its folder does not exist.
+        PermissionError: If its folder is not writable.
+        FileExistsError: If it exists and is not a jetsc report.
+    """
     place = Path(path).expanduser().resolve()
     if not place.parent.is_dir():
         raise FileNotFoundError(f"there is no folder {place.parent}")
@@ -86,20 +111,24 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"percent": _percent, "commas": "{:,.0f}".format, "picture": _picture}
-    templates.filters |= {"figure": _figure, "duration": _duration, "drawn": _drawn}
+    templates.filters |= {
+        "percent": _percent,
+        "commas": "{:,.0f}".format,
+        "confusion_image": _confusion_image,
+    }
+    templates.filters |= {"rounded": _rounded, "duration": _duration, "image": _image}
     return templates
 
 
-def _percent(share: float) -> str:
-    """Whole percents, which never round to "all" or "none"."""
-    if np.isnan(share):
+def _percent(fraction: float) -> str:
+    """Format as a whole percentage, without rounding anything to 0% or 100%."""
+    if np.isnan(fraction):
         return "unknown"
-    return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
+    return "<1%" if 0 < fraction < 0.01 else ">99%" if 0.99 < fraction < 1 else f"{fraction:.0%}"
 
 
-def _figure(number: float) -> str:
-    """Two or three figures, with no exponent."""
+def _rounded(number: float) -> str:
+    """Format as a whole number from 10 upwards, and to two significant digits below that."""
     if np.isnan(number):
         return "unknown"
     return (
@@ -110,12 +139,14 @@ def _figure(number: float) -> str:
 
 
 def _duration(seconds: float) -> str:
-    unit = next((unit for unit, length in _UNITS.items() if seconds >= 2 * length), "seconds")
-    return f"{_figure(seconds / _UNITS.get(unit, 1))} {unit}"
+    unit = next(
+        (unit for unit, length in _UNIT_SECONDS.items() if seconds >= 2 * length), "seconds"
+    )
+    return f"{_rounded(seconds / _UNIT_SECONDS.get(unit, 1))} {unit}"
 
 
-def _picture(confusion: np.ndarray) -> str:
-    """A PNG as a data address, with a pixel for each cell: blue if right, and orange if wrong."""
+def _confusion_image(confusion: np.ndarray) -> str:
+    """A PNG data URL with a pixel for each cell: blue on the diagonal, and orange off it."""
     from matplotlib.image import imsave
 
     right = np.eye(len(confusion), dtype=bool)[..., None]
@@ -123,14 +154,14 @@ def _picture(confusion: np.ndarray) -> str:
     strength = np.sqrt(confusion / np.maximum(confusion.sum(axis=1, keepdims=True), 1))
     picture = io.BytesIO()
     imsave(picture, 1 - strength[..., None] * (1 - colours), format="png")
-    return _address(picture)
+    return _data_url(picture)
 
 
-def _drawn(figure: Any) -> str:
+def _image(figure: "Figure") -> str:
     picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=_DOTS_AN_INCH)
-    return _address(picture)
+    figure.savefig(picture, format="png", dpi=_DPI)
+    return _data_url(picture)
 
 
-def _address(picture: io.BytesIO) -> str:
+def _data_url(picture: io.BytesIO) -> str:
     return f"data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}"

@@ -1,4 +1,4 @@
-"""What is kept on disk: model folders, whole-or-nothing writes, and digests."""
+"""Storage on disk: saved models and their migrations, atomic file writes, and digests."""
 
 import lazy_loader
 

@@ -1,4 +1,7 @@
-"""Files that appear whole or not at all, and the versions of their formats."""
+"""Atomic file writes, and the check of a stored format's version.
+
+A file is written as a *draft*, a temporary file beside it, which is then renamed into place.
+"""
 
 import glob
 import os
@@ -14,7 +17,7 @@ from jetsc.version import __version__
 
 
 def check_version(version: Any, newest: int, what: str) -> None:
-    """Refuse a stored format `version` that this release, which writes `newest`, cannot read."""
+    """Raise ValueError unless the format `version` of the file `what` is from 1 to `newest`."""
     if not isinstance(version, int) or version < 1:
         raise ValueError(f"{what} is damaged: its format version is {version!r}")
     if version > newest:
@@ -26,10 +29,16 @@ def check_version(version: Any, newest: int, what: str) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Open a file that takes the place of `path` only once it is whole and on disk.
+    """Write a file atomically: it replaces `path` only once it is complete and flushed to disk.
 
-    The drafts of `path` that killed writers left behind are removed first. A device or a pipe
-    cannot be replaced, and is written to as it is.
+    Temporary files that killed writers of `path` left behind are removed first. A device or a pipe
+    cannot be replaced, so it is written to directly.
+
+    Args:
+        path: The file to create or replace.
+
+    Yields:
+        A file that is open for binary writing. If the block raises, `path` is left as it was.
     """
     if path.exists() and not path.is_file():
         with path.open("wb") as special:
@@ -42,7 +51,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         yield file
         file.flush()
         os.fsync(file.fileno())
-        if os.name != "posix":  # where an open file cannot be renamed
+        if os.name != "posix":  # Windows cannot rename an open file.
             file.close()
         draft.replace(path)
     flush_folder(path.parent)
@@ -50,13 +59,15 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def _new_draft(path: Path) -> Iterator[tuple[Path, IO[bytes]]]:
+    """Create a temporary file beside `path`, locked to show that its writer is alive."""
     while True:
         draft = path.with_name(f"{path.name}.{secrets.token_hex(8)}.tmp")
         try:
             with draft.open("xb") as file:
-                with suppress(OSError):  # With no locks here, no draft counts as abandoned.
+                with suppress(OSError):  # Where locks are unsupported, no draft is ever removed.
                     _lock(file, wait=True)
-                if draft.exists():  # or else another writer removed it before it was locked
+                # Another writer may have removed the draft before it was locked.
+                if draft.exists():
                     yield draft, file
                     return
         finally:
@@ -64,9 +75,10 @@ def _new_draft(path: Path) -> Iterator[tuple[Path, IO[bytes]]]:
 
 
 def _remove_abandoned_drafts(path: Path) -> None:
+    """Remove the drafts of `path` that no living writer has locked."""
     for draft in path.parent.glob(f"{glob.escape(path.name)}.{'[0-9a-f]' * 16}.tmp"):
         with suppress(OSError):
-            if os.name != "posix":  # where an open file cannot be removed
+            if os.name != "posix":  # Windows refuses to remove a file that is still open.
                 draft.unlink()
             with draft.open("r+b") as file:
                 _lock(file, wait=False)

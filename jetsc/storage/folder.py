@@ -1,8 +1,8 @@
-"""A model's folder on disk. docs/saving.md describes the format.
+"""Writing and reading the folder of a saved model. docs/saving.md describes the format.
 
-A model is a folder: a JSON manifest, and an Orbax checkpoint of arrays that the manifest names.
-A save writes a new checkpoint beside the old one and then replaces the manifest. That one rename
-is the commit, so the folder holds a whole model at every moment.
+The folder holds a JSON manifest, and an Orbax checkpoint of arrays that the manifest names. A save
+writes a new checkpoint beside the old one and then replaces the manifest. That rename is atomic, so
+the folder holds a complete model at every moment.
 """
 
 import hashlib
@@ -31,26 +31,26 @@ FORMAT_VERSION = 3
 MANIFEST = "jetsc-model.json"
 
 _LOCK = "jetsc-model.lock"
-# What a save writes beside the manifest, whole or cut short.
-_SAVE_PARTS = re.compile(
+# The names that a save creates beside the manifest, including those left by an interrupted save.
+_GENERATED_NAMES = re.compile(
     r"jetsc-arrays-[0-9a-f]{16}(\.orbax-checkpoint-tmp.*)?|jetsc-model\.json\.[0-9a-f]{16}\.tmp"
 )
-_FILE_BROWSER_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
-_ROOM_FOR_RECORDS = 2**17  # Bytes beyond the arrays, for the manifest and what Orbax adds.
-_SYSTEM_ERROR = re.compile(r"os_error_code='(\d+)'")  # In TensorStore's ValueError.
+_FILE_BROWSER_FILES = {".DS_Store", "Thumbs.db", "desktop.ini"}
+_OVERHEAD_BYTES = 2**17  # The allowance for the manifest and Orbax's metadata.
+_SYSTEM_ERROR = re.compile(r"os_error_code='(\d+)'")  # How TensorStore quotes an errno.
 
 Arrays = dict[str, np.ndarray]
-Whole = TypeVar("Whole")
+Loaded = TypeVar("Loaded")
 
 
 def write_folder(path: str | os.PathLike[str], description: dict[str, Any], arrays: Arrays) -> None:
-    """Save a model as the folder `path`, which must be new, empty, or a model and no more."""
+    """Save a model as the folder `path`, which must be new, empty, or hold only a model."""
     folder = Path(path).expanduser().resolve()
     check_destination(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    with _naming_failures(folder), FileLock(folder / _LOCK):
+    with _short_os_errors(folder), FileLock(folder / _LOCK):
         try:
-            _check_room(folder, arrays)
+            _check_disk_space(folder, arrays)
             manifest = {
                 "format": FORMAT,
                 "format_version": FORMAT_VERSION,
@@ -66,9 +66,9 @@ def write_folder(path: str | os.PathLike[str], description: dict[str, Any], arra
 
 
 def read_folder(
-    path: str | os.PathLike[str], assemble: Callable[[int, dict[str, Any], Arrays], Whole]
-) -> Whole:
-    """What `assemble` makes of a folder's format version, description and arrays."""
+    path: str | os.PathLike[str], assemble: Callable[[int, dict[str, Any], Arrays], Loaded]
+) -> Loaded:
+    """Read a model's folder, and return `assemble(format_version, description, arrays)`."""
     folder = Path(path).expanduser()
     while True:
         manifest = _read_manifest(folder)
@@ -79,24 +79,25 @@ def read_folder(
             raise UnknownClassError(f"cannot load {folder}: {error}") from None
         except (PermissionError, ImportError, MemoryError):
             raise
-        except Exception as error:  # TensorStore and a model's own class raise many kinds
-            if _read_manifest(folder) == manifest:  # else a save overtook this load: try again
+        except Exception as error:  # TensorStore and users' model classes raise many types.
+            # If the manifest has changed, a concurrent save removed the arrays, so read again.
+            if _read_manifest(folder) == manifest:
                 raise ValueError(f"the model {folder} is damaged: {_cause(error)}") from error
 
 
 def check_destination(path: str | os.PathLike[str]) -> None:
     """Refuse a `path` that cannot be written, or holds anything but a model."""
     folder = Path(path).expanduser()
-    nearest = next(place for place in (folder, *folder.parents) if place.exists())
+    nearest = next(parent for parent in (folder, *folder.parents) if parent.exists())
     if not nearest.is_dir():
         raise FileExistsError(f"{nearest} is a file, not a folder: save the model elsewhere")
     if not os.access(nearest, os.W_OK):
         raise PermissionError(f"cannot save a model in {nearest}: it is not writable")
     if nearest != folder:
         return
-    known = {MANIFEST, _LOCK, *_FILE_BROWSER_LITTER}
+    known = {MANIFEST, _LOCK, *_FILE_BROWSER_FILES}
     for name in sorted(os.listdir(folder)):
-        if name not in known and not _SAVE_PARTS.fullmatch(name):
+        if name not in known and not _GENERATED_NAMES.fullmatch(name):
             raise FileExistsError(
                 f"{folder} holds {name!r}, which is not part of a jetsc model: "
                 "save to a new or empty folder"
@@ -104,8 +105,8 @@ def check_destination(path: str | os.PathLike[str]) -> None:
 
 
 @contextmanager
-def _naming_failures(folder: Path) -> Iterator[None]:
-    """Turn the system's refusal of a write, such as for a full disk, into one short error."""
+def _short_os_errors(folder: Path) -> Iterator[None]:
+    """Turn a failed write, such as to a full disk, into one short OSError that names the folder."""
     try:
         yield
     except (OSError, ValueError) as error:
@@ -117,48 +118,52 @@ def _naming_failures(folder: Path) -> Iterator[None]:
         ) from None
 
 
-def _check_room(folder: Path, arrays: Arrays) -> None:
-    """Write as much as a save will: Orbax meets a full disk with tracebacks from other threads."""
+def _check_disk_space(folder: Path, arrays: Arrays) -> None:
+    """Write a trial file as large as the model, so that a full disk fails here.
+
+    Inside Orbax, it would print tracebacks from other threads.
+    """
     with tempfile.TemporaryFile(dir=folder) as trial:
         trial.writelines(array.tobytes() for array in arrays.values())
-        trial.write(os.urandom(_ROOM_FOR_RECORDS))
+        trial.write(os.urandom(_OVERHEAD_BYTES))
 
 
 def _write_arrays(folder: Path, arrays: Arrays) -> dict[str, Any]:
     """Write a new checkpoint in the model's folder; return the manifest's entries for it."""
-    place = folder / f"jetsc-arrays-{secrets.token_hex(8)}"
-    with _checkpointer() as orbax:  # It refuses arrays with no elements.
-        orbax.save(place, {name: array for name, array in arrays.items() if array.size})
-    for marker in place.glob("commit_success.txt"):
-        marker.write_text("")  # Orbax puts the folder's whole path there, and models get shared.
+    checkpoint = folder / f"jetsc-arrays-{secrets.token_hex(8)}"
+    with _checkpointer() as orbax:  # Orbax refuses empty arrays, so the manifest lists them.
+        orbax.save(checkpoint, {name: array for name, array in arrays.items() if array.size})
+    for marker in checkpoint.glob("commit_success.txt"):
+        # Orbax writes the absolute path there, which a shared model should not reveal.
+        marker.write_text("")
     flush_folder(folder)
-    files = filter(Path.is_file, sorted(place.rglob("*")))
+    files = filter(Path.is_file, sorted(checkpoint.rglob("*")))
     return {
-        "arrays": place.name,
-        "files": {file.relative_to(place).as_posix(): _file_digest(file) for file in files},
+        "arrays": checkpoint.name,
+        "files": {file.relative_to(checkpoint).as_posix(): _file_digest(file) for file in files},
         "empty_arrays": {name: [a.shape, a.dtype.str] for name, a in arrays.items() if not a.size},
     }
 
 
 def _read_arrays(folder: Path, manifest: dict[str, Any]) -> Arrays:
-    """Check every file first: TensorStore reads a missing part of an array as zeros."""
+    """Verify every checksum, since TensorStore reads missing data as zeros, and read the arrays."""
     if _manifest_digest(manifest) != manifest["sha256"]:
         raise ValueError(f"{MANIFEST} does not match its checksum")
-    place = folder / manifest["arrays"]
+    checkpoint = folder / manifest["arrays"]
     for name, checksum in manifest["files"].items():
-        if not (place / name).is_file() or _file_digest(place / name) != checksum:
-            raise ValueError(f"{place.name}/{name} is missing or does not match its checksum")
-    arrays = _restore(place)
+        if not (checkpoint / name).is_file() or _file_digest(checkpoint / name) != checksum:
+            raise ValueError(f"{checkpoint.name}/{name} is missing or does not match its checksum")
+    arrays = _restore(checkpoint)
     for name, (shape, dtype) in manifest["empty_arrays"].items():
         arrays[name] = np.empty(0, dtype).reshape(shape)
     return arrays
 
 
-def _restore(place: Path) -> Arrays:
-    """Read with TensorStore, as Orbax does. Importing Orbax takes longer than a prediction."""
+def _restore(checkpoint: Path) -> Arrays:
+    """Read a checkpoint with TensorStore, since importing Orbax takes longer than a prediction."""
     import tensorstore
 
-    base = {"driver": "file", "path": f"{place.as_posix()}/"}
+    base = {"driver": "file", "path": f"{checkpoint.as_posix()}/"}
     store = tensorstore.KvStore.open({"driver": "ocdbt", "base": base}).result()
     keys = [key.decode().rpartition("/") for key in store.list().result()]
     opened = {
@@ -189,9 +194,9 @@ def _remove_unused_parts(folder: Path) -> None:
     try:
         in_use = _read_manifest(folder)["arrays"] if (folder / MANIFEST).exists() else None
     except (OSError, ValueError, KeyError):
-        return  # Nothing says which arrays matter, so keep them all.
+        return  # With no readable manifest, any of the arrays might be needed.
     for entry in folder.iterdir():
-        if entry.name != in_use and _SAVE_PARTS.fullmatch(entry.name):
+        if entry.name != in_use and _GENERATED_NAMES.fullmatch(entry.name):
             if entry.is_dir():
                 shutil.rmtree(entry, ignore_errors=True)
             else:
@@ -206,7 +211,7 @@ def _checkpointer() -> Iterator[Any]:
     try:
         import orbax.checkpoint as ocp
 
-        # The layout that `_restore` reads.
+        # These options fix the layout that `_restore` reads.
         handler = ocp.PyTreeCheckpointHandler(use_ocdbt=True, use_zarr3=False)
         with ocp.Checkpointer(handler) as checkpointer:
             yield checkpointer

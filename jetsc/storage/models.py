@@ -1,4 +1,4 @@
-"""A classifier or a monitor as a description in JSON and named arrays, and back."""
+"""Conversion between a classifier or monitor and its stored form: JSON, and named arrays."""
 
 import os
 from typing import TYPE_CHECKING, Any
@@ -7,25 +7,28 @@ import jax
 import numpy as np
 from flax.traverse_util import unflatten_dict
 
+# A stored model or rule is looked up by name among the classes that have been imported.
 from jetsc import models  # noqa: F401
 from jetsc.monitoring.judging import Tally
 from jetsc.series.scores import HeldOut
 from jetsc.settings import check_storable, describe, rebuild
-from jetsc.stopping import rules  # noqa: F401 (a stored class is found among those that are defined)
+from jetsc.stopping import rules  # noqa: F401
 from jetsc.stopping.calibration import Calibration
 from jetsc.storage import version1, version2
 from jetsc.storage.folder import Arrays, read_folder, write_folder
 from jetsc.training.familiarity import TrainingLimits
-from jetsc.training.network import Shape
+from jetsc.training.network import Shape, Variables
 from jetsc.training.scaling import Scaler
 
 if TYPE_CHECKING:
     from jetsc.classifier import Classifier
     from jetsc.monitoring.monitor import Monitor
 
+# Fields that are stored as arrays: single arrays first, then pytrees of them.
 _PLAIN_PARTS = ("priors", "seen", "seen_groups")
 _SHARED_PARTS = ("variables", "scaler", "familiar", "calibration", "held_out")
 _MONITOR_PARTS = ("held_out_anomalies", "biases", "anomaly_levels")
+# A monitor's fields that are stored as JSON.
 _MONITOR_SETTINGS = (
     *("window", "alarm_window", "normal", "budget", "sample_seconds", "off_delay"),
     *("anomaly_weight", "pauses", "stream_owner"),
@@ -33,7 +36,7 @@ _MONITOR_SETTINGS = (
 
 
 def write_model(clf: "Classifier", path: str | os.PathLike[str]) -> None:
-    """Save `clf`, unless loading it would fail or give something else."""
+    """Save a classifier, after checking that loading would be able to rebuild it."""
     check_storable(clf.model)
     check_storable(clf.policy)
     description, arrays = take_apart(clf)
@@ -49,9 +52,9 @@ def write_monitor(monitor: "Monitor", path: str | os.PathLike[str]) -> None:
 
 
 def read_model(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """The fields of the classifier or monitor in a folder of any released format."""
+    """Read a folder of any released format, as the arguments of `Classifier` or `Monitor`."""
 
-    def assemble(version: int, description: dict[str, Any], arrays: Arrays) -> Any:
+    def assemble(version: int, description: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
         if version == 1:
             description, arrays = version1.upgrade_model(description, arrays)
         if version == 2:
@@ -62,7 +65,7 @@ def read_model(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 
 def take_apart(model: Any) -> tuple[dict[str, Any], Arrays]:
-    """What JSON holds, and host arrays by dotted name."""
+    """Split a classifier or monitor into a JSON description, and NumPy arrays by dotted name."""
     parts = {part: getattr(model, part) for part in (*_SHARED_PARTS, *_PLAIN_PARTS)}
     description = {
         "shape": {axis: int(size) for axis, size in model.shape._asdict().items()},
@@ -73,16 +76,16 @@ def take_apart(model: Any) -> tuple[dict[str, Any], Arrays]:
         "reading": model.reading,
     }
     if hasattr(model, "window"):
-        own = {name: describe(getattr(model, name)) for name in _MONITOR_SETTINGS}
+        settings = {name: describe(getattr(model, name)) for name in _MONITOR_SETTINGS}
         parts |= {part: getattr(model, part) for part in _MONITOR_PARTS}
-        return description | {"monitor": own}, _by_name(parts)
+        return description | {"monitor": settings}, _by_name(parts)
     parts["held_out"] = model.held_out._replace(classes=None, priors=None)
     description |= {"model": describe(model.model), "policy": describe(model.policy)}
     return description, _by_name(parts)
 
 
 def _assemble(description: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
-    """The fields of the model that `take_apart` was given."""
+    """The inverse of `take_apart`, which gives the model's fields by name."""
 
     def part(name: str) -> dict[str, Any]:
         prefix = f"{name}."
@@ -93,7 +96,7 @@ def _assemble(description: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
         "classes": np.array(description["classes"], dtype=description["classes_dtype"]),
         **{name: arrays[name] for name in _PLAIN_PARTS},
         "scaler": Scaler(kind=description["normalise"], **part("scaler")),
-        # Before version 3 there were no limits on lost readings.
+        # Formats before version 3 lack the limits on missing readings, which stay infinite.
         "familiar": TrainingLimits.anything(description["shape"]["channels"])._replace(
             **part("familiar")
         ),
@@ -116,16 +119,16 @@ def _assemble(description: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
     return dict(
         model=model,
         shape=shape,
-        variables=_fill(model.network(shape).blank_variables(), part("variables")),
+        variables=_restore_variables(model.network(shape).blank_variables(), part("variables")),
         held_out=HeldOut(**part("held_out")),
         policy=rebuild(description["policy"]),
         **shared,
     )
 
 
-def _fill(blank: Any, weights: Arrays) -> Any:
-    """Put stored weights in the network's tree, checking the shapes, which Orbax does not."""
-    needed = {name: leaf.shape for name, leaf in _by_name(blank).items()}
+def _restore_variables(template: Variables, weights: Arrays) -> Variables:
+    """Arrange stored weights like `template`, checking their shapes, which Orbax does not."""
+    needed = {name: leaf.shape for name, leaf in _by_name(template).items()}
     found = {name: array.shape for name, array in weights.items()}
     for name in sorted(needed.keys() | found.keys()):
         if needed.get(name) != found.get(name):
@@ -133,7 +136,7 @@ def _fill(blank: Any, weights: Arrays) -> Any:
                 f"its weight {name} has shape {found.get(name)} "
                 f"where the network needs {needed.get(name)}"
             )
-    return jax.tree.unflatten(jax.tree.structure(blank), [weights[name] for name in needed])
+    return jax.tree.unflatten(jax.tree.structure(template), [weights[name] for name in needed])
 
 
 def _by_name(tree: Any) -> Arrays:

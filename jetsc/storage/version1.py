@@ -1,4 +1,4 @@
-"""Migrating what format version 1 stored about a model."""
+"""Migration of a saved classifier from format version 1 to the current format."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ _RULE_KINDS = {
     "min-cost": "MinCost",
     "guarantee": "Guarantee",
 }
-# Settings that version 1 lacked, at the values that give its networks.
+# Settings added after version 1, at the values that reproduce its networks.
 _LATER_SETTINGS: dict[str, dict[str, Any]] = {
     "EAConvNet": {"round_length": False},
     "CausalRocket": {"gated": False},
@@ -27,7 +27,7 @@ _LATER_SETTINGS: dict[str, dict[str, Any]] = {
 
 
 def upgrade_model(description: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
-    """Version 1 knew one kind of policy, and kept its tables with the weights."""
+    """Convert a version 1 model, whose policy was always threshold tables among the arrays."""
     old = description["policy"]
     policy = {
         "kind": "Thresholds",
@@ -38,11 +38,11 @@ def upgrade_model(description: dict[str, Any], arrays: Arrays) -> tuple[dict[str
         **{name: describe(arrays.get(f"policy.{name}")) for name in _TABLES},
     }
     new = {"model": _upgrade_settings(description["model"]), "policy": policy, "reading": None}
-    return description | new, arrays | _added(arrays)
+    return description | new, arrays | _added_arrays(arrays)
 
 
 def downgrade_model(description: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
-    """The inverse of `upgrade_model`, to recognise the stream state that such a model saved."""
+    """The inverse of `upgrade_model`. Version 1 stream state holds a digest of this form."""
     new = description["policy"]
     settings = dict(new["rule"] or {})
     settings.pop("per_class", None)
@@ -56,7 +56,7 @@ def downgrade_model(description: dict[str, Any], arrays: Arrays) -> tuple[dict[s
     tables = {f"policy.{name}": rebuild(new[name]) for name in _TABLES if new.get(name)}
     kept = {key: value for key, value in description.items() if key != "reading"}
     kept["model"] = _downgrade_settings(kept["model"])
-    added = _added(arrays)
+    added = _added_arrays(arrays)
     return kept | {"policy": policy}, {k: a for k, a in arrays.items() if k not in added} | tables
 
 
@@ -73,8 +73,12 @@ def _downgrade_settings(model: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in model.items() if name not in later}
 
 
-def _added(arrays: Arrays) -> Arrays:
-    """Version 1 knew no groups, fill values or unfamiliar series, and had one rival weight."""
+def _added_arrays(arrays: Arrays) -> Arrays:
+    """The arrays that version 1 lacked, at values that keep its behaviour.
+
+    It had no groups, fill values or limits for unfamiliar series, and its rules gave the runner-up
+    class a fixed weight.
+    """
     channels = len(arrays["scaler.centre"])
     familiar = TrainingLimits.anything(channels)._asdict()
     return {

@@ -1,4 +1,4 @@
-"""Migrating what format version 2 stored about a model or a monitor."""
+"""Migration of a saved classifier or monitor from format version 2 to the current format."""
 
 from typing import Any
 
@@ -11,10 +11,12 @@ from jetsc.storage.digests import owner_digest
 from jetsc.storage.folder import Arrays
 
 _INVERSE_TEMPERATURE = "calibration.inverse_temperature"
+# A version 2 monitor's parameters that are no longer used.
 _DROPPED = tuple(f"variables.params.{name}" for name in ("holds", "climbs", "reaches"))
 
 
 def upgrade_model(description: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
+    """Rename the calibration's inverse temperature, and convert `reading` to a `Schema`."""
     arrays = dict(arrays)
     arrays[_INVERSE_TEMPERATURE] = arrays.pop("calibration.sharpness")
     if description["reading"] is not None:
@@ -25,7 +27,11 @@ def upgrade_model(description: dict[str, Any], arrays: Arrays) -> tuple[dict[str
 
 
 def _upgrade_monitor(description: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
-    """It keeps its head, thresholds and streams. It has no model of normal, and never freezes."""
+    """Keep a monitor's classifier head and alarm thresholds, and turn off the later features.
+
+    It gets no anomaly detector, and its baseline is not frozen during events. `stream_owner`
+    records its version 2 digest, so that the stream state it saved can still be restored.
+    """
     old, parts = description["monitor"], unflatten_dict(arrays, sep=".")
     weights = parts["variables"], arrays["scaler.centre"], arrays[_INVERSE_TEMPERATURE]
     about = [description["classes"], description["normalise"], old["normal"]]

@@ -1,4 +1,4 @@
-"""Live decisions on many streams at once. docs/streams.md is the guide."""
+"""Classification of many live streams, a sample at a time. docs/streams.md is the guide."""
 
 import lazy_loader
 

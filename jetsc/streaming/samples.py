@@ -1,27 +1,38 @@
-"""Checking what users push, stream by stream, so that one bad sample spoils no other."""
+"""Validation of pushed samples, stream by stream, so that a bad sample affects only its stream.
+
+A *chunk* is several consecutive samples of one stream.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
 
 _PLAIN_NUMBERS = {float, int, np.float64, np.float32}
 _INFINITE = "a value is infinite: use NaN for a missing sample"
 
 
 class Tick(NamedTuple):
-    """The samples of one push to n streams."""
+    """The validated samples of one push.
 
-    values: np.ndarray  # (total, channels) float64: each stream's samples in turn
-    counts: np.ndarray  # (n,) samples for each stream; 0 where they were refused
-    errors: dict[int, str]  # why, by the stream's position
+    Attributes:
+        values: (total, channels) the samples of each stream in turn, in float64.
+        counts: (cases,) the number of samples for each stream, which is 0 if they were refused.
+        errors: Why samples were refused, by the stream's position in the push.
+    """
+
+    values: Float[np.ndarray, "total channels"]
+    counts: Int[np.ndarray, " cases"]
+    errors: dict[int, str]
 
 
 def tick_from_values(values: Sequence[Any], channels: int, names: Sequence[str] | None) -> Tick:
-    """Check one sample or chunk for each stream."""
+    """Validate a list that holds one sample or chunk for each stream."""
     if channels == 1 and set(map(type, values)) <= _PLAIN_NUMBERS:
         floats = np.asarray(values)
-        if floats.dtype != object:  # as it is for an integer too large for NumPy
+        if floats.dtype != object:  # An integer too large for NumPy gives dtype object.
             return tick_from_array(floats, len(values), channels)
     chunks, errors = [], {}
     for position, value in enumerate(values):
@@ -36,8 +47,8 @@ def tick_from_values(values: Sequence[Any], channels: int, names: Sequence[str] 
     )
 
 
-def tick_from_array(samples: Any, streams: int, channels: int) -> Tick:
-    """Check (streams, channels) or (streams, channels, time); one channel's axis is optional."""
+def tick_from_array(samples: ArrayLike, streams: int, channels: int) -> Tick:
+    """Validate (streams, channels) or (streams, channels, time). One channel needs no axis."""
     array = _as_floats(samples)
     shape = array.shape
     if channels == 1 and array.ndim in (1, 2):
@@ -54,8 +65,8 @@ def tick_from_array(samples: Any, streams: int, channels: int) -> Tick:
     return _without_infinity(Tick(values, np.full(streams, array.shape[2]), {}))
 
 
-def tick_from_rows(samples: Any, counts: Any, streams: int, channels: int) -> Tick:
-    """Check (total, channels), which holds `counts` (streams,) samples of each stream in turn."""
+def tick_from_rows(samples: ArrayLike, counts: ArrayLike, streams: int, channels: int) -> Tick:
+    """Validate (total, channels), which holds `counts` samples of each stream in turn."""
     lengths = np.asarray(counts, np.int64)
     if lengths.shape != (streams,) or (lengths < 0).any():
         raise ValueError(f"counts must hold a number from 0 for each of the {streams} id(s)")
@@ -69,7 +80,7 @@ def tick_from_rows(samples: Any, counts: Any, streams: int, channels: int) -> Ti
 
 
 def as_chunk(value: Any, channels: int, names: Sequence[str] | None) -> np.ndarray:
-    """One stream's sample or chunk as (time, channels)."""
+    """Convert one stream's sample or chunk to (time, channels), or raise ValueError."""
     if isinstance(value, Mapping):
         value = _in_channel_order(value, names)
     array = _as_floats(value)
@@ -107,11 +118,12 @@ def _as_floats(value: Any) -> np.ndarray:
 
 
 def _without_infinity(tick: Tick) -> Tick:
+    """Refuse all the samples of each stream that has an infinite value."""
     infinite = np.isinf(tick.values)
     if not infinite.any():
         return tick
-    owners = np.repeat(np.arange(len(tick.counts)), tick.counts)
+    stream_of_row = np.repeat(np.arange(len(tick.counts)), tick.counts)
     refused = np.zeros(len(tick.counts), bool)
-    refused[owners[infinite.any(axis=1)]] = True
+    refused[stream_of_row[infinite.any(axis=1)]] = True
     errors = tick.errors | dict.fromkeys(np.flatnonzero(refused).tolist(), _INFINITE)
-    return Tick(tick.values[~refused[owners]], np.where(refused, 0, tick.counts), errors)
+    return Tick(tick.values[~refused[stream_of_row]], np.where(refused, 0, tick.counts), errors)

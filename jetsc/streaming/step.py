@@ -1,10 +1,12 @@
-"""A stream's whole step as a pure JAX function: scaling, network, calibration and rule."""
+"""One step of streaming inference as a pure JAX function: scaling, network, calibration, rule."""
 
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax import Array
+from jaxtyping import Bool, Float, Int, Real
 
 from jetsc.pipeline import Pipeline
 from jetsc.series.namespace import as_floats
@@ -14,32 +16,56 @@ from jetsc.training.scaling import Readings, Scaler
 
 
 class Status(NamedTuple):
-    """Where n streams stand: arrays (n,), and `proba` (n, classes)."""
+    """The outputs of a classifier's streams after their latest sample.
 
-    seen: Any  # samples so far, missing ones included, up to the horizon
-    length: Any  # `seen` at the last observed sample
-    proba: Any  # from all the samples so far
-    decided: Any
-    # These five stay once a stream has decided.
-    answer: Any  # the class's code
-    time: Any
-    confidence: Any
-    forced: Any
-    doubt: Any  # positive if the stream is unfamiliar
+    The fields from `answer` onwards stop changing once a stream has decided. The names are also
+    those of the ONNX outputs and of the arrays in saved stream state.
+
+    Attributes:
+        seen: The number of samples so far, including missing ones, up to the horizon.
+        length: The value of `seen` at the last observed sample.
+        proba: The class probabilities, from all the samples so far.
+        decided: Whether the stream has decided.
+        answer: The index in `classes` of the decision, or of the best guess so far.
+        time: The number of samples seen at the decision, or so far.
+        confidence: The probability of `answer` at that time.
+        forced: Whether the horizon forced the decision before the rule stopped.
+        doubt: The fault code, which is positive if the stream is unlike the training data.
+    """
+
+    seen: Int[Array, " cases"]
+    length: Int[Array, " cases"]
+    proba: Float[Array, "cases classes"]
+    decided: Bool[Array, " cases"]
+    answer: Int[Array, " cases"]
+    time: Int[Array, " cases"]
+    confidence: Float[Array, " cases"]
+    forced: Bool[Array, " cases"]
+    doubt: Int[Array, " cases"]
 
 
 class StreamState(NamedTuple):
-    """Every array has the streams first."""
+    """Everything that streams carry from one sample to the next, as arrays (cases, ...).
 
-    status: Any  # a named tuple with `seen`, which is 0 only for a new stream
+    Attributes:
+        status: A `Status`, or a monitor's equivalent. Its `seen` is 0 only for a new stream.
+        preprocessor: The state of the scaling and of the sensor checks.
+        memory: The state of the stopping policy, or of a monitor's alarms.
+        network: The state of the network.
+    """
+
+    status: Any
     preprocessor: Any
-    memory: Any  # the policy's
+    memory: Any
     network: Any
 
 
 @struct.dataclass
 class BaseStepper:
-    """A classifier or a monitor, as `start` and `step` on any number of streams."""
+    """The interface of a streaming classifier or monitor: `start` and `step`, batched over streams.
+
+    A stepper is a JAX pytree, so its weights can be arguments of a compiled function.
+    """
 
     pipeline: Pipeline
 
@@ -48,70 +74,92 @@ class BaseStepper:
         return self.pipeline.preprocessor.scaler
 
     def start(self, cases: int) -> StreamState:
-        """The state of `cases` streams that have seen nothing."""
+        """Give the initial state of `cases` streams."""
         raise NotImplementedError
 
-    def step(self, state: StreamState, sample: Any) -> tuple[StreamState, Any]:
-        """Advance each stream by a raw `sample` (cases, channels), in which NaN is missing."""
+    def step(
+        self, state: StreamState, sample: Real[Array | np.ndarray, "cases channels"]
+    ) -> tuple[StreamState, Any]:
+        """Advance each stream by one sample.
+
+        Args:
+            state: The result of `start`, or the state from the previous step.
+            sample: (cases, channels) raw values, with NaN for a missing one.
+
+        Returns:
+            The next state, and its `status`.
+        """
         state = self.advance(state, self.scaler.read(as_floats(sample)))
         return state, state.status
 
     def advance(self, state: StreamState, readings: Readings) -> StreamState:
-        """`step`, once the scaler has read the sample."""
+        """Advance each stream by a sample that `Scaler.read` has already converted to float32."""
         raise NotImplementedError
 
-    def obey(self, state: StreamState, commands: Any) -> StreamState:
-        """After an operator's `commands` (cases,), of which a classifier has none."""
+    def obey(self, state: StreamState, commands: Int[Array, " cases"]) -> StreamState:
+        """Apply an operator's command to each stream. Only monitors have commands."""
         return state
 
 
 @struct.dataclass
 class Stepper(BaseStepper):
-    """A classifier under one policy."""
+    """The streaming step of a classifier under one stopping policy. Its status is a `Status`."""
 
     policy: Policy
 
     def start(self, cases: int) -> StreamState:
         network = self.pipeline.network
         proba = jnp.tile(jnp.asarray(self.pipeline.priors)[None], (cases, 1))
-        none, no = jnp.zeros(cases, jnp.int32), jnp.zeros(cases, bool)
+        zeros, false = jnp.zeros(cases, jnp.int32), jnp.zeros(cases, bool)
         memory = start_memories(self.policy, cases, network.shape.classes)
-        _, answer, _ = step_memories(self.policy, memory, proba, none + 1, no)
+        # The policy's answer to the priors stands until a sample is observed.
+        _, answer, _ = step_memories(self.policy, memory, proba, zeros + 1, false)
         status = Status(
-            none, none, proba, no, answer, none, proba[jnp.arange(cases), answer], no, none
+            seen=zeros,
+            length=zeros,
+            proba=proba,
+            decided=false,
+            answer=answer,
+            time=zeros,
+            confidence=proba[jnp.arange(cases), answer],
+            forced=false,
+            doubt=zeros,
         )
         return StreamState(
             status, self.pipeline.preprocessor.start(cases), memory, network.start(cases)
         )
 
     def advance(self, state: StreamState, readings: Readings) -> StreamState:
-        pipeline, was = self.pipeline, state.status
+        pipeline, previous = self.pipeline, state.status
         horizon = pipeline.network.shape.horizon
-        seen = jnp.minimum(was.seen + 1, horizon)
-        preprocessor, (scaled, doubt) = pipeline.preprocessor.step(state.preprocessor, readings)
+        seen = jnp.minimum(previous.seen + 1, horizon)
+        preprocessor, (scaled, fault_codes) = pipeline.preprocessor.step(
+            state.preprocessor, readings
+        )
         network, logits = step_logits(
             pipeline.network, pipeline.variables, state.network, scaled, seen - 1
         )
         observed = readings.present.any(axis=-1)
-        heard = observed & (was.seen < horizon)
-        proba = jnp.where(heard[:, None], pipeline.calibration.apply(logits, seen), was.proba)
-        memory, answer, stop = step_memories(self.policy, state.memory, proba, seen, heard)
-        stop &= self.policy.may_stop(doubt)
-        # If the sample at the horizon is missing, only a later one shows that the series goes on.
-        deciding = ~was.decided & (stop | (observed & (seen == horizon)))
+        valid = observed & (previous.seen < horizon)
+        proba = jnp.where(valid[:, None], pipeline.calibration.apply(logits, seen), previous.proba)
+        memory, answer, stop = step_memories(self.policy, state.memory, proba, seen, valid)
+        stop &= self.policy.may_stop(fault_codes)
+        # A missing sample at the horizon may be padding after a shorter series, which would be
+        # decided at its true end. So only an observed sample forces the decision here.
+        deciding = ~previous.decided & (stop | (observed & (seen == horizon)))
 
         def until_decided(new: Array, old: Array) -> Array:
-            return jnp.where(heard & ~was.decided, new, old)
+            return jnp.where(valid & ~previous.decided, new, old)
 
         status = Status(
             seen=seen,
-            length=jnp.where(heard, seen, was.length),
+            length=jnp.where(valid, seen, previous.length),
             proba=proba,
-            decided=was.decided | deciding,
-            answer=until_decided(answer, was.answer),
-            time=jnp.where(was.decided, was.time, seen),
-            confidence=until_decided(proba[jnp.arange(len(proba)), answer], was.confidence),
-            forced=was.forced | (deciding & ~stop),
-            doubt=until_decided(doubt, was.doubt),
+            decided=previous.decided | deciding,
+            answer=until_decided(answer, previous.answer),
+            time=jnp.where(previous.decided, previous.time, seen),
+            confidence=until_decided(proba[jnp.arange(len(proba)), answer], previous.confidence),
+            forced=previous.forced | (deciding & ~stop),
+            doubt=until_decided(fault_codes, previous.doubt),
         )
         return StreamState(status, preprocessor, memory, network)

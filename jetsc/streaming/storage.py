@@ -1,4 +1,4 @@
-"""The file that carries streams across a restart. docs/streams.md describes the format."""
+"""Saving and restoring stream state as a NumPy archive. docs/streams.md describes the format."""
 
 import json
 from collections.abc import Callable, Hashable, Iterator
@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.tree_util import KeyPath
 
+from jetsc.fitted import Fitted
 from jetsc.settings import HOME, describe
 from jetsc.storage.digests import owner_digest
 from jetsc.storage.files import check_version, replacing
@@ -20,33 +22,46 @@ FORMAT_VERSION = 3
 
 
 class Snapshot(NamedTuple):
-    """Every open stream, on the host."""
+    """A copy of every open stream, on the host.
+
+    Attributes:
+        owner: The digest of the model and rule that the streams belong to.
+        ids: The streams' ids.
+        running: (streams,) whether each stream still has network state.
+        state: The `status` of every stream, and the other fields for the running streams only.
+        notes: The caller's JSON.
+    """
 
     owner: str
     ids: list[Hashable]
-    running: np.ndarray  # (streams,) whether each still holds a slot
-    state: StreamState  # a `status` for every stream, and the rest for the running ones
+    running: np.ndarray
+    state: StreamState
     notes: dict[str, Any]
 
 
-class Released(NamedTuple):
-    """How to read a file of version 1."""
+class Version1Reader(NamedTuple):
+    """The functions that reading a file of format version 1 needs.
+
+    Attributes:
+        owner: Computes the model's digest as version 1 did.
+        upgrade: Maps the file's arrays and `initial` to the `running` and `state` of a `Snapshot`.
+    """
 
     owner: Callable[[], str]
-    upgrade: Callable[..., tuple[np.ndarray, StreamState]]  # of its arrays, and `blank`
+    upgrade: Callable[..., tuple[np.ndarray, StreamState]]
 
 
-def owner(model: Any, rule: Any) -> str:
-    """A digest of what gives stream state its meaning: the weights, the labels and the rule."""
+def owner(model: Fitted, rule: Any) -> str:
+    """A digest of the weights, labels and rule. Saved state is restored only under the same one."""
     weights = jax.tree.leaves(
         (model.variables, model.scaler.centre, model.calibration.inverse_temperature)
     )
-    about = [model.classes.tolist(), model.scaler.kind, _without_homes(describe(rule))]
+    about = [model.classes.tolist(), model.scaler.kind, _without_modules(describe(rule))]
     return owner_digest(about, weights)
 
 
 def write_snapshot(path: Path, snapshot: Snapshot) -> None:
-    """Write the file whole or not at all, and never over a file of another kind."""
+    """Write the file atomically. Raise FileExistsError if `path` is a file of another kind."""
     header = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -60,54 +75,60 @@ def write_snapshot(path: Path, snapshot: Snapshot) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     contents: dict[str, Any] = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
     contents["running"] = snapshot.running
-    contents |= {_name(at): leaf for at, leaf in jax.tree.leaves_with_path(snapshot.state)}
+    contents |= {_name(keys): leaf for keys, leaf in jax.tree.leaves_with_path(snapshot.state)}
     with replacing(path.resolve()) as file:
         np.savez(file, **contents)
 
 
-def read_snapshot(path: Path, own: str, blank: StreamState, version1: Released | None) -> Snapshot:
-    """Read a file of any released format, for streams of which a new one is `blank`."""
+def read_snapshot(
+    path: Path, expected_owner: str, initial: StreamState, version1: Version1Reader | None
+) -> Snapshot:
+    """Read a file of any format version, and check that it belongs to this model and rule.
+
+    `initial` is the state of one new stream, which gives the expected structure, shapes and dtypes.
+    """
     header = _read_header(path)
     version = header.get("format_version")
     check_version(version, FORMAT_VERSION, f"the stream state {path}")
-    released = version1 if version == 1 else None
-    if header.get("owner") != (released.owner() if released else own):
+    old_reader = version1 if version == 1 else None
+    if header.get("owner") != (old_reader.owner() if old_reader else expected_owner):
         raise ValueError(f"the streams in {path} were saved with another model or rule")
     with _opened(path) as archive:
         ids = [_id_from_json(one) for one in header["ids"]]
-        if released:
-            running, state = released.upgrade(archive, blank=blank)
+        if old_reader:
+            running, state = old_reader.upgrade(archive, initial=initial)
         else:
             running = archive["running"]
 
-            def stored(at: Any, new: np.ndarray) -> np.ndarray:
+            def stored(keys: KeyPath, new: np.ndarray) -> np.ndarray:
                 if version == FORMAT_VERSION:
-                    return archive[_name(at)]
-                # Version 2 called the preprocessor `intake`. What it lacks starts as in a new stream.
-                name = _name(at).replace("preprocessor.", "intake.")
+                    return archive[_name(keys)]
+                # Version 2 stored the preprocessor's state as `intake`. Arrays that it lacks
+                # take their values from a new stream.
+                name = _name(keys).replace("preprocessor.", "intake.")
                 return archive[name] if name in archive else new.repeat(running.sum(), axis=0)
 
-            state = jax.tree.map_with_path(stored, blank)
+            state = jax.tree.map_with_path(stored, initial)
 
-    def fits(at: Any, leaf: np.ndarray, new: np.ndarray) -> bool:
-        rows = len(ids) if at[0].name == "status" else running.sum()
+    def fits(keys: KeyPath, leaf: np.ndarray, new: np.ndarray) -> bool:
+        rows = len(ids) if keys[0].name == "status" else running.sum()
         return (leaf.shape, leaf.dtype) == ((rows, *new.shape[1:]), new.dtype)
 
     is_mask = (running.shape, running.dtype) == ((len(ids),), bool)
-    if not (is_mask and jax.tree.all(jax.tree.map_with_path(fits, state, blank))):
+    if not (is_mask and jax.tree.all(jax.tree.map_with_path(fits, state, initial))):
         raise ValueError(f"{path} is damaged: its arrays do not fit the model")
     return Snapshot(header["owner"], ids, running, state, header.get("notes", {}))
 
 
-def _name(at: Any) -> str:
-    return jax.tree_util.keystr(at, simple=True, separator=".")
+def _name(keys: KeyPath) -> str:
+    return jax.tree_util.keystr(keys, simple=True, separator=".")
 
 
-def _without_homes(described: Any) -> Any:
-    """An outside rule stays the same rule when its class moves to another module."""
+def _without_modules(described: Any) -> Any:
+    """Drop module names from a rule's description, so that moving its class keeps its digest."""
     if isinstance(described, dict):
-        return {key: _without_homes(own) for key, own in described.items() if key != HOME}
-    return list(map(_without_homes, described)) if isinstance(described, list) else described
+        return {key: _without_modules(value) for key, value in described.items() if key != HOME}
+    return list(map(_without_modules, described)) if isinstance(described, list) else described
 
 
 def _is_replaceable(path: Path) -> bool:
@@ -133,7 +154,7 @@ def _opened(path: Path) -> Iterator[Any]:
                 yield archive
         except MemoryError:
             raise
-        except Exception as error:  # zipfile and NumPy raise many kinds
+        except Exception as error:  # zipfile and NumPy raise many types.
             raise ValueError(f"{path} is damaged, or is not saved streams") from error
 
 

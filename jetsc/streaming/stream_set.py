@@ -1,4 +1,4 @@
-"""Streams by id, under any stepper: opening, checking, stepping, closing and saving them."""
+"""The base class that manages live streams by id, for both classifiers and monitors."""
 
 import logging
 import os
@@ -9,48 +9,58 @@ from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jetsc.streaming.pool import StatePool
 from jetsc.streaming.records import Records
 from jetsc.streaming.samples import Tick, tick_from_array, tick_from_rows, tick_from_values
 from jetsc.streaming.step import BaseStepper
-from jetsc.streaming.storage import Released, Snapshot, read_snapshot, write_snapshot
+from jetsc.streaming.storage import Snapshot, Version1Reader, read_snapshot, write_snapshot
 
-MAX_STATE_BYTES = 8 * 2**30  # sets the default limit on running streams
-NO_SLOT = -1
+MAX_STATE_BYTES = 8 * 2**30  # By default, the running streams' state may take this much memory.
+NO_SLOT = -1  # The slot of an open stream whose network state has been freed.
 
-One = TypeVar("One")  # a stream's update
-Many = TypeVar("Many", bound=Any)  # the same for several, as a named tuple of arrays and `errors`
+UpdateT = TypeVar("UpdateT")  # One stream's update.
+UpdatesT = TypeVar("UpdatesT", bound=Any)  # Several, as a named tuple of arrays and `errors`.
 
 _log = logging.getLogger("jetsc.streaming")
 
 
-class StreamSet(Generic[One, Many]):
-    """What a classifier's streams and a monitor's share.
+class StreamSet(Generic[UpdateT, UpdatesT]):
+    """A set of live streams, which opens, steps, closes and saves them by id.
 
-    A stream opens at its first push and stays open until `close`. `len`, `in`, iteration and
-    `live[id]` show the open streams. Threads may share one object.
+    A stream opens at its first push and stays open until `close`. `len`, `in` and iteration cover
+    the open streams, and `streams[id]` gives one's current update. Threads may share one set.
 
     Attributes:
-        notes: the caller's own JSON, such as a place in its source. `save` writes it in the same
-            file as the streams, so the two always agree.
+        notes: A dictionary for the caller's JSON, such as an offset in the data source. `save`
+            writes it in the same file as the streams, so the two always agree.
+        max_running: The greatest number of streams that may hold network state.
     """
 
-    def __init__(self, stepper: BaseStepper, names: Sequence[str] | None, most: int | None) -> None:
+    def __init__(
+        self, stepper: BaseStepper, names: Sequence[str] | None, max_running: int | None
+    ) -> None:
         self.notes: dict[str, Any] = {}
         self._channels, self._channel_names = len(stepper.scaler.centre), names
         self._pool = StatePool(stepper)
-        self.max_running = most or MAX_STATE_BYTES // self._pool.slot_bytes
-        self._records = Records({"slot": np.array([NO_SLOT])} | self._pool.blank.status._asdict())
+        self.max_running = max_running or MAX_STATE_BYTES // self._pool.slot_bytes
+        self._records = Records({"slot": np.array([NO_SLOT])} | self._pool.initial.status._asdict())
         self._lock = threading.RLock()
 
-    def push(self, samples: Mapping[Any, Any]) -> dict[Any, One]:
-        """Give some streams their next sample, or a chunk of samples; return their updates.
+    def push(self, samples: Mapping[Any, Any]) -> dict[Any, UpdateT]:
+        """Give some streams their next sample, or a chunk of consecutive samples.
 
-        With one channel, a sample is a number and a chunk is (time,). With more, a sample is
-        (channels,), a chunk is (channels, time), and either may be a mapping by channel name.
-        NaN or None is a missing sample. A bad sample or chunk leaves its stream as it was, sets
-        that update's `error` and is logged; the other streams advance.
+        A bad sample or chunk raises nothing. Its stream is left as it was, the problem is logged
+        and reported in that update's `error`, and the other streams advance.
+
+        Args:
+            samples: A sample or a chunk for each id. With one channel, a sample is a number and a
+                chunk is (time,). With more, a sample is (channels,), a chunk is (channels, time),
+                and either may be a mapping by channel name. NaN or None is a missing sample.
+
+        Returns:
+            The update of each of those streams, by id.
         """
         if not isinstance(samples, Mapping):
             raise ValueError("push takes {id: sample}; for arrays, use push_array(ids, samples)")
@@ -58,12 +68,23 @@ class StreamSet(Generic[One, Many]):
         tick = tick_from_values(list(samples.values()), self._channels, self._channel_names)
         return self._by_id(ids, self._push(ids, tick))
 
-    def push_array(self, ids: Iterable[Hashable], samples: Any, *, counts: Any = None) -> Many:
-        """`push` for large fleets: n distinct ids, and updates as arrays in the same order.
+    def push_array(
+        self, ids: Iterable[Hashable], samples: ArrayLike, *, counts: ArrayLike | None = None
+    ) -> UpdatesT:
+        """Do what `push` does with arrays, which is faster for many streams.
 
-        `samples` is (n, channels), or (n, channels, time) for chunks; with one channel, (n,) or
-        (n, time). For chunks of different lengths, give those as `counts` (n,), and the chunks end
-        to end as `samples` (total, channels).
+        Args:
+            ids: The distinct ids of the streams.
+            samples: (cases, channels) for a sample each, or (cases, channels, time) for chunks.
+                With one channel, (cases,) or (cases, time) will do. With `counts`, it is the
+                chunks end to end, as (total, channels).
+            counts: (cases,) the length of each chunk, for chunks of different lengths.
+
+        Returns:
+            The updates as arrays, in the order of `ids`.
+
+        Raises:
+            ValueError: If an id is repeated or a shape is wrong. No stream is then changed.
         """
         listed = ids.tolist() if isinstance(ids, np.ndarray) else list(ids)
         if len(set(listed)) < len(listed):
@@ -74,23 +95,48 @@ class StreamSet(Generic[One, Many]):
             return self._push(listed, tick_from_array(samples, *size))
         return self._push(listed, tick_from_rows(samples, counts, *size))
 
-    def close(self, stream: Hashable) -> One:
-        """End a stream, and free its memory and its id. A classifier that is undecided decides."""
+    def close(self, stream: Hashable) -> UpdateT:
+        """End a stream, and free its memory and its id. An undecided classifier is made to decide.
+
+        Args:
+            stream: The stream's id.
+
+        Returns:
+            Its last update.
+
+        Raises:
+            KeyError: If the stream is not open.
+        """
         return self.close_all([stream])[stream]
 
-    def close_all(self, ids: Iterable[Hashable] | None = None) -> dict[Any, One]:
-        """`close` these streams, or all of them."""
+    def close_all(self, ids: Iterable[Hashable] | None = None) -> dict[Any, UpdateT]:
+        """Close several streams.
+
+        Args:
+            ids: The streams to close. None closes every open stream.
+
+        Returns:
+            The last update of each, by id.
+        """
         with self._lock:
             listed = list(dict.fromkeys(self if ids is None else ids))
             rows = self._rows(listed)
             self._end(rows)
-            self._retire(rows)
+            self._free_slots(rows)
             updates = self._report(rows)
             self._records.remove(listed)
         return self._by_id(listed, updates)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write every open stream to the file `path`, replacing an earlier save atomically."""
+        """Write every open stream, and `notes`, to one file.
+
+        Args:
+            path: A new file, or an earlier save, which is replaced atomically.
+
+        Raises:
+            ValueError: If an id is not text, a number or a tuple of those.
+            FileExistsError: If `path` is a file of another kind.
+        """
         with self._lock:
             ids = list(self)
             rows = self._rows(ids)
@@ -101,14 +147,25 @@ class StreamSet(Generic[One, Many]):
             write_snapshot(Path(path).expanduser(), snapshot)
 
     def restore(self, path: str | os.PathLike[str]) -> Self:
-        """Reopen the streams that `save` wrote under the same model and rule; return self."""
+        """Reopen the streams that `save` wrote.
+
+        Args:
+            path: The saved file.
+
+        Returns:
+            This set of streams.
+
+        Raises:
+            ValueError: If the file is damaged, belongs to another model or rule, or holds a stream
+                that is already open.
+        """
         _, ids, running, state, notes = read_snapshot(
-            Path(path).expanduser(), self._owner, self._pool.blank, self._version1
+            Path(path).expanduser(), self._owner, self._pool.initial, self._version1
         )
         with self._lock:
             if any(stream in self for stream in ids):
                 raise ValueError(f"some streams in {path} are already open: restore before pushing")
-            self._check_room(int(running.sum()))
+            self._check_limit(int(running.sum()))
             rows = self._records.add(ids)
             self._set_status(rows, state.status)
             self._records["slot"][rows[running]] = slots = self._pool.take(int(running.sum()))
@@ -118,10 +175,10 @@ class StreamSet(Generic[One, Many]):
 
     @property
     def nbytes(self) -> int:
-        """The memory held for network state."""
+        """The bytes of device memory that are allocated for the streams' state."""
         return self._pool.nbytes
 
-    def __getitem__(self, stream: Hashable) -> One:
+    def __getitem__(self, stream: Hashable) -> UpdateT:
         with self._lock:
             return self._by_id([stream], self._report(self._rows([stream])))[stream]
 
@@ -135,7 +192,7 @@ class StreamSet(Generic[One, Many]):
     def __len__(self) -> int:
         return len(self._records.row_of)
 
-    def _push(self, ids: list[Hashable], tick: Tick) -> Many:
+    def _push(self, ids: list[Hashable], tick: Tick) -> UpdatesT:
         errors = {ids[position]: message for position, message in tick.errors.items()}
         with self._lock:
             updates = self._advance(ids, self._open(ids), tick)
@@ -145,20 +202,21 @@ class StreamSet(Generic[One, Many]):
         return updates
 
     def _rows(self, ids: list[Hashable]) -> np.ndarray:
-        """The rows of open streams; KeyError for any other id."""
+        """The streams' rows in the records. It raises KeyError for an id that is not open."""
         return np.fromiter(map(self._records.row_of.__getitem__, ids), np.int64, len(ids))
 
     def _open(self, ids: list[Hashable]) -> np.ndarray:
+        """The streams' rows in the records, after opening those that are new."""
         try:
             return self._rows(ids)
         except KeyError:
             joining = [stream for stream in ids if stream not in self._records.row_of]
-        self._check_room(len(joining))
+        self._check_limit(len(joining))
         rows = self._records.add(joining)
         self._records["slot"][rows] = self._pool.take(len(joining))
         return self._rows(ids)
 
-    def _check_room(self, joining: int) -> None:
+    def _check_limit(self, joining: int) -> None:
         if self._pool.taken + joining > self.max_running:
             raise ValueError(
                 f"{self._pool.taken + joining:,} running streams is past the limit of "
@@ -166,44 +224,47 @@ class StreamSet(Generic[One, Many]):
             )
 
     def _step(self, rows: np.ndarray, samples: np.ndarray) -> Any:
-        """Advance running streams (n,) by one sample (n, channels) each; return their status."""
+        """Advance running streams by `samples` (cases, channels), and return their status."""
         records = self._records
         status = self._pool.step(records["slot"][rows], samples, records["seen"][rows] == 0)
         self._set_status(rows, status)
         return status
 
     def _status(self, rows: np.ndarray) -> Any:
-        blank = self._pool.blank.status
-        return blank._make(self._records[name][rows] for name in blank._fields)
+        initial = self._pool.initial.status
+        return initial._make(self._records[name][rows] for name in initial._fields)
 
     def _set_status(self, rows: np.ndarray, status: Any) -> None:
         for name, values in zip(status._fields, status, strict=True):
             self._records[name][rows] = values
 
-    def _retire(self, rows: np.ndarray) -> None:
+    def _free_slots(self, rows: np.ndarray) -> None:
         """Free these streams' network state, keeping their records."""
         slots = self._records["slot"][rows]
         self._pool.release(slots[slots != NO_SLOT])
         self._records["slot"][rows] = NO_SLOT
 
-    def _advance(self, ids: list[Hashable], rows: np.ndarray, tick: Tick) -> Many:
-        """Give open streams their samples, and report on them."""
+    def _advance(self, ids: list[Hashable], rows: np.ndarray, tick: Tick) -> UpdatesT:
+        """Give open streams their samples, and return their updates."""
         raise NotImplementedError
 
-    def _report(self, rows: np.ndarray) -> Many:
+    def _report(self, rows: np.ndarray) -> UpdatesT:
+        """The current updates of these streams, as arrays."""
         raise NotImplementedError
 
-    def _by_id(self, ids: list[Hashable], updates: Many) -> dict[Any, One]:
+    def _by_id(self, ids: list[Hashable], updates: UpdatesT) -> dict[Any, UpdateT]:
+        """Split arrays of updates into one update for each id."""
         raise NotImplementedError
 
     def _end(self, rows: np.ndarray) -> None:
-        """Settle the records of streams that are closing."""
+        """Make the last changes to the records of streams that are closing."""
 
     @property
     def _owner(self) -> str:
-        """A digest of what gives the streams' state its meaning."""
+        """The digest of the model and rule, which saved streams must match."""
         raise NotImplementedError
 
     @property
-    def _version1(self) -> Released | None:
+    def _version1(self) -> Version1Reader | None:
+        """How to read a file of format version 1, if this kind of stream had that format."""
         return None

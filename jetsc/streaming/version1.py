@@ -1,4 +1,4 @@
-"""Migrating stream state of format version 1."""
+"""Migration of saved stream state from format version 1 to the current format."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -19,38 +19,46 @@ if TYPE_CHECKING:
 
 
 def owner(clf: "Classifier", policy: Policy) -> str:
-    """The digest by which version 1 knew a model with a rule."""
+    """The digest by which version 1 identified a classifier and its stopping policy."""
     description, arrays = take_apart(clf)
     return digest(*downgrade_model(description | {"policy": describe(policy)}, arrays))
 
 
 def upgrade_streams(
-    arrays: Mapping[str, np.ndarray], clf: "Classifier", policy: Policy, blank: StreamState
+    arrays: Mapping[str, np.ndarray], clf: "Classifier", policy: Policy, initial: StreamState
 ) -> tuple[np.ndarray, StreamState]:
-    """Which streams are running, and their state. Version 1's policies had no memory."""
+    """Convert a file's arrays to a mask of the running streams, and their state.
+
+    Version 1 did not store the predicted class, so the policy recomputes it. Its policies had no
+    memory.
+    """
     decided, was_running = arrays["decided"], arrays["running"]
     running = was_running | ~decided  # A stream now keeps its slot until it has decided.
-    state = jax.tree.map(lambda leaf: np.repeat(leaf, running.sum(), axis=0), blank)
+    state = jax.tree.map(lambda leaf: np.repeat(leaf, running.sum(), axis=0), initial)
     for number, leaf in enumerate(a for a in jax.tree.leaves(state.network) if all(a.shape[1:])):
         leaf[was_running[running]] = arrays[f"network.{number}"]
 
-    basis = np.where(decided[:, None], arrays["decisive_proba"], arrays["proba"])
+    decision_proba = np.where(decided[:, None], arrays["decisive_proba"], arrays["proba"])
     time = np.where(decided, arrays["time"], arrays["seen"])
-    answer = np.asarray(step_memories(policy, (), basis, time, decided)[1])  # type: ignore[arg-type]
+    answer = np.asarray(step_memories(policy, (), decision_proba, time, decided)[1])  # type: ignore[arg-type]
     kept = {name: arrays[name] for name in ("seen", "length", "proba", "decided", "forced")}
     status = Status(
         **kept,
         doubt=np.zeros_like(time),
         answer=answer,
         time=time,
-        confidence=basis[np.arange(len(time)), answer],
+        confidence=decision_proba[np.arange(len(time)), answer],
     )
     scaler = jax.tree.map(lambda leaf: leaf[running], _scaler_state(arrays, clf.scaler))
     return running, state._replace(status=status, preprocessor=(scaler, state.preprocessor[1]))
 
 
 def _scaler_state(arrays: Mapping[str, np.ndarray], scaler: Scaler) -> Any:
-    """Version 1 kept the last score, and float64 sums of raw distances from the first sample."""
+    """Convert the scaler's state.
+
+    Version 1 stored the last standardised value and, for running normalisation, the sum and the sum
+    of squares of the raw differences from the first sample.
+    """
     score = arrays["scaler.last"]
     if scaler.kind == "global":
         return score.astype(np.float32)
