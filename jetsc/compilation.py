@@ -1,4 +1,4 @@
-"""The persistent compilation cache, and a clock for the time that JAX spends compiling."""
+"""JAX's persistent compilation cache, and a clock for the time that JAX spends compiling."""
 
 import contextlib
 import math
@@ -13,37 +13,40 @@ import jax
 import platformdirs
 
 CACHE_LIMIT_BYTES = 2**30
-CHECK_LIMIT_BYTES = 2**24  # of new entries, at each start: a fraction of a second
 
 _ENTRY_SUFFIX = "-cache"
-_LEDGER = "jetsc-checked"
 _COMPILE_STAGES = "/jax/core/compile/"
 _BACKEND_STAGE = "/jax/core/compile/backend_compile_duration"
 _CACHE_HIT = "/jax/compilation_cache/cache_hits"
 
 
 def enable_cache() -> Path | None:
-    """Keep compiled programs on disk, so that later processes load them; call it before JAX runs.
+    """Keep compiled programs on disk, so that later processes can load them.
 
-    Returns the folder: `$JAX_COMPILATION_CACHE_DIR` if set, else one in the user's cache folder.
-    Returns None, and caches nothing, if that folder cannot be made private to this user.
+    Call this before JAX compiles anything. The cache is `$JAX_COMPILATION_CACHE_DIR` if that is
+    set. Otherwise it is `jetsc/compiled` in the user's cache folder, which is made private to the
+    user and pruned to 1 GiB.
+
+    If an entry is damaged, JAX warns and compiles that program again each time it is needed. The
+    folder can be deleted at any time to clear such entries.
+
+    Returns:
+        The cache's folder, or None if jetsc's folder cannot be made private. Nothing is then
+            cached.
     """
-    own_folder = platformdirs.user_cache_path("jetsc") / "compiled"
-    folder = Path(jax.config.values["jax_compilation_cache_dir"] or own_folder)
-    if folder == own_folder:
+    default_folder = platformdirs.user_cache_path("jetsc") / "compiled"
+    folder = Path(jax.config.values["jax_compilation_cache_dir"] or default_folder)
+    if folder == default_folder:
         if not _make_private(folder):
             return None
         _drop_oldest(folder, CACHE_LIMIT_BYTES)
         jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    # The user's folder may be read-only, and a later JAX may move its decompressor.
-    with contextlib.suppress(OSError, ImportError):
-        _drop_damaged(folder, CHECK_LIMIT_BYTES)
     return folder
 
 
 def _make_private(folder: Path) -> bool:
-    """Entries are executable code, so nobody else may be able to write them."""
+    """Create `folder` for this user alone, since entries are executable. False if that fails."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if hasattr(os, "getuid") and folder.stat().st_uid != os.getuid():
@@ -57,13 +60,16 @@ def _make_private(folder: Path) -> bool:
 def _entries(folder: Path) -> list[tuple[Path, os.stat_result]]:
     entries = []
     for path in folder.glob(f"*{_ENTRY_SUFFIX}"):
-        with contextlib.suppress(FileNotFoundError):  # another process is pruning too
+        with contextlib.suppress(FileNotFoundError):  # Another process may be pruning too.
             entries.append((path, path.stat()))
     return entries
 
 
 def _drop_oldest(folder: Path, limit_bytes: int) -> None:
-    """Bound the cache once. JAX's own bound rereads the whole folder at every write."""
+    """Delete the least recently used entries until the rest fit in `limit_bytes`.
+
+    JAX can limit the size itself, but it then reads the whole folder at every write.
+    """
     kept_bytes = 0
     for path, status in sorted(_entries(folder), key=lambda e: -max(e[1].st_atime, e[1].st_mtime)):
         kept_bytes += status.st_size
@@ -71,44 +77,18 @@ def _drop_oldest(folder: Path, limit_bytes: int) -> None:
             path.unlink(missing_ok=True)
 
 
-def _drop_damaged(folder: Path, limit_bytes: int) -> None:
-    """Delete entries that a killed process left half written, which JAX would warn of for ever.
-
-    A list of the entries found whole saves reading any twice. The newest are read first, and past
-    `limit_bytes` the rest wait for a later call.
-    """
-    ledger, whole = folder / _LEDGER, set()
-    known = set(ledger.read_bytes().splitlines()) if ledger.exists() else set()
-    for path, status in sorted(_entries(folder), key=lambda entry: -entry[1].st_mtime):
-        line = os.fsencode(f"{path.name} {status.st_size} {status.st_mtime_ns}")
-        if line in known:
-            whole.add(line)
-        elif limit_bytes > 0:
-            limit_bytes -= status.st_size
-            if _decompresses(path):
-                whole.add(line)
-            else:
-                path.unlink(missing_ok=True)
-    if whole != known:
-        ledger.write_bytes(b"\n".join(whole))
-
-
-def _decompresses(entry: Path) -> bool:
-    # Private, but only JAX knows which of its codecs it uses here.
-    from jax._src.compilation_cache import decompress_executable
-
-    try:
-        return bool(decompress_executable(entry.read_bytes()))
-    except Exception:  # each codec has its own error
-        return False
-
-
 @dataclass
 class CompileClock:
-    """What one thread has compiled inside a `compile_clock` block."""
+    """The compilations that one thread has made inside a `compile_clock` block.
 
-    programs: int = 0  # compiled or loaded
-    loaded: int = 0  # found in the persistent cache
+    Attributes:
+        programs: The number of programs that were compiled or loaded from the persistent cache.
+        loaded: The number of those that were loaded.
+        spans: The start and end times of each stage of tracing, lowering and compiling.
+    """
+
+    programs: int = 0
+    loaded: int = 0
     spans: list[tuple[float, float]] = field(default_factory=list, repr=False)
 
     @property
@@ -131,7 +111,11 @@ _running_clocks: ContextVar[tuple[CompileClock, ...]] = ContextVar("clocks", def
 
 @contextlib.contextmanager
 def compile_clock() -> Iterator[CompileClock]:
-    """Count and time the compilations of the calling thread. Blocks may nest."""
+    """Count and time the compilations of the calling thread. Blocks may be nested.
+
+    Yields:
+        A `CompileClock`, which is updated until the block ends.
+    """
     _listen()
     clock = CompileClock()
     token = _running_clocks.set((*_running_clocks.get(), clock))
@@ -158,6 +142,6 @@ _listening = threading.Lock()
 
 
 def _listen() -> None:
-    if _listening.acquire(blocking=False):  # never released: only the first caller registers
+    if _listening.acquire(blocking=False):  # It is never released, so only one caller registers.
         jax.monitoring.register_event_time_span_listener(_record_stage)
         jax.monitoring.register_event_listener(_record_hit)

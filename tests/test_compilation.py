@@ -6,13 +6,12 @@ import threading
 import jax
 import numpy as np
 import pytest
-from jax._src.compilation_cache import compress_executable
 
 from jetsc import compilation
 from jetsc.compilation import CompileClock, compile_clock
 
 # Clearing JAX's memory between calls stands for starting a new process.
-CACHE_STORY = """
+CACHE_SCRIPT = """
 import warnings, jax, numpy as np
 from jetsc.compilation import compile_clock, enable_cache
 
@@ -24,14 +23,17 @@ assert hooks == (warnings.showwarning, warnings.filters)
 def call():
     jax.clear_caches()
     enable_cache()
-    with compile_clock() as clock:
+    with compile_clock() as clock, warnings.catch_warnings(record=True) as caught:
         assert float(jax.jit(lambda x: 2 * x + 1)(np.float32(3))) == 7
-    print(clock.count, clock.loaded)
+    print(clock.count, clock.loaded, len(caught))
 
 call()
 call()
 (entry,) = folder.glob("*-cache")
-entry.write_bytes(entry.read_bytes()[:100])
+for size in (100, 0):
+    entry.write_bytes(entry.read_bytes()[:size])
+    call()
+entry.unlink()
 call()
 call()
 print(folder)
@@ -39,15 +41,17 @@ print(folder)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="moves the cache with XDG_CACHE_HOME")
-def test_cache_is_private_holds_quick_programs_and_repairs_a_truncated_entry(tmp_path):
+def test_cache_is_private_holds_quick_programs_and_only_warns_of_a_damaged_entry(tmp_path):
     env = {k: v for k, v in os.environ.items() if not k.startswith("JAX_")}
     env |= {"XDG_CACHE_HOME": str(tmp_path), "JAX_PLATFORMS": "cpu"}
     done = subprocess.run(
-        [sys.executable, "-c", CACHE_STORY], env=env, capture_output=True, text=True
+        [sys.executable, "-c", CACHE_SCRIPT], env=env, capture_output=True, text=True
     )
     assert done.stderr == ""
     folder = tmp_path / "jetsc" / "compiled"
-    assert done.stdout.splitlines() == ["1 0", "0 1", "1 0", "0 1", str(folder)]
+    compiled, loaded, warned = "1 0 0", "0 1 0", "1 0 1"
+    wanted = [compiled, loaded, warned, warned, compiled, loaded, str(folder)]
+    assert done.stdout.splitlines() == wanted
     assert folder.stat().st_mode & 0o777 == 0o700
 
 
@@ -69,22 +73,6 @@ def test_pruning_keeps_the_newest_entries_and_other_files(tmp_path):
         os.utime(tmp_path / name, (1000 - age, 1000 - age))
     compilation._drop_oldest(tmp_path, 25)
     assert {path.name for path in tmp_path.iterdir()} == {"new-cache", "middle-cache", "notes"}
-
-
-def test_entries_are_checked_once_newest_first_and_a_few_at_a_time(tmp_path, monkeypatch):
-    whole = compress_executable(np.random.default_rng(0).bytes(100))
-    files = {"cut-cache": whole[:-1], "whole-cache": whole, "empty-cache": b"", "notes": b""}
-    for age, (name, contents) in enumerate(files.items()):
-        (tmp_path / name).write_bytes(contents)
-        os.utime(tmp_path / name, (1000 - age, 1000 - age))
-    read, check = [], compilation._decompresses
-    monkeypatch.setattr(compilation, "_decompresses", lambda e: read.append(e.name) or check(e))
-    compilation._drop_damaged(tmp_path, len(whole))
-    assert read == ["cut-cache", "whole-cache"]
-    for _ in range(2):
-        compilation._drop_damaged(tmp_path, len(whole))
-    assert read[2:] == ["empty-cache"]
-    assert {path.name for path in tmp_path.iterdir()} == {"whole-cache", "notes", "jetsc-checked"}
 
 
 def test_clocks_nest_and_count_only_their_own_thread():
