@@ -1,7 +1,10 @@
 """The one rule that every model keeps: row t - 1 is the answer for the first t samples alone."""
 
+import inspect
+
 import jax
 import jax.numpy as jnp
+import jaxtyping
 import numpy as np
 import pytest
 from conftest import SMALL
@@ -9,6 +12,8 @@ from conftest import SMALL
 import jetsc
 from jetsc import Shape
 from jetsc.testing import check_classifier
+from jetsc.training import Examples, GradientNetwork, Network, prepare
+from jetsc.training.network import prefix_logits, step_logits
 
 TOLERANCE = 1e-4
 
@@ -110,10 +115,57 @@ def test_a_real_slice_through_the_plain_network_agrees(clf, x):
 
 
 def test_variables_have_the_declared_structure(clf):
-    def outline(variables):
+    def shapes(variables):
         return jax.tree.map(lambda leaf: (leaf.shape, leaf.dtype), variables)
 
-    assert outline(clf.variables) == outline(clf.network.blank_variables())
+    assert shapes(clf.variables) == shapes(clf.network.blank_variables())
+
+
+@pytest.fixture
+def typechecked():
+    beartype = pytest.importorskip("beartype").beartype
+    return jaxtyping.jaxtyped(typechecker=beartype)
+
+
+BOUNDARY = ("start", "step", "__call__", "truncated", "window_logits", "end_logits", "feature_maps")
+
+
+@pytest.mark.parametrize("model", [*jetsc.MODELS, "outside"])
+def test_arrays_have_their_annotated_types_and_axes(model, typechecked, monkeypatch):
+    channels, time, classes, cases = 2, 7, 3, 5  # They all differ, so no two axes can be confused.
+    network = (SMALL | jetsc.MODELS)[model].network(Shape(channels, time, classes))
+    for kind in type(network).__mro__:
+        for method in BOUNDARY:
+            if issubclass(kind, Network) and method in vars(kind):
+                monkeypatch.setattr(kind, method, typechecked(vars(kind)[method]))
+
+    def call_everything(variables):
+        x, lengths = jnp.zeros((time, cases, channels)), jnp.full(cases, time)
+        by_prefix = typechecked(prefix_logits)(network, variables, x.transpose(1, 2, 0))
+        state = network.start(cases)
+        _, stepped = typechecked(step_logits)(network, variables, state, x[0], lengths - 1)
+        logits = [by_prefix[:, -1], stepped]
+        logits.append(network.apply(variables, x, lengths, method="truncated"))
+        if isinstance(network, GradientNetwork):
+            keep = jnp.ones((cases, network.dropout_width))
+            logits.append(network.apply(variables, x, lengths, keep, method="window_logits")[-1])
+            logits.append(network.apply(variables, x, lengths, keep, method="end_logits"))
+        if hasattr(network, "feature_maps"):
+            network.apply(variables, x, method="feature_maps")
+        with pytest.raises(jaxtyping.TypeCheckError):  # The series must be time-major.
+            network.apply(variables, x.swapaxes(0, 1), lengths, method="truncated")
+        return logits
+
+    logits = jax.eval_shape(call_everything, network.blank_variables())
+    assert {found.shape for found in logits} == {(cases, classes)}
+    typechecked(type(network).output_times.fget)(network)
+
+
+def test_prepared_examples_have_their_annotated_types_and_axes(ragged_toy):
+    data = prepare(ragged_toy[0].x, ragged_toy[0].y, "global").data
+    with jaxtyping.jaxtyped("context"):
+        for field, annotation in inspect.get_annotations(Examples).items():
+            assert isinstance(getattr(data, field), annotation), field
 
 
 def test_running_normalisation_ignores_offset_and_gain(name, fitted, x):

@@ -1,4 +1,4 @@
-"""Replicas in lanes: the schedule, and that company changes no result."""
+"""Replicas in lanes: the schedule, and that training side by side changes no result."""
 
 import os
 import subprocess
@@ -48,7 +48,7 @@ def test_a_program_wants_the_lanes_that_keep_pace_with_its_longest_fit():
 
 
 def replica(model, steps, length=40, seed=0):
-    """On a data set of its own, whose size depends on the length."""
+    """A replica with a random data set, whose size depends on the length."""
     rng, rows = np.random.default_rng(seed), np.arange(length // 2, dtype=np.int32)
     x = rng.normal(size=(len(rows), 1, length)).astype(np.float32)
     data = Examples(x, rng.integers(1, length + 1, len(rows)), rows % 3, rows)
@@ -68,10 +68,10 @@ def alone(replicas):
     """The parameters after a plain loop over each replica's steps."""
     program, found = replicas[0].program, []
     take_step = jax.jit(step.train_step, static_argnums=0)
-    for own in replicas:
-        state = own.state
-        for rows, rate, seed in zip(own.rows, own.rates, own.seeds, strict=True):
-            x, lengths, codes, _ = own.data.take(rows)
+    for one in replicas:
+        state = one.state
+        for rows, rate, seed in zip(one.rows, one.rates, one.seeds, strict=True):
+            x, lengths, codes, _ = one.data.take(rows)
             batch = step.Batch(pad_to(x, (len(x), 1, 64)), lengths, codes)
             weights = take_step(program, state, batch, rate, jax.random.key(seed))
             state = state._replace(weights=weights)
@@ -93,12 +93,12 @@ def test_unlike_sets_share_lanes_and_train_as_they_do_alone(replicas, alone):
     for lanes in (Lanes(jax.devices()[:1]), three_lanes(replicas)):
         done = []
         assert_same(lanes.train(replicas, done.append), alone)
-        assert sum(done) == sum(len(own.rates) for own in replicas)
+        assert sum(done) == sum(len(one.rates) for one in replicas)
 
 
 def test_a_replica_that_diverges_takes_no_other_with_it(replicas, alone):
-    wild = replicas[2]._replace(rates=np.full(61, np.nan, np.float32))
-    diverged, *others = three_lanes(replicas).train([wild, *replicas])
+    diverging = replicas[2]._replace(rates=np.full(61, np.nan, np.float32))
+    diverged, *others = three_lanes(replicas).train([diverging, *replicas])
     assert np.isnan(diverged.weights.params).all()
     assert_same(others, alone)
 
@@ -191,11 +191,11 @@ def test_lanes_compile_nothing_for_another_number_of_replicas(replicas):
 
 def test_a_convnet_trains_alike_in_an_accelerators_forms(small, monkeypatch):
     model = replace(small["convnet"], batch=4)
-    own = [replica(model, steps, 30, steps) for steps in (2, 3)]
-    wanted = Lanes(jax.devices()[:1]).train(own)
+    pair = [replica(model, steps, 30, steps) for steps in (2, 3)]
+    wanted = Lanes(jax.devices()[:1]).train(pair)
     monkeypatch.setattr(jax.lax, "platform_dependent", lambda *x, **forms: forms["default"](*x))
-    found = Lanes(jax.devices()[:1], as_accelerator=True).train(own)
-    for before, a, b in zip(own, found, wanted, strict=True):
+    found = Lanes(jax.devices()[:1], as_accelerator=True).train(pair)
+    for before, a, b in zip(pair, found, wanted, strict=True):
         moved = np.linalg.norm(b.weights.params - before.state.weights.params)
         assert np.linalg.norm(a.weights.params - b.weights.params) < 0.01 * moved
 

@@ -27,7 +27,7 @@ def full_precision():
 
 @pytest.fixture(scope="module")
 def weights():
-    drawn = literal.first_weights(SHAPE.horizon, SHAPE.classes, np.random.default_rng(1))
+    drawn = literal.initial_weights(SHAPE.horizon, SHAPE.classes, np.random.default_rng(1))
     return jax.tree.map(lambda array: np.asarray(array) / 4, drawn)
 
 
@@ -41,7 +41,7 @@ def as_params(weights):
 
 
 def test_every_form_gives_the_papers_logits(weights):
-    times, keep = np.array([1, 3, 8, 47, 70]), np.ones((3, NETWORK.droppable), np.float32)
+    times, keep = np.array([1, 3, 8, 47, 70]), np.ones((3, NETWORK.dropout_width), np.float32)
     wanted = jax.jit(lambda w: [literal.logits(w, X[:t, 0], POOL) for t in times])(weights)
 
     @jax.jit
@@ -54,8 +54,8 @@ def test_every_form_gives_the_papers_logits(weights):
 
         streamed = NETWORK.apply(variables, X, method=jetsc.Network.__call__)
         prefixes = [NETWORK.apply(variables, X)[times - 1], streamed[times - 1]]
-        windows = at_each_time("windows", keep)[np.arange(5), (times - 1) // NETWORK.stride]
-        return [*prefixes, at_each_time("truncated"), at_each_time("ends", keep), windows]
+        windows = at_each_time("window_logits", keep)[np.arange(5), (times - 1) // NETWORK.stride]
+        return [*prefixes, at_each_time("truncated"), at_each_time("end_logits", keep), windows]
 
     for found in forms({"params": as_params(weights)}):
         assert_allclose(found[:, 0], wanted, atol=1e-4)
@@ -82,8 +82,10 @@ def test_a_training_step_is_one_of_algorithm_1(weights, monkeypatch):
         return literal.rmsprop(weights, squares, gradient, 1.0, 0.01)[0]
 
     found, wanted = unflatten(NETWORK, fast(state).params), as_params(slow(weights))
-    for before, own, theirs in zip(*map(jax.tree.leaves, (params, found, wanted)), strict=True):
-        assert_allclose(own, theirs, atol=1e-4 * np.abs(theirs - before).max())
+    for before, actual, expected in zip(
+        *map(jax.tree.leaves, (params, found, wanted)), strict=True
+    ):
+        assert_allclose(actual, expected, atol=1e-4 * np.abs(expected - before).max())
 
 
 def test_algorithm_1_lowers_the_loss_until_it_is_told_to_stop():

@@ -127,14 +127,16 @@ def test_muon_orthogonalises_the_kernels_steps_and_leaves_the_rest_to_adam(platf
         return optimisers.unflatten(network, direction)
 
     muon, adam = jax.jit(lambda: [first_step("muon"), first_step("adam")])()
-    for name, own in gradient["trunk"].items():
+    for name, array in gradient["trunk"].items():
         wanted = adam["trunk"][name]
         if name.startswith("kernel"):
-            left, values, right = np.linalg.svd(own.reshape(-1, own.shape[-1]), full_matrices=False)
+            left, values, right = np.linalg.svd(
+                array.reshape(-1, array.shape[-1]), full_matrices=False
+            )
             values = values / np.linalg.norm(values)
             for _ in range(5):
                 values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
-            wanted = 0.4 * np.sqrt(max(len(left), own.shape[-1])) * (left * values) @ right
+            wanted = 0.4 * np.sqrt(max(len(left), array.shape[-1])) * (left * values) @ right
         np.testing.assert_allclose(muon["trunk"][name].ravel(), wanted.ravel(), atol=2e-3)
     jax.tree.map(np.testing.assert_array_equal, muon["head"], adam["head"])
 
@@ -179,7 +181,7 @@ def test_sinns_training_gradient_is_that_of_its_plain_distances():
         return jax.tree.leaves(jax.jit(jax.grad(loss))(variables))
 
     for fast, plain in zip(
-        gradient(None, method="ends"), gradient(method="truncated"), strict=True
+        gradient(None, method="end_logits"), gradient(method="truncated"), strict=True
     ):
         np.testing.assert_allclose(fast, plain, atol=1e-4 * np.abs(plain).max())
 
@@ -188,12 +190,13 @@ def test_sinns_training_gradient_is_that_of_its_plain_distances():
 def test_training_sees_the_logits_that_scoring_gives(model):
     network = model.network(Shape(1, 30, 3))
     x = np.random.default_rng(0).normal(size=(30, 2, 1)).astype(np.float32)
-    lengths, keep = np.array([30, 21]), np.ones((2, network.droppable), np.float32)
+    lengths, keep = np.array([30, 21]), np.ones((2, network.dropout_width), np.float32)
 
     @jax.jit
     def all_three(variables):
         trained = (
-            network.apply(variables, x, lengths, keep, method=m) for m in ("windows", "ends")
+            network.apply(variables, x, lengths, keep, method=m)
+            for m in ("window_logits", "end_logits")
         )
         return network.apply(variables, x), *trained
 
@@ -220,11 +223,13 @@ def test_scoring_and_training_lower_for_cuda(name):
         blank = Layout(run.program, (None,), 1, True).blank_round()
         one_round = functools.partial(step.run_round, run.program, fixed=True)
         text += lowered(one_round, run.state, jax.tree.map(lambda leaf: leaf[0, 0], blank))
-        # Loops to constants: of the steps, and Muon's. None of the CPU's, and none asks the host.
+        # The only loops are over the steps and over Muon's iterations, and both have constant
+        # lengths, so the GPU never waits for the host.
         conditions = re.findall(r"cond \{(.*?)\} do", text, re.DOTALL)
-        limits = [re.search(r"constant dense<(\d+)>", own)[1] for own in conditions]
+        limits = [re.search(r"constant dense<(\d+)>", condition)[1] for condition in conditions]
         assert sorted(limits) == ["10", "5"][: 1 + (name == "convnet")]
         assert "stablehlo.convolution" not in text  # cuDNN would break the round's graph.
-        assert "x2304xf32" not in text  # The CPU's transform of a kernel of 48 by 48 filters.
+        # This would be the CPU's Fourier transform of a 48 by 48 kernel.
+        assert "x2304xf32" not in text
     assert "stablehlo.dot_general" in text
     assert "callback" not in text

@@ -27,10 +27,10 @@ def plain_outputs(bank, series):
     """(time, groups, kernels) for one series (channels, time)."""
     outputs = np.zeros((series.shape[1], *bank.biases.shape[::2]))
     for group, lags in enumerate(bank.lags):
-        own = series if bank.channels is None else series[bank.channels[group]]
-        own = np.diff(own, prepend=own[:, :1]) if bank.differenced[group] else own
+        inputs = series if bank.channels is None else series[bank.channels[group]]
+        inputs = np.diff(inputs, prepend=inputs[:, :1]) if bank.differenced[group] else inputs
         for lag, weights in zip(lags, np.split(bank.kernels[group], TAPS), strict=True):
-            outputs[lag:, group] += own[:, : own.shape[1] - lag].T.astype(float) @ weights
+            outputs[lag:, group] += inputs[:, : inputs.shape[1] - lag].T.astype(float) @ weights
     return outputs
 
 
@@ -39,27 +39,27 @@ def test_totals_are_sums_of_ramps_and_gates(gated, channels):
     data, lengths = noise(3, channels, 30), np.array([30, 17, 1], np.int32)
     bank = draw_bank(4, data, np.random.default_rng(0), gated=gated)
     blank = features.Totals.blank(3, bank.biases.size, gated * bank.biases.size // 2)
-    leg = data.x.swapaxes(1, 2), lengths, (np.int32(0), np.int32(30), np.float32(0.5))
-    totals = jax.jit(features.advance)(bank, blank, *leg)
+    segment = data.x.swapaxes(1, 2), lengths, (np.int32(0), np.int32(30), np.float32(0.5))
+    totals = jax.jit(features.advance)(bank, blank, *segment)
     for case, length in enumerate(lengths):
         outputs = plain_outputs(bank, data.x[case])[:length, :, None]
-        fired = np.clip(outputs - bank.biases[None], 0 if gated else -1, 1)
+        ramps = np.clip(outputs - bank.biases[None], 0 if gated else -1, 1)
         if gated:
             partners = np.concatenate([np.roll(outputs, -n, axis=1) for n in (1, 2)], axis=2)
-            fired *= np.clip(partners - bank.gates[None], 0, 1)
+            ramps *= np.clip(partners - bank.gates[None], 0, 1)
             peaks = outputs[:, :, 0].max(axis=0) * bank.peak_gains
             assert_allclose(totals.peaks[case], peaks.ravel(), atol=1e-3)
-        assert_allclose(totals.plain[case], fired.sum(axis=0).ravel(), atol=1e-3)
+        assert_allclose(totals.plain[case], ramps.sum(axis=0).ravel(), atol=1e-3)
         assert_allclose(totals.recent[case], totals.plain[case] / 2)
     assert 0.15 < np.abs(totals.plain[0]).mean() / 30 < 0.6  # Biases lie among the outputs.
 
 
-def test_an_accelerator_adds_the_same_leg_with_no_loop():
+def test_an_accelerator_adds_the_same_segment_with_no_loop():
     data = noise(3, 2, 30)
     bank = draw_bank(3, data, np.random.default_rng(0), gated=True)
-    leg = bank, data.x.swapaxes(1, 2), np.int32(5), np.array([30, 17, 5], np.int32)
+    segment = bank, data.x.swapaxes(1, 2), np.int32(5), np.array([30, 17, 5], np.int32)
     for pair in zip(
-        *(jax.tree.leaves(jax.jit(f)(*leg)) for f in (features._in_turn, features._at_once)),
+        *(jax.tree.leaves(jax.jit(f)(*segment)) for f in (features._in_a_loop, features._at_once)),
         strict=True,
     ):
         assert_allclose(*pair, atol=1e-3)
@@ -67,7 +67,7 @@ def test_an_accelerator_adds_the_same_leg_with_no_loop():
     gram = np.zeros((128, 128), np.float32)
     blank = features.Totals.blank(3, bank.biases.size, bank.biases.size // 2)
     for function, arguments in {
-        features.advance: (bank, blank, leg[1], leg[3], (0, 30, 1.0)),
+        features.advance: (bank, blank, segment[1], segment[3], (0, 30, 1.0)),
         ridge.next_penalty: (gram, 3, part.picked_cases),
         ridge.solve: (gram, 3, part.cases),
     }.items():
@@ -115,7 +115,7 @@ def test_the_ridge_on_bfloat16_features_leaves_groups_out_as_float64_refits_do(s
         assert_allclose(fit.left_out[case, :3], scores(others)[case], atol=5e-3)
         means = np.array([targets[groups == group].mean(axis=0) for group in range(len(sizes))])
         missing = means.mean(axis=0) - np.delete(means, groups[case], axis=0).mean(axis=0)
-        assert_allclose(part.missing_share[case], missing, atol=1e-6)
+        assert_allclose(part.target_shift[case], missing, atol=1e-6)
 
 
 @pytest.mark.parametrize("kind", ["noise", "constant"])
@@ -169,9 +169,9 @@ def test_parts_are_averaged_and_no_score_comes_from_a_series_own_group(
 
     # This group lies in two parts, if groups are large.
     monkeypatch.setattr(fitting, "_without_bias", lambda scores, _: scores)
-    own = data.groups == data.groups[next(parts.divide(data.codes, data.groups, 64)).rows[-1]]
-    change = np.abs(ridge_scores(data.codes) - ridge_scores(data.codes ^ own))
-    assert change[:, own].max() < 1e-3 < 1e-2 < change[:, ~own].max()
+    in_group = data.groups == data.groups[next(parts.divide(data.codes, data.groups, 64)).rows[-1]]
+    change = np.abs(ridge_scores(data.codes) - ridge_scores(data.codes ^ in_group))
+    assert change[:, in_group].max() < 1e-3 < 1e-2 < change[:, ~in_group].max()
 
 
 @pytest.mark.parametrize(("cases", "group_size"), [(50, 1), (150, 1), (150, 10)])
@@ -188,9 +188,13 @@ def test_an_accelerators_chunks_give_the_same_model(cases, group_size, small, mo
 
 
 @pytest.mark.parametrize(("length", "longest"), [(24, 2), (150, 8), (600, 32), (3000, 64)])
-def test_an_accelerator_computes_no_longer_a_leg_than_it_needs(length, longest):
+def test_an_accelerator_computes_no_longer_a_segment_than_it_needs(length, longest):
     network = jetsc.CausalRocket().network(Shape(1, length, 2))
-    assert max(leg.stop - leg.start for leg in network.legs) <= network.longest_leg == longest
+    assert (
+        max(segment.stop - segment.start for segment in network.segments)
+        <= network.longest_segment
+        == longest
+    )
 
 
 def test_sets_of_other_sizes_share_the_programs_of_a_fit(small):
@@ -219,7 +223,7 @@ def test_readings_that_go_missing_can_tell_the_class(small):
     assert np.mean(clf.predict(data.x[80:]) == data.codes[80:]) > 0.85
 
 
-def test_every_channel_is_dealt_to_kernels_of_shape_and_of_level():
+def test_every_channel_is_assigned_to_kernels_of_shape_and_of_level():
     bank = draw_bank(18, noise(4, 252, 10), np.random.default_rng(0), gated=True)
     of_level = np.abs(bank.kernels.reshape(18, 9, -1).sum(axis=1)).max(axis=1) > 0.1
     assert of_level.sum() == 6
@@ -228,12 +232,12 @@ def test_every_channel_is_dealt_to_kernels_of_shape_and_of_level():
     )
 
 
-def test_many_channels_and_long_legs_keep_the_contract():
+def test_many_channels_and_long_segments_keep_the_contract():
     data = noise(12, 90, 70)
     model = jetsc.CausalRocket(features=1000, times=(3,))
     clf = jetsc.fit(model, jetsc.series.time_last(data.x), data.codes)
     assert clf.network.channels_read < 90
-    assert len(clf.network.legs) > len(clf.network.times)
+    assert len(clf.network.segments) > len(clf.network.times)
     check_classifier(clf, data.x[:2])
 
 

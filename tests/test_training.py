@@ -1,11 +1,13 @@
-"""Splits, the truncation prior, early stopping, shared programs and tuning."""
+"""Splits, the truncation prior, optimiser masks, early stopping, shared programs and tuning."""
 
 from dataclasses import replace
 from types import SimpleNamespace
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
+from flax.traverse_util import flatten_dict
 
 import jetsc
 from jetsc.compilation import compile_clock
@@ -25,6 +27,7 @@ from jetsc.training import (
     step,
 )
 from jetsc.training.network import prefix_logits
+from jetsc.training.optimisers import optimiser_masks
 from jetsc.training.scoring import chunk_size, logit_chunks, prefix_auc
 
 
@@ -51,15 +54,15 @@ def test_the_expected_loss_weighs_windows_as_geometric_draws_fall():
     uniform = np.random.default_rng(0).random(50_000, np.float32)
     drawn = np.asarray(step.draw_truncation(uniform, 8.0, np.full(len(uniform), 18)))
     assert np.mean(drawn == 3) == pytest.approx((7 / 8) ** 2 / 8, abs=0.005)
-    shares = np.asarray(step.window_shares(6, 4, 8.0, np.array([18])))[:, 0]
+    expected = np.asarray(step.window_probabilities(6, 4, 8.0, np.array([18])))[:, 0]
     observed = np.bincount((drawn - 1) // 4, minlength=6) / len(drawn)
-    np.testing.assert_allclose(shares, observed, atol=0.01)
+    np.testing.assert_allclose(expected, observed, atol=0.01)
 
 
 def test_without_a_prior_only_the_full_length_counts():
     mean = jetsc.EAConvNet(rho=None).hyperparameters().rho * 24
-    shares = step.window_shares(6, 4, mean, np.array([18]))
-    np.testing.assert_allclose(shares[:, 0], [0, 0, 0, 0, 1, 0], atol=1e-6)
+    probabilities = step.window_probabilities(6, 4, mean, np.array([18]))
+    np.testing.assert_allclose(probabilities[:, 0], [0, 0, 0, 0, 1, 0], atol=1e-6)
 
 
 def test_jitter_reads_nothing_past_a_series_end():
@@ -72,8 +75,36 @@ def test_jitter_reads_nothing_past_a_series_end():
     np.testing.assert_allclose(jitter(0.0)[:12], x[:12])
 
 
+def masked_names(network):
+    """The names of the parameters that weight decay applies to, and those that Muon does."""
+    return [
+        {name for name, chosen in flatten_dict(mask, sep="/").items() if chosen}
+        for mask in optimiser_masks(network)
+    ]
+
+
+def test_built_in_models_decay_their_linear_maps_and_give_muon_their_kernels(small):
+    shape = Shape(1, 30, 3)
+    kernels = {f"trunk/kernel_{layer}_{branch}" for layer, branch in np.ndindex(3, 3)}
+    assert masked_names(jetsc.EAConvNet().network(shape)) == [kernels | {"head/weights"}, kernels]
+    assert masked_names(jetsc.EAConvNet(head="sinn").network(shape)) == [kernels, kernels]
+    assert masked_names(jetsc.SINN().network(shape)) == [set(), set()]
+    kernels = {f"cell/{source}{gate}/kernel" for source in "ih" for gate in "ifgo"}
+    assert masked_names(small["outside"].network(shape)) == [kernels | {"Dense_0/kernel"}] * 2
+
+
+def test_an_outside_networks_masks_follow_rank_and_not_names():
+    class OddlyNamed(jetsc.Network):
+        @nn.compact
+        def __call__(self, x):
+            projection = self.param("projection", nn.initializers.zeros, (1, 3))
+            return x @ projection + self.param("kernel_width", nn.initializers.zeros, ())
+
+    assert masked_names(OddlyNamed(Shape(1, 5, 3))) == [{"projection"}] * 2
+
+
 def searched(model, prepared, data=None, seeds=(0,)):
-    """Runs that have searched on the first split."""
+    """Runs that have finished their search on the first split."""
     data, split = data or prepared.data, splits.validation_split(prepared.data.codes, 0)
     runs = [descent.Run(model, prepared.shape, data, split, seed) for seed in seeds]
     descent.search(Lanes(jax.devices()), runs)
@@ -164,9 +195,11 @@ def test_padding_changes_no_loss_gradient_or_logit(name, small):
     wanted, plain = gradient(replace(program, network=network), padded | variables, data)
     loss, found = gradient(program, padded, data._replace(x=padding.pad_to(x, (4, 1, 32))))
     assert loss == pytest.approx(wanted, rel=1e-5)
-    for own, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(plain), strict=True):
-        room = 1e-4 * np.abs(theirs).max()  # The padding's own gradient must be zero.
-        np.testing.assert_allclose(own, padding.pad_to(theirs, own.shape), atol=room)
+    for in_padded, in_plain in zip(jax.tree.leaves(found), jax.tree.leaves(plain), strict=True):
+        tolerance = 1e-4 * np.abs(in_plain).max()  # The padding's own gradient must be zero.
+        np.testing.assert_allclose(
+            in_padded, padding.pad_to(in_plain, in_padded.shape), atol=tolerance
+        )
     ((_, logits),) = logit_chunks(network, variables, x)
     exact = jax.jit(prefix_logits, static_argnums=0)(network, variables, x)
     np.testing.assert_allclose(logits, exact, atol=1e-4)

@@ -1,4 +1,4 @@
-"""The models: frozen settings that describe pure Flax networks."""
+"""The built-in models, and the names by which the command line and the sweep know them."""
 
 import difflib
 
@@ -33,11 +33,24 @@ MODELS: dict[str, Model] = {
     "convnet-sinn": EAConvNet(head="sinn"),
     "sinn-paper": SINN.paper(),
 }
+"""The built-in models and their presets, by name."""
+
 DEFAULT_MODEL = "rocket"
+"""The name of the model that is used when none is given."""
 
 
 def model_named(name: str) -> Model:
-    """The entry of `MODELS`, or an error that lists them."""
+    """Look up a built-in model.
+
+    Args:
+        name: A key of `MODELS`.
+
+    Returns:
+        That model's settings.
+
+    Raises:
+        ValueError: If there is no such model. The message lists the names.
+    """
     if name not in MODELS:
         near = difflib.get_close_matches(name, MODELS, n=1)
         hint = f"did you mean {near[0]}? " if near else ""

@@ -1,24 +1,28 @@
-"""Shepard interpolation (equations 4 and 5 of the SINN paper), and where its nodes start."""
+"""Shepard interpolation (equations 4 and 5 of the SINN paper), and the initial nodes for it.
+
+A node is a prototype with a class distribution. The output for an input is the mean of the nodes'
+distributions, weighted by a negative power of the input's distance from each.
+"""
 
 from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy  # Its parts load on first use, and only fitting needs them.
+import scipy  # SciPy loads its submodules on first use, so this import is cheap.
 from jax import Array, lax
 
-from jetsc.training.network import Weighted
+from jetsc.training.network import HostInitialised
 
-TOUCHING = 1e-6  # Added to distances, whose inverse is infinite at a node.
-_LEAST_PROBABILITY = 1e-12  # Keeps a logarithm finite.
-_OWN_CLASS_LOGIT = 6.0
-_FIRST_EXPONENT = 4.0
+_EPSILON = 1e-6  # This is added to distances, whose inverse would be infinite at a node.
+_LEAST_PROBABILITY = 1e-12  # This keeps a logarithm finite.
+_INITIAL_CLASS_LOGIT = 6.0
+_INITIAL_EXPONENT = 4.0
 _KMEANS_ROUNDS = 10
 
 
-class ShepardLayer(Weighted):
-    """Each node's class distribution `u`, averaged with weights `distance ** -exponent`."""
+class ShepardLayer(HostInitialised):
+    """Averages the nodes' class distributions (the paper's `u`) by `distance ** -exponent`."""
 
     nodes: int
     classes: int
@@ -28,38 +32,42 @@ class ShepardLayer(Weighted):
         self.outputs = self.weight("outputs", self.nodes, self.classes)
 
     def __call__(self, distances: Array, true_sizes: Mapping[str, Array] | None = None) -> Array:
-        """Log probabilities (..., classes) from distances (..., nodes), leaving out any padding."""
-        closeness = -jnp.exp(self.log_exponent) * jnp.log(distances + TOUCHING)
+        """Log probabilities (..., classes) from distances (..., nodes).
+
+        In a padded network, `true_sizes` gives the numbers of nodes and classes that are real.
+        """
+        log_weights = -jnp.exp(self.log_exponent) * jnp.log(distances + _EPSILON)
         outputs = self.outputs
         if true_sizes:
-            closeness = _only_first(true_sizes["nodes"], closeness)
-            outputs = _only_first(true_sizes["classes"], outputs)
-        return jnp.log(jax.nn.softmax(closeness) @ jax.nn.softmax(outputs) + _LEAST_PROBABILITY)
+            log_weights = _mask_padding(true_sizes["nodes"], log_weights)
+            outputs = _mask_padding(true_sizes["classes"], outputs)
+        return jnp.log(jax.nn.softmax(log_weights) @ jax.nn.softmax(outputs) + _LEAST_PROBABILITY)
 
 
-def _only_first(count: Array, logits: Array) -> Array:
-    places = lax.broadcasted_iota(jnp.int32, logits.shape, logits.ndim - 1)
-    return jnp.where(places < count, logits, -jnp.inf)
+def _mask_padding(count: Array, logits: Array) -> Array:
+    """Set all but the first `count` logits on the last axis to minus infinity."""
+    index = lax.broadcasted_iota(jnp.int32, logits.shape, logits.ndim - 1)
+    return jnp.where(index < count, logits, -jnp.inf)
 
 
 def initial_shepard(classes: int, nodes_per_class: int) -> dict[str, np.ndarray]:
-    """A layer whose nodes, in class order, each stand for their own class."""
-    own_class = np.repeat(np.eye(classes, dtype=np.float32), nodes_per_class, axis=0)
+    """Initial parameters, in which each node predicts one class. The nodes are in class order."""
+    one_hot = np.repeat(np.eye(classes, dtype=np.float32), nodes_per_class, axis=0)
     return {
-        "log_exponent": np.array(np.log(_FIRST_EXPONENT), np.float32),
-        "outputs": own_class * np.float32(_OWN_CLASS_LOGIT + np.log(classes)),
+        "log_exponent": np.array(np.log(_INITIAL_EXPONENT), np.float32),
+        "outputs": one_hot * np.float32(_INITIAL_CLASS_LOGIT + np.log(classes)),
     }
 
 
 def class_centres(
     points: np.ndarray, codes: np.ndarray, classes: int, count: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """(classes * count, features): `count` k-means centres of each class, in class order."""
+    """`count` k-means centres for each class, in class order (classes * count, features)."""
     return np.concatenate([_kmeans(points[codes == code], count, rng) for code in range(classes)])
 
 
 def _kmeans(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Lloyd's rounds. Unlike SciPy's, they take repeated points and fewer points than centres."""
+    """Lloyd's algorithm. Unlike SciPy's, it accepts repeated points, and fewer than `count`."""
     centres = points[np.resize(rng.permutation(len(points)), count)]
     nearest = np.full(len(points), -1)
     for _ in range(_KMEANS_ROUNDS):

@@ -1,1 +1,1 @@
-"""Array operators that know no model, and the CPU compiler's workarounds."""
+"""Array operations that the models are built from, with fast forms for CPUs and accelerators."""

@@ -1,4 +1,4 @@
-"""Keeping NumPy's threads out of XLA's way."""
+"""Limiting BLAS to one thread, so that NumPy and SciPy do not compete with XLA for cores."""
 
 import functools
 import threading
@@ -14,16 +14,18 @@ _users = 0
 
 @functools.cache
 def _controller() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  XLA's solves use its BLAS, which must be loaded to be limited.
+    # XLA's solvers use SciPy's BLAS, which can be limited only after it has been loaded.
+    import scipy.linalg  # noqa: F401
 
     return ThreadpoolController()
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Idle BLAS threads spin, which halves the speed of XLA calls made between small solves.
+    """Limit BLAS to one thread inside this block.
 
-    The limit is the whole process's, so it is lifted only when the last thread leaves.
+    Idle BLAS threads spin, which halves the speed of XLA calls that alternate with small solves.
+    The limit applies to the whole process, so it is lifted when the last thread leaves its block.
     """
     global _users
     with _lock:

@@ -19,16 +19,17 @@ Convolve = Callable[[Array, Array], Array]
 
 _FEW_INPUTS = 4
 _MOST_DIRECT_TAPS = 8
-_MOST_DIRECT_WORK = 12_000  # Taps times rows. Under it, a transform saves less than it compiles.
+# Below this product of taps, time and cases, a Fourier transform is not worth compiling.
+_MOST_DIRECT_WORK = 12_000
 
 
 def exact(x: Array, kernel: Array) -> Array:
-    """The form to decide with: no output is touched, even by rounding, by a later sample."""
+    """The form for inference: no later sample affects an output, even by rounding."""
     return lax.platform_dependent(x, kernel, cpu=direct, default=as_product)
 
 
 def trainable(x: Array, kernel: Array) -> Array:
-    """The form with the fastest gradient."""
+    """The form for training, which has the fastest gradient."""
     time, cases, _ = x.shape
     if len(kernel) <= _MOST_DIRECT_TAPS or len(kernel) * time * cases <= _MOST_DIRECT_WORK:
         return exact(x, kernel)
@@ -37,23 +38,23 @@ def trainable(x: Array, kernel: Array) -> Array:
 
 @jax.custom_vjp
 def as_product(x: Array, kernel: Array) -> Array:
-    """Each position's taps side by side, and one matrix product: an accelerator's form.
+    """The form for accelerators: gather each position's taps (im2col), and multiply once.
 
-    Unlike a call to cuDNN, it joins a CUDA graph, batches over replicas, and is never swapped for
-    a transform that would carry rounding back in time.
+    Unlike a call to cuDNN, this can be part of a CUDA graph, and can be vmapped over weights. Nor
+    is it ever replaced by an FFT, which would carry rounding errors back in time.
     """
     return jnp.tensordot(_taps(x, len(kernel)), kernel, 2)
 
 
 def _taps(x: Array, taps: int) -> Array:
-    """(time, cases, taps, inputs): the samples under each tap."""
+    """The samples under each tap (time, cases, taps, inputs)."""
     padded = jnp.pad(x, ((taps - 1, 0), (0, 0), (0, 0)))
     places = np.arange(len(x))[:, None] + np.arange(taps)
     return padded.at[places].get(mode="promise_in_bounds").swapaxes(1, 2)
 
 
 def _product_gradients(saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
-    """As two more products. JAX's own would scatter, whose sums a GPU takes in any order."""
+    """Both gradients as products. JAX's would scatter, which is not deterministic on a GPU."""
     x, kernel = saved
     dx = as_product(dy[::-1], kernel.swapaxes(1, 2))[::-1]
     return dx, jnp.tensordot(_taps(x, len(kernel)), dy, ((0, 1), (0, 1)))
@@ -63,7 +64,7 @@ as_product.defvjp(lambda x, kernel: (as_product(x, kernel), (x, kernel)), _produ
 
 
 def _as_image(x: Array, kernel: Array, padding: tuple[int, int]) -> Array:
-    """Time and cases as the rows and columns of one image, so that nothing is transposed."""
+    """A 2-D convolution with time as rows and cases as columns, which needs no transpose."""
     layout = ("NHWC", "HWIO", "NHWC")
     return lax.conv_general_dilated(
         x[None], kernel[:, None], (1, 1), [padding, (0, 0)], dimension_numbers=layout
@@ -72,9 +73,9 @@ def _as_image(x: Array, kernel: Array, padding: tuple[int, int]) -> Array:
 
 @jax.custom_vjp
 def direct(x: Array, kernel: Array) -> Array:
-    """XLA's convolution, with both gradients in the one layout that its fast CPU kernel takes.
+    """The form for CPUs: XLA's convolution, with gradients in the layout of its fast kernel.
 
-    XLA rewrites other layouts only outside loops; inside one they run 30 times slower.
+    XLA converts other layouts only outside loops. Inside a loop, they run 30 times slower.
     """
     return _as_image(x, kernel, (len(kernel) - 1, 0))
 
@@ -93,10 +94,10 @@ direct.defvjp(lambda x, kernel: (direct(x, kernel), (x, kernel)), _direct_gradie
 
 
 def by_window(convolve: Convolve, x: Array, kernel: Array, size: int) -> Array:
-    """A convolution, as (windows, size, cases, outputs) for pooling.
+    """Convolve, and group the output in pooling windows (windows, size, cases, outputs).
 
-    With few inputs, `exact` is used: a window's samples count as more inputs and its outputs as
-    more filters, which gives the matrix products a better shape.
+    With few input channels, `convolve` is not used. A window's samples are then treated as extra
+    inputs and its outputs as extra filters, which gives `exact` larger, faster matrix products.
     """
     taps, inputs, outputs = kernel.shape
     if inputs > _FEW_INPUTS:

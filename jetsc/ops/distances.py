@@ -1,7 +1,7 @@
-"""Weighted L1 distances whose gradient stays in a CPU's cache.
+"""Weighted L1 distances from series to prototypes, with a gradient that needs little memory.
 
-`jax.grad` of the plain formula, which the tests compare with, writes out an array of every value,
-case and node.
+`jax.grad` of the plain formula would store an array (values, cases, nodes), which is too large for
+a CPU's cache. The tests compare this gradient with that one.
 """
 
 import jax
@@ -12,27 +12,34 @@ from jetsc.ops.running import sum_of
 
 
 @jax.custom_vjp
-def weighted_distances(x: Array, within: Array, centres: Array, scales: Array) -> Array:
-    """Weighted L1 distances (windows, cases, nodes), with a gradient for the nodes alone.
+def weighted_distances(x: Array, valid: Array, centres: Array, scales: Array) -> Array:
+    """Sum `scales * |x - centres|` over each window's values. Only the nodes get a gradient.
 
-    Series are (windows, values, cases) and nodes (windows, values, nodes).
+    Args:
+        x: The series' values (windows, values, cases).
+        valid: 1 for a value within its series and 0 past its end, shaped like `x`.
+        centres: The prototypes, or nodes (windows, values, nodes).
+        scales: Their weights, shaped like `centres`.
+
+    Returns:
+        Distances (windows, cases, nodes).
     """
 
-    def of_one_value(x: Array, within: Array, centres: Array, scales: Array) -> Array:
-        return within[..., None] * scales[:, None] * jnp.abs(x[..., None] - centres[:, None])
+    def of_one_value(x: Array, valid: Array, centres: Array, scales: Array) -> Array:
+        return valid[..., None] * scales[:, None] * jnp.abs(x[..., None] - centres[:, None])
 
-    return sum_of(of_one_value, *(part.swapaxes(0, 1) for part in (x, within, centres, scales)))
+    return sum_of(of_one_value, *(part.swapaxes(0, 1) for part in (x, valid, centres, scales)))
 
 
 def _node_gradients(saved: tuple[Array, ...], gradient: Array) -> tuple[Array | None, ...]:
-    x, within, centres, scales = saved
+    x, valid, centres, scales = saved
 
-    def of_one_case(x: Array, within: Array, gradient: Array) -> tuple[Array, Array]:
+    def of_one_case(x: Array, valid: Array, gradient: Array) -> tuple[Array, Array]:
         offsets = x[..., None] - centres
-        signed = within[..., None] * jnp.where(offsets >= 0, gradient[:, None], -gradient[:, None])
+        signed = valid[..., None] * jnp.where(offsets >= 0, gradient[:, None], -gradient[:, None])
         return signed, signed * offsets
 
-    by_case = (x.transpose(2, 0, 1), within.transpose(2, 0, 1), gradient.swapaxes(0, 1))
+    by_case = (x.transpose(2, 0, 1), valid.transpose(2, 0, 1), gradient.swapaxes(0, 1))
     by_offset, by_scale = sum_of(of_one_case, *by_case)
     return None, None, -scales * by_offset, by_scale
 

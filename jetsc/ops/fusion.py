@@ -1,7 +1,8 @@
-"""Keeping XLA's CPU compiler from fusing across a point.
+"""`unfused`, a barrier that stops XLA's CPU compiler from fusing operations across it.
 
-It fuses a slice, a pad or a reshape with whatever computed its input, once for each reader. The
-resulting loops divide to find each index, and run many times slower than two simple ones.
+XLA fuses a slice, a pad or a reshape with the operation that computed its input, once for each
+consumer. The fused loop needs a division to find each index, and runs many times slower than two
+simple loops.
 """
 
 import jax
@@ -16,12 +17,13 @@ _unfused = Primitive("unfused")
 
 
 def unfused(x: Array) -> Array:
-    """`x` unchanged. On a CPU it is computed once, in its own shape, and so is its gradient."""
+    """The identity. On a CPU, it makes XLA store `x`, and its gradient, as a whole array."""
     return _unfused.bind(x)
 
 
 def _through_a_call(x: Array) -> Array:
-    # jax 0.10 drops `lax.optimization_barrier` before it fuses, but keeps a call. Neither copies.
+    # JAX 0.10 removes `lax.optimization_barrier` before fusing, but keeps a call that is marked as
+    # not inlineable. The call copies nothing.
     with set_xla_metadata(inlineable="false"):
         return jax.jit(lambda x: x)(x)
 

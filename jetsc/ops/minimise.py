@@ -1,4 +1,4 @@
-"""Small smooth fits: SciPy's L-BFGS on JAX's gradients."""
+"""Maximum a posteriori fits of a few parameters, by SciPy's L-BFGS-B on JAX's gradients."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -6,11 +6,11 @@ from typing import Any
 
 import jax
 import numpy as np
-import scipy  # Its parts load on first use, and only fitting needs them.
+import scipy  # SciPy loads its submodules on first use, so this import is cheap.
 
 _MOST_EVALUATIONS = 40
-_TOLERANCE = 1e-6  # Of the loss, which float32 resolves little better.
-_BLOCK = 4096  # Rows to a compiled call, so that data of any size share one program.
+_TOLERANCE = 1e-6  # The relative tolerance on the loss, which is near the precision of float32.
+_BLOCK = 4096  # The rows in one compiled call, so that data of any size share a compilation.
 
 
 def most_probable(
@@ -19,10 +19,17 @@ def most_probable(
     precision: np.ndarray,
     limits: tuple[float, float],
 ) -> np.ndarray:
-    """The point within `limits` that minimises `loss(point, *rows)` under a Gaussian prior.
+    """Minimise a negative log likelihood plus a Gaussian prior of mean zero.
 
-    The prior has mean zero and `precision` (size, size). `loss` must be a sum over the first axis
-    of `rows`, to which rows of zeros add nothing.
+    Args:
+        loss: The negative log likelihood, as `loss(point, *rows)`. It must be a sum over the rows,
+            to which a row of zeros adds nothing.
+        rows: The data: arrays with the same first axis.
+        precision: The prior's precision matrix (size, size).
+        limits: The lower and upper bound of every coordinate.
+
+    Returns:
+        The best point (size,).
     """
     padded = [np.pad(a, [(0, -len(a) % _BLOCK)] + [(0, 0)] * (a.ndim - 1)) for a in rows]
     starts = range(0, len(padded[0]), _BLOCK)
@@ -30,8 +37,8 @@ def most_probable(
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
         parts = [_value_and_gradient(loss, np.float32(point), *block) for block in blocks]
-        pull = precision @ point
-        value, gradient = point @ pull / 2, pull
+        prior_gradient = precision @ point
+        value, gradient = point @ prior_gradient / 2, prior_gradient
         for block_value, block_gradient in jax.device_get(parts):
             value, gradient = value + block_value, gradient + block_gradient
         return value, gradient

@@ -11,7 +11,7 @@ Operator = Callable[[Array, Array], Array]
 
 
 def accumulate(operator: Operator, x: Array) -> Array:
-    """`operator` folded over every prefix of `x`, from zero; the shape is unchanged."""
+    """The cumulative fold of `operator` along the first axis of `x`, starting from zero."""
 
     def in_order(x: Array) -> Array:
         def fold(total: Array, row: Array) -> tuple[Array, Array]:
@@ -22,12 +22,12 @@ def accumulate(operator: Operator, x: Array) -> Array:
     def in_parallel(x: Array) -> Array:
         return lax.associative_scan(operator, x.at[0].set(operator(jnp.zeros_like(x[0]), x[0])))
 
-    # A loop is ten times faster than `cummax` on a CPU, and one launch a row on a GPU.
+    # On a CPU a loop is ten times faster than `cummax`. On a GPU it would launch once a row.
     return lax.platform_dependent(x, cpu=in_order, default=in_parallel)
 
 
 def sum_of(term: Callable[..., Any], *arrays: Array) -> Any:
-    """The sum of `term`, an array or a tuple of them, over the rows of `arrays`."""
+    """Sum `term(*rows)`, an array or a tuple of arrays, over the first axis of `arrays`."""
 
     def in_order(*arrays: Array) -> Any:
         def add(total: Any, rows: tuple[Array, ...]) -> tuple[Any, None]:
@@ -39,21 +39,21 @@ def sum_of(term: Callable[..., Any], *arrays: Array) -> Any:
     def in_parallel(*arrays: Array) -> Any:
         return jax.tree.map(lambda terms: terms.sum(axis=0), jax.vmap(term)(*arrays))
 
-    # On a CPU, XLA would write out every term first; a loop's total stays in the cache.
+    # On a CPU, XLA would store every term before summing, while a loop's total stays in the cache.
     return lax.platform_dependent(*arrays, cpu=in_order, default=in_parallel)
 
 
 def delayed(x: Array) -> Array:
-    """`x` one position later, so that each row sees only those before it."""
+    """Shift `x` one position later along its first axis, with zeros in the first position."""
     return jnp.concatenate([jnp.zeros_like(x[:1]), x[:-1]])
 
 
 def in_windows(x: Array, size: int) -> Array:
-    """(windows, size, ...): `x` cut into windows, the last one padded with zeros."""
+    """Cut `x` into windows (windows, size, ...), padding the last one with zeros."""
     padding = [(0, -len(x) % size)] + [(0, 0)] * (x.ndim - 1)
     return jnp.pad(x, padding).reshape(-1, size, *x.shape[1:])
 
 
-def reached(positions: int, lengths: Array) -> Array:
-    """(positions, cases, 1): whether each position lies within each series."""
+def valid_mask(positions: int, lengths: Array) -> Array:
+    """Whether each position lies within each series (positions, cases, 1)."""
     return (jnp.arange(positions)[:, None] < lengths[None, :])[..., None]

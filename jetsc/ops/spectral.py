@@ -1,8 +1,8 @@
 """Causal convolution by overlap-save, with the Fourier transforms as real matrix products.
 
-Time is measured from the middle of each block. Its even part then holds only cosines and its odd
-part only sines, which halves the transforms. Half-integer frequencies need no special first or
-last one.
+Time is measured from the middle of each block. The block's even part then has only cosine terms and
+its odd part only sine terms, which halves the cost of the transforms. The frequencies are
+half-integers, so there is no special case at zero or at the Nyquist frequency.
 """
 
 import jax.numpy as jnp
@@ -11,20 +11,23 @@ from jax import Array
 
 from jetsc.ops.fusion import unfused
 
-_PRODUCT_COST = 6  # Measured: a frequency's small products against the transforms' large ones.
+# The measured cost of an operation in each frequency's small matrix products, relative to one in
+# the transforms' large products.
+_PRODUCT_COST = 6
 
 
 def spectral(x: Array, kernel: Array) -> Array:
-    """`x` (time, cases, inputs) through `kernel` (taps, inputs, outputs): best with many taps.
+    """Convolve `x` (time, cases, inputs) with a long `kernel` (taps, inputs, outputs).
 
-    A transform spreads rounding error from later samples to earlier ones, so this only trains.
+    A transform spreads rounding errors from later samples to earlier ones, so this is used only in
+    training.
     """
     time, cases, inputs = x.shape
     taps, _, outputs = kernel.shape
     history = taps // 2 * 2
     blocks, hop = _cheapest_blocks(time, history, inputs, outputs)
     half = (history + hop) // 2
-    overlap = history if blocks > 1 else 0  # A lone block's history is zeros, and need not be read.
+    overlap = history if blocks > 1 else 0  # A single block has only zeros before it.
     cosines, sines = _waves(half, np.arange((overlap + hop) // 2) + 0.5)
     tap_cosines, tap_sines = _waves(half, np.arange(1 - taps, 1) + overlap // 2)
 
@@ -37,7 +40,7 @@ def spectral(x: Array, kernel: Array) -> Array:
 
     even, odd = _fold(x.reshape(time, -1), overlap, blocks, hop)
     by_cosine, by_sine = transform(cosines, even, inputs), transform(sines, odd, inputs)
-    # Gauss's complex product: three real ones, not four.
+    # Gauss's trick gives a complex product in three real products rather than four.
     shared = (by_cosine + by_sine) @ transform(tap_cosines, kernel, outputs)
     even = invert(cosines, shared + by_sine @ transform(tap_sines - tap_cosines, kernel, outputs))
     odd = invert(sines, shared + by_cosine @ transform(-tap_sines - tap_cosines, kernel, outputs))
@@ -59,7 +62,10 @@ def _fold(x: Array, overlap: int, blocks: int, hop: int) -> tuple[Array, Array]:
 
 
 def _cheapest_blocks(time: int, history: int, inputs: int, outputs: int) -> tuple[int, int]:
-    """How many blocks, and their even hop. Short ones transform cheaply, but repeat more."""
+    """The number of blocks, and the even number of new samples in each, that costs least.
+
+    Short blocks are cheap to transform, but more of their samples are overlap.
+    """
 
     def cost(choice: tuple[int, int]) -> float:
         blocks, hop = choice
@@ -67,7 +73,7 @@ def _cheapest_blocks(time: int, history: int, inputs: int, outputs: int) -> tupl
         each_frequency = read * inputs + hop * outputs + _PRODUCT_COST * inputs * outputs
         return blocks * (history + hop) * each_frequency
 
-    most = max(1, time // max(history, 1))  # A block's history lies within the one before.
+    most = max(1, time // max(history, 1))  # A block's overlap must fit within the previous block.
     return min(((n, -(-time // (2 * n)) * 2) for n in range(1, most + 1)), key=cost)
 
 

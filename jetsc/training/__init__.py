@@ -1,4 +1,4 @@
-"""The contract that models keep, and fitting that knows no model by name."""
+"""The base classes of models, and the preprocessing, training and scoring that they share."""
 
 import lazy_loader
 

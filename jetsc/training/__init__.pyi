@@ -1,5 +1,7 @@
 from .descent import GradientModel as GradientModel
 from .descent import Run as Run
+from .gradient_network import GradientNetwork as GradientNetwork
+from .gradient_network import OptimiserMasks as OptimiserMasks
 from .lanes import Lanes as Lanes
 from .layout import compiled_round as compiled_round
 from .model import Model as Model
@@ -17,3 +19,4 @@ from .schedule import lanes_wanted as lanes_wanted
 from .scoring import chunk_size as chunk_size
 from .step import Batch as Batch
 from .step import train_step as train_step
+from .sweep_hooks import SweepHooks as SweepHooks

@@ -1,21 +1,23 @@
-"""Random changes to training series that leave their class alone."""
+"""Data augmentation: small random shifts, time stretches and gains."""
 
 import jax.numpy as jnp
 from jax import Array
 
 from jetsc.ops.fusion import unfused
 
-_SHIFT = 0.03  # Of the series' length.
-_STRETCH = 0.08  # All three are the most that a strength of 1 gives.
+# The largest changes at a strength of 1. The shift is a fraction of the series' length.
+_SHIFT = 0.03
+_STRETCH = 0.08
 _GAIN = 0.1
-DRAWS = 4
+
+DRAWS = 4  # The random numbers that `jitter` needs for each series.
 
 
 def jitter(x: Array, lengths: Array, draws: Array, strength: Array) -> Array:
-    """Shift, stretch and amplify series (time, cases, channels), keeping their lengths.
+    """Shift, stretch and scale series (time, cases, channels), keeping their lengths.
 
-    `draws` (DRAWS, cases) are uniform on [0, 1). Each series has its own overall strength, most
-    often a small one, so that sets whose series are exactly aligned keep that cue.
+    `draws` (DRAWS, cases) are uniform on [0, 1). The first sets a series' overall strength, which
+    is most often small, so that a network can still learn from series that are exactly aligned.
     """
     size = strength * draws[0] ** 2
     shift, stretch, gain = (2 * draws[1:, None] - 1) * size[None, None]
@@ -24,8 +26,8 @@ def jitter(x: Array, lengths: Array, draws: Array, strength: Array) -> Array:
     source = time + _STRETCH * stretch * (time - last / 2) + _SHIFT * shift * last
     source, x = unfused(jnp.clip(source, 0, last)[..., None]), unfused(x)
     before, after = (
-        jnp.take_along_axis(x, whole.astype(jnp.int32), axis=0, mode="promise_in_bounds")
-        for whole in (jnp.floor(source), jnp.ceil(source))
+        jnp.take_along_axis(x, index.astype(jnp.int32), axis=0, mode="promise_in_bounds")
+        for index in (jnp.floor(source), jnp.ceil(source))
     )
-    between = source - jnp.floor(source)  # On a CPU, `% 1` is a library call for each sample.
-    return (before + (after - before) * between) * (1 + _GAIN * gain[..., None])
+    fraction = source - jnp.floor(source)  # On a CPU, `% 1` is a library call for each sample.
+    return (before + (after - before) * fraction) * (1 + _GAIN * gain[..., None])

@@ -1,8 +1,9 @@
-"""How work reaches the devices: replicas that share a program train side by side, in lanes.
+"""Training many networks at once, on one device or several.
 
-A replica is one network in training: a data set's resample, seed, fold and candidate. Lanes are
-`vmap` within a device and `pmap` across devices. A lane's arithmetic reads no other lane, so its
-company changes a replica's result by rounding at most.
+A *replica* is one network in training: one data set, resample, seed, fold and candidate. Replicas
+that use the same compiled program train side by side in *lanes*, by `vmap` within a device and
+`pmap` across devices. No lane reads another, so the other replicas affect a result by rounding at
+most.
 """
 
 import copy
@@ -22,43 +23,48 @@ from jetsc.training.schedule import Workload, lanes_wanted
 from jetsc.training.step import Program, TrainState
 from jetsc.training.trainer import Progress, Replica, Ticket, Trainer
 
-MOST_LANES = 32  # On one accelerator.
+MOST_LANES = 32  # The most lanes on one accelerator.
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-class Lanes(Sequence[Any]):
-    """Devices, with the lanes on them. Threads that share one `Lanes` train in the same rounds.
+class Lanes(Sequence[jax.Device]):
+    """A sequence of devices, with lanes in which networks train side by side.
+
+    It can be passed wherever `devices` are expected. Threads that share one `Lanes` have their
+    networks trained together, in the same compiled calls.
 
     Args:
-        wanted: How many lanes each program could fill. Any other gets one for each replica of its
-            first use. A CPU has one lane a device, as `vmap` over weights is slower there, unless
-            it is to act `as_accelerator`.
+        devices: The JAX devices to use.
+        wanted: The number of lanes that each program could fill. A program that is not listed gets
+            one lane for each replica in its first call to `train`.
+        as_accelerator: Treat a CPU as an accelerator, for tests. A CPU otherwise has one lane on
+            each device, because `vmap` over weights is slower there.
     """
 
     def __init__(
         self,
-        devices: Sequence[Any],
+        devices: Sequence[jax.Device],
         wanted: Mapping[Program, int] = {},
         as_accelerator: bool = False,
     ) -> None:
         self._devices = tuple(devices)
         self._fixed = as_accelerator or devices[0].platform != "cpu"
-        self._turns, self._lock = itertools.cycle(self._devices), threading.Lock()
+        self._rotation, self._lock = itertools.cycle(self._devices), threading.Lock()
         self._trainers: dict[Program, Trainer] = {}
         self._compiled: set[Program] = set()
         self._closed = threading.Event()
         self.reserve(wanted)
 
     def reserve(self, wanted: Mapping[Program, int]) -> None:
-        """Give programs their lanes, unless they have some already."""
+        """Give each program the lanes that it wants, unless it has some already."""
         for program, lanes in wanted.items():
             self._trainer(program, lanes)
 
     @classmethod
-    def on(cls, devices: Sequence[Any], fits: Iterable[Workload] = ()) -> "Lanes":
-        """Lanes for these `fits` alone, unless `devices` already has lanes to share."""
+    def on(cls, devices: Sequence[jax.Device], fits: Iterable[Workload] = ()) -> "Lanes":
+        """`devices` itself if it is a `Lanes`, or else new lanes that are sized for `fits`."""
         return devices if isinstance(devices, cls) else cls(devices, lanes_wanted(fits))
 
     def __len__(self) -> int:
@@ -68,53 +74,67 @@ class Lanes(Sequence[Any]):
         return self._devices[index]
 
     def starting_at(self, first: int) -> "Lanes":
-        """The same lanes, with another device first for the work that takes one device."""
-        turned, first = copy.copy(self), first % len(self)
-        turned._devices = self._devices[first:] + self._devices[:first]
-        return turned
+        """The same lanes with the devices rotated, so that single-device work runs on `first`."""
+        rotated, first = copy.copy(self), first % len(self)
+        rotated._devices = self._devices[first:] + self._devices[:first]
+        return rotated
 
     def layout(self, program: Program) -> Layout:
+        """How the lanes of `program` are arranged on the devices."""
         return self._trainer(program, 1).layout
 
     def train(
         self, replicas: Sequence[Replica], progress: Progress = lambda _: None
     ) -> list[TrainState]:
-        """Each replica's state after its steps. `progress` is told each number of steps done."""
+        """Train each replica for all of its steps.
 
-        def go_on(steps: float) -> None:
+        Args:
+            replicas: The networks to train, from `Run.replica`.
+            progress: A function to call with the number of steps that a replica takes in each
+                round.
+
+        Returns:
+            The final state of each replica, as NumPy arrays.
+        """
+
+        def report(steps: float) -> None:
             if self._closed.is_set():
                 raise CancelledError
             progress(steps)
 
-        tickets = [Ticket(replica, len(replica.rates), go_on) for replica in replicas]
+        tickets = [Ticket(replica, len(replica.rates), report) for replica in replicas]
         by_program: dict[Program, list[Ticket]] = {}
         for ticket in tickets:
             by_program.setdefault(ticket.replica.program, []).append(ticket)
-        trainers = [(self._trainer(p, len(own)), own) for p, own in by_program.items()]
+        trainers = [(self._trainer(p, len(group)), group) for p, group in by_program.items()]
         if len(new := [program for program in by_program if program not in self._compiled]) > 1:
-            # XLA compiles outside the interpreter's lock, so all can compile at once.
+            # XLA releases the GIL while it compiles, so the programs can compile in parallel.
             firsts = [by_program[program][0].replica for program in new]
-            _in_threads(lambda own: self.compile(own.program, own.state), firsts, len(firsts))
+            _in_threads(lambda one: self.compile(one.program, one.state), firsts, len(firsts))
         self._compiled.update(new)
-        for trainer, own in trainers:
-            trainer.train(own)
+        for trainer, group in trainers:
+            trainer.train(group)
         if error := next((ticket.error for ticket in tickets if ticket.error), None):
             raise error
         return jax.device_get([ticket.state for ticket in tickets])
 
     def close(self) -> None:
-        """Make every thread's `train` raise CancelledError after its next round."""
+        """Make `train` raise CancelledError at its next round, in every thread."""
         self._closed.set()
 
     def compile(self, program: Program, state: TrainState) -> None:
-        """Compile what `train` will run for replicas with a state like this one."""
+        """Compile the round that `train` will run for replicas with states shaped like `state`."""
         layout = self.layout(program)
         blank = layout.in_every_lane(state), layout.blank_round()
-        with jax.default_device(None):  # Each thread's own default would make another program.
+        # A thread's default device would make JAX compile another copy.
+        with jax.default_device(None):
             compiled_round(layout)(*jax.device_put(blank, layout.sharding))
 
     def each(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        """For work that has no steps to share: `function` of each item, a device to each."""
+        """Map `function` over `items` in threads, giving the items the devices in turn.
+
+        This is for work with no gradient steps, which cannot share lanes.
+        """
 
         def on_its_device(number: int) -> Result:
             with jax.default_device(self[number % len(self)]):
@@ -122,21 +142,24 @@ class Lanes(Sequence[Any]):
 
         return _in_threads(on_its_device, range(len(items)), len(self))
 
-    def _trainer(self, program: Program, lanes: int) -> "Trainer":
+    def _trainer(self, program: Program, lanes: int) -> Trainer:
         with self._lock:
             if program not in self._trainers:
-                # Programs that need only some of the devices take them in turn.
-                devices = itertools.islice(self._turns, min(lanes, len(self)))
-                own = tuple(sorted(devices, key=lambda device: device.id))
-                width = min(lanes // len(own), _room(program, own[0])) if self._fixed else 1
-                self._trainers[program] = Trainer(Layout(program, own, width, self._fixed))
+                # Programs that need only some of the devices get them round-robin.
+                devices = itertools.islice(self._rotation, min(lanes, len(self)))
+                chosen = tuple(sorted(devices, key=lambda device: device.id))
+                width = 1
+                if self._fixed:
+                    width = min(lanes // len(chosen), _lanes_that_fit(program, chosen[0]))
+                self._trainers[program] = Trainer(Layout(program, chosen, width, self._fixed))
             shared = self._trainers[program]
-        # One lane has no room for company, and a CPU runs separate calls on separate cores.
+        # A single lane gains nothing by being shared. With a trainer each, a CPU can run the calls
+        # of several threads on separate cores.
         return shared if shared.layout.lanes > 1 else Trainer(shared.layout)
 
 
-def _room(program: Program, device: Any) -> int:
-    """The lanes that fit on a device. A gradient keeps about as much as the forward pass uses."""
+def _lanes_that_fit(program: Program, device: jax.Device) -> int:
+    """The lanes that `device` has memory for. A gradient doubles the forward pass's memory."""
     network = program.network
     floats = 2 * program.batch * network.shape.horizon * network.floats_per_sample()
     return int(np.clip(4 * working_floats(device) // floats, 1, MOST_LANES))

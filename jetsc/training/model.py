@@ -1,10 +1,12 @@
-"""What a model must do: name its network, and fit it. docs/extending.md is the guide."""
+"""`Model`, the base class of every model's settings, with the input and output of a fit."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
+import jax
 import numpy as np
+from jaxtyping import Float, Int
 
 from jetsc.series.scores import HeldOut
 from jetsc.series.splits import folds
@@ -13,45 +15,64 @@ from jetsc.settings import Settings
 from jetsc.training.causality import check_causal
 from jetsc.training.lanes import Lanes
 from jetsc.training.network import Examples, Network, Shape, Variables
-from jetsc.training.schedule import Workload
 from jetsc.training.scoring import held_out_logits
-
-# Rough seconds on two CPU cores. Only their proportions matter to the sweep.
-_SECONDS_TO_START = 1.5
-_SECONDS_A_SAMPLE = 5e-6
+from jetsc.training.sweep_hooks import SweepHooks
 
 
 class Task(NamedTuple):
-    """What a model is fitted to, and where."""
+    """The data that a model is fitted to, and the devices to use.
+
+    Attributes:
+        shape: The sizes of the data.
+        data: The training series.
+        devices: The JAX devices to train on.
+        progress: A function to call with the fraction of the task that has just been done. Over
+            the whole task, the fractions add up to 1.
+    """
 
     shape: Shape
     data: Examples
-    devices: Sequence[Any]
-    progress: Callable[[float], object]  # To be told each share of the task as it is done.
+    devices: Sequence[jax.Device]
+    progress: Callable[[float], object]
 
-    def part(self, share: float) -> "Task":
-        """The same task, for work that is `share` of this one."""
-        return self._replace(progress=lambda done: self.progress(share * done))
+    def part(self, fraction: float) -> "Task":
+        """The same task, with its progress scaled for work that is `fraction` of the whole."""
+        return self._replace(progress=lambda done: self.progress(fraction * done))
 
 
 class Trained(NamedTuple):
-    """A fitted network, with its logits on training series that it was not fitted to.
+    """The result of a fit: the network's variables, and held-out scores to calibrate it with.
 
-    `rows` says which series those are, and `model` has no setting left open.
+    Attributes:
+        model: The settings that were used, with every one that was left as None now chosen.
+        variables: The variables of `model.network(shape)`.
+        held_out: Logits (cases, times, classes) of training series, each from a network that was
+            not fitted to that series. The calibration and the stopping rule are fitted to them.
+        rows: The index of each of those series in the training data (cases,).
     """
 
     model: "Model"
     variables: Variables
     held_out: HeldOut
-    rows: np.ndarray
+    rows: Int[np.ndarray, " cases"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Model(Settings):
-    """A model's settings. Those left as None are chosen from the training data.
+class Model(Settings, SweepHooks):
+    """The base class of models. A model is a frozen dataclass of settings, with no fitted state.
 
-    A subclass defines `network`, and one of `train`, `fit_seed` and `fit`: each of the later two
-    takes over more of the work.
+    **Required**
+
+    - `network`: the Flax module to fit.
+    - One way to fit it. `train` is the simplest. Define `fit_seed` instead if the model has
+      cheaper held-out scores than cross-validation, or `fit` to train several seeds together.
+      A subclass of `GradientModel` needs none of the three.
+
+    **Optional**
+
+    - `check`: replaces the test that the fitted network is causal.
+    - `usual_inverse_temperature`: a prior for the calibration.
+    - The methods of `jetsc.training.SweepHooks`, which help the sweep and `jetsc.tune`.
     """
 
     def __post_init__(self) -> None:
@@ -61,14 +82,24 @@ class Model(Settings):
         super().__post_init__()
 
     def network(self, shape: Shape) -> Network:
+        """The network that these settings describe, for data of this `shape`."""
         raise NotImplementedError(f"{type(self).__name__} must define network")
 
     def train(self, shape: Shape, data: Examples, seed: int) -> Variables:
-        """The network's variables, fitted to all of `data`."""
+        """Fit the network to all of `data`.
+
+        Args:
+            shape: The sizes of the training data.
+            data: The series to fit: one fold's training series, or all of them.
+            seed: The seed for any random choices.
+
+        Returns:
+            The variables of `network(shape)`.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define train, fit_seed or fit")
 
     def fit_seed(self, task: Task, seed: int) -> Trained:
-        """Train on everything, with held-out scores from cross-validation."""
+        """Fit one seed. By default, `train` runs on five folds and then on all the data."""
         shape, data = task.shape, task.data
         splits = folds(data.codes, seed, groups=data.groups)
         times = held_out_times(data.lengths, shape.classes)
@@ -83,40 +114,23 @@ class Model(Settings):
         return Trained(self, self.train(shape, data, seed), HeldOut.join(parts), rows)
 
     def fit(self, task: Task, seeds: Sequence[int]) -> list[Trained]:
-        """One fitted network for each seed, with the seeds dealt to the task's devices."""
+        """Fit each of `seeds`. By default, `fit_seed` runs for each, on the devices in turn."""
         part = task.part(1 / len(seeds))
         return Lanes.on(task.devices).each(lambda seed: self.fit_seed(part, seed), seeds)
 
     def check(self, shape: Shape, variables: Variables, data: Examples) -> None:
-        """Raise ValueError if the fitted network reads the future, or other series."""
+        """Raise ValueError if the fitted network reads later samples, or other series."""
         check_causal(self.network(shape), variables, data)
 
-    def workload(self, shape: Shape, cases: int) -> Workload:
-        """The gradient training that one fit to `cases` series will ask of the lanes."""
-        return []
+    def usual_inverse_temperature(
+        self, fraction_seen: Float[np.ndarray, " times"]
+    ) -> Float[np.ndarray, " times"]:
+        """The factor that usually calibrates this model's logits. Calibration shrinks towards it.
 
-    def programs(self, shape: Shape, cases: int) -> set[Hashable]:
-        """A name for each program that `compile_ahead` makes. Fits with the same one share it."""
-        return set()
+        Args:
+            fraction_seen: Prefix lengths (times,), as fractions of the shortest training series.
 
-    def compile_ahead(self, shape: Shape, cases: int, seeds: int, devices: Sequence[Any]) -> None:
-        """Compile what fitting `cases` series with so many `seeds`, and then scoring, will run."""
-
-    def usual_inverse_temperature(self, fraction_seen: np.ndarray) -> np.ndarray:
-        """The factor that usually calibrates the logits, after each share of a series."""
+        Returns:
+            The factor at each of those lengths (times,). By default it is 1.
+        """
         return np.ones_like(fraction_seen)
-
-    def tuning_grid(self) -> Mapping[str, Sequence[Any]]:
-        """The values of each setting that `jetsc.tune` may try, if this is a `GradientModel`."""
-        return {}
-
-    def with_most_steps(self, steps: int) -> Self:
-        """These settings with at most `steps` steps of gradient training."""
-        return self
-
-    def guess_seconds(
-        self, train_cases: int, test_cases: int, channels: int, length: int, fits: int = 1
-    ) -> float:
-        """A first guess, from sizes alone, at the time to fit and score `fits` times."""
-        samples = (train_cases + test_cases) * channels * length
-        return _SECONDS_TO_START + fits * samples * _SECONDS_A_SAMPLE

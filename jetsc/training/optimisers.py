@@ -1,7 +1,11 @@
-"""The optimisers, on a network's parameters as one vector. Optax has the arithmetic."""
+"""Adam, Muon and RMSprop from Optax, applied to a network's parameters as one flat vector.
+
+With one vector, an update is a few large operations rather than several for every array. Optax is
+imported inside the functions, because it is slow to import and only training needs it.
+"""
 
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -10,76 +14,96 @@ from jax import Array, lax
 
 from jetsc.ops.fusion import unfused
 from jetsc.series.namespace import namespace
-from jetsc.training.network import Network, Variables, outline
+from jetsc.training.gradient_network import OptimiserMasks, training_hooks
+from jetsc.training.network import Network, Variables, variable_shapes
+
+if TYPE_CHECKING:
+    from optax import GradientTransformation, OptState
 
 OPTIMISERS = ("adam", "muon", "rmsprop")
 
-_SQUARES_DECAY = 0.99  # Of the mean squared gradient.
+_SQUARES_DECAY = 0.99  # The decay rate of the running mean of squared gradients.
 _MUON_MOMENTUM = 0.9
-_ADAM_SIZE = 0.2  # The usual root mean square of Adam's step, which Muon's is scaled to.
-_MUON_RATE = 2.0  # Kernels take this many times the learning rate of the other arrays.
+_ADAM_SIZE = 0.2  # Muon's step is scaled to this root mean square, which is typical of Adam's.
+_MUON_RATE = 2.0  # Muon's arrays take this many times the learning rate of the others.
+
+_AVERAGING = 0.04  # The weight of the newest parameters in their exponential moving average.
 
 
 def flatten(tree: Variables | list[Array]) -> Any:
-    """A tree of parameters as one float32 vector, on the host or the device."""
+    """Concatenate a tree of parameters into one float32 vector, with NumPy or with JAX."""
     parts = [leaf.ravel() for leaf in jax.tree.leaves(tree)]
     if namespace(*parts) is np:
         return np.concatenate(parts, dtype=np.float32)
-    # A CPU copies whole vectors into place. Fused with their reshapes, it goes a value at a time.
+    # On a CPU, `unfused` lets XLA copy each array whole, rather than a value at a time.
     return unfused(jnp.concatenate(list(map(unfused, parts)), dtype=np.float32))
 
 
 def unflatten(network: Network, vector: Any) -> Variables:
     """The inverse of `flatten`, for a network's parameters."""
-    leaves, tree = jax.tree.flatten(outline(network)["params"])
+    leaves, tree = jax.tree.flatten(variable_shapes(network)["params"])
     edges = np.cumsum([leaf.size for leaf in leaves])[:-1]
     parts = zip(namespace(vector).split(vector, edges), leaves, strict=True)
     return jax.tree.unflatten(tree, [a.reshape(leaf.shape).astype(leaf.dtype) for a, leaf in parts])
 
 
 @functools.lru_cache(maxsize=256)
-def initial_moments(name: str, network: Network) -> Any:
-    """An optimiser's first state, on the host. Each of them starts from zeros."""
+def initial_moments(name: str, network: Network) -> "OptState":
+    """The initial state of the optimiser `name`, which is all zeros, as NumPy arrays."""
     params = flatten(network.blank_variables()["params"])
     shapes = jax.eval_shape(lambda: descent_direction(name, network, 0.0).init(params))
     return jax.tree.map(lambda leaf: np.broadcast_to(leaf.dtype.type(0), leaf.shape), shapes)
 
 
-def descent_direction(name: str, network: Network, weight_decay: Any) -> Any:
-    """An Optax transformation from a gradient to a step, without the learning rate.
+def descent_direction(
+    name: str, network: Network, weight_decay: Array | float
+) -> "GradientTransformation":
+    """The Optax transformation from a gradient to a step, before the learning rate is applied.
 
-    RMSprop takes the paper's L2 penalty through its gradient; the others decay weights directly.
+    With RMSprop, weight decay is an L2 penalty that is added to the gradient, as in the EA-ConvNet
+    paper. With Adam and Muon it is decoupled from the gradient, as in AdamW.
     """
-    import optax  # Slow to import, and only training needs it.
+    import optax
 
-    decay = optax.add_decayed_weights(weight_decay * _mask(network, "kernel", "weights"))
+    masks = optimiser_masks(network)
+    decay = optax.add_decayed_weights(weight_decay * _flat_mask(network, masks.weight_decay))
     if name == "rmsprop":
         return optax.chain(decay, optax.scale_by_rms(_SQUARES_DECAY, eps_in_sqrt=False))
     adam = optax.scale_by_adam(b2=_SQUARES_DECAY)
     if name == "adam":
         return optax.chain(adam, decay)
-    rates = 1 + (_MUON_RATE - 1) * _mask(network, "kernel")
-    return optax.chain(_muon(network, adam), decay, optax.scale(rates))
+    rates = 1 + (_MUON_RATE - 1) * _flat_mask(network, masks.muon)
+    return optax.chain(_muon(network, masks.muon, adam), decay, optax.scale(rates))
 
 
-def _mask(network: Network, *prefixes: str) -> Array:
-    """`_named` as a vector of zeros and ones, with one for each parameter."""
-    named = zip(
-        jax.tree.leaves(outline(network)["params"]), _named(network, *prefixes), strict=True
+def update_average(params: Array, average: Array) -> Array:
+    """Move the exponential moving `average` of the parameters towards the newest `params`."""
+    import optax
+
+    return optax.incremental_update(params, average, _AVERAGING)
+
+
+def optimiser_masks(network: Network) -> OptimiserMasks:
+    """The arrays of `network`'s parameters that weight decay and Muon apply to."""
+    return training_hooks(network).optimiser_masks(variable_shapes(network)["params"])
+
+
+def _flat_mask(network: Network, mask: Variables) -> Array:
+    """Expand a bool for each array of parameters into a 0 or 1 for each entry of their vector."""
+    params = variable_shapes(network)["params"]
+    parts = jax.tree.map(
+        lambda leaf, chosen: jnp.full(leaf.size, chosen, jnp.float32), params, mask
     )
-    return jnp.concatenate([jnp.full(leaf.size, is_named, jnp.float32) for leaf, is_named in named])
+    return jnp.concatenate(jax.tree.leaves(parts))
 
 
-def _named(network: Network, *prefixes: str) -> list[bool]:
-    """For each array of parameters, whether its name starts with one of `prefixes`."""
-    paths = jax.tree.leaves_with_path(outline(network)["params"])
-    return [str(path[-1].key).startswith(prefixes) for path, _ in paths]
+def _muon(
+    network: Network, mask: Variables, adam: "GradientTransformation"
+) -> "GradientTransformation":
+    """Muon (Jordan et al. 2024) for the arrays in `mask`, and `adam` for the rest.
 
-
-def _muon(network: Network, adam: Any) -> Any:
-    """Muon (Jordan et al. 2024) for the kernels, as (inputs, outputs); `adam` for the rest.
-
-    Muon's momentum is Adam's first moment, so one state serves both.
+    Muon treats each array as a matrix (inputs, outputs). Its momentum is the same as Adam's first
+    moment, so Adam's state serves both.
     """
     import optax
 
@@ -87,10 +111,10 @@ def _muon(network: Network, adam: Any) -> Any:
         by_adam, state = adam.update(gradient, state, params)
         nesterov = _MUON_MOMENTUM * state.mu + (1 - _MUON_MOMENTUM) * gradient
         steps, momenta = (jax.tree.leaves(unflatten(network, v)) for v in (by_adam, nesterov))
-        kernels = np.flatnonzero(_named(network, "kernel"))
-        matrices = [unfused(momenta[k].reshape(-1, momenta[k].shape[-1])) for k in kernels]
+        chosen = np.flatnonzero(jax.tree.leaves(mask))
+        matrices = [unfused(momenta[k].reshape(-1, momenta[k].shape[-1])) for k in chosen]
         orthogonal = lax.platform_dependent(matrices, cpu=_orthogonalised, default=_as_one_stack)
-        for k, matrix in zip(kernels, orthogonal, strict=True):
+        for k, matrix in zip(chosen, orthogonal, strict=True):
             steps[k] = matrix * (_ADAM_SIZE * max(matrix.shape) ** 0.5)
         return flatten(steps), state
 
@@ -98,7 +122,7 @@ def _muon(network: Network, adam: Any) -> Any:
 
 
 def _orthogonalised(matrices: list[Array]) -> list[Array]:
-    """Each of (..., rows, columns) with its singular values near 1, by Newton-Schulz steps."""
+    """Bring the singular values of each matrix, or stack of matrices, near 1 by Newton-Schulz."""
     from optax import contrib
 
     axes = [contrib.MuonDimensionNumbers(-2, -1)] * len(matrices)
@@ -107,10 +131,16 @@ def _orthogonalised(matrices: list[Array]) -> list[Array]:
 
 
 def _as_one_stack(matrices: list[Array]) -> list[Array]:
-    """`_orthogonalised` in few launches. Rows and columns of zeros change nothing."""
+    """`_orthogonalised` on one zero-padded stack, so that an accelerator launches fewer kernels.
+
+    Rows and columns of zeros do not change the result.
+    """
     if not matrices:
         return []
-    room = np.max([matrix.shape for matrix in matrices], axis=0)
-    padded = [jnp.pad(m, [(0, spare) for spare in room - m.shape]) for m in matrices]
+    largest = np.max([matrix.shape for matrix in matrices], axis=0)
+    padded = [jnp.pad(m, [(0, spare) for spare in largest - m.shape]) for m in matrices]
     (stack,) = _orthogonalised([jnp.stack(padded)])
-    return [own[: len(m), : m.shape[1]] for own, m in zip(stack, matrices, strict=True)]
+    return [
+        padded_result[: len(m), : m.shape[1]]
+        for padded_result, m in zip(stack, matrices, strict=True)
+    ]

@@ -1,6 +1,6 @@
-"""Running a network inside one of round sizes, so that data sets share compiled programs.
+"""Padding a network to rounded sizes, so that data sets of similar sizes share compiled code.
 
-Padding lasts only as long as a computation: what a classifier holds and saves has its true sizes.
+Variables are padded only for training and scoring. A classifier holds and saves them unpadded.
 """
 
 from collections.abc import Sequence
@@ -9,21 +9,25 @@ from typing import Any
 import jax
 import numpy as np
 
-from jetsc.training.network import TRUE_SIZES, Network, Variables, outline
+from jetsc.training.network import TRUE_SIZES, Network, Variables, variable_shapes
 
 
 def round_up(size: int, sizes: Sequence[int]) -> int:
-    """The first of `sizes` that holds `size`, or `size` itself if none does."""
+    """The first of `sizes` that is at least `size`, or `size` itself if there is none."""
     return next((round_size for round_size in sizes if round_size >= size), size)
 
 
 def shared_network(network: Network) -> Network:
-    """The network that is compiled. Sets with several channels seldom match, so are not padded."""
+    """The network to compile in place of `network`.
+
+    Only networks of one channel are padded, because multivariate data sets seldom have the same
+    number of channels, and so could not share a program.
+    """
     return network.with_padding() if network.shape.channels == 1 else network
 
 
 def pad_to(array: Any, shape: Sequence[int]) -> Any:
-    """`array` with zeros at the end of each axis."""
+    """Pad `array` to `shape`, with zeros at the end of each axis."""
     if array.shape == tuple(shape):
         return array
     padded = np.zeros(shape, array.dtype)
@@ -32,15 +36,19 @@ def pad_to(array: Any, shape: Sequence[int]) -> Any:
 
 
 def pad_variables(network: Network, variables: Variables) -> Variables:
-    """The variables with which `shared_network(network)` answers as `network` does."""
+    """Pad the variables of `network` for `shared_network(network)`, and add the unpadded sizes."""
     if (shared := shared_network(network)) is not network:
-        variables = jax.tree.map(lambda a, room: pad_to(a, room.shape), variables, outline(shared))
+        variables = jax.tree.map(
+            lambda a, leaf: pad_to(a, leaf.shape), variables, variable_shapes(shared)
+        )
     return {**variables, TRUE_SIZES: jax.tree.map(np.int32, network.true_sizes())}
 
 
 def crop_variables(network: Network, padded: Variables) -> Variables:
     """The inverse of `pad_variables`."""
-    own = {name: tree for name, tree in padded.items() if name != TRUE_SIZES}
+    variables = {name: tree for name, tree in padded.items() if name != TRUE_SIZES}
     return jax.tree.map(
-        lambda a, room: np.array(a[tuple(map(slice, room.shape))]), own, outline(network)
+        lambda a, leaf: np.array(a[tuple(map(slice, leaf.shape))]),
+        variables,
+        variable_shapes(network),
     )

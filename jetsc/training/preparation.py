@@ -1,12 +1,14 @@
-"""The checks and conversions between a user's arguments and training."""
+"""Checking a user's training data and arguments, and converting the data for a model."""
 
 import logging
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
+from numpy.typing import ArrayLike
 from tqdm import tqdm
 
 from jetsc.ops.blocks import scan_in_blocks
@@ -22,14 +24,26 @@ MOST_CLASSES = 1000
 MOST_TRAINING_SERIES = 300_000
 
 
-_STANDARD = 0.02  # How near 0 and 1 a z-normalised series' mean and deviation are, as saved.
-_MOST_EXCEPTIONS = 0.05  # The share of series that may have escaped it.
-_FEWEST_TO_TELL = 4  # Shorter series say nothing of how they were normalised.
+_Z_TOLERANCE = (
+    0.02  # A series counts as z-normalised if its mean and deviation are this near 0 and 1.
+)
+_MOST_EXCEPTIONS = 0.05  # The fraction of a z-normalised data set that may fail that test.
+_SHORTEST_TESTED = 4  # Shorter series are too short for the test.
 
 _log = logging.getLogger("jetsc")
 
 
 class Prepared(NamedTuple):
+    """Training data that are ready for a model, with what was fitted to prepare them.
+
+    Attributes:
+        data: The scaled series, cut to the longest one's length.
+        shape: Their sizes.
+        classes: The label of each class code (classes,).
+        scaler: The fitted scaler.
+        familiar: The limits beyond which a new series is unlike these.
+    """
+
     data: Examples
     shape: Shape
     classes: np.ndarray
@@ -38,15 +52,31 @@ class Prepared(NamedTuple):
 
 
 def prepare(
-    batch: np.ndarray, y: Any, normalise: Normalisation | None, groups: Any = None
+    batch: Float[np.ndarray, "cases channels time"],
+    y: ArrayLike,
+    normalise: Normalisation | None,
+    groups: ArrayLike | None = None,
 ) -> Prepared:
-    """Check, scale and group training series (cases, channels, time), cut to the longest."""
+    """Check training series, scale them, encode their labels and find their groups.
+
+    Args:
+        batch: Raw series (cases, channels, time), with NaN for missing samples and for padding.
+        y: Their labels (cases,).
+        normalise: "global" or "running". None chooses "running" if the series were z-normalised
+            whole, and otherwise "global".
+        groups: Each series' subject or machine (cases,). Copies of a series are grouped in any
+            case.
+
+    Returns:
+        A named tuple of the `Examples`, their `Shape`, the class labels, the fitted scaler and the
+            limits of the health check.
+    """
     classes, codes = _checked_labels(batch, y)
     names = group_names(groups, len(batch))
     if names is not None and (names == names[0]).all():
         raise ValueError(f"every series is in the group {names[0]!s}: none could be held out")
     scaler = Scaler.fit(batch, codes, normalise or _choose_normalisation(batch))
-    _mention_ignored(scaler)
+    _warn_of_ignored(scaler)
     lengths = scaler.lengths(batch)
     if not lengths.all():
         held = "NaN" if np.isnan(batch[lengths.argmin()]).all() else "a fill value"
@@ -63,7 +93,7 @@ def prepare(
 
 
 def with_copies(x: np.ndarray, codes: np.ndarray, names: np.ndarray | None) -> np.ndarray:
-    """Group codes (cases,) that keep the named groups, and copies in scaled `x`, together."""
+    """Group codes (cases,) that keep together both the named groups and near copies in `x`."""
     groups = joined(names, find_copies(x, codes))
     named = len(x) if names is None else len(np.unique(names))
     if groups.max() + 1 < named:
@@ -75,12 +105,17 @@ def with_copies(x: np.ndarray, codes: np.ndarray, names: np.ndarray | None) -> n
 
 
 def _choose_normalisation(batch: np.ndarray) -> Normalisation:
-    """Series that were z-normalised whole tell of their future, and live ones will not be."""
+    """Choose "running" if the series were z-normalised whole, and otherwise "global".
+
+    Normalising a whole series leaks its future into every prefix, which live data cannot do.
+    """
     standard = exceptions = 0
     for series in batch:
         channels = (values[~np.isnan(values)] for values in series)
-        if told := [v for v in channels if len(v) >= _FEWEST_TO_TELL and np.ptp(v)]:
-            is_standard = all(map(_is_standard, told)) or _is_standard(np.concatenate(told))
+        if testable := [v for v in channels if len(v) >= _SHORTEST_TESTED and np.ptp(v)]:
+            is_standard = all(map(_is_z_normalised, testable)) or _is_z_normalised(
+                np.concatenate(testable)
+            )
             standard, exceptions = standard + is_standard, exceptions + (not is_standard)
         if exceptions > _MOST_EXCEPTIONS * len(batch):
             return "global"
@@ -93,14 +128,14 @@ def _choose_normalisation(batch: np.ndarray) -> Normalisation:
     return "running"
 
 
-def _is_standard(values: np.ndarray) -> bool:
+def _is_z_normalised(values: np.ndarray) -> bool:
     if np.abs(values).max() > np.sqrt(len(values)):
         return False
-    off = min(abs(values.std(ddof=ddof) - 1) for ddof in (0, 1))
-    return max(abs(values.mean()), off) < _STANDARD
+    deviation_error = min(abs(values.std(ddof=ddof) - 1) for ddof in (0, 1))
+    return max(abs(values.mean()), deviation_error) < _Z_TOLERANCE
 
 
-def _mention_ignored(scaler: Scaler) -> None:
+def _warn_of_ignored(scaler: Scaler) -> None:
     if len(empty := np.flatnonzero(~scaler.used)):
         _log.warning(f"Channels that are empty in training are not used: {empty.tolist()}.")
     if len(fills := np.unique(scaler.fills[~np.isnan(scaler.fills)])):
@@ -108,7 +143,7 @@ def _mention_ignored(scaler: Scaler) -> None:
         _log.warning(f"Values far from all the rest are taken for missing samples: {listed:.200}.")
 
 
-def _checked_labels(batch: np.ndarray, y: Any) -> tuple[np.ndarray, np.ndarray]:
+def _checked_labels(batch: np.ndarray, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     if len(batch) > MOST_TRAINING_SERIES:
         raise ValueError(
             f"{len(batch):,} training series is past the limit of {MOST_TRAINING_SERIES:,}: "
@@ -128,12 +163,14 @@ def _checked_labels(batch: np.ndarray, y: Any) -> tuple[np.ndarray, np.ndarray]:
     return classes, codes
 
 
-def check_model(model: Any) -> None:
+def check_model(model: object) -> None:
+    """Raise TypeError unless `model` is a `Model`."""
     if not isinstance(model, Model):
         raise TypeError(f"model must be a model such as jetsc.CausalRocket(), not {model!r:.60}")
 
 
 def check_seeds(seeds: Sequence[int]) -> list[int]:
+    """The seeds as Python integers. There must be at least one, and none may be negative."""
     whole = [operator.index(seed) for seed in seeds]
     if not whole or min(whole) < 0:
         raise ValueError(f"seeds must be one or more whole numbers from 0, not {seeds!r}")
@@ -142,7 +179,7 @@ def check_seeds(seeds: Sequence[int]) -> list[int]:
 
 @contextmanager
 def progress_bar(title: str, shown: bool) -> Iterator[Callable[[float], object]]:
-    """A function to call with each share of the work as it is done."""
+    """Yield a function that advances the bar by a fraction of the work."""
     layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
     with tqdm(total=1.0, desc=title, bar_format=layout, disable=not shown, leave=False) as bar:
-        yield lambda share: bar.update(min(share, 1.0 - bar.n))
+        yield lambda fraction: bar.update(min(fraction, 1.0 - bar.n))

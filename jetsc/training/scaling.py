@@ -1,7 +1,8 @@
-"""From raw series to what a network sees, from past samples only.
+"""Causal scaling of raw series, and the filling of their missing samples.
 
-A signal may be far smaller than its offset, which float32 cannot hold. So `read` first takes raw
-values to `Readings`, in the precision that they came in; all that follows is float32.
+A signal may be so much smaller than its offset that float32 would lose it. So `Scaler.read` first
+converts raw values to `Readings`, working in the precision that they came in. Everything after that
+is float32.
 """
 
 from typing import Any, Literal, NamedTuple, get_args
@@ -17,51 +18,65 @@ from jetsc.series.outliers import MOST_FILLS, without_outliers
 from jetsc.series.times import last_true
 
 Normalisation = Literal["global", "running"]
+"""Scale by the training set's statistics ("global"), or by each series' so far ("running")."""
 
-_LARGEST = 100.0  # In standard deviations, so that one wild sample cannot swamp a model.
-_LARGEST_READING = 1e15  # Keeps float32 sums of squares finite.
+_LARGEST = 100.0  # Scaled values are clipped here, so that one outlier cannot swamp a model.
+_LARGEST_READING = 1e15  # This keeps float32 sums of squares finite.
 
 
 class Readings(NamedTuple):
-    """Values near unit size, each the sum of two float32 parts. Missing ones are zero."""
+    """Raw values brought near unit size, each held as the float32 sum `coarse + fine`.
+
+    `fine` is the rounding error of `coarse`. Both are zero where `present` is False.
+    """
 
     coarse: Any
     fine: Any
     present: Any
 
     def less(self, other: "Readings") -> Array:
-        """The difference, in which a shared offset cancels exactly."""
+        """`self - other`, computed so that an offset that they share cancels exactly."""
         return (self.coarse - other.coarse) + (self.fine - other.fine)
 
 
 class Running(NamedTuple):
-    """Each channel so far (cases, channels), measured from its `first` reading."""
+    """The state of running normalisation. Each array is (cases, channels).
+
+    Values are measured from the channel's `first` reading, to keep their precision.
+    """
 
     first: Readings
-    last: Any
-    samples: Any
+    last: Any  # The latest value.
+    samples: Any  # The number of readings so far.
     mean: Any
     squares: Any  # The sum of squared distances from the mean.
 
 
 @struct.dataclass
 class Scaler:
-    """Standardises each channel and fills its missing samples with the last one seen.
+    """Standardises each channel, and fills a missing sample with the last one seen.
 
-    "global" uses the training set's `centre` and `scale`, each (channels,). "running" uses the
-    mean and standard deviation of each series so far, so its offset and gain do not matter.
-    A channel that has had no sample yet reads zero.
+    A channel that has had no sample yet is scaled to zero.
+
+    Attributes:
+        kind: "global" standardises by `centre` and `scale`. "running" uses the mean and standard
+            deviation of each series so far, so that its offset and gain do not matter.
+        centre: Each channel's mean in training (channels,), without outliers.
+        scale: Each channel's standard deviation in training (channels,), without outliers.
+        fills: Sentinel values that mean a missing sample, such as -999 (at most 3, channels),
+            padded with NaN.
+        used: False for each channel that was empty in training (channels,).
     """
 
     kind: Normalisation = struct.field(pytree_node=False)
     centre: np.ndarray
     scale: np.ndarray
-    fills: np.ndarray  # (at most 3, channels) values that stand for a missing sample, or NaN
-    used: np.ndarray  # (channels,) False for a channel that was empty in training
+    fills: np.ndarray
+    used: np.ndarray
 
     @classmethod
     def fit(cls, batch: np.ndarray, codes: np.ndarray, kind: Normalisation) -> "Scaler":
-        """From training series (cases, channels, time) of the classes `codes` (cases,)."""
+        """Fit to training series (cases, channels, time), whose classes are `codes` (cases,)."""
         if kind not in get_args(Normalisation):
             raise ValueError(f"normalise must be 'global' or 'running', not {kind!r}")
         channels = batch.shape[1]
@@ -77,38 +92,43 @@ class Scaler:
         return cls(kind, centre, scale, fills[~np.isnan(fills).all(axis=1)], used)
 
     def usable(self, x: Any) -> Any:
-        """Whether each raw value (..., channels) counts as present."""
+        """Whether each raw value (..., channels) is present: not NaN, a sentinel or unused."""
         xp = namespace(x)
         present = ~xp.isnan(x) & _like(self.used, x)
         for fill in self.fills:
-            with np.errstate(over="ignore"):  # Either float width may have spelled it.
+            # A sentinel may have been stored as float32 or as float64.
+            with np.errstate(over="ignore"):
                 present &= x.astype(np.float32) != _like(fill.astype(np.float32), x)
         return present
 
     @property
     def unit(self) -> np.ndarray:
-        """(channels,): a reading of 1. Under "running" it is a power of two, which is exact."""
+        """The raw size (channels,) of a reading of 1. For "running" it is an exact power of 2."""
         return self.scale if self.kind == "global" else np.exp2(np.round(np.log2(self.scale)))
 
     def read(self, x: Any) -> Readings:
-        """Raw values (..., channels), NumPy's or JAX's, of any float width; NaN is missing."""
+        """Convert raw values (..., channels): NumPy's or JAX's floats, with NaN for missing."""
         xp = namespace(x)
         origin = self.centre * (self.kind == "global")
 
-        def each(values: np.ndarray) -> np.ndarray:
+        def by_channel(values: np.ndarray) -> np.ndarray:
             return _like(values.astype(x.dtype), x)
 
         present = self.usable(x)
-        # The origin goes in two parts, as `x` may be too narrow for it. The clip between them also
-        # keeps the compiler from adding them up again.
-        reach = each(self.unit * _LARGEST_READING)
-        shifted = xp.clip(xp.where(present, x - each(origin), 0), -reach, reach)
-        value = (shifted - each(origin - origin.astype(x.dtype))) / each(self.unit) * present
+        # The origin is subtracted in two parts, because the type of `x` may be too narrow to hold
+        # it. The clip between them also stops the compiler from merging the two subtractions.
+        limit = by_channel(self.unit * _LARGEST_READING)
+        shifted = xp.clip(xp.where(present, x - by_channel(origin), 0), -limit, limit)
+        value = (
+            (shifted - by_channel(origin - origin.astype(x.dtype)))
+            / by_channel(self.unit)
+            * present
+        )
         coarse = value.astype(np.float32)
         return Readings(coarse, (value - coarse.astype(x.dtype)).astype(np.float32), present)
 
     def lengths(self, batch: np.ndarray) -> np.ndarray:
-        """(cases,): how far each raw series (cases, channels, time) has usable samples."""
+        """The length (cases,) of raw series (cases, channels, time), to the last usable sample."""
         return last_true(self.usable(batch.swapaxes(1, 2)).any(axis=-1))
 
     def start(self, cases: int) -> Any:
@@ -119,7 +139,7 @@ class Scaler:
         return Running(Readings(zeros, zeros, zeros > 0), zeros, zeros, zeros, zeros)
 
     def step(self, state: Any, readings: Readings) -> tuple[Any, Array]:
-        """The new state and the scaled sample, after `readings` (cases, channels)."""
+        """Take `readings` (cases, channels), and return the new state and the scaled sample."""
         if self.kind == "global":
             state = scaled = jnp.where(readings.present, readings.coarse, state)
         else:
@@ -128,19 +148,19 @@ class Scaler:
 
 
 def _standardise(state: Running, readings: Readings) -> tuple[Running, Array]:
-    """Welford's update, and the standard score of the last reading."""
+    """Update the mean and variance by Welford's method, and give the last reading's z-score."""
     started, present = state.first.present, readings.present
     first = jax.tree.map(lambda old, new: jnp.where(started, old, new), state.first, readings)
     last = jnp.where(present, readings.less(first), state.last)
     count = state.samples + present.astype(jnp.float32)
-    surprise = jnp.where(present, last - state.mean, 0)
-    mean = state.mean + surprise / jnp.maximum(count, 1)
-    squares = state.squares + surprise * (last - mean)
+    delta = jnp.where(present, last - state.mean, 0)
+    mean = state.mean + delta / jnp.maximum(count, 1)
+    squares = state.squares + delta * (last - mean)
     varies = squares > 0
     score = (last - mean) * lax.rsqrt(jnp.where(varies, squares / jnp.maximum(count, 1), 1))
     return Running(first, last, count, mean, squares), jnp.where(varies, score, 0)
 
 
 def _like(by_channel: np.ndarray, x: Any) -> np.ndarray:
-    """(channels,) with as many axes as `x` (..., channels)."""
+    """Reshape an array (channels,) to broadcast against `x` (..., channels)."""
     return by_channel.reshape(*[1] * (x.ndim - 1), -1)

@@ -1,4 +1,8 @@
-"""Taking replicas through one program's lanes, for any number of threads at once."""
+"""Running the training rounds of one compiled program, on behalf of any number of threads.
+
+Each thread queues its replicas (networks in training). One of the waiting threads then runs rounds
+for all of them, loading replicas into free lanes and unloading those that have finished.
+"""
 
 import threading
 from collections.abc import Callable
@@ -17,39 +21,39 @@ Progress = Callable[[float], object]
 
 
 class Replica(NamedTuple):
-    """A stretch of training for one network. Its state and its data are on the host."""
+    """One network and the training steps that it is to take. Its arrays are NumPy's."""
 
     program: Program
     state: TrainState
     data: Examples
-    rows: np.ndarray  # (steps, batch): the series of each step
-    rates: np.ndarray  # (steps,)
-    seeds: np.ndarray  # (steps,)
+    rows: np.ndarray  # (steps, batch): the indices in `data` of each step's series
+    rates: np.ndarray  # (steps,): learning rates
+    seeds: np.ndarray  # (steps,): seeds for truncation, augmentation and dropout
 
 
 @dataclass(eq=False)
 class Ticket:
-    """A replica on its way through a lane. It has a `state` once it is finished."""
+    """A queued replica, with its progress and its result. `state` is set when it has finished."""
 
     replica: Replica
     steps: int
     progress: Progress
     taken: int = 0
     state: TrainState | None = None
-    error: Exception | None = None  # For its own thread to raise, whichever thread met it.
+    error: Exception | None = None  # The thread that queued the replica raises this.
 
 
 class Trainer:
-    """One program's lanes. Of the threads that wait for them, one at a time runs the rounds."""
+    """The lanes of one program. Of the threads that wait for them, one at a time runs rounds."""
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self._schedule: Schedule[Ticket] = Schedule(layout.lanes, layout.round_steps)
         self._changed, self._is_running = threading.Condition(), False
-        self._states: Any = None  # (devices, width, ...), on the devices
+        self._states: Any = None  # Every lane's state, as device arrays (devices, width, ...).
 
     def train(self, tickets: list[Ticket]) -> None:
-        """Return once every ticket has its state."""
+        """Queue `tickets`, and return when they have all finished."""
 
         def are_finished() -> bool:
             return all(ticket.state is not None for ticket in tickets)
@@ -66,7 +70,7 @@ class Trainer:
                 while not are_finished():
                     self._run_round()
         except BaseException:
-            with self._changed:  # The other threads' replicas start again without these.
+            with self._changed:  # The other threads' replicas start again from the beginning.
                 self._schedule.restart(without=tickets)
             raise
         finally:
@@ -90,26 +94,26 @@ class Trainer:
             except Exception as error:
                 ticket.error, ticket.steps = error, 0
         self._states = compiled_round(layout)(before, jax.device_put(plan, layout.sharding))
-        jax.block_until_ready(before)  # The host stays one round ahead of the devices.
+        jax.block_until_ready(before)  # The host prepares at most one round ahead.
         with self._changed:
             if finished := schedule.advance():
                 self._changed.notify_all()
             for lane, ticket in finished:
                 try:
                     ticket.state = self._unload(lane)
-                except Exception as error:  # It has left the schedule, so it cannot start again.
+                except Exception as error:  # It has left the schedule, so it cannot be restarted.
                     ticket.state, ticket.error = ticket.replica.state, error
 
     def _load(self, lane: int, state: TrainState) -> None:
-        """Only the lane's own device takes part, as in `_unload`: devices never exchange data."""
+        """Put `state` in a lane, touching only its device. Devices never exchange data."""
         layout, (device, place) = self.layout, divmod(lane, self.layout.width)
         if self._states is None or layout.lanes == 1:
             self._states = jax.device_put(layout.in_every_lane(state), layout.sharding)
             return
 
-        def rejoined(lanes: jax.Array, own: jax.Array) -> jax.Array:
+        def rejoined(lanes: jax.Array, shard_data: jax.Array) -> jax.Array:
             shards = [shard.data for shard in lanes.addressable_shards]
-            shards[device] = own
+            shards[device] = shard_data
             return jax.make_array_from_single_device_arrays(lanes.shape, lanes.sharding, shards)
 
         changed = _with_lane(self._on_device(device), place, state)
@@ -126,13 +130,13 @@ class Trainer:
 
 
 def _write_steps(plan: Round, place: tuple[int, int], ticket: Ticket) -> int:
-    """Put a replica's next steps in its lane's `place` in a round, and count them."""
+    """Copy a replica's next steps into `plan` at its lane's `place`, and return their number."""
     replica, part = ticket.replica, slice(ticket.taken, ticket.taken + plan.rates.shape[-1])
     rows, data = replica.rows[part], replica.data
-    own = (*place, slice(len(rows)))
-    plan.batches.x[own][..., : data.x.shape[-1]] = data.x[rows]
-    plan.batches.lengths[own], plan.batches.codes[own] = data.lengths[rows], data.codes[rows]
-    plan.rates[own], plan.seeds[own] = replica.rates[part], replica.seeds[part]
+    index = (*place, slice(len(rows)))
+    plan.batches.x[index][..., : data.x.shape[-1]] = data.x[rows]
+    plan.batches.lengths[index], plan.batches.codes[index] = data.lengths[rows], data.codes[rows]
+    plan.rates[index], plan.seeds[index] = replica.rates[part], replica.seeds[part]
     plan.steps[place] = len(rows)
     return len(rows)
 

@@ -1,4 +1,4 @@
-"""The paper's search: five-fold cross-validation on prefix AUC, with successive halving."""
+"""Hyperparameter search: the EA-ConvNet paper's cross-validation, with successive halving."""
 
 import itertools
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jetsc.series.arrays import as_batch
 from jetsc.series.splits import folds
@@ -16,33 +17,56 @@ from jetsc.training.preparation import check_model, check_seeds, prepare, progre
 from jetsc.training.scaling import Normalisation
 from jetsc.training.scoring import prefix_auc
 
-_RUNGS = (1 / 3, 2 / 3, 1)  # Shares of training after which all but the best third are dropped.
+# After each of these fractions of the training, only the best third of the candidates go on.
+_RUNGS = (1 / 3, 2 / 3, 1)
 
 
 class Tuning(NamedTuple):
-    """The best settings, to pass to `fit`, and a row for each candidate, best first."""
+    """The result of `tune`.
+
+    Attributes:
+        model: The best settings, to pass to `fit`.
+        table: A row for each candidate, best first. It has the candidate's settings, its mean
+            `prefix_auc` over the folds, and the fraction of the steps that it was `trained` for.
+    """
 
     model: GradientModel
     table: list[dict[str, Any]]
 
 
 def tune(
-    model: Any,
-    x: Any,
-    y: Any,
+    model: GradientModel,
+    x: ArrayLike | Sequence[ArrayLike],
+    y: ArrayLike,
     *,
     budget: int = 12,
     seed: int = 0,
-    groups: Any = None,
+    groups: ArrayLike | None = None,
     normalise: Normalisation | None = None,
     progress: bool = False,
-    devices: Sequence[Any] | None = None,
+    devices: Sequence[jax.Device] | None = None,
 ) -> Tuning:
-    """Compare `budget` candidates: `model` itself, and random points of its `tuning_grid`.
+    """Choose a model's settings by five-fold cross-validation on the prefix AUC.
 
-    Candidates with the same network share one compilation, and the lanes on `devices`.
-    `table` gives each candidate's settings, its mean `prefix_auc` over the folds, and the share of
-    training it was `trained` for.
+    The prefix AUC is the mean accuracy over twenty prefix lengths. After each third of the
+    training, only the best third of the candidates go on.
+
+    Args:
+        model: A model with a `tuning_grid`, such as `jetsc.EAConvNet()`.
+        x: Training series (cases, channels, time), or in any other form that `fit` takes.
+        y: Their labels (cases,).
+        budget: The number of candidates: `model` itself, and random points of its grid.
+        seed: The seed for the candidates, the folds and the training.
+        groups: Each series' subject or machine (cases,). A group is never split between folds.
+        normalise: "global" or "running", as in `fit`. By default it is chosen from the data.
+        progress: Whether to show a progress bar.
+        devices: The JAX devices to train on. By default, all the local ones.
+
+    Returns:
+        The best settings, and a table of every candidate's score.
+
+    Raises:
+        ValueError: If the model has nothing to tune, or no series can be held out.
     """
     check_model(model)
     if not model.tuning_grid():
@@ -66,9 +90,9 @@ def tune(
         for rung in _RUNGS:
             search(lanes, list(itertools.chain(*alive.values())), rung)
             advance(1 / len(_RUNGS))
-            for candidate, own in alive.items():
+            for candidate, runs in alive.items():
                 settings = {name: getattr(candidate, name) for name in model.tuning_grid()}
-                score = float(np.mean([prefix_auc(run.best.held_out) for run in own]))
+                score = float(np.mean([prefix_auc(run.best.held_out) for run in runs]))
                 rows[candidate] = {**settings, "prefix_auc": score, "trained": rung}
             ranked = sorted(alive, key=lambda candidate: -rows[candidate]["prefix_auc"])
             alive = {candidate: alive[candidate] for candidate in ranked[: -(-len(ranked) // 3)]}

@@ -1,7 +1,9 @@
-"""The EA-ConvNet as its paper prints it, one series at a time. Read it with the paper in hand.
+"""A literal implementation of the EA-ConvNet paper, one series at a time, to read beside it.
 
-It is far too slow to use. The tests hold the fast forms in `trunk` and the compiled training
-step to it, under `EAConvNet.paper()`. Where the paper is silent, docs/papers.md has our choice.
+The paper is *Earliness-Aware Deep Convolutional Networks for Early Time Series Classification*.
+This version is far too slow to use. The tests check the fast forms in `trunk.py`, and the training
+step, against it under `EAConvNet.paper()`. docs/papers.md lists the choices that were made where
+the paper is silent.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,8 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-FILTERS = (48, 48, 96)  # Section 5.2.
-KERNEL_SHARES = (0.03, 0.05, 0.10)  # Section 3.2.2: each branch's filter size, of the length.
+FILTERS = (48, 48, 96)
+"""The number of filters in each layer of an EA-ConvNet's branch (section 5.2 of the paper)."""
+
+# Section 3.2.2: each branch's filter size, as a fraction of the series' length.
+KERNEL_FRACTIONS = (0.03, 0.05, 0.10)
 
 
 class Layer(NamedTuple):
@@ -72,8 +77,8 @@ def rmsprop(
 ) -> tuple[Weights, Weights]:
     """Section 5.2's optimiser and L2 penalty: the new weights, and mean squared gradients."""
 
-    def penalised(own: Layer, its: Layer) -> Layer:
-        return Layer(its.weights + decay * own.weights, its.bias)
+    def penalised(layer: Layer, layer_gradient: Layer) -> Layer:
+        return Layer(layer_gradient.weights + decay * layer.weights, layer_gradient.bias)
 
     gradient = jax.tree.map(penalised, weights, gradient, is_leaf=lambda n: isinstance(n, Layer))
     squares = jax.tree.map(lambda s, g: 0.99 * s + 0.01 * g**2, squares, gradient)
@@ -81,13 +86,13 @@ def rmsprop(
     return jax.tree.map(jnp.subtract, weights, steps), squares
 
 
-def first_weights(length: int, classes: int, rng: np.random.Generator) -> Weights:
+def initial_weights(length: int, classes: int, rng: np.random.Generator) -> Weights:
     """Algorithm 1, line 3: uniform on [-0.5, 0.5]."""
 
     def layer(*shape: int) -> Layer:
         return Layer(*(jnp.float32(rng.uniform(-0.5, 0.5, size)) for size in (shape, shape[-1])))
 
-    sizes = [max(2, round(share * length)) for share in KERNEL_SHARES]
+    sizes = [max(2, round(fraction * length)) for fraction in KERNEL_FRACTIONS]
     widths = list(zip((1, *FILTERS), FILTERS, strict=False))
     branches = [[layer(taps, *width) for width in widths] for taps in sizes]
     return Weights(branches, layer(len(sizes) * FILTERS[-1], classes))
@@ -107,7 +112,7 @@ def train(
     batch: int = 50,
 ) -> Weights:
     """Algorithm 1, on series (cases, length). `should_stop` validates, as in lines 10 and 11."""
-    weights = first_weights(x.shape[1], labels.max() + 1, rng)
+    weights = initial_weights(x.shape[1], labels.max() + 1, rng)
     squares = jax.tree.map(jnp.zeros_like, weights)
     while True:
         rows = rng.integers(len(x), size=batch)  # Line 5.

@@ -1,4 +1,4 @@
-"""The EA-ConvNet as a network: a trunk of three branches, and a head that varies in time."""
+"""The network of an EA-ConvNet: a trunk of three convolutional branches, and a head."""
 
 import math
 from typing import Any, ClassVar, NamedTuple
@@ -7,26 +7,31 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import Float, Int
 
 from jetsc.models.convnet.heads import LinearHead, ShepardHead
 from jetsc.models.convnet.trunk import FILTERS, Summary, Taps, Trunk, TrunkState
 from jetsc.ops import convolution
 from jetsc.ops.running import delayed
-from jetsc.training.network import TRUE_SIZES, Network, Shape
+from jetsc.training.gradient_network import GradientNetwork, OptimiserMasks
+from jetsc.training.network import TRUE_SIZES, Shape, Variables
 from jetsc.training.padding import round_up
 
-_CLASSES = (16, 32, 48, 64)
+_CLASSES = (16, 32, 48, 64)  # The numbers of classes to pad to.
 
 
 class ConvState(NamedTuple):
+    """A stream's state: its `previous` sample, for the first differences, and the trunk's."""
+
     previous: Array
     trunk: TrunkState
 
 
-class ConvNetwork(Network):
-    """`taps` holds each layer's three kernel sizes; the rest is as in `EAConvNet`.
+class ConvNetwork(GradientNetwork):
+    """The EA-ConvNet on every prefix of a series.
 
-    With a `round_horizon`, it trains and scores padded to that length.
+    `taps` holds each layer's kernel size in each branch. If `round_horizon` is set, the network is
+    padded to that length for training and scoring. The other fields are as in `EAConvNet`.
     """
 
     taps: Taps
@@ -38,7 +43,8 @@ class ConvNetwork(Network):
     shepard_head: bool
     round_horizon: int | None
 
-    # On a CPU, XLA's older code generator compiles this network twice as fast, to run as fast.
+    # On a CPU, XLA's older code generator compiles this network in half the time, and the result
+    # runs just as fast.
     compiler_options: ClassVar[dict[str, Any]] = (
         {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
     )
@@ -48,16 +54,17 @@ class ConvNetwork(Network):
         return self.pool**2
 
     @property
-    def droppable(self) -> int:
+    def dropout_width(self) -> int:
         return len(self.taps[0]) * FILTERS[-1]
 
     @property
     def inputs(self) -> int:
+        """The number of input channels to the trunk, with any first differences."""
         return self.shape.channels * (1 + self.differences)
 
     def setup(self) -> None:
         self.trunk = Trunk(self.inputs, self.taps, self.pool, self.channel_norm)
-        features = self.droppable * (3 if self.rich_features else 1)
+        features = self.dropout_width * (3 if self.rich_features else 1)
         head = ShepardHead if self.shepard_head else LinearHead
         self.head = head(features, self.shape.classes, self.knots)
         if self.differences:
@@ -69,31 +76,49 @@ class ConvNetwork(Network):
         self.trunk.declare_variables()
         self.head.declare_variables()
 
-    def __call__(self, x: Array) -> Array:
+    def __call__(
+        self, x: Float[Array, "time cases channels"]
+    ) -> Float[Array, "time cases classes"]:
         parts = self._features(self.trunk.every_prefix(self._series_inputs(x)))
         seen = jnp.arange(1, len(parts[0]) + 1)
         return jax.vmap(self.head.at_time)(parts, self._phase(seen))[: len(x)]
 
-    def truncated(self, x: Array, lengths: Array) -> Array:
+    def truncated(
+        self, x: Float[Array, "time cases channels"], lengths: Int[Array, " cases"]
+    ) -> Float[Array, "cases classes"]:
         summary = self.trunk.truncated(self._series_inputs(x), lengths, convolution.exact)
         return self.head(self._features(summary), self._phase(lengths))
 
-    def windows(self, x: Array, lengths: Array, keep: Array) -> Array:
+    def window_logits(
+        self,
+        x: Float[Array, "time cases channels"],
+        lengths: Int[Array, " cases"],
+        keep: Float[Array, "cases dropout_width"],
+    ) -> Float[Array, "windows cases classes"]:
         parts = self._features(self.trunk.windows(self._series_inputs(x), lengths), keep)
         seen = jnp.arange(1, len(parts[0]) + 1) * self.stride
         return jax.vmap(self.head.at_time)(parts, self._phase(seen))
 
-    def ends(self, x: Array, lengths: Array, keep: Array) -> Array:
+    def end_logits(
+        self,
+        x: Float[Array, "time cases channels"],
+        lengths: Int[Array, " cases"],
+        keep: Float[Array, "cases dropout_width"],
+    ) -> Float[Array, "cases classes"]:
         summary = self.trunk.truncated(self._series_inputs(x), lengths, convolution.trainable)
         return self.head(self._features(summary, keep), self._phase(lengths))
 
-    def feature_maps(self, x: Array) -> list[Array]:
+    def feature_maps(
+        self, x: Float[Array, "time cases channels"]
+    ) -> list[Float[Array, "_positions cases _filters"]]:
         """Each layer's activations (positions, cases, branches * filters) on whole series."""
         lengths = jnp.full(x.shape[1], len(x))
         layers = self.trunk.layers(self._series_inputs(x), lengths, convolution.exact)
         return [jnp.concatenate(branches, axis=-1) for branches in layers]
 
-    def step(self, state: ConvState, sample: Array, time: Array) -> tuple[ConvState, Array]:
+    def step(
+        self, state: ConvState, sample: Float[Array, "cases channels"], time: Int[Array, " cases"]
+    ) -> tuple[ConvState, Float[Array, "cases classes"]]:
         inputs = self._inputs(sample, state.previous, (time > 0)[:, None])
         trunk, summary = self.trunk.step(state.trunk, inputs, time)
         return ConvState(sample, trunk), self.head(self._features(summary), self._phase(time + 1))
@@ -105,10 +130,10 @@ class ConvNetwork(Network):
 
     @nn.nowrap
     def floats_per_sample(self) -> int:
-        floats = 4 * self.droppable + self.inputs + self.knots * self.shape.classes
+        floats = 4 * self.dropout_width + self.inputs + self.knots * self.shape.classes
         widths = zip(self.taps, (self.inputs, *FILTERS), strict=False)
-        # An accelerator lays out the samples under every tap.
-        floats += max(max(own) * width // self.pool**k for k, (own, width) in enumerate(widths))
+        # On an accelerator, a convolution stores the inputs under every tap (im2col).
+        floats += max(max(taps) * width // self.pool**k for k, (taps, width) in enumerate(widths))
         padded = math.ceil(self.shape.horizon / self.stride) * self.stride
         return floats * padded // self.shape.horizon
 
@@ -120,6 +145,14 @@ class ConvNetwork(Network):
         classes = classes if self.shepard_head else round_up(classes, _CLASSES)
         return self.clone(shape=Shape(channels, self.round_horizon, classes))
 
+    @nn.nowrap
+    def optimiser_masks(self, params: Variables) -> OptimiserMasks:
+        """Muon updates the convolution kernels. They decay, as do a linear head's weights."""
+        no_head = {"head": jax.tree.map(lambda _: False, params["head"])}
+        kernels = super().optimiser_masks(params).muon | no_head
+        head = no_head if self.shepard_head else {"head": {"weights": True, "bias": False}}
+        return OptimiserMasks(weight_decay=kernels | head, muon=kernels)
+
     def _series_inputs(self, x: Array) -> Array:
         return self._inputs(x, delayed(x), (jnp.arange(len(x)) > 0)[:, None, None])
 
@@ -130,13 +163,13 @@ class ConvNetwork(Network):
         return jnp.concatenate([x, change * jnp.broadcast_to(self.gain.value, x.shape)], axis=-1)
 
     def _features(self, summary: Summary, keep: Array | None = None) -> list[Array]:
-        """The head's inputs, in parts of 288. Dropout is spatial: a filter goes at all times."""
+        """The head's inputs, in parts. Dropout is spatial: it drops a filter at all times."""
         parts = list(summary) if self.rich_features else [summary.maximum]
         if keep is None:
             return parts
         return [part * jnp.broadcast_to(keep, part.shape) for part in parts]
 
     def _phase(self, seen: Array) -> Array:
-        """Where `seen` samples fall between the head's knots, which are denser at the start."""
+        """Where a prefix of `seen` samples falls among the knots, which are denser early on."""
         horizon = self.get_variable(TRUE_SIZES, "horizon", self.shape.horizon)
         return jnp.sqrt(jnp.minimum(seen.astype(jnp.float32) / horizon, 1))

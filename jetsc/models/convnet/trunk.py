@@ -1,12 +1,19 @@
-"""An EA-ConvNet's branches: convolve, pool, convolve, pool, convolve, summarise over time.
+"""The EA-ConvNet's trunk: three branches of three convolutions, summarised over time.
 
-A prefix rarely ends on the edge of a pooling window. Its unfinished window counts as a
-provisional last position, so answers change with every sample; only finished windows enter a
-layer's history, the next pool or the running summary. `literal.py` says this plainly, and
-`truncated`, `every_prefix`, `windows` and `step` are its fast forms.
+Each of the first two convolutions is followed by max pooling. A prefix rarely ends at the edge of a
+pooling window, so its unfinished window counts as a *provisional* last position. The logits can
+then change with every sample. Only finished windows enter a layer's history, the next pooling or
+the running summary.
 
-Series go through a branch at a time, which spares copies of the largest arrays. A stream's arrays
-are small, so `step` puts the branches' filters side by side, and launches less.
+`literal.py` has the plain form of this. Here are four fast forms, which all agree with it:
+
+- `truncated` scores one prefix of each series.
+- `windows` scores the prefixes that end with a window, for training.
+- `every_prefix` scores all prefixes in one pass.
+- `step` advances streams by one sample.
+
+The first three run one branch at a time, to avoid copying the largest arrays. A stream's arrays are
+small, so `step` concatenates the branches' filters, and has fewer operations to launch.
 """
 
 from typing import NamedTuple
@@ -22,15 +29,15 @@ from jetsc.ops.convolution import Convolve
 from jetsc.ops.fusion import unfused
 from jetsc.ops.pooling import max_pool, provisional_pool
 from jetsc.ops.running import accumulate, delayed, in_windows
-from jetsc.training.network import Weighted
+from jetsc.training.network import HostInitialised
 
-_NORM_FLOOR = 0.1  # Added to a mean square, so that quiet positions are not amplified.
+_NORM_FLOOR = 0.1  # This is added to a mean square, so that quiet positions are not amplified.
 
 Taps = tuple[tuple[int, ...], ...]  # For each layer, each branch's kernel size.
 
 
 class Summary(NamedTuple):
-    """The last layer's activations over a prefix, each (..., cases, branches * filters)."""
+    """Statistics of the last layer's activations over a prefix, each (..., cases, features)."""
 
     maximum: Array
     mean: Array
@@ -38,7 +45,14 @@ class Summary(NamedTuple):
 
 
 class TrunkState(NamedTuple):
-    """Each kernel's finished inputs, each pool's open maximum, and the finished summary."""
+    """What a stream keeps of the trunk. Each array is (cases, width).
+
+    Attributes:
+        histories: For each layer and kernel, the finished inputs under its earlier taps, flattened.
+        open_maxima: For each of the two poolings, the maximum so far in its unfinished window.
+        maximum: The maximum of the last layer's finished positions.
+        total: The sum of those positions, each weighted by the samples that it covers.
+    """
 
     histories: tuple[tuple[Array, ...], ...]
     open_maxima: tuple[Array, ...]
@@ -57,7 +71,9 @@ class TrunkState(NamedTuple):
         return cls((first, *deep), open_maxima, zeros(widths[2]), zeros(widths[2]))
 
 
-class Trunk(Weighted):
+class Trunk(HostInitialised):
+    """The three branches. `taps` holds each layer's kernel size in each branch."""
+
     inputs: int
     taps: Taps
     pool: int
@@ -72,7 +88,10 @@ class Trunk(Weighted):
         self.biases = [self.weight(f"bias_{k}", len(branches) * n) for k, n in enumerate(FILTERS)]
 
     def layers(self, x: Array, lengths: Array, convolve: Convolve) -> list[list[Array]]:
-        """Each layer's and branch's activations (positions, cases, filters), past the end too."""
+        """The activations (positions, cases, filters) of each layer and branch.
+
+        Positions past a series' end are included, and must be masked by the caller.
+        """
         maps = [[x] * len(self.taps[0])]
         for layer, kernels in enumerate(self.kernels):
             size = self.pool if layer < 2 else 1
@@ -106,10 +125,11 @@ class Trunk(Weighted):
         return Summary(accumulate(jnp.maximum, last), mean, last)
 
     def every_prefix(self, x: Array) -> Summary:
-        """The summary (time, cases, filters) of every prefix, with time rounded up to windows.
+        """The summary (time, cases, filters) of every prefix, with time padded to whole windows.
 
-        Arrays here are (windows, samples in a window, cases, filters): a window's last sample
-        holds its finished value, and the others hold the provisional ones.
+        Inside, arrays are (windows, samples in a window, cases, filters). A window's last sample
+        holds its finished value, and the others hold provisional ones. So only the newest tap of
+        each deep kernel has to run at every sample.
         """
 
         def convolve(pooled: Array, kernel: Array) -> Array:
@@ -135,7 +155,7 @@ class Trunk(Weighted):
 
     def step(self, state: TrunkState, x: Array, time: Array) -> tuple[TrunkState, Summary]:
         """Advance streams that have seen `time` (cases,) samples by `x` (cases, inputs)."""
-        # The first layers share their input, so they run as one kernel.
+        # The branches' first layers share their input, so they run as one kernel.
         first, *deep = self.kernels
         padded = [jnp.pad(k, ((max(self.taps[0]) - len(k), 0), (0, 0), (0, 0))) for k in first]
         time = time[:, None]
@@ -168,9 +188,9 @@ class Trunk(Weighted):
         return state, Summary(maximum, total / (time + 1).astype(x.dtype), x)
 
     def _activate(self, parts: list[Array], layer: int) -> list[Array]:
-        """Bias, norm and ReLU, on a layer's filters in any number of equal `parts`.
+        """Apply a layer's bias, norm and ReLU to its filters, given in equal-sized `parts`.
 
-        Bias and ReLU commute with a maximum, so they run after the pool, on fewer values.
+        Bias and ReLU commute with a maximum, so they run after the pooling, on fewer values.
         """
         biases = jnp.split(self.biases[layer], len(parts))
         parts = [z + jnp.broadcast_to(b, z.shape) for z, b in zip(parts, biases, strict=True)]
@@ -180,7 +200,7 @@ class Trunk(Weighted):
         return [jax.nn.relu(z) for z in parts]
 
     def _covered(self, positions: int, lengths: Array) -> Array:
-        """(positions, cases, 1): how many of a series' samples each last-layer position holds."""
+        """How many of a series' samples each last-layer position covers (positions, cases, 1)."""
         stride = self.pool**2
         remaining = lengths[None] - jnp.arange(positions)[:, None] * stride
         return jnp.clip(remaining, 0, stride).astype(jnp.float32)[..., None]

@@ -1,7 +1,11 @@
-"""MiniRocket's kernels (Dempster, Schmidt and Webb 2021), made causal; short ones; and levels.
+"""CausalRocket's random kernels, and the biases that their outputs are compared with.
 
-Each comparison with a bias is a ramp, not a step, so that rounding cannot make a stream and
-a batch disagree.
+*Shape* kernels sum to zero. They are MiniRocket's (Dempster, Schmidt and Webb 2021) made causal, or
+short random ones. *Level* kernels are short moving averages, which see the offset that the shape
+kernels cannot.
+
+An output is compared with its bias by a narrow linear ramp rather than a step, so that a rounding
+error cannot make a stream disagree with a batch.
 """
 
 import itertools
@@ -19,41 +23,57 @@ TAPS = 9
 _PATTERNS = np.array(
     [np.isin(range(TAPS), high) * 3 - 1 for high in itertools.combinations(range(TAPS), 3)]
 ).T  # (9, 84): three weights of 2 and six of -1.
-KERNELS = _PATTERNS.shape[1]
-BIASES = 2
+KERNELS = _PATTERNS.shape[1]  # The kernels in a group.
+BIASES = 2  # The biases of each kernel.
 
-_DIFFERENCED_ONE_IN = 3
-_SHORT_SHARE, _SHORT_TAPS = 2 / 3, (2, 3, 4, 5)  # Of the kernels of a bank with gates.
+_DIFFERENCED_ONE_IN = 3  # One in this many groups of shape kernels reads first differences.
+# With gates, this fraction of the shape kernels is short, with one of these numbers of taps.
+_SHORT_FRACTION, _SHORT_TAPS = 2 / 3, (2, 3, 4, 5)
 _MOST_MIXED_CHANNELS = 4
-_BIAS_SAMPLES = 512
-_EARLY_LEAN = 1.5  # Bias samples fall at a uniform draw to this power of a series' length.
-_RAMP_WIDTH = 0.02  # Of the kernel's interquartile range.
-_LEVEL_RAMP_WIDTH = 0.5  # Of its standard deviation: wide, so that a mean ramp measures a level.
-_LEVELS_ONE_IN = (6, 3)  # The fewest and most groups that read levels. Many channels need more.
-_LEVELS_A_CHANNEL = 12
-_PEAK_GAIN = 3.0  # For each standard deviation of a kernel's outputs.
-_LEVEL_SPANS = (1, 3, 9)  # Taps.
-_LEVEL_DILATION = 1 / 64  # The largest, as a share of the horizon.
-_LEAST_RELATIVE_WIDTH, _LEAST_WIDTH = 1e-3, 1e-4  # Both far above float32's rounding.
+_BIAS_SAMPLES = 512  # The outputs from whose quantiles a kernel's biases are drawn.
+_EARLY_POWER = 1.5  # Those outputs favour early times: they are at `length * uniform ** 1.5`.
+_RAMP_WIDTH = 0.02  # A shape kernel's ramp, as a fraction of its outputs' interquartile range.
+# A level kernel's ramp, in standard deviations. It is wide, so that its mean measures the level.
+_LEVEL_RAMP_WIDTH = 0.5
+# From a sixth to a third of the groups have level kernels, depending on the number of channels.
+_LEVELS_ONE_IN = (6, 3)
+_LEVELS_PER_CHANNEL = 12
+_PEAK_GAIN = 3.0  # A peak is scaled to this many units for each standard deviation of outputs.
+_LEVEL_SPANS = (1, 3, 9)  # The lengths of the moving averages, in taps.
+_LEVEL_DILATION = 1 / 64  # Their largest dilation, as a fraction of the horizon.
+# A ramp is never narrower than these, which are far above float32's rounding error.
+_LEAST_RELATIVE_WIDTH, _LEAST_WIDTH = 1e-3, 1e-4
 
 
 class Bank(NamedTuple):
-    """Groups of 84 kernels that share a dilation, and read the series or its differences."""
+    """Groups of 84 kernels. Those of a group share a dilation and an input.
 
-    lags: Any  # (groups, taps)
-    differenced: Any  # (groups,) 0 or 1
-    kernels: Any  # (groups, taps * channels read, kernels), in units of the ramp's width
-    biases: Any  # (groups, biases, kernels)
-    channels: Any = None  # (groups, channels read); None if every group reads them all
-    gates: Any = None  # like `biases`, but the nth is on the outputs of the nth group further on
-    peak_gains: Any = None  # (groups, kernels)
+    Attributes:
+        lags: How many samples back each tap reads (groups, taps).
+        differenced: 1 if a group reads first differences, and 0 if it reads the series (groups,).
+        kernels: The weights (groups, taps * channels read, kernels), divided by the ramp's width.
+        biases: The thresholds (groups, biases, kernels), in the same units.
+        channels: The channels that each group reads (groups, channels read), or None for all.
+        gates: Thresholds shaped like `biases`, or None for no gates. The gate for bias `b` of group
+            `g` applies to the same kernel of group `g + b + 1`, wrapping around.
+        peak_gains: The scale of each kernel's maximum (groups, kernels), or None for no gates.
+    """
+
+    lags: Any
+    differenced: Any
+    kernels: Any
+    biases: Any
+    channels: Any = None
+    gates: Any = None
+    peak_gains: Any = None
 
     def parameters(self) -> dict[str, Any]:
+        """The arrays that are not None, by name, as they are stored in a network's variables."""
         return {name: part for name, part in self._asdict().items() if part is not None}
 
 
 class _Kind(NamedTuple):
-    """Groups of kernels of one kind, before they are fitted to the data."""
+    """Groups of shape kernels, or of level kernels, before their biases are drawn."""
 
     dilations: np.ndarray  # (groups,)
     differenced: np.ndarray  # (groups,)
@@ -62,10 +82,17 @@ class _Kind(NamedTuple):
 
 
 def responses(bank: Bank, x: Any, time: Any, case: Any = None) -> Any:
-    """(groups, looks, cases, kernels): each kernel's output on `x` (series, time, channels).
+    """Every kernel's output at some positions of some series, with NumPy or with JAX.
 
-    `time` (looks, cases) or (looks, 1) holds the positions of the kernels' newest taps, and `case`
-    (cases,) the series to read; by default, each in turn.
+    Args:
+        bank: The kernels.
+        x: The series (series, time, channels).
+        time: The positions of the kernels' newest tap (samples, cases), or (samples, 1) for all
+            cases.
+        case: The series to read for each case (cases,). By default, each series in order.
+
+    Returns:
+        The outputs (groups, samples, cases, kernels).
     """
     xp = namespace(x, time, *bank)
     position = time[None, :, :, None] - bank.lags[:, None, None, :]
@@ -85,30 +112,30 @@ def responses(bank: Bank, x: Any, time: Any, case: Any = None) -> Any:
 
 
 def channels_read(channels: int) -> int:
-    """By each group of a bank with gates: at most one for each of its kernels."""
+    """The channels that each group of a gated bank reads: at most one for each kernel."""
     return min(channels, KERNELS)
 
 
 def fewest_groups(channels: int) -> int:
-    """That give each channel a kernel of shape and one of level, if it takes several hands."""
+    """The groups that it takes to give every channel a shape kernel and a level kernel."""
     return 2 * math.ceil(channels / KERNELS) if channels > KERNELS else 1
 
 
 def draw_bank(
     groups: int, examples: Examples, rng: np.random.Generator, *, gated: bool = False
 ) -> Bank:
-    """Kernels of shape and of level, with biases at quantiles of their outputs."""
+    """Draw shape and level kernels, with biases at random quantiles of their outputs on data."""
     _, channels, horizon = examples.x.shape
     read = channels_read(channels) if gated else channels
     fewest, most = (groups // one_in for one_in in _LEVELS_ONE_IN)
-    levels = int(np.clip(round(channels * _LEVELS_A_CHANNEL / KERNELS), fewest, most))
+    levels = int(np.clip(round(channels * _LEVELS_PER_CHANNEL / KERNELS), fewest, most))
     if read < channels:
         levels = max(levels, fewest_groups(channels) // 2)
     kinds = (
-        _shape_kernels(groups - levels, read, horizon, _SHORT_SHARE * gated, rng),
+        _shape_kernels(groups - levels, read, horizon, _SHORT_FRACTION * gated, rng),
         _level_kernels(levels, read, horizon, rng),
     )
-    # Levels go among the shapes, since neighbours gate each other.
+    # The level groups are spread among the shape groups, because neighbours gate each other.
     order = np.argsort(
         np.concatenate([(np.arange(n) + 0.5) / n for n in (groups - levels, levels)])
     )
@@ -117,31 +144,40 @@ def draw_bank(
     )
     lags = (dilations[:, None] * np.arange(TAPS)).astype(np.int32)
     kernels = kernels.reshape(groups, -1, KERNELS).astype(np.float32)
-    every = np.arange(channels, dtype=np.int32)  # Each kind's groups are dealt them in turn.
-    dealt = np.concatenate([np.resize(every, (n, read)) for n in (groups - levels, levels)])[order]
-    bank = Bank(lags, np.float32(differenced), kernels, None, dealt if read < channels else None)
+    # If a group cannot read every channel, the groups of each kind get them round-robin.
+    every = np.arange(channels, dtype=np.int32)
+    assigned = np.concatenate([np.resize(every, (n, read)) for n in (groups - levels, levels)])[
+        order
+    ]
+    bank = Bank(lags, np.float32(differenced), kernels, None, assigned if read < channels else None)
     return _fit_bank(bank, _sorted_outputs(bank, examples, rng), widths, gated, rng)
 
 
 def _sorted_outputs(bank: Bank, examples: Examples, rng: np.random.Generator) -> np.ndarray:
-    """(groups, samples, kernels), at random places in the series. One group's taps at a time."""
+    """Sorted outputs (groups, samples, kernels) at random places, computed a group at a time."""
     case = rng.integers(len(examples.x), size=_BIAS_SAMPLES)
-    time = (rng.random(_BIAS_SAMPLES) ** _EARLY_LEAN * examples.lengths[case]).astype(int)
+    time = (rng.random(_BIAS_SAMPLES) ** _EARLY_POWER * examples.lengths[case]).astype(int)
     each = (jax.tree.map(itemgetter([group]), bank) for group in range(len(bank.lags)))
-    outputs = [responses(own, examples.x.swapaxes(1, 2), time[None], case)[0, 0] for own in each]
+    outputs = [
+        responses(group_bank, examples.x.swapaxes(1, 2), time[None], case)[0, 0]
+        for group_bank in each
+    ]
     return np.sort(outputs, axis=1)
 
 
 def _fit_bank(
     bank: Bank, outputs: np.ndarray, widths: np.ndarray, gated: bool, rng: np.random.Generator
 ) -> Bank:
-    """With biases among its sorted `outputs`, in units of ramps that are `widths` of a spread."""
+    """Draw biases from the sorted `outputs`, and divide the bank by the widths of its ramps.
+
+    `widths` (groups,) are relative to the spread of each kernel's outputs.
+    """
     groups = len(outputs)
 
     def quantiles() -> np.ndarray:
         strata = rng.random((groups, BIASES, KERNELS)).argsort(axis=1)
-        shares = (strata + rng.random(strata.shape)) / BIASES
-        return np.take_along_axis(outputs, (shares * _BIAS_SAMPLES).astype(int), axis=1)
+        fractions = (strata + rng.random(strata.shape)) / BIASES
+        return np.take_along_axis(outputs, (fractions * _BIAS_SAMPLES).astype(int), axis=1)
 
     biases, gates = quantiles(), quantiles()
     quartiles = outputs[:, [_BIAS_SAMPLES // 4, 3 * _BIAS_SAMPLES // 4]]
@@ -152,7 +188,7 @@ def _fit_bank(
     width += (
         _LEAST_RELATIVE_WIDTH * np.abs([biases, gates]).max(axis=(0, 2))[:, None] + _LEAST_WIDTH
     )
-    if gated:  # A ramp then runs from 0 to 1, and not from -1.
+    if gated:  # A gated ramp runs from 0 to 1, rather than from -1 to 1.
         biases, gates, width = biases - width, gates - width, 2 * width
         gates = np.stack([np.roll((gates / width)[:, b], -1 - b, 0) for b in range(BIASES)], axis=1)
         gains = _PEAK_GAIN * width / (deviation + width)
@@ -163,13 +199,13 @@ def _fit_bank(
 
 
 def _shape_kernels(
-    groups: int, channels: int, horizon: int, short_share: float, rng: np.random.Generator
+    groups: int, channels: int, horizon: int, short_fraction: float, rng: np.random.Generator
 ) -> _Kind:
-    """MiniRocket's patterns or short ones, on mixes of channels, at dilations of every scale."""
+    """MiniRocket's patterns or short ones, on mixes of channels, at geometric dilations."""
     dilations = np.geomspace(1, max(1, (horizon - 1) / (TAPS - 1)), groups).astype(int)
     patterns = _PATTERNS[:, rng.random((groups, KERNELS)).argsort(axis=1)]
-    if short_share:
-        is_short = rng.random((groups, KERNELS)) < short_share
+    if short_fraction:
+        is_short = rng.random((groups, KERNELS)) < short_fraction
         patterns = np.where(is_short, _short_patterns(groups, rng), patterns)
     kernels = np.einsum("tgk,gkc->gtck", patterns, _channel_mixes((groups, KERNELS, channels), rng))
     differenced = np.arange(groups) % _DIFFERENCED_ONE_IN == 1
@@ -177,9 +213,9 @@ def _shape_kernels(
 
 
 def _short_patterns(groups: int, rng: np.random.Generator) -> np.ndarray:
-    """(taps, groups, kernels): random weights that sum to zero, on the newest few taps.
+    """Random weights (taps, groups, kernels) that sum to zero, on only the newest few taps.
 
-    A prefix's last samples have passed under only the first taps of a long kernel.
+    They respond quickly, whereas a prefix's newest samples have reached only part of a long kernel.
     """
     taps = rng.choice(_SHORT_TAPS, (groups, KERNELS))
     used = np.arange(TAPS)[:, None, None] < taps
@@ -189,7 +225,7 @@ def _short_patterns(groups: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def _level_kernels(groups: int, channels: int, horizon: int, rng: np.random.Generator) -> _Kind:
-    """Short moving averages of each channel in turn. The patterns sum to zero, and miss levels."""
+    """Short moving averages, each of one channel."""
     dilations = np.geomspace(1, max(1, horizon * _LEVEL_DILATION), groups).astype(int)
     channel = np.resize(rng.permutation(channels), (groups, 1, 1, KERNELS))
     span = rng.choice(_LEVEL_SPANS, channel.shape)
@@ -199,10 +235,10 @@ def _level_kernels(groups: int, channels: int, horizon: int, rng: np.random.Gene
 
 
 def _channel_mixes(shape: tuple[int, int, int], rng: np.random.Generator) -> np.ndarray:
-    """For each kernel, signs on a few channels and zeros on the rest."""
+    """For each kernel, random signs on a few channels and zeros on the rest."""
     used = rng.integers(1, min(shape[-1], _MOST_MIXED_CHANNELS) + 1, size=(*shape[:-1], 1))
     mixed = rng.random(shape).argsort(axis=-1) < used
-    # A full hand may be its channels' only one, so none is left to chance.
+    # A group that reads 84 channels may be the only one to read them, so each must get a kernel.
     if shape[-1] == KERNELS:
         mixed |= np.eye(KERNELS, dtype=bool)
     return mixed * rng.choice([-1.0, 1.0], size=shape)

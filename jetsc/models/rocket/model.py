@@ -1,15 +1,14 @@
-"""CausalRocket: fixed dilated kernels, running shares above biases, and a head a checkpoint."""
+"""`CausalRocket`: the settings, and how they become a network and a fit."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import jax
 import numpy as np
 
 from jetsc.models.rocket.fitting import fit_heads
 from jetsc.models.rocket.kernels import BIASES, KERNELS, fewest_groups
-from jetsc.models.rocket.network import VIEWS, RocketNetwork
+from jetsc.models.rocket.network import FEATURES_PER_PPV, RocketNetwork
 from jetsc.models.rocket.parts import part_size
 from jetsc.series.times import checkpoints
 from jetsc.training.model import Model, Task, Trained
@@ -19,14 +18,27 @@ from jetsc.training.scoring import scorer_for
 
 @dataclass(frozen=True, kw_only=True)
 class CausalRocket(Model):
-    """Thousands of fixed features and closed-form heads: accurate, and fitted in seconds.
+    """Random convolutional features with linear heads: accurate, and fitted in seconds.
+
+    It is a causal variant of MiniRocket (Dempster, Schmidt and Webb 2021). Its features are each
+    kernel's proportion of positive values (PPV) and its maximum, updated at every sample. At each
+    of about 30 prefix lengths, the checkpoints, a ridge regression and a linear discriminant turn
+    them into logits. The ridge has exact leave-one-out scores, so no series is held back for
+    calibration.
 
     Attributes:
-        features: Roughly how many features each head reads, unless the channels need more.
-        times: The prefix lengths that get a head, besides the first sample and the horizon. By
-            default, `fit` spreads them over the training series' lengths.
-        gated: Count how often two kernels fire together, with short kernels among them, and read
-            each one's peak. Otherwise MiniRocket's kernels are counted alone.
+        features: Roughly how many features each head reads. Very many channels may need more.
+        times: The checkpoints, in samples, besides the first sample and the horizon. By default,
+            `fit` spreads them over the lengths of the training series.
+        gated: If True, a PPV counts the samples at which two kernels are positive together, the
+            kernels include short random ones, and each kernel's maximum is a feature. If False, the
+            PPVs are those of single MiniRocket kernels.
+
+    Examples:
+        >>> train, test = jetsc.load_ucr("DemoBellFunnel")
+        >>> clf = jetsc.fit(jetsc.CausalRocket(), train.x, train.y)
+        >>> clf.predict(test.x).shape == test.y.shape
+        True
     """
 
     features: int = 9000
@@ -44,27 +56,32 @@ class CausalRocket(Model):
 
     def network(self, shape: Shape) -> RocketNetwork:
         fewest = fewest_groups(shape.channels) if self.gated else 1
-        groups = max(fewest, round(self.features / (VIEWS * BIASES * KERNELS)))
+        groups = max(fewest, round(self.features / (FEATURES_PER_PPV * BIASES * KERNELS)))
         asked = checkpoints(shape.horizon).tolist() if self.times is None else self.times
         times = {1, shape.horizon} | {time for time in asked if time < shape.horizon}
         return RocketNetwork(shape, groups, tuple(sorted(times)), self.gated)
 
     def fit_seed(self, task: Task, seed: int) -> Trained:
+        """Draw the kernels and fit the heads. The held-out scores are leave-one-out."""
         model = self
         if self.times is None:
             model = replace(self, times=tuple(checkpoints(task.data.lengths).tolist()))
         return Trained(model, *fit_heads(model.network(task.shape), task.data, seed, task.progress))
 
     def check(self, shape: Shape, variables: Variables, data: Examples) -> None:
-        if type(self).network is not CausalRocket.network:  # Ours is tested, at a fifth of a fit.
+        """Check only a subclass's network. The built-in one is covered by jetsc's tests."""
+        if type(self).network is not CausalRocket.network:  # The check costs a fifth of a fit.
             super().check(shape, variables, data)
 
     def programs(self, shape: Shape, cases: int) -> set[Hashable]:
-        own = self.features, self.gated, shape.channels
-        return {(*own, "solve", part_size(cases)), (*own, "read out", shape.classes)}
+        sizes = self.features, self.gated, shape.channels
+        return {(*sizes, "solve", part_size(cases)), (*sizes, "read out", shape.classes)}
 
-    def compile_ahead(self, shape: Shape, cases: int, seeds: int, devices: Sequence[Any]) -> None:
-        # The longest leg, on one part's worth of blank series, compiles what a fit will run.
+    def compile_ahead(
+        self, shape: Shape, cases: int, seeds: int, devices: Sequence[jax.Device]
+    ) -> None:
+        # Fitting one part of blank series, over one segment of the longest length, compiles all
+        # that a real fit will run.
         rows = np.arange(min(cases, part_size(cases)))
         x = np.zeros((len(rows), shape.channels, shape.horizon), np.float32)
         data = Examples(x, np.ones_like(rows), rows % shape.classes, rows)

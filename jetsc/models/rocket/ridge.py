@@ -1,6 +1,7 @@
-"""Ridge regression from a Gram matrix, with exact left-out scores. Pure JAX, with float32 sums.
+"""Ridge regression in its dual form, from a Gram matrix, with exact leave-one-group-out scores.
 
-A case is left out with the rest of its group.
+It is pure JAX, and accumulates in float32. Triangular matrices are processed in bands of rows, or
+*panels*, which skips most of the other triangle.
 """
 
 import itertools
@@ -13,32 +14,41 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-PENALTIES = np.logspace(1, -3, 9, dtype=np.float32)  # For a mean square norm of about 1.
+# These suit features whose mean square norm is about 1.
+PENALTIES = np.logspace(1, -3, 9, dtype=np.float32)
 
-_INTERCEPT = 100.0  # The eigenvalue of a constant feature: too large to be penalised much.
-_JITTER = 2e-6  # For each row: covers the rounding of float32, even where rows are equal.
+# The intercept is a constant feature with this eigenvalue, so large that it is barely penalised.
+_INTERCEPT = 100.0
+_JITTER = 2e-6  # This much for each row is added to the diagonal, to cover float32's rounding.
 _LEAST_PANEL, _LEAST_GRAM_PANEL, _MOST_PANELS = 256, 128, 8
 
 
 class Cases(NamedTuple):
-    """Rows to fit, some of them padding. Those that share a group must be among the last."""
+    """The rows to fit. Rows that share a group must be among the last `len(groups)`."""
 
     targets: Any  # (rows, classes) one-hot, or zeros for padding
     groups: Any  # (last rows,)
 
 
 class Ridge(NamedTuple):
-    """A new case's scores are its mean inner products with the rows, `@ dual + intercept`."""
+    """A solution. A new case's scores are `products @ dual + intercept`.
+
+    Here `products` are its inner products with the rows, weighted as in the Gram matrix.
+    """
 
     dual: Any  # (rows, classes)
     intercept: Any  # (classes,)
     fitted: Any  # (rows, classes): each case's scores
-    left_out: Any  # (rows, classes): the same had its group been left out
+    left_out: Any  # (rows, classes): each case's scores, had its group been left out
 
 
 @jax.jit
 def inner_products(chunks: Sequence[Array], weight: Array, total: Array) -> tuple[Any, Array]:
-    """The features in panels, and `total` plus `weight` times their products' lower triangle."""
+    """Add `weight` times the features' Gram matrix to `total`, in the lower triangle only.
+
+    `chunks` holds the features (rows, features) in equal pieces. Returns the features regrouped in
+    panels, and the new total.
+    """
     bounds = _panels(len(chunks), max(1, _LEAST_GRAM_PANEL // len(chunks[0])))
     panels = [jnp.concatenate(chunks[first:last]) for first, last in bounds]
     tiles = [
@@ -53,39 +63,40 @@ def inner_products(chunks: Sequence[Array], weight: Array, total: Array) -> tupl
 
 @jax.jit
 def primal_weights(panels: Sequence[Array], dual: Array) -> Array:
-    """(classes, features): the `dual` solution's weights on the features in `panels`."""
-    shares = jnp.split(dual, np.cumsum([len(panel) for panel in panels[:-1]], dtype=int))
+    """The weights (classes, features) of the `dual` solution, on the features in `panels`."""
+    duals = jnp.split(dual, np.cumsum([len(panel) for panel in panels[:-1]], dtype=int))
     return sum(  # type: ignore[return-value]
-        jnp.matmul(own.T, panel.astype(jnp.float32), precision="highest")
-        for own, panel in zip(shares, panels, strict=True)
+        jnp.matmul(part.T, panel.astype(jnp.float32), precision="highest")
+        for part, panel in zip(duals, panels, strict=True)
     )
 
 
 @jax.jit
 def submatrix(products: Array, rows: Array) -> Array:
+    """The Gram matrix of only some `rows`."""
     return products[rows][:, rows]
 
 
 @jax.jit
 def next_penalty(products: Array, previous: Array, cases: Cases) -> Array:
-    """The place in PENALTIES, at or beside the `previous` one, with the least left-out error.
+    """The index in PENALTIES, within one of `previous`, with the least leave-one-out error.
 
-    The best penalty is a ratio of noise to signal. It changes slowly along a series, and little
-    with the number of cases, so a few hundred can choose it.
+    The best penalty is a ratio of noise to signal. It changes slowly from one checkpoint to the
+    next, and little with the number of cases, so a few hundred cases are enough to choose it.
     """
 
-    def error(place: Array) -> Array:
-        return jnp.square(_solve(products, place, cases).left_out - cases.targets).sum()
+    def error(index: Array) -> Array:
+        return jnp.square(_solve(products, index, cases).left_out - cases.targets).sum()
 
-    places = jnp.clip(previous + jnp.arange(-1, 2, dtype=jnp.int32), 0, len(PENALTIES) - 1)
-    # On a CPU, a batch of factorisations holds one of XLA's threads while it waits for others, so
-    # as many fits at once as there are cores would wait for ever.
-    errors = lax.platform_dependent(places, cpu=partial(lax.map, error), default=jax.vmap(error))
-    return places[errors.argmin()]
+    indices = jnp.clip(previous + jnp.arange(-1, 2, dtype=jnp.int32), 0, len(PENALTIES) - 1)
+    # On a CPU, a batched factorisation blocks one of XLA's threads while it waits for others. With
+    # as many concurrent fits as cores that would deadlock, so a CPU uses a loop.
+    errors = lax.platform_dependent(indices, cpu=partial(lax.map, error), default=jax.vmap(error))
+    return indices[errors.argmin()]
 
 
 def _solve(products: Array, penalty: Array, cases: Cases) -> Ridge:
-    """From the rows' inner `products`, with the `penalty` at that place in PENALTIES."""
+    """Solve the ridge for the Gram matrix `products`, with the penalty `PENALTIES[penalty]`."""
     real, rows, grouped = cases.targets.sum(axis=1), len(products), len(cases.groups)
     constant = _INTERCEPT / real.sum()  # What a constant feature adds to each product.
     gram = (products + constant) * real[:, None] * real[None]
@@ -94,10 +105,12 @@ def _solve(products: Array, penalty: Array, cases: Cases) -> Ridge:
     dual = jax.scipy.linalg.cho_solve((factor, True), cases.targets)
 
     def inverse_columns(first: int, count: int) -> Array:
-        """Of the factor's inverse, from the diagonal down."""
+        """`count` columns of the Cholesky factor's inverse, from row and column `first` on."""
         unit = jnp.eye(rows - first, count, dtype=jnp.float32)
         return jax.scipy.linalg.solve_triangular(factor[first:, first:], unit, lower=True)
 
+    # A row's leave-one-out residual is its dual weight over its entry on the inverse's diagonal. A
+    # group's residuals come from the group's block of the inverse.
     residuals = [
         dual[a:b] / jnp.square(inverse_columns(a, b - a)).sum(axis=0)[:, None]
         for a, b in _panels(rows - grouped, _LEAST_PANEL)
@@ -119,6 +132,6 @@ def _inner(left: Array, right: Array) -> Array:
 
 
 def _panels(rows: int, least: int) -> list[tuple[int, int]]:
-    """Bands of a triangular matrix. Taking them in turn skips most of the other triangle."""
+    """The (start, stop) of a few bands that cover `rows`, each of about `least` rows or more."""
     count = min(-(-rows // least), _MOST_PANELS)
     return list(itertools.pairwise(np.linspace(0, rows, count + 1).astype(int).tolist()))

@@ -1,6 +1,7 @@
-"""CausalRocket's features as its ridge reads them: in two halves, standardised, in bfloat16.
+"""Standardising CausalRocket's features for the ridge regression, and rounding them to bfloat16.
 
-Each half has every second run of 42 kernels, so either alone is a smaller bank of the same kind.
+The features are handled in two *halves*, because early heads read only the first. The halves take
+alternate runs of 42 kernels, so each is a smaller bank of the same kind.
 """
 
 from typing import Any, NamedTuple
@@ -10,20 +11,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jetsc.models.rocket.features import Totals, views
+from jetsc.models.rocket.features import Totals, head_features
 from jetsc.models.rocket.kernels import KERNELS
 from jetsc.ops.fusion import unfused
 
 HALVES = 2
 
-_VARIANCE_FLOOR = 0.2  # Of a view's mean variance, so that nearly constant features stay small.
+# This fraction of the mean variance of its kind is added to each feature's variance, so that nearly
+# constant features stay small.
+_VARIANCE_FLOOR = 0.2
 _LEAST_VARIANCE = 1e-4
-# In the Gram matrix: plain and recent shares, peaks, distances.
-_VIEW_WEIGHTS = (1.0, 0.5, 0.5, 0.25)
+# The weight in the Gram matrix of each kind of feature: plain PPVs, recent PPVs, peaks, and
+# absolute centred PPVs.
+_KIND_WEIGHTS = (1.0, 0.5, 0.5, 0.25)
 
 
 class Scaling(NamedTuple):
-    """A half's features are `(views(totals, centre) - mean) * gain`."""
+    """A half's scaled features are `(head_features(totals, centre) - mean) * gain`."""
 
     centre: Any
     mean: Any
@@ -31,25 +35,27 @@ class Scaling(NamedTuple):
 
 
 @jax.jit
-def fit_scaling(chunks: list[Totals], shares: Array, half: Array) -> Scaling:
-    """Scaling that gives a half's features a mean square norm near 1.
+def fit_scaling(chunks: list[Totals], row_weights: Array, half: Array) -> Scaling:
+    """Fit a scaling that gives the features of one `half` a mean square norm near 1.
 
-    `shares` (rows,) sum to one over the chunks' rows, and are zero for padding.
+    `row_weights` (rows,) sum to one over the chunks' rows, and are zero for padding.
     """
 
-    def mean_row(rows: Array) -> Array:  # A CPU multiplies faster than it sums down columns.
-        return jnp.matmul(shares, rows, precision="highest")
+    def mean_row(rows: Array) -> Array:  # On a CPU, a product is faster than a column sum.
+        return jnp.matmul(row_weights, rows, precision="highest")
 
     totals = _half(jax.tree.map(lambda *parts: jnp.concatenate(parts), *chunks), half)
-    centre = mean_row(totals.shares())
-    features = views(totals, centre)
+    centre = mean_row(totals.ppv())
+    features = head_features(totals, centre)
     mean = mean_row(features)
     edges = np.cumsum([part.shape[1] for part in (totals.plain, totals.recent, totals.peaks)])
-    by_view = jnp.split(mean_row(jnp.square(features - mean[None])), edges)
-    weight = sum(own * len(view) for own, view in zip(_VIEW_WEIGHTS, by_view, strict=True))
+    by_kind = jnp.split(mean_row(jnp.square(features - mean[None])), edges)
+    weight = sum(
+        kind_weight * len(kind) for kind_weight, kind in zip(_KIND_WEIGHTS, by_kind, strict=True)
+    )
     gains = [
-        own / weight / (variance + _VARIANCE_FLOOR * variance.mean() + _LEAST_VARIANCE)
-        for own, variance in zip(_VIEW_WEIGHTS, by_view, strict=True)
+        kind_weight / weight / (variance + _VARIANCE_FLOOR * variance.mean() + _LEAST_VARIANCE)
+        for kind_weight, variance in zip(_KIND_WEIGHTS, by_kind, strict=True)
         if len(variance)
     ]
     return Scaling(centre, mean, jnp.sqrt(jnp.concatenate(gains)))
@@ -57,16 +63,16 @@ def fit_scaling(chunks: list[Totals], shares: Array, half: Array) -> Scaling:
 
 @jax.jit
 def scaled_features(totals: Totals, scaling: Scaling, half: Array) -> Array:
-    """(cases, half the features), rounded alike on every device.
+    """The scaled features (cases, features / 2) of one `half`, in bfloat16 on every device.
 
-    Products of bfloat16 values are exact in float32, and faster where the hardware has them.
+    Products of bfloat16 values are exact in float32, and are faster on hardware that supports them.
     """
-    features = views(_half(totals, half), scaling.centre)
+    features = head_features(_half(totals, half), scaling.centre)
     return ((features - scaling.mean[None]) * scaling.gain[None]).astype(jnp.bfloat16)
 
 
-def joined(halves: list[np.ndarray]) -> np.ndarray:
-    """Values (..., features) from those of the halves that a head reads; the rest are zeros."""
+def join_halves(halves: list[np.ndarray]) -> np.ndarray:
+    """Interleave the halves' values into (..., features), with zeros for a missing half."""
     *rest, width = halves[0].shape
     whole = np.zeros((*rest, width * HALVES // KERNELS, HALVES, KERNELS // HALVES), np.float32)
     for half, values in enumerate(halves):
@@ -75,11 +81,13 @@ def joined(halves: list[np.ndarray]) -> np.ndarray:
 
 
 def _half(totals: Totals, half: Array) -> Totals:
-    def own(columns: Array) -> Array:
+    """The totals of the kernels in one `half`."""
+
+    def select(columns: Array) -> Array:
         cases, width = columns.shape
         runs = columns.reshape(cases, width // KERNELS, HALVES, KERNELS // HALVES)
         return unfused(runs[:, :, half]).reshape(cases, width // HALVES)
 
     return totals._replace(
-        plain=own(totals.plain), recent=own(totals.recent), peaks=own(totals.peaks)
+        plain=select(totals.plain), recent=select(totals.recent), peaks=select(totals.peaks)
     )

@@ -1,4 +1,4 @@
-"""Shepard Interpolation Neural Networks: the settings, and the first prototypes."""
+"""`SINN`: the settings of a Shepard Interpolation Neural Network, and its initial prototypes."""
 
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
@@ -12,22 +12,36 @@ from jetsc.training.network import Examples, Shape, Variables
 
 _NODE_CHOICES = (1, 4, 16)
 _MOST_NODES = 256
-_TRUSTED_SHARE = 0.5  # Of a series: before it, the logits are usually too sharp.
+_OVERCONFIDENT_UNTIL = 0.5  # The logits are usually overconfident before this fraction of a series.
 
 
 @dataclass(frozen=True, kw_only=True)
 class SINN(GradientModel):
-    """Learned prototypes, each with its own weighted distance. Small, quick and easy to read.
+    """A Shepard Interpolation Neural Network: small, quick to train and easy to interpret.
+
+    It learns prototype series, called nodes, each with a weighted L1 distance and a class
+    distribution. The prediction for a prefix is the mean of those distributions, weighted by an
+    inverse power of the prefix's distance from each node. It suits series that are aligned in time.
+
+    It follows the paper on *Shepard Interpolation Neural Networks* for time series classification,
+    extended from whole series to every prefix. `SINN.paper()` is the published recipe. The other
+    settings are those of `GradientModel`.
 
     Attributes:
-        nodes: Prototypes for each class; by default 1, 4 or 16, whichever validates best.
+        nodes: The prototypes for each class. By default it is 1, 4 or 16, whichever validates best.
+
+    Examples:
+        >>> jetsc.SINN(nodes=4, steps=200).nodes
+        4
+        >>> jetsc.SINN.paper().nodes
+        1
     """
 
     nodes: int | None = None
     learning_rate: float = 0.02
     augment: float = 1.0
 
-    seconds_a_step: ClassVar[float] = 5e-8
+    seconds_per_sample: ClassVar[float] = 5e-8
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -35,10 +49,18 @@ class SINN(GradientModel):
 
     @classmethod
     def paper(cls, **changes: Any) -> Self:
-        """As published: one node a class, trained on whole series with no augmentation."""
+        """The published recipe: one node a class, trained on whole series with no augmentation.
+
+        Args:
+            **changes: Settings to use in place of the paper's.
+
+        Returns:
+            The settings.
+        """
         return replace(cls(nodes=1, rho=None, augment=0.0), **changes)
 
     def candidates(self, shape: Shape, codes: np.ndarray) -> list[Self]:
+        """One candidate for each number of nodes that is worth trying."""
         most = max(1, min(len(codes), _MOST_NODES) // shape.classes)
         choices = [self.nodes] if self.nodes else sorted({min(n, most) for n in _NODE_CHOICES})
         (settled,) = super().candidates(shape, codes)
@@ -48,12 +70,14 @@ class SINN(GradientModel):
         return SINNNetwork(shape, (self.nodes or 1) * shape.classes)
 
     def usual_inverse_temperature(self, fraction_seen: np.ndarray) -> np.ndarray:
-        # Only ratios of distances count, so the logits are as sure after one sample as after all.
-        return np.minimum(1, fraction_seen / _TRUSTED_SHARE)
+        # Only ratios of distances matter, so the logits are as confident after one sample as at the
+        # end.
+        return np.minimum(1, fraction_seen / _OVERCONFIDENT_UNTIL)
 
     def initial_variables(
         self, shape: Shape, examples: Examples, rng: np.random.Generator
     ) -> Variables:
+        """Start the nodes at each class's k-means centres, with equal weights on every sample."""
         count = self.nodes or 1
         points = examples.x.reshape(len(examples.x), -1)
         centres = class_centres(points, examples.codes, shape.classes, count, rng)
