@@ -9,6 +9,7 @@ from jetsc.settings import describe, rebuild
 from jetsc.storage.folder import Arrays
 from jetsc.training.familiarity import TrainingLimits
 
+_OLD_CALIBRATION_KEY, _CALIBRATION_KEY = "calibration.sharpness", "calibration.inverse_temperature"
 _TABLES = ("times", "thresholds", "costs")
 _RULE_KINDS = {
     "best-hm": "BestHarmonicMean",
@@ -38,7 +39,9 @@ def upgrade_model(description: dict[str, Any], arrays: Arrays) -> tuple[dict[str
         **{name: describe(arrays.get(f"policy.{name}")) for name in _TABLES},
     }
     new = {"model": _upgrade_settings(description["model"]), "policy": policy, "reading": None}
-    return description | new, arrays | _added_arrays(arrays)
+    arrays = arrays | _added_arrays(arrays)
+    arrays[_CALIBRATION_KEY] = arrays.pop(_OLD_CALIBRATION_KEY)
+    return description | new, arrays
 
 
 def downgrade_model(description: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
@@ -57,7 +60,9 @@ def downgrade_model(description: dict[str, Any], arrays: Arrays) -> tuple[dict[s
     kept = {key: value for key, value in description.items() if key != "reading"}
     kept["model"] = _downgrade_settings(kept["model"])
     added = _added_arrays(arrays)
-    return kept | {"policy": policy}, {k: a for k, a in arrays.items() if k not in added} | tables
+    arrays = {name: array for name, array in arrays.items() if name not in added} | tables
+    arrays[_OLD_CALIBRATION_KEY] = arrays.pop(_CALIBRATION_KEY)
+    return kept | {"policy": policy}, arrays
 
 
 def _upgrade_settings(model: dict[str, Any]) -> dict[str, Any]:
