@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from os import PathLike
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeAlias
 
 import jax
 import numpy as np
@@ -30,6 +30,10 @@ from jetsc.training.model import Model
 from jetsc.training.network import Network, Shape
 from jetsc.training.preparation import with_copies
 from jetsc.training.preprocessor import Preprocessor
+
+# Labels (cases,). None is refused at run time. The type allows it so that `Dataset.y`, which is
+# None for an unlabelled file, can be passed without a check.
+Labels: TypeAlias = ArrayLike | None
 
 
 class Decisions(NamedTuple):
@@ -219,7 +223,7 @@ class Classifier(Fitted):
         """
         return pipeline.score_chunks(self.pipeline, as_batch(x, self.shape.channels))
 
-    def scores(self, x: ArrayLike, y: ArrayLike) -> HeldOut:
+    def scores(self, x: ArrayLike, y: Labels) -> HeldOut:
         """Score labelled series in the form that `jetsc.evaluate_scores` takes.
 
         Args:
@@ -290,7 +294,7 @@ class Classifier(Fitted):
         return expected_outcome(self.policy_for(rule), self.held_out)
 
     def certify(
-        self, guarantee: Rule, x: ArrayLike, y: ArrayLike, *, groups: ArrayLike | None = None
+        self, guarantee: Rule, x: ArrayLike, y: Labels, *, groups: ArrayLike | None = None
     ) -> Policy:
         """Find the earliest policy that keeps a statistical guarantee, using new labelled series.
 

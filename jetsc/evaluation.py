@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 from numpy.typing import ArrayLike
 
-from jetsc.classifier import Classifier
+from jetsc.classifier import Classifier, Labels
 from jetsc.metrics import (
     PREFIXES,
     Curve,
@@ -229,7 +229,7 @@ class _Summary(NamedTuple):
     fault_codes: Int[np.ndarray, "cases rules"]
 
 
-def evaluate(clf: Classifier, x: ArrayLike, y: ArrayLike, rule: Rule | None = None) -> Evaluation:
+def evaluate(clf: Classifier, x: ArrayLike, y: Labels, rule: Rule | None = None) -> Evaluation:
     """Measure a classifier's accuracy and earliness on labelled series.
 
     Args:
@@ -254,7 +254,7 @@ def evaluate(clf: Classifier, x: ArrayLike, y: ArrayLike, rule: Rule | None = No
 
 
 def evaluate_rules(
-    clf: Classifier, x: ArrayLike, y: ArrayLike, rules: Iterable[Rule | None]
+    clf: Classifier, x: ArrayLike, y: Labels, rules: Iterable[Rule | None]
 ) -> list[Evaluation]:
     """Evaluate several stopping rules, running the model over the series only once.
 
@@ -272,7 +272,7 @@ def evaluate_rules(
 
 
 def evaluate_and_score(
-    clf: Classifier, x: ArrayLike, y: ArrayLike, rules: Sequence[Rule | None], times: np.ndarray
+    clf: Classifier, x: ArrayLike, y: Labels, rules: Sequence[Rule | None], times: np.ndarray
 ) -> tuple[list[Evaluation], HeldOut]:
     """`evaluate_rules`, and from the same pass the probabilities at `times`.
 

@@ -176,6 +176,7 @@ def _replace_boolean_where(model: "onnx_ir.Model") -> None:
 
     for node in list(model.graph.all_nodes()):
         if node.op_type == "Where" and node.outputs[0].dtype == DataType.BOOL:
+            assert node.graph is not None
             condition, *choices = node.inputs
             casts = [onnx_ir.node("Cast", [flags], {"to": DataType.UINT8}) for flags in choices]
             where = onnx_ir.node("Where", [condition, *(cast.outputs[0] for cast in casts)])

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jetsc.classifier import Classifier
+from jetsc.classifier import Classifier, Labels
 from jetsc.ops.blas import one_blas_thread
 from jetsc.series.arrays import as_batch
 from jetsc.series.fingerprints import fingerprints, name_fingerprints
@@ -29,7 +29,7 @@ _log = logging.getLogger("jetsc")
 def fit(
     model: Model,
     x: ArrayLike,
-    y: ArrayLike,
+    y: Labels,
     *,
     seed: int = 0,
     groups: ArrayLike | None = None,
@@ -87,7 +87,7 @@ def fit(
 def fit_seeds(
     model: Model,
     x: ArrayLike,
-    y: ArrayLike,
+    y: Labels,
     seeds: Sequence[int],
     *,
     groups: ArrayLike | None = None,
@@ -116,7 +116,7 @@ def fit_seeds(
     seeds, devices = check_seeds(seeds), devices or jax.local_devices()
     batch = as_batch(x)
     names = group_names(groups, len(batch))
-    data, shape, classes, scaler, limits = prepare(batch, y, normalise, names)
+    data, shape, classes, scaler, limits = prepare(batch, y, normalise, names)  # type: ignore[arg-type]
     rule = DEFAULT_RULE if rule is None else rule
     priors = (np.bincount(data.codes) / len(data.codes)).astype(np.float32)
     _check_rule(rule, shape, classes, priors)

@@ -52,7 +52,7 @@ class Pipeline:
     variables: Variables
     preprocessor: Any
     calibration: Calibration
-    priors: Float[Array | np.ndarray, " classes"]
+    priors: Float[np.ndarray, " classes"]
 
 
 class _Prefixes(NamedTuple):
@@ -89,7 +89,8 @@ def score_chunks(pipeline: Pipeline, batch: np.ndarray) -> Iterator[Scored]:
             pipeline, scorer, series[..., : pipeline.network.shape.horizon]
         )
         lengths = pipeline.preprocessor.scaler.lengths(series)
-        yield Scored(rows, prefixes.proba, prefixes.observed, lengths, prefixes.fault_codes)
+        proba, observed, fault_codes = map(np.asarray, prefixes[1:])
+        yield Scored(rows, proba, observed, lengths, fault_codes)
 
 
 def reduce_chunks(
@@ -208,7 +209,7 @@ def _score_segment(
     )
     start, last_proba = 0, pipeline.priors[None, None]
     if earlier:
-        start, last_proba = earlier.proba.shape[1], earlier.proba[:, -1:]
+        start, last_proba = earlier.proba.shape[1], np.asarray(earlier.proba)[:, -1:]
         scaled = np.concatenate([earlier.scaled, scaled], axis=-1)
     logits, scorer_state = scorer.score(scaled, start, scorer_state)
     proba = _probabilities(pipeline.calibration, logits, observed, start, last_proba)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
-from jetsc.classifier import Classifier
+from jetsc.classifier import Classifier, Labels
 from jetsc.fitting import fit
 from jetsc.models import DEFAULT_MODEL, model_named
 from jetsc.training.model import Model
@@ -20,7 +20,7 @@ def resolve_model(model: Model | str | None) -> Model:
 
 
 def fit_estimator(
-    estimator: Any, x: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None
+    estimator: Any, x: ArrayLike, y: Labels, groups: ArrayLike | None = None
 ) -> Classifier:
     """Call `jetsc.fit` with the estimator's `model`, `rule`, `normalise` and `random_state`."""
     seed = estimator.random_state

@@ -12,7 +12,7 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from jetsc.classifier import Decisions
+from jetsc.classifier import Decisions, Labels
 from jetsc.evaluation import evaluate
 from jetsc.integrations.settings import as_distributions, fit_estimator, resolve_model
 from jetsc.series.arrays import TimeLast, time_last
@@ -54,7 +54,7 @@ class EarlyClassifier(ClassifierMixin, BaseEstimator):
         self.normalise = normalise
         self.random_state = random_state
 
-    def fit(self, X: Any, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+    def fit(self, X: Any, y: Labels, groups: ArrayLike | None = None) -> Self:
         """Train the model, and return this estimator.
 
         Args:
@@ -117,7 +117,7 @@ class EarlyClassifier(ClassifierMixin, BaseEstimator):
 
 
 def early_scores(
-    estimator: EarlyClassifier | Pipeline, X: ArrayLike, y: ArrayLike
+    estimator: EarlyClassifier | Pipeline, X: ArrayLike, y: Labels
 ) -> dict[str, float]:
     """Give the measures of `jetsc.evaluate`, as the `scoring` of `cross_validate` or a search.
 
@@ -149,9 +149,7 @@ def early_scores(
     return {name: getattr(result, name) for name in names}
 
 
-def harmonic_mean_scorer(
-    estimator: EarlyClassifier | Pipeline, X: ArrayLike, y: ArrayLike
-) -> float:
+def harmonic_mean_scorer(estimator: EarlyClassifier | Pipeline, X: ArrayLike, y: Labels) -> float:
     """Give the harmonic mean of early accuracy and `1 - earliness`, as a `scoring` function.
 
     Args:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jetsc.classifier import Classifier
+from jetsc.classifier import Classifier, Labels
 from jetsc.evaluation import Evaluation, evaluate_rules
 from jetsc.reporting import findings
 from jetsc.reporting.channels import channel_effects
@@ -20,7 +20,7 @@ _MOST_MISTAKES = 10
 
 
 def classifier_context(
-    clf: Classifier, x: ArrayLike, y: ArrayLike, groups: ArrayLike | None
+    clf: Classifier, x: ArrayLike, y: Labels, groups: ArrayLike | None
 ) -> tuple[Evaluation, dict[str, Any]]:
     """Evaluate a classifier. Returns the evaluation, and the variables for `classifier.html`."""
     batch = as_batch(x, clf.shape.channels)
@@ -48,9 +48,7 @@ def classifier_context(
     }
 
 
-def _evaluate(
-    clf: Classifier, batch: np.ndarray, y: ArrayLike
-) -> tuple[Evaluation, dict[str, Any]]:
+def _evaluate(clf: Classifier, batch: np.ndarray, y: Labels) -> tuple[Evaluation, dict[str, Any]]:
     """Evaluate the default rule, and families of simple rules to compare it with, in one pass."""
     alarm_class = (clf.policy.rule or clf.policy).watched_class(clf.classes)
     budgets = () if alarm_class is None else _ALARM_BUDGETS

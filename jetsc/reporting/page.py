@@ -10,7 +10,7 @@ import jinja2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jetsc.classifier import Classifier
+from jetsc.classifier import Classifier, Labels
 from jetsc.evaluation import Evaluation
 from jetsc.monitoring.budget import Budget
 from jetsc.monitoring.measures import MonitorEvaluation
@@ -34,7 +34,7 @@ _UNIT_SECONDS = {"days": 86_400, "hours": 3600, "minutes": 60}
 def write_report(
     model: Classifier | Monitor,
     x: ArrayLike,
-    y: ArrayLike,
+    y: Labels,
     path: str | os.PathLike[str],
     rule: Rule | None = None,
     *,

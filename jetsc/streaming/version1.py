@@ -11,7 +11,7 @@ from jetsc.stopping.policy import Policy, step_memories
 from jetsc.storage.digests import digest
 from jetsc.storage.models import take_apart
 from jetsc.storage.version1 import downgrade_model
-from jetsc.streaming.step import Status, StreamState
+from jetsc.streaming.step import StreamState
 from jetsc.training.scaling import Running, Scaler
 
 if TYPE_CHECKING:
@@ -42,12 +42,9 @@ def upgrade_streams(
     time = np.where(decided, arrays["time"], arrays["seen"])
     answer = np.asarray(step_memories(policy, (), decision_proba, time, decided)[1])  # type: ignore[arg-type]
     kept = {name: arrays[name] for name in ("seen", "length", "proba", "decided", "forced")}
-    status = Status(
-        **kept,
-        doubt=np.zeros_like(time),
-        answer=answer,
-        time=time,
-        confidence=decision_proba[np.arange(len(time)), answer],
+    confidence = decision_proba[np.arange(len(time)), answer]
+    status = initial.status._replace(
+        **kept, doubt=np.zeros_like(time), answer=answer, time=time, confidence=confidence
     )
     scaler = jax.tree.map(lambda leaf: leaf[running], _scaler_state(arrays, clf.scaler))
     return running, state._replace(status=status, preprocessor=(scaler, state.preprocessor[1]))
