@@ -1,7 +1,7 @@
-"""What models and rules share: checked, frozen settings that can be written as JSON and read back.
+"""`Settings`, the base class of models and rules: validated, frozen dataclasses that save as JSON.
 
-A stored class is found again by its name among the classes that the program has defined. Nothing
-is ever imported for it.
+When settings are loaded, their class is looked up by name among the subclasses that the program
+has already defined. Loading never imports a module.
 """
 
 import base64
@@ -13,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
-HOME = "defined in"  # The key that names an outside class's module.
+HOME = "defined in"  # The JSON key that holds the module of a class from outside jetsc.
 
 _BUILT_IN = "jetsc"
 
-_classes: dict[tuple[str, str], type] = {}  # by name and home; the latest definition stands
+# Every subclass of Settings, by name and module. A later definition replaces an earlier one.
+_classes: dict[tuple[str, str], type] = {}
 
 
 class UnknownClassError(ValueError):
@@ -26,14 +27,17 @@ class UnknownClassError(ValueError):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Settings:
-    """The base of frozen dataclasses whose fields are all that there is to know about them."""
+    """The base of frozen dataclasses that can be rebuilt from their fields alone.
+
+    Subclasses validate their fields in `__post_init__`, with the `_require` methods.
+    """
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        _classes[cls.__name__, _home(cls)] = cls
+        _classes[cls.__name__, _module_of(cls)] = cls
 
     def __post_init__(self) -> None:
-        """Keep numbers and lists as plain, hashable values, so that they compare and save."""
+        """Convert NumPy scalars to Python's and lists to tuples, so that they hash and save."""
         for name, value in vars(self).items():
             if isinstance(value, np.generic | list):
                 self._set(name, tuple(value) if isinstance(value, list) else value.item())
@@ -58,7 +62,7 @@ class Settings:
         )
 
     def _require_number(self, name: str, low: float = 0, high: float = 1) -> None:
-        """Also makes it a float."""
+        """Require a finite number from `low` to `high`, and convert the field to a float."""
         self._require(
             name,
             lambda n: isinstance(n, Real) and math.isfinite(n) and low <= float(n) <= high,
@@ -66,24 +70,24 @@ class Settings:
         )
         self._set(name, float(getattr(self, name)))
 
-    def _require_chance(self, name: str) -> None:
+    def _require_probability(self, name: str) -> None:
         self._require_number(name)
-        self._require(name, lambda chance: 0 < chance < 1, "above 0 and below 1")
+        self._require(name, lambda value: 0 < value < 1, "above 0 and below 1")
 
     def _require_choice(self, name: str, choices: Sequence[str]) -> None:
         self._require(name, lambda value: value in choices, f"one of {', '.join(choices)}")
 
 
 def describe(value: Any) -> Any:
-    """Settings as JSON values: `{"kind": the class's name, **its fields}`.
+    """Convert settings, or a field's value, to JSON values: `{"kind": class name, **fields}`.
 
-    What JSON cannot hold, such as a function, is only named, and `rebuild` refuses it.
+    A value that JSON cannot hold, such as a function, is kept as its repr, which `rebuild` refuses.
     """
     if isinstance(value, Settings):
         named = {"kind": type(value).__name__}
-        if (home := _home(type(value))) != _BUILT_IN:
-            named[HOME] = home
-        return named | {name: describe(own) for name, own in _fields(value).items()}
+        if (module := _module_of(type(value))) != _BUILT_IN:
+            named[HOME] = module
+        return named | {name: describe(item) for name, item in _fields(value).items()}
     if isinstance(value, np.generic):
         return describe(value.item())
     if type(value) in (tuple, list):
@@ -98,7 +102,7 @@ def describe(value: Any) -> Any:
 
 
 def rebuild(stored: Any) -> Any:
-    """The inverse of `describe`."""
+    """Rebuild the settings or value that `describe` converted. Lists come back as tuples."""
     if isinstance(stored, list):
         return tuple(map(rebuild, stored))
     if not isinstance(stored, dict):
@@ -106,7 +110,7 @@ def rebuild(stored: Any) -> Any:
     if "kind" in stored:
         fields = dict(stored)
         kind = _find(fields.pop("kind"), fields.pop(HOME, _BUILT_IN))
-        return kind(**{name: rebuild(own) for name, own in fields.items()})
+        return kind(**{name: rebuild(item) for name, item in fields.items()})
     if "items" in stored:
         return dict(rebuild(stored["items"]))
     if "base64" in stored:
@@ -120,13 +124,13 @@ def check_storable(settings: Settings) -> None:
     kind = type(settings)
     try:
         fields = _fields(settings)
-        if strays := sorted(vars(settings).keys() - fields.keys()):
-            raise ValueError(f"{strays[0]!r} is not one of its dataclass fields")
+        if extra := sorted(vars(settings).keys() - fields.keys()):
+            raise ValueError(f"{extra[0]!r} is not one of its dataclass fields")
         if "kind" in fields:
             raise ValueError("a field may not be named 'kind'")
-        if _find(kind.__name__, _home(kind)) is not kind:
+        if _find(kind.__name__, _module_of(kind)) is not kind:
             raise ValueError("a later class of the same name has taken its place")
-        for part in _parts(tuple(fields.values())):
+        for part in _nested_settings(tuple(fields.values())):
             check_storable(part)
         if repr(describe(rebuild(describe(settings)))) != repr(describe(settings)):
             raise ValueError("making it again from its fields changes them")
@@ -138,27 +142,29 @@ def _fields(settings: Settings) -> dict[str, Any]:
     return {field.name: getattr(settings, field.name) for field in dataclasses.fields(settings)}
 
 
-def _parts(value: Any) -> list[Settings]:
-    """The settings that a field holds."""
+def _nested_settings(value: Any) -> list[Settings]:
+    """The `Settings` objects in a field's value, looking inside tuples, lists and dictionaries."""
     if isinstance(value, dict | tuple | list):
         values = value.values() if isinstance(value, dict) else value
-        return [part for own in values for part in _parts(own)]
+        return [part for item in values for part in _nested_settings(item)]
     return [value] if isinstance(value, Settings) else []
 
 
-def _home(kind: type) -> str:
-    """A class's module. Ours all count as one, so that they can move."""
+def _module_of(kind: type) -> str:
+    """A class's module. All of jetsc's count as one, so that moving a class breaks no file."""
     return _BUILT_IN if kind.__module__.startswith(f"{_BUILT_IN}.") else kind.__module__
 
 
-def _find(name: str, home: str) -> type:
-    """An outside class may have moved, as from a training script into a module."""
-    if (name, home) in _classes:
-        return _classes[name, home]
-    if home == _BUILT_IN:
+def _find(name: str, module: str) -> type:
+    """Look up a stored class. A user's class may be in another module, if its name is unique."""
+    if (name, module) in _classes:
+        return _classes[name, module]
+    if module == _BUILT_IN:
         raise UnknownClassError(f"this jetsc has no {name}: upgrade jetsc")
     moved = [kind for key, kind in _classes.items() if key[0] == name and key[1] != _BUILT_IN]
     if len(moved) == 1:
         return moved[0]
     problem = "several other modules define one" if moved else "define or import it first"
-    raise UnknownClassError(f"it needs the class {name}, which was in the module {home}: {problem}")
+    raise UnknownClassError(
+        f"it needs the class {name}, which was in the module {module}: {problem}"
+    )

@@ -31,6 +31,7 @@ def held_out(times, scores, codes, lengths):
 
 
 def probabilities(*args, **kwargs):
+    """The exact, and so perfectly calibrated, posteriors of `logits`."""
     held = logits(*args, **kwargs)
     return held._replace(scores=softmax(held.scores, axis=-1))
 
@@ -44,12 +45,14 @@ def ragged(held, seed=0):
 
 
 def scored(held, rows=slice(None)):
+    """Some `rows` as a chunk with no missing samples and no faults."""
     part = held.take(rows)
     observed = part.times <= part.lengths[:, None]
     return Scored(rows, part.scores, observed, part.lengths, np.zeros(observed.shape, int))
 
 
 def fresh(held, chunk=1000):
+    """The series in the form that `Rule.certify` takes."""
     chunks = (scored(held, slice(start, start + chunk)) for start in range(0, held.cases, chunk))
     return Fresh(chunks, held.codes, held.groups)
 

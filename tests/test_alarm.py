@@ -1,3 +1,5 @@
+"""The one-sided Alarm rule, and its limit on false alarms."""
+
 import numpy as np
 import pytest
 from scipy.stats import binomtest
@@ -14,7 +16,7 @@ def false_alarms(policy):
     return np.mean(peaks >= policy.threshold)
 
 
-def test_it_speaks_early_only_for_its_label():
+def test_it_stops_early_only_for_its_label():
     policy = fit_policy(Alarm(2, 0.1), probabilities(600, rate=0.05))
     answers, times = decide(policy, NEW)
     assert (times[answers != 2] == HORIZON).all()
@@ -49,9 +51,9 @@ def test_a_certified_budget_holds_with_its_probability():
 def test_an_alarm_through_a_classifier(fitted, toy):
     clf, test = fitted("rocket"), toy[1]
     result = jetsc.evaluate(clf, test.x, test.y, Alarm("wave", 0.1))
-    is_case = test.y == "wave"
-    assert result.alarm[:2] == (1, np.mean(result.decision_codes[~is_case] == 2))
-    assert result.alarm.time == result.decision_times[is_case].mean() < 20
+    positive = test.y == "wave"
+    assert result.alarm[:2] == (1, np.mean(result.decision_codes[~positive] == 2))
+    assert result.alarm.time == result.decision_times[positive].mean() < 20
     assert jetsc.evaluate(clf, test.x, test.y).alarm is None
     jetsc.testing.check_rule(Alarm("wave", 0.1))
     with pytest.raises(ValueError, match="'wane'"):

@@ -1,4 +1,4 @@
-"""Probabilities from any classifier go in, a jetsc model's come out, and NumPy policies run."""
+"""Rules on any classifier's probabilities, exporting a jetsc model's, and policies in NumPy."""
 
 from dataclasses import dataclass
 

@@ -14,9 +14,9 @@ TRAIN, NEW = probabilities(140, rate=0.15), probabilities(2000, seed=1, rate=0.1
 RARE = jetsc.rare_class_costs([0.5, 0.1, 0.4])
 
 
-def cost_of(rule, judge):
+def cost_of(rule, cost_rule):
     answers, times = decide(rule.fit(TRAIN), NEW)
-    return judge.cost(NEW.codes, answers, times / NEW.lengths)
+    return cost_rule.cost(NEW.codes, answers, times / NEW.lengths)
 
 
 def test_each_form_of_cost_is_its_formula():

@@ -1,3 +1,5 @@
+"""The Guarantee rule, and the Learn-then-Test procedure that certifies it."""
+
 from dataclasses import replace
 
 import numpy as np
@@ -6,19 +8,19 @@ from scipy.stats import binomtest
 from simulated_scores import HORIZON, decide, fresh, measure, probabilities, ragged, scored
 
 from jetsc.stopping import Balanced, Guarantee, Threshold, expected_outcome
-from jetsc.stopping.bounds import LEVELS, groups_needed, lowest_safe_level
+from jetsc.stopping.bounds import CANDIDATES, groups_needed, lowest_safe_threshold
 
-# Held-out series so easy that the default rule is bold, which leaves the guarantee work to do.
+# On held-out series this easy the default rule stops very early, so the guarantee must correct it.
 EASY = probabilities(200, rate=100.0)
 EASY.scores[:] = 0.5 * EASY.scores + 0.5 / 3
-BOLD = Balanced().fit(EASY)
+HASTY = Balanced().fit(EASY)
 
 
 def certified(guarantee, held, chunk=1000):
     return guarantee.certify(fresh(held, chunk), EASY)
 
 
-def spoilt(policy, held):
+def wrong_only_early(policy, held):
     right_at_the_end = held.scores[:, -1].argmax(axis=-1) == held.codes
     return right_at_the_end & (decide(policy, held)[0] != held.codes)
 
@@ -32,27 +34,27 @@ def overconfident(held):
 def test_it_equals_testing_thresholds_one_by_one(seed):
     held = ragged(probabilities(200, seed=seed), seed)
     last_passed = None
-    for level in LEVELS[::-1]:
-        count = int(spoilt(replace(BOLD, least_confidence=level), held).sum())
+    for threshold in CANDIDATES[::-1]:
+        count = int(wrong_only_early(replace(HASTY, least_confidence=threshold), held).sum())
         if binomtest(count, 200, 0.08, alternative="less").pvalue > 0.1:
             break
-        last_passed = level
+        last_passed = threshold
     assert certified(Guarantee(0.08, 0.1), held, chunk=37).least_confidence == last_passed
 
 
 @pytest.mark.parametrize(("gap", "delta", "cases"), [(0.05, 0.1, 150), (0.1, 0.3, 60)])
 def test_coverage_holds_for_a_miscalibrated_model(gap, delta, cases):
-    world = overconfident(probabilities(5000))
-    correct = world.scores.argmax(axis=-1) == world.codes[:, None]
-    times = BOLD.stops_by_confidence(LEVELS, scored(world), HORIZON)
+    population = overconfident(probabilities(5000))
+    correct = population.scores.argmax(axis=-1) == population.codes[:, None]
+    times = HASTY.stops_by_confidence(CANDIDATES, scored(population), HORIZON)
     risk = np.mean(correct[:, -1:] & ~np.take_along_axis(correct, times - 1, axis=1), axis=0)
 
     rng, risks = np.random.default_rng(1), []
     for _ in range(200):
         rows = rng.integers(5000, size=cases)
-        sample = world.take(rows)._replace(groups=np.arange(cases))
-        level = certified(Guarantee(gap, delta), sample).least_confidence or LEVELS[-1]
-        risks.append(risk[np.searchsorted(LEVELS, level)])
+        sample = population.take(rows)._replace(groups=np.arange(cases))
+        threshold = certified(Guarantee(gap, delta), sample).least_confidence or CANDIDATES[-1]
+        risks.append(risk[np.searchsorted(CANDIDATES, threshold)])
     broken = int(np.sum(np.array(risks) > gap))
     assert binomtest(broken, 200, delta, alternative="greater").pvalue > 0.01
     assert np.mean(risks) > gap / 3  # it does not keep its promise by waiting
@@ -62,7 +64,7 @@ def test_series_that_are_separable_early_stop_early():
     policy = certified(Guarantee(0.05, 0.1), probabilities(500, rate=1.0))
     new = probabilities(4000, seed=1, rate=1.0)
     assert measure(policy, new)[1] < 0.5
-    assert spoilt(policy, new).mean() <= 0.05
+    assert wrong_only_early(policy, new).mean() <= 0.05
     assert expected_outcome(policy, new).earliness == pytest.approx(measure(policy, new)[1])
 
 
@@ -90,7 +92,7 @@ def test_only_a_guarantee_can_be_certified():
         certified(Threshold(0.9), probabilities(100))
 
 
-def test_it_is_never_bolder_than_the_default():
+def test_it_never_stops_before_the_default():
     held, new = probabilities(300), probabilities(1000, seed=1)
     policy = Guarantee(0.5, 0.1).certify(fresh(probabilities(300, seed=2)), held)
     np.testing.assert_array_equal(decide(policy, new), decide(Balanced().fit(held), new))
@@ -103,10 +105,8 @@ def test_per_class_protects_a_rare_class_that_shows_late():
         return held.take((held.codes != 2) | (np.arange(cases) % 12 == 0))
 
     new = draw(6000, 1)
-    lost = [
-        spoilt(certified(Guarantee(0.1, 0.1, per_class), draw(3000, 0)), new)[new.codes == 2].mean()
-        for per_class in (False, True)
-    ]
+    policies = [certified(Guarantee(0.1, 0.1, each), draw(3000, 0)) for each in (False, True)]
+    lost = [wrong_only_early(policy, new)[new.codes == 2].mean() for policy in policies]
     assert lost[0] > 0.5
     assert lost[1] <= 0.1
     with pytest.warns(UserWarning, match="at least 22 series of class 2"):
@@ -114,14 +114,12 @@ def test_per_class_protects_a_rare_class_that_shows_late():
 
 
 def test_with_groups_the_bound_holds_for_new_groups():
-    rng, groups, risk = (
-        np.random.default_rng(0),
-        np.arange(400) // 10,
-        np.linspace(1, 0, len(LEVELS)),
-    )
-    levels = [
-        lowest_safe_level(rng.random(40)[groups, None] < risk, groups, 0.2, 0.1) for _ in range(300)
+    rng, groups = np.random.default_rng(0), np.arange(400) // 10
+    risk = np.linspace(1, 0, len(CANDIDATES))
+    thresholds = [
+        lowest_safe_threshold(rng.random(40)[groups, None] < risk, groups, 0.2, 0.1)
+        for _ in range(300)
     ]
-    risks = risk[np.searchsorted(LEVELS, levels)]
+    risks = risk[np.searchsorted(CANDIDATES, thresholds)]
     assert np.mean(risks > 0.2) < 0.1
     assert risks.mean() > 0.05

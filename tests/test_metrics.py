@@ -1,3 +1,5 @@
+"""The measures of accuracy and earliness, against their definitions."""
+
 import math
 import statistics
 from fractions import Fraction
@@ -44,6 +46,6 @@ def test_an_empty_series_has_finite_measures():
     assert (prefix_times([0]) == 1).all()
 
 
-def test_curve_area_holds_both_ends_level():
+def test_curve_area_extends_both_ends_as_constants():
     curve = Curve(np.array([0.2, 0.6]), np.array([0.5, 1.0]))
     assert curve_area(curve) == pytest.approx(0.2 * 0.5 + 0.4 * 0.75 + 0.4 * 1.0)

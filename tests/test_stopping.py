@@ -1,7 +1,10 @@
+"""Threshold rules, and the estimate of a policy's accuracy, on simulated probabilities."""
+
 import json
 
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 from simulated_scores import HORIZON, decide, held_out, measure, probabilities, ragged
 
 from jetsc.metrics import average_cost, harmonic_mean
@@ -45,7 +48,7 @@ NEW = probabilities(4000, seed=1)
 
 
 def with_gaps(seed):
-    """Ragged series with gaps; one is empty, one too long."""
+    """Series of unequal lengths with missing samples. One is empty, and one passes the horizon."""
     held = ragged(probabilities(30, seed=seed), seed)
     lengths = np.r_[0, HORIZON + 9, held.lengths[2:]]
     present = np.random.default_rng(seed).random((30, HORIZON)) < 0.7
@@ -67,11 +70,12 @@ def test_first_stop_equals_asking_after_each_sample(rule):
 @pytest.mark.parametrize("seed", range(3))
 def test_all_thresholds_at_once_equal_each_alone(seed):
     series = with_gaps(seed)
-    levels = np.sort(np.r_[0, 1, np.linspace(0.3, 0.99, 9), series.proba[1, :5].max(axis=-1)])
+    thresholds = np.sort(np.r_[0, 1, np.linspace(0.3, 0.99, 9), series.proba[1, :5].max(axis=-1)])
     each = [
-        decide_chunk(fit_policy(Threshold(level), TRAIN), series, HORIZON).time for level in levels
+        decide_chunk(fit_policy(Threshold(value), TRAIN), series, HORIZON).time
+        for value in thresholds
     ]
-    np.testing.assert_array_equal(threshold_stops(levels, series, HORIZON), np.transpose(each))
+    np.testing.assert_array_equal(threshold_stops(thresholds, series, HORIZON), np.transpose(each))
 
 
 @pytest.mark.parametrize("rule", ALL, ids=str)
@@ -143,7 +147,7 @@ THRESHOLDS = [Threshold(value) for value in 1 - np.geomspace(0.002, 0.6, 16)]
 
 
 @pytest.mark.parametrize(
-    ("rule", "rivals"),
+    ("rule", "candidates"),
     [
         (BestHarmonicMean(), THRESHOLDS),
         (Threshold(), THRESHOLDS),
@@ -151,9 +155,9 @@ THRESHOLDS = [Threshold(value) for value in 1 - np.geomspace(0.002, 0.6, 16)]
         (FixedTime(), [FixedTime(time) for time in range(4, 20, 2)]),
     ],
 )
-def test_fitted_rules_come_near_the_best_harmonic_mean(rule, rivals):
+def test_fitted_rules_come_near_the_best_harmonic_mean(rule, candidates):
     reached = harmonic_mean(*measure(fit_policy(rule, TRAIN), NEW))
-    assert reached > best_in_hindsight(harmonic_mean, rivals) - 0.01
+    assert reached > best_in_hindsight(harmonic_mean, candidates) - 0.01
 
 
 def test_a_few_series_cannot_mislead_the_best_harmonic_mean():
@@ -209,7 +213,7 @@ def test_looking_ahead_beats_a_falling_threshold_where_evidence_comes_in_bursts(
     held, new = bursts(3000, 0), bursts(4000, 1)
     policy = fit_policy(MinCost(0.6), held)
     line = falling_thresholds(
-        replay := make_replay(held), replay.steady_loss(), Objective(0.4 / 0.6), 1 / 3
+        replay := make_replay(held), replay.smoothed_loss(), Objective(0.4 / 0.6), 1 / 3
     )
     simple = Thresholds(held.times, line[:, None], 1 / 3)
     found, other = (average_cost(*measure(each, new), 0.6) for each in (policy, simple))
@@ -235,23 +239,43 @@ def test_backward_induction_finds_the_exact_threshold():
 
 
 def test_expectations_give_no_credit_for_a_lucky_fit():
-    rng, promised, replayed = np.random.default_rng(0), [], []
+    rng, estimated, replayed = np.random.default_rng(0), [], []
     for _ in range(60):  # the answers are coin flips, so any rule's true accuracy is a half
         scores = np.where(np.eye(2)[rng.integers(2, size=(20, HORIZON))], 0.6, 0.4)
         held = held_out(TRAIN.times, scores, rng.integers(2, size=20), np.full(20, HORIZON))
         policy = fit_policy(FixedTime(), held)
-        promised.append(expected_outcome(policy, held).accuracy)
+        estimated.append(expected_outcome(policy, held).accuracy)
         replayed.append(measure(policy, held)[0])
     assert np.mean(replayed) > 0.57
-    assert np.mean(promised) == pytest.approx(0.5, abs=0.04)
+    assert np.mean(estimated) == pytest.approx(0.5, abs=0.04)
 
 
 def test_the_accuracy_interval_has_its_coverage():
+    # The interval allows for correlated held-out results. At an accuracy of a half among three
+    # classes, it assumes twice the variance of independent series. Listing each series twice, as
+    # if it were two independent ones, gives exactly that, so the coverage should be the stated 90%.
+    policy = FixedTime(1).fit(TRAIN)
+    truth, _ = measure(policy, NEW)
+    assert truth == pytest.approx(0.5, abs=0.02)
+    twice = np.arange(100) // 2
+    draws = (probabilities(50, seed=seed).take(twice) for seed in range(2, 202))
+    estimates = [expected_outcome(policy, held._replace(groups=np.arange(100))) for held in draws]
+    assert 0.83 < np.mean([e.accuracy_low < truth < e.accuracy_high for e in estimates]) < 0.97
+
+
+def test_on_independent_series_the_interval_covers_and_is_little_wider_than_the_binomial_one():
     policy = fit_policy(Threshold(0.8), TRAIN)
     truth, _ = measure(policy, NEW)
-    estimates = [expected_outcome(policy, probabilities(50, seed=seed)) for seed in range(2, 202)]
-    # These scores are independent, and the interval allows for scores that are not.
-    assert 0.9 < np.mean([e.accuracy_low < truth < e.accuracy_high for e in estimates]) < 0.995
+    covered, relative_widths = [], []
+    for seed in range(2, 202):
+        held = probabilities(50, seed=seed)
+        expected = expected_outcome(policy, held)
+        exact = binomtest(int(np.sum(policy.replay(held)[0] == held.codes)), 50).proportion_ci(0.9)
+        covered.append(expected.accuracy_low < truth < expected.accuracy_high)
+        width = expected.accuracy_high - expected.accuracy_low
+        relative_widths.append(width / (exact.high - exact.low))
+    assert np.mean(covered) > 0.9
+    assert 1 < np.mean(relative_widths) < 1.25
 
 
 def test_a_time_between_the_held_out_ones_is_estimated_exactly():

@@ -1,3 +1,5 @@
+"""Temperature scaling over time, on simulated logits."""
+
 import numpy as np
 import pytest
 from scipy.special import softmax
@@ -43,13 +45,13 @@ def test_perfectly_separated_series_do_not_make_it_certain(cases):
     assert softmax([2, 0, 0])[0] < calibrated.scores.max() < 1 - 0.05 / (cases + 2)
 
 
-def test_with_no_series_the_logits_stand():
+def test_with_no_series_the_temperature_is_one():
     calibration, calibrated = fit_calibration(logits(0), EVEN)
     assert (calibration.inverse_temperature == 1).all()
     assert calibrated.scores.shape == (0, HORIZON, 3)
 
 
-def test_a_guess_stands_until_series_outweigh_it():
+def test_the_prior_guess_holds_until_data_outweigh_it():
     guess = np.linspace(0.3, 1, HORIZON)
     np.testing.assert_allclose(
         fit_calibration(logits(0), EVEN, guess)[0].inverse_temperature, guess, 1e-6

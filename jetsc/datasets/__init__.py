@@ -1,4 +1,4 @@
-"""Data sets by name: the UCR archive and the demo sets. No JAX."""
+"""Data sets by name: the UCR archive and the synthetic demo sets. It imports no JAX."""
 
 import lazy_loader
 

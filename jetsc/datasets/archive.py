@@ -1,4 +1,4 @@
-"""Data sets by name: the UCR archive's, the demo sets, and users' own under the data folder."""
+"""Finding and loading data sets by name: the UCR archive's, the demo sets, and a user's own."""
 
 import difflib
 import os
@@ -30,16 +30,37 @@ __all__ = [
 ]
 
 DataDir = str | os.PathLike[str] | None
-_Split = tuple[Path, str | None]  # a file, and the member to read if it is a zip
+_SplitFile = tuple[Path, str | None]  # A file, and the member to read if it is a zip.
 
 
 def load_ucr(name: str, data_dir: DataDir = None) -> tuple[Dataset, Dataset]:
-    """The training and test series of a set, downloaded first if it is the archive's and absent.
+    """Load a data set's training and test series, downloading a UCR set on first use.
 
     Args:
-        name: one of the archive's sets, a demo set, or any NAME with files NAME_TRAIN and
-            NAME_TEST under `data_dir`.
-        data_dir: where sets are kept; by default $JETSC_DATA, then the user's cache folder.
+        name: One of the 128 sets of the UCR archive; "DemoBellFunnel" or "DemoControlCharts",
+            which are synthetic and need no download; or any NAME that has files NAME_TRAIN and
+            NAME_TEST under `data_dir`. Letter case and punctuation are ignored.
+        data_dir: The folder in which sets are kept. The default is `$JETSC_DATA` or, if that is
+            not set, a folder in the user's cache.
+
+    Returns:
+        train: The training set, with series `x` of shape `(cases, time)`, or
+            `(cases, channels, time)` for several channels, and labels `y` of shape `(cases,)`.
+        test: The test set, in the same form.
+
+    Raises:
+        ValueError: No set has this name, or its files are unreadable or have no labels.
+        OSError: The download failed.
+
+    Examples:
+        >>> train, test = jetsc.load_ucr("DemoBellFunnel")
+        >>> train.x.shape, test.x.shape
+        ((90, 64), (180, 64))
+        >>> np.unique(train.y).tolist()
+        ['bell', 'cylinder', 'funnel']
+
+    References:
+        Dau et al. (2018), *The UCR Time Series Classification Archive*.
     """
     local = _local_sets(data_dir)
     name = _resolve(name, local, data_dir)
@@ -60,7 +81,7 @@ def load_ucr(name: str, data_dir: DataDir = None) -> tuple[Dataset, Dataset]:
 
 
 def default_data_dir() -> Path:
-    """$JETSC_DATA, or else a folder in the user's cache."""
+    """Return the folder in which data sets are kept: `$JETSC_DATA`, or one in the user's cache."""
     chosen = os.environ.get("JETSC_DATA")
     return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("jetsc") / "data"
 
@@ -72,7 +93,7 @@ def is_local(name: str, data_dir: DataDir = None) -> bool:
 
 
 def resolve_name(name: str, data_dir: DataDir = None) -> str:
-    """A set's current name, from an old one or one in other letter case or punctuation."""
+    """Return a set's current name, given an old name or one that differs in case or punctuation."""
     return _resolve(name, _local_sets(data_dir), data_dir)
 
 
@@ -89,7 +110,23 @@ def _resolve(name: str, local: Iterable[str], data_dir: DataDir) -> str:
 
 
 def select_datasets(spec: str, data_dir: DataDir = None) -> list[str]:
-    """The sets meant by names and the groups all, paper, demo and local, separated by commas."""
+    """Expand a comma-separated list of data sets and groups of them into names for `load_ucr`.
+
+    Args:
+        spec: Names of sets, and any of these groups: "all" (the UCR archive), "paper" (the twelve
+            sets of the EA-ConvNets paper), "demo", and "local" (every set under `data_dir`).
+        data_dir: The folder in which sets are kept, as in `load_ucr`.
+
+    Returns:
+        The sets' current names, in the order given and without repeats.
+
+    Raises:
+        ValueError: A name is unknown, or nothing is selected.
+
+    Examples:
+        >>> jetsc.select_datasets("gunpoint,demo")
+        ['GunPoint', 'DemoBellFunnel', 'DemoControlCharts']
+    """
     groups = {"all": tuple(ARCHIVE), "paper": PAPER_SETS, "demo": DEMO_SETS}
     names: list[str] = []
     local = _local_sets(data_dir)
@@ -113,6 +150,7 @@ def _folder(data_dir: DataDir) -> Path:
 
 
 def _match(name: str, known: list[str]) -> str | None:
+    """The current name that `name` refers to, preferring an exact match to a loose one."""
     if name in known:
         return name
     spellings = [*zip(known, known, strict=True), *OLD_NAMES.items()]
@@ -121,13 +159,13 @@ def _match(name: str, known: list[str]) -> str | None:
     return OLD_NAMES.get(name, loose)
 
 
-def _local_sets(data_dir: DataDir) -> dict[str, tuple[_Split, _Split]]:
-    """The sets in the folder's zips, and in its files down to two folders deep."""
+def _local_sets(data_dir: DataDir) -> dict[str, tuple[_SplitFile, _SplitFile]]:
+    """The training and test file of each set in the folder's zips, or up to two folders deep."""
     folder = _folder(data_dir)
-    sets: dict[str, tuple[_Split, _Split]] = {}
+    sets: dict[str, tuple[_SplitFile, _SplitFile]] = {}
     for path in filter(zipfile.is_zipfile, sorted(folder.glob("*.zip"))):
         with zipfile.ZipFile(path) as archive:
-            if not any(member.flag_bits & 1 for member in archive.infolist()):  # no password
+            if not any(member.flag_bits & 1 for member in archive.infolist()):  # Not encrypted.
                 for name, (train, test) in find_splits(archive.namelist()).items():
                     sets[name] = (path, train), (path, test)
     files = [path for depth in range(3) for path in folder.glob("*/" * depth + "*_[Tt][RrEe]*")]

@@ -9,17 +9,29 @@ from typing import NamedTuple
 
 
 class ArchiveEntry(NamedTuple):
-    """A row of the catalogue."""
+    """What the catalogue records about one set. `ARCHIVE` maps each set's name to its entry.
 
-    train: int  # series
+    Attributes:
+        train: The number of training series.
+        test: The number of test series.
+        classes: The number of classes.
+        length: The length of the longest series.
+        record: The number of the set's record at Zenodo.
+        in_paper: Whether it is one of the twelve sets of the EA-ConvNets paper.
+        old_names: Its other names, in the 2015 release and at timeseriesclassification.com.
+        earlier_sizes: `(train, test)` before the set was revised under the same name, or `()`.
+        other_zip: Another spelling that the name of its zip file may have, or "".
+    """
+
+    train: int
     test: int
     classes: int
-    length: int  # of the longest series
-    record: int  # at Zenodo
-    in_paper: bool  # one of the EA-ConvNets paper's twelve
-    old_names: tuple[str, ...]  # in the 2015 release and at timeseriesclassification.com
-    earlier_sizes: tuple[int, ...]  # (train, test) before the set was revised in place, or ()
-    other_zip: str  # another spelling that its zip may have, or ""
+    length: int
+    record: int
+    in_paper: bool
+    old_names: tuple[str, ...]
+    earlier_sizes: tuple[int, ...]
+    other_zip: str
 
 
 def _entry(row: dict[str, str]) -> ArchiveEntry:
@@ -35,5 +47,9 @@ def _entry(row: dict[str, str]) -> ArchiveEntry:
 _TABLE = resources.files("jetsc.datasets").joinpath("catalogue.csv").read_text("utf-8")
 
 ARCHIVE = {row["name"]: _entry(row) for row in csv.DictReader(_TABLE.splitlines())}
+"""The `ArchiveEntry` of each of the UCR archive's 128 sets, by name."""
+
 PAPER_SETS = tuple(name for name, entry in ARCHIVE.items() if entry.in_paper)
+"""The names of the twelve sets of the EA-ConvNets paper."""
+
 OLD_NAMES = {old: name for name, entry in ARCHIVE.items() for old in entry.old_names}

@@ -1,6 +1,7 @@
-"""Small synthetic sets that need no download. They are not the archive's sets."""
+"""Small synthetic data sets for examples and tests, which are generated rather than downloaded."""
 
 import numpy as np
+from jaxtyping import Float, Real
 
 from jetsc.series.arrays import Dataset
 from jetsc.series.recordings import Recordings
@@ -62,20 +63,28 @@ def make_demo(name: str) -> tuple[Dataset, Dataset]:
 
 
 def make_demo_recordings() -> tuple[Recordings, Recordings]:
-    """Training and test recordings of made-up pumps: an hour of each, a sample a second."""
+    """Generate DemoPump, a set of recordings of simulated pumps for trying a monitor.
+
+    Each recording is `(3, 3600)`: flow, pressure and vibration for an hour, at one sample a second.
+    Its samples are labelled "normal", apart from two "blockage" and two "bearing" faults.
+
+    Returns:
+        train: The recordings of eight pumps.
+        test: The recordings of four other pumps.
+    """
     rng = np.random.default_rng(len(DEMO_SETS))
     x, y = zip(*(_pump(rng) for _ in range(_PUMPS)), strict=True)
     ids = np.array([f"pump-{number + 1}" for number in range(_PUMPS)])
     channels = ("flow", "pressure", "vibration")
     train, test = (
-        Recordings(list(x[own]), list(y[own]), ids[own], channels, 1.0, DEMO_RECORDINGS, True)
-        for own in (slice(_TRAIN_PUMPS), slice(_TRAIN_PUMPS, None))
+        Recordings(list(x[rows]), list(y[rows]), ids[rows], channels, 1.0, DEMO_RECORDINGS, True)
+        for rows in (slice(_TRAIN_PUMPS), slice(_TRAIN_PUMPS, None))
     )
     return train, test
 
 
 def _pump(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """A recording with two faults of each kind, and its labels."""
+    """A recording (3, time) with two faults of each kind, and its labels (time,)."""
     labels = np.full(_PUMP_SECONDS, "normal", object)
     faults = {"blockage": np.zeros(len(labels)), "bearing": np.zeros(len(labels))}
     for number, kind in enumerate(rng.permutation([*faults] * 2).tolist()):
@@ -86,17 +95,29 @@ def _pump(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     return pump_signal(rng, **faults), labels
 
 
-def pump_signal(rng: np.random.Generator, blockage: np.ndarray, bearing: np.ndarray) -> np.ndarray:
-    """(3, time) of a new pump, from the size (time,) of each fault: 0 for none, and usually near 1.
+def pump_signal(
+    rng: np.random.Generator,
+    blockage: Real[np.ndarray, " time"],
+    bearing: Real[np.ndarray, " time"],
+) -> Float[np.ndarray, "3 time"]:
+    """Simulate one pump with the given faults.
 
-    A blockage lowers the flow and raises the pressure, and a worn bearing hums. Each pump has its
-    own working point, and a demand that moves flow and pressure together.
+    Each pump has a random operating point, and a slow demand that moves flow and pressure together.
+
+    Args:
+        rng: The source of the operating point, the demand and the noise.
+        blockage: `(time,)` the severity of a blockage, which lowers the flow and raises the
+            pressure. 0 is no fault, and 1 is a typical one.
+        bearing: `(time,)` the severity of a worn bearing, which adds a tone to the vibration.
+
+    Returns:
+        `(3, time)` flow, pressure and vibration.
     """
     time = np.arange(len(blockage))
     periods, phases = rng.uniform(300, 1500, (3, 1)), rng.uniform(0, 1, (3, 1))
     demand = np.sin(2 * np.pi * (time / periods + phases)).mean(axis=0)
     flow = rng.uniform(28, 34) + demand - 1.2 * blockage
     pressure = rng.uniform(2, 2.6) + 0.1 * demand + 0.12 * blockage
-    hum = 0.25 * bearing * np.sin(2 * np.pi * time / rng.uniform(4, 6))
+    vibration = 0.25 * bearing * np.sin(2 * np.pi * time / rng.uniform(4, 6))
     noise = np.array([[0.5], [0.05], [rng.uniform(0.15, 0.22)]]) * rng.normal(size=(3, len(time)))
-    return (np.stack([flow, pressure, 1 + hum]) + noise).round(3)
+    return (np.stack([flow, pressure, 1 + vibration]) + noise).round(3)

@@ -1,4 +1,4 @@
-"""Fetching one of the archive's sets into the data folder, whole or not at all."""
+"""Downloading a set of the UCR archive. It appears in the data folder only once it is verified."""
 
 import os
 import tempfile
@@ -16,17 +16,17 @@ from jetsc.io.decode.sources import find_splits, read_member
 
 ZIP_ADDRESS = "https://timeseriesclassification.com/aeon-toolkit/{name}.zip"
 SPLIT_ADDRESS = "https://zenodo.org/records/{record}/files/{name}_{split}.ts"
-PAUSE_S = 1.0  # between requests to either: Zenodo allows as few as 60 a minute
+PAUSE_S = 1.0  # The pause between requests to either host. Zenodo allows as few as 60 a minute.
 
 
 class OfflineError(OSError):
-    """No host answered any of several tries, so other downloads would fail too."""
+    """No host answered despite retries, so other downloads would probably fail too."""
 
 
 class _Source(NamedTuple):
-    """A place that may have a set."""
+    """One place to download a set from."""
 
-    urls: tuple[str, ...]  # one zip, or the training and the test file
+    urls: tuple[str, ...]  # One zip, or the training file and the test file.
     pause_s: float
 
     @property
@@ -53,6 +53,7 @@ def download(name: str, folder: Path) -> None:
 
 
 def _sources(name: str) -> list[_Source]:
+    """The mirrors in $JETSC_MIRRORS if there are any, and otherwise the two public hosts."""
     mirrors = [url.strip() for url in os.environ.get("JETSC_MIRRORS", "").split(",") if url.strip()]
     if not all("{name}" in url for url in mirrors):
         raise ValueError("each address in JETSC_MIRRORS must contain {name}")
@@ -68,7 +69,11 @@ def _sources(name: str) -> list[_Source]:
 
 
 def _fetch_from_any(name: str, sources: list[_Source], scratch: Path) -> Path:
-    """A folder with the set's two files. Whichever host has lately failed least is asked next."""
+    """Try the sources until one gives the set's two files, and return the folder that holds them.
+
+    The host with the fewest consecutive failures is tried next. After a transient failure a source
+    is retried, up to its host's limit. After any other failure it is dropped.
+    """
     waiting = {source: scratch / str(number) for number, source in enumerate(sources)}
     tries: Counter[str] = Counter()
     causes, answered = {}, False
@@ -93,7 +98,7 @@ def _fetch_from_any(name: str, sources: list[_Source], scratch: Path) -> Path:
 
 
 def _fetch_checked(name: str, source: _Source, scratch: Path) -> Path:
-    """Files that an earlier try left whole in `scratch` are not fetched again."""
+    """Download and verify a set from one source, reusing files that an earlier try completed."""
     staged = scratch / name
     if len(source.urls) == 1:
         archive = source.host.fetch(source.urls[0], scratch / "set.zip", source.pause_s)
@@ -108,7 +113,7 @@ def _fetch_checked(name: str, source: _Source, scratch: Path) -> Path:
 
 
 def _unzip_splits(name: str, path: Path, folder: Path) -> list[Path]:
-    """The training and the test file. pooch's Unzip would take any member, of any size."""
+    """Extract only the training and test files. pooch's Unzip has no limit on a member's size."""
     try:
         with zipfile.ZipFile(path) as archive:
             for found, members in find_splits(archive.namelist()).items():
@@ -124,7 +129,7 @@ def _unzip_splits(name: str, path: Path, folder: Path) -> list[Path]:
 
 
 def _check_shapes(name: str, paths: list[Path]) -> None:
-    """The archive publishes no checksums, so its summary table is the check."""
+    """Verify downloaded files against the catalogue's sizes, as the archive has no checksums."""
     from jetsc.io.series import read_series
 
     try:
@@ -135,7 +140,7 @@ def _check_shapes(name: str, paths: list[Path]) -> None:
     classes = 0 if train.y is None or test.y is None else len(np.unique(train.y))
     found = (len(train.x), len(test.x), classes, max(train.x.shape[-1], test.x.shape[-1]))
     sizes = entry.earlier_sizes if found[:2] == entry.earlier_sizes else entry[:2]
-    # The archive's own table gives no length for sets of unequal lengths.
+    # The archive's summary table gives no length for a set whose series differ in length.
     length = found[3] if np.isnan(train.x[..., -1]).any() else entry.length
     if found != (*sizes, entry.classes, length):
         raise ValueError(f"(train, test, classes, length) is {found}, expected {entry[:4]}")

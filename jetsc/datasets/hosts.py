@@ -1,4 +1,4 @@
-"""Requests to one host: paced, spaced out after a failure, and with each failure given a kind."""
+"""HTTP downloads with a rate limit per host, back-off, and errors that say whether to retry."""
 
 import contextlib
 import functools
@@ -23,63 +23,64 @@ from jetsc.version import __version__
 if TYPE_CHECKING:
     import requests
 
-BACKOFF_S = (0.5, 1, 2, 4, 8)  # between the tries for one set
-LONGEST_WAIT_S = 120  # a host whose Retry-After is longer is passed over until then
-READ_TIMEOUT_S = 120  # between bytes
+BACKOFF_S = (0.5, 1, 2, 4, 8)  # The waits between successive tries for one data set.
+LONGEST_WAIT_S = 120  # A host whose Retry-After is longer than this is skipped, not waited for.
+READ_TIMEOUT_S = 120  # The longest silence during a transfer.
+CONNECT_TIMEOUT_S = 30
 
-# Until a host has answered, silence most likely means that there is no network: give up soon.
-TRIES = {"unproven": 3, "proven": len(BACKOFF_S) + 1}
-CONNECT_TIMEOUT_S = {"unproven": 5, "proven": 30}
+# Until a host has answered once, silence most likely means that there is no network, so these
+# lower limits apply.
+FIRST_CONTACT_TRIES, FIRST_CONTACT_TIMEOUT_S = 3, 5
 
 _BUSY_STATUSES = {408, 429, 500, 502, 503, 504}
 _log = logging.getLogger("jetsc.datasets")
 
 
 class Refused(Exception):
-    """Asking again would not help."""
+    """The request failed, and a retry would not help."""
 
 
 class Transient(Exception):
-    """Asking again may help."""
+    """The request failed, but a retry may succeed."""
 
 
 class NoAnswer(Transient):
-    """No reply began."""
+    """The host could not be reached, or sent no response."""
 
 
 @dataclass
 class Host:
-    """What this process has learnt of a server. Threads take turns with it."""
+    """This process's retry and rate-limit state for one server. Requests run one at a time."""
 
     name: str
-    standing: str = "unproven"  # "proven" once it has answered
-    failures: int = 0  # in a row
-    ready_at: float = -math.inf  # by time.monotonic
-    _turn: threading.Lock = field(default_factory=threading.Lock, repr=False)
+    has_answered: bool = False
+    failures: int = 0  # Consecutive transient failures.
+    ready_at: float = -math.inf  # The `time.monotonic()` before which no request may be sent.
+    _lock: threading.Lock = field(default_factory=threading.Lock, repr=False)
 
     @property
     def tries(self) -> int:
-        """How often to ask it for one set."""
-        return TRIES[self.standing]
+        """The most tries to make for one data set."""
+        return len(BACKOFF_S) + 1 if self.has_answered else FIRST_CONTACT_TRIES
 
     def fetch(self, url: str, path: Path, pause_s: float) -> Path:
-        """Download `url` to `path` unless it is there.
+        """Download `url` to `path`, unless that file exists.
 
-        The next request by any of this user's processes waits `pause_s` or more.
+        The next request to this host, by any of the user's processes, waits at least `pause_s`.
         """
         import pooch
 
         def downloader(url: str, partial_file: str, _: Any) -> None:
-            with self._turn:
+            with self._lock:
                 self._wait()
                 try:
-                    with _paced(self.name, pause_s):
+                    with _rate_limited(self.name, pause_s):
                         self._request(url, partial_file)
                     self.failures = 0
                 finally:
-                    self._rest(pause_s)
+                    self._postpone(pause_s)
 
-        # pooch prints each address, which may hold a mirror's password, and advice on checksums.
+        # Silence pooch in this thread: it logs each URL, which may contain a mirror's password.
         def hide(record: logging.LogRecord) -> bool:
             return record.thread != caller
 
@@ -91,12 +92,12 @@ class Host:
             pooch.get_logger().removeFilter(hide)
 
     def back_off(self, tried: int) -> None:
-        """Note that try number `tried`, from 1, met a `Transient`."""
+        """Record that try number `tried`, from 1, failed transiently, and delay the next one."""
         self.failures += 1
         if tried < self.tries:
-            self._rest(BACKOFF_S[tried - 1])
+            self._postpone(BACKOFF_S[tried - 1])
 
-    def _rest(self, seconds: float) -> None:
+    def _postpone(self, seconds: float) -> None:
         self.ready_at = max(self.ready_at, time.monotonic() + seconds)
 
     def _wait(self) -> None:
@@ -112,8 +113,9 @@ class Host:
         import requests
 
         replies: list[requests.Response] = []
+        connect_timeout = CONNECT_TIMEOUT_S if self.has_answered else FIRST_CONTACT_TIMEOUT_S
         get = pooch.HTTPDownloader(
-            timeout=(CONNECT_TIMEOUT_S[self.standing], READ_TIMEOUT_S),
+            timeout=(connect_timeout, READ_TIMEOUT_S),
             chunk_size=2**16,
             headers={"User-Agent": f"jetsc/{__version__}"},
             hooks={"response": lambda reply, **_: replies.append(reply)},
@@ -123,7 +125,7 @@ class Host:
                 get(url, file, None)
         except requests.HTTPError:
             status = replies[-1].status_code
-            self._rest(_retry_after(replies[-1]))
+            self._postpone(_retry_after(replies[-1]))
             kind = Transient if status in _BUSY_STATUSES else Refused
             raise kind(f"HTTP status {status}") from None
         except requests.exceptions.SSLError:
@@ -136,31 +138,35 @@ class Host:
             raise Refused(f"the address is not valid: {type(error).__name__}") from None
         finally:
             for reply in replies:
-                self.standing = "proven"
+                self.has_answered = True
                 reply.close()
 
 
 @contextlib.contextmanager
-def _paced(host: str, pause_s: float) -> Iterator[None]:
-    """Processes, such as a sweep's shards, take turns. A file's time says when the last ended."""
+def _rate_limited(host: str, pause_s: float) -> Iterator[None]:
+    """Keep requests to a host `pause_s` apart across processes, such as the shards of a sweep.
+
+    A lock file admits one process at a time. Another file's modification time records when the
+    last request ended.
+    """
     ended = platformdirs.user_cache_path("jetsc") / "hosts" / quote(host, safe="")
 
-    def note_the_end() -> None:
+    def record_end() -> None:
         with contextlib.suppress(OSError):
             ended.touch()
-            os.utime(ended, (time.time(),) * 2)  # By this machine's clock, not a file server's.
+            os.utime(ended, (time.time(),) * 2)  # Use this machine's clock, not a file server's.
 
-    with contextlib.ExitStack() as turn:
-        with contextlib.suppress(OSError):  # With no cache folder, each process keeps its own pace.
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # With no cache folder, the limit is per process.
             if pause_s:
-                turn.enter_context(FileLock(f"{ended}.lock"))
-                turn.callback(note_the_end)
+                stack.enter_context(FileLock(f"{ended}.lock"))
+                stack.callback(record_end)
                 time.sleep(min(max(ended.stat().st_mtime + pause_s - time.time(), 0), pause_s))
         yield
 
 
 def host_of(url: str) -> Host:
-    """The one `Host` of an address's name and port."""
+    """The `Host` that is shared by all URLs with this host name and port."""
     return _named_host(urlsplit(url).netloc.rpartition("@")[2])
 
 
@@ -168,7 +174,7 @@ _named_host = functools.cache(Host)
 
 
 def _retry_after(reply: "requests.Response") -> float:
-    """The seconds that a reply asks us to wait; 0 if it does not say, or not legibly."""
+    """The seconds in a reply's Retry-After header, or 0 if it is absent or malformed."""
     import urllib3
 
     try:
@@ -178,6 +184,8 @@ def _retry_after(reply: "requests.Response") -> float:
 
 
 class _BoundedWriter(io.BufferedWriter):
+    """A file that refuses to grow beyond MAX_BYTES."""
+
     def write(self, chunk: Any) -> int:
         check_limit(self.tell() + len(chunk), MAX_BYTES, "bytes in a download")
         return super().write(chunk)

@@ -1,4 +1,4 @@
-"""Arrays at the boundary: checks, labels, groups and splits. No JAX."""
+"""Series and scores in memory: input checks, labels, groups and splits. It imports no JAX."""
 
 import lazy_loader
 

@@ -1,4 +1,4 @@
-"""The in-memory form of a set of series, and the checks that arrays pass to get there."""
+"""`Dataset`, and the conversion of a user's series to a checked (cases, channels, time) array."""
 
 import math
 import re
@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float, Int, Shaped
+from numpy.typing import ArrayLike
 
 from jetsc.series.schema import Schema
 from jetsc.series.times import last_true
 
-MAX_VALUES = 250_000_000  # in one batch, padding included: 2 GB of float64
+MAX_VALUES = 250_000_000  # The largest batch, padding included. It is 2 GB of float64.
 
 _LAYOUTS = "(cases, time), (cases, channels, time) or a list of series"
 _TIME_AXIS = re.compile(r"t|(time|date|step|sample|frame).*", re.IGNORECASE)
@@ -20,61 +22,92 @@ _CHANNEL_AXIS = re.compile(r"(ch|band|var|feature|sensor|signal|axis).*", re.IGN
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Series, with what their source says about them.
+    """A set of series with their labels and metadata, from `read_series` or `load_ucr`.
 
     Attributes:
-        x: float64 (cases, time) for one channel, else (cases, channels, time); NaN-padded.
-        y: (cases,) labels, or None if the source has none.
-        ids: (cases,) the series' names as text, or None if the source has none.
-        channels: the channels' names, or None if the source has none.
-        name: the name of the set or file.
-        synthetic: whether jetsc generated the series.
-        groups: (cases,) the subject or machine of each series, as text, or None.
-        reading: how the source was read, as plain JSON, for `read_series(..., reading=)`.
-        columns: what the source's columns became: their names by role, with "left out" for none.
-        clock: what `stamp` calls.
-        schema: all that the reader was told or inferred, for `read_series(..., schema=)`.
+        x: The series as float64: `(cases, time)` for one channel, and otherwise
+            `(cases, channels, time)`. Shorter series are padded with NaN.
+        y: `(cases,)` labels, or None if the source has none.
+        ids: `(cases,)` the series' names as text, or None if the source has none.
+        channels: The channels' names, or None if the source has none.
+        name: The name of the data set or file.
+        synthetic: Whether jetsc generated the series.
+        groups: `(cases,)` the subject or machine of each series as text, or None.
+        reading: The part of `schema` that also applies to later files, as plain JSON. Pass it
+            to `read_series(..., reading=)` to read such a file in the same way.
+        columns: The names of the source's columns by role, such as "label". Unused columns are
+            under "left out".
+        clock: The function behind `stamp`, or None if the source has no times.
+        schema: Everything that the reader was told or inferred, for `read_series(..., schema=)`.
     """
 
-    x: np.ndarray
-    y: np.ndarray | None = None
-    ids: np.ndarray | None = None
+    x: Float[np.ndarray, "cases ... time"]
+    y: Shaped[np.ndarray, " cases"] | None = None
+    ids: Shaped[np.ndarray, " cases"] | None = None
     channels: tuple[str, ...] | None = None
     name: str = ""
     synthetic: bool = False
-    groups: np.ndarray | None = None
+    groups: Shaped[np.ndarray, " cases"] | None = None
     reading: dict[str, Any] | None = None
     columns: dict[str, tuple[str, ...]] = field(default_factory=dict)
     clock: Callable[[int, int], str | None] | None = field(default=None, repr=False)
     schema: Schema | None = field(default=None, repr=False)
 
     def stamp(self, case: int, samples: int) -> str | None:
-        """The time of a series once `samples` of it are seen, or None if the source has none."""
+        """Look up the timestamp of a sample, such as the one at which a series was decided.
+
+        Args:
+            case: The series' index, from 0.
+            samples: The number of its samples seen, so 1 is the first.
+
+        Returns:
+            The timestamp as text, or None if the source has no times or `samples` is 0.
+        """
         return self.clock(case, samples) if self.clock and samples > 0 else None
 
 
 class TimeLast(np.ndarray):
-    """An array whose last axis is known to be time, whatever its shape suggests."""
+    """Marks an array whose last axis is known to be time, although its shape suggests otherwise."""
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        """Drop the mark from the results of arithmetic and reductions."""
         return np.asarray(array)[()]
 
 
-def time_last(x: Any) -> np.ndarray:
-    """Vouch that the last axis of `x` is time, though it is shorter than the channels, or 1."""
-    array = pad_series(x) if _is_list_of_series(x) else np.asarray(x)
+def time_last(x: ArrayLike | Sequence[ArrayLike]) -> np.ndarray:
+    """Declare that the last axis of `x` is time, so that it is not refused as transposed.
+
+    This is needed only for series with more channels than samples, or with a single sample.
+
+    Args:
+        x: `(cases, time)`, `(cases, channels, time)`, or a list of series.
+
+    Returns:
+        The same values as an array that passes the check of axis order. A list of series is
+            padded with NaN to `(cases, channels, time)`.
+    """
+    array = pad_series(x) if _is_list_of_series(x) else np.asarray(x)  # type: ignore[arg-type]
     return array.view(TimeLast) if _looks_transposed(array.shape) else array
 
 
-def as_batch(x: Any, channels: int | None = None, whole: bool = False) -> np.ndarray:
-    """Check series and return them as float64 (cases, channels, time), NaN-padded.
+def as_batch(
+    x: Any, channels: int | None = None, whole: bool = False
+) -> Float[np.ndarray, "cases channels time"]:
+    """Check a user's series and convert them to the array that the rest of jetsc takes.
 
     Args:
-        x: (cases, time), (cases, channels, time), or a list of series of any lengths, each
-            (time,) or (channels, time). An xarray's axes go by name. The result may share memory
-            with it.
-        channels: the number of channels required, if one is.
-        whole: whether these are whole series, not prefixes, so that (n, 1) must be a mistake.
+        x: `(cases, time)`, `(cases, channels, time)`, or a list of series of any lengths, each
+            `(time,)` or `(channels, time)`. It may also be a data frame with one series in each
+            row, or an xarray, whose axes are identified by name.
+        channels: The number of channels to require, if any.
+        whole: Whether these are whole series rather than prefixes. If so, the shape `(cases, 1)`
+            is refused, as it is probably one series given as a column.
+
+    Returns:
+        A float64 array `(cases, channels, time)`, padded with NaN. It may share memory with `x`.
+
+    Raises:
+        ValueError: `x` is empty, too large, not numeric, infinite, or of the wrong shape.
     """
     if isinstance(x, Dataset):
         raise ValueError("expected series, not a Dataset: pass its .x")
@@ -87,7 +120,7 @@ def as_batch(x: Any, channels: int | None = None, whole: bool = False) -> np.nda
         raise ValueError(f"x has shape {batch.shape}: expected {_LAYOUTS}{hint}")
     if batch.size == 0:
         raise ValueError(f"x has shape {batch.shape}, so its series have no samples")
-    if not (vouched := isinstance(x, TimeLast)):
+    if not (is_marked := isinstance(x, TimeLast)):
         _check_axes(batch.shape, channels, whole or channels is None)
     if batch.ndim == 2:
         batch = batch[:, None, :]
@@ -97,15 +130,22 @@ def as_batch(x: Any, channels: int | None = None, whole: bool = False) -> np.nda
             f"expected (cases, {channels}, time)"
         )
     check_finite(batch)
-    return time_last(batch) if vouched else batch
+    return time_last(batch) if is_marked else batch
 
 
-def series_lengths(batch: np.ndarray) -> np.ndarray:
-    """Each series' last observed sample + 1, or 0 if none: (cases, channels, time) -> (cases,)."""
+def series_lengths(batch: Float[np.ndarray, "cases channels time"]) -> Int[np.ndarray, " cases"]:
+    """Measure each series without its padding.
+
+    Args:
+        batch: `(cases, channels, time)`, padded with NaN.
+
+    Returns:
+        `(cases,)` the number of samples up to the last observed one, or 0 if none is observed.
+    """
     return last_true(~np.isnan(batch).all(axis=1))
 
 
-def pad_series(series: Sequence[Any]) -> np.ndarray:
+def pad_series(series: Sequence[ArrayLike] | np.ndarray) -> np.ndarray:
     """Stack series, each (time,) or (channels, time), as NaN-padded (cases, channels, time)."""
     if len(series) == 0:
         raise ValueError("x has no series")
@@ -169,7 +209,11 @@ def _is_frame(x: Any) -> bool:
 
 
 def _frame_rows(frame: Any) -> Any:
-    """The series of a pandas or polars frame that has one a row, and nothing else."""
+    """Accept a pandas or polars frame only if each row is clearly one series.
+
+    That is so if every cell holds a channel's whole series, or if the columns are numbered
+    samples with a common stem, such as t0, t1, t2.
+    """
     index = getattr(frame, "index", None)
     if index is not None and len(nested_columns(frame)) == frame.shape[1] > 0:
         return [pad_series(list(row))[:, 0] for row in frame.to_numpy()]
@@ -186,16 +230,17 @@ def _frame_rows(frame: Any) -> Any:
 
 
 def _by_axis_names(x: Any) -> Any:
-    """An xarray as (cases, channels, time), if it names its time axis."""
+    """Transpose an xarray to (cases, channels, time) if its time axis can be told by name."""
     if not hasattr(x, "dtype"):
         raise ValueError("x is an xarray Dataset: pass x.to_dataarray('channel')")
     times = [dim for dim in x.dims if _TIME_AXIS.fullmatch(str(dim))]
+    # An axis called "sample" may hold the cases, so it is taken for time only as a last resort.
     times = [dim for dim in times if not str(dim).lower().startswith("sample")] or times[1:]
     if len(times) != 1:
         return x
-    bands = [dim for dim in x.dims if _CHANNEL_AXIS.fullmatch(str(dim))]
-    array = np.asarray(x.transpose(..., *bands, *times))
-    return time_last(array[None] if array.ndim == 2 and bands else array)
+    channel_axes = [dim for dim in x.dims if _CHANNEL_AXIS.fullmatch(str(dim))]
+    array = np.asarray(x.transpose(..., *channel_axes, *times))
+    return time_last(array[None] if array.ndim == 2 and channel_axes else array)
 
 
 def _is_list_of_series(x: Any) -> bool:
@@ -223,6 +268,7 @@ def _as_floats(x: Any, what: str) -> np.ndarray:
 
 
 def _looks_transposed(shape: tuple[int, ...]) -> bool:
+    """Whether a shape is a single column, or has more channels than samples."""
     return len(shape) in (2, 3) and shape[-2] > shape[-1] and (len(shape) == 3 or shape[-1] == 1)
 
 

@@ -1,4 +1,4 @@
-"""Class labels: users' own values outside, codes 0 .. K-1 inside."""
+"""Checking class labels, and converting them to codes: indices into the array of classes."""
 
 import re
 from collections import Counter
@@ -8,13 +8,30 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from jaxtyping import Int, Shaped
+from numpy.typing import ArrayLike
 
-# 7, -1, 7.0 and the archive's 7.0000000e+00, but not codes such as 007 or 1E3.
+# Matches 7, -1, 7.0 and the UCR archive's 7.0000000e+00, but not identifiers such as 007 or 1E3.
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+([eE][+-]?0*[0-9])?)?")
 
 
-def encode_labels(y: Any, cases: int) -> tuple[np.ndarray, np.ndarray]:
-    """Check training labels; return the sorted classes (K,) and each case's code (cases,)."""
+def encode_labels(
+    y: ArrayLike | None, cases: int
+) -> tuple[Shaped[np.ndarray, " classes"], Int[np.ndarray, " cases"]]:
+    """Check training labels, and convert them to codes.
+
+    Args:
+        y: `(cases,)` labels, all numbers or all text.
+        cases: The number of series.
+
+    Returns:
+        classes: `(classes,)` the distinct labels, sorted.
+        codes: `(cases,)` each label's index in `classes`.
+
+    Raises:
+        ValueError: A label is missing, there is only one class, or the labels look like
+            continuous measurements.
+    """
     classes, codes = np.unique(_as_labels(y, cases), return_inverse=True)
     if len(classes) < 2:
         raise ValueError(
@@ -30,7 +47,7 @@ def encode_labels(y: Any, cases: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def plain_label(label: Any) -> Any:
-    """A word less its capitals and the space around it. The letters `A` and `a` stay apart."""
+    """Strip and case-fold a text label. Single letters keep their case, so `A` and `a` differ."""
     if not isinstance(label, str):
         return label
     word = label.strip()
@@ -38,16 +55,27 @@ def plain_label(label: Any) -> Any:
 
 
 def usual_spellings(counts: Counter[Any]) -> dict[Any, Any]:
-    """For each label, the commonest of those that have the same `plain_label`."""
+    """Map each label to the most common spelling among those with the same `plain_label`."""
     usual: dict[Any, Any] = {}
     return {label: usual.setdefault(plain_label(label), label) for label, _ in counts.most_common()}
 
 
-def label_codes(classes: np.ndarray, y: Any, cases: int) -> np.ndarray:
-    """Each label's position in `classes`, or -1 if it has none: (cases,).
+def label_codes(classes: ArrayLike, y: ArrayLike | None, cases: int) -> Int[np.ndarray, " cases"]:
+    """Convert labels to the codes of a fitted model's classes.
 
-    Files do not record types, so a number matches the text that spells it: 1, 1.0 and "1".
-    Text matches other text only exactly.
+    Files do not record types, so a number matches the text that spells it: 1, 1.0 and "1" are the
+    same label. Text matches other text only exactly.
+
+    Args:
+        classes: `(classes,)` the model's labels.
+        y: `(cases,)` the labels to convert.
+        cases: The number of series.
+
+    Returns:
+        `(cases,)` each label's index in `classes`, or -1 if it is not among them.
+
+    Raises:
+        ValueError: A label is missing, or no label is among `classes`.
     """
     found, inverse = np.unique(_as_labels(y, cases), return_inverse=True)
     known = np.asarray(classes).tolist()
@@ -68,9 +96,10 @@ def label_codes(classes: np.ndarray, y: Any, cases: int) -> np.ndarray:
 
 
 def column_codes(y: Any, classes: Any, columns: int) -> tuple[np.ndarray, np.ndarray]:
-    """The labels of the `columns` of some probabilities, and each label's column (cases,).
+    """Match labels `y` (cases,) to a probability array that has `columns` columns.
 
-    If `classes` is None, the columns are the labels in `y`, sorted.
+    Returns the label of each column, and the column of each label in `y`. If `classes` is None,
+    the columns are taken to be the distinct labels in `y`, sorted.
     """
     labels = _as_labels(y, len(y))
     classes = np.unique(labels) if classes is None else _as_labels(classes, len(classes))
@@ -90,7 +119,7 @@ def column_codes(y: Any, classes: Any, columns: int) -> tuple[np.ndarray, np.nda
 
 
 def parse_labels(texts: Iterable[str]) -> np.ndarray:
-    """Labels as a file spells them: integers if all are plainly whole numbers, else the text."""
+    """Parse labels from a file: as integers if all are plain whole numbers, else as text."""
     spellings, inverse = np.unique(np.array(list(texts), dtype=object), return_inverse=True)
     numbers = [Decimal(text) for text in spellings if _PLAIN_NUMBER.fullmatch(text)]
     if len(numbers) == len(spellings) and all(abs(n) < 2**63 and n == int(n) for n in numbers):
@@ -99,7 +128,7 @@ def parse_labels(texts: Iterable[str]) -> np.ndarray:
 
 
 def _as_labels(y: Any, cases: int) -> np.ndarray:
-    """One label a case, as an array of numbers, booleans or text."""
+    """Check that each case has one label, and return them as numbers, booleans or text."""
     if y is None:
         raise ValueError("the series have no labels")
     labels = np.asarray(y) if hasattr(y, "dtype") else np.array(y, dtype=object)
@@ -122,6 +151,7 @@ def _as_labels(y: Any, cases: int) -> np.ndarray:
 
 
 def _unboxed(labels: list[Any]) -> np.ndarray:
+    """Convert Python objects, which must be all numbers or all text, to a typed array."""
     for case, label in enumerate(labels):
         if not isinstance(label, str | bytes | Real | np.bool_) or label != label:
             raise ValueError(f"the label of series {case} is missing or not usable: {label!r}")

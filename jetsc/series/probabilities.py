@@ -1,19 +1,23 @@
-"""Checks on class probabilities that come from outside jetsc."""
+"""Checking and reshaping the class probabilities that a user gives to `HeldOut.from_proba`."""
 
 from typing import Any
 
 import numpy as np
 import scipy
+from numpy.typing import ArrayLike
 
 from jetsc.series.times import last_true
 
-_TOLERANCE = 0.01  # Of a row's sum. It allows for half precision.
+_TOLERANCE = 0.01  # How far from 1 probabilities may sum. It allows for half precision.
 
 
 def read_probabilities(
-    proba: Any, cases: int, times: Any, lengths: Any
+    proba: ArrayLike, cases: int, times: ArrayLike | None, lengths: ArrayLike | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Checked probabilities (N, P, K), times (P,) and lengths (N,), for `HeldOut.from_proba`."""
+    """Return checked probabilities (cases, times, classes), times (times,) and lengths (cases,).
+
+    Rows past the end of a series are replaced by its last row.
+    """
     given_times = None if times is None else _sample_counts(times, "times")
     scores = _stacked(proba, 0 if given_times is None else len(given_times))
     if len(scores) != cases:
@@ -49,7 +53,7 @@ def read_probabilities(
 
 
 def check_probabilities(scores: np.ndarray) -> None:
-    """Refuse scores (N, P, K) that are not probabilities, and say what they seem to be."""
+    """Refuse scores (cases, times, classes) that are not probabilities, naming the likely cause."""
     valid = (np.abs(scores.sum(axis=2) - 1) <= _TOLERANCE) & (scores >= 0).all(axis=2)
     if valid.all():
         return
@@ -69,13 +73,13 @@ def check_probabilities(scores: np.ndarray) -> None:
     )
 
 
-def _stacked(proba: Any, least_rows: int) -> np.ndarray:
-    """An array (N, P, K) as it is, or a list of arrays (rows, K) padded with NaN."""
+def _stacked(proba: ArrayLike, min_rows: int) -> np.ndarray:
+    """Convert to (cases, times, classes). A list's arrays (rows, classes) are padded with NaN."""
     if isinstance(proba, list | tuple):
         parts = [_floats(part) for part in proba]
         if len({part.shape[1:] for part in parts}) != 1 or parts[0].ndim != 2:
             raise ValueError("a list must hold an array (times, classes) for each series")
-        rows = max(least_rows, *map(len, parts))
+        rows = max(min_rows, *map(len, parts))
         scores = np.full((len(parts), rows, parts[0].shape[1]), np.nan, np.float32)
         for padded, part in zip(scores, parts, strict=True):
             padded[: len(part)] = part
@@ -90,12 +94,12 @@ def _stacked(proba: Any, least_rows: int) -> np.ndarray:
 
 
 def _floats(values: Any) -> np.ndarray:
-    """PyTorch's tensors convert only once they are off the graph and the GPU."""
+    """Convert to float32. A PyTorch tensor must first be detached and moved to the CPU."""
     is_tensor = hasattr(values, "detach")
     return np.asarray(values.detach().cpu().float() if is_tensor else values, np.float32)
 
 
-def _sample_counts(values: Any, name: str) -> np.ndarray:
+def _sample_counts(values: ArrayLike, name: str) -> np.ndarray:
     counts = _floats(values)
     if counts.ndim != 1 or not all(n >= 1 and n.is_integer() for n in counts.tolist()):
         raise ValueError(f"{name} must list whole numbers of samples, from 1, not {values!s:.80}")

@@ -1,4 +1,7 @@
-"""The Schema: all that is needed to read a source with no guess. Cheap to import."""
+"""`Schema`: the file format and column roles with which a data source is read.
+
+It imports neither pandas nor PyArrow, so that loading a model, which stores a schema, stays fast.
+"""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -21,9 +24,11 @@ NANOSECONDS = {
     }.items()
     for unit in units.split()
 }
+# What a column may be used for. The key roles say which sample a row's values belong to.
 KEY_ROLES = ("id", "time", "label", "group", "channel")
 ROLES = (*KEY_ROLES, "values", "ignore")
 
+# For each checked field: the pattern that its value must match, and how an error describes it.
 _ALLOWED = {
     "layout": ("wide|long", "'wide' or 'long'"),
     "runs": ("file|folder", "'file' or 'folder'"),
@@ -42,22 +47,54 @@ _ALLOWED = {
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Schema:
-    """How a source is read. None leaves a field open, to be inferred.
+    """How a data source is read: its file format, the role of each column, and its time axis.
 
-    The fields down to `duration` are the options of `read_series`, and take the same values. An
-    inferred schema gives columns as tuples of names, with () for none.
+    The readers return the schema that they inferred as `Dataset.schema`. It can be edited with
+    `replace`, and passed back as `read_series(..., schema=)`. A field that is None is inferred.
+
+    The fields from `encoding` to `every` are the readers' options, and take the same values. An
+    inferred schema gives columns as tuples of names, with `()` for no column.
 
     Attributes:
-        by, start, stop, duration: those of a table of events.
-        second_table: the schema of the table of labels or events.
-        states: for a channel of words, the word for 0 and the word for 1.
-        units: for a channel whose cells end in a unit, that unit.
-        step: the time between samples, where they are evenly spaced without a grid.
-        channels: the channels' names; `sparse` are those that some series lack.
-        width, mark: the number of columns and the name of the first with samples, by which a later
-            file is known to have the same form.
-        provisional: the fields that hold for this source only, and that a model does not keep.
-        measured: the step and the channels as the reader found them, by which an edit is known.
+        encoding: The text encoding, such as "cp1252".
+        member: The file to read from a zip.
+        sheet: The sheet to read from a workbook.
+        skip_rows: The number of lines to skip before the table.
+        sep: The separator between cells.
+        header: Whether the table has a row of column names.
+        decimal: The decimal mark, "." or ",".
+        layout: "wide" for one series in each row, or "long" for one sample in each row.
+        runs: Whether each "file" or each "folder" is a series, if the source has several files.
+        id: The columns that identify a series.
+        time: The columns that hold the time.
+        label: The column that holds the label.
+        group: The columns that name each series' subject or machine.
+        channel: The column that names each row's channel.
+        values: The columns that hold samples.
+        ignore: The columns or channels to leave out.
+        missing: Numbers or words that stand for a missing sample.
+        unlabelled: The label to give a recording's unlabelled samples.
+        time_format: A `strptime` format, "number", "duration", "ISO8601" or "mixed".
+        time_unit: The unit of times that are plain numbers, such as "ms".
+        timezone: The zone of local dates, such as "Europe/Berlin".
+        time_axis: Which axis of an array is time.
+        restarts: Whether to "split" a series or "sort" its rows where its clock goes back.
+        rate: Samples per second, if the rows have no times.
+        every: The step of a regular grid to resample to, such as "15min", or "none".
+        by: In a table of events, whether events are located by "rows" or by "times".
+        start: In a table of events, the column with each event's start.
+        stop: In a table of events, the column with each event's end.
+        duration: In a table of events, the column with each event's duration.
+        second_table: The schema of the separate table of labels or events, if there is one.
+        states: For each channel of two words, such as off and on, the words for 0 and for 1.
+        units: For each channel whose cells end in a unit, that unit.
+        step: The time between samples, if they are evenly spaced without resampling.
+        channels: The channels' names.
+        sparse: The channels that some series lack.
+        width: The number of columns. It identifies a later file of the same form with no header.
+        mark: The name of the first column of samples. It identifies a later file's header.
+        provisional: The fields that apply to this source only, which a model does not store.
+        measured: `step` and `channels` as the reader found them, so that edits can be detected.
     """
 
     encoding: str | None = None
@@ -117,30 +154,30 @@ class Schema:
 
     @property
     def gridded(self) -> bool:
-        """Whether readings go on a grid."""
+        """Whether readings are resampled to a regular grid."""
         return self.every not in (None, "none")
 
     def replace(self, **changes: Any) -> "Schema":
-        """A copy with some fields changed."""
+        """Return a copy with the fields named in `changes` set to new values."""
         return replace(self, **changes)
 
     def settled(self) -> dict[str, Any]:
-        """The fields that are not open."""
-        return {name: value for name, value in vars(self).items() if value != getattr(_OPEN, name)}
+        """Return the fields that have been set, by name."""
+        return {name: v for name, v in vars(self).items() if v != getattr(_DEFAULTS, name)}
 
     def lasting(self) -> "Schema":
-        """What holds for later files too."""
-        opened = {name: getattr(_OPEN, name) for name in (*self.provisional, "provisional")}
+        """Return the part that also applies to later files, without the `provisional` fields."""
+        unset = {name: getattr(_DEFAULTS, name) for name in (*self.provisional, "provisional")}
         second = self.second_table and self.second_table.lasting()
-        return replace(self, **opened, second_table=second, measured={})
+        return replace(self, **unset, second_table=second, measured={})
 
     def as_dict(self) -> dict[str, Any]:
-        """The schema as plain JSON."""
+        """Return the fields as plain JSON values."""
         return _with_lists(asdict(self))
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Schema":
-        """The inverse of `as_dict`. It also takes the `reading` of model format 2."""
+        """Rebuild a schema from `as_dict`, or from the `reading` of a model saved in format 2."""
         stored = _upgraded(stored) if "roles" in stored else dict(stored)
         if not stored.keys() <= {one.name for one in fields(cls)}:
             raise ValueError("the reading is not one that this version of jetsc made")
@@ -162,6 +199,7 @@ def zone_named(name: str) -> tzinfo:
 
 
 def _columns(value: Any) -> Any:
+    """Normalise a choice of columns: "none" becomes (), and a list becomes a tuple."""
     if isinstance(value, str):
         return () if value.lower() == "none" else value
     return tuple(value) if isinstance(value, Iterable) else value
@@ -173,7 +211,7 @@ def _words(value: Any) -> tuple[str, ...]:
     return tuple(filter(None, words))
 
 
-def _span(value: Any) -> str:
+def _duration_text(value: Any) -> str:
     text = f"{value.total_seconds()}s" if isinstance(value, timedelta) else str(value)
     return text.strip().lower()
 
@@ -189,11 +227,11 @@ _CONVERTERS: dict[str, Any] = {
     "sep": lambda sep: {"tab": "\t", "space": " "}.get(sep, sep),
     "header": lambda header: header in (True, "yes", "True"),
     "missing": _words,
-    "every": _span,
-    "step": _span,
+    "every": _duration_text,
+    "step": _duration_text,
     "states": lambda states: {name: tuple(map(str.lower, pair)) for name, pair in states.items()},
 }
-_OPEN = Schema()
+_DEFAULTS = Schema()
 
 
 def _with_lists(value: Any) -> Any:
@@ -203,7 +241,7 @@ def _with_lists(value: Any) -> Any:
 
 
 def _upgraded(reading: Mapping[str, Any]) -> dict[str, Any]:
-    """A schema's fields from the `reading` of model format 2."""
+    """Convert the `reading` of a model saved in format 2 to a schema's fields."""
     old = dict(reading)
     order = {True: "%d/%m/%Y", False: "%m/%d/%Y", None: None}[old.pop("day_first", None)]
     new = {

@@ -1,82 +1,137 @@
-"""The forms in which a model's outputs reach the stopping code."""
+"""Containers for a classifier's outputs over time, which are the input to stopping rules."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float, Int
+from numpy.typing import ArrayLike
 
 from jetsc.series.groups import effective_cases, group_names, joined
 from jetsc.series.labels import column_codes
+from jetsc.series.namespace import AnyArray
 from jetsc.series.probabilities import check_probabilities, read_probabilities
 from jetsc.series.splits import withheld_fraction
 from jetsc.series.times import coarse_times, period
 
-FORMAT_1_RIVAL_WEIGHT = 1 / 3
+FORMAT_1_RIVAL_WEIGHT = 1 / 3  # The `HeldOut.rival_weight` of models saved in format 1.
 
-_BY_SERIES = ("scores", "codes", "lengths", "groups", "withheld")
-_MOST_FITTED_TIMES = 128
-_CHUNK_VALUES = 2_000_000
+_PER_SERIES_FIELDS = ("scores", "codes", "lengths", "groups", "withheld")
+_MAX_FITTED_TIMES = 128  # `HeldOut.coarse` thins the checkpoints if there are more than this.
+_CHUNK_VALUES = 2_000_000  # The most probabilities in each of `HeldOut.chunks`.
 
 
 class HeldOut(NamedTuple):
-    """A model's outputs on N labelled series that it was not fitted to. N may be 0.
+    """A classifier's probabilities over time, on labelled series that it was not trained on.
 
-    The output at `times[p]` stands until `times[p + 1]`, and rows past a series' end repeat its
-    last one. There is no output before `times[0]`. To make one, use `from_proba`.
+    This is what a stopping rule is fitted to: it is the argument of `Rule.fit`. Get one from
+    `Classifier.held_out` or `Classifier.scores`, or from any other classifier with
+    `HeldOut.from_proba`. It may hold no series at all, if the training set was too small.
+
+    The scores are given at checkpoints. Those at one checkpoint apply until the next, and there
+    are none before the first. At checkpoints past its end, a series repeats its last scores.
+
+    Attributes:
+        times: `(times,)` the checkpoints, as increasing numbers of samples seen. The last is the
+            horizon, at which a decision is forced.
+        scores: `(cases, times, classes)` class probabilities. While a model is being fitted, and
+            before it is calibrated, they are logits.
+        codes: `(cases,)` each series' true class, as an index into `classes`.
+        lengths: `(cases,)` each series' number of samples.
+        groups: `(cases,)` a number that is shared by series that are not independent, such as those
+            of one subject.
+        withheld: `(cases,)` the fraction of each series' class that was left out of the fold that
+            scored it, but that the final model was trained on.
+        classes: `(classes,)` the labels. It is set whenever a rule is fitted.
+        priors: `(classes,)` each class's fraction of the training series. It is set with `classes`.
+        rival_weight: The weight `w` in the score `p1 - w * p2` that `Balanced`, `MinCost` and
+            `BestHarmonicMean` compare with a threshold, where `p1` and `p2` are the two highest
+            probabilities. The default lies between confidence (0) and margin (1), each of which
+            does badly on some data. It is stored with a model, so that its rules stay the same.
+
+    Examples:
+        >>> proba = [[[0.6, 0.4], [0.9, 0.1]], [[0.05, 0.95], [0.0, 1.0]]]
+        >>> held = jetsc.HeldOut.from_proba(proba, y=["fault", "ok"], times=[10, 20])
+        >>> held.scores.shape, held.horizon
+        ((2, 2, 2), 20)
+        >>> answers, times = jetsc.Threshold(0.8).fit(held).replay(held)
+        >>> held.classes[answers].tolist(), times.tolist()
+        (['fault', 'ok'], [20, 10])
     """
 
-    times: np.ndarray  # (P,) samples seen, increasing to the horizon
-    scores: np.ndarray  # (N, P, K) logits before calibration, probabilities after
-    codes: np.ndarray  # (N,) the true class
-    lengths: np.ndarray  # (N,)
-    groups: np.ndarray  # (N,) the same number for series that are not independent
-    withheld: np.ndarray  # (N,) the share of its class that the final model saw and its scorer not
-    # A rule is also told these two, each (K,).
-    classes: Any = None
-    priors: Any = None  # each class's share of the training series
-    # What the runner-up counts against an answer: between confidence and margin, each of which
-    # loses on some data. A model keeps its own, so that saved streams still match its rules.
-    rival_weight: Any = 2 / 3
+    times: Int[np.ndarray, " times"]
+    scores: Float[np.ndarray, "cases times classes"]
+    codes: Int[np.ndarray, " cases"]
+    lengths: Int[np.ndarray, " cases"]
+    groups: Int[np.ndarray, " cases"]
+    withheld: Float[np.ndarray, " cases"]
+    classes: Any = None  # These two are None until a model's outputs are handed to a rule.
+    priors: Any = None
+    rival_weight: float | Float[np.ndarray, ""] = 2 / 3
 
     @staticmethod
     def from_proba(
-        proba: Any,
-        y: Any,
-        times: Any = None,
+        proba: ArrayLike | Sequence[ArrayLike],
+        y: ArrayLike,
+        times: ArrayLike | None = None,
         *,
-        lengths: Any = None,
-        classes: Any = None,
-        groups: Any = None,
+        lengths: ArrayLike | None = None,
+        classes: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> "HeldOut":
-        """Any classifier's probabilities, checked, for fitting rules and for `evaluate_scores`.
+        """Check and wrap any classifier's probabilities, for `Rule.fit` and `evaluate_scores`.
+
+        The probabilities are used as given, so calibrate them first if they need it.
 
         Args:
-            proba: (cases, times, classes), or a list with (times, classes) for each series.
-            y: (cases,) labels, numbers or text.
-            times: (times,) the samples seen at each row. None is 1, 2, 3 and so on.
-            lengths: (cases,) each series' samples. None is the last of `times` or, without
-                `times`, each series' rows up to any padding with NaN.
-            classes: (classes,) the label of each column. None is the labels in `y`, sorted.
-            groups: (cases,) the subject or machine of each series.
+            proba: `(cases, times, classes)` probabilities as an array or a PyTorch tensor, or a
+                list with an array `(times, classes)` for each series.
+            y: `(cases,)` labels, as numbers or text.
+            times: `(times,)` the number of samples seen at each checkpoint. The default is 1, 2, 3
+                and so on.
+            lengths: `(cases,)` each series' number of samples. The default is the last of `times`
+                or, without `times`, the series' number of rows before any NaN padding.
+            classes: `(classes,)` the label of each column. The default is the distinct labels in
+                `y`, sorted, as in scikit-learn.
+            groups: `(cases,)` the subject or machine of each series. By default the series are
+                independent.
+
+        Returns:
+            The checked probabilities, with `priors` estimated from `y`.
+
+        Raises:
+            ValueError: The values are not probabilities, or the shapes or labels do not agree.
         """
-        scores, times, lengths = read_probabilities(proba, len(y), times, lengths)
+        scores, times, lengths = read_probabilities(proba, len(y), times, lengths)  # type: ignore
         classes, codes = column_codes(y, classes, scores.shape[2])
         groups = joined(np.arange(len(codes)), group_names(groups, len(codes)))
         # Rules divide by the priors, so a class with no series here counts as having one.
         counts = np.maximum(np.bincount(codes, minlength=len(classes)), 1)
         priors = (counts / counts.sum()).astype(np.float32)
-        withheld = withheld_fraction(codes, groups)  # The least that cross-validation leaves out.
+        # The user's folds are unknown, so assume the smallest: one group left out at a time.
+        withheld = withheld_fraction(codes, groups)
         return HeldOut(times, scores, codes, lengths, groups, withheld, classes, priors)
 
     def of_new_series(
-        self, times: np.ndarray, proba: np.ndarray, codes: np.ndarray, lengths: np.ndarray
+        self,
+        times: Int[np.ndarray, " times"],
+        proba: Float[np.ndarray, "cases times classes"],
+        codes: Int[np.ndarray, " cases"],
+        lengths: Int[np.ndarray, " cases"],
     ) -> "HeldOut":
-        """The same model's probabilities (N, P, K) on independent series from outside training."""
+        """Wrap the same model's probabilities on independent series from outside its training set.
+
+        The arguments are the new `times`, `scores`, `codes` and `lengths`. The fields that describe
+        the model (`classes`, `priors` and `rival_weight`) are kept.
+        """
         groups, withheld = np.arange(len(codes)), np.zeros(len(codes), np.float32)
         return HeldOut(times, proba, codes, lengths, groups, withheld, *self[6:])
 
     def check(self) -> None:
-        """Refuse logits, or labels in place of codes. For speed, it reads only the last time."""
+        """Raise `ValueError` if `scores` are not probabilities, or `codes` are out of range.
+
+        For speed, only the last checkpoint is checked.
+        """
         check_probabilities(self.scores[:, -1:])
         if (self.codes >= (classes := self.scores.shape[2])).any():
             raise ValueError(
@@ -86,35 +141,50 @@ class HeldOut(NamedTuple):
 
     @property
     def cases(self) -> int:
+        """The number of series."""
         return len(self.codes)
 
     @property
     def horizon(self) -> int:
+        """The last checkpoint, at which a decision is forced."""
         return int(self.times[-1])
 
     @staticmethod
     def join(parts: Sequence["HeldOut"]) -> "HeldOut":
-        """Several lots of series, scored at the same times, as one."""
-        return parts[0]._replace(
-            **{name: np.concatenate([getattr(p, name) for p in parts]) for name in _BY_SERIES}
-        )
+        """Concatenate sets of series that were scored at the same times, such as several folds."""
+        fields = {
+            name: np.concatenate([getattr(part, name) for part in parts])
+            for name in _PER_SERIES_FIELDS
+        }
+        return parts[0]._replace(**fields)  # type: ignore[arg-type]
 
     @property
-    def unscored(self) -> np.ndarray:
-        """(K,): the classes of which no series was held out."""
+    def unscored(self) -> Bool[np.ndarray, " classes"]:
+        """`(classes,)` True for each class that has no series here."""
         return np.bincount(self.codes, minlength=self.scores.shape[2]) == 0
 
     def take(self, rows: np.ndarray | slice) -> "HeldOut":
-        """The same for some of the series."""
-        return self._replace(**{name: getattr(self, name)[rows] for name in _BY_SERIES})
+        """Select some of the series, by row numbers, a boolean mask `(cases,)` or a slice."""
+        return self._replace(**{name: getattr(self, name)[rows] for name in _PER_SERIES_FIELDS})
 
-    def independent_share(self) -> float:
-        """What each series is worth as evidence: 1, or less if those of a group fare alike."""
-        right = (self.scores.argmax(axis=-1) == self.codes[:, None]).mean(axis=1)
-        return effective_cases(right, self.groups) / self.cases if self.cases else 1.0
+    def effective_fraction(self) -> float:
+        """Return the effective sample size as a fraction of `cases`.
 
-    def at(self, times: np.ndarray) -> "HeldOut":
-        """The same at other increasing times. Before the first output, the priors stand."""
+        It is 1 for independent series, and less if series of a group tend to be right together.
+        """
+        accuracy = (self.scores.argmax(axis=-1) == self.codes[:, None]).mean(axis=1)
+        return effective_cases(accuracy, self.groups) / self.cases if self.cases else 1.0
+
+    def at(self, times: ArrayLike) -> "HeldOut":
+        """Resample the scores to other checkpoints.
+
+        Args:
+            times: The new checkpoints, as increasing whole numbers from 1.
+
+        Returns:
+            The same series, with the latest scores at or before each new checkpoint. Before the
+                first of the old checkpoints, the scores are the `priors`.
+        """
         times = np.asarray(times)
         if times.dtype.kind not in "iu" or (np.diff(times.astype(int), prepend=0) <= 0).any():
             raise ValueError(f"times must be increasing whole numbers from 1, not {times!s:.80}")
@@ -124,20 +194,20 @@ class HeldOut(NamedTuple):
         return self._replace(times=times, scores=scores)
 
     def coarse(self) -> "HeldOut":
-        """The same at few enough times to fit to quickly."""
-        if len(self.times) <= _MOST_FITTED_TIMES:
+        """Thin more than 128 checkpoints to a few dozen, so that a rule is quick to fit."""
+        if len(self.times) <= _MAX_FITTED_TIMES:
             return self
         times = coarse_times(np.append(self.lengths, self.horizon))
         return self.at(np.unique(times.clip(self.times[0], self.horizon)))
 
     def chunks(self) -> Iterator["Scored"]:
-        """The probabilities at every sample, a few series at a time."""
+        """Yield the probabilities at every sample, a few series at a time to limit memory."""
         self.check()
         samples = np.arange(1, self.horizon + 1)
         size = max(_CHUNK_VALUES // (self.horizon * self.scores.shape[2]), 1)
         for rows in (slice(start, start + size) for start in range(0, self.cases, size)):
             proba, lengths = self.take(rows).at(samples).scores, self.lengths[rows]
-            # A series that ends between two times has its last row from its end on.
+            # A series that ends between two checkpoints has its final scores from its end onwards.
             proba = np.where((samples >= lengths[:, None])[..., None], proba[:, -1:], proba)
             begun = samples >= np.minimum(self.times[0], lengths[:, None])
             observed = begun & (samples <= lengths[:, None])
@@ -145,23 +215,38 @@ class HeldOut(NamedTuple):
 
 
 class Scored(NamedTuple):
-    """The probabilities at every prefix of n consecutive series of a batch."""
+    """A classifier's probabilities after every sample, for one chunk of a batch of series.
 
-    rows: slice  # their place in the batch
-    proba: np.ndarray  # (n, T, K), T at most the horizon
-    observed: np.ndarray  # (n, T), False where every channel is missing
-    lengths: np.ndarray  # (n,), which may exceed T
-    fault_codes: np.ndarray  # (n, T), not 0 where a series is unlike the training ones
+    Attributes:
+        rows: The chunk's position in the batch.
+        proba: `(cases, time, classes)` probabilities, up to the horizon at most.
+        observed: `(cases, time)` False where every channel is missing.
+        lengths: `(cases,)` the series' full lengths, which may exceed `time`.
+        fault_codes: `(cases, time)` the result of the sensor health check. It is 0 for a normal
+            series, negative while a fault is suspected, and positive once the series is unfamiliar.
+    """
+
+    rows: slice
+    proba: Float[AnyArray, "cases time classes"]
+    observed: Bool[AnyArray, "cases time"]
+    lengths: Int[AnyArray, " cases"]
+    fault_codes: Int[AnyArray, "cases time"]
 
     @property
-    def stoppable(self) -> np.ndarray:
-        """(n, T): where a rule may stop, unless it is an alarm."""
+    def stoppable(self) -> Bool[AnyArray, "cases time"]:
+        """`(cases, time)` the observed samples with no fault, at which any rule may stop."""
         return self.observed & (self.fault_codes == 0)
 
 
 class Fresh(NamedTuple):
-    """N labelled series that no fitting step has seen."""
+    """Scored series that no fitting step has seen, on which a guarantee can be certified.
 
-    chunks: Iterable[Scored]  # which can be read once
-    codes: np.ndarray  # (N,) -1 for a label that the model lacks
-    groups: np.ndarray  # (N,)
+    Attributes:
+        chunks: The probabilities, a few series at a time. They can be iterated only once.
+        codes: `(cases,)` each series' true class, or -1 for a label that the model does not know.
+        groups: `(cases,)` a number that is shared by series that are not independent.
+    """
+
+    chunks: Iterable[Scored]
+    codes: Int[np.ndarray, " cases"]
+    groups: Int[np.ndarray, " cases"]

@@ -1,4 +1,4 @@
-"""When to stop: calibration over time, stopping rules, and the policies fitted from them."""
+"""Deciding when to stop: probability calibration, stopping rules, and their fitted policies."""
 
 import lazy_loader
 

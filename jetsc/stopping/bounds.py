@@ -1,38 +1,43 @@
-"""Testing, with a finite-sample guarantee, that a risk is under a limit: Learn-then-Test."""
+"""Learn-then-Test: choosing a threshold whose risk is below a limit with high probability."""
 
 import math
 
 import numpy as np
 import scipy
 
-# Fixed before any data are seen, as a guarantee requires. Increasing; tested from the top.
-LEVELS = np.concatenate([[0.0], 1 / (1 + np.exp(-np.arange(-100, 161) / 10))])
+# The thresholds to test, in increasing order: 0, and then a grid that is even in log odds. The
+# guarantee holds only if they are fixed before any data are seen.
+CANDIDATES = np.concatenate([[0.0], 1 / (1 + np.exp(-np.arange(-100, 161) / 10))])
 
 
 def groups_needed(limit: float, delta: float) -> int:
-    """The fewest independent series or groups that can pass: those that do so with no loss."""
+    """The fewest independent series that can certify a risk below `limit`, if none has a loss."""
     return math.ceil(math.log(delta) / math.log1p(-limit))
 
 
-def lowest_safe_level(
+def lowest_safe_threshold(
     losses: np.ndarray, groups: np.ndarray, limit: float, delta: float
 ) -> float | None:
-    """The lowest of LEVELS whose risk is under `limit`, from `losses` (N, levels) of 0 or 1.
+    """The lowest of CANDIDATES whose risk is certified to be below `limit`, or None if none is.
 
-    Levels are tested from the highest down, and testing ends at the first failure, which keeps the
-    chance of any false pass within `delta`. None if even the highest fails.
+    `losses` (cases, candidates) is 1 where a series has a loss under a threshold, and 0 elsewhere.
+    Thresholds are tested from the highest down until one fails. This fixed-sequence testing keeps
+    the probability of certifying any unsafe threshold within `delta`.
     """
     passed = np.logical_and.accumulate(_p_values(losses, groups, limit)[::-1] <= delta)
-    return float(LEVELS[-passed.sum()]) if passed[0] else None
+    return float(CANDIDATES[-passed.sum()]) if passed[0] else None
 
 
 def _p_values(losses: np.ndarray, groups: np.ndarray, limit: float) -> np.ndarray:
-    """Exact binomial ones for lone series; for groups, the Hoeffding-Bentkus bound."""
+    """P-values (candidates,) for the null hypothesis that the risk is at least `limit`.
+
+    They are exact binomial ones for independent series, and Hoeffding-Bentkus bounds for groups.
+    """
     _, codes, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     count = len(sizes)
     if count == len(losses):
         return scipy.special.bdtr(losses.sum(axis=0), count, limit)
-    # The worse of the means over series and over groups, so that a large group cannot hide.
+    # Use the worse of the mean over series and the mean over groups, whose sizes may differ.
     risk = np.maximum(losses.mean(axis=0), (1 / sizes[codes]) @ losses / count).clip(max=limit)
     hoeffding = np.exp(
         -count * (scipy.special.rel_entr(risk, limit) + scipy.special.rel_entr(1 - risk, 1 - limit))

@@ -1,41 +1,63 @@
-"""Temperature scaling that varies smoothly with time and is shrunk towards a guess."""
+"""Temperature scaling with a temperature that varies smoothly with the number of samples seen.
 
-from typing import Any, NamedTuple
+The inverse temperature is a prior guess times a factor, whose logarithm is piecewise linear over
+the checkpoints. Its values at the knots are fitted to held-out logits by log loss under a Gaussian
+prior, which keeps a few perfectly separated series from making the model certain.
+"""
+
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
 from jetsc.ops.minimise import most_probable
-from jetsc.series.namespace import namespace
+from jetsc.series.namespace import AnyArray, namespace
 from jetsc.series.scores import HeldOut
 from jetsc.series.times import period
 from jetsc.training.padding import round_up
 
 KNOTS = 10
-LOOKS = 8.0  # prefixes of one series are correlated: together they count as this many cases
-LEVEL_SPREAD = 0.5  # prior standard deviation of the mean log inverse_temperature
-STEP_SPREAD = 0.4  # the same for its change from one knot to the next
-LOG_SHARPNESS_LIMITS = (-7.0, 3.0)
-FIT_VALUES = 1_000_000  # logits that the fit reads; larger sets are sampled
-ROUND_CLASSES = (8, 16, 64)
-APPLY_VALUES = 250_000  # logits calibrated at once, to stay in the processor's cache
+CASES_PER_SERIES = 8.0  # A series' prefixes are correlated, so together they count as this many.
+MEAN_SPREAD = 0.5  # The prior standard deviation of the mean log factor.
+STEP_SPREAD = 0.4  # The prior standard deviation of its change from one knot to the next.
+LOG_FACTOR_LIMITS = (-7.0, 3.0)
+FIT_VALUES = 1_000_000  # The most logits to fit to. Larger sets are subsampled.
+ROUND_CLASSES = (8, 16, 64)  # The number of classes is padded up to these sizes.
+APPLY_VALUES = 250_000  # Logits that are calibrated at once, few enough to stay in the CPU's cache.
 
 
 class Calibration(NamedTuple):
-    """`softmax(s * logits + max(1 - s, 0) * log_priors)`, with a inverse_temperature s for each period.
+    """The map from logits to probabilities, `softmax(s * logits + max(1 - s, 0) * log_priors)`.
 
-    As the model's evidence is discounted, the output tends to the class priors.
+    The inverse temperature `s` depends on the time. As it falls towards 0, the model's evidence is
+    discounted and the probabilities tend to the class priors.
+
+    Attributes:
+        times: `(times,)` the checkpoints, as numbers of samples seen.
+        inverse_temperature: `(times,)` the value of `s` from each checkpoint until the next.
+        log_priors: `(classes,)` the logarithm of each class's fraction of the training series.
     """
 
-    times: np.ndarray  # (P,) the start of each period
-    inverse_temperature: np.ndarray  # (P,) 1 / temperature
-    log_priors: np.ndarray  # (K,)
+    times: Int[AnyArray, " times"]
+    inverse_temperature: Float[AnyArray, " times"]
+    log_priors: Float[AnyArray, " classes"]
 
-    def apply(self, logits: Any, time: Any) -> Any:
-        """Logits (..., K) after `time` (...) samples -> float32 probabilities (..., K)."""
+    def apply(
+        self, logits: Float[AnyArray, "*batch classes"], time: Int[AnyArray, "..."] | int
+    ) -> Float[AnyArray, "*batch classes"]:
+        """Convert logits to calibrated probabilities.
+
+        Args:
+            logits: `(..., classes)`, in NumPy or JAX.
+            time: The number of samples seen, which must broadcast to `(...)`.
+
+        Returns:
+            `(..., classes)` float32 probabilities.
+        """
         xp = namespace(logits, time)
         inverse_temperature = xp.asarray(self.inverse_temperature)[period(self.times, time)]
         scaled = _scaled(xp.asarray(logits, np.float32), inverse_temperature, self.log_priors)
@@ -44,20 +66,30 @@ class Calibration(NamedTuple):
 
 
 def fit_calibration(
-    held: HeldOut, priors: ArrayLike, guess: np.ndarray | float = 1.0
+    held: HeldOut, priors: ArrayLike, guess: Float[np.ndarray, "..."] | float = 1.0
 ) -> tuple[Calibration, HeldOut]:
-    """Fit to held-out logits and class `priors` (K,); also return `held` as probabilities.
+    """Fit a time-varying temperature to held-out logits.
 
-    `guess` is the inverse_temperature that is expected before any evidence: a number, or one for each
-    period of `held.coarse()`.
+    Args:
+        held: A model's logits `(cases, times, classes)` on held-out series.
+        priors: `(classes,)` each class's fraction of the training series.
+        guess: The inverse temperature to expect before any evidence, as one number or as one for
+            each checkpoint of `held.coarse()`.
+
+    Returns:
+        calibration: The fitted map.
+        calibrated: `held`, with probabilities in place of its logits.
+
+    Raises:
+        ValueError: The logits are not finite, which means that training diverged.
     """
     if not np.isfinite(held.scores).all():
         raise ValueError("training diverged: the model's held-out scores are not finite")
     log_priors = np.log(np.asarray(priors)).astype(np.float32)
     coarse = held.coarse()
-    can_tell = len(np.unique(held.codes)) > 1  # One class alone would only reward certainty.
-    guess = np.full(len(coarse.times), guess)
-    inverse_temperature = _fit_inverse_temperature(coarse, log_priors, guess) if can_tell else guess
+    inverse_temperature = np.full(len(coarse.times), guess)
+    if len(np.unique(held.codes)) > 1:  # With only one class, the loss would just reward certainty.
+        inverse_temperature = _fit_inverse_temperature(coarse, log_priors, inverse_temperature)
     calibration = Calibration(coarse.times, inverse_temperature.astype(np.float32), log_priors)
 
     seen = np.minimum(held.times, held.lengths[:, None])
@@ -72,29 +104,29 @@ def fit_calibration(
 def _fit_inverse_temperature(
     held: HeldOut, log_priors: np.ndarray, guess: np.ndarray
 ) -> np.ndarray:
-    """The most probable inverse_temperature (P,): `guess` times a factor, log-linear between knots."""
-    periods = len(held.times)
-    knots = min(KNOTS, periods)
-    position = np.linspace(0, knots - 1, periods)
-    basis = np.maximum(1 - np.abs(position[:, None] - np.arange(knots)), 0)  # (P, knots)
+    """The maximum a posteriori inverse temperature (times,) at each checkpoint."""
+    checkpoints = len(held.times)
+    knots = min(KNOTS, checkpoints)
+    position = np.linspace(0, knots - 1, checkpoints)
+    basis = np.maximum(1 - np.abs(position[:, None] - np.arange(knots)), 0)  # (times, knots)
     steps = np.diff(np.eye(knots), axis=0)
-    precision = steps.T @ steps / STEP_SPREAD**2 + 1 / (knots * LEVEL_SPREAD) ** 2
+    precision = steps.T @ steps / STEP_SPREAD**2 + 1 / (knots * MEAN_SPREAD) ** 2
 
     series, when, weight = _sample_prefixes(held)
     logits = held.scores[series, when]
     truth = weight * np.eye(len(log_priors))[held.codes[series]]
     logits = logits - logits.max(axis=1, keepdims=True)
-    # Classes that can never be answered pad these out, so that data sets share a program.
-    spare = (0, 0), (0, round_up(len(log_priors), ROUND_CLASSES) - len(log_priors))
-    truth, priors = (np.pad(a, spare) for a in (truth, np.broadcast_to(log_priors, logits.shape)))
-    rows = np.pad(logits, spare, constant_values=-1e12), truth, priors, basis[when], guess[when]
-    return guess * np.exp(basis @ most_probable(_log_loss, rows, precision, LOG_SHARPNESS_LIMITS))
+    # Pad with classes of zero probability, so that different data sets share one compiled program.
+    padding = (0, 0), (0, round_up(len(log_priors), ROUND_CLASSES) - len(log_priors))
+    truth, priors = (np.pad(a, padding) for a in (truth, np.broadcast_to(log_priors, logits.shape)))
+    rows = np.pad(logits, padding, constant_values=-1e12), truth, priors, basis[when], guess[when]
+    return guess * np.exp(basis @ most_probable(_log_loss, rows, precision, LOG_FACTOR_LIMITS))
 
 
 def _sample_prefixes(held: HeldOut) -> tuple[np.ndarray, np.ndarray, float]:
-    """The series and period of each prefix to fit to, and the weight that each carries."""
+    """The series and checkpoint index of each prefix to fit to, and the weight of one prefix."""
     series, when = np.nonzero(held.times <= np.maximum(held.lengths, 1)[:, None])
-    total = LOOKS * len(series) / len(held.times) * held.independent_share()
+    total = CASES_PER_SERIES * len(series) / len(held.times) * held.effective_fraction()
     limit = FIT_VALUES // max(held.scores.shape[2], KNOTS)
     if len(series) > limit:
         kept = np.random.default_rng(0).choice(len(series), limit, replace=False)
@@ -105,12 +137,12 @@ def _sample_prefixes(held: HeldOut) -> tuple[np.ndarray, np.ndarray, float]:
 def _log_loss(
     at_knots: Array, logits: Array, truth: Array, log_priors: Array, basis: Array, guess: Array
 ) -> Array:
-    """The loss of prefixes with the log factors `at_knots`, given weighted one-hot `truth`."""
+    """The total log loss under the log factors `at_knots`. `truth` holds weighted one-hot rows."""
     scaled = _scaled(logits, guess * jnp.exp(basis @ at_knots), log_priors)
     return -(truth * jax.nn.log_softmax(scaled)).sum()
 
 
-def _scaled(logits: Any, inverse_temperature: Any, log_priors: Any) -> Any:
+def _scaled(logits: AnyArray, inverse_temperature: AnyArray, log_priors: AnyArray) -> AnyArray:
     xp = namespace(logits, inverse_temperature)
     inverse_temperature = xp.broadcast_to(inverse_temperature, logits.shape[:-1])[..., None]
     discount = xp.where(inverse_temperature < 1, 1 - inverse_temperature, 0)

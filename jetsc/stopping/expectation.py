@@ -1,4 +1,4 @@
-"""What to expect of a policy on new series."""
+"""Estimating a policy's accuracy and earliness on new series from held-out training series."""
 
 import math
 from typing import NamedTuple
@@ -10,52 +10,77 @@ from jetsc.metrics import fraction_seen, harmonic_mean
 from jetsc.series.groups import effective_cases
 from jetsc.series.scores import HeldOut
 from jetsc.stopping.policy import Policy, fit_policy
-from jetsc.stopping.replay import rule_folds, sample
+from jetsc.stopping.replay import rule_folds, subsample
 
-# Held-out scores share their training series, which multiplies the variance of their mean: by the
-# first for a perfect model, and by the second for one that guesses.
-_OVERLAP = (1.25, 2.25)
-_LEARNING = 0.5  # Errors fall with about this power of the training series in a class.
+# Cross-validation folds share training series, so held-out results are correlated. That multiplies
+# the variance of their mean: by the first number for a perfect model, and by the second at chance.
+_VARIANCE_INFLATION = (1.25, 2.25)
+# The error is assumed to fall with this power of the number of training series in a class.
+_LEARNING_CURVE_POWER = 0.5
 
 
 class Expectation(NamedTuple):
-    """What to expect on new series like the training ones. NaN if no series was held out."""
+    """Estimates for new series that are like the training ones, as `Classifier.expected` returns.
+
+    The figures are NaN if no series was held out. Those by class are in the order of
+    `Classifier.classes`, and are NaN for a class that had no series held out.
+
+    Attributes:
+        accuracy: The fraction of answers that are right.
+        earliness: The mean fraction of a series that is seen before the answer.
+        accuracy_low: The lower end of a 90% interval for the accuracy.
+        accuracy_high: The upper end of that interval.
+        cases: The number of held-out series behind the estimates.
+        recall: `(classes,)` the accuracy within each class.
+        recall_low: `(classes,)` the lower end of a 90% interval for each recall.
+        recall_high: `(classes,)` the upper end of that interval.
+        class_earliness: `(classes,)` the earliness within each class.
+        cost: The mean cost as the rule defines it, or None if it defines none.
+    """
 
     accuracy: float
     earliness: float
-    accuracy_low: float  # a 90% interval for the accuracy
+    accuracy_low: float
     accuracy_high: float
-    cases: int  # the held-out series behind these figures
-    # For each class, in the order of `Classifier.classes`; NaN if none of it was held out.
+    cases: int
     recall: tuple[float, ...]
     recall_low: tuple[float, ...]
     recall_high: tuple[float, ...]
     class_earliness: tuple[float, ...]
-    cost: float | None  # in the rule's own terms, if it has any
+    cost: float | None
 
     @property
     def harmonic_mean(self) -> float:
+        """The harmonic mean of `accuracy` and `1 - earliness`."""
         return harmonic_mean(self.accuracy, self.earliness)
 
 
 def expected_outcome(policy: Policy, held: HeldOut) -> Expectation:
-    """Estimate a policy's accuracy and earliness from calibrated held-out probabilities.
+    """Estimate a policy's accuracy and earliness on new series.
 
-    A fitted rule's answers are cross-validated, so it gets no credit for the series it was tuned
-    on. Its times are the policy's own, since the folds' policies may wait more or less than it.
-    Laplace's rule of succession keeps a few lucky series from promising perfection.
+    If the policy was fitted from a rule, its answers are cross-validated by refitting that rule, so
+    it gets no credit for the series that it was tuned on. The stopping times are those of `policy`
+    itself, since the refitted policies may wait more or less than it does. The accuracy is smoothed
+    by Laplace's rule of succession, so that a few lucky series never promise an accuracy of 1.
+
+    Args:
+        policy: A policy from `fit_policy`.
+        held: The calibrated held-out probabilities that it was fitted to.
+
+    Returns:
+        The estimates, with 90% intervals for the accuracy and each class's recall.
     """
-    held = sample(held)
+    held = subsample(held)
     answers, times = policy.replay(held)
     if policy.rule is not None and not policy.certified:
-        for train, held_back in rule_folds(held.groups):
-            own = fit_policy(policy.rule, held.take(train))
-            answers[held_back], _ = own.replay(held.take(held_back))
+        for train, validation in rule_folds(held.groups):
+            refitted = fit_policy(policy.rule, held.take(train))
+            answers[validation], _ = refitted.replay(held.take(validation))
     seen = fraction_seen(times, held.lengths)
     classes = held.scores.shape[2]
     parts = answers == held.codes, seen, held.groups, held.withheld
     accuracy, low, high, earliness = _estimate(classes, *parts)
-    # A class that was never held out may be all right or all wrong.
+    # A class that was never held out counts as half right, and widens the interval both ways.
     unknown = float(held.priors[held.unscored].sum())
     accuracy, low, high = (
         a * (1 - unknown) + b * unknown for a, b in ((accuracy, 0.5), (low, 0), (high, 1))
@@ -73,28 +98,26 @@ def expected_outcome(policy: Policy, held: HeldOut) -> Expectation:
 def _estimate(
     classes: int, right: np.ndarray, earliness: np.ndarray, groups: np.ndarray, withheld: np.ndarray
 ) -> tuple[float, ...]:
-    """The share that is `right` (N,), the two ends of its 90% interval, and the mean earliness.
+    """The accuracy, the two ends of its 90% beta interval, and the mean earliness.
 
-    The final model saw more series than the scorers did. The top of the interval allows for what
-    it may have gained, the bottom does not, and the estimate lies between.
+    The arrays are (cases,). The final model was trained on more series than the folds' models were.
+    The top of the interval allows for what it may have gained, the bottom does not, and the
+    estimate assumes half of the gain.
     """
     if not len(right):
         return (math.nan,) * 4
     cases = effective_cases(right.astype(float), groups)
-    errors = np.array([np.mean(~right), np.mean(~right * (1 - withheld) ** _LEARNING)])
-    # With half of a class withheld, its rivals had twice its series, and nothing bounds the gain.
-    ends = np.array(
-        [errors[0], np.mean(~right * np.maximum(1 - 2 * withheld, 0) ** (_LEARNING / 2))]
-    )
-    worth = cases / np.interp(errors[0], [0, 1 - 1 / classes], _OVERLAP)
-    # The top is Clopper and Pearson's, which does not rule out perfection.
-    wins, losses = worth * (1 - ends) + 1, worth * ends + [1, 0]
-    low, high = np.where(
-        losses > 0, scipy.special.betaincinv(wins, losses, [0.05, 0.95]), 1
-    ).tolist()
-    return (
-        float((cases * (1 - errors.mean()) + 1) / (cases + 2)),
-        low,
-        high,
-        float(earliness.mean()),
-    )
+    error = np.mean(~right)
+    final_error = np.mean(~right * (1 - withheld) ** _LEARNING_CURVE_POWER)
+    accuracy = (cases * (1 - (error + final_error) / 2) + 1) / (cases + 2)
+
+    # If half of a class was withheld, its errors may come from that imbalance alone, so the most
+    # optimistic error falls to 0 there.
+    best_error = np.mean(~right * np.maximum(1 - 2 * withheld, 0) ** (_LEARNING_CURVE_POWER / 2))
+    errors = np.array([error, best_error])
+    trials = cases / np.interp(error, [0, 1 - 1 / classes], _VARIANCE_INFLATION)
+    # The bottom has a uniform prior. The top is the Clopper-Pearson bound, which can reach 1.
+    successes, failures = trials * (1 - errors) + 1, trials * errors + [1, 0]
+    quantiles = scipy.special.betaincinv(successes, failures, [0.05, 0.95])
+    low, high = np.where(failures > 0, quantiles, 1).tolist()
+    return float(accuracy), low, high, float(earliness.mean())

@@ -1,38 +1,46 @@
-"""Thresholds for each time and class by backward induction, after CALIMERA.
+"""Fitting a threshold for each checkpoint and class by backward induction, as in CALIMERA.
 
-From the horizon backwards, a regression predicts what waiting would gain given that later
-decisions follow the thresholds already found. A series stops where the gain is not positive.
+Working back from the horizon, a regression predicts the gain from waiting, given that later
+decisions follow the thresholds already found. A series stops where that gain is not positive.
 """
 
 import numpy as np
 
 from jetsc.stopping.replay import Replay
 
-RISKS = np.linspace(0, 1, 201) ** 2  # candidate values of 1 - threshold
-CLASS_SHRINKAGE = 20.0  # series that a class needs before its own offset counts by half
-_RIDGE = 1e-3  # only keeps the regression solvable when all risks are equal
+RISKS = np.linspace(0, 1, 201) ** 2  # The candidates for 1 - threshold, densest near certainty.
+CLASS_SHRINKAGE = 20.0  # A class with this many series has its offset shrunk by half.
+_RIDGE = 1e-3  # Just enough to keep the regression solvable when all risks are equal.
 
 
 def lookahead_thresholds(
     replay: Replay, loss: np.ndarray, delay: float, rival_weight: float = 0.0
 ) -> np.ndarray:
-    """Thresholds (P, K) that minimise `loss + delay * earliness`, where `loss` is (N, P)."""
+    """Thresholds (times, classes) that minimise `loss + delay * earliness`.
+
+    `loss` (cases, times) is the loss of stopping each series at each checkpoint. The thresholds
+    apply to the score `confidence - rival_weight * runner_up`.
+    """
     cost, span = loss + delay * replay.earliness, 1 + rival_weight
-    # The score, moved to run from 0 to 1.
-    signal = (replay.confidence + rival_weight * (1 - replay.rival)) / span
+    # Rescale the score to run from 0 to 1. The last line undoes this for the thresholds.
+    score = (replay.confidence + rival_weight * (1 - replay.runner_up)) / span
     thresholds = np.full((len(replay.times), replay.classes), np.inf)
-    ahead = cost[:, -1]
+    future_cost = cost[:, -1]
     for now in reversed(range(len(replay.times) - 1)):
-        running, own, answer = ~replay.ended[:, now], signal[:, now], replay.answer[:, now]
+        running, answer = ~replay.ended[:, now], replay.answer[:, now]
         if running.any():
-            gain = (cost[:, now] - ahead)[running]
-            thresholds[now] = _break_even(1 - own[running], answer[running], gain, replay.classes)
-        ahead = np.where(~running | (own >= thresholds[now, answer]), cost[:, now], ahead)
+            risk, gain = 1 - score[running, now], (cost[:, now] - future_cost)[running]
+            thresholds[now] = _break_even(risk, answer[running], gain, replay.classes)
+        stops = ~running | (score[:, now] >= thresholds[now, answer])
+        future_cost = np.where(stops, cost[:, now], future_cost)
     return thresholds * span - rival_weight
 
 
 def _break_even(risk: np.ndarray, answer: np.ndarray, gain: np.ndarray, classes: int) -> np.ndarray:
-    """For each class (K,), the signal above which the predicted gain is never positive."""
+    """For each class, the score above which the predicted gain from waiting is never positive.
+
+    The gain is modelled as a quadratic in the risk (1 - score), plus an offset for each answer.
+    """
     features = _features(risk)
     weights = np.linalg.solve(features.T @ features + _RIDGE * np.eye(3), features.T @ gain)
     residual = gain - features @ weights

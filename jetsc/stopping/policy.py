@@ -1,7 +1,7 @@
-"""What a stopping rule must do, and how one is run. docs/extending.md is the guide.
+"""The interface of stopping rules, and the code that runs them over a batch of series.
 
-A *rule* is what the user asks for. Fitted to held-out probabilities it gives a *policy*: a pure
-function that hears one series' probabilities a sample at a time, and says when to stop.
+A `Rule` is what the user specifies. Fitted to held-out probabilities, it gives a `Policy`: a pure
+function that receives one series' probabilities a sample at a time, and says when to stop.
 """
 
 import copy
@@ -15,49 +15,132 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Bool, Float, Int, PyTree, Shaped
 
 from jetsc.ops.blocks import scan_in_blocks
-from jetsc.series.namespace import namespace
+from jetsc.series.namespace import AnyArray, namespace
 from jetsc.series.scores import Fresh, HeldOut, Scored
 from jetsc.series.times import last_true
 from jetsc.settings import Settings
 
-_NOTES = ("rule", "summary", "certified")  # Of a policy, and no part of its compiled program.
+# The fields of a policy that do not affect its decisions, and are left out of its pytree.
+_METADATA = ("rule", "summary", "certified")
 
 
 class UntraceableError(ValueError):
-    """A policy's `step` is plain Python or NumPy, where JAX must compile it."""
+    """JAX had to compile a policy's `step`, but it is written in plain Python or NumPy."""
 
 
 @dataclass(frozen=True, eq=False)
 class Rule(Settings):
-    """A way to stop, with whatever it leaves to be fitted. A subclass defines `fit`."""
+    """The base class of stopping rules (triggers), which say when a series is ready for an answer.
+
+    A rule holds only its settings. Its `fit` receives a classifier's calibrated probabilities on
+    held-out series, and returns the `Policy` that makes the decisions. So any rule works with any
+    model, and changing the rule needs no retraining.
+
+    To write one, subclass `Rule` as a frozen dataclass and define `fit`. If there is nothing to
+    fit, subclass `Policy` instead. To take the usual cost settings, subclass `CostRule`.
+    `jetsc.testing.check_rule` tests the result.
+
+    Examples:
+        >>> from dataclasses import dataclass
+        >>> @dataclass(frozen=True)
+        ... class AboveEveryError(jetsc.Rule):
+        ...     '''Stop at a confidence that no held-out error reached.'''
+        ...
+        ...     def fit(self, held):
+        ...         wrong = held.scores.argmax(axis=-1) != held.codes[:, None]
+        ...         highest = held.scores.max(axis=-1)[wrong].max(initial=0.5)
+        ...         return jetsc.Threshold(min(highest + 0.01, 1)).fit(held)
+        >>> proba = [[[0.3, 0.7], [0.9, 0.1]], [[0.2, 0.8], [0.1, 0.9]]]
+        >>> print(AboveEveryError().fit(jetsc.HeldOut.from_proba(proba, y=[0, 1])))
+        stop at confidence 0.71
+    """
 
     def fit(self, held: HeldOut) -> "Policy":
-        """The policy for these calibrated held-out probabilities, of which there may be none."""
+        """Fit the rule to a classifier's held-out probabilities.
+
+        Args:
+            held: Calibrated probabilities `(cases, times, classes)`, with the true classes. There
+                may be no cases: `jetsc.fit` tries each rule on an empty set before it trains.
+
+        Returns:
+            The policy to decide with.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define fit, or be a Policy")
 
     def certify(self, fresh: Fresh, held: HeldOut) -> "Policy":
-        """A policy with a guarantee, from `fresh` series."""
+        """Fit a policy with a statistical guarantee. `Guarantee` and `Alarm` define this.
+
+        Args:
+            fresh: Probabilities on labelled series that no fitting step has seen.
+            held: The held-out probabilities, as in `fit`.
+
+        Returns:
+            The policy that `Classifier.certify` gives to the user.
+        """
         raise ValueError(f"certify takes a Guarantee or an Alarm, not {self!r}")
 
-    def cost(self, truth: np.ndarray, answers: np.ndarray, earliness: np.ndarray) -> float | None:
-        """The mean cost of some decisions, each array (N,), if this rule states one."""
+    def cost(
+        self,
+        truth: Int[np.ndarray, " cases"],
+        answers: Int[np.ndarray, " cases"],
+        earliness: Float[np.ndarray, " cases"],
+    ) -> float | None:
+        """Measure decisions by the cost that this rule minimises.
+
+        Args:
+            truth: `(cases,)` the true classes, as indices.
+            answers: `(cases,)` the classes that were answered.
+            earliness: `(cases,)` the fraction of each series that was seen.
+
+        Returns:
+            The mean cost, or None if the rule defines no cost.
+        """
         return None
 
-    def watched_class(self, classes: np.ndarray) -> int | None:
-        """The code of the class that this rule raises alarms for, if it does."""
+    def watched_class(self, classes: Shaped[np.ndarray, " classes"]) -> int | None:
+        """Return the index in `classes` of the label that this rule raises alarms for, or None."""
         return None
 
 
 @dataclass(frozen=True, eq=False)
 class Policy(Rule):
-    """A rule with nothing left to fit. A subclass defines `step`, and `start` if it has memory.
+    """A stopping rule with nothing left to fit: a state machine over one series' probabilities.
+
+    `Rule.fit` returns a policy, and a policy can be passed wherever a rule is expected. To write
+    one, subclass `Policy` as a frozen dataclass and define `step`. Also define `start` if it keeps
+    state (its memory) between samples. jetsc runs the same `step` on batches and on streams.
+
+    A policy is a JAX pytree. Its array fields are traced, so new values need no recompilation. Its
+    other fields are compile-time constants.
 
     Attributes:
         rule: The rule that it was fitted from, if any.
-        summary: What it does, in a line.
-        certified: Whether it was fitted on fresh series, and not on the held-out ones.
+        summary: A one-line description of what it does.
+        certified: Whether it came from `Classifier.certify`, and so was fitted on unseen series.
+
+    Examples:
+        >>> from dataclasses import dataclass
+        >>> import jax.numpy as jnp
+        >>> @dataclass(frozen=True)
+        ... class ConfidentRun(jetsc.Policy):
+        ...     '''Stop after `length` confident samples in a row.'''
+        ...
+        ...     length: int = 2
+        ...
+        ...     def start(self, classes):
+        ...         return 0
+        ...
+        ...     def step(self, memory, proba, time):
+        ...         run = jnp.where(proba.max() > 0.8, memory + 1, 0)
+        ...         return run, proba.argmax(), run >= self.length
+        >>> proba = [[[0.5, 0.5], [0.1, 0.9], [0.1, 0.9], [0.0, 1.0]]]
+        >>> held = jetsc.HeldOut.from_proba(proba, y=[1], classes=[0, 1])
+        >>> answers, times = ConfidentRun().replay(held)
+        >>> answers.tolist(), times.tolist()
+        ([1], [3])
     """
 
     rule: Rule | None = field(default=None, kw_only=True, repr=False, compare=False)
@@ -66,47 +149,94 @@ class Policy(Rule):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        jax.tree_util.register_pytree_node(cls, _arrays_and_rest, _from_arrays_and_rest)
+        jax.tree_util.register_pytree_node(cls, _flatten, _unflatten)
 
-    def start(self, classes: int) -> Any:
-        """The memory of a series that has had no sample: any tree of numbers or arrays."""
+    def start(self, classes: int) -> PyTree:
+        """Return the memory of a series before its first sample.
+
+        Args:
+            classes: The number of classes.
+
+        Returns:
+            Any pytree of numbers or arrays. The default is empty.
+        """
         return ()
 
-    def step(self, memory: Any, proba: Any, time: Any) -> tuple[Any, Any, Any]:
-        """Hear one series' probabilities (classes,) after `time` samples, the last one observed.
+    def step(
+        self, memory: PyTree, proba: Float[AnyArray, " classes"], time: Int[AnyArray, ""] | int
+    ) -> tuple[PyTree, Int[AnyArray, ""] | int, Bool[AnyArray, ""] | bool]:
+        """Process one observed sample of one series. Missing samples are skipped.
 
-        Returns the new memory, the code of the class to answer, and whether to stop. If the series
-        ends first, its last answer is used. Streams, export and `jit` need a pure JAX function;
-        elsewhere NumPy works too, more slowly.
+        Streams, export and `jax.jit` need this to be a pure JAX function. Elsewhere it may also be
+        written with NumPy and `if`, and is then run in a slower Python loop.
+
+        Args:
+            memory: What `start` or the previous step returned.
+            proba: `(classes,)` the calibrated probabilities after this sample.
+            time: The number of samples so far, from 1, including any missing ones.
+
+        Returns:
+            memory: The new memory, with the same structure, shapes and dtypes.
+            answer: The index of the class to answer. It is needed even when not stopping, since the
+                last answer is used if the series ends first.
+            stop: Whether to stop now.
         """
         raise NotImplementedError(f"{type(self).__name__} must define step")
 
     def fit(self, held: HeldOut) -> Self:
+        """Return the policy itself, since there is nothing to fit."""
         return self
 
-    def may_stop(self, fault_codes: Any) -> Any:
-        """Whether each of `fault_codes` allows an early answer. By default, none does."""
+    def may_stop(self, fault_codes: Int[AnyArray, "*batch"]) -> Bool[AnyArray, "*batch"]:
+        """Say whether a stop is allowed, given the sensor health check of the series.
+
+        Args:
+            fault_codes: An array of any shape. A code is 0 for a normal series, negative while a
+                fault is suspected, and positive once the series is unfamiliar.
+
+        Returns:
+            A mask of the same shape. By default only a normal series may stop early.
+        """
         return fault_codes == 0
 
-    def over_time(self, proba: Any, observed: Any) -> tuple[Any, Any]:
-        """`step`'s answers and stops (n, T), for probabilities (n, T, K) and `observed` (n, T)."""
+    def over_time(
+        self, proba: Float[AnyArray, "cases time classes"], observed: Bool[AnyArray, "cases time"]
+    ) -> tuple[Int[AnyArray, "cases time"], Bool[AnyArray, "cases time"]]:
+        """Run `step` over every sample of a batch. A subclass may override it with a faster form.
+
+        Args:
+            proba: `(cases, time, classes)` the probabilities after each sample.
+            observed: `(cases, time)` False where a sample is missing.
+
+        Returns:
+            answers: `(cases, time)` the answer after each sample.
+            stops: `(cases, time)` whether the policy would stop there.
+        """
         xp, (cases, length, classes) = namespace(proba), proba.shape
         times = xp.broadcast_to(xp.arange(1, length + 1, dtype=np.int32)[:, None], (length, cases))
         by_time = proba.swapaxes(0, 1).astype(np.float32), times, observed.T
         if xp is not np:
             memory = start_memories(self, cases, classes)
-            answers, stops = lax.scan(functools.partial(_hear, self), memory, by_time)[1]
+            answers, stops = lax.scan(functools.partial(_scan_step, self), memory, by_time)[1]
             return answers.T, stops.T
         try:
-            _, outputs = scan_in_blocks(_starter(classes), _hear, self, by_time)
+            _, outputs = scan_in_blocks(_start_function(classes), _scan_step, self, by_time)
             answers, stops = (output.T for output in outputs)
-        except (UntraceableError, TypeError):  # The second is for fields that JAX cannot hold.
+        except (UntraceableError, TypeError):  # A TypeError comes from a field that JAX rejects.
             answers, stops = _step_in_python(self, proba, observed)
         check_answers(self, answers[observed], classes)
         return answers, stops
 
-    def replay(self, held: HeldOut) -> tuple[np.ndarray, np.ndarray]:
-        """The answers and stopping times, each (N,), that it would give held-out series."""
+    def replay(self, held: HeldOut) -> tuple[Int[np.ndarray, " cases"], Int[np.ndarray, " cases"]]:
+        """Decide held-out series from their stored probabilities, as when comparing candidates.
+
+        Args:
+            held: The probabilities to run the policy on.
+
+        Returns:
+            answers: `(cases,)` the index of the class answered for each series.
+            times: `(cases,)` the number of samples seen before each answer.
+        """
         answers, times = np.zeros((2, held.cases), int)
         for chunk in held.chunks():
             stop = decide_chunk(self, chunk, held.horizon)
@@ -114,41 +244,59 @@ class Policy(Rule):
         return answers, times
 
     def describe(self) -> str:
-        """One line saying what the policy does."""
+        """Return one line that says what the policy does."""
         return self.summary or repr(self)
 
     def __str__(self) -> str:
         return self.describe()
 
     def noting(self, **notes: Any) -> Self:
-        """A copy with another `rule`, `summary` or `certified`."""
+        """Return a copy with new values of `rule`, `summary` or `certified`."""
         noted = copy.copy(self)
         vars(noted).update(notes)
         return noted
 
 
 class Stop(NamedTuple):
-    """The decision on each of n series; arrays are (n,)."""
+    """A policy's decision on each series of a batch, as `Classifier.as_decider` returns it.
 
-    answer: Any  # the class's code
-    time: Any  # samples seen
-    confidence: Any  # the answer's probability then
-    forced: Any  # the series ended, or reached the horizon, before the policy stopped
-    doubt: Any  # positive if the series was unfamiliar by then
+    Attributes:
+        answer: `(cases,)` the index of the class answered.
+        time: `(cases,)` the number of samples seen.
+        confidence: `(cases,)` the answer's probability at that time.
+        forced: `(cases,)` whether the series ended, or reached the horizon, before a stop.
+        doubt: `(cases,)` the fault code at that time. It is positive if the series was unfamiliar.
+    """
+
+    answer: Int[AnyArray, " cases"]
+    time: Int[AnyArray, " cases"]
+    confidence: Float[AnyArray, " cases"]
+    forced: Bool[AnyArray, " cases"]
+    doubt: Int[AnyArray, " cases"]
 
 
 def check_rule_kind(rule: object) -> None:
+    """Raise `ValueError` unless `rule` is an instance of `Rule`."""
     if not isinstance(rule, Rule):
         raise ValueError(f"{rule!r:.80} is not a stopping rule; pass one such as Threshold(0.9)")
 
 
 def check_answers(policy: Policy, answers: np.ndarray, classes: int) -> None:
+    """Raise `ValueError` if any of a policy's `answers` is not the index of a class."""
     if ((answers < 0) | (answers >= classes)).any():
         raise ValueError(f"{type(policy).__name__}.step must answer a code from 0 to {classes - 1}")
 
 
 def fit_policy(rule: Rule, held: HeldOut) -> Policy:
-    """`rule.fit`, checked, with the result remembering the rule."""
+    """Call `rule.fit`, checking its input and its result.
+
+    Args:
+        rule: The rule to fit.
+        held: Calibrated held-out probabilities.
+
+    Returns:
+        The fitted policy, with its `rule` field set so that it can be refitted on other series.
+    """
     check_rule_kind(rule)
     held.check()
     policy = rule.fit(held)
@@ -157,8 +305,8 @@ def fit_policy(rule: Rule, held: HeldOut) -> Policy:
     return policy if policy is rule else policy.noting(rule=rule)
 
 
-def start_memories(policy: Policy, cases: int, classes: int) -> Any:
-    """`Policy.start` for each of `cases` series."""
+def start_memories(policy: Policy, cases: int, classes: int) -> PyTree:
+    """Repeat `Policy.start` along a leading axis of `cases` series, with 32-bit numbers."""
 
     def for_each(value: Any) -> Array:
         narrow = {"i": jnp.int32, "f": jnp.float32}.get(jnp.result_type(value).kind)
@@ -168,9 +316,16 @@ def start_memories(policy: Policy, cases: int, classes: int) -> Any:
 
 
 def step_memories(
-    policy: Policy, memory: Any, proba: Array, time: Array, observed: Array
-) -> tuple[Any, Array, Array]:
-    """`Policy.step` on probabilities (n, K) at `time` (n,); it hears only `observed` ones."""
+    policy: Policy,
+    memory: PyTree,
+    proba: Float[AnyArray, "cases classes"],
+    time: Int[AnyArray, " cases"],
+    observed: Bool[AnyArray, " cases"],
+) -> tuple[PyTree, Int[Array, " cases"], Bool[Array, " cases"]]:
+    """Apply `Policy.step` to each series of a batch, and check what it returns.
+
+    A series whose sample is not `observed` keeps its memory, and does not stop.
+    """
 
     def one_series(memory: Any, proba: Array, time: Array, observed: Array) -> Any:
         try:
@@ -188,24 +343,38 @@ def step_memories(
         )
         if jnp.result_type(answer).kind == "b" != jnp.result_type(stop).kind:
             raise ValueError(f"{wanted}, in that order: its flag seems to come before its class")
-        for was, now in zip(jax.tree.leaves(memory), jax.tree.leaves(new), strict=True):
-            if not np.can_cast(jnp.result_type(now), was.dtype, "same_kind"):
-                raise ValueError(f"{wanted}: it turns {was.dtype} into {jnp.result_type(now)}")
+        for before, after in zip(jax.tree.leaves(memory), jax.tree.leaves(new), strict=True):
+            if not np.can_cast(jnp.result_type(after), before.dtype, "same_kind"):
+                raise ValueError(f"{wanted}: it turns {before.dtype} into {jnp.result_type(after)}")
         kept = jax.tree.map(lambda a, b: jnp.where(observed, a, b).astype(b.dtype), new, memory)
         return kept, jnp.asarray(answer, jnp.int32), jnp.logical_and(stop, observed)
 
     with jax.default_matmul_precision("highest"):
-        if len(proba) == 1:  # For export: jax2onnx mistranslates a table's lookup under `vmap`.
+        # An exported model has one series, and jax2onnx mistranslates table lookups under `vmap`.
+        if len(proba) == 1:
             alone = jax.tree.map(lambda a: a[0], (memory, proba, time, observed))
             return jax.tree.map(lambda a: a[None], one_series(*alone))
         return jax.vmap(one_series)(memory, proba, time, observed)
 
 
-def first_stop(policy: Policy, proba: Any, observed: Any, fault_codes: Any, ends: Any) -> Stop:
-    """Decide from probabilities (n, T, K), `observed` and `fault_codes` (n, T), and the last times (n,).
+def first_stop(
+    policy: Policy,
+    proba: Float[AnyArray, "cases time classes"],
+    observed: Bool[AnyArray, "cases time"],
+    fault_codes: Int[AnyArray, "cases time"],
+    ends: Int[AnyArray, " cases"],
+) -> Stop:
+    """Decide each series at the first observed sample at which the policy stops and may stop.
 
-    A policy stops only at an observed sample that its fault_codes allow. If it never does, the decision
-    is forced at the end. The arrays may be NumPy's or JAX's.
+    Args:
+        policy: The policy to run.
+        proba: `(cases, time, classes)` the probabilities after each sample, in NumPy or JAX.
+        observed: `(cases, time)` False where a sample is missing.
+        fault_codes: `(cases, time)` the codes that `Policy.may_stop` is asked about.
+        ends: `(cases,)` the time at which each decision is forced if the policy never stops.
+
+    Returns:
+        The decisions. A forced one has the answer of the last observed sample.
     """
     xp = namespace(proba)
     answers, stops = policy.over_time(proba, observed)
@@ -218,13 +387,13 @@ def first_stop(policy: Policy, proba: Any, observed: Any, fault_codes: Any, ends
 
 
 def decide_chunk(policy: Policy, chunk: Scored, horizon: int) -> Stop:
-    """`first_stop` for scored series."""
+    """Apply `first_stop` to a `chunk` of series, forcing each at its end or at the `horizon`."""
     ends = namespace(chunk.proba).minimum(chunk.lengths, horizon)
     return first_stop(policy, chunk.proba, chunk.observed, chunk.fault_codes, ends)
 
 
-def _hear(policy: Policy, memory: Any, now: Any) -> tuple[Any, Any]:
-    memory, answer, stop = step_memories(policy, memory, *now)
+def _scan_step(policy: Policy, memory: PyTree, inputs: PyTree) -> tuple[PyTree, PyTree]:
+    memory, answer, stop = step_memories(policy, memory, *inputs)
     return memory, (answer, stop)
 
 
@@ -242,25 +411,25 @@ def _step_in_python(
 
 
 @functools.cache
-def _starter(classes: int) -> Callable[[Policy, int], Any]:
-    """Always the same function, which is then compiled once."""
+def _start_function(classes: int) -> Callable[[Policy, int], Any]:
+    """Cached, because JAX reuses a compiled program only for the same function object."""
     return functools.partial(start_memories, classes=classes)
 
 
-def _arrays_and_rest(policy: Policy) -> tuple[list[Any], Any]:
-    """As a JAX tree, a policy's arrays are traced, and its other values are compiled in."""
-    own = {name: value for name, value in vars(policy).items() if name not in _NOTES}
-    leaves, structure = jax.tree.flatten(own)
+def _flatten(policy: Policy) -> tuple[list[Any], Any]:
+    """Split a policy into the arrays that JAX traces and the other values, which are static."""
+    fields = {name: value for name, value in vars(policy).items() if name not in _METADATA}
+    leaves, structure = jax.tree.flatten(fields)
     arrays = [leaf if isinstance(leaf, np.ndarray | Array) else None for leaf in leaves]
-    rest = tuple(
+    others = tuple(
         leaf if array is None else None for leaf, array in zip(leaves, arrays, strict=True)
     )
-    return arrays, (type(policy), structure, rest)
+    return arrays, (type(policy), structure, others)
 
 
-def _from_arrays_and_rest(static: Any, arrays: Iterable[Any]) -> Policy:
-    kind, structure, rest = static
-    leaves = [array if leaf is None else leaf for leaf, array in zip(rest, arrays, strict=True)]
+def _unflatten(static: Any, arrays: Iterable[Any]) -> Policy:
+    kind, structure, others = static
+    leaves = [array if leaf is None else leaf for leaf, array in zip(others, arrays, strict=True)]
     policy = object.__new__(kind)
     vars(policy).update(jax.tree.unflatten(structure, leaves))
     return policy

@@ -1,7 +1,8 @@
-"""Fitting small families of thresholds: a level, and the rate at which it falls with time.
+"""Grid searches over thresholds with one or two parameters: a start, and a fall over time.
 
-The best member on a few series is mostly luck. So each search returns the average member, weighted
-by a prior and by held-out cost: a safe guess with no data, and nearly the best member with plenty.
+On a few series, the best point of a grid is mostly luck. So the searches return a posterior mean:
+the average of the grid, weighted by a prior and by the exponential of minus the held-out cost. That
+is the prior's guess with no data, and nearly the best point with plenty.
 """
 
 import numpy as np
@@ -9,47 +10,52 @@ import scipy
 
 from jetsc.stopping.replay import Objective, Replay, first_reaching
 
-EVIDENCE = 5.0  # the log weight that a member loses for each held-out error
-RESOLVING_SHARE = 0.25  # a prior guess at how much more of a series settles a doubt
-USUAL_OUTCOME = (0.2, 0.2)  # the error and earliness at which the prior prices waiting
-SAFE_RISKS = (1e-5, 0.9)  # the limits of the risk that the prior accepts
-_CERTAIN = 1e-9  # a risk below this counts as this
+EVIDENCE = 5.0  # The log weight that a candidate loses for each held-out error.
+# The prior assumes that seeing this further fraction of a series resolves an uncertain answer.
+RESOLVING_FRACTION = 0.25
+TYPICAL_OUTCOME = (0.2, 0.2)  # The error and earliness at which the prior linearises the objective.
+PRIOR_RISK_LIMITS = (1e-5, 0.9)  # Bounds on the probability of error at which the prior stops.
+_MIN_RISK = 1e-9  # Probabilities are kept this far from 0 and 1, so that log odds are finite.
 
-# Candidates in log odds, and the standard deviations of their priors.
-LEVELS, LEVEL_SPREAD = np.arange(-4, 14.01, 0.25), 2.5
-FALLS, USUAL_FALL, FALL_SPREAD = np.array([0.0, 1, 2, 4, 6, 9, 13, 18]), 3.0, 4.0
+# The grid for a threshold in log odds: its value at time 0, and how far it falls by the horizon.
+# Each prior is Gaussian, and a SPREAD is its standard deviation.
+STARTS, THRESHOLD_SPREAD = np.arange(-4, 14.01, 0.25), 2.5
+FALLS, FALL_MEAN, FALL_SPREAD = np.array([0.0, 1, 2, 4, 6, 9, 13, 18]), 3.0, 4.0
 
-MARGINS, USUAL_MARGIN, MARGIN_SPREAD = np.linspace(0, 2, 81), 0.5, 0.3
+# The same for a threshold on the margin.
+MARGIN_STARTS, MARGIN_MEAN, MARGIN_SPREAD = np.linspace(0, 2, 81), 0.5, 0.3
 MARGIN_FALLS = np.array([0.0, 0.25, 0.5, 1, 1.5, 2, 3])
 
 
 def falling_thresholds(
     replay: Replay, loss: np.ndarray, objective: Objective, rival_weight: float
 ) -> np.ndarray:
-    """Thresholds (P,) whose log odds fall with the square root of time.
+    """Fit thresholds (times,) whose log odds fall linearly in the square root of time.
 
-    `loss` (N, P) is that of stopping each series at each time.
+    `loss` (cases, times) is the loss of stopping each series at each checkpoint. The thresholds
+    apply to the score `confidence - rival_weight * runner_up`.
     """
-    signal = _log_odds(replay.confidence - rival_weight * replay.rival, rival_weight)
-    pace = np.sqrt(replay.progress)
-    midway = LEVELS - FALLS[:, None] * np.sqrt(RESOLVING_SHARE)
-    log_prior = _bell(midway, _safe_level(objective), LEVEL_SPREAD)
-    log_prior += _bell(FALLS[:, None], USUAL_FALL, FALL_SPREAD)
-    evidence = [_evidence(replay, loss, objective, signal + fall * pace, LEVELS) for fall in FALLS]
-    level, fall = _average_line(log_prior + evidence, LEVELS, FALLS)
-    return falling_line(replay, level, fall, rival_weight)
+    score = _log_odds(replay.confidence - rival_weight * replay.runner_up, rival_weight)
+    root_time = np.sqrt(replay.progress)
+    # The prior is on the fall, and on the threshold at RESOLVING_FRACTION of the horizon.
+    partway = STARTS - FALLS[:, None] * np.sqrt(RESOLVING_FRACTION)
+    log_prior = _log_gaussian(partway, _prior_threshold(objective), THRESHOLD_SPREAD)
+    log_prior += _log_gaussian(FALLS[:, None], FALL_MEAN, FALL_SPREAD)
+    log_likelihood = [
+        _log_likelihood(replay, loss, objective, score + fall * root_time, STARTS) for fall in FALLS
+    ]
+    start, fall = _posterior_mean(log_prior + log_likelihood, STARTS, FALLS)
+    return falling_line(replay, start, fall, rival_weight)
 
 
-def falling_line(replay: Replay, level: float, fall: float, rival_weight: float) -> np.ndarray:
-    """One member (P,) of that family."""
-    return (
-        scipy.special.expit(level - fall * np.sqrt(replay.progress)) * (1 + rival_weight)
-        - rival_weight
-    )
+def falling_line(replay: Replay, start: float, fall: float, rival_weight: float) -> np.ndarray:
+    """The thresholds (times,) whose log odds are `start - fall * sqrt(time / horizon)`."""
+    unit_threshold = scipy.special.expit(start - fall * np.sqrt(replay.progress))
+    return unit_threshold * (1 + rival_weight) - rival_weight
 
 
 def describe_line(line: np.ndarray) -> str:
-    """Falling thresholds (P,) in words."""
+    """Summarise falling thresholds (times,) for `Policy.describe`."""
     if line[0] <= 0:
         return "stop at the first sample: on held-out series, waiting did not pay"
     return (
@@ -59,72 +65,67 @@ def describe_line(line: np.ndarray) -> str:
 
 
 def best_constant(replay: Replay) -> float:
-    """One confidence threshold, for the best harmonic mean."""
-    evidence = _evidence(
-        replay, replay.steady_loss(), Objective(), _log_odds(replay.confidence, 0), LEVELS
-    )
-    weight = scipy.special.softmax(_bell(LEVELS, _safe_level(Objective()), LEVEL_SPREAD) + evidence)
-    return float(scipy.special.expit(weight @ LEVELS))
+    """Fit one confidence threshold for the harmonic mean."""
+    objective, score = Objective(), _log_odds(replay.confidence, 0.0)
+    log_prior = _log_gaussian(STARTS, _prior_threshold(objective), THRESHOLD_SPREAD)
+    log_likelihood = _log_likelihood(replay, replay.smoothed_loss(), objective, score, STARTS)
+    weight = scipy.special.softmax(log_prior + log_likelihood)
+    return float(scipy.special.expit(weight @ STARTS))
 
 
 def margin_line(replay: Replay) -> tuple[float, float]:
-    """The margin to require at time 0 and at the horizon, for the best harmonic mean."""
-    midway = MARGINS - MARGIN_FALLS[:, None] * RESOLVING_SHARE
-    evidence = [
-        _evidence(
-            replay,
-            replay.steady_loss(),
-            Objective(),
-            replay.margin + fall * replay.progress,
-            MARGINS,
-        )
-        for fall in MARGIN_FALLS
-    ]
-    log_prior = _bell(midway, USUAL_MARGIN, MARGIN_SPREAD)
-    level, fall = _average_line(log_prior + evidence, MARGINS, MARGIN_FALLS)
-    return level, level - fall
+    """Fit the margins to require at time 0 and at the horizon, for the harmonic mean."""
+    partway = MARGIN_STARTS - MARGIN_FALLS[:, None] * RESOLVING_FRACTION
+    log_prior = _log_gaussian(partway, MARGIN_MEAN, MARGIN_SPREAD)
+    loss = replay.smoothed_loss()
+    scores = (replay.margin + fall * replay.progress for fall in MARGIN_FALLS)
+    log_likelihood = [_log_likelihood(replay, loss, Objective(), s, MARGIN_STARTS) for s in scores]
+    start, fall = _posterior_mean(log_prior + log_likelihood, MARGIN_STARTS, MARGIN_FALLS)
+    return start, start - fall
 
 
 def best_time(replay: Replay) -> int:
-    """The fixed time with the best harmonic mean; the horizon if there are no series."""
+    """The fixed stopping time with the best harmonic mean, or the horizon if there is no data."""
     if not replay.cases:
         return int(replay.times[-1])
-    cost = Objective().cost(replay.steady_loss().mean(axis=0), replay.earliness.mean(axis=0))
+    cost = Objective().cost(replay.smoothed_loss().mean(axis=0), replay.earliness.mean(axis=0))
     return int(replay.times[cost.argmin()])
 
 
-def _evidence(
-    replay: Replay, loss: np.ndarray, objective: Objective, signal: np.ndarray, levels: np.ndarray
+def _log_likelihood(
+    replay: Replay, loss: np.ndarray, objective: Objective, score: np.ndarray, starts: np.ndarray
 ) -> np.ndarray:
-    """The log weight (G,) of stopping once `signal` (N, P) reaches each of `levels` (G,)."""
+    """The data's log weight for stopping once `score` (cases, times) reaches each of `starts`."""
     if not replay.cases:
-        return np.zeros(len(levels))
-    stops = first_reaching(np.where(replay.ended, np.inf, signal), levels)
+        return np.zeros(len(starts))
+    stops = first_reaching(np.where(replay.ended, np.inf, score), starts)
     loss, earliness = (
         np.take_along_axis(part, stops, axis=1).mean(axis=0) for part in (loss, replay.earliness)
     )
-    return -EVIDENCE * replay.evidence * objective.cost(loss, earliness)
+    return -EVIDENCE * replay.effective_cases * objective.cost(loss, earliness)
 
 
-def _average_line(
-    log_weight: np.ndarray, levels: np.ndarray, falls: np.ndarray
+def _posterior_mean(
+    log_weight: np.ndarray, starts: np.ndarray, falls: np.ndarray
 ) -> tuple[float, float]:
-    weight = scipy.special.softmax(log_weight)  # (falls, levels)
-    return float(weight.sum(axis=0) @ levels), float(weight.sum(axis=1) @ falls)
+    """The mean start and the mean fall under `log_weight` (falls, starts)."""
+    weight = scipy.special.softmax(log_weight)
+    return float(weight.sum(axis=0) @ starts), float(weight.sum(axis=1) @ falls)
 
 
-def _safe_level(objective: Objective) -> float:
-    """The log odds at which the risk equals the cost of the wait that would remove it."""
-    wait = objective.accrued(2 * RESOLVING_SHARE) - objective.accrued(RESOLVING_SHARE)
-    return -scipy.special.logit(np.clip(wait * objective.delay_at(*USUAL_OUTCOME), *SAFE_RISKS))
+def _prior_threshold(objective: Objective) -> float:
+    """The log odds at which the risk of an error equals the cost of waiting to resolve it."""
+    now, resolved = RESOLVING_FRACTION, 2 * RESOLVING_FRACTION
+    wait = objective.delay_fraction(resolved) - objective.delay_fraction(now)
+    risk = np.clip(wait * objective.marginal_delay(*TYPICAL_OUTCOME), *PRIOR_RISK_LIMITS)
+    return -scipy.special.logit(risk)
 
 
-def _log_odds(signal: np.ndarray, rival_weight: float) -> np.ndarray:
-    """A signal, whose range is -`rival_weight` to 1, on the whole real line."""
-    return scipy.special.logit(
-        np.clip((signal + rival_weight) / (1 + rival_weight), _CERTAIN, 1 - _CERTAIN)
-    )
+def _log_odds(score: np.ndarray, rival_weight: float) -> np.ndarray:
+    """Map a score, which runs from `-rival_weight` to 1, onto the whole real line."""
+    unit_score = (score + rival_weight) / (1 + rival_weight)
+    return scipy.special.logit(np.clip(unit_score, _MIN_RISK, 1 - _MIN_RISK))
 
 
-def _bell(values: np.ndarray, centre: float, spread: float) -> np.ndarray:
-    return -(((values - centre) / spread) ** 2) / 2
+def _log_gaussian(values: np.ndarray, mean: float, spread: float) -> np.ndarray:
+    return -(((values - mean) / spread) ** 2) / 2

@@ -1,4 +1,7 @@
-"""A falling threshold or a look-ahead, chosen by cross-validation."""
+"""Choosing between a falling threshold and backward induction by cross-validation.
+
+This is how `BestHarmonicMean` is fitted, and `MinCost` on a model that was saved in format 1.
+"""
 
 import math
 from collections.abc import Callable
@@ -7,47 +10,51 @@ import numpy as np
 
 from jetsc.series.scores import HeldOut
 from jetsc.stopping.lookahead import lookahead_thresholds
-from jetsc.stopping.replay import Objective, Outcome, Replay, make_replay, rule_folds, sample
+from jetsc.stopping.replay import Objective, Replay, make_replay, rule_folds, subsample
 from jetsc.stopping.search import describe_line, falling_thresholds
 from jetsc.stopping.thresholds import Thresholds
 
-LOOKAHEAD_SERIES = 150  # fewer cannot show that the look-ahead is better
-LOOKAHEAD_PROOF = 2.0  # the standard errors by which it must win
+LOOKAHEAD_SERIES = 150  # With fewer series, backward induction is not tried.
+LOOKAHEAD_STANDARD_ERRORS = 2.0  # It must beat the falling threshold by this many.
 
 
 def select_thresholds(
     held: HeldOut, objective: Objective, costs: np.ndarray | None = None
 ) -> Thresholds:
-    """A falling threshold, or the look-ahead where cross-validation shows that to be better."""
-    replay = objective.accrue(make_replay(sample(held.coarse()), costs))
+    """Fit a falling threshold, unless cross-validation clearly favours backward induction."""
+    replay = objective.linearise(make_replay(subsample(held.coarse()), costs))
     rival_weight = float(held.rival_weight) if costs is None else 0.0
 
-    def simple(part: Replay) -> Thresholds:
-        line = falling_thresholds(part, part.steady_loss(), objective, rival_weight)
+    def fit_falling(part: Replay) -> Thresholds:
+        line = falling_thresholds(part, part.smoothed_loss(), objective, rival_weight)
         summary = describe_line(line)
         return Thresholds(part.times, line[:, None], rival_weight, costs, summary=summary)
 
-    if replay.evidence < LOOKAHEAD_SERIES:
-        return simple(replay)
-    plain = _cross_validate(simple, replay)
-    delay = objective.delay_at(plain.loss.mean(), plain.earliness.mean())
+    if replay.effective_cases < LOOKAHEAD_SERIES:
+        return fit_falling(replay)
+    loss, earliness = _cross_validate(fit_falling, replay)
+    delay = objective.marginal_delay(loss.mean(), earliness.mean())
 
-    def lookahead(part: Replay) -> Thresholds:
+    def fit_lookahead(part: Replay) -> Thresholds:
         summary = "stop when looking ahead predicts no gain from waiting"
-        table = lookahead_thresholds(part, part.steady_loss(), delay)
+        table = lookahead_thresholds(part, part.smoothed_loss(), delay)
         return Thresholds(part.times, table, costs=costs, summary=summary)
 
-    ahead = _cross_validate(lookahead, replay)
-    difference = plain.loss - ahead.loss + delay * (plain.earliness - ahead.earliness)
-    noise = difference.std() / math.sqrt(replay.evidence)
-    is_better = objective.of(plain) - objective.of(ahead) > LOOKAHEAD_PROOF * noise
-    return lookahead(replay) if is_better else simple(replay)
+    lookahead_loss, lookahead_earliness = _cross_validate(fit_lookahead, replay)
+    gain = objective.cost(loss.mean(), earliness.mean())
+    gain -= objective.cost(lookahead_loss.mean(), lookahead_earliness.mean())
+    gain_by_series = loss - lookahead_loss + delay * (earliness - lookahead_earliness)
+    standard_error = gain_by_series.std() / math.sqrt(replay.effective_cases)
+    is_better = gain > LOOKAHEAD_STANDARD_ERRORS * standard_error
+    return fit_lookahead(replay) if is_better else fit_falling(replay)
 
 
-def _cross_validate(fit: Callable[[Replay], Thresholds], replay: Replay) -> Outcome:
-    """The result of stopping each series by a policy that was fitted without it."""
+def _cross_validate(
+    fit: Callable[[Replay], Thresholds], replay: Replay
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each series' smoothed loss and earliness (cases,), under a policy fitted without it."""
     stop = np.zeros(replay.cases, int)
-    for train, held_back in rule_folds(replay.groups):
-        stop[held_back] = fit(replay.take(train)).stop_index(replay.take(held_back))
+    for train, validation in rule_folds(replay.groups):
+        stop[validation] = fit(replay.take(train)).stop_index(replay.take(validation))
     at = np.arange(replay.cases), stop
-    return Outcome(replay.steady_loss()[at], replay.earliness[at])
+    return replay.smoothed_loss()[at], replay.earliness[at]

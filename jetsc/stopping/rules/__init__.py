@@ -1,4 +1,4 @@
-"""The built-in stopping rules, a file each. A setting left as None is fitted."""
+"""The built-in stopping rules, one in each file, and their names on the command line."""
 
 from jetsc.stopping.costs import CostRule
 from jetsc.stopping.policy import Rule
@@ -33,5 +33,9 @@ RULES: dict[str, type[Rule]] = {
     "alarm": Alarm,
     "guarantee": Guarantee,
 }
+"""The class of each built-in rule, by the name that the command line and the sweep use."""
+
 COST_RULES = tuple(name for name, kind in RULES.items() if issubclass(kind, CostRule))
+
 DEFAULT_RULE = Balanced()
+"""The rule that `jetsc.fit` uses unless it is given another."""

@@ -6,15 +6,28 @@ import numpy as np
 
 from jetsc.series.scores import HeldOut
 from jetsc.stopping.policy import Rule
-from jetsc.stopping.replay import Replay, make_replay, sample
+from jetsc.stopping.replay import Replay, make_replay, subsample
 from jetsc.stopping.thresholds import Thresholds
 
 
 @dataclass(frozen=True)
 class ECDIRE(Rule):
-    """A safe time and a least margin for each class.
+    """ECDIRE: stop once the predicted class is past its safe time and has a reliable margin.
 
-    A class is safe once it keeps the share `accuracy` of its full-length accuracy.
+    A class is safe from the time after which its held-out recall stays at or above the fraction
+    `accuracy` of its recall on whole series. A margin between the two highest probabilities is
+    reliable if it is at least the smallest among that class's correct held-out answers at the time.
+
+    Departures from the paper:
+        - It runs on any classifier's calibrated held-out probabilities, not the paper's own.
+        - Once a class is safe, every sample is tested.
+        - A class with no correct held-out answer on whole series is never answered early.
+
+    Attributes:
+        accuracy: The fraction of its full-length recall that each class must keep, from 0 to 1.
+
+    References:
+        Mori et al. (2017).
     """
 
     accuracy: float = 1.0
@@ -23,17 +36,15 @@ class ECDIRE(Rule):
         self._require_number("accuracy")
 
     def fit(self, held: HeldOut) -> Thresholds:
+        """Fit each class's safe time and margin thresholds to `held`."""
         summary = f"stop once a class has {self.accuracy:.0%} of its accuracy and a reliable margin"
-        replay = make_replay(sample(held.coarse()))
+        replay = make_replay(subsample(held.coarse()))
         thresholds = _thresholds(replay, self.accuracy)
         return Thresholds(replay.times, thresholds, rival_weight=1.0, summary=summary)
 
 
 def _thresholds(replay: Replay, accuracy: float) -> np.ndarray:
-    """Margin thresholds (P, K): infinite before a class is safe.
-
-    A class with no held-out series, or none that ends up right, is never answered early.
-    """
+    """Margin thresholds (times, classes), which are infinite before a class is safe."""
     thresholds = np.full((len(replay.times), replay.classes), np.inf)
     for code in np.unique(replay.codes):
         members = replay.codes == code

@@ -1,4 +1,4 @@
-"""The same stopping time for every series."""
+"""The baseline rule that stops every series at the same time."""
 
 import math
 from dataclasses import dataclass
@@ -7,16 +7,21 @@ import numpy as np
 
 from jetsc.series.scores import HeldOut
 from jetsc.stopping.policy import Rule
-from jetsc.stopping.replay import make_replay, sample
+from jetsc.stopping.replay import make_replay, subsample
 from jetsc.stopping.search import best_time
 from jetsc.stopping.thresholds import Thresholds
 
 
 @dataclass(frozen=True)
 class FixedTime(Rule):
-    """Stop after a number of `samples`, or a `fraction` of the trained horizon.
+    """Stop every series at the same time, whatever its probabilities.
 
-    With neither, the time is picked for the harmonic mean.
+    Give `samples` or `fraction`. With neither, the time is fitted to the held-out series for the
+    harmonic mean of accuracy and `1 - earliness`.
+
+    Attributes:
+        samples: The number of samples to see.
+        fraction: The same as a fraction of the horizon (the longest training length), rounded up.
     """
 
     samples: int | None = None
@@ -35,13 +40,14 @@ class FixedTime(Rule):
         )
 
     def fit(self, held: HeldOut) -> Thresholds:
+        """Return thresholds that nothing reaches before the stopping time, and anything after."""
         if self.samples is not None:
             samples = min(self.samples, held.horizon)
         elif self.fraction is not None:
-            # Rounded first, or 0.07 * 100 would come to 8 samples.
+            # Round before the ceiling, or floating-point error would make 0.07 * 100 into 8.
             samples = max(math.ceil(round(self.fraction * held.horizon, 6)), 1)
         else:
-            samples = best_time(make_replay(sample(held.coarse())))
+            samples = best_time(make_replay(subsample(held.coarse())))
         times = np.unique([1, samples])
         thresholds = np.where(times < samples, np.inf, -np.inf)[:, None]
         return Thresholds(times, thresholds, summary=f"stop at sample {samples}")

@@ -1,4 +1,4 @@
-"""A margin over the runner-up that eases with time."""
+"""A rule with a threshold on the margin between the two top classes that is linear in time."""
 
 import math
 from dataclasses import dataclass
@@ -7,17 +7,23 @@ import numpy as np
 
 from jetsc.series.scores import HeldOut
 from jetsc.stopping.policy import Rule
-from jetsc.stopping.replay import make_replay, sample
+from jetsc.stopping.replay import make_replay, subsample
 from jetsc.stopping.search import margin_line
 from jetsc.stopping.thresholds import Thresholds
 
 
 @dataclass(frozen=True)
 class MarginTime(Rule):
-    """Stop once the top class leads the next by a margin that changes linearly with time.
+    """Stop once the margin `p1 - p2` reaches a threshold that changes linearly with time.
 
-    The margin goes from `start` at time 0 to `end` at the horizon; a negative `end` sets a
-    deadline. With neither, both are picked for the harmonic mean.
+    `p1` and `p2` are the two highest class probabilities. Give both `start` and `end`, or neither.
+    With neither, they are fitted to the held-out series for the harmonic mean of accuracy and
+    `1 - earliness`.
+
+    Attributes:
+        start: The margin required at time 0. Above 1, no series can stop at first.
+        end: The margin required at the horizon, at most 1. Below 0, it sets a deadline: every
+            series stops once the threshold has fallen to 0.
     """
 
     start: float | None = None
@@ -31,11 +37,10 @@ class MarginTime(Rule):
             self._require_number("end", -math.inf, 1)
 
     def fit(self, held: HeldOut) -> Thresholds:
+        """Return the line of thresholds, first fitting its ends to `held` if they are None."""
         if self.start is None or self.end is None:
-            (start, end), times = (
-                margin_line(make_replay(sample(held.coarse()))),
-                held.coarse().times,
-            )
+            replay = make_replay(subsample(held.coarse()))
+            (start, end), times = margin_line(replay), replay.times
         else:
             start, end, times = self.start, self.end, np.arange(1, held.horizon + 1)
         summary = f"stop at a margin that goes from {start:.3g} to {end:.3g} at the horizon"

@@ -1,53 +1,81 @@
-"""TEASER (Schäfer and Leser 2020): the same answer several times, each accepted by an SVM."""
+"""TEASER (Schäfer and Leser 2020): stop at a run of equal answers that one-class SVMs accept."""
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
+from jaxtyping import Float, Int
 
-from jetsc.series.namespace import namespace
+from jetsc.series.namespace import AnyArray, namespace
 from jetsc.stopping.checkpoints import (
+    CheckpointData,
     CheckpointPolicy,
     CheckpointRule,
-    Trials,
+    State,
+    lookup,
     rbf,
-    row,
     top_and_margin,
 )
 from jetsc.stopping.one_class import one_class_svms
 
-NU = 0.05  # The share of right answers that an SVM may reject.
-RUNS = range(1, 6)
+NU = 0.05  # The fraction of its training points that a one-class SVM may reject.
+RUN_LENGTHS = range(1, 6)
 
 
 @dataclass(frozen=True, eq=False)
 class TeaserPolicy(CheckpointPolicy):
-    """Stop once the same answer has been accepted at `run` checkpoints in a row."""
+    """Stop once the same answer has been accepted at `run` checkpoints in a row.
 
-    centres: np.ndarray = field(repr=False)  # (P - 1, M, K + 1) the support vectors
-    weights: np.ndarray = field(repr=False)  # (P - 1, M)
-    levels: np.ndarray = field(repr=False)  # (P - 1,) the least score that is accepted
+    Attributes:
+        centres: The support vectors of the SVM at each checkpoint but the last.
+        weights: Their weights.
+        levels: Each SVM's offset, which is the lowest score that it accepts.
+        gamma: The RBF kernel's coefficient.
+        run: The run length that is required.
+    """
+
+    centres: Float[np.ndarray, "times-1 centres features"] = field(repr=False)
+    weights: Float[np.ndarray, "times-1 centres"] = field(repr=False)
+    levels: Float[np.ndarray, " times-1"] = field(repr=False)
     gamma: float
-    run: np.ndarray  # ()
+    run: Int[np.ndarray, ""]
 
-    def first_state(self) -> tuple[Any, ...]:
-        return np.int32(-1), np.int32(0)  # The last answer, and its run.
+    def initial_state(self) -> State:
+        return np.int32(-1), np.int32(0)  # The last answer, and its run length.
 
-    def consult(self, state: Any, index: Any, proba: Any, answer: Any) -> tuple[Any, Any]:
+    def at_checkpoint(
+        self, state: State, index: AnyArray | int, proba: AnyArray, answer: AnyArray
+    ) -> tuple[State, AnyArray]:
         xp, (last, run) = namespace(proba), state
-        kernel = rbf(_features(proba), row(self.centres, index), self.gamma)
-        accepted = kernel @ row(self.weights, index) >= row(self.levels, index)
+        kernel = rbf(_features(proba), lookup(self.centres, index), self.gamma)
+        accepted = kernel @ lookup(self.weights, index) >= lookup(self.levels, index)
         run = xp.where(accepted, xp.where(answer == last, run, 0) + 1, 0)
         return (answer, run), run >= self.run
 
 
 @dataclass(frozen=True)
 class TEASER(CheckpointRule):
-    """Stop at a run of equal answers that look like the right ones among held-out series.
+    """TEASER: stop once the same answer is accepted at several checkpoints in a row.
 
-    Each checkpoint has a one-class SVM, whose RBF kernel has this `gamma`. The run's length, up
-    to 5, is that of least held-out cost.
+    Each checkpoint has a one-class SVM (`nu` = 0.05), fitted to the class probabilities and margins
+    of the held-out series that were answered correctly there. The required run length is from 1 to
+    5, and has the least held-out cost.
+
+    It takes `alpha`, `costs` and `delay` as any `CostRule` does, and may stop only at `checkpoints`
+    evenly spaced times (20 by default).
+
+    Departures from the paper:
+        - It runs on any classifier's calibrated held-out probabilities, not the paper's own.
+        - The run length is chosen for the cost rather than for the harmonic mean.
+        - `gamma` is not searched. The paper's search maximises the correct answers accepted, which
+          favours wide kernels, and 1 is the widest in its grid.
+        - A point on an SVM's boundary is accepted.
+
+    Attributes:
+        gamma: The coefficient of the SVMs' kernel, `exp(-gamma * squared distance)`.
+
+    References:
+        Schäfer and Leser (2020).
     """
 
     gamma: float = field(default=1.0, kw_only=True)
@@ -56,20 +84,21 @@ class TEASER(CheckpointRule):
         super().__post_init__()
         self._require_number("gamma", 0, math.inf)
 
-    def fit_trials(self, trials: Trials) -> TeaserPolicy:
-        replay = trials.replay
+    def fit_checkpoints(self, data: CheckpointData) -> TeaserPolicy:
+        """Fit the SVMs, and choose the run length."""
+        replay = data.replay
         right = (replay.answer == replay.codes[:, None]) & ~replay.ended
-        features = _features(trials.proba[:, :-1]).swapaxes(0, 1)
+        features = _features(data.proba[:, :-1]).swapaxes(0, 1)
         svms = one_class_svms(features, right[:, :-1].T, NU, self.gamma)
-        policy = TeaserPolicy(*trials.layout, *svms, self.gamma, np.array(1))
-        runs, state = np.zeros(right.shape, int), policy.first_state()
+        policy = TeaserPolicy(*data.policy_fields, *svms, self.gamma, np.array(1))
+        runs, state = np.zeros(right.shape, int), policy.initial_state()
         for now in range(len(features)):
-            state, _ = policy.consult(state, now, trials.proba[:, now], replay.answer[:, now])
+            state, _ = policy.at_checkpoint(state, now, data.proba[:, now], replay.answer[:, now])
             runs[:, now] = state[1]
-        run = min(RUNS, key=lambda run: float(trials.mean_cost(runs >= run)))
+        run = min(RUN_LENGTHS, key=lambda run: float(data.mean_cost(runs >= run)))
         summary = f"stop once TEASER's SVMs accept the same answer in a run of {run}"
         return replace(policy, run=np.array(run), summary=summary)
 
 
-def _features(proba: Any) -> Any:
+def _features(proba: AnyArray) -> AnyArray:
     return namespace(proba).concatenate([proba, top_and_margin(proba)[..., 1:]], axis=-1)

@@ -1,4 +1,4 @@
-"""The field's triggers, against slow and literal readings of their papers."""
+"""The five published checkpoint rules, against slow and literal readings of their papers."""
 
 import json
 import math
@@ -15,11 +15,11 @@ from jetsc import CALIMERA, ECEC, SR, TEASER, Economy
 from jetsc.settings import check_storable, describe, rebuild
 from jetsc.stopping import expected_outcome, fit_policy
 from jetsc.stopping.one_class import one_class_svms
-from jetsc.stopping.replay import rule_folds, sample
+from jetsc.stopping.replay import rule_folds, subsample
 from jetsc.stopping.rules import calimera, sr
 from jetsc.testing import check_rule
 
-RIVALS = [CALIMERA, Economy, TEASER, ECEC, SR]
+PUBLISHED = [CALIMERA, Economy, TEASER, ECEC, SR]
 TIMES = np.array([7, 14, 20, 27, 34, 40])
 LAST = len(TIMES) - 1
 
@@ -95,7 +95,7 @@ def test_calimera_is_backward_kernel_ridge_regression(setting):
 def test_calimera_loses_nothing_by_its_limit_on_centres(monkeypatch):
     train, new = probabilities(400), probabilities(500, seed=1)
     limited = CALIMERA(0.8, checkpoints=8).fit(train)
-    monkeypatch.setattr(calimera, "MOST_CENTRES", 400)
+    monkeypatch.setattr(calimera, "MAX_CENTRES", 400)
     whole = CALIMERA(0.8, checkpoints=8).fit(train)
     assert np.mean(decide(limited, new)[1] == decide(whole, new)[1]) > 0.995
 
@@ -116,13 +116,13 @@ def economy(setting, rows, bins):
 
     train, labels = setting.series[rows], setting.labels[rows]
     ranked = [sorted(confidence(x[t]) for x in train) for t in range(LAST + 1)]
-    edges = [[own[g * len(own) // bins] for g in range(1, bins)] for own in ranked]
+    edges = [[values[g * len(values) // bins] for g in range(1, bins)] for values in ranked]
     costs, moves = np.zeros((LAST + 1, bins)), np.zeros((LAST + 1, bins, bins))
     for t in range(LAST + 1):
-        own = [bin_of(x, t) for x in train]
-        for x, y, g in zip(train, labels, own, strict=True):
-            costs[t, g] += setting.cost(x, y, t) / own.count(g)
-            moves[t, g, bin_of(x, min(t + 1, LAST))] += 1 / own.count(g)
+        assigned = [bin_of(x, t) for x in train]
+        for x, y, g in zip(train, labels, assigned, strict=True):
+            costs[t, g] += setting.cost(x, y, t) / assigned.count(g)
+            moves[t, g, bin_of(x, min(t + 1, LAST))] += 1 / assigned.count(g)
     return fires
 
 
@@ -133,7 +133,7 @@ def test_economy_forecasts_by_a_markov_chain_with_validated_bins(setting):
             for train, rest in rule_folds(order)
         )
 
-    order = sample(setting.train).groups
+    order = subsample(setting.train).groups
     setting.assert_decides_as(setting.fit(Economy, bins=4), economy(setting, order, 4))
     assert setting.fit(Economy).stops.shape[1] == min(range(1, 7), key=validated)
 
@@ -172,11 +172,11 @@ def test_the_svms_equal_scikit_learns():
     rng = np.random.default_rng(0)
     points = rng.dirichlet([0.3] * 5, (4, 200))
     members = np.arange(200) < np.array([200, 57, 1, 0])[:, None]
-    centres, weights, levels = one_class_svms(points, members, 0.05, 3.0)
+    centres, weights, offsets = one_class_svms(points, members, 0.05, 3.0)
     kernels = np.exp(-3 * np.square(points[:, :, None] - centres[:, None]).sum(axis=-1))
-    found = np.einsum("pnm,pm->pn", kernels, weights) - levels[:, None]
-    for own, rows, scores in zip(points[:3], members, found, strict=False):
-        wanted = svm.OneClassSVM(nu=0.05, gamma=3, tol=1e-7).fit(own[rows]).decision_function(own)
+    found = np.einsum("pnm,pm->pn", kernels, weights) - offsets[:, None]
+    for x, rows, scores in zip(points[:3], members, found, strict=False):
+        wanted = svm.OneClassSVM(nu=0.05, gamma=3, tol=1e-7).fit(x[rows]).decision_function(x)
         np.testing.assert_allclose(scores, wanted, atol=1e-3)
     assert (found[3] < 0).all()
 
@@ -190,17 +190,17 @@ def test_ecec_takes_the_cheapest_threshold_on_fused_confidence(setting):
 
     def confidence(series, t):
         if (key := (series.tobytes(), t)) not in known:
-            own = [setting.answer(proba) for proba in series[: t + 1]]
-            known[key] = 1 - math.prod(1 - reliability(k, a, own[t]) for k, a in enumerate(own))
+            past = [setting.answer(proba) for proba in series[: t + 1]]
+            known[key] = 1 - math.prod(1 - reliability(k, a, past[t]) for k, a in enumerate(past))
         return known[key]
 
-    def above(level):
-        return lambda series, t: confidence(series, t) >= level
+    def above(threshold):
+        return lambda series, t: confidence(series, t) >= threshold
 
     known = {}
     seen = sorted({1, *(confidence(x, t) for x in setting.series for t in range(LAST))})
-    levels = [0, *np.convolve(seen, [0.5, 0.5], "valid")]
-    setting.assert_decides_as(setting.fit(ECEC), min(map(above, levels), key=setting.total))
+    thresholds = [0, *np.convolve(seen, [0.5, 0.5], "valid")]
+    setting.assert_decides_as(setting.fit(ECEC), min(map(above, thresholds), key=setting.total))
 
 
 def test_sr_takes_the_cheapest_weights(setting, monkeypatch):
@@ -215,7 +215,7 @@ def test_sr_takes_the_cheapest_weights(setting, monkeypatch):
     setting.assert_decides_as(policy, line(policy.weights))
 
 
-@pytest.mark.parametrize("kind", RIVALS)
+@pytest.mark.parametrize("kind", PUBLISHED)
 def test_steps_replays_and_stored_copies_agree_on_series_with_gaps(kind):
     held = ragged(probabilities(90))
     costs = jetsc.rare_class_costs([1, 2, 2], 3)
@@ -248,8 +248,8 @@ def test_checkpoints_are_times_that_were_scored():
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("kind", RIVALS)
-def test_every_rival_works_with_almost_nothing(kind):
+@pytest.mark.parametrize("kind", PUBLISHED)
+def test_every_rule_works_with_almost_no_data(kind):
     few = probabilities(7)
     certain = few._replace(scores=np.eye(3)[few.scores.argmax(axis=-1)])
     one_sample = held_out(np.array([1]), few.scores[:, :1], few.codes, np.ones(7, int))
@@ -261,28 +261,28 @@ def test_every_rival_works_with_almost_nothing(kind):
 
 @dataclass(frozen=True, eq=False)
 class Together(jetsc.Policy):
-    """Every rival in one program, which remembers when each first stopped."""
+    """All five policies in one program, which remembers when each first stopped."""
 
     policies: tuple
 
     def start(self, classes):
-        return [policy.start(classes) for policy in self.policies], np.zeros(len(RIVALS), int)
+        return [policy.start(classes) for policy in self.policies], np.zeros(len(PUBLISHED), int)
 
     def step(self, memory, proba, time):
         pairs = zip(self.policies, memory[0], strict=True)
-        own, answers, stops = zip(*(p.step(m, proba, time) for p, m in pairs), strict=True)
+        memories, answers, stops = zip(*(p.step(m, proba, time) for p, m in pairs), strict=True)
         first = jnp.where((memory[1] == 0) & jnp.stack(stops), time, memory[1])
-        return (list(own), first), answers[0], (first > 0).all()
+        return (list(memories), first), answers[0], (first > 0).all()
 
 
-def test_a_rival_passes_the_contract_suite():
+def test_a_checkpoint_rule_passes_the_contract_suite():
     check_rule(TEASER(0.9, delay=jetsc.ExponentialDelay()))
 
 
-def test_every_rival_exports(fitted, toy, tmp_path):
+def test_every_rule_exports(fitted, toy, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     clf, held = fitted("rocket"), probabilities(60)
-    policies = [kind(0.95).fit(held) for kind in RIVALS]
+    policies = [kind(0.95).fit(held) for kind in PUBLISHED]
     clf.export(tmp_path / "model.onnx", Together(tuple(policies)))
     session, x = onnxruntime.InferenceSession(tmp_path / "model.onnx"), toy[1].x[:6]
     wanted = np.transpose([clf.decide(x, policy).time for policy in policies])
@@ -291,6 +291,6 @@ def test_every_rival_exports(fitted, toy, tmp_path):
         for value in series.reshape(-1, 1).astype(float):
             state, time = session.run(["next_state", "time"], {"sample": value, "state": state})
         assert time == times.max()
-        # The state holds each rival's first stop, which is 0 if it never stopped.
-        windows = np.lib.stride_tricks.sliding_window_view(state, len(RIVALS))
+        # The state holds each policy's first stop, which is 0 if it never stopped.
+        windows = np.lib.stride_tricks.sliding_window_view(state, len(PUBLISHED))
         assert (windows == times % HORIZON).all(axis=1).any()
