@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from os import PathLike
-from typing import NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self
 
 import jax
 import numpy as np
@@ -19,7 +19,7 @@ from jetsc.pipeline import Pipeline
 from jetsc.series.arrays import as_batch
 from jetsc.series.fingerprints import check_new_groups, check_unseen
 from jetsc.series.groups import group_names
-from jetsc.series.labels import label_codes
+from jetsc.series.labels import Labels, label_codes
 from jetsc.series.scores import Fresh, HeldOut, Scored
 from jetsc.stopping.expectation import Expectation, expected_outcome
 from jetsc.stopping.policy import Policy, Rule, Stop, check_rule_kind, fit_policy
@@ -30,10 +30,6 @@ from jetsc.training.model import Model
 from jetsc.training.network import Network, Shape
 from jetsc.training.preparation import with_copies
 from jetsc.training.preprocessor import Preprocessor
-
-# Labels (cases,). None is refused at run time. The type allows it so that `Dataset.y`, which is
-# None for an unlabelled file, can be passed without a check.
-Labels: TypeAlias = ArrayLike | None
 
 
 class Decisions(NamedTuple):
@@ -120,11 +116,6 @@ class Classifier(Fitted):
     def horizon(self) -> int:
         """The length of the longest training series. A decision is forced at this time."""
         return self.shape.horizon
-
-    @property
-    def evidence(self) -> HeldOut:
-        """Another name for `held_out`."""
-        return self.held_out
 
     def scaled(
         self, batch: Float[np.ndarray, "cases channels _"]

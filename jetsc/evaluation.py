@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 from numpy.typing import ArrayLike
 
-from jetsc.classifier import Classifier, Labels
+from jetsc.classifier import Classifier
 from jetsc.metrics import (
     PREFIXES,
     Curve,
@@ -26,7 +26,7 @@ from jetsc.metrics import (
 from jetsc.ops.blocks import join, take
 from jetsc.pipeline import reduce_chunks
 from jetsc.series.arrays import as_batch
-from jetsc.series.labels import label_codes
+from jetsc.series.labels import Labels, label_codes
 from jetsc.series.namespace import namespace
 from jetsc.series.scores import HeldOut, Scored
 from jetsc.stopping.costs import CostRule, ExponentialDelay
@@ -130,7 +130,7 @@ class Evaluation:
     def cost(
         self,
         alpha: float | None = None,
-        costs: ArrayLike | None = None,
+        costs: Sequence[Sequence[float]] | np.ndarray | None = None,
         delay: float | Sequence[float] | ExponentialDelay | None = None,
     ) -> float:
         """Give the mean cost of the decisions.

@@ -8,11 +8,12 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jetsc.classifier import Classifier, Labels
+from jetsc.classifier import Classifier
 from jetsc.ops.blas import one_blas_thread
 from jetsc.series.arrays import as_batch
 from jetsc.series.fingerprints import fingerprints, name_fingerprints
 from jetsc.series.groups import group_names
+from jetsc.series.labels import Labels
 from jetsc.series.scores import HeldOut
 from jetsc.series.times import checkpoints
 from jetsc.stopping.calibration import fit_calibration

@@ -49,7 +49,7 @@ def trials(experiment: Experiment, name: str) -> list[tuple[HeldOut, HeldOut]]:
         x, times = as_batch(held.x[scored])[..., : clf.horizon], clf.held_out.times
         proba, lengths = clf.prefix_proba(x)[:, times - 1], np.maximum(series_lengths(x), 1)
         codes = label_codes(clf.classes, held.y[scored], len(scored))
-        found.append((clf.evidence, HeldOut(times, proba, codes, lengths, scored, 0 * scored)))
+        found.append((clf.held_out, HeldOut(times, proba, codes, lengths, scored, 0 * scored)))
     return found
 
 

@@ -16,7 +16,7 @@ LAYERS = [
     {"models"},
     {"stopping"},
     {"pipeline", "fitted", "storage", "streaming", "classifier", "fitting"}
-    | {"results", "evaluation", "explanation", "testing", "monitoring", "loading", "export"},
+    | {"evaluation", "explanation", "testing", "monitoring", "loading", "export"},
     {"io", "datasets"},
     {"live"},
     {"plots", "reporting", "sweep", "cli", "integrations", "__init__", "__main__"},

@@ -12,7 +12,7 @@ from jetsc.cli.output import note, plot_path, save_plot
 
 if TYPE_CHECKING:
     from jetsc import Classifier, Dataset, Monitor, Recordings
-    from jetsc.results import Measures
+    from jetsc.evaluation import Evaluation
 
 DESCRIPTION = (
     "Measure a model on labelled test data. "
@@ -90,7 +90,7 @@ def _score_classifier(clf: "Classifier", data: "Dataset", as_json: bool) -> Any:
     return result
 
 
-def _measures(result: "Measures") -> dict[str, Any]:
+def _measures(result: "Evaluation") -> dict[str, Any]:
     """Return a classifier's overall measures, under the names that are printed."""
     from jetsc.reporting.findings import reason_counts
 

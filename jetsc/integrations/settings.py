@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
-from jetsc.classifier import Classifier, Labels
+from jetsc.classifier import Classifier
 from jetsc.fitting import fit
 from jetsc.models import DEFAULT_MODEL, model_named
+from jetsc.series.labels import Labels
 from jetsc.training.model import Model
 
 

@@ -12,10 +12,11 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from jetsc.classifier import Decisions, Labels
+from jetsc.classifier import Decisions
 from jetsc.evaluation import evaluate
 from jetsc.integrations.settings import as_distributions, fit_estimator, resolve_model
 from jetsc.series.arrays import TimeLast, time_last
+from jetsc.series.labels import Labels
 from jetsc.stopping import DEFAULT_RULE, Rule
 from jetsc.training.model import Model
 from jetsc.training.scaling import Normalisation

@@ -104,7 +104,11 @@ def _first_pipeline(data: Data, window: int, rng: np.random.Generator) -> Pipeli
     priors = (samples / samples.sum()).astype(np.float32)
     plain = Calibration(np.ones(1, np.int64), np.ones(1, np.float32), np.log(priors))
     return Pipeline(
-        network, {"params": network.first_parameters(scaled, rng)}, sensors, plain, priors
+        network,
+        {"params": network.first_parameters(np.asarray(scaled), rng)},
+        sensors,
+        plain,
+        priors,
     )
 
 

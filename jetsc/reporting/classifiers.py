@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jetsc.classifier import Classifier, Labels
+from jetsc.classifier import Classifier
 from jetsc.evaluation import Evaluation, evaluate_rules
 from jetsc.reporting import findings
 from jetsc.reporting.channels import channel_effects
 from jetsc.series.arrays import as_batch
 from jetsc.series.groups import group_names
+from jetsc.series.labels import Labels
 from jetsc.stopping import Alarm, FixedTime, Rule, Threshold
 
 _FIXED_TIMES = (0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1)

@@ -10,13 +10,14 @@ import jinja2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jetsc.classifier import Classifier, Labels
+from jetsc.classifier import Classifier
 from jetsc.evaluation import Evaluation
 from jetsc.monitoring.budget import Budget
 from jetsc.monitoring.measures import MonitorEvaluation
 from jetsc.monitoring.monitor import Monitor
 from jetsc.reporting.classifiers import classifier_context
 from jetsc.reporting.monitors import monitor_context
+from jetsc.series.labels import Labels
 from jetsc.stopping import Rule
 from jetsc.storage.files import replacing
 from jetsc.version import __version__

@@ -2,21 +2,25 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from decimal import Decimal, InvalidOperation
 from numbers import Real
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from jaxtyping import Int, Shaped
 from numpy.typing import ArrayLike
+
+# Labels (cases,). None is refused at run time. The type allows it so that `Dataset.y`, which is
+# None for an unlabelled file, can be passed without a check.
+Labels: TypeAlias = ArrayLike | Sequence[Any] | None
 
 # Matches 7, -1, 7.0 and the UCR archive's 7.0000000e+00, but not identifiers such as 007 or 1E3.
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+([eE][+-]?0*[0-9])?)?")
 
 
 def encode_labels(
-    y: ArrayLike | None, cases: int
+    y: Labels, cases: int
 ) -> tuple[Shaped[np.ndarray, " classes"], Int[np.ndarray, " cases"]]:
     """Check training labels, and convert them to codes.
 
@@ -60,7 +64,7 @@ def usual_spellings(counts: Counter[Any]) -> dict[Any, Any]:
     return {label: usual.setdefault(plain_label(label), label) for label, _ in counts.most_common()}
 
 
-def label_codes(classes: ArrayLike, y: ArrayLike | None, cases: int) -> Int[np.ndarray, " cases"]:
+def label_codes(classes: ArrayLike, y: Labels, cases: int) -> Int[np.ndarray, " cases"]:
     """Convert labels to the codes of a fitted model's classes.
 
     Files do not record types, so a number matches the text that spells it: 1, 1.0 and "1" are the

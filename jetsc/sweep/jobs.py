@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -32,6 +32,7 @@ from jetsc.sweep.scores import Scores, kept_times
 from jetsc.sweep.sources import Source, identify
 from jetsc.sweep.store import Entry, Store, short_digest
 from jetsc.training import Model
+from jetsc.training.descent import GradientModel
 from jetsc.training.network import Shape
 from jetsc.training.scaling import Normalisation
 from jetsc.training.schedule import Workload
@@ -297,7 +298,8 @@ def _fit(job: Job, train: Dataset, devices: Sequence[jax.Device]) -> list[Classi
     model = recipe.model
     options: dict[str, Any] = {"normalise": NORMALISATION[job.cell.protocol], "devices": devices}
     if recipe.candidates:
-        model = tune(model, x, y, budget=recipe.candidates, seed=TUNING_SEED, **options).model
+        tunable = cast(GradientModel, model)  # Only such a model has candidates.
+        model = tune(tunable, x, y, budget=recipe.candidates, seed=TUNING_SEED, **options).model
     return fit_seeds(model, x, y, job.seeds, rule=STANDARD_RULE, **options)
 
 
@@ -305,7 +307,7 @@ def _score(
     clf: Classifier, test: Dataset, cores: SpareCores
 ) -> tuple[Evaluation, dict[str, float], Scores]:
     """Return the evaluation under the classifier's rule, all measures, and the probabilities."""
-    expected, policies = cores.call(_fit_standard_rules, clf.policy, clf.evidence)
+    expected, policies = cores.call(_fit_standard_rules, clf.policy, clf.held_out)
     output_times = clf.network.output_times
     times = kept_times(output_times, len(test.x), len(clf.classes))
     (evaluation, *others), test_scores = evaluate_and_score(

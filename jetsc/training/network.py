@@ -1,7 +1,7 @@
 """`Network`, the Flax module that a model defines, and the functions that apply one."""
 
 import functools
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import chex
 import flax.linen as nn
@@ -14,7 +14,7 @@ from jaxtyping import Float, Int, PyTree, Shaped
 Variables = dict[str, Any]
 """A network's Flax variables: a tree of arrays for each collection, such as `"params"`."""
 
-State = PyTree[Shaped[Array, "cases ..."]]
+State: TypeAlias = PyTree[Shaped[Array, "cases ..."]]
 """What a network remembers of its streams: any tree of arrays whose first axis is the cases."""
 
 TRUE_SIZES = "true_sizes"  # The Flax collection that gives a padded network its unpadded sizes.

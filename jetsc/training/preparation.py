@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from jetsc.ops.blocks import scan_in_blocks
 from jetsc.series.groups import find_copies, group_names, joined
-from jetsc.series.labels import encode_labels
+from jetsc.series.labels import Labels, encode_labels
 from jetsc.training.familiarity import TrainingLimits
 from jetsc.training.model import Model
 from jetsc.training.network import Examples, Shape
@@ -53,7 +53,7 @@ class Prepared(NamedTuple):
 
 def prepare(
     batch: Float[np.ndarray, "cases channels time"],
-    y: ArrayLike,
+    y: Labels,
     normalise: Normalisation | None,
     groups: ArrayLike | None = None,
 ) -> Prepared:
@@ -143,7 +143,7 @@ def _warn_of_ignored(scaler: Scaler) -> None:
         _log.warning(f"Values far from all the rest are taken for missing samples: {listed:.200}.")
 
 
-def _checked_labels(batch: np.ndarray, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+def _checked_labels(batch: np.ndarray, y: Labels) -> tuple[np.ndarray, np.ndarray]:
     if len(batch) > MOST_TRAINING_SERIES:
         raise ValueError(
             f"{len(batch):,} training series is past the limit of {MOST_TRAINING_SERIES:,}: "

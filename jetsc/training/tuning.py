@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jetsc.series.arrays import as_batch
+from jetsc.series.labels import Labels
 from jetsc.series.splits import folds
 from jetsc.training.descent import GradientModel, Run, search
 from jetsc.training.lanes import Lanes
@@ -37,7 +38,7 @@ class Tuning(NamedTuple):
 def tune(
     model: GradientModel,
     x: ArrayLike | Sequence[ArrayLike],
-    y: ArrayLike,
+    y: Labels,
     *,
     budget: int = 12,
     seed: int = 0,
