@@ -1,6 +1,7 @@
 """Small data, and classifiers that are fitted to it once and shared."""
 
 import functools
+import gc
 from dataclasses import dataclass
 
 import flax.linen as nn
@@ -13,6 +14,10 @@ from jetsc.storage.models import take_apart
 from jetsc.testing import toy_series
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Otherwise every full collection walks all that the test modules imported.
 
 
 @dataclass(frozen=True, kw_only=True)

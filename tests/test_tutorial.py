@@ -149,5 +149,6 @@ def test_the_command_reference_has_every_option_of_every_command():
     sections = dict(part.split("\n", 1) for part in command_reference().split("## jetsc ")[1:])
     assert list(sections) == re.findall(r"^    (\w+)", jetsc_command("--help").out, re.MULTILINE)
     for name, section in sections.items():
-        options = re.findall(r"^  (--[\w-]+)", jetsc_command(name, "--help").out, re.MULTILINE)
+        help_text = jetsc_command(name, "--help").out
+        options = re.findall(r"^  (--[\w-]+)(?: [A-Z{[]|  |$)", help_text, re.MULTILINE)
         assert re.findall(r"^\| `(--[\w-]+)", section, re.MULTILINE) == options

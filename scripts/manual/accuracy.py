@@ -18,11 +18,11 @@ def headline(files: Files) -> pd.DataFrame:
     return table.loc[table.sets == len(PAPER_SETS), ["seeds", *_HEADLINE]]
 
 
-def twelve(files: Files) -> list[Block]:
+def twelve(files: Files) -> pd.DataFrame:
     return _against_baseline(_means(files, compare.TWELVE))
 
 
-def others(files: Files) -> list[Block]:
+def others(files: Files) -> pd.DataFrame:
     table = _means(files, compare.OTHERS)
     results = _results(files)
     clean = results[(results.group == compare.OTHERS) & (results.dataset != "Fungi")]
@@ -113,7 +113,5 @@ def _means(files: Files, group: str) -> pd.DataFrame:
     return compare.means(results[results.group == group]).rename_axis("model")
 
 
-def _against_baseline(means: pd.DataFrame) -> list[Block]:
-    costs = means.filter(regex="^cost_")
-    scores = means.drop(columns=costs.columns).assign(lead=signed(means.lead))
-    return [scores, costs.rename(columns=lambda name: name.replace("_", " at alpha "))]
+def _against_baseline(means: pd.DataFrame) -> pd.DataFrame:
+    return means.drop(columns=means.filter(regex="^cost_").columns).assign(lead=signed(means.lead))
