@@ -54,11 +54,11 @@ class Settings:
         if not valid:
             raise ValueError(f"{type(self).__name__}: {name} must be {wanted}, not {value!r}")
 
-    def _require_count(self, name: str, least: int = 1, optional: bool = False) -> None:
+    def _require_count(self, name: str, minimum: int = 1, optional: bool = False) -> None:
         self._require(
             name,
-            lambda n: (optional and n is None) or (isinstance(n, int) and n >= least),
-            f"a whole number from {least}",
+            lambda n: (optional and n is None) or (isinstance(n, int) and n >= minimum),
+            f"a whole number from {minimum}",
         )
 
     def _require_number(self, name: str, low: float = 0, high: float = 1) -> None:

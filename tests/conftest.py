@@ -10,7 +10,7 @@ import pytest
 
 import jetsc
 from jetsc.storage.digests import digest
-from jetsc.storage.models import take_apart
+from jetsc.storage.models import flatten_model
 from jetsc.testing import toy_series
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -80,4 +80,4 @@ def fitted():
 
 def fingerprint(model):
     """A digest of all that a model holds."""
-    return digest(*take_apart(model))
+    return digest(*flatten_model(model))

@@ -195,5 +195,5 @@ def test_the_least_travel_is_that_of_the_faintest_series_after_as_many_changes()
             min(np.abs(np.diff(own[~np.isnan(own)]))[:count].sum() for own in x[:, channel])
             for channel, count in enumerate(counts)
         ]
-        found = familiar._least_after(np.array([counts]))[0, 0]
+        found = familiar._floors_at(np.array([counts]))[0, 0]
         np.testing.assert_allclose(1.5 * found * scaler.scale, faintest, rtol=1e-4)

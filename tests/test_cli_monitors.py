@@ -162,7 +162,7 @@ def test_a_kill_just_after_an_alarm_does_not_repeat_it(monitor, tmp_path):
             kept.append(state.read_bytes())
             yield piece
 
-    with mock.patch.object(service, "_REST_A_SAVE", 0):
+    with mock.patch.object(service, "_SAVE_INTERVAL_FACTOR", 0):
         assert len(stream(monitor, "--state", state, stdin=reads(pieces())).rows) == 1
     state.write_bytes(kept[1])
     assert stream(monitor, "--state", state, stdin="\n".join([HEADER, *lines, ""])).rows == []
@@ -173,7 +173,7 @@ def test_a_long_gap_costs_little_and_keeps_the_count(monitor):
         lines = make_lines("d", 0, [time + gap * (time > 200) for time in range(LENGTH)])
         return lines, said(stream(monitor, "--ends", stdin="\n".join([HEADER, *lines])).rows)
 
-    with mock.patch.object(runs, "_MOST_FILLED", 10):
+    with mock.patch.object(runs, "_MAX_PENDING_VALUES", 10):
         lines, rows = run(2000)
     assert rows == batch(monitor, lines)
     later = [(kind, time + (10**8 - 2000) * (time > 2000)) for _, kind, time, _ in rows]
@@ -205,7 +205,7 @@ def test_what_is_kept_of_a_stream_does_not_grow(monitor, tmp_path):
         assert stream(monitor, *options, stdin=as_text(["id,time,channel,value", *lines])).err == ""
         return (tmp_path / "state").stat().st_size
 
-    with mock.patch("jetsc.live.processor.LEAST_LINES", 16):
+    with mock.patch("jetsc.live.processor.MIN_CHECKSUMS", 16):
         assert size_after(range(400)) + 300 > size_after(range(400, 4000))
 
 
@@ -226,7 +226,7 @@ def counted(lines):
 
 def test_a_device_that_restarts_with_the_command_is_no_replay(monitor, tmp_path):
     options, header = ("--state", tmp_path / "state"), "id,time_s,flow,heat"
-    with mock.patch("jetsc.live.processor.LEAST_LINES", 16):  # Its first times are forgotten.
+    with mock.patch("jetsc.live.processor.MIN_CHECKSUMS", 16):  # Its first times are forgotten.
         before = counted(make_lines("d", 0, range(0, LENGTH)))
         assert len(stream(monitor, *options, stdin=as_text([header, *before])).rows) == 2
         after = as_text([header, *counted(make_lines("d", 1))[30:]])
@@ -240,7 +240,7 @@ def test_dates_prove_a_replay_that_goes_back_past_the_checksums(epoch, monitor, 
     lines, options = make_lines("d", 0), ("--state", tmp_path / "state")
     if epoch:
         lines = counted(make_lines("d", 0, range(1_700_000_000, 1_700_000_000 + LENGTH)))
-    with mock.patch("jetsc.live.processor.LEAST_LINES", 16):
+    with mock.patch("jetsc.live.processor.MIN_CHECKSUMS", 16):
         ran = [
             stream(monitor, *options, stdin=as_text([HEADER, *part]))
             for part in (lines[:200], lines[5:] + lines)
@@ -254,7 +254,7 @@ def test_a_dated_clock_that_comes_back_earlier_loses_no_reading(start, monitor, 
     unset = make_lines("d", 2, range(-EPOCH.astype(int), LENGTH - EPOCH.astype(int)))[:1]
     before, after = make_lines("d", 0)[1:], make_lines("d", 1, range(start, start + LENGTH))
     options = "--state", tmp_path / "state"
-    with mock.patch("jetsc.live.processor.LEAST_LINES", 16):
+    with mock.patch("jetsc.live.processor.MIN_CHECKSUMS", 16):
         ran = [
             stream(monitor, *options, stdin=as_text([HEADER, *part]))
             for part in (unset + before, after[:5], after[5:])
@@ -275,7 +275,7 @@ def test_an_ids_rows_come_in_time_order_after_a_restart(monitor, tmp_path):
 @pytest.mark.parametrize("back", [125, 10**4])
 def test_an_alarm_ends_when_the_clock_is_set_back(back, monitor):
     later = make_lines("d", 1, range(130 - back, 130 - back + LENGTH))
-    with mock.patch("jetsc.live.processor.LEAST_LINES", 16):
+    with mock.patch("jetsc.live.processor.MIN_CHECKSUMS", 16):
         ran = stream(monitor, "--ends", stdin=as_text([HEADER, *make_lines("d", 0)[:130], *later]))
     assert [row["kind"] for row in ran.rows] == ["alarm", "over"] * 3
     assert said(ran.rows[2:]) == batch(monitor, later)

@@ -19,9 +19,9 @@ import jetsc.io
 from jetsc import Ambiguous, read_recordings, read_series
 from jetsc.cli import inputs
 from jetsc.io.hints import read_hints
-from jetsc.io.infer.clock import infer_clock
+from jetsc.io.infer.clock import infer_time_format
 from jetsc.io.parse.times import parse_times
-from jetsc.io.recordings import read_logs
+from jetsc.io.recordings import read_recording_source
 from jetsc.io.series import read_source
 
 PLAIN = "flow\n" + "0.5\n1.5\n" * 3
@@ -174,7 +174,9 @@ def on_the_command_line(source, options, recordings):
     inputs.add_file_options(parser)
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
     args = parser.parse_args([source, *flags])
-    (read_logs if recordings else read_source)(args.file, read_hints(**inputs.file_options(args)))
+    (read_recording_source if recordings else read_source)(
+        args.file, read_hints(**inputs.file_options(args))
+    )
 
 
 def advice_on_the_command_line(error):
@@ -238,7 +240,7 @@ def test_following_the_advice_reads_the_source(tmp_path, monkeypatch, attempt, a
 
 def first_live_stamps_question():
     with pytest.raises(Ambiguous, match="does not show where its day is") as asked:
-        infer_clock(pa.array(["01/02/2024 08:00"]), "time", read_hints())
+        infer_time_format(pa.array(["01/02/2024 08:00"]), "time", read_hints())
     return asked.value
 
 
@@ -246,9 +248,9 @@ def test_the_advice_about_a_first_live_stamp_gives_each_order():
     stamps, days = pa.array(["01/02/2024 08:00"]), []
     for time_format in first_live_stamps_question().choices:
         times = parse_times(
-            stamps, infer_clock(stamps, "time", read_hints(time_format=time_format))
+            stamps, infer_time_format(stamps, "time", read_hints(time_format=time_format))
         )
-        days.append(times.spell(times.values[0]))
+        days.append(times.format_time(times.values[0]))
     assert days == ["2024-02-01T08:00:00", "2024-01-02T08:00:00"]
 
 

@@ -62,8 +62,8 @@ def test_every_form_gives_the_papers_logits(weights):
 
 
 def test_a_training_step_is_one_of_algorithm_1(weights, monkeypatch):
-    monkeypatch.setattr(convolution, "_MOST_DIRECT_WORK", 0)  # So that transforms are tested too.
-    monkeypatch.setattr(convolution, "_MOST_DIRECT_TAPS", 4)
+    monkeypatch.setattr(convolution, "_MAX_DIRECT_WORK", 0)  # So that transforms are tested too.
+    monkeypatch.setattr(convolution, "_MAX_DIRECT_TAPS", 4)
     monkeypatch.setattr(step, "draw_truncation", lambda *_: LENGTHS)
     program, params = MODEL.program(SHAPE), as_params(weights)
     variables = pad_variables(NETWORK, {"params": params})

@@ -226,7 +226,7 @@ def test_a_replay_from_among_thinned_checksums_changes_nothing(seed, base, tmp_p
     lines = reused_ids(rng, TIME_FORMATS["date"], runs=20)
     options, rows = ("--fixed-time", 19, "--every", "none"), []
     # The second start's replay stops short, and the third goes on from there.
-    with mock.patch("jetsc.live.processor.LEAST_LINES", 16):
+    with mock.patch("jetsc.live.processor.MIN_CHECKSUMS", 16):
         for part in (lines[:-60], lines[:90], lines[90:-30], lines[:50] + lines[-30:]):
             text = header + "".join(part)
             rows += stream(clf, *options, "--state", tmp_path / "state", stdin=text).rows
@@ -455,7 +455,7 @@ def samples_after(clf, state, *parts):
     counts, rows = [], 0
     for stamps in parts:
         text = as_text(["id,time,flow,heat", *(f"a,{stamp},0,0" for stamp in stamps)])
-        with mock.patch("jetsc.live.processor.LEAST_LINES", 16):
+        with mock.patch("jetsc.live.processor.MIN_CHECKSUMS", 16):
             rows += len(stream(clf, "--every", "none", "--state", state, stdin=text).rows)
         tracks = clf.streams().restore(state).notes["jetsc stream"]["tracks"]
         counts.append((tracks["count"][0] + len(tracks["held"][0]), rows))

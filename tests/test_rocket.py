@@ -59,7 +59,7 @@ def test_an_accelerator_adds_the_same_segment_with_no_loop():
     bank = draw_bank(3, data, np.random.default_rng(0), gated=True)
     segment = bank, data.x.swapaxes(1, 2), np.int32(5), np.array([30, 17, 5], np.int32)
     for pair in zip(
-        *(jax.tree.leaves(jax.jit(f)(*segment)) for f in (features._in_a_loop, features._at_once)),
+        *(jax.tree.leaves(jax.jit(f)(*segment)) for f in (features._looped, features._vectorised)),
         strict=True,
     ):
         assert_allclose(*pair, atol=1e-3)
@@ -128,7 +128,7 @@ def test_it_is_not_fooled_by_series_that_say_nothing(kind, small):
 
 
 def test_a_sample_of_many_series_keeps_rare_classes_and_what_networks_hold_out(monkeypatch):
-    monkeypatch.setattr(fitting, "_MOST_HELD_OUT", 100)
+    monkeypatch.setattr(fitting, "_MAX_HELD_OUT", 100)
     data = noise(3000, 1, 2)
     data.codes[:5] = 2
     rows = fitting._held_rows(data, 0, np.random.default_rng(0))
@@ -152,8 +152,8 @@ def drifting(cases, group_size):
 def test_parts_are_averaged_and_no_score_comes_from_a_series_own_group(
     group_size, small, monkeypatch
 ):
-    monkeypatch.setattr(parts, "_MOST_SOLVED_TOGETHER", 128)
-    monkeypatch.setattr(fitting, "_MOST_HELD_OUT", 200)
+    monkeypatch.setattr(parts, "_MAX_SOLVED_TOGETHER", 128)
+    monkeypatch.setattr(fitting, "_MAX_HELD_OUT", 200)
     model, data = replace(small["rocket"], times=(2,)), drifting(300, group_size)
     fit = fitted_heads(model, data)
     network, times = fit.model.network(Shape(1, 12, 2)), fit.held_out.times

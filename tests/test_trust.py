@@ -75,7 +75,7 @@ def test_with_groups_the_interval_holds_for_new_subjects(name, small):
 
 
 def test_groups_that_span_the_parts_of_a_large_set_do_not_leak(small, monkeypatch):
-    monkeypatch.setattr("jetsc.models.rocket.parts._MOST_SOLVED_TOGETHER", 128)
+    monkeypatch.setattr("jetsc.models.rocket.parts._MAX_SOLVED_TOGETHER", 128)
     rng, groups = np.random.default_rng(0), np.arange(600) // 100
     x = rng.normal(size=(6, LENGTH))[groups] + rng.normal(0, 0.6, (600, LENGTH))
     assert jetsc.fit(small["rocket"], x, groups % 2, groups=groups).expected().accuracy < 0.75

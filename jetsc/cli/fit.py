@@ -67,7 +67,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--seed",
-        type=partial(count, least=0),
+        type=partial(count, minimum=0),
         default=0,
         metavar="N",
         help="the random seed (default: 0)",

@@ -126,11 +126,11 @@ def read_file(
     Returns:
         `Recordings` if `recordings`, and otherwise a `Dataset`.
     """
-    from jetsc.io.recordings import read_logs
+    from jetsc.io.recordings import read_recording_source
     from jetsc.io.series import read_source
 
     hints = read_hints(reading, channel_names, use_labels=labelled, **file_options(args))
-    data = read_logs(path, hints) if recordings else read_source(path, hints)
+    data = read_recording_source(path, hints) if recordings else read_source(path, hints)
     if labelled and data.y is None and not may_lack_labels:
         raise ValueError(
             f"{path if isinstance(path, Path) else path[0]} has no labels: name their column with "
@@ -170,16 +170,16 @@ def chosen_case(data: "Dataset | Recordings", name: str | None) -> int:
     return 0 if name is None else ids.index(name)
 
 
-def count(text: str, least: int = 1) -> int:
+def count(text: str, minimum: int = 1) -> int:
     """Parse a whole number, as the `type` of an option.
 
     Args:
         text: The option's value.
-        least: The smallest number allowed.
+        minimum: The smallest number allowed.
 
     Returns:
         The number.
     """
-    if not text.strip().isdecimal() or int(text) < least:
-        raise argparse.ArgumentTypeError(f"needs a whole number from {least}, not {text!r}")
+    if not text.strip().isdecimal() or int(text) < minimum:
+        raise argparse.ArgumentTypeError(f"needs a whole number from {minimum}, not {text!r}")
     return int(text)

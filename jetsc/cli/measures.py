@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 _MAX_CLASSES, _WEAKEST = 20, 10  # With more than 20 classes, text shows only the 10 weakest.
 _MAX_COUNTS = 3
-_LONGEST_LABEL = 30
+_MAX_LABEL_LENGTH = 30
 
 
 def expected_measures(expected: "Expectation", priors: "np.ndarray") -> dict[str, float]:
@@ -109,5 +109,5 @@ def _class_lines(classes: list[dict[str, Any]], weakest_by: str) -> Iterator[str
 
 def _shortened(text: str) -> str:
     """Shorten a long label in the middle, since labels often differ only at their ends."""
-    half = _LONGEST_LABEL // 2
-    return text if len(text) <= _LONGEST_LABEL else f"{text[: half - 3]}...{text[-half:]}"
+    half = _MAX_LABEL_LENGTH // 2
+    return text if len(text) <= _MAX_LABEL_LENGTH else f"{text[: half - 3]}...{text[-half:]}"

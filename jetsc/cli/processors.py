@@ -13,8 +13,8 @@ from jetsc.streaming import Streams, Update, Updates
 
 # A monitor is given at most this many windows of a gap. Its state stops changing well before that.
 _GAP_WINDOWS = 32
-_SILENT = "no line has come for the --idle time"
-_RESTARTED = "the clock went back, and the stream begins anew"
+_IDLE_NOTE = "no line has come for the --idle time"
+_RESET_NOTE = "the clock went back, and the stream begins anew"
 
 
 class DecisionProcessor(Processor):
@@ -88,13 +88,13 @@ class NoticeProcessor(Processor):
 
     def _on_end(self, track: Track, update: MonitorUpdate, line: int, cause: str) -> None:
         if cause == IDLE:  # A silent source is reported as a sensor fault.
-            self._add_rows(track, Notice("broken", None, update.time, np.nan, _SILENT))
+            self._add_rows(track, Notice("broken", None, update.time, np.nan, _IDLE_NOTE))
         elif cause == RESTARTED and update.anomaly:
-            self._add_rows(track, Notice("over", None, update.time, np.nan, _RESTARTED))
+            self._add_rows(track, Notice("over", None, update.time, np.nan, _RESET_NOTE))
         elif cause == RESTARTED and update.active is not None:
             index = self.streams.monitor.classes.tolist().index(update.active)
             proba = float(update.proba[index])
-            self._add_rows(track, Notice("over", update.active, update.time, proba, _RESTARTED))
+            self._add_rows(track, Notice("over", update.active, update.time, proba, _RESET_NOTE))
 
     def command(self, name: str, accept: bool) -> None:
         """Accept the current state of the stream `name` as normal, or else acknowledge its alarm.

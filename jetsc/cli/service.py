@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 _NOTE_SECONDS = 60  # The same note is shown at most this often.
 _EXAMPLES = 3  # A note names this many of the streams that it applies to.
 _RETRY_SECONDS = 1  # The wait between attempts to reconnect to the broker.
-_REST_A_SAVE = 10  # An early save waits at least this many times as long as the last save took.
+# An early save waits at least this many times as long as the last save took.
+_SAVE_INTERVAL_FACTOR = 10
 _ACKNOWLEDGE_SECONDS = 1  # A pause in the broker's readings triggers a save at most this often.
 _IDLE_CHECKS = 100  # Streams are checked for idleness this many times in each `idle` period.
 
@@ -170,7 +171,7 @@ class Service:
 
         The wait is longer if saves are slow, so that they take only a small fraction of the time.
         """
-        self._wait = min(self._wait, max(min_wait, _REST_A_SAVE * self._save_seconds))
+        self._wait = min(self._wait, max(min_wait, _SAVE_INTERVAL_FACTOR * self._save_seconds))
         self._changed = True
 
     def _save(self) -> None:

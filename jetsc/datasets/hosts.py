@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     import requests
 
 BACKOFF_S = (0.5, 1, 2, 4, 8)  # The waits between successive tries for one data set.
-LONGEST_WAIT_S = 120  # A host whose Retry-After is longer than this is skipped, not waited for.
+MAX_WAIT_S = 120  # A host whose Retry-After is longer than this is skipped, not waited for.
 READ_TIMEOUT_S = 120  # The longest silence during a transfer.
 CONNECT_TIMEOUT_S = 30
 
@@ -102,7 +102,7 @@ class Host:
 
     def _wait(self) -> None:
         seconds = self.ready_at - time.monotonic()
-        if seconds > LONGEST_WAIT_S:
+        if seconds > MAX_WAIT_S:
             raise Refused(f"it asks for a wait of {seconds:.0f} s")
         if seconds > BACKOFF_S[-1]:
             _log.warning("Waiting %.0f s, as %s asks", seconds, self.name)

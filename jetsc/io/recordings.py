@@ -84,10 +84,10 @@ def read_recordings(
     """
     with options_as_keywords():
         hints = read_hints(reading, channel_names, schema=schema, use_labels=use_labels, **options)
-        return read_logs(source, hints)
+        return read_recording_source(source, hints)
 
 
-def read_logs(source: SourceLike | Sequence[SourceLike], hints: Hints) -> Recordings:
+def read_recording_source(source: SourceLike | Sequence[SourceLike], hints: Hints) -> Recordings:
     """`read_recordings` from hints. Its errors name options as command-line flags."""
     if hints.stated.layout == "wide":
         raise ValueError("recordings need a sample a row, not --layout wide")

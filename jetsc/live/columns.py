@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from jetsc.io.hints import Hints
-from jetsc.io.infer.roles import find_roles, is_like_training, recall, time_columns
+from jetsc.io.infer.roles import find_roles, is_like_training, time_columns, with_training_roles
 from jetsc.io.names import find_each, listed, match_channels, name_key, only_one, select
 from jetsc.io.parse.cells import any_number
 
@@ -86,7 +86,7 @@ def unnamed_columns(row: list[str], channels: int, hints: Hints) -> Columns:
     """
     names = list(map(str, range(len(row))))
     if hints.known.layout == "long" and is_like_training(row, False, hints):
-        hints = recall(names, False, hints)
+        hints = with_training_roles(names, False, hints)
         hints = hints.stating(id=hints.stated.id or "none")
     elif hints.stated.id is None and hints.stated.values is None:
         if len(row) not in (channels, channels + 1):

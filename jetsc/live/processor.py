@@ -19,7 +19,7 @@ from jetsc.live.input_format import InputFormat
 from jetsc.live.lines import LineReader
 from jetsc.live.messages import Diagnostics, Message
 from jetsc.live.records import Batch
-from jetsc.live.repeats import LEAST_LINES, RepeatFilter
+from jetsc.live.repeats import MIN_CHECKSUMS, RepeatFilter
 from jetsc.live.runs import ENDED, IDLE, RunTracker
 from jetsc.live.state import NOTES_KEY, PartialLine, Row, State
 from jetsc.live.tracks import SampleBuilder, Track
@@ -27,8 +27,8 @@ from jetsc.streaming.stream_set import StreamSet
 
 # A line with one of these endings is complete, even with no line break.
 _COMPLETE_ENDING = re.compile(rb"(\}|true|yes|\r) *$", re.IGNORECASE)
-_HELD = "lines after a jump in time wait in the state, for more to show whether it is true"
-_KEPT = "the last line has no line break, so it waits in the state for its stream's next"
+_HELD_NOTE = "lines after a jump in time wait in the state, for more to show whether it is true"
+_PARTIAL_NOTE = "the last line has no line break, so it waits in the state for its stream's next"
 
 
 class Processor:
@@ -62,7 +62,7 @@ class Processor:
         self.streams, self.diagnostics, self.is_endless = streams, Diagnostics(), endless
         self.is_stalled, self.is_consistent, self._channels = False, True, channels
         self._deferred_ends: list[Message] | None = []  # None once a sample has been read
-        state, unread = _resumed(streams, hints, endless)
+        state, unread = _restore_state(streams, hints, endless)
         self.state = state
         self._reader = reader = LineReader(channels, hints, state.form, self.diagnostics)
         self.records = reader.records
@@ -70,7 +70,7 @@ class Processor:
         self._builder = SampleBuilder(
             channels, horizon, endless, hints.stated, time_parser, state.form, self.diagnostics
         )
-        lines = max(LEAST_LINES, 0 if endless else channels * horizon)
+        lines = max(MIN_CHECKSUMS, 0 if endless else channels * horizon)
         self._repeats = repeats = RepeatFilter(state.seen, time_parser, self.diagnostics, lines)
         repeats.previous = state.previous
         self._runs = RunTracker(
@@ -134,7 +134,7 @@ class Processor:
         held = [stream for stream, track in self.state.tracks.items() if track.held]
         waiting = [stream for stream, history in self.state.seen.items() if history.waiting]
         for stream in held + waiting:
-            self.diagnostics.note(_HELD, stream)
+            self.diagnostics.note(_HELD_NOTE, stream)
 
     def save(self, path: Path) -> None:
         """Write the model's streams and the state to one file."""
@@ -163,7 +163,7 @@ class Processor:
                 return  # A replay has stopped before reaching the line that is already kept.
             self._runs.take([cuts.pop(stream).message], cut.arrived)
         cuts[stream] = cut
-        self.diagnostics.note(_KEPT, stream)
+        self.diagnostics.note(_PARTIAL_NOTE, stream)
 
     def _push(self) -> None:
         """Push the pending samples to the model, and close the runs that have ended.
@@ -176,8 +176,8 @@ class Processor:
             by_id[track.stream].append(track)
         for runs in zip_longest(*by_id.values()):
             tracks = [track for track in runs if track]
-            if moving := [track for track in tracks if track.samples]:
-                self._advance(moving)
+            if with_samples := [track for track in tracks if track.samples]:
+                self._advance(with_samples)
             ended = {t.stream: t for t in tracks if t.ending and t.stream in self.streams}
             for stream, update in self.streams.close_all(ended).items() if ended else ():
                 self._on_end(ended[stream], update, *ended[stream].ending or ())
@@ -204,7 +204,7 @@ class Processor:
         _, line, stamp, skipped = mark
         times, grid = self._time_parser.example, self._time_parser.grid
         if times and grid and track.first is not None:
-            stamp = times.spell(track.first + (number + skipped - 1) * grid)
+            stamp = times.format_time(track.first + (number + skipped - 1) * grid)
         return number + skipped, line, stamp
 
     def _on_updates(self, tracks: list[Track], updates: Any) -> None:
@@ -216,7 +216,7 @@ class Processor:
         raise NotImplementedError
 
 
-def _resumed(
+def _restore_state(
     streams: StreamSet[Any, Any], hints: Hints, endless: bool
 ) -> tuple[State, list[Message]]:
     """Return the state that was saved with the streams, and any lines that it left unprocessed.
@@ -230,17 +230,17 @@ def _resumed(
     except (LookupError, TypeError, AttributeError) as error:
         raise ValueError(f"the state is damaged: its record has {error!r}") from None
     every = stated.every if stated.gridded else None
-    rezoned = state.form.stamp and stated.timezone not in (None, state.form.timezone)
-    if every != state.every or rezoned:
+    new_zone = state.form.stamp and stated.timezone not in (None, state.form.timezone)
+    if every != state.every or new_zone:
         if len(streams) or state.tracks:
             zone = f"with {state.form.timezone or 'no zone'} as their --timezone"
             grid = f"under --every {state.every or 'none'}"
             queue = f", with --client-id {state.session.client_id} to keep the MQTT queue"
             raise ValueError(
-                f"the streams were saved {zone if rezoned else grid}: send each an end under "
+                f"the streams were saved {zone if new_zone else grid}: send each an end under "
                 f"that first, or give a new --state{queue if state.session.topics else ''}"
             )
-        state.every, state.form, state.seen = every, InputFormat(), {} if rezoned else state.seen
+        state.every, state.form, state.seen = every, InputFormat(), {} if new_zone else state.seen
     # Streams that Python code saved have no tracks. Their decisions count as already delivered.
     for stream in streams:
         if stream not in state.tracks:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from jetsc.io.hints import Hints
 from jetsc.io.infer.dialect import SAMPLE_ROWS
-from jetsc.io.infer.roles import recall
+from jetsc.io.infer.roles import with_training_roles
 from jetsc.io.names import find_each
 from jetsc.live.columns import Columns, find_columns
 from jetsc.live.messages import Diagnostics
@@ -165,7 +165,7 @@ class RecordReader:
             if getattr(hints.stated, role) is None
             and (set(role_keys) <= set(keys) if role_keys else not has_standard_key.get(role, True))
         }
-        hints = recall(names, True, hints.stating(**settled))
+        hints = with_training_roles(names, True, hints.stating(**settled))
         roles = find_columns(names, self._channels, hints, is_json=True)
         if roles.values and not self._keys:
             channel = [] if roles.channel is None else [roles.channel]

@@ -17,7 +17,7 @@ from itertools import dropwhile, takewhile
 from jetsc.live.messages import Diagnostics, Message, Time
 from jetsc.live.timestamps import TimeParser
 
-LEAST_LINES = 2048  # An id keeps this many of its latest checksums, or up to twice as many.
+MIN_CHECKSUMS = 2048  # An id keeps this many of its latest checksums, or up to twice as many.
 MAX_ENDED_IDS = 100_000  # The most ids that are remembered after they end.
 # Once ended ids hold this many checksums in all, the oldest are thinned to `_FEW_LINES`.
 _MAX_ENDED_LINES = 2**22

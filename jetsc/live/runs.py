@@ -12,7 +12,7 @@ really moved, so lines are held from the jump on, until those that follow show w
 
 from collections.abc import Callable, Hashable, Iterable
 
-from jetsc.io.parse.times import is_second_pass
+from jetsc.io.parse.times import is_second_occurrence
 from jetsc.live.messages import Diagnostics, Message, Time
 from jetsc.live.repeats import RepeatFilter
 from jetsc.live.state import State
@@ -26,7 +26,7 @@ _JUMP_FACTOR = 10  # A gap is a jump if it exceeds this multiple of the step and
 _RESET_TIMES = 3  # This many consecutive earlier times show that the clock was reset.
 _RESET_DATES = 100  # More are needed for dates that could be a backlog arriving late.
 _MAX_HELD = 1000  # The most lines that one run may hold.
-_MOST_FILLED = 2**20  # The most values to accumulate, as when filling gaps, before a push.
+_MAX_PENDING_VALUES = 2**20  # The most values to accumulate, as when filling gaps, before a push.
 _WENT_BACK = "its clock went back"
 
 
@@ -71,7 +71,7 @@ class RunTracker:
         """Place messages that are known to be new."""
         for message in messages:
             self._route(message, now)
-            if self._builder.pending_values > _MOST_FILLED:
+            if self._builder.pending_values > _MAX_PENDING_VALUES:
                 self._push()
 
     def end(self, stream: Hashable, line: int, cause: str) -> None:
@@ -270,7 +270,7 @@ def _resolved_time(track: Track, message: Message) -> Time:
     """
     has_reading = any(track.given.get(channel) == track.last for channel in message.channels or ())
     before = track.before if has_reading or not track.open else None
-    is_second = is_second_pass(message.time, message.fold, track.last, before)
+    is_second = is_second_occurrence(message.time, message.fold, track.last, before)
     return message.time + message.fold * is_second
 
 

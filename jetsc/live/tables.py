@@ -11,7 +11,7 @@ from typing import NamedTuple
 from jetsc.io.errors import Ambiguous
 from jetsc.io.hints import Hints
 from jetsc.io.infer.dialect import SAMPLE_ROWS, Header, Row, find_header, find_separator
-from jetsc.io.infer.roles import recall
+from jetsc.io.infer.roles import with_training_roles
 from jetsc.io.parse.cells import MISSING, any_number
 from jetsc.live.columns import Columns, find_columns, unnamed_columns
 
@@ -142,7 +142,9 @@ def _table(sep: str, rows: Rows, header: Header, channels: int, hints: Hints) ->
     try:
         if header.names:
             names = names + [""] * (len(rows[top][1]) - len(names))
-            roles = find_columns(names, channels, recall(names, True, hints), is_json=False)
+            roles = find_columns(
+                names, channels, with_training_roles(names, True, hints), is_json=False
+            )
         else:
             roles = unnamed_columns(names, channels, hints)
     except ValueError as error:

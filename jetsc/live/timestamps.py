@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from jetsc.io.errors import Ambiguous
 from jetsc.io.hints import Hints
-from jetsc.io.infer.clock import infer_clock
+from jetsc.io.infer.clock import infer_time_format
 from jetsc.io.names import named_unit
 from jetsc.io.parse.grid import grid_step
 from jetsc.io.parse.times import Times, parse_times
@@ -94,7 +94,7 @@ class TimeParser:
         known = saved.time_format or self._hints.known.time_format
         hints = replace(self._hints, known=replace(self._hints.known, time_format=known))
         try:
-            schema = infer_clock(cells, name, hints.stating(decimal=decimal))
+            schema = infer_time_format(cells, name, hints.stating(decimal=decimal))
             if not (schema.time_format and (valid := parse_times(cells, schema).valid).any()):
                 return ""
             times = parse_times(stamp := cells.slice(valid.argmax(), 1), schema)

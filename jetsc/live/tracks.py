@@ -13,7 +13,7 @@ from operator import itemgetter
 
 import numpy as np
 
-from jetsc.io.parse.grid import JITTER, even_steps, grid_slots
+from jetsc.io.parse.grid import JITTER, even_steps, grid_indices
 from jetsc.live.input_format import InputFormat
 from jetsc.live.messages import OUTAGE, Diagnostics, Message, Time
 from jetsc.live.timestamps import TimeParser
@@ -240,7 +240,7 @@ class SampleBuilder:
     def _slot(self, track: Track, time: float) -> int:
         """Return the index of the run's first grid point at or after `time`."""
         assert self._time_parser.grid
-        return int(grid_slots(np.array(time), np.array(track.first), self._time_parser.grid))
+        return int(grid_indices(np.array(time), np.array(track.first), self._time_parser.grid))
 
     def _emit(
         self, track: Track, sample: list[float], copies: int, line: int | None = None

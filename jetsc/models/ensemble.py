@@ -16,7 +16,7 @@ from jaxtyping import Float, Int
 from jetsc.metrics import PREFIXES, prefix_times
 from jetsc.models.convnet import EAConvNet
 from jetsc.models.rocket import CausalRocket
-from jetsc.ops.minimise import most_probable
+from jetsc.ops.minimise import map_estimate
 from jetsc.series.scores import HeldOut
 from jetsc.series.times import period
 from jetsc.training.model import Model, Task, Trained
@@ -199,7 +199,7 @@ def _fit_weights(held: HeldOut) -> np.ndarray:
         (log_proba.reshape(-1, classes, members), truth),
         np.eye(members) / _WEIGHT_SPREAD**2,
     )
-    log_weights = most_probable(_log_loss, rows, precision, _LOG_WEIGHT_LIMITS)
+    log_weights = map_estimate(_log_loss, rows, precision, _LOG_WEIGHT_LIMITS)
     return (np.exp(log_weights) / members).astype(np.float32)
 
 

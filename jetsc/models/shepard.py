@@ -15,7 +15,7 @@ from jax import Array, lax
 from jetsc.training.network import HostInitialised
 
 _EPSILON = 1e-6  # This is added to distances, whose inverse would be infinite at a node.
-_LEAST_PROBABILITY = 1e-12  # This keeps a logarithm finite.
+_MIN_PROBABILITY = 1e-12  # This keeps a logarithm finite.
 _INITIAL_CLASS_LOGIT = 6.0
 _INITIAL_EXPONENT = 4.0
 _KMEANS_ROUNDS = 10
@@ -41,7 +41,7 @@ class ShepardLayer(HostInitialised):
         if true_sizes:
             log_weights = _mask_padding(true_sizes["nodes"], log_weights)
             outputs = _mask_padding(true_sizes["classes"], outputs)
-        return jnp.log(jax.nn.softmax(log_weights) @ jax.nn.softmax(outputs) + _LEAST_PROBABILITY)
+        return jnp.log(jax.nn.softmax(log_weights) @ jax.nn.softmax(outputs) + _MIN_PROBABILITY)
 
 
 def _mask_padding(count: Array, logits: Array) -> Array:

@@ -18,9 +18,9 @@ from jetsc.ops.spectral import spectral
 Convolve = Callable[[Array, Array], Array]
 
 _FEW_INPUTS = 4
-_MOST_DIRECT_TAPS = 8
+_MAX_DIRECT_TAPS = 8
 # Below this product of taps, time and cases, a Fourier transform is not worth compiling.
-_MOST_DIRECT_WORK = 12_000
+_MAX_DIRECT_WORK = 12_000
 
 
 def exact(x: Array, kernel: Array) -> Array:
@@ -31,7 +31,7 @@ def exact(x: Array, kernel: Array) -> Array:
 def trainable(x: Array, kernel: Array) -> Array:
     """The form for training, which has the fastest gradient."""
     time, cases, _ = x.shape
-    if len(kernel) <= _MOST_DIRECT_TAPS or len(kernel) * time * cases <= _MOST_DIRECT_WORK:
+    if len(kernel) <= _MAX_DIRECT_TAPS or len(kernel) * time * cases <= _MAX_DIRECT_WORK:
         return exact(x, kernel)
     return lax.platform_dependent(x, kernel, cpu=spectral, default=as_product)
 

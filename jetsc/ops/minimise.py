@@ -8,12 +8,12 @@ import jax
 import numpy as np
 import scipy  # SciPy loads its submodules on first use, so this import is cheap.
 
-_MOST_EVALUATIONS = 40
+_MAX_EVALUATIONS = 40
 _TOLERANCE = 1e-6  # The relative tolerance on the loss, which is near the precision of float32.
 _BLOCK = 4096  # The rows in one compiled call, so that data of any size share a compilation.
 
 
-def most_probable(
+def map_estimate(
     loss: Callable[..., jax.Array],
     rows: Sequence[np.ndarray],
     precision: np.ndarray,
@@ -43,7 +43,7 @@ def most_probable(
             value, gradient = value + block_value, gradient + block_gradient
         return value, gradient
 
-    options = {"maxfun": _MOST_EVALUATIONS, "ftol": _TOLERANCE}
+    options = {"maxfun": _MAX_EVALUATIONS, "ftol": _TOLERANCE}
     start, bounds = np.zeros(len(precision)), [limits] * len(precision)
     return scipy.optimize.minimize(objective, start, jac=True, bounds=bounds, options=options).x
 

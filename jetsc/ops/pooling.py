@@ -10,7 +10,7 @@ from jetsc.ops.running import valid_mask
 
 # XLA recomputes a fused chain of maxima for each of its outputs, at a quadratic cost, so chains are
 # broken at this length.
-_LONGEST_FUSED_CHAIN = 8
+_MAX_FUSED_CHAIN = 8
 
 
 def max_pool(windows: Array, lengths: Array) -> Array:
@@ -35,7 +35,7 @@ def provisional_pool(windows: Array) -> Array:
     pooled = [windows[:, 0]]
     for place in range(1, windows.shape[1]):
         latest = jnp.maximum(windows[:, place], pooled[-1][:, -1:])
-        pooled.append(latest if place % _LONGEST_FUSED_CHAIN else unfused(latest))
+        pooled.append(latest if place % _MAX_FUSED_CHAIN else unfused(latest))
     return unfused(jnp.concatenate(pooled, axis=1))
 
 

@@ -28,8 +28,8 @@ def spectral(x: Array, kernel: Array) -> Array:
     blocks, hop = _cheapest_blocks(time, history, inputs, outputs)
     half = (history + hop) // 2
     overlap = history if blocks > 1 else 0  # A single block has only zeros before it.
-    cosines, sines = _waves(half, np.arange((overlap + hop) // 2) + 0.5)
-    tap_cosines, tap_sines = _waves(half, np.arange(1 - taps, 1) + overlap // 2)
+    cosines, sines = _fourier_basis(half, np.arange((overlap + hop) // 2) + 0.5)
+    tap_cosines, tap_sines = _fourier_basis(half, np.arange(1 - taps, 1) + overlap // 2)
 
     def transform(waves: np.ndarray, values: Array, width: int) -> Array:
         return (waves @ values.reshape(len(values), -1)).reshape(half, -1, width)
@@ -77,7 +77,7 @@ def _cheapest_blocks(time: int, history: int, inputs: int, outputs: int) -> tupl
     return min(((n, -(-time // (2 * n)) * 2) for n in range(1, most + 1)), key=cost)
 
 
-def _waves(frequencies: int, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _fourier_basis(frequencies: int, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Cosines and sines (frequencies, times), for blocks of `2 * frequencies` samples."""
     angles = np.pi * np.outer(np.arange(frequencies) + 0.5, times) / frequencies
     return np.cos(angles).astype(np.float32), np.sin(angles).astype(np.float32)

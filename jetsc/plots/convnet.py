@@ -17,14 +17,14 @@ from jetsc.training.network import Variables
 from jetsc.training.scoring import chunk_size
 
 _BRANCHES = ("short", "medium", "long")
-_MOST_EXAMPLES = 5
+_MAX_EXAMPLES = 5
 _FILTERS_IN_ROW = 8
 
 
 def plot_convnet(clf: Classifier, sample: Sample, classes: np.ndarray) -> Figure:
     """Draw the figure, with feature maps for one series of each class code in `classes`."""
     present = np.unique(sample.codes)
-    shown = classes[np.isin(classes, present)][:_MOST_EXAMPLES]
+    shown = classes[np.isin(classes, present)][:_MAX_EXAMPLES]
     if not len(shown):
         raise ValueError(f"no series in x has any of those as its {sample.grouping}")
     features = max_over_time(clf, sample)
@@ -82,7 +82,7 @@ def _feature_maps(
 ) -> list[np.ndarray]:
     """Each layer's activations (rows, positions, filters), NaN past a series' end."""
     # Rows are repeated up to a fixed batch size, so that the trunk is compiled once.
-    padded = sample.scaled[np.resize(rows, max(chunk_size(clf.network), _MOST_EXAMPLES))]
+    padded = sample.scaled[np.resize(rows, max(chunk_size(clf.network), _MAX_EXAMPLES))]
     maps = []
     for layer, stride in zip(
         _run_trunk(clf.network, clf.variables, padded), _strides(clf), strict=True

@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from jetsc.explanation import Explanation
 from jetsc.plots import style
 
-_MOST_OTHER_CLASSES = 4
-_LONGEST_REASON = 80
+_MAX_OTHER_CLASSES = 4
+_MAX_REASON_LENGTH = 80
 
 
 def plot_explanation(explanation: Explanation) -> Figure:
@@ -21,14 +21,14 @@ def plot_explanation(explanation: Explanation) -> Figure:
         explanation: The result of `jetsc.explain`.
     """
     count, length = explanation.series.shape
-    channels = style.largest(explanation.channel_importance, style.MOST_CHANNELS)
+    channels = style.largest(explanation.channel_importance, style.MAX_CHANNELS)
     verb = "Forced to choose" if explanation.forced else "Chose"
     title = (
         f"{verb} class {style.as_text(explanation.label)} after {explanation.time:,} of {length:,} "
         f"samples, with confidence {explanation.confidence:.2f}"
     )
     if explanation.unfamiliar:
-        title += f"\nUnfamiliar series: {style.as_text(explanation.reason, _LONGEST_REASON)}"
+        title += f"\nUnfamiliar series: {style.as_text(explanation.reason, _MAX_REASON_LENGTH)}"
     heights = [max(1.1, 2.2 / len(channels))] * len(channels) + [1.2, 1.6]
     figure = style.new_figure(10, 1.6 + sum(heights), title)
     panels = figure.subplots(len(heights), 1, sharex=True, height_ratios=heights)
@@ -70,7 +70,7 @@ def _draw_importance(axes: Axes, importance: np.ndarray) -> None:
 def _draw_probabilities(axes: Axes, explanation: Explanation) -> None:
     proba, classes = explanation.proba, explanation.classes
     answer = classes == explanation.label
-    shown = style.largest(np.where(answer, np.inf, proba.max(axis=0)), _MOST_OTHER_CLASSES + 1)
+    shown = style.largest(np.where(answer, np.inf, proba.max(axis=0)), _MAX_OTHER_CLASSES + 1)
     time, lines = np.arange(1, len(proba) + 1), []
     for number, code in enumerate(shown):
         width = 2.2 if answer[code] else 1

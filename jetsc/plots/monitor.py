@@ -17,8 +17,8 @@ from jetsc.monitoring.monitor import Monitor
 from jetsc.monitoring.notices import Alarms
 from jetsc.plots import style
 
-_MOST_POINTS = 4000  # A longer recording is drawn as the minimum and maximum of each segment.
-_MOST_LEGEND_CLASSES = 20
+_MAX_POINTS = 4000  # A longer recording is drawn as the minimum and maximum of each segment.
+_MAX_LEGEND_CLASSES = 20
 _ANOMALY_COLOUR = "#7b3294"
 
 
@@ -39,7 +39,7 @@ def plot_recording(
     recording = as_recording(recording, monitor.shape.channels)
     length, alarms = recording.shape[1], monitor.alarms(recording)
     importance = MonitorExplanation.of(monitor, recording).channel_importance.sum(axis=0)
-    shown = style.largest(importance, style.MOST_CHANNELS)
+    shown = style.largest(importance, style.MAX_CHANNELS)
     names = style.channel_labels(monitor.channel_names, len(recording))
     events = [code for code, label in enumerate(monitor.classes) if label != monitor.normal]
     colours = {code: style.colour(number) for number, code in enumerate(events)}
@@ -50,7 +50,7 @@ def plot_recording(
     )
     panels = figure.subplots(len(heights), 1, sharex=True, height_ratios=heights)
     for axes, channel in zip(panels, shown, strict=False):
-        axes.plot(*_thinned(recording[channel]), color="0.25", lw=0.6)
+        axes.plot(*_decimated(recording[channel]), color="0.25", lw=0.6)
         style.label_axes(axes, names[channel])
     _draw_scores(panels[-2], monitor, recording, colours)
     _draw_alarms(panels[-1], alarms, monitor.classes, colours)
@@ -95,11 +95,11 @@ def plot_monitor_evaluation(result: MonitorEvaluation) -> Figure:
     return figure
 
 
-def _thinned(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _decimated(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The times and values to draw. A long signal keeps each segment's extremes, so spikes show."""
-    if len(values) <= _MOST_POINTS:
+    if len(values) <= _MAX_POINTS:
         return np.arange(1, len(values) + 1), values
-    starts = np.linspace(0, len(values), _MOST_POINTS // 2, endpoint=False).astype(int)
+    starts = np.linspace(0, len(values), _MAX_POINTS // 2, endpoint=False).astype(int)
     extremes = [extreme.reduceat(values, starts) for extreme in (np.fmin, np.fmax)]
     return starts.repeat(2) + 1, np.stack(extremes, axis=1).ravel()
 
@@ -124,12 +124,12 @@ def _draw_scores(
     axes: Axes, monitor: Monitor, recording: np.ndarray, colours: dict[int, ColorType]
 ) -> None:
     if not colours:
-        axes.plot(*_thinned(monitor.score(recording)), color=_ANOMALY_COLOUR, lw=0.8)
+        axes.plot(*_decimated(monitor.score(recording)), color=_ANOMALY_COLOUR, lw=0.8)
         style.label_axes(axes, "anomaly score")
         return
     proba = monitor.proba(recording)
     for code, colour in colours.items():
-        axes.plot(*_thinned(proba[:, code]), color=colour, lw=1.1)
+        axes.plot(*_decimated(proba[:, code]), color=colour, lw=1.1)
     style.label_axes(axes, "probability of each event", ylim=(-0.03, 1.03))
 
 
@@ -154,7 +154,7 @@ def _add_legend(
 ) -> None:
     entries = [
         (style.as_text(classes[code]), colours[code])
-        for code in list(colours)[:_MOST_LEGEND_CLASSES]
+        for code in list(colours)[:_MAX_LEGEND_CLASSES]
     ]
     entries += [("an anomaly", _ANOMALY_COLOUR)] * (len(alarms.anomalies.time) > 0)
     entries += [("a broken sensor", "black")] * (len(alarms.broken.time) > 0)

@@ -8,17 +8,17 @@ from jetsc.classifier import Classifier
 from jetsc.plots import style
 from jetsc.plots.sample import Sample
 
-_MOST_PANELS = 60
-_MOST_COLUMNS = 6
+_MAX_PANELS = 60
+_MAX_COLUMNS = 6
 _EXAMPLES_IN_PANEL = 10
 
 
 def plot_sinn(clf: Classifier, sample: Sample, classes: np.ndarray) -> Figure:
     """Draw a panel for each of the class codes `classes` and each of the most weighted channels."""
     prototypes, weights, node_classes = nodes(clf)
-    classes = classes[:_MOST_PANELS]
-    most_channels = min(style.MOST_CHANNELS, _MOST_PANELS // len(classes))
-    channels = style.largest(weights.mean(axis=(0, 2)), most_channels)
+    classes = classes[:_MAX_PANELS]
+    max_channels = min(style.MAX_CHANNELS, _MAX_PANELS // len(classes))
+    channels = style.largest(weights.mean(axis=(0, 2)), max_channels)
     panels = [(code, channel) for code in classes for channel in channels]
     figure, pairs = _layout(len(panels), len(channels), _title(clf, len(classes), len(channels)))
 
@@ -64,7 +64,7 @@ def _title(clf: Classifier, classes: int, channels: int) -> str:
 
 def _layout(panels: int, channels: int, title: str) -> tuple[Figure, list[tuple[Axes, Axes]]]:
     """A pair of axes for each panel, in rows that keep a class's channels together."""
-    wanted = np.clip(np.ceil(np.sqrt(panels)), 4, _MOST_COLUMNS)
+    wanted = np.clip(np.ceil(np.sqrt(panels)), 4, _MAX_COLUMNS)
     columns = min(panels, channels * max(1, int(wanted) // channels))
     rows = -(-panels // columns)
     figure = style.new_figure(max(9, 2.8 * columns), 1.2 + 2.2 * rows, title)

@@ -11,10 +11,10 @@ from matplotlib.ticker import MaxNLocator
 from matplotlib.typing import ColorType
 
 BLUE, ORANGE, GREEN, GREY = "#0072b2", "#d55e00", "#009e73", "#999999"
-MOST_CHANNELS = 6
+MAX_CHANNELS = 6
 
-_LONGEST_LABEL = 24
-_MOST_NAMED_ROWS = 60
+_MAX_LABEL_LENGTH = 24
+_MAX_NAMED_ROWS = 60
 
 
 def new_figure(width: float, height: float, title: str) -> Figure:
@@ -28,7 +28,7 @@ def colour(index: int) -> ColorType:
     return colormaps["tab20"](2 * (index % 10) + index // 10 % 2)
 
 
-def as_text(label: object, longest: int = _LONGEST_LABEL) -> str:
+def as_text(label: object, longest: int = _MAX_LABEL_LENGTH) -> str:
     """A user's label on one short line, escaped so that Matplotlib does not read it as maths."""
     text = " ".join(str(label).split())
     if len(text) > longest:
@@ -62,12 +62,12 @@ def set_sample_axis(axes: Axes, length: int) -> None:
 
 def rows_height(rows: int) -> float:
     """The height in inches of a heat map with this many named rows, including its titles."""
-    return 1.2 + max(1.0, 0.15 * min(rows, _MOST_NAMED_ROWS))
+    return 1.2 + max(1.0, 0.15 * min(rows, _MAX_NAMED_ROWS))
 
 
 def name_rows(axes: Axes, labels: Sequence[Any] | np.ndarray) -> None:
     """Name a heat map's rows from the top: all of them, or as many as stay legible."""
-    rows = range(0, len(labels), -(-len(labels) // _MOST_NAMED_ROWS))
+    rows = range(0, len(labels), -(-len(labels) // _MAX_NAMED_ROWS))
     axes.set_yticks(rows, [as_text(labels[row]) for row in rows], fontsize="small")
     axes.set_ylim(len(labels) - 0.5, -0.5)
 

@@ -16,7 +16,7 @@ from jetsc.stopping import Expectation, FixedTime, Threshold
 _THRESHOLDS = (*(step / 20 for step in range(20)), 0.975, 0.99, 0.995, 0.999, 0.9999, 1.0)
 _NAMED_THRESHOLDS = (0.9, 0.99, 0.7, 0.5, 0.8, 0.95, 0.6, 0.3, 0.999)  # The most useful first.
 _NAME_SPACING = 0.07
-_LONGEST_RULE = 240
+_MAX_RULE_LENGTH = 240
 _EARLINESS = "earliness (share of the series seen)"
 
 
@@ -106,7 +106,7 @@ def _name_thresholds(axes: Axes, by_threshold: dict[float, Expectation]) -> None
 
 
 def _finish(axes: Axes, rule: str) -> None:
-    title = textwrap.fill(f"Rule: {as_text(rule, _LONGEST_RULE)}", 80)
+    title = textwrap.fill(f"Rule: {as_text(rule, _MAX_RULE_LENGTH)}", 80)
     limits = max(0, axes.dataLim.ymin - 0.2), 1.04
     label_axes(axes, title, xlabel=_EARLINESS, ylabel="accuracy", xlim=(-0.04, 1.02), ylim=limits)
     axes.grid(alpha=0.25)

@@ -12,10 +12,10 @@ from jetsc.classifier import Classifier
 from jetsc.evaluation import Evaluation
 
 # A trial permutes one block of neighbouring channels. The channels are first split into at most
-# _FIRST_TRIALS blocks. The most important blocks are then halved, up to _MOST_TRIALS trials in all.
-_FIRST_TRIALS, _MOST_TRIALS = 48, 128
+# _FIRST_TRIALS blocks. The most important blocks are then halved, up to _MAX_TRIALS trials in all.
+_FIRST_TRIALS, _MAX_TRIALS = 48, 128
 # The number of series is chosen, within these bounds, so that the trials score about _WORK values.
-_FEWEST_SERIES, _MOST_SERIES = 16, 200
+_MIN_SERIES, _MAX_SERIES = 16, 200
 _WORK = 100_000_000
 _STEP_WORK = 200  # A sample costs at least as much as this many values, however few its channels.
 
@@ -48,15 +48,15 @@ def channel_effects(
     time of its original decision. The list is empty if there is only one channel or one true class.
     """
     channels, horizon, _ = clf.shape
-    trials = channels if channels <= _FIRST_TRIALS else _MOST_TRIALS
+    trials = channels if channels <= _FIRST_TRIALS else _MAX_TRIALS
     affordable = _WORK // (trials * horizon * max(channels, _STEP_WORK))
-    rows = _balanced_sample(result, int(np.clip(affordable, _FEWEST_SERIES, _MOST_SERIES)))
+    rows = _balanced_sample(result, int(np.clip(affordable, _MIN_SERIES, _MAX_SERIES)))
     if channels == 1 or len(set(result.true_codes[rows])) < 2:
         return [], 0
     swaps = _Swaps(clf, batch, result, rows)
     blocks = np.array_split(np.arange(channels), min(channels, _FIRST_TRIALS))
     effects = [swaps.effect(range(block[0], block[-1] + 1)) for block in blocks]
-    for _ in range((_MOST_TRIALS - _FIRST_TRIALS) // 2):
+    for _ in range((_MAX_TRIALS - _FIRST_TRIALS) // 2):
         if not (wide := [effect for effect in effects if len(effect.channels) > 1]):
             break
         effects.remove(strongest := max(wide, key=lambda effect: effect.loss))

@@ -17,7 +17,7 @@ from jetsc.stopping import Alarm, FixedTime, Rule, Threshold
 _FIXED_TIMES = (0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1)
 _THRESHOLDS = (0, 0.1, 0.2, 0.35, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.995, 0.999)
 _ALARM_BUDGETS = (0.01, 0.02, 0.05, 0.1, 0.2)
-_MOST_MISTAKES = 10
+_MAX_MISTAKES = 10
 
 
 def classifier_context(
@@ -35,7 +35,7 @@ def classifier_context(
         "accuracy": findings.Proportion.of(result.decision_codes == result.true_codes, group_ids),
         "classes": classes,
         "may_be_guessing": findings.may_be_guessing(classes),
-        "mistakes": findings.commonest_mistakes(result, _MOST_MISTAKES),
+        "mistakes": findings.commonest_mistakes(result, _MAX_MISTAKES),
         "reliability": findings.reliability(result, group_ids),
         "reasons": findings.reason_counts(result),
         "caveats": findings.caveats(clf, batch, names, result),

@@ -143,7 +143,7 @@ def _as_labels(y: Any, cases: int) -> np.ndarray:
     if len(labels) != cases:
         raise ValueError(f"there are {cases} series but {len(labels)} labels")
     if labels.dtype.kind in "OT":
-        labels = _unboxed(labels.tolist())
+        labels = _as_typed_array(labels.tolist())
     if labels.dtype.kind == "S":
         labels = np.char.decode(labels, "utf-8")
     if labels.dtype.kind not in "biufU":
@@ -154,7 +154,7 @@ def _as_labels(y: Any, cases: int) -> np.ndarray:
     return labels
 
 
-def _unboxed(labels: list[Any]) -> np.ndarray:
+def _as_typed_array(labels: list[Any]) -> np.ndarray:
     """Convert Python objects, which must be all numbers or all text, to a typed array."""
     for case, label in enumerate(labels):
         if not isinstance(label, str | bytes | Real | np.bool_) or label != label:

@@ -8,9 +8,9 @@ import re
 import numpy as np
 import scipy  # Its submodules load on first use, and `stats` is seldom needed.
 
-MOST_FILLS = 3  # The most fill values that one channel may have.
+MAX_FILLS = 3  # The most fill values that one channel may have.
 
-_LARGEST = 1e150  # Values are clipped to this, which keeps their squares finite in float64.
+_MAX_ABS_VALUE = 1e150  # Values are clipped to this, which keeps their squares finite in float64.
 # How many times further from the median than all other values a value must be: to count as a fill
 # value if it is a conventional one such as -999, and to count as an outlier whatever it is.
 _FILL_GAP, _OUTLIER_GAP = 10.0, 100.0
@@ -33,12 +33,12 @@ def without_outliers(series: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray,
         return values, values
     distinct = np.unique(values)
     distant, outliers = (_beyond_a_gap(distinct, gap) for gap in (_FILL_GAP, _OUTLIER_GAP))
-    suspects = [*filter(_is_sentinel, distant), *(outliers if len(outliers) <= MOST_FILLS else ())]
-    fills = np.array([v for v in np.unique(suspects)[:MOST_FILLS] if _is_fill(v, series, codes)])
+    suspects = [*filter(_is_sentinel, distant), *(outliers if len(outliers) <= MAX_FILLS else ())]
+    fills = np.array([v for v in np.unique(suspects)[:MAX_FILLS] if _is_fill(v, series, codes)])
     values = values[~np.isin(values, fills)]
     if (is_outlier := np.isin(values, outliers)).mean() <= _MAX_OUTLIER_FRACTION:
         values = values[~is_outlier]
-    kept = np.clip(values, -_LARGEST, _LARGEST)
+    kept = np.clip(values, -_MAX_ABS_VALUE, _MAX_ABS_VALUE)
     low, high = np.quantile(kept, 0.001, method="higher"), np.quantile(kept, 0.999, method="lower")
     margin = _CLIP_WIDTHS * (high - low)
     return np.clip(kept, low - margin, high + margin) if margin > 0 else kept, fills

@@ -48,11 +48,11 @@ def folds(
     group_codes = np.zeros(groups.max() + 1, int)
     group_codes[groups[rarest_last]] = codes[rarest_last]
     order = _shuffled_by_class(group_codes, seed)
-    splits = deal(order[class_groups[group_codes[order]] > 1], count, groups)
+    splits = assign_folds(order[class_groups[group_codes[order]] > 1], count, groups)
     return [_with_every_class_in_training(split, codes, groups) for split in splits]
 
 
-def deal(order: np.ndarray, count: int, groups: np.ndarray) -> list[Split]:
+def assign_folds(order: np.ndarray, count: int, groups: np.ndarray) -> list[Split]:
     """Assign the groups in `order` to `count` folds in turn. Other groups are never held out."""
     masks = (np.isin(groups, order[fold::count]) for fold in range(count))
     return [Split(np.flatnonzero(~held), np.flatnonzero(held)) for held in masks]

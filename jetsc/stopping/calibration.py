@@ -14,7 +14,7 @@ from jax import Array
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
-from jetsc.ops.minimise import most_probable
+from jetsc.ops.minimise import map_estimate
 from jetsc.series.namespace import AnyArray, namespace
 from jetsc.series.scores import HeldOut
 from jetsc.series.times import period
@@ -120,7 +120,7 @@ def _fit_inverse_temperature(
     padding = (0, 0), (0, round_up(len(log_priors), ROUND_CLASSES) - len(log_priors))
     truth, priors = (np.pad(a, padding) for a in (truth, np.broadcast_to(log_priors, logits.shape)))
     rows = np.pad(logits, padding, constant_values=-1e12), truth, priors, basis[when], guess[when]
-    return guess * np.exp(basis @ most_probable(_log_loss, rows, precision, LOG_FACTOR_LIMITS))
+    return guess * np.exp(basis @ map_estimate(_log_loss, rows, precision, LOG_FACTOR_LIMITS))
 
 
 def _sample_prefixes(held: HeldOut) -> tuple[np.ndarray, np.ndarray, float]:

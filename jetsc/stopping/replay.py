@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, Int
 from jetsc.metrics import fraction_seen, harmonic_mean
 from jetsc.series.namespace import AnyArray, namespace
 from jetsc.series.scores import HeldOut
-from jetsc.series.splits import Split, deal
+from jetsc.series.splits import Split, assign_folds
 from jetsc.series.times import period
 
 MAX_SERIES = 4000  # Rules are fitted to at most this many series. More hardly change the result.
@@ -163,7 +163,7 @@ def rule_folds(groups: np.ndarray) -> list[Split]:
     """Folds for cross-validating a rule, from the `groups` (cases,) of a shuffled `subsample`."""
     count = next(count for most, count in _FOLDS_UP_TO.items() if len(groups) <= most)
     order = groups[np.sort(np.unique(groups, return_index=True)[1])]
-    return deal(order, min(count, len(order)), groups)
+    return assign_folds(order, min(count, len(order)), groups)
 
 
 def top_two(

@@ -39,7 +39,7 @@ def write_model(clf: "Classifier", path: str | os.PathLike[str]) -> None:
     """Save a classifier, after checking that loading would be able to rebuild it."""
     check_storable(clf.model)
     check_storable(clf.policy)
-    description, arrays = take_apart(clf)
+    description, arrays = flatten_model(clf)
     try:
         _assemble(description, arrays)
     except ValueError as error:
@@ -48,7 +48,7 @@ def write_model(clf: "Classifier", path: str | os.PathLike[str]) -> None:
 
 
 def write_monitor(monitor: "Monitor", path: str | os.PathLike[str]) -> None:
-    write_folder(path, *take_apart(monitor))
+    write_folder(path, *flatten_model(monitor))
 
 
 def read_model(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -64,7 +64,7 @@ def read_model(path: str | os.PathLike[str]) -> dict[str, Any]:
     return read_folder(path, assemble)
 
 
-def take_apart(model: Any) -> tuple[dict[str, Any], Arrays]:
+def flatten_model(model: Any) -> tuple[dict[str, Any], Arrays]:
     """Split a classifier or monitor into a JSON description, and NumPy arrays by dotted name."""
     parts = {part: getattr(model, part) for part in (*_SHARED_PARTS, *_PLAIN_PARTS)}
     description = {
@@ -85,7 +85,7 @@ def take_apart(model: Any) -> tuple[dict[str, Any], Arrays]:
 
 
 def _assemble(description: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
-    """The inverse of `take_apart`, which gives the model's fields by name."""
+    """The inverse of `flatten_model`, which gives the model's fields by name."""
 
     def part(name: str) -> dict[str, Any]:
         prefix = f"{name}."

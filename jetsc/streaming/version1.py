@@ -9,7 +9,7 @@ import numpy as np
 from jetsc.settings import describe
 from jetsc.stopping.policy import Policy, step_memories
 from jetsc.storage.digests import digest
-from jetsc.storage.models import take_apart
+from jetsc.storage.models import flatten_model
 from jetsc.storage.version1 import downgrade_model
 from jetsc.streaming.step import StreamState
 from jetsc.training.scaling import Running, Scaler
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def owner(clf: "Classifier", policy: Policy) -> str:
     """The digest by which version 1 identified a classifier and its stopping policy."""
-    description, arrays = take_apart(clf)
+    description, arrays = flatten_model(clf)
     return digest(*downgrade_model(description | {"policy": describe(policy)}, arrays))
 
 

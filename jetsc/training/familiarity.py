@@ -36,10 +36,10 @@ CAUSES = (
 USUAL_LOSS = 0.95
 
 # Of 20 or more training series, this fraction may be broken, so their run lengths are ignored.
-_BROKEN_FRACTION, _FEWEST_TO_DROP = 0.005, 20
+_BROKEN_FRACTION, _MIN_SERIES_TO_TRIM = 0.005, 20
 # A run is a fault once it is 3 times the longest usual one, and longer than that one by at least 5
 # samples and by 15% of the horizon.
-_RUN_FACTOR, _LEAST_EXTRA, _EXTRA_FRACTION = 3, 5, 0.15
+_RUN_FACTOR, _MIN_EXTRA_SAMPLES, _EXTRA_FRACTION = 3, 5, 0.15
 _NO_CHANGE = 0.02  # A change below this fraction of a quiet series' mean change counts as none.
 _QUIET_SERIES = 0.05  # The quantile of the mean changes that stands for a quiet series.
 # A value is a fault if it is outside the training range by this many widths of that range, and by
@@ -61,10 +61,10 @@ _GRID_INDEX = (
 # times, or more if the training series differ widely among themselves.
 _FAINT, _TOO_FAINT = 1.5, 2.5
 # Faintness is a fault only after this many changes, and this fraction of the horizon.
-_FEWEST_FAINT, _FAINT_FRACTION = 16, 1 / 4
+_MIN_CHANGES, _FAINT_FRACTION = 16, 1 / 4
 _FEW_CHANNELS = 8  # With more channels than this, false alarms are likelier, so limits are widened.
-_FEWEST_SERIES = 5  # A channel's limits are set only if this many training series have it.
-_LOSS_LEEWAY = 1.25  # The usual number of missing samples is multiplied by this.
+_MIN_SERIES = 5  # A channel's limits are set only if this many training series have it.
+_LOSS_MARGIN = 1.25  # The usual number of missing samples is multiplied by this.
 _HARMLESS_LOSS = 0.03  # A series may lose this fraction of the median length beyond the usual.
 
 
@@ -135,7 +135,7 @@ class TrainingLimits(NamedTuple):
         limits = cls.anything(channels)
         if kind == "global":
             values = np.ma.array(readings.coarse, mask=~readings.present)
-            limits = limits._replace(**_range(values), least_change=_least_change(values))
+            limits = limits._replace(**_range(values), least_change=_min_change(values))
         state, longest = _blank(np, cases, channels), np.zeros((cases, 2, channels), np.int32)
         variation = np.full(((horizon > _COUNT_GRID).sum(), cases * channels), np.inf, np.float32)
         for now in zip(*readings, strict=True):
@@ -145,7 +145,7 @@ class TrainingLimits(NamedTuple):
                 place = _GRID_INDEX[state.changes.ravel()], np.arange(cases * channels)
                 variation[place] = np.minimum(variation[place], state.travel.ravel())
         # The training series with the longest runs may be broken themselves, so they are skipped.
-        broken = math.ceil(_BROKEN_FRACTION * cases) if cases >= _FEWEST_TO_DROP else 0
+        broken = math.ceil(_BROKEN_FRACTION * cases) if cases >= _MIN_SERIES_TO_TRIM else 0
         # More channels give more chances of an extreme, as more series would. Extremes grow with
         # the log of the sample size, so the limits are widened by this fraction.
         widening = math.log(max(channels / _FEW_CHANNELS, 1)) / math.log(cases + 1)
@@ -157,12 +157,12 @@ class TrainingLimits(NamedTuple):
         # A run must be able to reach its limit within the horizon, unless the channel is sparse.
         is_sparse = np.stack([usual[0] > horizon / 2, np.zeros(channels, bool)])
         limit = np.where(is_sparse, limit, np.minimum(limit, (usual + horizon) / 2))
-        limit = np.maximum(limit, usual + _LEAST_EXTRA)
+        limit = np.maximum(limit, usual + _MIN_EXTRA_SAMPLES)
         if kind == "global":
-            least = _least_variation(variation.reshape(-1, cases, channels), horizon, widening)
+            floors = _min_variation(variation.reshape(-1, cases, channels), horizon, widening)
             # A channel that moves only in rare bursts is not faint just because none has come yet.
-            least *= usual[1] <= np.maximum(_COUNT_GRID[:, None] / 4, _ACTIVE_RUN)
-            limits = limits._replace(least_travel=np.maximum.accumulate(least, axis=1))
+            floors *= usual[1] <= np.maximum(_COUNT_GRID[:, None] / 4, _ACTIVE_RUN)
+            limits = limits._replace(least_travel=np.maximum.accumulate(floors, axis=1))
         return limits._replace(
             usual_spells=usual.astype(np.float32),
             longest_spells=limit.astype(np.float32),
@@ -178,7 +178,7 @@ class TrainingLimits(NamedTuple):
     def step(self, state: HealthState, readings: Readings) -> HealthState:
         """The state, with its fault codes, after `readings` (cases, channels)."""
         state = self.counted(state, readings)
-        return self.judge(state, readings, state.travel[:, None] < self._least_after(state.changes))
+        return self.judge(state, readings, state.travel[:, None] < self._floors_at(state.changes))
 
     def judge(self, state: HealthState, readings: Readings, faint: Any) -> HealthState:
         """Set the fault codes of a `state` that has already counted `readings`.
@@ -197,7 +197,7 @@ class TrainingLimits(NamedTuple):
         code = jnp.where(faults.any(axis=1), faults.argmax(axis=1) + 1, WAIT * waits)
         return state._replace(doubt=jnp.where(state.doubt > 0, state.doubt, code).astype(jnp.int32))
 
-    def _least_after(self, changes: Any) -> Any:
+    def _floors_at(self, changes: Any) -> Any:
         """Look up `least_travel` (cases, 2, channels) at numbers of `changes` (cases, channels)."""
         _, points, channels = self.least_travel.shape
         first = points * channels * np.arange(2)[:, None] + np.arange(channels)
@@ -256,7 +256,7 @@ def _losses(end: HealthState, horizon: int) -> dict[str, np.ndarray]:
     lost = end.lost + end.spells[:, 0]
     fraction = np.quantile(lost / lengths[:, None], USUAL_LOSS, axis=0)
     return {
-        "usual_loss": (_LOSS_LEEWAY * fraction * horizon).astype(np.float32),
+        "usual_loss": (_LOSS_MARGIN * fraction * horizon).astype(np.float32),
         "harmless_loss": np.array(max(_HARMLESS_LOSS * np.median(lengths), 1), np.float32),
     }
 
@@ -268,29 +268,29 @@ def _range(values: np.ma.MaskedArray) -> dict[str, np.ndarray]:
     for name, sign in (("low", -1), ("high", 1)):
         limit = np.full(len(width), np.inf, np.float32)
         for channel, extremes in enumerate((sign * values).max(axis=0).T):
-            if len(extremes := extremes.compressed()) >= _FEWEST_SERIES:
+            if len(extremes := extremes.compressed()) >= _MIN_SERIES:
                 tail = extremes.max() - np.quantile(extremes, 1 - _TAIL)
                 limit[channel] = extremes.max() + max(_MARGIN * width[channel], _TAIL_MARGIN * tail)
         limits[name] = sign * limit
     return limits
 
 
-def _least_change(values: np.ma.MaskedArray) -> np.ndarray:
+def _min_change(values: np.ma.MaskedArray) -> np.ndarray:
     """The smallest change (channels,) that counts. A signal in far smaller units is then stuck."""
     changes = np.abs(values[1:] - values[:-1]).mean(axis=0).filled(0)
     return (_NO_CHANGE * np.quantile(changes, _QUIET_SERIES, axis=0)).astype(np.float32)
 
 
-def _least_variation(variation: np.ndarray, horizon: int, widening: float) -> np.ndarray:
+def _min_variation(variation: np.ndarray, horizon: int, widening: float) -> np.ndarray:
     """`least_travel`, from each training series' total variation (points, cases, channels).
 
     `variation` is infinite at the grid points that a series did not reach.
     """
     variation = np.ma.masked_invalid(variation, copy=False)
-    faintest = variation.min(axis=1).filled(0) * (np.ma.count(variation, axis=1) >= _FEWEST_SERIES)
+    faintest = variation.min(axis=1).filled(0) * (np.ma.count(variation, axis=1) >= _MIN_SERIES)
     ratio = (faintest / np.ma.median(variation, axis=1)).filled(0)
-    may_fail = _COUNT_GRID[: len(ratio), None] >= max(_FEWEST_FAINT, _FAINT_FRACTION * horizon)
-    least = np.zeros((2, len(_COUNT_GRID), variation.shape[-1]), np.float32)
-    least[0, : len(ratio)] = faintest * ratio**widening / _FAINT
-    least[1, : len(ratio)] = faintest * ratio ** (0.5 + widening) / _TOO_FAINT * may_fail
-    return least
+    may_fail = _COUNT_GRID[: len(ratio), None] >= max(_MIN_CHANGES, _FAINT_FRACTION * horizon)
+    floors = np.zeros((2, len(_COUNT_GRID), variation.shape[-1]), np.float32)
+    floors[0, : len(ratio)] = faintest * ratio**widening / _FAINT
+    floors[1, : len(ratio)] = faintest * ratio ** (0.5 + widening) / _TOO_FAINT * may_fail
+    return floors

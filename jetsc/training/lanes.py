@@ -23,7 +23,7 @@ from jetsc.training.schedule import Workload, lanes_wanted
 from jetsc.training.step import Program, TrainState
 from jetsc.training.trainer import Progress, Replica, Ticket, Trainer
 
-MOST_LANES = 32  # The most lanes on one accelerator.
+MAX_LANES = 32  # The most lanes on one accelerator.
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -162,7 +162,7 @@ def _lanes_that_fit(program: Program, device: jax.Device) -> int:
     """The lanes that `device` has memory for. A gradient doubles the forward pass's memory."""
     network = program.network
     floats = 2 * program.batch * network.shape.horizon * network.floats_per_sample()
-    return int(np.clip(4 * working_floats(device) // floats, 1, MOST_LANES))
+    return int(np.clip(4 * working_floats(device) // floats, 1, MAX_LANES))
 
 
 def _in_threads(

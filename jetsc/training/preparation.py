@@ -19,16 +19,16 @@ from jetsc.training.model import Model
 from jetsc.training.network import Examples, Shape
 from jetsc.training.scaling import Normalisation, Scaler
 
-MOST_CHANNELS = 10_000
-MOST_CLASSES = 1000
-MOST_TRAINING_SERIES = 300_000
+MAX_CHANNELS = 10_000
+MAX_CLASSES = 1000
+MAX_TRAINING_SERIES = 300_000
 
 
 _Z_TOLERANCE = (
     0.02  # A series counts as z-normalised if its mean and deviation are this near 0 and 1.
 )
-_MOST_EXCEPTIONS = 0.05  # The fraction of a z-normalised data set that may fail that test.
-_SHORTEST_TESTED = 4  # Shorter series are too short for the test.
+_MAX_EXCEPTIONS = 0.05  # The fraction of a z-normalised data set that may fail that test.
+_MIN_TESTED_LENGTH = 4  # Shorter series are too short for the test.
 
 _log = logging.getLogger("jetsc")
 
@@ -112,12 +112,12 @@ def _choose_normalisation(batch: np.ndarray) -> Normalisation:
     standard = exceptions = 0
     for series in batch:
         channels = (values[~np.isnan(values)] for values in series)
-        if testable := [v for v in channels if len(v) >= _SHORTEST_TESTED and np.ptp(v)]:
+        if testable := [v for v in channels if len(v) >= _MIN_TESTED_LENGTH and np.ptp(v)]:
             is_standard = all(map(_is_z_normalised, testable)) or _is_z_normalised(
                 np.concatenate(testable)
             )
             standard, exceptions = standard + is_standard, exceptions + (not is_standard)
-        if exceptions > _MOST_EXCEPTIONS * len(batch):
+        if exceptions > _MAX_EXCEPTIONS * len(batch):
             return "global"
     if standard <= exceptions:
         return "global"
@@ -144,20 +144,20 @@ def _warn_of_ignored(scaler: Scaler) -> None:
 
 
 def _checked_labels(batch: np.ndarray, y: Labels) -> tuple[np.ndarray, np.ndarray]:
-    if len(batch) > MOST_TRAINING_SERIES:
+    if len(batch) > MAX_TRAINING_SERIES:
         raise ValueError(
-            f"{len(batch):,} training series is past the limit of {MOST_TRAINING_SERIES:,}: "
+            f"{len(batch):,} training series is past the limit of {MAX_TRAINING_SERIES:,}: "
             "fit on a sample of them"
         )
-    if batch.shape[1] > MOST_CHANNELS:
+    if batch.shape[1] > MAX_CHANNELS:
         raise ValueError(
-            f"{batch.shape[1]:,} channels is past the limit of {MOST_CHANNELS:,}: "
+            f"{batch.shape[1]:,} channels is past the limit of {MAX_CHANNELS:,}: "
             "x is (cases, channels, time)"
         )
     classes, codes = encode_labels(y, len(batch))
-    if len(classes) > MOST_CLASSES:
+    if len(classes) > MAX_CLASSES:
         raise ValueError(
-            f"y has {len(classes):,} different labels, past the limit of {MOST_CLASSES:,}: "
+            f"y has {len(classes):,} different labels, past the limit of {MAX_CLASSES:,}: "
             "are they ids or measurements, not classes?"
         )
     return classes, codes

@@ -14,14 +14,14 @@ from flax import struct
 from jax import Array, lax
 
 from jetsc.series.namespace import namespace
-from jetsc.series.outliers import MOST_FILLS, without_outliers
+from jetsc.series.outliers import MAX_FILLS, without_outliers
 from jetsc.series.times import last_true
 
 Normalisation = Literal["global", "running"]
 """Scale by the training set's statistics ("global"), or by each series' so far ("running")."""
 
-_LARGEST = 100.0  # Scaled values are clipped here, so that one outlier cannot swamp a model.
-_LARGEST_READING = 1e15  # This keeps float32 sums of squares finite.
+_MAX_ABS_VALUE = 100.0  # Scaled values are clipped here, so that one outlier cannot swamp a model.
+_MAX_ABS_READING = 1e15  # This keeps float32 sums of squares finite.
 
 
 class Readings(NamedTuple):
@@ -81,7 +81,7 @@ class Scaler:
             raise ValueError(f"normalise must be 'global' or 'running', not {kind!r}")
         channels = batch.shape[1]
         centre, scale = np.zeros(channels), np.ones(channels)
-        fills, used = np.full((MOST_FILLS, channels), np.nan), np.zeros(channels, bool)
+        fills, used = np.full((MAX_FILLS, channels), np.nan), np.zeros(channels, bool)
         for channel, series in enumerate(batch.swapaxes(0, 1)):
             values, found = without_outliers(series, codes)
             fills[: len(found), channel], used[channel] = found, values.size > 0
@@ -117,7 +117,7 @@ class Scaler:
         present = self.usable(x)
         # The origin is subtracted in two parts, because the type of `x` may be too narrow to hold
         # it. The clip between them also stops the compiler from merging the two subtractions.
-        limit = by_channel(self.unit * _LARGEST_READING)
+        limit = by_channel(self.unit * _MAX_ABS_READING)
         shifted = xp.clip(xp.where(present, x - by_channel(origin), 0), -limit, limit)
         value = (
             (shifted - by_channel(origin - origin.astype(x.dtype)))
@@ -144,7 +144,7 @@ class Scaler:
             state = scaled = jnp.where(readings.present, readings.coarse, state)
         else:
             state, scaled = _standardise(state, readings)
-        return state, jnp.clip(scaled, -_LARGEST, _LARGEST)
+        return state, jnp.clip(scaled, -_MAX_ABS_VALUE, _MAX_ABS_VALUE)
 
 
 def _standardise(state: Running, readings: Readings) -> tuple[Running, Array]:

@@ -20,7 +20,7 @@ from jetsc.training.network import TRUE_SIZES, Examples, Network, Variables, pre
 from jetsc.training.padding import pad_to, pad_variables, round_up, shared_network
 
 # A chunk is padded to its full size, so one series costs as much as a whole chunk.
-_LARGEST_CHUNK, _LARGEST_CPU_CHUNK = 512, 64
+_MAX_CHUNK, _MAX_CPU_CHUNK = 512, 64
 # To decide early, series are scored up to each of these fractions of the horizon in turn. Each
 # needs its own compilation, which pays only for at least `_WORTH_COMPILING` samples.
 _RESTARTS = (1 / 8, 1 / 3, 1)
@@ -44,7 +44,7 @@ def chunk_size(network: Network, device: jax.Device | None = None) -> int:
     """
     device = device or jax.local_devices()[0]
     floats = network.floats_per_sample() * network.shape.horizon
-    largest = _LARGEST_CPU_CHUNK if device.platform == "cpu" else _LARGEST_CHUNK
+    largest = _MAX_CPU_CHUNK if device.platform == "cpu" else _MAX_CHUNK
     return int(np.clip(working_floats(device) // floats, 1, largest))
 
 

@@ -28,7 +28,7 @@ from jetsc.training.optimisers import (
 
 NEVER_TRUNCATED = 1e9  # This `rho` is so large that the prior never truncates a series.
 
-_SHORTEST_MEAN = 1.001  # A mean length of one sample would make a logarithm infinite.
+_MIN_MEAN_LENGTH = 1.001  # A mean length of one sample would make a logarithm infinite.
 _IMPOSSIBLE = -1e9  # The logit that masks a padded class.
 
 
@@ -200,4 +200,4 @@ def window_probabilities(windows: int, stride: int, mean: Array, lengths: Array)
 
 def _log_survival(mean: Array) -> Array:
     """The log of the probability of seeing one more sample, which the paper calls rho."""
-    return jnp.log1p(-1 / jnp.maximum(mean, _SHORTEST_MEAN))
+    return jnp.log1p(-1 / jnp.maximum(mean, _MIN_MEAN_LENGTH))

@@ -23,7 +23,7 @@ from jetsc.io.apply.readings import (
 )
 from jetsc.io.errors import Ambiguous
 from jetsc.io.parse.cells import Cells
-from jetsc.io.parse.grid import even_steps, grid_slots, grid_step
+from jetsc.io.parse.grid import even_steps, grid_indices, grid_step
 from jetsc.io.parse.times import Times
 from jetsc.io.table import Table, cached_by
 from jetsc.series.arrays import Dataset, check_size
@@ -96,7 +96,7 @@ def place_readings(table: Table, schema: Schema) -> Placement:
         sample_index = rows.positions()[order]
     elif grid:
         times = timeline.times.values[order]
-        sample_index = grid_slots(times, times[firsts].repeat(counts), grid)
+        sample_index = grid_indices(times, times[firsts].repeat(counts), grid)
     else:
         step = schema.step and timeline.times.span(schema.step)
         sample_index = np.cumsum(even_steps(timeline.gaps, step)[0] if step else timeline.gaps > 0)
@@ -201,7 +201,7 @@ def _clock(placement: Placement) -> Callable[[int, int], str | None] | None:
 
 
 def _grid_stamp(starts: Times, step: float, case: int, samples: int) -> str:
-    return starts.spell(starts.values[case] + (int(samples) - 1) * step)
+    return starts.format_time(starts.values[case] + (int(samples) - 1) * step)
 
 
 def _row_stamp(

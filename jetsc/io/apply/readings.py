@@ -12,7 +12,7 @@ import pyarrow as pa
 from jetsc.io.errors import Ambiguous
 from jetsc.io.names import match_channels, select
 from jetsc.io.parse.cells import Cells, Samples, Text, join_text, with_states_and_units
-from jetsc.io.parse.times import Times, is_second_pass, joined_stamps, parse_times
+from jetsc.io.parse.times import Times, is_second_occurrence, joined_stamps, parse_times
 from jetsc.io.table import Table, cached_by
 from jetsc.series.schema import Schema
 
@@ -197,7 +197,7 @@ def _resolve_repeated_hour(times: Times, rows: Readings) -> Times:
             for at in np.flatnonzero(fold[group]):
                 before, last = [None, None, *values[group[max(at - 2, 0) : at]]][-2:]
                 hourly = before if rows.channel[group[at]] == rows.channel[group[at - 1]] else None
-                if is_second_pass(values[group[at]], fold[group[at]], last, hourly):
+                if is_second_occurrence(values[group[at]], fold[group[at]], last, hourly):
                     values[group[at]] += fold[group[at]]
                     fold[group[at]] = 0
             # A series that starts in the repeated hour and leaves it with no step back must have

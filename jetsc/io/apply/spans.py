@@ -13,7 +13,7 @@ import pyarrow as pa
 from jetsc.io.apply.long import Placement
 from jetsc.io.names import named_unit
 from jetsc.io.parse.cells import MISSING, Cells, Text
-from jetsc.io.parse.grid import grid_slots, likely_units
+from jetsc.io.parse.grid import grid_indices, likely_units
 from jetsc.io.parse.times import DAY, Times, joined_stamps, parse_times, to_utc
 from jetsc.io.table import Table
 from jetsc.series.schema import NANOSECONDS, Schema
@@ -210,7 +210,7 @@ def _sample_ranges(
         inside = ~instant | (bounds[:, 0] >= times[:1])
         # Convert the times to grid points, and then treat each grid point as a row.
         if placement.grid:
-            bounds = grid_slots(bounds, times[:1], placement.grid).clip(0, length)
+            bounds = grid_indices(bounds, times[:1], placement.grid).clip(0, length)
             index = np.arange(length)
         else:
             bounds = np.searchsorted(times, bounds)
@@ -234,5 +234,5 @@ def _describe_problem(backwards: bool, placement: Placement, case: int, schema: 
             f"the event does not fit in its recording, which has {len(rows):,} rows, counted from 0"
         )
     times = placement.timeline.times
-    first, last = map(times.spell, times.values[rows[[0, -1]]])
+    first, last = map(times.format_time, times.values[rows[[0, -1]]])
     return f"the event has no sample in its recording, which runs from {first} to {last}"

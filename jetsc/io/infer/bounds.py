@@ -155,7 +155,7 @@ def _check_comparable(events: Table, schema: Schema, times: Times, recorded: Tim
     if "elapsed" in (kinds := {times.kind, recorded.kind}) and kinds & {*_DATES}:
         raise ValueError(
             f"{events.locate(0)}: the bounds must count rows, or be written like the recordings' "
-            f"times, such as {recorded.spell(recorded.values[0])}"
+            f"times, such as {recorded.format_time(recorded.values[0])}"
         )
     for column in durations:
         _check_duration_unit(events, column, schema, times)

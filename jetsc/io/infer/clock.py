@@ -34,7 +34,7 @@ _PACKED = re.compile(r"(19|20)\d{6}(\d{4}|\d{6})?(?![\d.])")  # as in 20240131 o
 _ORDERS = {3: ("dmy", "mdy", "ymd"), 2: ("md", "dm", "ym", "my")}  # by number of fields
 
 
-def infer_clock(stamps: Cells, name: str, hints: Hints) -> Schema:
+def infer_time_format(stamps: Cells, name: str, hints: Hints) -> Schema:
     """The stated schema with the format and unit of the stamps in a column called `name`.
 
     It is unchanged if no format fits. If several fit, `Ambiguous` is raised.

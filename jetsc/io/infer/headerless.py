@@ -14,7 +14,7 @@ from jetsc.io.names import extend_option
 from jetsc.io.table import Table
 from jetsc.series.schema import Schema
 
-_LARGEST_ARCHIVE_LABEL = 100
+_MAX_ARCHIVE_LABEL = 100
 
 
 class _EndColumn(NamedTuple):
@@ -90,7 +90,7 @@ def _check_end_columns(
 
 def _starts_with_label(x: np.ndarray, from_archive: bool) -> bool:
     first = _end_column(x, "first")
-    if from_archive and first.whole and np.nanmax(np.abs(x[:, 0])) <= _LARGEST_ARCHIVE_LABEL:
+    if from_archive and first.whole and np.nanmax(np.abs(x[:, 0])) <= _MAX_ARCHIVE_LABEL:
         return True
     return (
         first.stands_out and 1 < first.distinct < len(x) and not _end_column(x, "last").stands_out

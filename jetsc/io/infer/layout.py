@@ -11,7 +11,7 @@ from jetsc.io.apply.wide import sample_groups
 from jetsc.io.errors import Ambiguous
 from jetsc.io.hints import Hints
 from jetsc.io.infer.long import infer_long
-from jetsc.io.infer.roles import Roles, find_roles, recall
+from jetsc.io.infer.roles import Roles, find_roles, with_training_roles
 from jetsc.io.infer.wide import infer_wide
 from jetsc.io.names import listed, name_key, role_of, select
 from jetsc.io.table import Table
@@ -25,7 +25,9 @@ _SEVERAL_NUMBERS = re.compile(r"[\[(]*\s*(?:-?\d*\.\d\S*[ ,;]+|-?\d+[\])]?[,;] [
 
 def infer_schema(table: Table, hints: Hints, from_archive: bool = False) -> Schema:
     """Infer a table's schema. `from_archive` says that its file is named like the UCR archive's."""
-    hints = recall(table.names, table.has_header, hints).stating(**table.dialect.settled())
+    hints = with_training_roles(table.names, table.has_header, hints).stating(
+        **table.dialect.settled()
+    )
     roles = find_roles(table.names, hints)
     refuse_lists_in_cells(table, roles.values[:100], ", or leave the column out with --ignore")
     layout = "long" if hints.recordings else hints.stated.layout or _layout(table, roles, hints)

@@ -24,7 +24,7 @@ from jetsc.series.schema import KEY_ROLES, ROLES, Schema
 
 # One column may have several of these roles, as when a subject and an activity together form the
 # id.
-_MAY_SHARE = {"id", "label", "group"}
+_COMBINABLE_ROLES = {"id", "label", "group"}
 _EVENT_FLAGS = re.compile(r"(is)?(anomaly|changepoint|attack|fault|failure|event|annotation)")
 
 
@@ -59,24 +59,24 @@ def is_like_training(names: list[str], has_header: bool, hints: Hints) -> bool:
     )
 
 
-def recall(names: list[str], has_header: bool, hints: Hints) -> Hints:
+def with_training_roles(names: list[str], has_header: bool, hints: Hints) -> Hints:
     """The hints with each unstated role set as in training, if the table has those columns."""
-    known, alike = hints.known, is_like_training(names, has_header, hints)
-    if not (alike or (has_header and known.header)):
+    known, like_training = hints.known, is_like_training(names, has_header, hints)
+    if not (like_training or (has_header and known.header)):
         return hints
     stated = {role: value for role, value in hints.stated.settled().items() if role in ROLES}
     taken = {c for role in stated for c in select(names, stated[role], role, role != "ignore")}
     from_training: dict[str, Any] = {
-        "layout": hints.stated.layout or (known.layout if alike else None)
+        "layout": hints.stated.layout or (known.layout if like_training else None)
     }
     for role in ROLES:
         if role in stated or (wanted := getattr(known, role)) is None:
             continue
         found = [c for c in find_each(wanted, names) if c >= 0]
-        found = [c for c in found if c not in taken or role in _MAY_SHARE >= stated.keys()]
-        some_will_do = role == "ignore" or (role == "values" and known.layout == "wide")
-        is_none = not wanted and (alike or role == "time")
-        if is_none or (found and (some_will_do or len(found) == len(wanted))):
+        found = [c for c in found if c not in taken or role in _COMBINABLE_ROLES >= stated.keys()]
+        allows_subset = role == "ignore" or (role == "values" and known.layout == "wide")
+        had_no_column = not wanted and (like_training or role == "time")
+        if had_no_column or (found and (allows_subset or len(found) == len(wanted))):
             from_training[role] = tuple(names[column] for column in found)
     return hints.stating(**from_training)
 
@@ -92,7 +92,7 @@ def find_roles(names: list[str], hints: Hints) -> Roles:
     for role, columns in chosen.items():
         for column in columns:
             other = claimed.setdefault(column, role)
-            if other != role and not {other, role} <= _MAY_SHARE:
+            if other != role and not {other, role} <= _COMBINABLE_ROLES:
                 raise ValueError(f"--{other} and --{role} both name column {names[column]!r}")
     channel_keys = set(map(name_key, stated.channels))
     guesses = {
@@ -105,9 +105,9 @@ def find_roles(names: list[str], hints: Hints) -> Roles:
     # If another column is clearly the time, a name such as T is a measurement.
     times = [column for column, role in guesses.items() if role == "time"]
     if len(times) > 1 or stated.time is not None:
-        weak = [column for column in times if may_be_measurement(names[column])]
-        has_t = weak == times and stated.time is None
-        guesses |= {column: None for column in weak if not (has_t and names[column] == "t")}
+        ambiguous = [column for column in times if may_be_measurement(names[column])]
+        keep_t = ambiguous == times and stated.time is None
+        guesses |= {column: None for column in ambiguous if not (keep_t and names[column] == "t")}
     for role in ("id", "time", "label", "channel", "counter", "values"):
         if getattr(stated, role, None) is None:
             chosen[role] = [c for c, found in guesses.items() if (found or "values") == role]

@@ -38,7 +38,7 @@ def grid_step(times: Times, schema: Schema) -> float | None:
     raise Ambiguous("every", choices, "the times are not plain numbers, so the step needs a unit")
 
 
-def grid_slots(times: np.ndarray, starts: np.ndarray, step: float) -> np.ndarray:
+def grid_indices(times: np.ndarray, starts: np.ndarray, step: float) -> np.ndarray:
     """The index of the first grid point at or after each time, for grids beginning at `starts`."""
     if times.dtype.kind == "i" and isinstance(step, int):
         return -((starts - times) // step)

@@ -94,7 +94,7 @@ class Times(NamedTuple):
         unit = next(u for u in ("d", "h", "min", "s", "ms", "ns") if length % NANOSECONDS[u] == 0)
         return f"{length // NANOSECONDS[unit]}{unit}"
 
-    def spell(self, value: float) -> str:
+    def format_time(self, value: float) -> str:
         """Write one of `values` as text: a number, an ISO date, or hours:minutes:seconds."""
         if self.kind == "number" or self.unit is None:
             return str(value) if isinstance(value, int | np.integer) else f"{value:.15g}"
@@ -156,7 +156,9 @@ def to_utc(local: Times, zone: str) -> Times:
     )
 
 
-def is_second_pass(time: float, fold: float, last: float | None, before: float | None) -> bool:
+def is_second_occurrence(
+    time: float, fold: float, last: float | None, before: float | None
+) -> bool:
     """Whether a local time that occurs twice as summer time ends is the second occurrence.
 
     `time` and `fold` are as in `Times`. `last` is the previous time in the stream and `before` is

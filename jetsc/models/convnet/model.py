@@ -25,13 +25,13 @@ GRID: dict[str, tuple[Any, ...]] = {
 _DECOUPLED_DECAYS = (0.0, 0.005, 0.05, 0.5)
 # The lengths that a horizon is rounded up to, so that data sets share compilations.
 _HORIZONS = (32, 64, 96, 160, 192, 324, 512, 768, 1024, 1536, 2048, 3072)
-_MOST_TAPS = 96  # Without a cap, cost grows with the square of the length.
+_MAX_TAPS = 96  # Without a cap, cost grows with the square of the length.
 _SHORT_DEEP_TAPS = (3, 5, 9)
 _DEEP_POSITIONS = 32  # The default pooling leaves about this many positions to the last layer.
 # The standard deviations of initial weights. Any others, apart from the kernels, start at zero.
 _INITIAL_STDS = {"bias_0": 0.5, "centres": 0.3}
 _FIRST_LAYER_SCALE = 0.3  # Small random filters are sooner outweighed by learned ones.
-_LEAST_RMS = 1e-4  # Differences smaller than this are rounding, and are not amplified.
+_MIN_RMS = 1e-4  # Differences smaller than this are rounding, and are not amplified.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,7 +106,7 @@ class EAConvNet(GradientModel):
         Returns:
             The settings.
         """
-        printed = cls(
+        published = cls(
             pool=3,
             differences=False,
             channel_norm=False,
@@ -127,7 +127,7 @@ class EAConvNet(GradientModel):
             augment=0.0,
             refit=False,
         )
-        return replace(printed, **changes)
+        return replace(published, **changes)
 
     def tuning_grid(self) -> dict[str, tuple[Any, ...]]:
         """The paper's grid, with decays to suit the optimiser. `rho=None` is left as it is."""
@@ -145,7 +145,7 @@ class EAConvNet(GradientModel):
 
     def network(self, shape: Shape) -> "ConvNetwork":
         length = round_up(shape.horizon, _HORIZONS) if self.round_length else shape.horizon
-        taps = [int(np.clip(round(f * length), 2, _MOST_TAPS)) for f in KERNEL_FRACTIONS]
+        taps = [int(np.clip(round(f * length), 2, _MAX_TAPS)) for f in KERNEL_FRACTIONS]
         deep_taps = _SHORT_DEEP_TAPS if self.short_deep_kernels else taps
         pool = self.pool or max(1, round(math.sqrt(length / _DEEP_POSITIONS)))
         return ConvNetwork(
@@ -189,4 +189,4 @@ def _difference_gain(examples: Examples) -> np.ndarray:
     """The gain (channels,) that gives the first differences unit root mean square."""
     squares = np.square(np.diff(examples.x, axis=-1)).sum(axis=(0, 2), dtype=np.float64)
     rms = np.sqrt(squares / max(1, (examples.lengths - 1).sum()))
-    return (1 / np.where(rms > _LEAST_RMS, rms, 1)).astype(np.float32)
+    return (1 / np.where(rms > _MIN_RMS, rms, 1)).astype(np.float32)

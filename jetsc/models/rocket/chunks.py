@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jetsc.models.rocket.features import LONGEST_SEGMENT, Totals, advance, head_features
+from jetsc.models.rocket.features import MAX_SEGMENT, Totals, advance, head_features
 from jetsc.models.rocket.kernels import KERNELS, TAPS, Bank
 from jetsc.models.rocket.network import RocketNetwork, Segment, soften
 from jetsc.ops.blocks import join, take
@@ -24,7 +24,7 @@ from jetsc.training.scoring import Scorer, scorer_for
 
 _CHUNKS, _CPU_CHUNKS = (512, 256, 128, 64, 32), (64, 32, 16, 8)
 _CPU_SAMPLES = 8  # A CPU holds this many samples' outputs at once, and an accelerator a segment's.
-_ROUND_LENGTHS, _MOST_PADDED_VALUES = (1024, 4096), 2**24
+_ROUND_LENGTHS, _MAX_PADDED_VALUES = (1024, 4096), 2**24
 # The fractions of the horizon at which series that have been decided are dropped.
 _PAUSES = np.array([0.0125, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.55, 0.75, 1])
 
@@ -75,7 +75,7 @@ def _add_segments(
 ) -> Totals:
     # A CPU skips the samples past a segment's end, so one program serves every length.
     (device,) = x.devices()
-    longest = LONGEST_SEGMENT if device.platform == "cpu" else network.longest_segment
+    longest = MAX_SEGMENT if device.platform == "cpu" else network.longest_segment
     for segment in segments:
         totals = _advance(bank, totals, x, lengths, segment, longest)
     return totals
@@ -88,7 +88,7 @@ def _as_chunk(network: RocketNetwork, x: np.ndarray, size: int, cases: int) -> n
     """
     channels, horizon, _ = network.shape
     length = round_up(horizon, _ROUND_LENGTHS)
-    length = length if max(cases, size) * length * channels <= _MOST_PADDED_VALUES else horizon
+    length = length if max(cases, size) * length * channels <= _MAX_PADDED_VALUES else horizon
     return pad_to(x.swapaxes(1, 2), (size, length, channels))
 
 

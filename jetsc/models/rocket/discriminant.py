@@ -13,7 +13,7 @@ _PRIOR_CASES = 8.0
 _SCORE_NOISE = 0.05  # The least standard deviation of a score within a class.
 # The slope is how much a class raises its own score. The prior assumes at least the first value,
 # and the data get their full weight only above the second.
-_LEAST_SLOPE, _CLEAR_SLOPE = 0.02, 0.1
+_MIN_SLOPE, _CLEAR_SLOPE = 0.02, 0.1
 _HEAVY_TAILS = 0.5  # Scores have heavy tails, so Gaussian logits would be twice too large.
 
 
@@ -63,7 +63,7 @@ def fit_discriminant(
     # If the scores are uninformative, leaving a case out lowers its own class's score. The slope is
     # then negative, and the data must get no weight.
     data_weight = np.clip(slope / _CLEAR_SLOPE, 0, 1) / (counts + _PRIOR_CASES * group_size)
-    prior_means = scores.mean(axis=0) + max(slope, _LEAST_SLOPE) * (
+    prior_means = scores.mean(axis=0) + max(slope, _MIN_SLOPE) * (
         np.eye(classes) - one_hot.mean(axis=0)
     )
     means = prior_means + data_weight[:, None] * (

@@ -17,7 +17,7 @@ from jax import Array, lax
 from jetsc.models.rocket.kernels import BIASES, Bank, responses
 from jetsc.ops.fusion import unfused
 
-LONGEST_SEGMENT = 64  # The most samples that `advance` adds at once.
+MAX_SEGMENT = 64  # The most samples that `advance` adds at once.
 
 _CPU_BLOCK = 4  # The samples in one matrix product on a CPU, few enough to stay in the cache.
 _RECENCY_POWER = 3  # This puts half of a prefix's weight on its last sixth.
@@ -114,7 +114,7 @@ def advance(
     x: Array,
     lengths: Array,
     segment: Any,
-    longest: int = LONGEST_SEGMENT,
+    longest: int = MAX_SEGMENT,
 ) -> Totals:
     """Add a segment of `x` (cases, time, channels) to the totals, up to each series' end.
 
@@ -122,9 +122,9 @@ def advance(
     and masks those past the stop.
     """
     start, stop, weight, *_ = segment
-    ends, at_once = jnp.clip(lengths, start, stop), partial(_at_once, samples=longest)
+    ends, at_once = jnp.clip(lengths, start, stop), partial(_vectorised, samples=longest)
     with jax.default_matmul_precision("highest"):
-        increments = lax.platform_dependent(bank, x, start, ends, cpu=_in_a_loop, default=at_once)
+        increments = lax.platform_dependent(bank, x, start, ends, cpu=_looped, default=at_once)
     return totals.add(bank, increments, (ends - start).astype(jnp.float32)[:, None], weight)
 
 
@@ -155,8 +155,8 @@ def _ramps(bank: Bank, outputs: Array) -> tuple[Array, ...]:
     )
 
 
-def _at_once(
-    bank: Bank, x: Array, start: Array, ends: Array, samples: int = LONGEST_SEGMENT
+def _vectorised(
+    bank: Bank, x: Array, start: Array, ends: Array, samples: int = MAX_SEGMENT
 ) -> Increments:
     """Sum a segment with no loop, for which an accelerator would have to wait on the host."""
     time = start + jnp.arange(samples)[:, None]
@@ -169,8 +169,8 @@ def _at_once(
 
 
 @jax.custom_jvp
-def _in_a_loop(bank: Bank, x: Array, start: Array, ends: Array) -> Increments:
-    """The CPU's form of `_at_once`, which computes only the samples that are needed."""
+def _looped(bank: Bank, x: Array, start: Array, ends: Array) -> Increments:
+    """The CPU's form of `_vectorised`, which computes only the samples that are needed."""
     groups, _, kernels = bank.biases.shape
 
     def add_block(block: Array, increments: Increments) -> Increments:
@@ -188,7 +188,7 @@ def _in_a_loop(bank: Bank, x: Array, start: Array, ends: Array) -> Increments:
     return lax.fori_loop(0, blocks, add_block, Increments((zeros,) * BIASES, zeros + _NO_PEAK))
 
 
-@_in_a_loop.defjvp
-def _without_a_loop(arguments: Any, tangents: Any) -> tuple[Increments, Increments]:
-    """Differentiate `_at_once` instead, as JAX cannot reverse a loop of variable length."""
-    return jax.jvp(_at_once, arguments, tangents)
+@_looped.defjvp
+def _looped_jvp(arguments: Any, tangents: Any) -> tuple[Increments, Increments]:
+    """Differentiate `_vectorised` instead, as JAX cannot reverse a loop of variable length."""
+    return jax.jvp(_vectorised, arguments, tangents)

@@ -32,9 +32,9 @@ from jetsc.training.padding import pad_to
 
 _SCALING_ROWS = 128  # The series from which the features' means and variances are estimated.
 # With at least this many groups per series, grouping is ignored in that sample.
-_MOSTLY_SINGLE = 0.9
+_UNGROUPED_RATIO = 0.9
 # Leave-one-out scores are kept for about this many series at most, and at least 20 of a class.
-_MOST_HELD_OUT, _FEWEST_IN_CLASS = 20_000, 20
+_MAX_HELD_OUT, _MIN_PER_CLASS = 20_000, 20
 _EARLY = 0.25  # A head reads only half of the features while `time * channels < _EARLY * horizon`.
 # Noise of this size is added to the leave-one-out scores. If all series look alike, rounding errors
 # could otherwise reveal a series' class.
@@ -84,12 +84,12 @@ def _held_rows(data: Examples, seed: int, rng: np.random.Generator) -> np.ndarra
     """
     rows = np.flatnonzero(groups_in_class(data.codes, data.groups)[data.codes] > 1)
     shuffled = rng.permutation(rows)
-    if len(rows) <= _MOST_HELD_OUT:
+    if len(rows) <= _MAX_HELD_OUT:
         return rows
     codes = data.codes[shuffled]
-    by_class = [shuffled[codes == code][:_FEWEST_IN_CLASS] for code in np.unique(codes)]
+    by_class = [shuffled[codes == code][:_MIN_PER_CLASS] for code in np.unique(codes)]
     by_networks = np.intersect1d(rows, training_folds(data.codes, seed, data.groups)[0].held_out)
-    return np.unique(np.concatenate([shuffled[:_MOST_HELD_OUT], by_networks, *by_class]))
+    return np.unique(np.concatenate([shuffled[:_MAX_HELD_OUT], by_networks, *by_class]))
 
 
 class _Fitter:
@@ -237,7 +237,7 @@ class _Fitter:
         each row in those chunks.
         """
         cases, count, first = len(self.data.x), min(len(rows), _SCALING_ROWS), 0
-        if cases > count and self.data.groups.max() + 1 < _MOSTLY_SINGLE * cases:
+        if cases > count and self.data.groups.max() + 1 < _UNGROUPED_RATIO * cases:
             # A part lists one group after another, so its first rows are not a fair sample.
             first = -(-len(rows) // self.chunk)
             sample = np.random.default_rng(0).permutation(cases)[:count]

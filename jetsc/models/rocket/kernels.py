@@ -29,7 +29,7 @@ BIASES = 2  # The biases of each kernel.
 _DIFFERENCED_ONE_IN = 3  # One in this many groups of shape kernels reads first differences.
 # With gates, this fraction of the shape kernels is short, with one of these numbers of taps.
 _SHORT_FRACTION, _SHORT_TAPS = 2 / 3, (2, 3, 4, 5)
-_MOST_MIXED_CHANNELS = 4
+_MAX_MIXED_CHANNELS = 4
 _BIAS_SAMPLES = 512  # The outputs from whose quantiles a kernel's biases are drawn.
 _EARLY_POWER = 1.5  # Those outputs favour early times: they are at `length * uniform ** 1.5`.
 _RAMP_WIDTH = 0.02  # A shape kernel's ramp, as a fraction of its outputs' interquartile range.
@@ -42,7 +42,7 @@ _PEAK_GAIN = 3.0  # A peak is scaled to this many units for each standard deviat
 _LEVEL_SPANS = (1, 3, 9)  # The lengths of the moving averages, in taps.
 _LEVEL_DILATION = 1 / 64  # Their largest dilation, as a fraction of the horizon.
 # A ramp is never narrower than these, which are far above float32's rounding error.
-_LEAST_RELATIVE_WIDTH, _LEAST_WIDTH = 1e-3, 1e-4
+_MIN_RELATIVE_WIDTH, _MIN_WIDTH = 1e-3, 1e-4
 
 
 class Bank(NamedTuple):
@@ -116,7 +116,7 @@ def channels_read(channels: int) -> int:
     return min(channels, KERNELS)
 
 
-def fewest_groups(channels: int) -> int:
+def min_groups(channels: int) -> int:
     """The groups that it takes to give every channel a shape kernel and a level kernel."""
     return 2 * math.ceil(channels / KERNELS) if channels > KERNELS else 1
 
@@ -127,10 +127,10 @@ def draw_bank(
     """Draw shape and level kernels, with biases at random quantiles of their outputs on data."""
     _, channels, horizon = examples.x.shape
     read = channels_read(channels) if gated else channels
-    fewest, most = (groups // one_in for one_in in _LEVELS_ONE_IN)
-    levels = int(np.clip(round(channels * _LEVELS_PER_CHANNEL / KERNELS), fewest, most))
+    min_levels, max_levels = (groups // one_in for one_in in _LEVELS_ONE_IN)
+    levels = int(np.clip(round(channels * _LEVELS_PER_CHANNEL / KERNELS), min_levels, max_levels))
     if read < channels:
-        levels = max(levels, fewest_groups(channels) // 2)
+        levels = max(levels, min_groups(channels) // 2)
     kinds = (
         _shape_kernels(groups - levels, read, horizon, _SHORT_FRACTION * gated, rng),
         _level_kernels(levels, read, horizon, rng),
@@ -183,11 +183,9 @@ def _fit_bank(
     quartiles = outputs[:, [_BIAS_SAMPLES // 4, 3 * _BIAS_SAMPLES // 4]]
     spread, deviation = np.diff(quartiles, axis=1), outputs.std(axis=1, keepdims=True)
     # On a channel that seldom changes, the quartiles differ only by rounding.
-    by_deviation = (spread < _LEAST_WIDTH) | (widths == _LEVEL_RAMP_WIDTH)[:, None, None]
+    by_deviation = (spread < _MIN_WIDTH) | (widths == _LEVEL_RAMP_WIDTH)[:, None, None]
     width = widths[:, None, None] * np.where(by_deviation, deviation, spread)
-    width += (
-        _LEAST_RELATIVE_WIDTH * np.abs([biases, gates]).max(axis=(0, 2))[:, None] + _LEAST_WIDTH
-    )
+    width += _MIN_RELATIVE_WIDTH * np.abs([biases, gates]).max(axis=(0, 2))[:, None] + _MIN_WIDTH
     if gated:  # A gated ramp runs from 0 to 1, rather than from -1 to 1.
         biases, gates, width = biases - width, gates - width, 2 * width
         gates = np.stack([np.roll((gates / width)[:, b], -1 - b, 0) for b in range(BIASES)], axis=1)
@@ -236,7 +234,7 @@ def _level_kernels(groups: int, channels: int, horizon: int, rng: np.random.Gene
 
 def _channel_mixes(shape: tuple[int, int, int], rng: np.random.Generator) -> np.ndarray:
     """For each kernel, random signs on a few channels and zeros on the rest."""
-    used = rng.integers(1, min(shape[-1], _MOST_MIXED_CHANNELS) + 1, size=(*shape[:-1], 1))
+    used = rng.integers(1, min(shape[-1], _MAX_MIXED_CHANNELS) + 1, size=(*shape[:-1], 1))
     mixed = rng.random(shape).argsort(axis=-1) < used
     # A group that reads 84 channels may be the only one to read them, so each must get a kernel.
     if shape[-1] == KERNELS:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jetsc.models.rocket.fitting import fit_heads
-from jetsc.models.rocket.kernels import BIASES, KERNELS, fewest_groups
+from jetsc.models.rocket.kernels import BIASES, KERNELS, min_groups
 from jetsc.models.rocket.network import FEATURES_PER_PPV, RocketNetwork
 from jetsc.models.rocket.parts import part_size
 from jetsc.series.times import checkpoints
@@ -55,10 +55,10 @@ class CausalRocket(Model):
         )
 
     def network(self, shape: Shape) -> RocketNetwork:
-        fewest = fewest_groups(shape.channels) if self.gated else 1
-        groups = max(fewest, round(self.features / (FEATURES_PER_PPV * BIASES * KERNELS)))
-        asked = checkpoints(shape.horizon).tolist() if self.times is None else self.times
-        times = {1, shape.horizon} | {time for time in asked if time < shape.horizon}
+        minimum = min_groups(shape.channels) if self.gated else 1
+        groups = max(minimum, round(self.features / (FEATURES_PER_PPV * BIASES * KERNELS)))
+        requested = checkpoints(shape.horizon).tolist() if self.times is None else self.times
+        times = {1, shape.horizon} | {time for time in requested if time < shape.horizon}
         return RocketNetwork(shape, groups, tuple(sorted(times)), self.gated)
 
     def fit_seed(self, task: Task, seed: int) -> Trained:

@@ -11,7 +11,7 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from jetsc.models.rocket.features import (
-    LONGEST_SEGMENT,
+    MAX_SEGMENT,
     Increments,
     Totals,
     advance,
@@ -28,7 +28,7 @@ from jetsc.training.padding import round_up
 
 FEATURES_PER_PPV = 3
 
-_ROUNDED_SEGMENTS = (2, 8, 16, 32, LONGEST_SEGMENT)
+_ROUNDED_SEGMENTS = (2, 8, 16, 32, MAX_SEGMENT)
 _SOFT_LEAD = 6.0  # A class's lead over another, in logits, grows only logarithmically past this.
 _SOFT_GAIN = 1.3  # This leaves a typical lead, of about 4, unchanged.
 
@@ -97,19 +97,17 @@ class RocketNetwork(Network, HostInitialised):
         """Segments that cover the horizon in order. Each checkpoint is the end of one."""
         starts = np.r_[0, self.times[:-1]]
         return [
-            Segment(np.int32(at), np.int32(min(at + LONGEST_SEGMENT, stop)), weight, head)
+            Segment(np.int32(at), np.int32(min(at + MAX_SEGMENT, stop)), weight, head)
             for head, (start, stop, weight) in enumerate(
                 zip(starts, self.times, recency(self.times, self.shape.horizon), strict=True)
             )
-            for at in range(start, stop, LONGEST_SEGMENT)
+            for at in range(start, stop, MAX_SEGMENT)
         ]
 
     @property
     def longest_segment(self) -> int:
         """The longest segment's length, rounded up so that data sets share compilations."""
-        return round_up(
-            min(np.diff(self.times, prepend=0).max(), LONGEST_SEGMENT), _ROUNDED_SEGMENTS
-        )
+        return round_up(min(np.diff(self.times, prepend=0).max(), MAX_SEGMENT), _ROUNDED_SEGMENTS)
 
     def setup(self) -> None:
         def positions(name: str, width: int) -> Array:

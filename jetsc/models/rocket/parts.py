@@ -13,8 +13,8 @@ import numpy as np
 from jetsc.models.rocket.ridge import Cases
 from jetsc.training.padding import pad_to, round_up
 
-_MOST_SOLVED_TOGETHER = 2560
-_ROUND_ROWS = (128, 256, *range(512, _MOST_SOLVED_TOGETHER + 1, 128))
+_MAX_SOLVED_TOGETHER = 2560
+_ROUND_ROWS = (128, 256, *range(512, _MAX_SOLVED_TOGETHER + 1, 128))
 _ROUND_GROUPED_ROWS = (0, 128, 512)
 _ROUND_CLASSES = (64, 256)
 _PENALTY_ROWS = 256
@@ -41,14 +41,14 @@ class Part(NamedTuple):
 
 def part_size(cases: int) -> int:
     """The number of rows in each part of a set of `cases` series, with padding."""
-    return round_up(math.ceil(cases / math.ceil(cases / _MOST_SOLVED_TOGETHER)), _ROUND_ROWS)
+    return round_up(math.ceil(cases / math.ceil(cases / _MAX_SOLVED_TOGETHER)), _ROUND_ROWS)
 
 
 def divide(codes: np.ndarray, groups: np.ndarray, chunk: int) -> Iterator[Part]:
     """Divide series into parts, all padded to one multiple of `chunk`. Few groups are split."""
     group_order = np.random.default_rng(0).permutation(groups.max() + 1)[groups]
     pieces = np.array_split(
-        np.argsort(group_order, kind="stable"), -(-len(codes) // _MOST_SOLVED_TOGETHER)
+        np.argsort(group_order, kind="stable"), -(-len(codes) // _MAX_SOLVED_TOGETHER)
     )
     size = -(-part_size(len(codes)) // chunk) * chunk
     return (_part(rows, codes, groups, size) for rows in pieces)

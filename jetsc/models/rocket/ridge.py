@@ -20,7 +20,7 @@ PENALTIES = np.logspace(1, -3, 9, dtype=np.float32)
 # The intercept is a constant feature with this eigenvalue, so large that it is barely penalised.
 _INTERCEPT = 100.0
 _JITTER = 2e-6  # This much for each row is added to the diagonal, to cover float32's rounding.
-_LEAST_PANEL, _LEAST_GRAM_PANEL, _MOST_PANELS = 256, 128, 8
+_MIN_PANEL, _MIN_GRAM_PANEL, _MAX_PANELS = 256, 128, 8
 
 
 class Cases(NamedTuple):
@@ -49,7 +49,7 @@ def inner_products(chunks: Sequence[Array], weight: Array, total: Array) -> tupl
     `chunks` holds the features (rows, features) in equal pieces. Returns the features regrouped in
     panels, and the new total.
     """
-    bounds = _panels(len(chunks), max(1, _LEAST_GRAM_PANEL // len(chunks[0])))
+    bounds = _panels(len(chunks), max(1, _MIN_GRAM_PANEL // len(chunks[0])))
     panels = [jnp.concatenate(chunks[first:last]) for first, last in bounds]
     tiles = [
         [
@@ -113,7 +113,7 @@ def _solve(products: Array, penalty: Array, cases: Cases) -> Ridge:
     # group's residuals come from the group's block of the inverse.
     residuals = [
         dual[a:b] / jnp.square(inverse_columns(a, b - a)).sum(axis=0)[:, None]
-        for a, b in _panels(rows - grouped, _LEAST_PANEL)
+        for a, b in _panels(rows - grouped, _MIN_PANEL)
     ]
     if grouped:
         corner = inverse_columns(rows - grouped, grouped)
@@ -131,7 +131,7 @@ def _inner(left: Array, right: Array) -> Array:
     return jnp.einsum("if,jf->ij", left, right, preferred_element_type=jnp.float32)
 
 
-def _panels(rows: int, least: int) -> list[tuple[int, int]]:
-    """The (start, stop) of a few bands that cover `rows`, each of about `least` rows or more."""
-    count = min(-(-rows // least), _MOST_PANELS)
+def _panels(rows: int, min_rows: int) -> list[tuple[int, int]]:
+    """The (start, stop) of a few bands that cover `rows`, each of about `min_rows` rows or more."""
+    count = min(-(-rows // min_rows), _MAX_PANELS)
     return list(itertools.pairwise(np.linspace(0, rows, count + 1).astype(int).tolist()))

@@ -20,7 +20,7 @@ HALVES = 2
 # This fraction of the mean variance of its kind is added to each feature's variance, so that nearly
 # constant features stay small.
 _VARIANCE_FLOOR = 0.2
-_LEAST_VARIANCE = 1e-4
+_MIN_VARIANCE = 1e-4
 # The weight in the Gram matrix of each kind of feature: plain PPVs, recent PPVs, peaks, and
 # absolute centred PPVs.
 _KIND_WEIGHTS = (1.0, 0.5, 0.5, 0.25)
@@ -54,7 +54,7 @@ def fit_scaling(chunks: list[Totals], row_weights: Array, half: Array) -> Scalin
         kind_weight * len(kind) for kind_weight, kind in zip(_KIND_WEIGHTS, by_kind, strict=True)
     )
     gains = [
-        kind_weight / weight / (variance + _VARIANCE_FLOOR * variance.mean() + _LEAST_VARIANCE)
+        kind_weight / weight / (variance + _VARIANCE_FLOOR * variance.mean() + _MIN_VARIANCE)
         for kind_weight, variance in zip(_KIND_WEIGHTS, by_kind, strict=True)
         if len(variance)
     ]

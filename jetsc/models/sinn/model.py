@@ -11,7 +11,7 @@ from jetsc.training.descent import GradientModel
 from jetsc.training.network import Examples, Shape, Variables
 
 _NODE_CHOICES = (1, 4, 16)
-_MOST_NODES = 256
+_MAX_NODES = 256
 _OVERCONFIDENT_UNTIL = 0.5  # The logits are usually overconfident before this fraction of a series.
 
 
@@ -61,7 +61,7 @@ class SINN(GradientModel):
 
     def candidates(self, shape: Shape, codes: np.ndarray) -> list[Self]:
         """One candidate for each number of nodes that is worth trying."""
-        most = max(1, min(len(codes), _MOST_NODES) // shape.classes)
+        most = max(1, min(len(codes), _MAX_NODES) // shape.classes)
         choices = [self.nodes] if self.nodes else sorted({min(n, most) for n in _NODE_CHOICES})
         (settled,) = super().candidates(shape, codes)
         return [replace(settled, nodes=nodes) for nodes in choices]

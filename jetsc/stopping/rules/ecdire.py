@@ -52,6 +52,6 @@ def _thresholds(replay: Replay, accuracy: float) -> np.ndarray:
         recall = correct.mean(axis=0)
         if recall[-1] > 0:
             safe = np.minimum.accumulate(recall[::-1])[::-1] >= accuracy * recall[-1]
-            least_margin = np.where(correct, replay.margin[members], np.inf).min(axis=0)
-            thresholds[safe, code] = least_margin[safe]
+            min_margin = np.where(correct, replay.margin[members], np.inf).min(axis=0)
+            thresholds[safe, code] = min_margin[safe]
     return thresholds
