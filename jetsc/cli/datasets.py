@@ -79,7 +79,6 @@ def _select(sets: str | None, data_dir: Path | None) -> list[str]:
 
 
 def _load(name: str, data_dir: Path | None) -> tuple[Any, Any]:
-    """Return the training and test parts of a set."""
     from jetsc.datasets.archive import load_ucr
     from jetsc.datasets.demo import DEMO_RECORDINGS, make_demo_recordings
 
@@ -87,7 +86,6 @@ def _load(name: str, data_dir: Path | None) -> tuple[Any, Any]:
 
 
 def _row(name: str, data_dir: Path | None) -> tuple[Any, ...]:
-    """Return the cells under `_COLUMNS` for one set."""
     import numpy as np
 
     from jetsc.datasets.archive import ARCHIVE, DEMO_SETS, is_local

@@ -77,7 +77,6 @@ def _balanced_accuracy(expected: "Expectation", priors: "np.ndarray") -> float:
 
 
 def _nan_to_none(values: dict[str, Any]) -> dict[str, Any]:
-    """Replace NaN with None."""
     return {name: None if value != value else value for name, value in values.items()}
 
 
@@ -91,7 +90,6 @@ def _as_text(value: Any) -> str:
 
 
 def _class_lines(classes: list[dict[str, Any]], weakest_by: str) -> Iterator[str]:
-    """Yield the table of classes as aligned lines."""
     shown = classes
     if len(classes) > _MAX_CLASSES:
         shown = sorted(classes, key=lambda row: (row[weakest_by] is None, row[weakest_by]))

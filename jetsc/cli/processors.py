@@ -1,4 +1,7 @@
-"""The output rows of `jetsc stream`: a classifier's decisions, or a monitor's alarms and faults."""
+"""The output rows of `jetsc stream`: a classifier's decisions, or a monitor's alarms and faults.
+
+Runs are defined in `jetsc.live`, and their `marks` under `Track`.
+"""
 
 import numpy as np
 
@@ -11,7 +14,7 @@ from jetsc.monitoring.notices import Notice
 from jetsc.monitoring.streams import MonitorStreams, MonitorUpdate, MonitorUpdates
 from jetsc.streaming import Streams, Update, Updates
 
-# A monitor is given at most this many windows of a gap. Its state stops changing well before that.
+# A gap is cut to this many windows of missing samples, after which a monitor's state is steady.
 _GAP_WINDOWS = 32
 _IDLE_NOTE = "no line has come for the --idle time"
 _RESET_NOTE = "the clock went back, and the stream begins anew"
@@ -43,8 +46,8 @@ class DecisionProcessor(Processor):
         horizon = self.streams.classifier.horizon
         lengths = self.streams.lengths([track.stream for track in tracks])
         for track, length in zip(tracks, lengths.tolist(), strict=True):
-            # A later decision can fall only on a future sample, the last observed sample or the
-            # horizon, so no other mark is needed.
+            # Marks trace a decision to its input line. A later decision can fall only on a future
+            # sample, the last observed sample or the horizon, so the other marks are dropped.
             if (marks := track.marks) and marks[-1][0] <= length:
                 del marks[:-1]
             elif marks:
@@ -99,7 +102,7 @@ class NoticeProcessor(Processor):
     def command(self, name: str, accept: bool) -> None:
         """Accept the current state of the stream `name` as normal, or else acknowledge its alarm.
 
-        Any resulting row stays in the outbox until the command next runs on input.
+        Any resulting row is kept in `state.outbox`, and written when input is next processed.
         """
         tracks = [track for stream, track in self.state.tracks.items() if str(stream) == name]
         if not (tracks and tracks[0].stream in self.streams):

@@ -61,7 +61,6 @@ def resumable() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _as_memory_error() -> Iterator[None]:
-    """Turn XLA's out-of-memory errors into `MemoryError`."""
     try:
         yield
     except RuntimeError as error:

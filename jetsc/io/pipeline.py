@@ -204,7 +204,6 @@ def _join_second_table(
 def _record_second_table(
     result: ReadResult, table: Table, schema: Schema, hints: Hints
 ) -> ReadResult:
-    """Record a second table's schema and columns in the result."""
     bounds = table.identify(list(dict.fromkeys(chain(*bound_columns(table, schema)))))
     used = {*bounds, *schema.id, *schema.label, *schema.group}
     columns = {

@@ -34,15 +34,15 @@ _PARTIAL_NOTE = "the last line has no line break, so it waits in the state for i
 class Processor:
     """Feeds lines to a model's streams, and collects output rows in `state.outbox`.
 
-    The samples of a whole batch go to the model in one push, so busy input costs less for each
-    line. A subclass sets `columns`, and makes the rows in `_on_updates` and `_on_end`.
+    The samples of a whole batch go to the model in one push, which amortises the cost of the
+    call. A subclass sets `columns`, and makes the rows in `_on_updates` and `_on_end`.
 
     Args:
         streams: The model's streams. If they were restored from a file, its state is resumed too.
         hints: The reading options, and how the model's training files were read.
         channels: The model's number of channels.
-        horizon: For a classifier, its longest series. For a monitor, the most samples of one gap
-            that it is given.
+        horizon: For a classifier, its longest series. For a monitor, the length to which a gap of
+            missing samples is cut.
         endless: Whether the model is a monitor, whose streams have no maximum length.
 
     Attributes:
@@ -130,7 +130,7 @@ class Processor:
         return bool(ending)
 
     def note_held_lines(self) -> None:
-        """Tell the user which streams have lines that are still waiting to be placed."""
+        """Tell the user which streams have lines on hold, after a jump or as possible repeats."""
         held = [stream for stream, track in self.state.tracks.items() if track.held]
         waiting = [stream for stream, history in self.state.seen.items() if history.waiting]
         for stream in held + waiting:
@@ -156,7 +156,7 @@ class Processor:
         return [] if self.is_stalled else new
 
     def _keep_partial(self, cut: PartialLine) -> None:
-        """Keep a partial line in the state. An earlier one of the same stream now counts."""
+        """Keep a partial line in the state. The stream's earlier one, if any, is processed."""
         stream, cuts = cut.message.stream, self.state.cuts
         if earlier := cuts.get(stream):
             if earlier.text.startswith(cut.text) or cut.message.time < earlier.message.time:
@@ -186,7 +186,6 @@ class Processor:
         self._rows = []
 
     def _advance(self, tracks: list[Track]) -> None:
-        """Push these tracks' samples in one call."""
         ids = [track.stream for track in tracks]
         counts = [len(track.samples) // self._channels for track in tracks]
         samples = np.fromiter(chain.from_iterable(track.samples for track in tracks), float)
@@ -267,7 +266,7 @@ def _in_order(rows: list[tuple[int, Row]]) -> list[Row]:
 def _may_be_cut(message: Message, lines: list[bytes]) -> bool:
     """Whether a last line with no line break should wait in case it was cut short.
 
-    A line with no time could not be recognised if it came again, so it counts as it is.
+    A line with no time could not be recognised if it came again, so it is processed at once.
     """
     is_timed = message.time is not None and not message.only_ends
     return bool(lines) and is_timed and not _COMPLETE_ENDING.search(lines[0])

@@ -136,7 +136,6 @@ def _headers(rows: list[Row], stated: bool | None) -> Iterator[tuple[Header, int
 
 
 def _table(sep: str, rows: Rows, header: Header, channels: int, hints: Hints) -> Table:
-    """Return the layout for one choice of separator and header."""
     top = next(row for row in range(len(rows)) if row not in header.skipped)
     number, names = rows[top][0], header.names or rows[top][1]
     try:

@@ -106,7 +106,7 @@ class TimeParser:
                 raise
             return f" (see --{ambiguity.option.replace('_', '-')})"
         self.step = times.span(stated.step) if stated.step and not stated.every else None
-        # A new format is bound to fit one timestamp, so that one does not count as support.
+        # A new format is bound to fit one timestamp, which is therefore not counted.
         self._support = min(int(valid.sum()) - (schema.time_format != known), _MAX_SUPPORT)
         if _FIXES_DAY_ORDER.match(schema.time_format) or not _FIXES_DAY_ORDER.match(known or ""):
             saved.time_format = schema.time_format

@@ -87,8 +87,8 @@ class SampleBuilder:
 
     Args:
         channels: The model's number of channels.
-        horizon: For a classifier, its longest series. For a monitor, the most samples of one gap
-            that it is given.
+        horizon: For a classifier, its longest series. For a monitor, the length to which a gap of
+            missing samples is cut.
         endless: Whether the model is a monitor, whose streams have no maximum length.
         schema: The reading options.
         time_parser: Gives the grid or the sampling step.

@@ -27,7 +27,7 @@ def plot_rocket(clf: Classifier, sample: Sample) -> Figure:
     by_span, by_class = figure.subplots(2, 1, height_ratios=[height - 1 for height in heights])
     fractions = influence / np.maximum(influence.sum(axis=0), 1e-12)
     style.heat_map_over_time(by_span, clf.held_out.times, fractions, spans, vmax=None)
-    title = "Each kernel span's share in how the class scores vary among these series"
+    title = "Each kernel span's contribution to the variation in class scores"
     style.label_axes(by_span, title, ylabel="span (samples)")
     _draw_recall(by_class, clf)
     return figure
@@ -93,5 +93,5 @@ def _draw_recall(axes: Axes, clf: Classifier) -> None:
     for code in np.unique(held.codes):
         recall[code] = correct[held.codes == code].mean(axis=0)
     style.heat_map_over_time(axes, held.times, recall, clf.classes, vmax=1)
-    title = f"Share of each class recognised, among {len(held.codes):,} held-out training series"
+    title = f"Recall of each class, among {len(held.codes):,} held-out training series"
     style.label_axes(axes, title, ylabel="class")

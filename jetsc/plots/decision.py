@@ -39,7 +39,7 @@ def plot_explanation(explanation: Explanation) -> Figure:
         _draw_channel(axes, explanation, channel)
         effect = f": importance {explanation.channel_importance[channel]:.2g}"
         style.label_axes(axes, names[channel] + effect if count > 1 else "", ylabel="value")
-    shading = "shaded: what drove it" if explanation.stretches else "no stretch stands out"
+    shading = "shaded: what drove it" if explanation.stretches else "no segment stands out"
     by_channel[0].set_title(f"{shading}; grey: not read", loc="right", fontsize="small")
     _draw_importance(importance, explanation.importance)
     _draw_probabilities(proba, explanation)

@@ -89,7 +89,7 @@ def plot_monitor_evaluation(result: MonitorEvaluation) -> Figure:
     delay.axvline(budget.false_alarms, color="black", ls=":", lw=1)
     xlabel = f"false alarms {budget.span}"
     style.label_axes(delay, xlabel=xlabel, ylabel="delay (samples)", ylim=(0, None))
-    style.label_axes(found, xlabel=xlabel, ylabel="share of events found", ylim=(0, 1.03))
+    style.label_axes(found, xlabel=xlabel, ylabel="fraction of events found", ylim=(0, 1.03))
     for axes in (delay, found):
         axes.legend(fontsize="small", frameon=False)
     return figure

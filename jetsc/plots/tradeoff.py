@@ -17,7 +17,7 @@ _THRESHOLDS = (*(step / 20 for step in range(20)), 0.975, 0.99, 0.995, 0.999, 0.
 _NAMED_THRESHOLDS = (0.9, 0.99, 0.7, 0.5, 0.8, 0.95, 0.6, 0.3, 0.999)  # The most useful first.
 _NAME_SPACING = 0.07
 _MAX_RULE_LENGTH = 240
-_EARLINESS = "earliness (share of the series seen)"
+_EARLINESS = "earliness (fraction of the series seen)"
 
 
 def plot_evaluation(result: Evaluation) -> Figure:

@@ -41,7 +41,7 @@ class SweepWorker:
     ) -> JobOutput:
         """Run a job, after checking that this worker has the same source code as the driver.
 
-        `wanted` is the number of networks to train side by side for each of the job's programs.
+        `wanted` gives each compiled training program's lanes: the networks to `vmap` together.
         """
         recipe = job.recipe
         # Check only once, since running a job may fill a module's caches and change its digest.
@@ -61,8 +61,8 @@ class _Actor:
 
     handle: Any
     started: Any  # A Ray reference that is ready once the cluster has placed the actor.
-    used_slots: int = 0
-    programs: frozenset[int] = frozenset()  # Those of its latest job.
+    used_slots: int = 0  # Out of Ray's `max_concurrency`. A job takes one, and a retry takes all.
+    programs: frozenset[int] = frozenset()  # The compiled programs that its latest job used.
 
 
 class RayCluster:
@@ -83,7 +83,7 @@ class RayCluster:
         return workers * options["max_concurrency"]
 
     def look_ahead(self, running: Sequence[Job], waiting: Sequence[Job]) -> None:
-        """Start the workers that are needed and fit, and one more if jobs wait, for autoscaling."""
+        """Start workers up to the capacity. If jobs wait, one more is requested, to autoscale."""
         options, workers = self._capacity()
         with self._lock:
             for _ in range(len(self._actors), min(workers + bool(waiting), len(running) + 1)):

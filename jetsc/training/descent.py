@@ -282,7 +282,6 @@ def _validation_score(held: HeldOut, model: GradientModel) -> float:
 
 
 def _advance_runs(lanes: Lanes, replicas: Mapping[Run, Replica], progress: Progress) -> None:
-    """Train the replicas, and store each one's new state in its run."""
     states = lanes.train(list(replicas.values()), progress)
     for (run, replica), state in zip(replicas.items(), states, strict=True):
         run.state, run.steps = state, run.steps + len(replica.rates)

@@ -3,8 +3,8 @@
 Each series has a *fault code* at every time:
 
 - 0: the series looks normal.
-- `WAIT`: a channel is fainter than usual, or has been missing or constant for longer than usual. A
-  stopping rule holds back, and the code may return to 0.
+- `WAIT`: a channel is fainter than usual, or has been missing or constant for longer than usual.
+  The series *waits*: its early decision is deferred, and the code may return to 0.
 - `1 + cause * channels + channel`: that channel has the fault `CAUSES[cause]`. The series is then
   *unfamiliar*, and keeps this code.
 
@@ -31,16 +31,16 @@ CAUSES = (
     "is far fainter than in training",
     "has lost more readings than in training",
 )
-# This quantile of the missing samples in training counts as usual. A model learns too little from
-# rarer gaps.
+# The usual fraction of missing samples is this quantile over the training series. A model learns
+# too little from rarer gaps.
 USUAL_LOSS = 0.95
 
-# Of 20 or more training series, this fraction may be broken, so their run lengths are ignored.
+# With 20 or more training series, this fraction with the longest runs is ignored as outliers.
 _BROKEN_FRACTION, _MIN_SERIES_TO_TRIM = 0.005, 20
 # A run is a fault once it is 3 times the longest usual one, and longer than that one by at least 5
 # samples and by 15% of the horizon.
 _RUN_FACTOR, _MIN_EXTRA_SAMPLES, _EXTRA_FRACTION = 3, 5, 0.15
-_NO_CHANGE = 0.02  # A change below this fraction of a quiet series' mean change counts as none.
+_NO_CHANGE = 0.02  # A change below this fraction of a quiet series' mean change is ignored.
 _QUIET_SERIES = 0.05  # The quantile of the mean changes that stands for a quiet series.
 # A value is a fault if it is outside the training range by this many widths of that range, and by
 # this many widths of the tail, which is the most extreme `_TAIL` of the series.
@@ -170,7 +170,7 @@ class TrainingLimits(NamedTuple):
         )
 
     def start(self, cases: int) -> HealthState:
-        """The state of new series. An active channel must change at once, or the series waits."""
+        """The state of new series. A series waits until its active channels first change."""
         state, usual = _blank(jnp, cases, len(self.low)), jnp.asarray(self.usual_spells)[1]
         used = jnp.where(usual <= _ACTIVE_RUN, usual, 0).astype(jnp.int32)
         return state._replace(spells=state.spells.at[:, 1].set(used[None]))
@@ -276,7 +276,7 @@ def _range(values: np.ma.MaskedArray) -> dict[str, np.ndarray]:
 
 
 def _min_change(values: np.ma.MaskedArray) -> np.ndarray:
-    """The smallest change (channels,) that counts. A signal in far smaller units is then stuck."""
+    """The smallest change (channels,) that counts. A far smaller signal then counts as stuck."""
     changes = np.abs(values[1:] - values[:-1]).mean(axis=0).filled(0)
     return (_NO_CHANGE * np.quantile(changes, _QUIET_SERIES, axis=0)).astype(np.float32)
 

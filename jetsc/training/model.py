@@ -36,7 +36,7 @@ class Task(NamedTuple):
     progress: Callable[[float], object]
 
     def part(self, fraction: float) -> "Task":
-        """The same task, with its progress scaled for work that is `fraction` of the whole."""
+        """A subtask, whose progress counts as `fraction` of this task's."""
         return self._replace(progress=lambda done: self.progress(fraction * done))
 
 

@@ -36,7 +36,7 @@ class Preprocessor(NamedTuple):
         return self.scaler.start(cases), self.familiar.start(cases)
 
     def step(self, state: tuple[Any, HealthState], readings: Readings) -> tuple[Any, Any]:
-        """Take `readings` (cases, channels). Returns (state, (scaled sample, fault codes))."""
+        """Process `readings` (cases, channels). Returns (state, (scaled sample, fault codes))."""
         scaler, scaled = self.scaler.step(state[0], readings)
         health = self.familiar.step(state[1], readings)
         return (scaler, health), (scaled, health.doubt)

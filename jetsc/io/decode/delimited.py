@@ -73,7 +73,6 @@ def read_delimited(data: bytes, hints: Hints, from_archive: bool = False) -> Tab
 
 
 def _matching_rows(columns: list[Cells], rows: list[Row]) -> np.ndarray:
-    """A mask of the table's rows that equal any of `rows`."""
     found = np.zeros(len(columns[0]), dtype=bool)
     for row in rows:
         alike = ~found

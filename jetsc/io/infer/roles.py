@@ -1,6 +1,7 @@
 """Assigning roles to columns from the options, a model's schema and the columns' names.
 
 A role is what a column is used for: the series' id, the time, the label, the samples, and so on.
+`hints.stated` holds the user's options, and `hints.known` the schema of the training data.
 """
 
 import re
@@ -52,7 +53,7 @@ class Roles(NamedTuple):
 
 
 def is_like_training(names: list[str], has_header: bool, hints: Hints) -> bool:
-    """Whether a table has the training table's first sample column, or with no header its width."""
+    """Whether a table matches the training table: by its first sample column, or else by width."""
     known = hints.known
     return has_header == known.header and (
         known.mark in names if has_header else len(names) == known.width
@@ -60,7 +61,7 @@ def is_like_training(names: list[str], has_header: bool, hints: Hints) -> bool:
 
 
 def with_training_roles(names: list[str], has_header: bool, hints: Hints) -> Hints:
-    """The hints with each unstated role set as in training, if the table has those columns."""
+    """Give each role that no option sets its columns from training, if the table has them."""
     known, like_training = hints.known, is_like_training(names, has_header, hints)
     if not (like_training or (has_header and known.header)):
         return hints
@@ -100,7 +101,7 @@ def find_roles(names: list[str], hints: Hints) -> Roles:
         for column, name in enumerate(names)
         if column not in claimed
     }
-    if "id" not in guesses.values():  # With no other id, a group named like one is also the id.
+    if "id" not in guesses.values():  # A group column with an id's usual name is then the id too.
         guesses |= {column: "id" for column in chosen["group"] if role_of(names[column]) == "id"}
     # If another column is clearly the time, a name such as T is a measurement.
     times = [column for column, role in guesses.items() if role == "time"]
@@ -155,7 +156,7 @@ def is_group_column(table: Table, column: int) -> bool:
 
 
 def with_roles(table: Table, roles: Roles, stated: Schema) -> Schema:
-    """The stated schema with these roles. Other columns go in `ignore`, unless named for a role."""
+    """Add `roles` to a schema. Unused columns go in `ignore`, unless they have a role's name."""
     used = {role: getattr(roles, role) for role in (*KEY_ROLES, "values")}
     others = table.identify(sorted(set(range(len(table.names))).difference(*used.values())))
     ignore = [name for name in others if isinstance(name, str) and not role_of(name)]

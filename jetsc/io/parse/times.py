@@ -183,7 +183,6 @@ def _trimmed(cells: Cells) -> Cells:
 
 
 def _from_arrow(cells: Cells) -> Times:
-    """Times from cells that already have one of Arrow's temporal types."""
     valid = as_mask(cells.is_valid())
     if pa.types.is_date(cells.type) or pa.types.is_time(cells.type):
         cells = cells.cast(pa.timestamp("ms") if pa.types.is_date(cells.type) else pa.time64("ns"))

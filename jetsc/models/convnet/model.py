@@ -30,7 +30,7 @@ _SHORT_DEEP_TAPS = (3, 5, 9)
 _DEEP_POSITIONS = 32  # The default pooling leaves about this many positions to the last layer.
 # The standard deviations of initial weights. Any others, apart from the kernels, start at zero.
 _INITIAL_STDS = {"bias_0": 0.5, "centres": 0.3}
-_FIRST_LAYER_SCALE = 0.3  # Small random filters are sooner outweighed by learned ones.
+_FIRST_LAYER_SCALE = 0.3  # A small initial scale lets the learned filters dominate sooner.
 _MIN_RMS = 1e-4  # Differences smaller than this are rounding, and are not amplified.
 
 

@@ -80,8 +80,8 @@ class CausalRocket(Model):
     def compile_ahead(
         self, shape: Shape, cases: int, seeds: int, devices: Sequence[jax.Device]
     ) -> None:
-        # Fitting one part of blank series, over one segment of the longest length, compiles all
-        # that a real fit will run.
+        # A dummy fit compiles all that a real one will run. It needs only as many series as one
+        # ridge solve takes (`part_size`), and only the longest interval between checkpoints.
         rows = np.arange(min(cases, part_size(cases)))
         x = np.zeros((len(rows), shape.channels, shape.horizon), np.float32)
         data = Examples(x, np.ones_like(rows), rows % shape.classes, rows)

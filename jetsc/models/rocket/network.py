@@ -207,7 +207,6 @@ class RocketNetwork(Network, HostInitialised):
         return Totals.blank(cases, self.ppvs, self.gated * self.groups * KERNELS)
 
     def _recency_of(self, position: Array) -> Array:
-        """The recency weight of the sample at each `position`."""
         following = jnp.searchsorted(self.times, position + 1, method="compare_all")
         return jnp.asarray(recency(self.times, self.shape.horizon))[following]
 

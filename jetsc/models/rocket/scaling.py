@@ -1,7 +1,7 @@
 """Standardising CausalRocket's features for the ridge regression, and rounding them to bfloat16.
 
-The features are handled in two *halves*, because early heads read only the first. The halves take
-alternate runs of 42 kernels, so each is a smaller bank of the same kind.
+The features are handled in two *halves*, because the heads for short prefixes use only the first.
+The halves take alternate blocks of 42 kernels, so each is a smaller bank of the same kind.
 """
 
 from typing import Any, NamedTuple
@@ -17,12 +17,12 @@ from jetsc.ops.fusion import unfused
 
 HALVES = 2
 
-# This fraction of the mean variance of its kind is added to each feature's variance, so that nearly
-# constant features stay small.
+# Each feature's variance is increased by this fraction of the mean variance of its kind (below), so
+# that nearly constant features stay small.
 _VARIANCE_FLOOR = 0.2
 _MIN_VARIANCE = 1e-4
-# The weight in the Gram matrix of each kind of feature: plain PPVs, recent PPVs, peaks, and
-# absolute centred PPVs.
+# The weight in the Gram matrix of each kind of feature: proportions of positive values (PPV),
+# recency-weighted PPVs, maxima, and absolute centred PPVs.
 _KIND_WEIGHTS = (1.0, 0.5, 0.5, 0.25)
 
 
@@ -81,12 +81,11 @@ def join_halves(halves: list[np.ndarray]) -> np.ndarray:
 
 
 def _half(totals: Totals, half: Array) -> Totals:
-    """The totals of the kernels in one `half`."""
 
     def select(columns: Array) -> Array:
         cases, width = columns.shape
-        runs = columns.reshape(cases, width // KERNELS, HALVES, KERNELS // HALVES)
-        return unfused(runs[:, :, half]).reshape(cases, width // HALVES)
+        blocks = columns.reshape(cases, width // KERNELS, HALVES, KERNELS // HALVES)
+        return unfused(blocks[:, :, half]).reshape(cases, width // HALVES)
 
     return totals._replace(
         plain=select(totals.plain), recent=select(totals.recent), peaks=select(totals.peaks)
