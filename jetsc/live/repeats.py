@@ -14,6 +14,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import dropwhile, takewhile
 
+import numpy as np
+
 from jetsc.live.messages import Diagnostics, Message, Time
 from jetsc.live.timestamps import TimeParser
 
@@ -64,9 +66,8 @@ class History:
 
     def matches(self, checksum: int) -> bool:
         """Whether a checksum is known. If it is, the waiting lines are dropped as repeats too."""
-        wanted = array("I", [checksum]).tobytes()
-        is_latest = wanted in self.latest.tobytes()
-        if not (is_latest or wanted in self.earlier.tobytes()):
+        is_latest = checksum in np.asarray(self.latest)
+        if not (is_latest or checksum in np.asarray(self.earlier)):
             return False
         self.waiting, self.is_far_back = [], not is_latest
         self.is_replaying = checksum not in self.latest[-1:]
