@@ -14,7 +14,7 @@ from jaxtyping import Float, Shaped
 from numpy.typing import ArrayLike
 
 from jetsc.classifier import Classifier
-from jetsc.monitoring.importance import MonitorExplanation
+from jetsc.monitoring.explanation import MonitorExplanation
 from jetsc.monitoring.monitor import Monitor
 from jetsc.series.arrays import as_batch, series_lengths
 from jetsc.stopping.policy import Rule

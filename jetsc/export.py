@@ -99,7 +99,7 @@ def _flat_step(stepper: BaseStepper) -> tuple[Step, np.ndarray]:
         return jnp.concatenate([np.ones(1), *(piece.astype(float).reshape(-1) for piece in pieces)])
 
     def step(sample: Array, state: Array) -> dict[str, Array]:
-        commanded = stepper.obey(unpack(state), state[:1].astype(np.int32))
+        commanded = stepper.apply_commands(unpack(state), state[:1].astype(np.int32))
         new, status = stepper.step(commanded, sample[None])
         outputs = {name: value[0] for name, value in status._asdict().items()}
         return outputs | {"next_state": pack(jax.tree.leaves(new))}

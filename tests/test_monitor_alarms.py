@@ -7,6 +7,7 @@ from jetsc import Budget
 from jetsc.monitoring import LEVELS, Scores, Segments, Tally, Thresholds, judge
 from jetsc.monitoring.budget import outlook
 from jetsc.monitoring.events import NONE
+from jetsc.monitoring.sensors import Health
 from jetsc.monitoring.trigger import NEVER, Trigger
 from jetsc.monitoring.windows import affordable_off_delay, best_trial
 
@@ -17,8 +18,9 @@ def trigger(levels, classes=3, normal=0, window=8, off_delay=0.0, bias=0.0, anom
 
 
 def plain(proba, anomaly=0):
-    scores = Scores.of_proba(proba, np.ones(len(proba), bool))
-    return scores._replace(anomaly=np.float32(scores.anomaly + anomaly))
+    zeros = np.zeros(len(proba), np.float32)
+    health = Health(zeros == 0, zeros > 0, zeros.astype(np.int32), zeros)
+    return Scores(proba.astype(np.float32), np.float32(zeros + anomaly), health)
 
 
 def slow_trigger(proba, anomaly, level, bias, window=8, off_delay=6):

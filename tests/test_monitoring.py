@@ -16,8 +16,8 @@ from sklearn.model_selection import KFold
 import jetsc
 from jetsc.datasets.demo import make_demo_recordings, pump_signal
 from jetsc.monitoring import Segments, training
-from jetsc.monitoring.budget import usual_budget
-from jetsc.monitoring.parts import divide, recording_fingerprints
+from jetsc.monitoring.budget import default_budget
+from jetsc.monitoring.splits import divide, recording_fingerprints
 from jetsc.monitoring.step import LAP
 from jetsc.reporting.monitors import monitor_caveats
 
@@ -361,7 +361,7 @@ def test_the_budget_changes_with_no_retraining_and_says_when_it_is_unsupported(m
     [(None, (1, 1150)), (0.02, (2.7, "minute")), (30, (2.6, "day")), (3600, (0.15, "week"))],
 )
 def test_the_default_budget_is_put_in_time_if_it_can_be(mon, seconds, budget):
-    assert usual_budget(mon.held_out, 23, seconds) == jetsc.Budget(*budget)
+    assert default_budget(mon.held_out, 23, seconds) == jetsc.Budget(*budget)
 
 
 def two_tones(seconds):
@@ -373,7 +373,7 @@ def two_tones(seconds):
 def test_one_recording_with_no_resting_label_and_more_samples_than_rows(monkeypatch, caplog):
     x, y = two_tones(3000)
     rows, fit_heads = [], training.fit_heads
-    monkeypatch.setattr(training, "_MOST_ROWS", 300)
+    monkeypatch.setattr(training, "_MAX_ROWS", 300)
     monkeypatch.setattr(training, "fit_heads", lambda *a: rows.append(a[0]) or fit_heads(*a))
     with caplog.at_level(logging.WARNING, "jetsc"):
         mon = jetsc.fit_monitor([x[:2400]], [y[:2400]])

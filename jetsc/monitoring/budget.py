@@ -1,4 +1,7 @@
-"""A budget of false alarms, the level that keeps it, and what held-out recordings say of that."""
+"""A budget of false alarms, the thresholds that keep it, and their held-out results.
+
+A *level* is a candidate threshold, or its position among the candidates from the lowest up.
+"""
 
 import math
 from dataclasses import dataclass
@@ -7,28 +10,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jetsc.monitoring.judging import Tally
+from jetsc.monitoring.tally import Tally
 from jetsc.monitoring.trigger import LEVELS, OFF_EVIDENCE
 from jetsc.settings import Settings
 
 SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
 
-_USUAL_WINDOWS = 50
-_ANOMALY_PART = 1 / 3  # Of the budget, where there are labelled events too.
-_MOST_EVENTS = 0.9  # Unless so many are detected, all of the budget is spent.
-_LITTLE_LATER = 1.05  # As a multiple of the wait, besides one sample.
-_FEW_MISNAMED = 0.1  # As a share of the events.
-_LEAST_EXPECTED = 3  # Seeing no false alarm where three are allowed shows the rate, 19 times in 20.
+_DEFAULT_WINDOWS = 50  # The default budget is one false alarm in so many windows.
+_ANOMALY_PART = 1 / 3  # Anomalies may take this much of the budget, if there are labelled events.
+_HIGH_RECALL = 0.9  # Below this fraction of events detected, all of the budget is spent.
+_MAX_SLOWDOWN = 1.05  # A higher threshold may multiply the mean delay by this, and add a sample.
+_FEW_MISNAMED = 0.1  # As a fraction of the events.
+_MIN_EXPECTED = 3  # The rule of three: no false alarm where three are allowed gives 95% confidence.
 
 
 @dataclass(frozen=True)
 class Budget(Settings):
-    """The false alarms to allow in so much quiet time.
+    """The false alarms to allow in a span of quiet time, which is time with no event.
 
     Attributes:
-        per: A number of samples, or "second", "minute", "hour", "day" or "week".
-        time_on: The most of the quiet time, as a fraction, for which an alarm may be on. One that
-            is ending just after its event does not count.
+        false_alarms: The number of false alarms and anomalies to allow. It may be a fraction.
+        per: The span: a number of samples, or "second", "minute", "hour", "day" or "week".
+        time_on: The largest fraction of quiet time for which an alarm may be on. The time that an
+            alarm takes to end just after its event does not count.
     """
 
     false_alarms: float = 1.0
@@ -60,26 +64,41 @@ class Budget(Settings):
 
 
 class Choice(NamedTuple):
-    """The positions of the thresholds that keep a budget, among those that were tried."""
+    """The positions of the thresholds that keep a budget, among the candidates."""
 
     level: int
     anomaly: int | None  # None if there is no model of normal
 
 
 class Outlook(NamedTuple):
-    """What a monitor did under `budget` on training recordings that were held out from it."""
+    """A monitor's cross-validated results on its training recordings, under one budget.
+
+    Attributes:
+        budget: The budget that the thresholds were chosen for.
+        level: The threshold on the cumulative sum that raises an alarm.
+        quiet_samples: The held-out samples with no event.
+        needed_samples: The quiet samples that it takes to show that the budget is kept.
+        false_alarms: The false alarms and anomalies in the quiet samples.
+        rate: The false alarms in the budget's span.
+        events: The number of held-out events.
+        found: The events met by an alarm with their label.
+        delay: The median samples from an event's start to its alarm, of the events found.
+        detected: The events met by any alarm or anomaly.
+        time_on: The fraction of quiet time under an alarm, as the budget counts it.
+        choice: The positions of the thresholds among the candidates.
+    """
 
     budget: Budget
-    level: float  # the evidence that raises an alarm
+    level: float
     quiet_samples: int
-    needed_samples: int  # the quiet samples that it takes to show that the budget is kept
+    needed_samples: int
     false_alarms: int
-    rate: float  # the same, in the budget's span
+    rate: float
     events: int
     found: int
-    delay: float  # the median, in samples
-    detected: int  # the events met by any alarm or anomaly
-    time_on: float  # the fraction of the quiet time under an alarm, as the budget counts it
+    delay: float
+    detected: int
+    time_on: float
     choice: Choice
 
     @property
@@ -90,7 +109,7 @@ class Outlook(NamedTuple):
 
     @property
     def caveat(self) -> str:
-        """Why the budget is not `supported`, or nothing."""
+        """Why the budget is not `supported`, or an empty string."""
         if self.quiet_samples >= self.needed_samples:
             return "" if self.supported else f"No level of alarm kept to {self.budget}."
         return (
@@ -110,12 +129,13 @@ class Outlook(NamedTuple):
         ).rstrip()
 
 
-def usual_budget(tally: Tally, window: int, sample_seconds: float | None) -> Budget:
-    """One false alarm in 50 windows, or in as long as the held-out `tally` can support.
+def default_budget(tally: Tally, window: int, sample_seconds: float | None) -> Budget:
+    """Allow one false alarm in 50 windows, or in as long as the held-out `tally` can support.
 
-    If samples have times, it is for the shortest span that allows one, rounded up to two digits.
+    With `sample_seconds`, the rate is stated for the shortest unit of time that allows one false
+    alarm, and is rounded up to two digits.
     """
-    samples = min(_USUAL_WINDOWS * window, max(int(tally.quiet_samples) // _LEAST_EXPECTED, 1))
+    samples = min(_DEFAULT_WINDOWS * window, max(int(tally.quiet_samples) // _MIN_EXPECTED, 1))
     if sample_seconds is None:
         return Budget(1, samples)
     counts = {per: seconds / (samples * sample_seconds) for per, seconds in SECONDS.items()}
@@ -124,7 +144,7 @@ def usual_budget(tally: Tally, window: int, sample_seconds: float | None) -> Bud
 
 
 def samples_in(budget: Budget, sample_seconds: float | None) -> float:
-    """The span of a user's `budget`, as a number of samples."""
+    """Check a user's `budget`, and give its span in samples."""
     if not isinstance(budget, Budget):
         raise ValueError(f"budget must be such as jetsc.Budget(1, per='hour'), not {budget!r}")
     if not isinstance(budget.per, str):
@@ -140,10 +160,10 @@ def samples_in(budget: Budget, sample_seconds: float | None) -> float:
 def outlook(
     alarms: Tally, anomalies: Tally | None, budget: Budget, sample_seconds: float | None
 ) -> Outlook:
-    """From held-out tallies of the head's `alarms` and of the `anomalies`, each at every level.
+    """Choose thresholds, from held-out tallies of the head's `alarms` and of the `anomalies`.
 
-    Anomalies may take a part of the budget, and the head has what they leave. The sum of the two is
-    a little too high, as they can overlap.
+    Anomalies may take a part of the budget, and the head has what they leave. The sum of their
+    false alarms is a little too high, as they can overlap.
     """
     span, quiet = samples_in(budget, sample_seconds), int(alarms.quiet_samples)
     allowed = np.array([budget.false_alarms / span, budget.time_on]) * max(quiet, 1)
@@ -155,11 +175,9 @@ def outlook(
         spent = np.minimum([anomalies.false_alarms[anomaly] + 1, anomalies.overdue[anomaly]], part)
         allowed = np.maximum(allowed - spent, _ANOMALY_PART * allowed)
     level = _lowest_within(alarms, *allowed)
-    # Without a model of normal, there is no count of detections apart from the events found.
-    if anomalies is None or alarms.detected[level] >= _MOST_EVENTS * len(alarms.codes):
-        raised = _highest_as_good(alarms, level)
-    else:
-        raised = level
+    # With no resting class some alarm is always on, so the count of detections says nothing.
+    may_raise = anomalies is None or alarms.detected[level] >= _HIGH_RECALL * len(alarms.codes)
+    raised = _highest_as_good(alarms, level) if may_raise else level
     choice = Choice(max(raised, _best_naming(alarms, level)), anomaly)
     chosen.append((alarms, choice.level))
     false_alarms = int(sum(tally.false_alarms[at] for tally, at in chosen))
@@ -168,7 +186,7 @@ def outlook(
         budget=budget,
         level=float(LEVELS[choice.level]),
         quiet_samples=quiet,
-        needed_samples=math.ceil(_LEAST_EXPECTED * span / budget.false_alarms),
+        needed_samples=math.ceil(_MIN_EXPECTED * span / budget.false_alarms),
         false_alarms=false_alarms,
         rate=false_alarms * span / max(quiet, 1),
         events=len(alarms.codes),
@@ -181,17 +199,18 @@ def outlook(
 
 
 def _lowest_within(tally: Tally, false_alarms: float, samples_on: float) -> int:
-    """The lowest level at which `tally` has no more than are allowed of each.
+    """The lowest level at which `tally` is within both allowances.
 
     One false alarm is kept in hand, as the next recording may bring it. Where not even one is
-    allowed, the level rises a step for each halving of the allowance, while that loses no event.
+    allowed, the level rises a step for each halving of the allowance, while as many events are
+    found by name.
     """
     # A low level can have few false alarms only because each one lasts.
-    most = np.maximum.accumulate(tally.false_alarms[::-1])[::-1]
-    is_within = (most <= max(false_alarms - 1, 0)) & (tally.overdue <= samples_on)
+    envelope = np.maximum.accumulate(tally.false_alarms[::-1])[::-1]
+    is_within = (envelope <= max(false_alarms - 1, 0)) & (tally.overdue <= samples_on)
     level = int(is_within.argmax()) if is_within.any() else len(is_within) - 1
-    caution = min(math.ceil(-math.log2(false_alarms)), _loses_none(tally, level).sum() - 1)
-    return level + int(max(caution, 0))
+    extra_steps = min(math.ceil(-math.log2(false_alarms)), _keeps_recall(tally, level).sum() - 1)
+    return level + int(max(extra_steps, 0))
 
 
 def _highest_as_good(tally: Tally, level: int) -> int:
@@ -200,7 +219,7 @@ def _highest_as_good(tally: Tally, level: int) -> int:
     A budget is a limit, and need not be spent where that would gain nothing.
     """
     wait = tally.wait[level:]
-    is_as_good = _loses_none(tally, level) & (wait <= _LITTLE_LATER * wait[0] + 1)
+    is_as_good = _keeps_recall(tally, level) & (wait <= _MAX_SLOWDOWN * wait[0] + 1)
     return level + int(np.logical_and.accumulate(is_as_good).sum()) - 1
 
 
@@ -213,6 +232,6 @@ def _best_naming(tally: Tally, level: int) -> int:
     return level + int(np.maximum(misnamed, _FEW_MISNAMED * len(tally.codes)).argmin())
 
 
-def _loses_none(tally: Tally, level: int) -> np.ndarray:
-    """For each level from this one up: whether it finds as many events."""
+def _keeps_recall(tally: Tally, level: int) -> np.ndarray:
+    """For each level from this one up, whether it finds as many events."""
     return np.logical_and.accumulate(tally.found[level:] >= tally.found[level])

@@ -1,4 +1,4 @@
-"""Labels along recordings, as segments; and the checks that recordings pass on their way in."""
+"""Labels as segments of a recording, and the validation of recordings and their labels."""
 
 import itertools
 import logging
@@ -11,9 +11,9 @@ import numpy as np
 from jetsc.series.arrays import as_batch
 from jetsc.series.labels import encode_labels, label_codes, plain_label, usual_spellings
 
-NONE = -1  # In place of a class's code.
+NONE = -1  # Stands for no class, in place of a class's code.
 
-_CHECKED_AT_ONCE = 2**16  # Samples.
+_CHECKED_AT_ONCE = 2**16  # In samples.
 
 _log = logging.getLogger("jetsc")
 
@@ -33,10 +33,10 @@ class Segments(NamedTuple):
         return Segments(*(part[rows] for part in self))
 
     def between(self, start: int, stop: int) -> "Segments":
-        """Those of a part of the recording, counted from its start."""
-        own = self.take((self.stop > start) & (self.start < stop))
-        first, last = (np.clip(end, start, stop) - start for end in (own.start, own.stop))
-        return Segments(first, last, own.code)
+        """Crop to a part of the recording, and count from the start of that part."""
+        inside = self.take((self.stop > start) & (self.start < stop))
+        first, last = (np.clip(end, start, stop) - start for end in (inside.start, inside.stop))
+        return Segments(first, last, inside.code)
 
     def at(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Whether each position is labelled, and its code if it is."""
@@ -49,7 +49,7 @@ class Segments(NamedTuple):
 
     @staticmethod
     def of(y: Any, lengths: Sequence[int], classes: Any = None) -> tuple[list["Segments"], Any]:
-        """Check the labels of recordings; return their segments, and the classes if not given."""
+        """Check the labels of recordings. Give their segments, and `classes` or those found."""
         if y is None:
             raise ValueError("the recordings have no labels")
         if not hasattr(y, "__len__") or len(y) != len(lengths):
@@ -57,8 +57,8 @@ class Segments(NamedTuple):
                 f"y must hold an array of labels (time,) for each of the {len(lengths)} "
                 "recording(s); for one recording, pass [x] and [y]"
             )
-        runs = [_runs(*own, number) for number, own in enumerate(zip(y, lengths, strict=True))]
-        labels = [label for *_, own in runs for label in own]
+        runs = [_runs(*pair, number) for number, pair in enumerate(zip(y, lengths, strict=True))]
+        labels = [label for *_, names in runs for label in names]
         if not labels:
             raise ValueError("no sample of the recordings has a label")
         if classes is not None:
@@ -67,31 +67,31 @@ class Segments(NamedTuple):
             classes, codes = np.array(labels[:1]), np.zeros(len(labels), np.int64)
         else:
             classes, codes = encode_labels(labels, len(labels))
-        by_recording = np.split(codes, np.cumsum([len(own) for *_, own in runs])[:-1])
+        by_recording = np.split(codes, np.cumsum([len(names) for *_, names in runs])[:-1])
         found = zip(runs, by_recording, strict=True)
-        return [Segments(start, stop, own) for (start, stop, _), own in found], classes
+        return [Segments(start, stop, code) for (start, stop, _), code in found], classes
 
 
 def codes_among(classes: np.ndarray, labels: list[Any]) -> np.ndarray:
     """Each label's position in `classes`, whatever its capitals; or -1."""
     known = {plain_label(label): label for label in classes.tolist() if isinstance(label, str)}
-    spelled = [known.get(plain_label(own), own) if isinstance(own, str) else own for own in labels]
+    spelled = [known.get(plain_label(one), one) if isinstance(one, str) else one for one in labels]
     return label_codes(classes, spelled, len(labels))
 
 
 def lacked_labels(y: Any, recordings: Sequence[np.ndarray], classes: np.ndarray) -> list[Any]:
     """The distinct labels of the recordings that are not among `classes`."""
-    runs = (_runs(own, x.shape[1], n) for n, (own, x) in enumerate(zip(y, recordings, strict=True)))
-    labels = list(dict.fromkeys(label for *_, own in runs for label in own))
+    runs = (_runs(row, x.shape[1], n) for n, (row, x) in enumerate(zip(y, recordings, strict=True)))
+    labels = list(dict.fromkeys(label for *_, names in runs for label in names))
     return list(itertools.compress(labels, codes_among(classes, labels) < 0))
 
 
 def _spelled_alike(labels: list[Any]) -> list[Any]:
-    """With each word in its commonest spelling, or else `Normal` would be an event."""
+    """Give each word its commonest spelling, or else `Normal` would be an event beside `normal`."""
     if not all(isinstance(label, str) for label in labels):
         return labels
     chosen = usual_spellings(Counter(labels))
-    if respelled := [f"{label!r} as {own!r}" for label, own in chosen.items() if label != own]:
+    if respelled := [f"{old!r} as {new!r}" for old, new in chosen.items() if old != new]:
         _log.warning(f"Labels that differ only in capitals are one: {', '.join(respelled):.200}.")
     return [chosen[label] for label in labels]
 

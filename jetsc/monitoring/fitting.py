@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from jetsc.monitoring.budget import Budget, samples_in, usual_budget
-from jetsc.monitoring.calibrating import calibrate
+from jetsc.monitoring.budget import Budget, default_budget, samples_in
 from jetsc.monitoring.events import NONE, Segments, as_recordings, codes_among
 from jetsc.monitoring.monitor import Monitor
 from jetsc.monitoring.network import BASELINE_WINDOWS
-from jetsc.monitoring.parts import divide, recording_fingerprints
+from jetsc.monitoring.splits import divide, recording_fingerprints
+from jetsc.monitoring.thresholds import calibrate
 from jetsc.monitoring.training import Data, train
 from jetsc.monitoring.windows import WINDOWS, affordable_off_delay, best_trial, event_window
 from jetsc.ops.blas import one_blas_thread
@@ -21,7 +21,7 @@ from jetsc.series.groups import group_names
 from jetsc.series.labels import plain_label
 from jetsc.training.preparation import check_seeds
 
-MOST_CHANNELS, MOST_CLASSES = 128, 100
+MAX_CHANNELS, MAX_CLASSES = 128, 100
 
 _RESTING = {"0", "0.0", "false", "normal", "ok", "none", "no", "good", "healthy", "rest", "idle"}
 _RESTING |= {"nominal", "baseline", "background"}
@@ -42,20 +42,33 @@ def fit_monitor(
     seed: int = 0,
     progress: bool = False,
 ) -> Monitor:
-    """Learn what is normal and what each event is like, and set alarms on held-out recordings.
+    """Fit a monitor to long recordings, and set its alarm thresholds by cross-validation.
+
+    It learns a model of normal, which detects anomalies, and a classifier of any labelled events.
 
     Args:
         x: A list of recordings, each (channels, time) or (time,). NaN is a missing sample.
-        y: For each, (time,) labels, numbers or text. None, NaN or "" is an unlabelled sample. With
-            no `y`, the recordings are taken to be mostly normal.
+        y: For each recording, (time,) labels as numbers or text. None, NaN or "" is an unlabelled
+            sample. With no `y`, the recordings are taken to be mostly normal.
         window: Roughly how many past samples matter. None chooses it on held-out recordings.
-        normal: The resting label, which raises no alarm, or None if there is none. By default, a
-            label such as 0 or "normal", if it is the commonest or one of two.
+        normal: The resting label, which raises no alarm, or None if there is none. By default, it
+            is a label such as 0 or "normal", if that is the commonest or one of two.
         groups: (recordings,) the subject or machine of each. A group is held out as one.
         budget: The false alarms to allow. None is about one in ten events' length of quiet time,
-            or one in 50 windows if `window` is given.
-        sample_seconds: The time between samples, which a budget for an hour needs.
-        progress: Show a bar on standard error.
+            or one in 50 windows if `window` is given or there are no events.
+        sample_seconds: The time between samples, which a budget for a span of time needs.
+        seed: The seed of the random kernels and of the folds.
+        progress: Whether to show a progress bar on standard error.
+
+    Returns:
+        The fitted monitor.
+
+    Example:
+        >>> *train, test = np.random.default_rng(0).normal(size=(5, 3, 2000))
+        >>> monitor = jetsc.fit_monitor(train)
+        >>> test[1, 1500:] += 5
+        >>> [(notice.kind, notice.channels) for notice in monitor.notices(test)]
+        [('anomaly', (1,))]
     """
     recordings, (seed,) = as_recordings(x), check_seeds([seed])
     labels, classes, rest = _labels(y, [recording.shape[1] for recording in recordings], normal)
@@ -64,24 +77,22 @@ def fit_monitor(
     sample_seconds = _checked_timing(budget, sample_seconds)
     names, seen = group_names(groups, len(recordings)), recording_fingerprints(recordings)
     parts = divide(recordings, labels, names, seen, classes, rest, seed)
-    data, segments = (
-        Data(parts, parts.folds(seed), classes, rest, seed, progress),
-        Segments.join(labels),
-    )
+    data = Data(parts, parts.folds(seed), classes, rest, seed, progress)
+    segments = Segments.join(labels)
 
-    usual = int(window or event_window(segments.take(segments.code != rest)))
+    initial = int(window or event_window(segments.take(segments.code != rest)))
     if window is None:
         # A baseline that never fills in training would leave a stream's later life untested.
         length = np.median([part.shape[1] for part in parts.x])
         longest = int(np.clip(length // BASELINE_WINDOWS, *WINDOWS))
-        trained = best_trial(lambda other: train(data, other), min(usual, longest), longest)
+        trained = best_trial(lambda other: train(data, other), min(initial, longest), longest)
     else:
-        _, trained = train(data, usual)
+        _, trained = train(data, initial)
     window = trained.pipeline.network.shape.horizon
-    alarm_window = min(usual, window)
+    alarm_window = min(initial, window)
     off_delay = affordable_off_delay(labels, rest, alarm_window)
     pipeline, calibrated = calibrate(data, trained, alarm_window, off_delay)
-    budget = budget or usual_budget(calibrated.held_out, usual, sample_seconds)
+    budget = budget or default_budget(calibrated.held_out, initial, sample_seconds)
     monitor = Monitor(
         window=window,
         alarm_window=alarm_window,
@@ -103,7 +114,7 @@ def fit_monitor(
 
 
 def _labels(y: Any, lengths: list[int], normal: Any) -> tuple[list[Segments], np.ndarray, int]:
-    """Each recording's segments, the classes, and the resting one's code."""
+    """Give each recording's segments, the classes, and the resting class's code."""
     if y is None:
         if normal is None:
             raise ValueError("recordings with no labels are at rest, so normal cannot be None")
@@ -114,7 +125,7 @@ def _labels(y: Any, lengths: list[int], normal: Any) -> tuple[list[Segments], np
     samples = np.bincount(segments.code, segments.lengths)
     rest = _resting_code(normal, classes, samples)
     if rest == NONE and (normal is ... or len(classes) == 1):
-        _check_restless(classes, samples, sum(lengths))
+        _check_without_rest(classes, samples, sum(lengths))
     return labels, classes, rest
 
 
@@ -134,8 +145,8 @@ def _named_for_rest(classes: np.ndarray) -> list[int]:
     return [code for code, label in enumerate(classes) if plain_label(str(label)) in _RESTING]
 
 
-def _check_restless(classes: np.ndarray, samples: np.ndarray, total: int) -> None:
-    """With no label for rest, some alarm is always on. A log of faults alone must not give that."""
+def _check_without_rest(classes: np.ndarray, samples: np.ndarray, total: int) -> None:
+    """With no label for rest, some alarm is always on. Refuse that for a log of faults alone."""
     if len(classes) == 1:
         raise ValueError(
             f"every labelled sample is {classes[0].item()!r}: a monitor needs 2 labels, or a "
@@ -162,16 +173,14 @@ def _check_sizes(channels: int, window: Any, classes: int) -> None:
             f"window must be a whole number of samples from {WINDOWS[0]} to {WINDOWS[1]:,}, not "
             f"{window!r}; for a longer one, put the recordings on a coarser grid"
         )
-    for count, most, what in (
-        (channels, MOST_CHANNELS, "channels"),
-        (classes, MOST_CLASSES, "labels"),
-    ):
-        if count > most:
-            raise ValueError(f"the recordings have {count:,} {what}: a monitor takes up to {most}")
+    limits = {"channels": (channels, MAX_CHANNELS), "labels": (classes, MAX_CLASSES)}
+    for what, (count, limit) in limits.items():
+        if count > limit:
+            raise ValueError(f"the recordings have {count:,} {what}: a monitor takes up to {limit}")
 
 
 def _checked_timing(budget: Budget | None, seconds: Any) -> float | None:
-    """A bad budget is found before fitting, and not after."""
+    """Check the sampling interval and the budget now, so that a mistake does not cost a fit."""
     if not (seconds is None or (isinstance(seconds, Real) and 0 < float(seconds) < math.inf)):
         raise ValueError(f"sample_seconds must be a number above 0, not {seconds!r}")
     checked = None if seconds is None else float(seconds)

@@ -5,34 +5,36 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-_DELAY = 0.25  # The windows of evidence at which freezing starts. It is complete a window later.
-_MOST_EVIDENCE = 8.0  # The windows to spare keep it frozen through a lull.
-_HYSTERESIS = 1.5  # In log odds: how far an event that has begun may trail rest, and still count.
+_DELAY = 0.25  # Freezing starts at this many windows of evidence, and is complete a window later.
+_MAX_EVIDENCE = 8.0  # In windows. The surplus keeps the baseline frozen through a lull.
+_HYSTERESIS = 1.5  # Added to an event's log odds while the baseline is frozen.
 
 
 class Freeze(NamedTuple):
-    """Arrays (cases,), in windows.
+    """The state of the freeze: arrays (cases,) in units of windows, and keys in saved streams.
 
-    Evidence is added up once for each block of samples, so that a batch can take a whole block
-    before it asks the head. All of it is continuous, so that rounding cannot set a stream apart
-    from a batch.
+    The evidence is updated once for each block of samples, so that a batch can process a whole
+    block before it evaluates the head. Every step is continuous, so rounding errors cannot make a
+    stream diverge from a batch.
     """
 
-    evidence: Array  # the time for which an event has led rest, less that for which it has not
-    pending: Array  # the same for the current block
-    rested: Array  # up to 1. A baseline that has never seen rest is not worth keeping.
+    evidence: Array  # the time for which an event was likelier than rest, less the time it was not
+    pending: Array  # the evidence from the current block
+    rested: Array  # the time at rest, up to 1: a baseline that never saw rest is not worth keeping
 
     @property
     def frozen(self) -> Array:
-        """From 0 to 1."""
+        """How far the baseline is frozen, from 0 to 1."""
         return self.rested * jnp.clip(self.evidence - _DELAY, 0, 1)
 
-    def add(self, leads: Array, valid: Array, window: int) -> "Freeze":
-        """After samples (time, cases) of one block, at which an event had `leads` over rest."""
-        leads = jnp.clip(leads + _HYSTERESIS * self.frozen[None], -1, 1)
-        return self._replace(pending=self.pending + jnp.where(valid, leads, 0).sum(axis=0) / window)
+    def add(self, margins: Array, valid: Array, window: int) -> "Freeze":
+        """Add samples of one block, at which an event had log odds `margins` (time, cases)."""
+        margins = jnp.clip(margins + _HYSTERESIS * self.frozen[None], -1, 1)
+        return self._replace(
+            pending=self.pending + jnp.where(valid, margins, 0).sum(axis=0) / window
+        )
 
     def next_block(self) -> "Freeze":
-        evidence = jnp.clip(self.evidence + self.pending, 0, _MOST_EVIDENCE)
+        evidence = jnp.clip(self.evidence + self.pending, 0, _MAX_EVIDENCE)
         rested = jnp.minimum(self.rested + jnp.maximum(-self.pending, 0), 1)
         return Freeze(evidence, jnp.zeros_like(evidence), rested)

@@ -1,6 +1,7 @@
-"""A monitor's head: ridge scores and a discriminant, with a spare head for each held-out fold.
+"""A monitor's classifier head: ridge regression, then a linear discriminant on its scores.
 
-There are many more rows than features, so the ridge is solved over features, not over cases.
+A head is also fitted without each cross-validation fold. There are many more rows than features,
+so the ridge is solved in its primal form.
 """
 
 from typing import Any, NamedTuple
@@ -16,12 +17,11 @@ from jetsc.monitoring.normal import Views
 from jetsc.series.scores import HeldOut
 from jetsc.stopping.calibration import Calibration, fit_calibration
 
-MIXES = 336
-
-_MOST_MIXED = 5  # Measures to a mix.
-_PENALTIES = np.logspace(-1, -4, 4)  # For families of features with a mean square norm near 1.
-_VARIANCE_FLOOR, _LEAST_VARIANCE = 0.2, 1e-6  # The first is a share of the family's mean variance.
-_BALANCE = 0.5  # A class's weight in the ridge is its share of the samples to this power.
+_MIXES = 336  # The number of random features.
+_MAX_MIXED = 5  # Each is a sum of up to so many statistics.
+_PENALTIES = np.logspace(-1, -4, 4)  # Each family of features has a mean square norm near 1.
+_VARIANCE_FLOOR, _MIN_VARIANCE = 0.2, 1e-6  # The first is a fraction of a family's mean variance.
+_BALANCE = 0.5  # A class's weight in the ridge is its prior to this power.
 _INTERCEPT = 3.0  # A constant feature this large is hardly penalised.
 
 
@@ -38,23 +38,23 @@ class Rows(NamedTuple):
 
 class Heads(NamedTuple):
     mixes: Mixes
-    profiles: np.ndarray  # (classes, measures) a class's mean, over the variance within classes
+    profiles: np.ndarray  # (classes, statistics) each class's mean, over the within-class variance
     final: dict[str, np.ndarray]
     by_fold: list[dict[str, np.ndarray]]  # each fitted without that fold
     calibration: Calibration
-    precision: float  # the held-out average precision, as a mean over the classes of event
+    precision: float  # the held-out average precision, as a mean over the event classes
 
 
 def fit_heads(rows: Rows, priors: np.ndarray, rest: int, rng: np.random.Generator) -> Heads:
-    """`priors` (classes,) are the classes' shares of all samples, which `rows` need not follow."""
-    mixes = _draw_mixes(rows.features.measures, rng)
-    measures, mixed = mixes.apply(rows.features.measures)
-    families = {"shares": rows.features.ppv, "measures": measures, "mixes": mixed}
+    """Fit and calibrate the heads. `rows` need not be in the proportions `priors` (classes,)."""
+    mixes = _draw_mixes(rows.features.statistics, rng)
+    statistics, mixed = mixes.apply(rows.features.statistics)
+    families = {"shares": rows.features.ppv, "measures": statistics, "mixes": mixed}
     mean = np.concatenate([family.mean(axis=0) for family in families.values()])
-    gain = np.concatenate([_gain(family) for family in families.values()])
+    inverse_scale = np.concatenate([_inverse_scale(family) for family in families.values()])
     design = np.concatenate([*families.values(), np.full_like(mixed[:, :1], _INTERCEPT)], axis=1)
     design[:, :-1] -= mean
-    design[:, :-1] *= gain
+    design[:, :-1] *= inverse_scale
 
     rarity = 1 / np.maximum(np.bincount(rows.codes, minlength=len(priors)), 1)
     weights = (priors**_BALANCE * rarity)[rows.codes]
@@ -65,7 +65,7 @@ def fit_heads(rows: Rows, priors: np.ndarray, rest: int, rng: np.random.Generato
 
     def head(ridge: np.ndarray) -> dict[str, np.ndarray]:
         ridge = ridge @ logits.weights
-        weights = gain[:, None] * ridge[:-1]
+        weights = inverse_scale[:, None] * ridge[:-1]
         ends = np.cumsum([family.shape[1] for family in families.values()])
         parts = dict(zip(families, np.split(weights, ends[:-1]), strict=True))
         parts["intercept"] = _INTERCEPT * ridge[-1] + logits.intercept - mean @ weights
@@ -73,52 +73,46 @@ def fit_heads(rows: Rows, priors: np.ndarray, rest: int, rng: np.random.Generato
 
     calibration, proba, codes = _calibrate(soften(logits.left_out), codes, groups, priors, rng)
     events = np.setdiff1d(codes, [rest])
-    precision = sum(average_precision(codes == code, proba[:, code]) for code in events)
-    return Heads(
-        mixes,
-        _profiles(measures, rows.codes),
-        head(final),
-        list(map(head, by_fold)),
-        calibration,
-        precision / max(len(events), 1),
-    )
+    total = sum(average_precision(codes == code, proba[:, code]) for code in events)
+    profiles, precision = _profiles(statistics, rows.codes), total / max(len(events), 1)
+    return Heads(mixes, profiles, head(final), list(map(head, by_fold)), calibration, precision)
 
 
-def _draw_mixes(measures: np.ndarray, rng: np.random.Generator) -> Mixes:
-    """Each ramp is centred on a random row's output, and is a standard deviation wide."""
-    shape, centre = (measures.shape[1], MIXES), measures.mean(axis=0)
-    used = rng.random(shape).argsort(axis=0) < rng.integers(1, _MOST_MIXED + 1, MIXES)
-    mixing = used * rng.normal(size=shape) * _gain(measures)[:, None]
-    outputs = (measures - centre) @ mixing.astype(np.float32)
-    widths = np.sqrt(outputs.var(axis=0) + _LEAST_VARIANCE)
-    biases = outputs[rng.integers(len(outputs), size=MIXES), np.arange(MIXES)] / widths
+def _draw_mixes(statistics: np.ndarray, rng: np.random.Generator) -> Mixes:
+    """Draw random features. Each is centred on a random row, and clipped a deviation from it."""
+    shape, centre = (statistics.shape[1], _MIXES), statistics.mean(axis=0)
+    used = rng.random(shape).argsort(axis=0) < rng.integers(1, _MAX_MIXED + 1, _MIXES)
+    mixing = used * rng.normal(size=shape) * _inverse_scale(statistics)[:, None]
+    outputs = (statistics - centre) @ mixing.astype(np.float32)
+    widths = np.sqrt(outputs.var(axis=0) + _MIN_VARIANCE)
+    biases = outputs[rng.integers(len(outputs), size=_MIXES), np.arange(_MIXES)] / widths
     mixing = (mixing / widths).astype(np.float32)
-    return Mixes(measures.min(axis=0), measures.max(axis=0), centre, mixing, biases)
+    return Mixes(statistics.min(axis=0), statistics.max(axis=0), centre, mixing, biases)
 
 
-def _profiles(measures: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    means = np.stack([measures[codes == code].mean(axis=0) for code in range(codes.max() + 1)])
-    return means / ((measures - means[codes]).var(axis=0) + _LEAST_VARIANCE)
+def _profiles(statistics: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    means = np.stack([statistics[codes == code].mean(axis=0) for code in range(codes.max() + 1)])
+    return means / ((statistics - means[codes]).var(axis=0) + _MIN_VARIANCE)
 
 
-def _gain(family: np.ndarray) -> np.ndarray:
+def _inverse_scale(family: np.ndarray) -> np.ndarray:
     variance = family.var(axis=0)
-    variance += _VARIANCE_FLOOR * variance.mean() + _LEAST_VARIANCE
+    variance += _VARIANCE_FLOOR * variance.mean() + _MIN_VARIANCE
     return 1 / np.sqrt(variance * len(variance))
 
 
 def _ridges(design: np.ndarray, rows: Rows, weights: np.ndarray, classes: int) -> list[np.ndarray]:
-    """Weights (features, classes) without each fold, then with all; and the held-out scores.
+    """Give the weights (features, classes) without each fold, then with all, then held-out scores.
 
-    The penalty falls until the held-out error rises.
+    The penalty is lowered until the held-out error rises.
     """
     root, targets = np.sqrt(weights, dtype=np.float32)[:, None], np.eye(classes)[rows.codes]
     members = [rows.folds == fold for fold in range(-1, rows.fold_count)]
     sums = []
     for member in members:
-        own = design[member]
-        own *= root[member]
-        sums.append((own.T @ own, own.T @ (root * targets)[member].astype(np.float32)))
+        block = design[member]
+        block *= root[member]
+        sums.append((block.T @ block, block.T @ (root * targets)[member].astype(np.float32)))
     gram, moments = (sum(parts) for parts in zip(*sums, strict=True))
 
     def solve(gram: Any, moments: Any, penalty: float) -> np.ndarray:
@@ -127,15 +121,15 @@ def _ridges(design: np.ndarray, rows: Rows, weights: np.ndarray, classes: int) -
         factor = linalg.cho_factor(system.T, overwrite_a=True, check_finite=False)
         return linalg.cho_solve(factor, moments, check_finite=False)
 
-    least = np.inf
+    best_error = np.inf
     for penalty in _PENALTIES:
-        ridges = [solve(gram - own[0], moments - own[1], penalty) for own in sums[1:]]
+        ridges = [solve(gram - fold[0], moments - fold[1], penalty) for fold in sums[1:]]
         scores = targets.copy()
         for member, ridge in zip(members[1:], ridges, strict=True):
             scores[member] = (design @ ridge.astype(np.float32))[member]
-        if (error := weights @ np.square(scores - targets).sum(axis=1)) >= least:
+        if (error := weights @ np.square(scores - targets).sum(axis=1)) >= best_error:
             break
-        least, best = error, (penalty, ridges, scores)
+        best_error, best = error, (penalty, ridges, scores)
     return [*best[1], solve(gram, moments, best[0]), best[2]]
 
 
@@ -146,7 +140,7 @@ def _calibrate(
     priors: np.ndarray,
     rng: np.random.Generator,
 ) -> tuple[Calibration, np.ndarray, np.ndarray]:
-    """One temperature, from held-out rows drawn again in the classes' true proportions.
+    """Fit one temperature to held-out rows, resampled in the classes' true proportions.
 
     Also returns those rows' probabilities (rows, classes) and codes.
     """

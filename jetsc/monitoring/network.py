@@ -1,7 +1,8 @@
-"""A monitor's network: CausalRocket with no start, and a model of normal on the same state.
+"""A monitor's network: a classifier head and a model of normal, on one running state.
 
-The kernels' features are proportions of positive values (PPV) that fade with age, so one head
-serves all times.
+The head reads ROCKET-style features, which are the proportions of positive values (PPV) of random
+convolution kernels, and statistics of each channel. All are exponentially weighted, so they do not
+depend on when a stream began.
 """
 
 from typing import Any, NamedTuple
@@ -16,104 +17,109 @@ from jetsc.models.rocket.kernels import BIASES, KERNELS, TAPS, Bank, draw_bank, 
 from jetsc.models.rocket.network import soften
 from jetsc.monitoring.events import NONE
 from jetsc.monitoring.freezing import Freeze
-from jetsc.monitoring.levels import MEASURES, Levels, Scales
+from jetsc.monitoring.levels import STATISTICS, Levels, Scales
 from jetsc.monitoring.normal import ANOMALY_GAIN, SMOOTHING, VIEWS, NormalModel, Views
 from jetsc.monitoring.sensors import Sample
 from jetsc.ops.fusion import unfused
 from jetsc.series.namespace import namespace
 from jetsc.training.network import Examples, Shape
 
-LONGEST_BLOCK = 256  # Samples.
-BASELINE_WINDOWS = 8
+MAX_BLOCK = 256  # In samples.
+BASELINE_WINDOWS = 8  # The span of each channel's baseline.
 
-_GROUPS = 5
+_KERNEL_GROUPS = 5
 _PPV_SPANS = np.array([1 / 8, 1 / 2], np.float32)  # In windows.
-_REACH = 1 / 2  # The windows that the widest kernel spans.
+_RECEPTIVE_FIELD = 1 / 2  # The widest kernel spans this many windows.
 _CONTRIBUTION_SPAN = np.array([8], np.float32)  # In samples.
-_QUIET_NOISE = 0.1  # A channel's least noise, as a fraction of its usual noise.
-_STEPPED_NOISE, _ROUNDING = 1e-3, 1e-5  # The same where it is usually still; and in any case.
-_NEVER = -1e4  # A lead that counts for nothing.
+_NOISE_FLOOR = 0.1  # A channel's noise is at least this fraction of its median in training.
+_FLAT_NOISE_FLOOR, _ROUNDING = 1e-3, 1e-5  # The floor if that median is 0, and a margin on both.
+_MASKED_LOGIT = -1e4
 
 
 class Memory(NamedTuple):
+    """The network's state. Its field names are keys in saved streams."""
+
     levels: Levels
-    swings: Array  # (cases, reach, channels) the latest, oldest first
-    shares: Array  # (cases, 2, ramps) the PPV features
-    distances: Array  # (cases, 2, 4) the model of normal's, smoothed
-    contributions: Array  # (cases, 1, channels) to those
+    swings: Array  # (cases, receptive field, channels) the latest detrended samples, oldest first
+    shares: Array  # (cases, 2, kernel features) the PPV features, over two spans
+    distances: Array  # (cases, 2, 4) the smoothed log Mahalanobis distances
+    contributions: Array  # (cases, 1, channels) each channel's part in those distances
     freeze: Freeze
 
 
 class Features(NamedTuple):
-    ppv: Any  # (..., 2 * ramps)
-    measures: Any  # (..., 18 * channels)
+    ppv: Any  # (..., 2 * kernel features)
+    statistics: Any  # (..., 18 * channels)
 
 
 class Outputs(NamedTuple):
     logits: Any  # (..., classes)
     distances: Any  # (..., 2, 4)
     anomaly: Any  # (...) the anomaly score
-    contributions: Any  # (..., 2, channels) to the likeliest event's lead; and to the distances
+    contributions: Any  # (..., 2, channels) to the likeliest event's log odds, and to the distances
 
 
 class Mixes(NamedTuple):
-    """Ramps of a few measures each, which let a linear head bend and combine them."""
+    """Random features: clipped sums of a few statistics each, which make the head nonlinear."""
 
-    low: Any  # (measures,) the range in training: beyond it, a measure counts as at its edge
+    low: Any  # (statistics,) each statistic is clipped to its range in training
     high: Any
     centre: Any
-    mixing: Any  # (measures, mixes), in units of the ramp's width
+    mixing: Any  # (statistics, mixes)
     biases: Any  # (mixes,)
 
-    def apply(self, measures: Any) -> tuple[Any, Any]:
-        """`measures` (rows, measures), limited and centred; and their mixes (rows, mixes)."""
-        xp = namespace(measures, *self)
-        centred = xp.clip(measures, self.low[None], self.high[None]) - self.centre[None]
+    def apply(self, statistics: Any) -> tuple[Any, Any]:
+        """Give the clipped, centred statistics (rows, n) and the random features (rows, mixes)."""
+        xp = namespace(statistics, *self)
+        centred = xp.clip(statistics, self.low[None], self.high[None]) - self.centre[None]
         return centred, xp.clip(centred @ self.mixing - self.biases[None], -1, 1)
 
 
 class MonitorNetwork(nn.Module):
-    """Its shape's `horizon` is the window. Series may be of any length.
+    """The network, for signals of any length. Its shape's `horizon` is the window.
 
-    Its parameters are each channel's `least_noise` and baseline `spans`, and any of these:
+    Every monitor has the parameters `least_noise` and `spans`: each channel's noise floor, and the
+    span of its baseline. The others are optional:
 
-    - With two classes or more: the `bank`, the `mixes`, and a `head` of weights for the PPV
-      features (`shares`), the `measures` and the `mixes`, with an `intercept`. The kernels mix
-      channels, so it is each class's `profiles` (classes, measures) that say which look like it.
-    - With a resting class: the model of `normal`, and the anomaly score to `freeze_at`. Without
-      those, the baseline never freezes.
+    - With two classes or more, there are the kernels (`bank`), the random features (`mixes`) and
+      the `head`. The head has an `intercept`, and weights for the PPV features (`shares`), the
+      statistics (`measures`) and the `mixes`. The kernels mix channels, so alarms are attributed
+      to channels by a diagonal discriminant on the statistics (`profiles`).
+    - With a resting class, there are the model of `normal` and the anomaly score above which the
+      baseline freezes (`freeze_at`). Without them, the baseline never freezes.
     """
 
     shape: Shape
     normal: int = NONE  # The resting class's code.
 
     @nn.nowrap
-    def first_parameters(self, pieces: np.ndarray, rng: np.random.Generator) -> dict[str, Any]:
-        """All that needs no labels, from scaled pieces of recordings (cases, channels, time)."""
-        changes = np.abs(np.diff(pieces)).mean(axis=-1)
-        usual = np.median(changes, axis=0)
-        least_noise = np.where(usual > 0, _QUIET_NOISE * usual, _STEPPED_NOISE) + _ROUNDING
-        spans = np.full(len(usual), BASELINE_WINDOWS * self.shape.horizon, np.float32)
+    def initial_parameters(self, excerpts: np.ndarray, rng: np.random.Generator) -> dict[str, Any]:
+        """Set the parameters that need no labels, from scaled excerpts (cases, channels, time)."""
+        changes = np.abs(np.diff(excerpts)).mean(axis=-1)
+        median = np.median(changes, axis=0)
+        least_noise = np.where(median > 0, _NOISE_FLOOR * median, _FLAT_NOISE_FLOOR) + _ROUNDING
+        spans = np.full(len(median), BASELINE_WINDOWS * self.shape.horizon, np.float32)
         parameters = {"least_noise": least_noise.astype(np.float32), "spans": spans}
         if self.shape.classes == 1:
             return parameters
-        swings = (pieces - pieces.mean(axis=-1, keepdims=True))[..., 1 - self.reach :]
+        swings = (excerpts - excerpts.mean(axis=-1, keepdims=True))[..., 1 - self.receptive_field :]
         cases = np.arange(len(swings))
         examples = Examples(swings, np.full_like(cases, swings.shape[-1]), cases, cases)
-        bank = draw_bank(_GROUPS, examples, rng)
+        bank = draw_bank(_KERNEL_GROUPS, examples, rng)
         # A constant channel teaches the head nothing, so it must not move the head's features.
-        is_read = np.tile(changes.any(axis=0), TAPS)[None, :, None]
-        return parameters | {"bank": bank._replace(kernels=bank.kernels * is_read).parameters()}
+        varies = np.tile(changes.any(axis=0), TAPS)[None, :, None]
+        return parameters | {"bank": bank._replace(kernels=bank.kernels * varies).parameters()}
 
     @property
-    def reach(self) -> int:
-        """The samples that the kernels read, with one more for a difference."""
-        return max(TAPS, int(_REACH * self.shape.horizon)) + 1 if self.shape.classes > 1 else 1
+    def receptive_field(self) -> int:
+        """The kernels' receptive field in samples, with one more for a difference."""
+        width = max(TAPS, int(_RECEPTIVE_FIELD * self.shape.horizon))
+        return width + 1 if self.shape.classes > 1 else 1
 
     @property
     def block(self) -> int:
-        """The samples between changes of the freeze: one or two windows, and a power of two."""
-        return min(1 << self.shape.horizon.bit_length(), LONGEST_BLOCK)
+        """The samples between updates of the freeze: a power of two, of up to two windows."""
+        return min(1 << self.shape.horizon.bit_length(), MAX_BLOCK)
 
     @nn.nowrap
     def start(self, cases: int) -> Memory:
@@ -123,15 +129,18 @@ class MonitorNetwork(nn.Module):
         channels = self.shape.channels
         return Memory(
             levels=Levels.blank(cases, channels),
-            swings=zeros(self.reach, channels),
-            shares=zeros(len(_PPV_SPANS), _GROUPS * BIASES * KERNELS if self.reach > 1 else 1),
+            swings=zeros(self.receptive_field, channels),
+            shares=zeros(
+                len(_PPV_SPANS),
+                _KERNEL_GROUPS * BIASES * KERNELS if self.receptive_field > 1 else 1,
+            ),
             distances=zeros(len(SMOOTHING), VIEWS),
             contributions=zeros(1, channels),
             freeze=Freeze(zeros(), zeros(), zeros()),
         )
 
     def step(self, state: Memory, sample: Sample, time: Array) -> tuple[Memory, Outputs]:
-        """Advance streams that have seen `time` (cases,) samples by one more."""
+        """Advance streams that have seen `time` (cases,) samples by one more sample."""
         if self._has("normal"):
             is_new_block = time % self.block == 0
             state = state._replace(
@@ -139,40 +148,41 @@ class MonitorNetwork(nn.Module):
             )
         levels = state.levels.add(self._scales, sample.value, sample.failing, state.freeze.frozen)
         swings = jnp.concatenate([state.swings[:, 1:], levels.swing[:, None]], axis=1)
-        ramps = unfused(self._ramps(swings, jnp.full((1, 1), self.reach - 1))[0])
-        latest = ramps, *self._distances(sample, state.levels, levels)
-        faded = _fade(state[2:5], (latest, self._rates(levels)))[0]
-        outputs = self._outputs(levels, *faded)
-        freeze = self._freeze(
-            state.freeze, jax.tree.map(lambda a: a[None], (outputs, sample.valid))
+        activations = unfused(
+            self._activations(swings, jnp.full((1, 1), self.receptive_field - 1))[0]
         )
-        return choose(sample.valid, Memory(levels, swings, *faded, freeze), state), outputs
+        latest = activations, *self._distances(sample, state.levels, levels)
+        means = _update_means(state[2:5], (latest, self._rates(levels)))[0]
+        outputs = self._outputs(levels, *means)
+        freeze = self._freeze(
+            state.freeze, *jax.tree.map(lambda a: a[None], (outputs, sample.valid))
+        )
+        return choose(sample.valid, Memory(levels, swings, *means, freeze), state), outputs
 
     def advance(self, state: Memory, samples: Sample) -> tuple[Memory, Outputs]:
-        """`step` over `samples` (time, cases, ...), which are whole blocks. It is far faster."""
+        """A far faster equivalent of `step`, for `samples` (time, cases, ...) in whole blocks."""
 
-        def take_block(state: Memory, block: Sample) -> tuple[Memory, Outputs]:
+        def advance_block(state: Memory, block: Sample) -> tuple[Memory, Outputs]:
             state = state._replace(freeze=state.freeze.next_block())
-            state, (_, levels, *faded) = self._take(state, block)
-            outputs = _by_rows(self._outputs, levels, *faded)
-            return state._replace(
-                freeze=self._freeze(state.freeze, (outputs, block.valid))
-            ), outputs
+            state, (_, levels, *means) = self._scan_block(state, block)
+            outputs = _by_rows(self._outputs, levels, *means)
+            freeze = self._freeze(state.freeze, outputs, block.valid)
+            return state._replace(freeze=freeze), outputs
 
         if not self._has("normal"):
-            return take_block(state, samples)
+            return advance_block(state, samples)
         blocks = jax.tree.map(lambda a: a.reshape(-1, self.block, *a.shape[1:]), samples)
-        state, outputs = lax.scan(take_block, state, blocks)
+        state, outputs = lax.scan(advance_block, state, blocks)
         return state, jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), outputs)
 
     def features(self, state: Memory, samples: Sample) -> tuple[Memory, tuple[Features, Views]]:
-        """`advance` up to the head and the model of normal, for fitting them."""
-        state, (before, levels, ppv, *_) = self._take(state, samples)
-        features = Features(ppv.reshape(*samples.valid.shape, -1), levels.measures(self._scales))
+        """Like `advance`, but give the inputs of the head and the model of normal, for fitting."""
+        state, (before, levels, ppv, *_) = self._scan_block(state, samples)
+        features = Features(ppv.reshape(*samples.valid.shape, -1), levels.statistics(self._scales))
         return state, (features, self._views(samples, before, levels))
 
-    def _take(self, state: Memory, samples: Sample) -> tuple[Memory, tuple[Any, ...]]:
-        """The state after `samples`; and at each, the levels before and after, and what fades."""
+    def _scan_block(self, state: Memory, samples: Sample) -> tuple[Memory, tuple[Any, ...]]:
+        """Give the final state and, for each sample, the levels around it and the running means."""
         valid, scales, frozen = samples.valid, self._scales, state.freeze.frozen
 
         def add(levels: Levels, sample: Sample) -> tuple[Levels, Levels]:
@@ -181,15 +191,23 @@ class MonitorNetwork(nn.Module):
 
         last_levels, levels = lax.scan(add, state.levels, samples)
         before = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b[:-1]]), state.levels, levels)
-        # Samples that are not valid leave no gap among the swings.
-        newest, case = self.reach - 1 + jnp.cumsum(valid, axis=0), jnp.arange(valid.shape[1])
+        # Invalid samples are skipped, so they leave no gap in the kernels' input.
+        newest, case = (
+            self.receptive_field - 1 + jnp.cumsum(valid, axis=0),
+            jnp.arange(valid.shape[1]),
+        )
         swings = jnp.pad(state.swings, ((0, 0), (0, len(valid)), (0, 0)))
         swings = swings.at[case[None], newest].add(levels.swing * valid[..., None])
-        latest = self._ramps(swings, newest), *_by_rows(self._distances, samples, before, levels)
+        latest = (
+            self._activations(swings, newest),
+            *_by_rows(self._distances, samples, before, levels),
+        )
         rates = tuple(rate * valid[..., None, None] for rate in self._rates(levels))
-        last_faded, faded = lax.scan(_fade, state[2:5], (latest, rates))
-        kept = swings[case[:, None], newest[-1][:, None] + jnp.arange(1 - self.reach, 1)[None]]
-        return Memory(last_levels, kept, *last_faded, state.freeze), (before, levels, *faded)
+        last_means, means = lax.scan(_update_means, state[2:5], (latest, rates))
+        kept = swings[
+            case[:, None], newest[-1][:, None] + jnp.arange(1 - self.receptive_field, 1)[None]
+        ]
+        return Memory(last_levels, kept, *last_means, state.freeze), (before, levels, *means)
 
     def _has(self, name: str) -> bool:
         return self.has_variable("params", name)
@@ -205,8 +223,8 @@ class MonitorNetwork(nn.Module):
         spans = _PPV_SPANS * self.shape.horizon, SMOOTHING, _CONTRIBUTION_SPAN
         return tuple(map(levels.rates, spans))
 
-    def _ramps(self, swings: Array, newest: Array) -> Array:
-        """(looks, cases, ramps), with the kernels' newest taps at `newest` (looks, cases)."""
+    def _activations(self, swings: Array, newest: Array) -> Array:
+        """Threshold the kernels' outputs softly, at the positions `newest` (time, cases)."""
         if not self._has("bank"):
             return jnp.zeros((len(newest), len(swings), 1), jnp.float32)
         bank = Bank(**self._parameter("bank"))
@@ -224,43 +242,48 @@ class MonitorNetwork(nn.Module):
         model = NormalModel(**self._parameter("normal"))
         return model.distances(self._views(sample, before, after), sample.blind)
 
-    def _outputs(self, levels: Levels, ppv: Array, distances: Array, deviating: Array) -> Outputs:
+    def _outputs(self, levels: Levels, ppv: Array, distances: Array, by_distance: Array) -> Outputs:
         rows, anomaly = len(ppv), jnp.zeros(len(ppv), jnp.float32)
-        logits, leading = anomaly[:, None], jnp.zeros_like(deviating)
+        logits, by_head = anomaly[:, None], jnp.zeros_like(by_distance)
         if self._has("normal"):
             anomaly = NormalModel(**self._parameter("normal")).score(distances)
         if self._has("head"):
             head = self._parameter("head")
-            measures, mixes = Mixes(**self._parameter("mixes")).apply(levels.measures(self._scales))
-            logits = ppv.reshape(rows, -1) @ head["shares"] + measures @ head["measures"]
+            statistics, mixes = Mixes(**self._parameter("mixes")).apply(
+                levels.statistics(self._scales)
+            )
+            logits = ppv.reshape(rows, -1) @ head["shares"] + statistics @ head["measures"]
             logits = soften(logits + mixes @ head["mixes"] + head["intercept"][None])
-            events = self._events(logits)
+            events = self._event_logits(logits)
             is_top = (events == events.max(axis=1, keepdims=True)).astype(jnp.float32)
-            parts = measures * ((is_top - self._is_rest) @ self._parameter("profiles"))
-            leading = parts.reshape(rows, MEASURES, -1).sum(axis=1, keepdims=True)
-        return Outputs(logits, distances, anomaly, jnp.concatenate([leading, deviating], axis=1))
+            parts = statistics * ((is_top - self._is_rest) @ self._parameter("profiles"))
+            by_head = parts.reshape(rows, STATISTICS, -1).sum(axis=1, keepdims=True)
+        return Outputs(logits, distances, anomaly, jnp.concatenate([by_head, by_distance], axis=1))
 
     @property
     def _is_rest(self) -> np.ndarray:
         return (np.arange(self.shape.classes) == self.normal).astype(np.float32)[None]
 
-    def _events(self, logits: Array) -> Array:
-        """`logits` (rows, classes), with the resting class out of the running."""
-        return logits + _NEVER * self._is_rest
+    def _event_logits(self, logits: Array) -> Array:
+        """Mask the resting class out of `logits` (rows, classes)."""
+        return logits + _MASKED_LOGIT * self._is_rest
 
-    def _freeze(self, freeze: Freeze, block: tuple[Outputs, Array]) -> Freeze:
-        """After some samples (time, cases) of one block: their outputs, and which are valid."""
+    def _freeze(self, freeze: Freeze, outputs: Outputs, valid: Array) -> Freeze:
+        """Add the evidence for an event in the `outputs` (time, cases, ...) of one block."""
         if not self._has("normal"):
             return freeze
-        outputs, valid = block
         logits = outputs.logits.reshape(valid.size, -1)
-        leads = (self._events(logits).max(axis=1) - logits[:, self.normal]).reshape(valid.shape)
-        leads = jnp.maximum(leads, ANOMALY_GAIN * (outputs.anomaly - self._parameter("freeze_at")))
-        return freeze.add(leads, valid, self.shape.horizon)
+        margins = (self._event_logits(logits).max(axis=1) - logits[:, self.normal]).reshape(
+            valid.shape
+        )
+        margins = jnp.maximum(
+            margins, ANOMALY_GAIN * (outputs.anomaly - self._parameter("freeze_at"))
+        )
+        return freeze.add(margins, valid, self.shape.horizon)
 
 
 def choose(chosen: Array, new: Any, old: Any) -> Any:
-    """Of two trees of arrays (cases, ...), `new` for the cases that are `chosen` (cases,)."""
+    """Merge two trees of arrays (cases, ...): `new` where `chosen` (cases,), and else `old`."""
 
     def either(new: Array, old: Array) -> Array:
         return jnp.where(chosen.reshape(-1, *[1] * (new.ndim - 1)), new, old)
@@ -268,16 +291,16 @@ def choose(chosen: Array, new: Any, old: Any) -> Any:
     return jax.tree.map(either, new, old)
 
 
-def _fade(means: Any, now: Any) -> tuple[tuple[Array, Array, Array], Any]:
-    """Move fading `means` (cases, spans, n) towards the latest values (cases, n) at their rates."""
-    faded: Any = tuple(
+def _update_means(means: Any, now: Any) -> tuple[tuple[Array, Array, Array], Any]:
+    """Update exponential `means` (cases, spans, n). `now` holds their new values and rates."""
+    updated: Any = tuple(
         old + rate * (new[:, None] - old) for old, new, rate in zip(means, *now, strict=True)
     )
-    return faded, faded
+    return updated, updated
 
 
 def _by_rows(function: Any, *trees: Any) -> Any:
     """Apply a function of arrays (rows, ...) to arrays (time, cases, ...)."""
-    leading = jax.tree.leaves(trees)[0].shape[:2]
+    by_head = jax.tree.leaves(trees)[0].shape[:2]
     results = function(*jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), trees))
-    return jax.tree.map(lambda a: a.reshape(*leading, *a.shape[1:]), results)
+    return jax.tree.map(lambda a: a.reshape(*by_head, *a.shape[1:]), results)

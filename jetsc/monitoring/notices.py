@@ -4,21 +4,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_MOST_NAMED, _LEAST_PART = 5, 0.25  # Channels; and a contribution, as a fraction of the largest.
+# A notice names up to so many channels, each with over this fraction of the largest contribution.
+_MAX_CHANNELS, _MIN_CONTRIBUTION = 5, 0.25
 _ENDS = {"over": ("alarm", "anomaly"), "recovered": ("broken",)}
 
 
 class Notice(NamedTuple):
-    """Something that a monitor reports, once `time` samples have been seen.
+    """Something that a monitor reports.
 
     Attributes:
         kind: "alarm" for a labelled event, "anomaly" for what no label explains, and "over" as
             either ends; "broken" and "recovered" for a sensor; or "acknowledged".
-        label: The event's, or None.
+        label: The event's label, or None.
+        time: The number of samples seen so far.
         confidence: The label's probability, or NaN.
-        reason: Which sensor is at fault and how, or what else to know; often empty.
-        channels: Those that drove an alarm or an anomaly, strongest first. They are names if the
-            monitor has `channel_names`, and otherwise positions.
+        reason: Which sensor is at fault and how, or another remark. It is often empty.
+        channels: The channels that drove an alarm or an anomaly, strongest first. They are names
+            if the monitor has `channel_names`, and otherwise positions.
     """
 
     kind: str
@@ -29,26 +31,26 @@ class Notice(NamedTuple):
     channels: tuple[Any, ...] = ()
 
 
-class Moments(NamedTuple):
-    """Where a monitor stood after each of n samples. Arrays (n,), but for the last two."""
+class Timeline(NamedTuple):
+    """A monitor's state after each of n samples, from which notices are made: arrays (n, ...)."""
 
-    active: np.ndarray  # the code of the alarm that is on: the resting class's for an anomaly
-    fault: np.ndarray
+    active: np.ndarray  # the code of the alarm that is on, or the resting class's for an anomaly
+    fault: np.ndarray  # the sensors' fault code
     time: np.ndarray
     proba: np.ndarray  # (n, classes)
     contributions: np.ndarray  # (n, channels) to the alarm that is on
 
 
 class Broken(NamedTuple):
-    """Spells of trouble with a sensor: the samples seen when each was found and had gone."""
+    """The periods in which a sensor was broken. The fields are as in `Alarms`."""
 
     time: np.ndarray
-    stop: np.ndarray  # the recording's length, if it had not gone by then
+    stop: np.ndarray
     reason: np.ndarray
 
 
 class Anomalies(NamedTuple):
-    """Spells far from normal that no label explains. The fields are as in `Alarms`."""
+    """The periods far from normal that no label explains. The fields are as in `Alarms`."""
 
     time: np.ndarray
     stop: np.ndarray
@@ -57,12 +59,17 @@ class Anomalies(NamedTuple):
 
 
 class Alarms(NamedTuple):
-    """For each alarm (alarms,): the event, the samples seen, and the event's probability then.
+    """The alarms, anomalies and sensor faults in one recording.
 
     Attributes:
-        reason: Empty, unless a sensor was at fault: the event may then be its doing.
-        stop: The samples seen when it was over, or else the recording's length.
-        channels: Those that drove it, as in a `Notice`.
+        label: (alarms,) the label of each alarm's event.
+        time: (alarms,) the samples seen when it was raised.
+        confidence: (alarms,) the label's probability at that time.
+        reason: (alarms,) empty, unless a sensor was at fault, which may have caused the alarm.
+        broken: The `time`, `stop` and `reason` of each sensor fault.
+        stop: (alarms,) the samples seen when it was over, or else the recording's length.
+        channels: For each alarm, the channels that drove it, strongest first.
+        anomalies: The `time`, `stop`, `reason` and `channels` of each anomaly.
     """
 
     label: np.ndarray
@@ -76,7 +83,7 @@ class Alarms(NamedTuple):
 
     @classmethod
     def of(cls, notices: list[Notice], classes: np.ndarray, length: int) -> "Alarms":
-        """From all the notices of a recording of `length` samples."""
+        """Tabulate all the notices of a recording of `length` samples."""
         types: dict[str, Any] = {"label": classes.dtype, "time": np.int64, "reason": str}
         types["confidence"] = np.float32
         found = episodes(notices, length)
@@ -97,7 +104,7 @@ class Alarms(NamedTuple):
 
 
 def episodes(notices: list[Notice], length: int) -> list[tuple[Notice, int]]:
-    """Each notice that begins something, with the time at which that ended, or else `length`."""
+    """Pair each notice that begins something with the time at which that ended, or `length`."""
     found, ends = [], dict.fromkeys(("alarm", "anomaly", "broken"), length)
     for notice in reversed(notices):
         if notice.kind in ends:
@@ -109,6 +116,6 @@ def episodes(notices: list[Notice], length: int) -> list[tuple[Notice, int]]:
 
 def main_channels(contributions: np.ndarray) -> list[int]:
     """The positions of the largest of `contributions` (channels,), largest first."""
-    first, *others = np.argsort(-contributions, kind="stable")[:_MOST_NAMED].tolist()
-    least = _LEAST_PART * abs(contributions[first])
-    return [first, *(channel for channel in others if contributions[channel] > least)]
+    first, *others = np.argsort(-contributions, kind="stable")[:_MAX_CHANNELS].tolist()
+    floor = _MIN_CONTRIBUTION * abs(contributions[first])
+    return [first, *(channel for channel in others if contributions[channel] > floor)]

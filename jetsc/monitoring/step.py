@@ -11,7 +11,7 @@ from flax import struct
 from jax import Array, lax
 
 from jetsc.monitoring.events import NONE
-from jetsc.monitoring.network import LONGEST_BLOCK, Features, choose
+from jetsc.monitoring.network import MAX_BLOCK, Features, choose
 from jetsc.monitoring.normal import NormalModel, Views
 from jetsc.monitoring.sensors import Health
 from jetsc.monitoring.trigger import Scores, Trigger, event_score
@@ -19,22 +19,22 @@ from jetsc.pipeline import Pipeline
 from jetsc.streaming.step import BaseStepper, StreamState
 from jetsc.training.scaling import Readings
 
-LAP = 2**30  # Samples are counted in laps, since JAX's whole numbers end at about two billion.
-ACKNOWLEDGE, ACCEPT = 2, 3  # An operator's commands, as an exported state spells them.
+LAP = 2**30  # The sample counter wraps here, since JAX's integers have 32 bits.
+ACKNOWLEDGE, ACCEPT = 2, 3  # The codes of an operator's commands, which ONNX files use too.
 
-_CALL = LONGEST_BLOCK  # Samples to a compiled call: their features stay in the processor's cache.
-_CHUNK = 32 * _CALL  # Samples on the host at once.
+_CALL = MAX_BLOCK  # The samples in one compiled call. Their features fit in the processor's cache.
+_CHUNK = 32 * _CALL  # The samples whose results are held in memory at once.
 
 
 class MonitorStatus(NamedTuple):
-    """Where n streams stand: arrays (n,), but for `proba` and `contributions`."""
+    """The outputs of n streams, as arrays (n, ...). The names are also those of ONNX outputs."""
 
     proba: Any  # (n, classes)
     alarm: Any  # the code of the class whose alarm this sample raised, or -1
     active: Any  # the code of the alarm that is on, or -1
-    doubt: Any  # a positive fault code while a sensor is broken
-    seen: Any  # samples so far, less `laps` * 2**30
-    laps: Any
+    doubt: Any  # the fault code, which is positive while a sensor is broken
+    seen: Any  # the samples so far, less `laps` * 2**30
+    laps: Any  # how many times `seen` has wrapped
     anomaly: Any  # whether an anomaly is on
     acknowledged: Any  # whether an operator has acknowledged the alarm or anomaly that is on
     score: Any  # higher where some event is likelier
@@ -42,8 +42,8 @@ class MonitorStatus(NamedTuple):
 
 
 def score_chunks(pipeline: Pipeline, recording: np.ndarray) -> Iterator[Scores]:
-    """The scores of a raw recording (channels, time), a chunk at a time."""
-    calls, has_begun = _calls(pipeline, recording, "advance"), False
+    """Score a raw recording (channels, time), a chunk at a time."""
+    calls, has_begun = _run_in_calls(pipeline, recording, "advance"), False
     for start in range(0, recording.shape[1], _CHUNK):
         samples = min(_CHUNK, recording.shape[1] - start)
         parts = [next(calls) for _ in range(0, samples, _CALL)]
@@ -59,27 +59,24 @@ def score_chunks(pipeline: Pipeline, recording: np.ndarray) -> Iterator[Scores]:
 def features_at(
     pipeline: Pipeline, recording: np.ndarray, times: np.ndarray
 ) -> tuple[Features, Views, np.ndarray]:
-    """The features and views at the sorted positions `times` (n,), and whether each was valid."""
-    found = []
-    for number, (parts, health) in enumerate(
-        _calls(pipeline, recording[:, : times[-1] + 1], "features")
-    ):
+    """Give the features and views at the sorted positions `times` (n,), and which are valid."""
+    calls, found = _run_in_calls(pipeline, recording[:, : times[-1] + 1], "features"), []
+    for number, (parts, health) in enumerate(calls):
         first, last = np.searchsorted(times, np.array([number, number + 1]) * _CALL)
         rows = times[first:last] % _CALL
         found.append(jax.tree.map(lambda a, rows=rows: np.asarray(a)[rows], (*parts, health.valid)))
     return jax.tree.map(lambda *parts: np.concatenate(parts), *found)
 
 
-def _calls(pipeline: Pipeline, recording: np.ndarray, method: str) -> Iterator[Any]:
-    """What the network's `method` gives, and the sensors' health, for each few samples in turn."""
+def _run_in_calls(pipeline: Pipeline, recording: np.ndarray, method: str) -> Iterator[Any]:
+    """Yield the result of the network's `method`, and the sensors' health, for each call."""
     on_device = jax.device_put(pipeline)
     state = _start(on_device)
     for start in range(0, recording.shape[1], _CHUNK):
         raw = recording[:, start : start + _CHUNK].T.astype(np.float64)
         raw = np.pad(raw, ((0, -len(raw) % _CALL), (0, 0)), constant_values=np.nan)
-        readings = np.stack(
-            pipeline.preprocessor.scaler.read(raw[:, None]), axis=1, dtype=np.float32
-        )
+        scaled = pipeline.preprocessor.scaler.read(raw[:, None])
+        readings = np.stack(scaled, axis=1, dtype=np.float32)
         for first in range(0, len(raw), _CALL):
             state, found = _run(on_device, state, readings[first : first + _CALL], method)
             yield found
@@ -111,12 +108,9 @@ class MonitorStepper(BaseStepper):
     anomaly_weight: Any
 
     def start(self, cases: int) -> StreamState:
-        """The state of `cases` streams that have seen nothing."""
-        pipeline, cusum, none = (
-            self.pipeline,
-            self.trigger.start(cases),
-            jnp.zeros(cases, jnp.int32),
-        )
+        """Give the initial state of `cases` streams."""
+        pipeline, cusum = self.pipeline, self.trigger.start(cases)
+        none = jnp.zeros(cases, jnp.int32)
         memory, zeros = pipeline.network.start(cases), jnp.zeros(cases, jnp.float32)
         proba = jnp.tile(jnp.asarray(pipeline.priors)[None], (cases, 1))
         score = self._score(Scores(proba, zeros, Health(*[none] * 4)))
@@ -125,9 +119,9 @@ class MonitorStepper(BaseStepper):
         return StreamState(status, pipeline.preprocessor.start(cases), cusum, memory)
 
     def advance(self, state: StreamState, readings: Readings) -> StreamState:
-        pipeline, was, normal = self.pipeline, state.status, self.pipeline.network.normal
+        pipeline, previous, normal = self.pipeline, state.status, self.pipeline.network.normal
         sensors, (sample, health) = pipeline.preprocessor.step(state.preprocessor, readings)
-        memory, outputs = _apply(pipeline, "step", state.network, sample, was.seen)
+        memory, outputs = _apply(pipeline, "step", state.network, sample, previous.seen)
         scores = Scores(
             pipeline.calibration.apply(outputs.logits, np.int32(1)), outputs.anomaly, health
         )
@@ -138,35 +132,34 @@ class MonitorStepper(BaseStepper):
         )
         new = scores.proba, self._score(scores), contributions
         proba, score, contributions = choose(
-            sample.valid, new, (was.proba, was.score, was.contributions)
+            sample.valid, new, (previous.proba, previous.score, previous.contributions)
         )
-        lapped = was.seen == LAP
+        wraps = previous.seen == LAP
         status = MonitorStatus(
             proba=proba,
-            alarm=jnp.where(active == was.active, NONE, active),
+            alarm=jnp.where(active == previous.active, NONE, active),
             active=active,
             doubt=health.fault,
-            seen=jnp.where(lapped, 1, was.seen + 1),
-            laps=was.laps + lapped,
+            seen=jnp.where(wraps, 1, previous.seen + 1),
+            laps=previous.laps + wraps,
             anomaly=cusum.active != active,
-            acknowledged=was.acknowledged & (cusum.active == state.memory.active),
+            acknowledged=previous.acknowledged & (cusum.active == state.memory.active),
             score=score,
             contributions=contributions,
         )
         return StreamState(status, sensors, cusum, memory)
 
-    def obey(self, state: StreamState, commands: Any) -> StreamState:
-        """After an operator's `commands` (cases,): ACKNOWLEDGE, ACCEPT, or any other for none.
+    def apply_commands(self, state: StreamState, commands: Any) -> StreamState:
+        """Apply an operator's `commands` (cases,). Only ACKNOWLEDGE and ACCEPT do anything.
 
         To accept the present as normal, each channel that is off its usual level is shifted to
         that level from now on, and the baseline and the noise are learned afresh.
         """
         status, sensors, memory = state.status, state.preprocessor, state.network
         is_on = state.memory.active != NONE
-        status = status._replace(
-            acknowledged=status.acknowledged | (is_on & (commands == ACKNOWLEDGE))
-        )
-        # The levels do not follow a sensor that is failing, or is beyond the scaler's limit.
+        is_seen = status.acknowledged | (is_on & (commands == ACKNOWLEDGE))
+        status = status._replace(acknowledged=is_seen)
+        # The running means do not follow a sensor that is failing, or is beyond the scaler's limit.
         is_followed = sensors.scaler == memory.levels.last
         level = sensors.scaler + jnp.where(is_followed, memory.levels.means[:, 2], 0)
         parameters = self.pipeline.variables["params"]

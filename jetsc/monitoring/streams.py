@@ -1,4 +1,4 @@
-"""A monitor's streams by id: samples in, notices out, equal to the batch's."""
+"""Live streams under a monitor. They give the same notices as whole recordings do."""
 
 from collections import defaultdict
 from collections.abc import Hashable
@@ -10,7 +10,7 @@ import numpy as np
 
 from jetsc.monitoring.budget import Budget
 from jetsc.monitoring.events import NONE
-from jetsc.monitoring.notices import Moments, Notice
+from jetsc.monitoring.notices import Notice, Timeline
 from jetsc.monitoring.step import ACCEPT, ACKNOWLEDGE, LAP, MonitorStepper
 from jetsc.streaming.samples import Tick
 from jetsc.streaming.storage import owner
@@ -20,28 +20,46 @@ if TYPE_CHECKING:
     from jetsc.monitoring.monitor import Monitor
 
 _ACCEPTED = "the present was accepted as normal"
-_obey = jax.jit(MonitorStepper.obey)
+_apply_commands = jax.jit(MonitorStepper.apply_commands)
 
 
 class MonitorUpdate(NamedTuple):
-    """Where one stream stands, and what this push brought."""
+    """The state of one stream after a push.
 
-    label: Any  # the likeliest class now
-    time: int  # samples so far
-    proba: np.ndarray  # (classes,)
-    confidence: float  # the label's probability
-    active: Any  # the label of the alarm that is on, or None
-    broken: bool  # a sensor is dead, stuck or far outside its training range
-    reason: str  # which and how; else empty
-    anomaly: bool  # whether one is on
-    acknowledged: bool  # whether the alarm or anomaly that is on has been acknowledged
-    score: float  # higher where some event is likelier
-    notices: tuple[Notice, ...] = ()  # in order
-    error: str | None = None  # why this push's sample was refused, if it was
+    Attributes:
+        label: The likeliest class now.
+        time: The number of samples so far.
+        proba: (classes,) the class probabilities.
+        confidence: The probability of `label`.
+        active: The label of the alarm that is on, or None.
+        broken: Whether a sensor is dead, stuck or far outside its training range.
+        reason: Which sensor is broken and how, or an empty string.
+        anomaly: Whether an anomaly is on.
+        acknowledged: Whether the alarm or anomaly that is on has been acknowledged.
+        score: A score that is higher where an event of any kind is likelier.
+        notices: The notices that this push brought, in order.
+        error: Why this push's sample was refused, or None.
+    """
+
+    label: Any
+    time: int
+    proba: np.ndarray
+    confidence: float
+    active: Any
+    broken: bool
+    reason: str
+    anomaly: bool
+    acknowledged: bool
+    score: float
+    notices: tuple[Notice, ...] = ()
+    error: str | None = None
 
 
 class MonitorUpdates(NamedTuple):
-    """The fields of `MonitorUpdate` for n streams: arrays (n,), and `proba` (n, classes)."""
+    """The fields of `MonitorUpdate` for n streams: arrays (n,), and `proba` (n, classes).
+
+    `notices` and `errors` are dictionaries by id, with only the streams that have any.
+    """
 
     label: np.ndarray
     time: np.ndarray
@@ -53,24 +71,24 @@ class MonitorUpdates(NamedTuple):
     anomaly: np.ndarray
     acknowledged: np.ndarray
     score: np.ndarray
-    notices: dict[Hashable, tuple[Notice, ...]]  # by id, for the streams that have some
+    notices: dict[Hashable, tuple[Notice, ...]]
     errors: dict[Hashable, str]
 
 
 class MonitorStreams(StreamSet[MonitorUpdate, MonitorUpdates]):
     """Any number of endless signals, by id, under one monitor and one budget.
 
+    Get one from `Monitor.streams`, and `push` samples (channels,) to it by id.
+
     Args:
-        budget: by default, the monitor's own. Saved streams may be restored under another.
-        max_running: the most streams that may be open; by default, as fill 8 GiB.
+        monitor: The fitted monitor.
+        budget: The false alarms to allow, if not the monitor's `budget`. Saved streams may be
+            restored under another budget.
+        max_running: The most streams that may be open. By default, as many as fit in 8 GiB.
     """
 
     def __init__(
-        self,
-        monitor: "Monitor",
-        budget: Budget | None = None,
-        *,
-        max_running: int | None = None,
+        self, monitor: "Monitor", budget: Budget | None = None, *, max_running: int | None = None
     ) -> None:
         self.monitor = monitor
         self._active_labels = np.array([*monitor.classes.tolist(), None], object)
@@ -78,7 +96,7 @@ class MonitorStreams(StreamSet[MonitorUpdate, MonitorUpdates]):
         super().__init__(self._stepper, monitor.channel_names, max_running)
 
     def acknowledge(self, stream: Hashable) -> MonitorUpdate:
-        """Mark the stream's alarm or anomaly as seen. It stays on, and is over as usual."""
+        """Mark the stream's alarm or anomaly as seen. It stays on, and ends as usual."""
         return self._command(stream, ACKNOWLEDGE, "acknowledged", "")
 
     def accept(self, stream: Hashable) -> MonitorUpdate:
@@ -90,13 +108,12 @@ class MonitorStreams(StreamSet[MonitorUpdate, MonitorUpdates]):
         return self._command(stream, ACCEPT, "over", _ACCEPTED)
 
     def _command(self, stream: Hashable, command: int, kind: str, reason: str) -> MonitorUpdate:
-        """Obey, and give a notice of this `kind` if an alarm was on."""
+        """Apply an operator's command, and give a notice of this `kind` if an alarm was on."""
         with self._lock:
             rows = self._rows([stream])
-            was, slots = self._moments(self._status(rows)), self._records["slot"][rows]
-            state = jax.device_get(
-                _obey(self._stepper, self._pool.read(slots), np.array([command], np.int32))
-            )
+            was, slots = self._timeline(self._status(rows)), self._records["slot"][rows]
+            commands = np.array([command], np.int32)
+            state = jax.device_get(_apply_commands(self._stepper, self._pool.read(slots), commands))
             self._pool.write(slots, state)
             self._set_status(rows, state.status)
             if was.active[0] == NONE:
@@ -106,19 +123,19 @@ class MonitorStreams(StreamSet[MonitorUpdate, MonitorUpdates]):
             )
             return self[stream]._replace(notices=(notice,))
 
-    def _moments(self, status: Any) -> Moments:
+    def _timeline(self, status: Any) -> Timeline:
         active = np.where(status.anomaly, self.monitor.normal_code, status.active)
-        return Moments(active, status.doubt, _time(status), status.proba, status.contributions)
+        return Timeline(active, status.doubt, _time(status), status.proba, status.contributions)
 
     def _advance(self, ids: list[Hashable], rows: np.ndarray, tick: Tick) -> MonitorUpdates:
         starts, notices = np.cumsum(tick.counts) - tick.counts, defaultdict(list)
         for offset in range(tick.counts.max(initial=0)):
             due = np.flatnonzero(tick.counts > offset)
-            was = self._moments(self._status(rows[due]))
-            now = self._moments(self._step(rows[due], tick.values[starts[due] + offset]))
+            was = self._timeline(self._status(rows[due]))
+            now = self._timeline(self._step(rows[due], tick.values[starts[due] + offset]))
             for position, notice in self.monitor.changes(was.active, was.fault, now):
                 notices[ids[due[position]]].append(notice)
-        by_id = {stream: tuple(own) for stream, own in notices.items()}
+        by_id = {stream: tuple(found) for stream, found in notices.items()}
         return self._report(rows)._replace(notices=by_id)
 
     def _report(self, rows: np.ndarray) -> MonitorUpdates:
@@ -128,7 +145,7 @@ class MonitorStreams(StreamSet[MonitorUpdate, MonitorUpdates]):
             time=_time(status),
             proba=status.proba,
             confidence=status.proba.max(axis=1),
-            active=self._active_labels[np.where(status.active == NONE, -1, status.active)],
+            active=self._active_labels[status.active],  # NONE is -1, which picks the final None.
             broken=status.doubt > 0,
             reason=self.monitor.reasons(status.doubt),
             anomaly=status.anomaly,
@@ -139,7 +156,7 @@ class MonitorStreams(StreamSet[MonitorUpdate, MonitorUpdates]):
         )
 
     def _by_id(self, ids: list[Hashable], updates: MonitorUpdates) -> dict[Any, MonitorUpdate]:
-        columns = (own if own.ndim > 1 else own.tolist() for own in updates[:-2])
+        columns = (column if column.ndim > 1 else column.tolist() for column in updates[:-2])
         notices = (updates.notices.get(stream, ()) for stream in ids)
         fields = zip(*columns, notices, map(updates.errors.get, ids), strict=True)
         return dict(zip(ids, map(MonitorUpdate._make, fields), strict=True))

@@ -10,9 +10,9 @@ from matplotlib.typing import ColorType
 from numpy.typing import ArrayLike
 
 from jetsc.monitoring.budget import Budget
+from jetsc.monitoring.evaluation import MonitorEvaluation
 from jetsc.monitoring.events import Segments, as_recording
-from jetsc.monitoring.importance import MonitorExplanation
-from jetsc.monitoring.measures import MonitorEvaluation
+from jetsc.monitoring.explanation import MonitorExplanation
 from jetsc.monitoring.monitor import Monitor
 from jetsc.monitoring.notices import Alarms
 from jetsc.plots import style

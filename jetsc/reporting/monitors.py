@@ -6,12 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jetsc.monitoring.budget import Budget
-from jetsc.monitoring.evaluation import evaluate_monitor
+from jetsc.monitoring.evaluation import MonitorEvaluation, evaluate_monitor
 from jetsc.monitoring.events import Segments, as_recordings, lacked_labels
-from jetsc.monitoring.judging import median_delay
-from jetsc.monitoring.measures import MonitorEvaluation
 from jetsc.monitoring.monitor import Monitor
-from jetsc.monitoring.parts import recording_fingerprints
+from jetsc.monitoring.splits import recording_fingerprints
+from jetsc.monitoring.tally import median_delay
 from jetsc.series.fingerprints import name_fingerprints
 from jetsc.series.groups import group_names
 

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from jetsc.classifier import Classifier
 from jetsc.evaluation import Evaluation
 from jetsc.monitoring.budget import Budget
-from jetsc.monitoring.measures import MonitorEvaluation
+from jetsc.monitoring.evaluation import MonitorEvaluation
 from jetsc.monitoring.monitor import Monitor
 from jetsc.reporting.classifiers import classifier_context
 from jetsc.reporting.monitors import monitor_context

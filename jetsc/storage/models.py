@@ -9,7 +9,7 @@ from flax.traverse_util import unflatten_dict
 
 # A stored model or rule is looked up by name among the classes that have been imported.
 from jetsc import models  # noqa: F401
-from jetsc.monitoring.judging import Tally
+from jetsc.monitoring.tally import Tally
 from jetsc.series.scores import HeldOut
 from jetsc.settings import check_storable, describe, rebuild
 from jetsc.stopping import rules  # noqa: F401

@@ -96,7 +96,7 @@ class BaseStepper:
         """Advance each stream by a sample that `Scaler.read` has already converted to float32."""
         raise NotImplementedError
 
-    def obey(self, state: StreamState, commands: Int[Array, " cases"]) -> StreamState:
+    def apply_commands(self, state: StreamState, commands: Int[Array, " cases"]) -> StreamState:
         """Apply an operator's command to each stream. Only monitors have commands."""
         return state
 

@@ -18,10 +18,10 @@ class MonitorExplanation:
     """Each alarm and anomaly in a recording, and what drove it.
 
     Attributes:
-        notices: The one that raised each.
+        notices: The notice that raised each alarm or anomaly.
         stops: (alarms,) the samples seen when each was over, or else the recording's length.
-        channel_importance: (alarms, channels) each channel's part in it while it was on. A row
-            sums to 1, or is 0 if no channel stood out.
+        channel_importance: (alarms, channels) each channel's contribution while the alarm was on.
+            A row sums to 1, or is 0 if no channel stood out.
     """
 
     notices: list[Notice]
@@ -43,7 +43,7 @@ class MonitorExplanation:
         notices = [notice for notice, _ in found if notice.kind != "broken"]
         stops = np.array([stop for notice, stop in found if notice.kind != "broken"], np.int64)
         starts, totals = [notice.time for notice in notices], np.zeros((len(stops), len(recording)))
-        for now in monitor.moments(recording):
+        for now in monitor.timeline(recording):
             is_on = now.active != NONE
             rows = np.searchsorted(starts, now.time[is_on], side="right") - 1
             np.add.at(totals, rows, now.contributions[is_on])

@@ -1,4 +1,4 @@
-"""Setting a recording's alarms against its labels, at many levels at once."""
+"""Matching a recording's alarms to its labelled events, at many thresholds (*levels*) at once."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -8,29 +8,31 @@ import numpy as np
 from jetsc.monitoring.events import NONE, Segments
 from jetsc.monitoring.trigger import Scores, Trigger
 
-_SLACK = 0.5  # Labels are seldom exact: an alarm this many windows from its event is not false.
-_FADING = 2  # The windows that an alarm then takes to end.
+_TOLERANCE = 0.5  # Labels are seldom exact: an alarm this many windows from its event is not false.
+_DECAY = 2  # An alarm may then take this many windows to end.
 
 
 class Tally(NamedTuple):
-    """How alarms fared on some recordings, at each level of a trigger."""
+    """Detections and false alarms at each threshold. The field names are keys in saved models."""
 
     quiet_samples: np.ndarray  # () the valid ones at rest; all labelled ones, if no class is rest
     codes: np.ndarray  # (events,)
     lengths: np.ndarray  # (events,)
-    delays: np.ndarray  # (events, levels) samples from the start to the alarm; NaN if missed
-    detections: np.ndarray  # the same, to any alarm or anomaly
+    delays: np.ndarray  # (events, levels) samples until an alarm with the right label, or NaN
+    detections: np.ndarray  # (events, levels) samples until any alarm or anomaly, or NaN
     false_alarms: np.ndarray  # (levels,) alarms and anomalies raised in quiet samples, for no event
-    misnamed: np.ndarray  # (levels,) raised in an event, under another event's label
-    repeats: np.ndarray  # (levels,) raised in an event that had had its alarm
-    overdue: np.ndarray  # (levels,) those of `wrongly_on` that were not just after an event
-    wrongly_on: np.ndarray  # (levels, classes) quiet samples of another label with its alarm on
+    misnamed: np.ndarray  # (levels,) alarms raised in an event, under another event's label
+    repeats: np.ndarray  # (levels,) further alarms for an event that already had one
+    overdue: np.ndarray  # (levels,) the samples of `wrongly_on` that were not just after an event
+    wrongly_on: np.ndarray  # (levels, classes) quiet samples for which each alarm was wrongly on
 
     @staticmethod
     def join(parts: Iterable["Tally"]) -> "Tally":
         quiet, codes, lengths, delays, detections, *counts = zip(*parts, strict=True)
         by_event = map(np.concatenate, (codes, lengths, delays, detections))
-        return Tally(np.asarray(sum(quiet)), *by_event, *(np.sum(own, axis=0) for own in counts))
+        return Tally(
+            np.asarray(sum(quiet)), *by_event, *(np.sum(count, axis=0) for count in counts)
+        )
 
     def at_levels(self, levels: slice) -> "Tally":
         by_event, counts = self[3:5], self[5:]
@@ -57,15 +59,10 @@ class Tally(NamedTuple):
         waits = np.fmin(self.delays, self.lengths[:, None])
         return waits.mean(axis=0) if len(waits) else np.full(waits.shape[1], np.nan)
 
-    def soonest(self, allowed: float) -> int:
-        """The level with the least wait within `allowed` false alarms, or else the fewest."""
-        is_within = self.false_alarms <= max(allowed, self.false_alarms.min())
-        return int(np.where(is_within, self.wait, np.inf).argmin())
-
 
 def grace(window: int, alarm_window: int) -> int:
     """The samples after an event for which its alarm may stay on, at no cost to the budget."""
-    return int(_SLACK * window) + _FADING * alarm_window
+    return int(_TOLERANCE * window) + _DECAY * alarm_window
 
 
 def median_delay(delays: np.ndarray) -> float:
@@ -74,27 +71,24 @@ def median_delay(delays: np.ndarray) -> float:
 
 
 def judge(trigger: Trigger, chunks: Iterable[Scores], labels: Segments, window: int) -> Tally:
-    """The tally of one recording, given as `chunks`, under each of the trigger's settings.
+    """Tally the alarms in one recording, given as `chunks`, at each of the trigger's settings.
 
-    `window` is that of the monitor's features.
+    `window` is the time scale of the monitor's features, in samples.
     """
     normal, levels = int(trigger.normal), len(trigger.thresholds.evidence)
     is_event = (labels.code != normal) | (normal == NONE)
     events = labels.take(is_event)
-    slack = int(_SLACK * window)
+    tolerance = int(_TOLERANCE * window)
     in_grace = events._replace(stop=events.stop + grace(window, trigger.window))
     previous, seen, quiet, switches = np.full((1, levels), NONE), 0, 0, []
-    wrongly_on, overdue = (
-        np.zeros((levels, len(trigger.priors)), np.int64),
-        np.zeros(levels, np.int64),
-    )
+    wrongly_on = np.zeros((levels, len(trigger.priors)), np.int64)
+    overdue = np.zeros(levels, np.int64)
     for chunk, active in trigger.replay(chunks):
         times = seen + np.arange(len(active))
         labelled, codes = labels.at(times)
         is_quiet = chunk.health.valid & labelled & ((codes == normal) | (normal == NONE))
-        is_wrong = (
-            is_quiet[:, None] & (active != NONE) & ((active != codes[:, None]) | (normal != NONE))
-        )
+        is_mismatch = (active != codes[:, None]) | (normal != NONE)
+        is_wrong = is_quiet[:, None] & (active != NONE) & is_mismatch
         cells = (active + len(trigger.priors) * np.arange(levels))[is_wrong]
         wrongly_on += np.bincount(cells, minlength=wrongly_on.size).reshape(levels, -1)
         # With no resting label, every sample is in an event, so no alarm is overdue.
@@ -103,33 +97,34 @@ def judge(trigger: Trigger, chunks: Iterable[Scores], labels: Segments, window: 
         switches.append(np.stack([level, seen + time, active[time, level]]))
         previous, seen, quiet = active[-1:], seen + len(active), quiet + is_quiet.sum()
     level, time, code = np.concatenate(switches, axis=1)
-    judged = []
+    results = []
     for number in range(levels):
         times, codes = time[level == number], code[level == number]
         alarms = Segments(times, np.append(times, seen)[1:], codes).take(codes != NONE)
-        judged.append(_judge_alarms(alarms, labels, normal, slack))
-    delays, detections, false_alarms, misnamed, repeats = map(np.array, zip(*judged, strict=True))
+        results.append(_tally_alarms(alarms, labels, normal, tolerance))
+    delays, detections, false_alarms, misnamed, repeats = map(np.array, zip(*results, strict=True))
     by_event = events.code, events.lengths, delays.T[is_event], detections.T[is_event]
     return Tally(np.asarray(quiet), *by_event, false_alarms, misnamed, repeats, overdue, wrongly_on)
 
 
-def _judge_alarms(alarms: Segments, labels: Segments, normal: int, slack: int) -> Sequence:
-    """Each segment's delay and detection; and the counts of false, misnamed and repeat alarms."""
+def _tally_alarms(alarms: Segments, labels: Segments, normal: int, tolerance: int) -> Sequence:
+    """Give each segment's two delays, and the counts of false, misnamed and repeated alarms."""
     is_named = alarms.code != normal
-    delays, is_true, repeats = _match(alarms.take(is_named), labels, slack)
-    # To any event, all alarms are alike.
+    delays, is_true, repeats = _match(alarms.take(is_named), labels, tolerance)
+    # For detection, any alarm matches any event, so all of them take the code 1.
     any_event = labels._replace(code=((labels.code != normal) | (normal == NONE)).astype(int))
-    detections, is_near, _ = _match(
-        alarms._replace(code=np.ones_like(alarms.code)), any_event, slack
-    )
+    any_alarm = alarms._replace(code=np.ones_like(alarms.code))
+    detections, is_near, _ = _match(any_alarm, any_event, tolerance)
     wrong = np.r_[alarms.start[is_named][~is_true], alarms.start[~is_named & ~is_near]]
     labelled, truth = labels.at(wrong)
     is_quiet = (truth == normal) | (normal == NONE)
     return delays, detections, (labelled & is_quiet).sum(), (labelled & ~is_quiet).sum(), repeats
 
 
-def _match(alarms: Segments, labels: Segments, slack: int) -> tuple[np.ndarray, np.ndarray, int]:
-    """Each segment's delay to an alarm of its code; which alarms began in one; and the repeats.
+def _match(
+    alarms: Segments, labels: Segments, tolerance: int
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """Give each segment's delay to an alarm of its code, the true alarms' mask, and the repeats.
 
     An alarm that is already on finds an event, unless it came on before another label had ended.
     """
@@ -140,11 +135,11 @@ def _match(alarms: Segments, labels: Segments, slack: int) -> tuple[np.ndarray, 
     for code in np.intersect1d(alarms.code, labels.code):
         same, rows = alarms.take(alarms.code == code), np.flatnonzero(labels.code == code)
         events = labels.take(rows)
-        widened = Segments(events.start - slack, events.stop + slack, events.code)
+        widened = Segments(events.start - tolerance, events.stop + tolerance, events.code)
         is_true[alarms.code == code] = widened.at(same.start)[0]
         first = np.maximum(
             np.searchsorted(same.stop, events.start, side="right"),
-            np.searchsorted(same.start, other_ended[rows] - slack),
+            np.searchsorted(same.start, other_ended[rows] - tolerance),
         )
         raised = np.append(same.start, np.inf)[first]
         delays[rows] = np.where(raised < widened.stop, np.maximum(raised - events.start, 0), np.nan)

@@ -1,4 +1,4 @@
-"""Dividing training recordings: into parts that can be held out, and into samples of them."""
+"""Splitting training recordings into parts for cross-validation, and sampling from those parts."""
 
 import itertools
 import logging
@@ -11,10 +11,11 @@ from jetsc.series.fingerprints import fingerprints
 from jetsc.series.groups import joined
 from jetsc.series.splits import FOLDS, folds
 
-_PARTS = 10  # That recordings are cut into, if they cannot be held out whole.
-_THROUGH = 3  # The parts that a label's only segment is cut into.
-_RESTART_WINDOWS, _FEWEST_RESTARTS = 32, 3  # Between random starts, on average; and in each part.
-_COMPARED_SAMPLES = 4096  # Of a recording, to find its copies.
+_PARTS = 10  # A recording that cannot be held out whole is cut into about so many parts.
+_SEGMENT_PARTS = 3  # A label's only segment is cut into so many.
+# Random restarts are this many windows apart on average, and each part has at least so many.
+_RESTART_WINDOWS, _MIN_RESTARTS = 32, 3
+_COMPARED_SAMPLES = 4096  # Duplicate recordings are found from at most so many samples of each.
 
 _log = logging.getLogger("jetsc")
 
@@ -30,7 +31,7 @@ class Parts(NamedTuple):
     @property
     def segments(self) -> tuple[Segments, np.ndarray]:
         """All the labelled segments, and the part that each is in."""
-        counts = [len(own.code) for own in self.labels]
+        counts = [len(segments.code) for segments in self.labels]
         return Segments.join(self.labels), np.repeat(np.arange(len(counts)), counts)
 
     def held_out(self, seed: int) -> np.ndarray:
@@ -43,21 +44,20 @@ class Parts(NamedTuple):
         segments, part = self.segments
         fold = np.full(len(self.x), NONE)
         splits = folds(segments.code, seed, groups=self.groups[part])
-        for number, held_out in enumerate(own for _, own in splits if len(own)):
+        for number, held_out in enumerate(test for _, test in splits if len(test)):
             fold[part[held_out]] = number
         return fold
 
     def with_restarts(self, window: int, rng: np.random.Generator) -> tuple["Parts", np.ndarray]:
-        """These parts, and each again as pieces that begin at random; and each one's source.
+        """Add each part again as pieces that begin at random. Also give each result's source part.
 
         Where events come at a set time in training, a head could otherwise learn a stream's age.
         """
         x, labels, sources = list(self.x), list(self.labels), list(range(len(self.x)))
         for source, (whole, segments) in enumerate(zip(self.x, self.labels, strict=True)):
             length = whole.shape[1]
-            starts = rng.integers(
-                length, size=max(length // (_RESTART_WINDOWS * window), _FEWEST_RESTARTS)
-            )
+            count = max(length // (_RESTART_WINDOWS * window), _MIN_RESTARTS)
+            starts = rng.integers(length, size=count)
             for start, stop in itertools.pairwise(np.union1d(starts, length)):
                 x.append(whole[:, start:stop])
                 labels.append(segments.between(start, stop))
@@ -65,7 +65,7 @@ class Parts(NamedTuple):
         return Parts(x, labels, self.groups[sources], self.original[sources]), np.array(sources)
 
     def pick(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The part, position and code of `counts` (classes,) labelled samples, evenly spread."""
+        """Pick `counts` (classes,) samples, evenly spread. Give their parts, times and codes."""
         segments, part = self.segments
         picked = []
         for code, count in enumerate(counts):
@@ -81,9 +81,9 @@ class Parts(NamedTuple):
 
 
 def recording_fingerprints(x: list[np.ndarray]) -> np.ndarray:
-    """(recordings,) uint64, from a bounded number of samples of each."""
-    thinned = (own[None, :, :: -(-own.shape[1] // _COMPARED_SAMPLES)] for own in x)
-    return np.concatenate([fingerprints(own.astype(float)) for own in thinned])
+    """Hash each recording from a bounded number of its samples, as (recordings,) uint64."""
+    thinned = (whole[None, :, :: -(-whole.shape[1] // _COMPARED_SAMPLES)] for whole in x)
+    return np.concatenate([fingerprints(samples.astype(float)) for samples in thinned])
 
 
 def divide(
@@ -95,25 +95,28 @@ def divide(
     normal: int,
     seed: int,
 ) -> Parts:
-    """The largest units that can be held out: groups, else recordings, else parts of them.
+    """Find the largest units that can be held out: groups, else recordings, else parts of them.
 
-    `names` and `copies` (recordings,) are each one's group, and its fingerprint.
+    `names` (recordings,) holds each recording's group, and `copies` holds its hash.
     """
     original = np.isin(np.arange(len(x)), np.unique(copies, return_index=True)[1])
     parts = Parts(x, labels, joined(names, copies), original)
 
-    def suffice(parts: Parts) -> bool:
+    def can_validate(parts: Parts) -> bool:
         held_out = parts.held_out(seed)
         return held_out.sum() >= min(len(classes), 2) and (normal == NONE or held_out[normal])
 
-    if not suffice(parts):
+    if not can_validate(parts):
         parts = whole = parts._replace(groups=joined(copies))
         unit = "single recordings"
-        if not suffice(parts):
+        if not can_validate(parts):
             parts, unit = _cut(whole, normal, []), "parts of the recordings, cut between events,"
-        if not suffice(parts):
-            lone = np.flatnonzero(~parts.held_out(seed))
-            parts, unit = _cut(whole, normal, lone), "parts of the recordings, even of one event,"
+        if not can_validate(parts):
+            untested = np.flatnonzero(~parts.held_out(seed))
+            parts, unit = (
+                _cut(whole, normal, untested),
+                "parts of the recordings, even of one event,",
+            )
         if not parts.held_out(seed)[normal]:
             raise ValueError("the recordings have too few labelled samples to hold any out")
         _log.warning(
@@ -131,29 +134,29 @@ def divide(
 def _cut(parts: Parts, normal: int, through: Any) -> Parts:
     """Cut each recording, but not its copies, so that each label is in several parts.
 
-    The segments of the classes `through` are themselves cut.
+    The segments of the classes in `through` are themselves cut.
     """
     x, labels = [], []
     for number in np.flatnonzero(parts.original):
-        whole, own = parts.x[number], parts.labels[number]
-        split = own.take(np.isin(own.code, through))
-        inside = np.linspace(split.start, split.stop, _THROUGH + 1)[1:-1].astype(int)
-        cuts = np.union1d(_cuts(own, whole.shape[1], normal), inside)
+        whole, segments = parts.x[number], parts.labels[number]
+        split = segments.take(np.isin(segments.code, through))
+        inside = np.linspace(split.start, split.stop, _SEGMENT_PARTS + 1)[1:-1].astype(int)
+        cuts = np.union1d(_cuts(segments, whole.shape[1], normal), inside)
         for start, stop in itertools.pairwise(cuts):
             x.append(whole[:, start:stop])
-            labels.append(own.between(start, stop))
+            labels.append(segments.between(start, stop))
     return Parts(x, labels, np.arange(len(x)), np.ones(len(x), bool))
 
 
 def _cuts(labels: Segments, length: int, normal: int) -> list[int]:
-    """Each lies halfway between two events, so that a part starts at rest."""
+    """Choose cuts halfway between events, so that each part starts at rest."""
     events = labels.take(labels.code != normal)
     if not len(events.code):
         return np.linspace(0, length, FOLDS + 1).astype(int).tolist()
     between = (events.stop[:-1] + events.start[1:]) // 2  # before each event but the first
     cuts = set(np.linspace(0, len(events.code), _PARTS + 1).astype(int))
     for code in np.unique(events.code):
-        own = np.flatnonzero(events.code == code)
-        if len(own) > 1 and not any(own[0] < cut <= own[-1] for cut in cuts):
-            cuts.add(own[len(own) // 2])
+        rows = np.flatnonzero(events.code == code)
+        if len(rows) > 1 and not any(rows[0] < cut <= rows[-1] for cut in cuts):
+            cuts.add(rows[len(rows) // 2])
     return np.r_[0, between, length][sorted(cuts)].tolist()
