@@ -7,7 +7,9 @@ import pytest
 from conftest import fingerprint
 
 import jetsc
+from jetsc.monitoring.events import NONE, Segments
 from jetsc.monitoring.normal import NormalModel, Views
+from jetsc.monitoring.splits import divide
 from tests.command_line import jetsc_command
 
 
@@ -82,6 +84,29 @@ def test_a_channel_that_disagrees_with_its_partner_can_be_accepted(mon):
     assert live.push({"a": x[:, :500]})["a"].anomaly
     live.accept("a")
     assert [n for n in live.push({"a": x[:, 500:]})["a"].notices if n.time > 1000] == []
+
+
+def test_accepting_at_a_glitch_does_not_make_it_the_new_level(mon):
+    x, live = plant(9), mon.streams()
+    x[2, 499] = 1e3
+    live.push({"a": x[:, :500]})
+    live.accept("a")
+    update = live.push({"a": x[:, 500:1000]})["a"]
+    assert (update.anomaly, update.broken) == (False, False)
+
+
+@pytest.mark.parametrize("labels", [[0, 1], ["OK", "leak"], [False, True]], ids=str)
+def test_with_no_labels_any_usual_name_for_rest_is_understood(mon, labels):
+    x = plant(7)
+    x[2, 2000:] += 6
+    result = jetsc.evaluate_monitor(mon, [x], [np.repeat(labels, [2000, 1000])])
+    assert (result.events, result.detected, result.quiet_samples) == (1, 1, 2000)
+
+
+def test_with_no_resting_label_the_last_class_may_have_one_example():
+    labels, classes = Segments.of([np.repeat(list("abababababc"), 100)], [1100])
+    parts = divide([plant(0, 1100)], labels, None, np.zeros(1, np.uint64), classes, NONE, seed=0)
+    assert parts.held_out(0).tolist() == [True, True, False]
 
 
 def test_a_dead_channel_raises_no_anomaly_through_its_partner_and_hides_none(mon):

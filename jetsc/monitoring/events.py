@@ -3,7 +3,7 @@
 import itertools
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,8 @@ from jetsc.series.labels import encode_labels, label_codes, plain_label, usual_s
 NONE = -1  # Stands for no class, in place of a class's code.
 
 _CHECKED_AT_ONCE = 2**16  # In samples.
+_RESTING = {"0", "0.0", "false", "normal", "ok", "none", "no", "good", "healthy", "rest", "idle"}
+_RESTING |= {"nominal", "baseline", "background"}
 
 _log = logging.getLogger("jetsc")
 
@@ -72,8 +74,21 @@ class Segments(NamedTuple):
         return [Segments(start, stop, code) for (start, stop, _), code in found], classes
 
 
+def named_for_rest(labels: Iterable[Any]) -> list[int]:
+    """The positions of the labels that are usual names for rest, such as 0 or "ok"."""
+    return [n for n, label in enumerate(labels) if plain_label(str(label)) in _RESTING]
+
+
 def codes_among(classes: np.ndarray, labels: list[Any]) -> np.ndarray:
-    """Each label's position in `classes`, whatever its capitals; or -1."""
+    """Each label's position in `classes`, whatever its capitals; or -1.
+
+    If the only class has a usual name for rest, as after fitting with no labels, any such name
+    matches it.
+    """
+    if len(classes) == 1 and named_for_rest(classes):
+        resting = set(named_for_rest(labels))
+        if resting:
+            return np.array([0 if n in resting else -1 for n in range(len(labels))])
     known = {plain_label(label): label for label in classes.tolist() if isinstance(label, str)}
     spelled = [known.get(plain_label(one), one) if isinstance(one, str) else one for one in labels]
     return label_codes(classes, spelled, len(labels))

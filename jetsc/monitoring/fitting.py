@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jetsc.monitoring.budget import Budget, default_budget, samples_in
-from jetsc.monitoring.events import NONE, Segments, as_recordings, codes_among
+from jetsc.monitoring.events import NONE, Segments, as_recordings, codes_among, named_for_rest
 from jetsc.monitoring.monitor import Monitor
 from jetsc.monitoring.network import BASELINE_WINDOWS
 from jetsc.monitoring.splits import divide, recording_fingerprints
@@ -18,13 +18,9 @@ from jetsc.monitoring.windows import WINDOWS, affordable_off_delay, best_trial, 
 from jetsc.ops.blas import one_blas_thread
 from jetsc.series.fingerprints import name_fingerprints
 from jetsc.series.groups import group_names
-from jetsc.series.labels import plain_label
 from jetsc.training.preparation import check_seeds
 
 MAX_CHANNELS, MAX_CLASSES = 128, 100
-
-_RESTING = {"0", "0.0", "false", "normal", "ok", "none", "no", "good", "healthy", "rest", "idle"}
-_RESTING |= {"nominal", "baseline", "background"}
 
 _log = logging.getLogger("jetsc")
 
@@ -131,7 +127,7 @@ def _labels(y: Any, lengths: list[int], normal: Any) -> tuple[list[Segments], np
 
 def _resting_code(normal: Any, classes: np.ndarray, samples: np.ndarray) -> int:
     if normal is ...:
-        named = _named_for_rest(classes)
+        named = named_for_rest(classes)
         likely = [code for code in named if len(classes) == 2 or code == samples.argmax()]
         return max(likely, key=samples.__getitem__, default=NONE)
     try:
@@ -139,10 +135,6 @@ def _resting_code(normal: Any, classes: np.ndarray, samples: np.ndarray) -> int:
     except ValueError:
         known = ", ".join(map(repr, classes.tolist()))
         raise ValueError(f"normal is {normal!r}, which is not a label ({known:.200})") from None
-
-
-def _named_for_rest(classes: np.ndarray) -> list[int]:
-    return [code for code, label in enumerate(classes) if plain_label(str(label)) in _RESTING]
 
 
 def _check_without_rest(classes: np.ndarray, samples: np.ndarray, total: int) -> None:
@@ -158,7 +150,7 @@ def _check_without_rest(classes: np.ndarray, samples: np.ndarray, total: int) ->
             "one (--unlabelled normal); if not, say that none is (--normal none, or normal=None)"
         )
     if samples.max() > samples.sum() / 2:
-        likeliest = max(_named_for_rest(classes) or range(len(classes)), key=samples.__getitem__)
+        likeliest = max(named_for_rest(classes) or range(len(classes)), key=samples.__getitem__)
         _log.warning(
             "No label was taken for rest, so each raises an alarm. If "
             f"{classes[likeliest].item()!r} should not, name it as the normal one."

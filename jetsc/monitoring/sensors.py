@@ -131,6 +131,14 @@ class SensorCheck:
         new = checked.last, checked.spells, strain, lost, fault, lasting, state.offset
         return SensorState(scaler, *new), (sample, Health(sample.valid, extreme, fault, loss))
 
+    def is_glitch(self, state: SensorState, read: Any) -> Any:
+        """(cases, channels): whether the latest reading was ignored as a lone outlier.
+
+        `read` (cases, channels) holds the values that the network read for that sample.
+        """
+        was_replaced = ~self._is_outside(state.last._replace(coarse=read))
+        return self._is_outside(state.last) & was_replaced & (state.spells[:, 1] == 0)
+
     def _check(self, state: SensorState, readings: Readings) -> HealthState:
         """Run a classifier's health check on this sample."""
         # To a classifier, a sample with no channel is padding. Here it extends every missing run.

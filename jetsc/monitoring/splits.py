@@ -117,7 +117,8 @@ def divide(
                 _cut(whole, normal, untested),
                 "parts of the recordings, even of one event,",
             )
-        if not parts.held_out(seed)[normal]:
+        held_out = parts.held_out(seed)
+        if not (held_out.any() if normal == NONE else held_out[normal]):
             raise ValueError("the recordings have too few labelled samples to hold any out")
         _log.warning(
             f"Too few {'recordings' if names is None else 'groups'} have each label, so {unit} "

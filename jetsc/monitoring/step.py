@@ -156,13 +156,17 @@ class MonitorStepper(BaseStepper):
         that level from now on, and the baseline and the noise are learned afresh.
         """
         status, sensors, memory = state.status, state.preprocessor, state.network
-        is_on = state.memory.active != NONE
+        pipeline, is_on = self.pipeline, state.memory.active != NONE
         is_seen = status.acknowledged | (is_on & (commands == ACKNOWLEDGE))
         status = status._replace(acknowledged=is_seen)
         # The running means do not follow a sensor that is failing, or is beyond the scaler's limit.
         is_followed = sensors.scaler == memory.levels.last
-        level = sensors.scaler + jnp.where(is_followed, memory.levels.means[:, 2], 0)
-        parameters = self.pipeline.variables["params"]
+        level = jnp.where(
+            is_followed | pipeline.preprocessor.is_glitch(sensors, memory.levels.last),
+            memory.levels.last + memory.levels.means[:, 2],
+            sensors.scaler,
+        )
+        parameters = pipeline.variables["params"]
         if "normal" in parameters:
             level = NormalModel(**parameters["normal"]).excess_level(level)
         blank = self.start(len(commands))
