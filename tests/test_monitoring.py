@@ -457,6 +457,8 @@ def test_a_label_never_seen_is_a_missed_event_and_quiet_recordings_can_be_scored
     assert (result.events, result.class_events.sum(), result.misnamed) == (4, 2, 2)
     assert (result.found, result.detected) == (2, 4)
     assert result.unknown.sum() == (y == "leak").sum()
+    predicted = mon.classes[mon.proba(x).argmax(axis=1)]
+    assert result.macro_f1 == pytest.approx(f1_score(y, predicted, average="macro"))
     quiet = jetsc.evaluate_monitor(mon, [x[:, QUIET]] * 2, [y[QUIET], [None] * 390])
     assert (quiet.events, quiet.quiet_samples, np.isnan(quiet.delay)) == (0, 390, True)
 

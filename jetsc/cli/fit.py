@@ -133,7 +133,8 @@ def _fit_monitor(args: argparse.Namespace) -> None:
     sample_seconds = args.interval or data.interval
     budget, sizes = chosen_budget(args, sample_seconds), Counter(chain.from_iterable(data.y or ()))
     unlabelled = sizes.pop(None, 0)
-    lengths = f"{len(data.x):,} recordings of {sum(x.shape[1] for x in data.x):,} samples in all"
+    count, samples = len(data.x), sum(x.shape[1] for x in data.x)
+    lengths = f"{count:,} recording{'s' * (count != 1)} of {samples:,} samples in all"
     _describe(data, lengths + f", {unlabelled:,} with no label" * (unlabelled > 0), _merged(sizes))
     if data.y is None:
         note("There are no labels, so all is taken as mostly normal. --label names their column.")

@@ -106,7 +106,8 @@ class NoticeProcessor(Processor):
         """
         tracks = [track for stream, track in self.state.tracks.items() if str(stream) == name]
         if not (tracks and tracks[0].stream in self.streams):
-            raise ValueError(f"the state has no open stream {name!r}")
+            ids = [str(stream) for stream in self.state.tracks if stream in self.streams]
+            raise ValueError(f"the state has no open stream {name!r}: the ids start {ids[:3]}")
         action = self.streams.accept if accept else self.streams.acknowledge
         if not (notices := action(tracks[0].stream).notices) and not accept:
             raise ValueError(f"stream {name!r} has no alarm on")

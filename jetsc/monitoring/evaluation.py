@@ -148,8 +148,11 @@ class MonitorEvaluation:
 
     @property
     def macro_f1(self) -> float:
-        """The mean F1 over the classes that were present or predicted."""
-        return float(_ratio(np.nansum(self.f1), np.isfinite(self.f1).sum()))
+        """The mean F1 over the classes that were present or predicted.
+
+        Labels that the monitor lacks count as one more class, whose F1 is 0.
+        """
+        return float(_ratio(np.nansum(self.f1), np.isfinite(self.f1).sum() + self.unknown.any()))
 
     def plot(self) -> "Figure":
         """Delay and events found against false alarms, as a Matplotlib figure."""

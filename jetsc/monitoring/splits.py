@@ -121,8 +121,8 @@ def divide(
         if not (held_out.any() if normal == NONE else held_out[normal]):
             raise ValueError("the recordings have too few labelled samples to hold any out")
         _log.warning(
-            f"Too few {'recordings' if names is None else 'groups'} have each label, so {unit} "
-            "are held out instead. Expect more false alarms on another machine, person or day."
+            f"Too few {'recordings' if names is None else 'groups'} can be held out whole, so "
+            f"{unit} are held out. Expect more false alarms on another machine, person or day."
         )
     if len(alone := classes[~parts.held_out(seed)]):
         _log.warning(
