@@ -27,8 +27,8 @@ QUIET = slice(0, 390)  # No demo pump has a fault so soon.
 
 @pytest.fixture(scope="module")
 def tutorial(tmp_path_factory):
-    """The names that the guide's tutorial leaves, and the folder that it ran in."""
-    section = GUIDE.read_text(encoding="utf-8").split("## Tutorial")[1].split("\n## ")[0]
+    """The names that the guide's example leaves, and the folder that it ran in."""
+    section = GUIDE.read_text(encoding="utf-8").split("## Example")[1].split("\n## ")[0]
     names, folder = {}, tmp_path_factory.mktemp("tutorial")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)

@@ -135,7 +135,7 @@ def endurance(files: Files) -> str:
 
 
 def picture() -> Figure:
-    """The tutorial's."""
+    """The picture of the page's example."""
     train, test = make_demo_recordings()
     assert test.y is not None
     monitor = jetsc.fit_monitor(train.x, train.y, budget=jetsc.Budget(1, per=3600))
