@@ -180,6 +180,15 @@ def test_the_extremes_of_alpha():
     assert measure(fit_policy(MinCost(1), TRAIN), NEW)[0] > full_accuracy - 0.003
 
 
+@pytest.mark.parametrize("cases", [5, 30, 300])
+def test_min_cost_never_waits_when_one_sample_costs_more_than_any_answer(cases):
+    # Answering class 1 costs at most 1. With so rare a class, that answer's score is near 0.
+    rule = MinCost(costs=[[0, 1], [100, 0]], delay=1.1 * HORIZON)
+    policy = fit_policy(rule, probabilities(cases, classes=2))
+    chance = np.geomspace(1e-4, 1, 200)
+    assert policy.step((), np.stack([1 - chance, chance], axis=1), 1)[2].all()
+
+
 def test_a_cost_matrix_changes_the_answer_and_lowers_its_cost():
     policy = fit_policy(MinCost(costs=COSTS, delay=2), TRAIN)
     np.testing.assert_array_equal(

@@ -18,6 +18,11 @@ def least_cost(held: HeldOut, objective: Objective, costs: np.ndarray | None = N
     errors = 1 - np.eye(replay.classes) if costs is None else costs
     rival_weight = float(held.rival_weight) if costs is None else 0.0
     table = fit_thresholds(replay, estimated_loss(held, replay, errors), objective, rival_weight)
+    # Waiting can save no more than the answer's expected cost, which is at most 1 - score. So it
+    # never pays once the wait for the next checkpoint costs more than that.
+    assert objective.delay is not None
+    wait = objective.delay * np.diff(objective.delay_fraction(replay.progress), append=1.0)
+    table = np.minimum(table, 1 - wait[:, None])
     return Thresholds(replay.times, table, rival_weight, costs, summary=describe_table(table))
 
 
