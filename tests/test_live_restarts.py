@@ -410,6 +410,15 @@ def test_a_save_removes_what_a_killed_save_left_and_nothing_else(tmp_path):
     assert (set(tmp_path.iterdir()), path.read_bytes()) == ({path, other}, b"slower")
 
 
+@pytest.fixture
+def default_sighup():
+    """Undo nohup, if the tests run under it, since child processes would ignore SIGHUP too."""
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    yield
+    signal.signal(signal.SIGHUP, before)
+
+
+@pytest.mark.usefixtures("default_sighup")
 def test_killed_at_random_points_it_still_gives_every_decision(logged, tmp_path):
     clf, lines, expected = logged("grid")
     rng, state, out = np.random.default_rng(0), tmp_path / "state", tmp_path / "out"
