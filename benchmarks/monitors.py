@@ -225,7 +225,7 @@ def endurance(logs: Path) -> Iterator[Row]:
 
 
 def drift(logs: str, samples: int) -> Row:
-    """Step through one recording over and over. Its last lap should equal a batch's 2,000th."""
+    """Step through one recording over and over. Its last lap should equal a batch's."""
     train, test = load(Path(logs), "skab")
     monitor, lap = _fit(train, 0), test.x[0].astype(np.float32)
     lap = lap[:, ~np.isnan(lap).all(axis=0)][:, :_LAP]
@@ -235,7 +235,7 @@ def drift(logs: str, samples: int) -> Row:
     for _ in range(laps):
         state, status = jax.block_until_ready(run(state))
         sizes.append(psutil.Process().memory_info().rss / 2**20)
-    settled = monitor.proba(np.tile(lap, min(laps, 2000)))[-lap.shape[1] :]
+    settled = monitor.proba(np.tile(lap, laps))[-lap.shape[1] :]
     return {
         "samples": laps * lap.shape[1],
         "drift": float(np.abs(status.proba[:, 0] - settled).max()),

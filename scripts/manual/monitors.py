@@ -126,7 +126,7 @@ def endurance(files: Files) -> str:
     once, many = (fit for _, fit in rows[rows.trial == "fit"].iterrows())
     return (
         f"After {stream.samples:,} samples of one SKAB recording over and over, a stream's "
-        f"probabilities were within {stream.drift:.0e} of a batch's 2,000th lap. Its state was "
+        f"probabilities were within {stream.drift:.1g} of a batch's. Its state was "
         f"{stream.state_bytes:,.0f} bytes throughout, and the process's memory changed by "
         f"{stream.growth_mb:.1f} MB. Fitting to HAPT's {once.samples:,} samples peaked at "
         f"{once.peak_mb:,.0f} MB, and to {many.copies:.0f} times as many at "
