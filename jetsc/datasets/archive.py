@@ -1,6 +1,7 @@
 """Finding and loading data sets by name: the UCR archive's, the demo sets, and a user's own."""
 
 import difflib
+import glob
 import os
 import zipfile
 from collections.abc import Iterable
@@ -168,7 +169,12 @@ def _local_sets(data_dir: DataDir) -> dict[str, tuple[_SplitFile, _SplitFile]]:
             if not any(member.flag_bits & 1 for member in archive.infolist()):  # Not encrypted.
                 for name, (train, test) in find_splits(archive.namelist()).items():
                     sets[name] = (path, train), (path, test)
-    files = [path for depth in range(3) for path in folder.glob("*/" * depth + "*_[Tt][RrEe]*")]
+    # Unlike Path.glob, this does not fail when another download removes its temporary folder.
+    files = [
+        folder / name
+        for depth in range(3)
+        for name in glob.glob("*/" * depth + "*_[Tt][RrEe]*", root_dir=folder, include_hidden=True)
+    ]
     relative = [path.relative_to(folder).as_posix() for path in files if path.is_file()]
     for name, (train, test) in find_splits(relative).items():
         sets[name] = (folder / train, None), (folder / test, None)
