@@ -170,12 +170,12 @@ def _local_sets(data_dir: DataDir) -> dict[str, tuple[_SplitFile, _SplitFile]]:
                 for name, (train, test) in find_splits(archive.namelist()).items():
                     sets[name] = (path, train), (path, test)
     # Unlike Path.glob, this does not fail when another download removes its temporary folder.
-    files = [
-        folder / name
+    relative = [
+        Path(name).as_posix()
         for depth in range(3)
         for name in glob.glob("*/" * depth + "*_[Tt][RrEe]*", root_dir=folder, include_hidden=True)
+        if (folder / name).is_file()
     ]
-    relative = [path.relative_to(folder).as_posix() for path in files if path.is_file()]
     for name, (train, test) in find_splits(relative).items():
         sets[name] = (folder / train, None), (folder / test, None)
     for old in sorted(sets.keys() & OLD_NAMES.keys()):
